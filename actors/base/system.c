@@ -1,0 +1,73 @@
+/* Thin wrappers over POSIX and Linux. */
+#include "actors/base/system.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <time.h>
+
+int64_t px_now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+uint32_t px_core_count(void) {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (uint32_t)CPU_COUNT(&cores) : 1;
+}
+
+bool px_cpu_has_avx2(void) {
+#ifdef __x86_64__
+  const char *portable = getenv("PARAMUX_PORTABLE");
+  if (portable && strcmp(portable, "1") == 0) return false;
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+  return false;
+#endif
+}
+
+px_status px_random_id(uint64_t *out, px_error *err) {
+  if (getentropy(out, sizeof *out) == 0) return PX_OK;
+  return PX_FAIL(err, PX_IO, "cannot get random bytes: %s", strerror(errno));
+}
+
+px_status px_thread_start(px_thread *thread, const char *name, void *(*run)(void *), void *argument,
+                          px_error *err) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  const int code = pthread_create(&thread->handle, NULL, run, argument);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (code) return PX_FAIL(err, PX_NO_MEMORY, "cannot start a thread: %s", strerror(code));
+  thread->started = true;
+  pthread_setname_np(thread->handle, name);
+  return PX_OK;
+}
+
+void px_thread_join(px_thread *thread) {
+  if (thread->started) pthread_join(thread->handle, NULL);
+  thread->started = false;
+}
+
+void px_monitor_init(px_monitor *monitor) {
+  pthread_condattr_t attributes;
+  pthread_condattr_init(&attributes);
+  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+  pthread_cond_init(&monitor->changed, &attributes);
+  pthread_condattr_destroy(&attributes);
+  pthread_mutex_init(&monitor->mutex, NULL);
+}
+
+void px_monitor_destroy(px_monitor *monitor) {
+  pthread_cond_destroy(&monitor->changed);
+  pthread_mutex_destroy(&monitor->mutex);
+}
+
+bool px_wait_until(px_monitor *monitor, int64_t deadline_ms) {
+  const struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
+  return pthread_cond_timedwait(&monitor->changed, &monitor->mutex, &deadline) != ETIMEDOUT;
+}

@@ -1,0 +1,51 @@
+/* What the machine offers: time, cores, vector units, threads. */
+#pragma once
+
+#include "actors/base/status.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Monotonic time. */
+int64_t px_now_ns(void);
+static inline int64_t px_now_ms(void) { return px_now_ns() / 1000000; }
+
+/* The cores this process may run on. */
+uint32_t px_core_count(void);
+
+/* Whether the AVX2 builds of the kernels can run. PARAMUX_PORTABLE=1 in the environment says no. */
+bool px_cpu_has_avx2(void);
+
+/* An unpredictable number, for ids. Never an input to training. */
+PX_MUST_CHECK px_status px_random_id(uint64_t *out, px_error *err);
+
+typedef struct {
+  pthread_t handle;
+  bool started;
+} px_thread;
+
+/* Starts a thread with all signals blocked: they belong to the main thread. */
+PX_MUST_CHECK px_status px_thread_start(px_thread *thread, const char *name, void *(*run)(void *),
+                                        void *argument, px_error *err);
+
+/* Does nothing if the thread was never started or is already joined. */
+void px_thread_join(px_thread *thread);
+
+/* A mutex and a condition variable that times out on the monotonic clock. */
+typedef struct {
+  pthread_mutex_t mutex;
+  pthread_cond_t changed;
+} px_monitor;
+
+void px_monitor_init(px_monitor *monitor);
+void px_monitor_destroy(px_monitor *monitor);
+static inline void px_lock(px_monitor *monitor) { pthread_mutex_lock(&monitor->mutex); }
+static inline void px_unlock(px_monitor *monitor) { pthread_mutex_unlock(&monitor->mutex); }
+static inline void px_notify(px_monitor *monitor) { pthread_cond_broadcast(&monitor->changed); }
+static inline void px_wait(px_monitor *monitor) {
+  pthread_cond_wait(&monitor->changed, &monitor->mutex);
+}
+
+/* As px_wait; returns false once px_now_ms() has passed the deadline. */
+bool px_wait_until(px_monitor *monitor, int64_t deadline_ms);

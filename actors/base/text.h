@@ -1,0 +1,51 @@
+/* Small text helpers shared by options, data readers and reports. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* Text that someone else owns; not terminated. */
+typedef struct {
+  const char *at;
+  size_t size;
+} px_span;
+
+/* For "%.*s" in a message: at most 60 bytes of the span. */
+#define PX_SPAN_ARGS(span) (int)((span).size < 60 ? (span).size : 60), (span).at
+
+px_span px_span_of(const char *text);
+bool px_span_is(px_span span, const char *text);
+bool px_span_is_caseless(px_span span, const char *text);
+
+/* Without the spaces, tabs and carriage returns at either end. */
+px_span px_span_trim(px_span span);
+
+/* Takes the next trimmed item off a comma-separated list and moves *list past it. Returns false at
+ * the end; a NULL or empty list has no items. */
+bool px_list_next(const char **list, px_span *item);
+
+/* Digits alone, within 64 bits. */
+bool px_parse_u64(px_span span, uint64_t *out);
+
+/* A finite decimal number, with an optional sign, fraction and exponent. */
+bool px_parse_double(px_span span, double *out);
+
+/* Copies as much as fits and terminates it. Returns whether all of it fitted. */
+bool px_text_copy(char *to, size_t capacity, px_span from);
+
+/* Tracks which of several names is nearest to a mistyped one. Start it as {typed}. */
+typedef struct {
+  px_span typed;
+  const char *best; /* NULL while none is near enough to suggest */
+  size_t distance;
+} px_nearest;
+
+void px_nearest_offer(px_nearest *nearest, const char *name);
+
+/* Writes a JSON string, quotes included. */
+void px_json_string(FILE *to, const char *text);
+
+/* Writes a JSON number, or null when it is not finite. */
+void px_json_number(FILE *to, double value);

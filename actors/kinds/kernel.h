@@ -1,0 +1,36 @@
+/* The kernel actor runs one operator.
+ *
+ * A big one is cut into tiles of output rows that any thread may take. The cuts depend on shapes
+ * alone, never on the number of threads, so neither do the bits. */
+#pragma once
+
+#include "actors/schedule/set.h"
+
+typedef struct {
+  const px_tensor *const *in;
+  uint32_t n_in;
+  px_tensor *out;
+  const void *attributes;
+} px_call;
+
+typedef struct {
+  const char *name;
+  /* The output's shape. Also called on plans, where there is no data and rows may be unbounded. */
+  px_shape (*shape)(const px_call *call);
+  /* Output rows in one tile; NULL for a single tile. */
+  int64_t (*tile_rows)(const px_call *call);
+  /* Writes output rows [begin, end). */
+  px_status (*run)(const px_call *call, int64_t begin, int64_t end);
+} px_kernel;
+
+typedef struct {
+  const px_kernel *kernel;
+  const char *name;
+  const void *attributes; /* must outlive the set */
+  uint32_t n_inputs;
+  const px_shape *inputs;
+  px_shape output;
+} px_kernel_spec;
+
+PX_MUST_CHECK px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out,
+                                      px_error *err);

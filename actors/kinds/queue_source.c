@@ -1,0 +1,107 @@
+/* A ring of slots with one reader actor each. Batch b lives in slot b % n_slots. */
+#include "actors/kinds/queue_source.h"
+
+#include "actors/base/memory.h"
+#include "actors/base/system.h"
+#include "actors/schedule/run.h"
+
+typedef struct {
+  px_actor reader;
+  px_message go;
+  px_node *source;
+  uint64_t batch;
+  bool full;
+  px_error failure;
+  px_tensor *tensors;
+} slot;
+
+typedef struct {
+  px_queue_spec spec;
+  px_monitor monitor; /* guards the members below, and each slot's `full` */
+  uint64_t n_allowed, n_started, n_released, n_taken;
+  bool waiting;
+  slot slots[];
+} queue;
+
+static slot *slot_of(queue *self, uint64_t batch) {
+  return &self->slots[batch % self->spec.n_slots];
+}
+
+static void start_readers(queue *self) {
+  while (self->n_started < PX_MIN(self->n_allowed, self->n_released + self->spec.n_slots)) {
+    slot *next = slot_of(self, self->n_started);
+    next->batch = self->n_started++;
+    px_actor_send(&next->reader, &next->go);
+  }
+}
+
+static px_actor *read_batch(px_actor *actor, px_message *message) {
+  (void)message;
+  slot *mine = PX_CONTAINER(actor, slot, reader);
+  queue *self = mine->source->state;
+  mine->failure.status = self->spec.fill(self->spec.context, (uint32_t)(mine - self->slots),
+                                         mine->batch, mine->tensors, &mine->failure);
+  px_lock(&self->monitor);
+  mine->full = true;
+  const bool wake = self->waiting;
+  self->waiting = false;
+  px_unlock(&self->monitor);
+  return wake ? px_node_wake_here(mine->source) : NULL;
+}
+
+static px_status take(px_node *node, px_error *err) {
+  queue *self = node->state;
+  px_lock(&self->monitor);
+  if (self->n_released < self->n_taken) slot_of(self, self->n_released++)->full = false;
+  start_readers(self);
+  const slot *now = slot_of(self, self->n_taken);
+  const slot *next = node->set->step.last ? now : slot_of(self, self->n_taken + 1);
+  const bool ready = now->full && (now->failure.status != PX_OK || next->full);
+  self->waiting = !ready;
+  self->n_taken += ready;
+  px_unlock(&self->monitor);
+  if (!ready) return PX_PENDING;
+
+  const px_error *failure = now->failure.status != PX_OK ? &now->failure : &next->failure;
+  if (failure->status != PX_OK) return (*err = *failure).status;
+  for (uint32_t i = 0; i < self->spec.n_tensors; i++) node->outputs[i].tensor = now->tensors[i];
+  px_tensor *preview = &node->outputs[self->spec.n_tensors].tensor;
+  *preview = next->tensors[self->spec.preview];
+  if (next == now) preview->shape.dims[0] = 0;
+  return PX_OK;
+}
+
+static void clean_up(px_node *node) {
+  queue *self = node->state;
+  for (uint32_t i = 0; i < self->spec.n_slots; i++) free(self->slots[i].tensors);
+  px_monitor_destroy(&self->monitor);
+}
+
+px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px_error *err) {
+  static const px_kind kind = {
+      .name = "device-queue source", .fire = take, .resume = take, .clean_up = clean_up};
+  const size_t state_bytes = sizeof(queue) + spec.n_slots * sizeof(slot);
+  PX_TRY(px_set_add(set, (px_node_spec){&kind, "batches", 0, spec.n_tensors + 1, state_bytes}, out,
+                    err));
+  px_node *node = *out;
+  queue *self = node->state;
+  self->spec = spec;
+  px_monitor_init(&self->monitor);
+  for (uint32_t i = 0; i <= spec.n_tensors; i++)
+    node->outputs[i] =
+        (px_output){.plan = spec.plans[i < spec.n_tensors ? i : spec.preview], .borrowed = true};
+  for (uint32_t i = 0; i < spec.n_slots; i++) {
+    self->slots[i].reader = (px_actor){.pool = set->pool, .handle = read_batch, .background = true};
+    self->slots[i].source = node;
+    PX_ALLOC(self->slots[i].tensors, spec.n_tensors, err);
+  }
+  return PX_OK;
+}
+
+void px_queue_source_allow(px_node *source, uint64_t end) {
+  queue *self = source->state;
+  px_lock(&self->monitor);
+  self->n_allowed = end;
+  start_readers(self);
+  px_unlock(&self->monitor);
+}

@@ -1,0 +1,27 @@
+/* The device-queue source feeds each step with a batch that reader actors filled ahead.
+ *
+ * Batches are numbered from 0 and taken in order, across loops. Readers run in the background, so
+ * they use the gaps in a step. A batch that fails ends the run only when its turn comes: which
+ * error the user sees does not depend on timing. */
+#pragma once
+
+#include "actors/schedule/set.h"
+
+typedef struct {
+  const px_shape *plans;
+  uint32_t n_tensors;
+  uint32_t n_slots; /* batches in the queue, at least 2 */
+  /* One more output shows this tensor of the next batch, or no rows in a loop's last step. */
+  uint32_t preview;
+  /* Fills a batch and points `tensors` at it. The memory belongs to the slot, and must stay as it
+   * is until that slot is filled again. Runs for several slots at once, and must not block. */
+  px_status (*fill)(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,
+                    px_error *err);
+  void *context;
+} px_queue_spec;
+
+PX_MUST_CHECK px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out,
+                                            px_error *err);
+
+/* Lets the readers fill the batches before `end`. From any thread. */
+void px_queue_source_allow(px_node *source, uint64_t end);
