@@ -1,0 +1,76 @@
+/* A worker's session with its servers: links, leases, and requests in flight.
+ *
+ * Thread-safe. The first failure, whether a lost server or an error it sent, ends every wait and
+ * fails every later call. Free a client after its px_io. */
+#pragma once
+
+#include "comm/io.h"
+
+typedef struct px_client px_client;
+
+/* One request, from its first chunk to its last reply. */
+typedef struct px_ticket px_ticket;
+
+typedef struct {
+  px_endpoint endpoint;
+  px_key key;    /* the server's public key */
+  bool embedded; /* over inproc, so with no handshake */
+  bool encrypt;  /* if not, a plain link is tried first, and an encrypted one if the server wants it
+                  */
+} px_server_address;
+
+typedef struct {
+  const px_server_address *servers; /* in the order of the partition map */
+  uint32_t n_servers;
+  px_key_pair keys;
+  uint64_t job;
+  uint32_t rank, n_workers; /* no workers: a visitor that belongs to no job */
+  uint32_t timeout_ms;      /* how long either side may be silent */
+} px_client_config;
+
+/* Blocks until every server has said hello. */
+PX_MUST_CHECK px_status px_client_connect(px_io *io, const px_client_config *config,
+                                          px_client **out, px_error *err);
+
+/* Leaves the job, and waits briefly for the servers to confirm. With a `failure`, they end the job
+ * and tell its other workers why. Accepts NULL. */
+void px_client_leave(px_client *client, const px_error *failure);
+void px_client_free(px_client **client);
+
+uint32_t px_client_servers(const px_client *client);
+
+/* The client's failure, if it has had one. */
+PX_MUST_CHECK px_status px_client_check(px_client *client, px_error *err);
+
+/* Takes a credit. Never blocks: PX_FULL when all are in use. */
+PX_MUST_CHECK px_status px_ticket_take(px_client *client, px_ticket **out, px_error *err);
+
+/* An empty packet of this request for one server. */
+PX_MUST_CHECK px_status px_ticket_packet(px_ticket *ticket, uint32_t server, px_message_type type,
+                                         px_packet **out, px_error *err);
+
+/* Adds a frame without a copy; see PX_TICKET_RELEASED. */
+PX_MUST_CHECK px_status px_ticket_lend(px_ticket *ticket, px_packet *packet, const void *bytes,
+                                       size_t size, px_error *err);
+
+/* Sends a chunk. Send them all before waiting for the ticket. */
+void px_ticket_send(px_ticket *ticket, px_packet **packet);
+
+enum {
+  PX_TICKET_RELEASED = 1, /* nothing reads the lent bytes any more */
+  PX_TICKET_ANSWERED = 2
+};
+
+/* PX_OK if the ticket is in all these states. PX_PENDING if not yet: `wake` is then called once, on
+ * any thread, when it is or when the client fails. */
+PX_MUST_CHECK px_status px_ticket_poll(px_ticket *ticket, unsigned states, void (*wake)(void *),
+                                       void *context, px_error *err);
+
+/* Blocks until the ticket is released and answered. Not on a pool thread. */
+PX_MUST_CHECK px_status px_ticket_wait(px_ticket *ticket, px_error *err);
+
+/* An answered ticket's replies from one server, in chunk order: the first when `after` is NULL. */
+px_packet *px_ticket_reply(px_ticket *ticket, uint32_t server, const px_packet *after);
+
+/* Frees the replies and returns the credit. The ticket must be released and answered. */
+void px_ticket_return(px_ticket **ticket);

@@ -1,0 +1,51 @@
+/* Checks and resolves endpoints. ZeroMQ itself would retry a mistyped host in silence. */
+#include "comm/endpoint.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <string.h>
+
+static bool skip_prefix(px_span *text, const char *prefix) {
+  const size_t size = strlen(prefix);
+  if (text->size < size || memcmp(text->at, prefix, size) != 0) return false;
+  *text = (px_span){text->at + size, text->size - size};
+  return true;
+}
+
+static px_status resolve(const char *host, uint64_t port, px_endpoint *out, px_error *err) {
+  struct addrinfo *found = NULL;
+  const struct addrinfo wanted = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
+  const int code = getaddrinfo(host, NULL, &wanted, &found);
+  if (code)
+    return PX_FAIL(err, PX_INVALID, "cannot find an IPv4 address for the host \"%s\": %s", host,
+                   gai_strerror(code));
+  struct sockaddr_in address;
+  memcpy(&address, found->ai_addr, sizeof address);
+  freeaddrinfo(found);
+  char number[INET_ADDRSTRLEN];
+  inet_ntop(AF_INET, &address.sin_addr, number, sizeof number);
+  snprintf(out->text, sizeof out->text, "tcp://%s:%u", number, (unsigned)port);
+  out->local = ntohl(address.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+  return PX_OK;
+}
+
+px_status px_endpoint_parse(px_span text, bool listening, px_endpoint *out, px_error *err) {
+  px_span rest = text;
+  if (skip_prefix(&rest, "ipc://") && rest.size &&
+      px_text_copy(out->text, sizeof out->text, text)) {
+    out->local = true;
+    return PX_OK;
+  }
+  skip_prefix(&rest, "tcp://");
+  const char *colon = memchr(rest.at, ':', rest.size);
+  char host[256];
+  uint64_t port = 0;
+  if (!colon || colon == rest.at ||
+      !px_text_copy(host, sizeof host, (px_span){rest.at, (size_t)(colon - rest.at)}) ||
+      !px_parse_u64((px_span){colon + 1, rest.size - strlen(host) - 1}, &port) || port > 65535 ||
+      (!port && !listening))
+    return PX_FAIL(err, PX_INVALID,
+                   "\"%.*s\" is not an endpoint\n  Write tcp://HOST:PORT or ipc://PATH.",
+                   PX_SPAN_ARGS(text));
+  return resolve(listening && strcmp(host, "*") == 0 ? "0.0.0.0" : host, port, out, err);
+}

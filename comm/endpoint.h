@@ -1,0 +1,17 @@
+/* Addresses as users write them: tcp://HOST:PORT, HOST:PORT or ipc://PATH. */
+#pragma once
+
+#include "actors/base/status.h"
+#include "actors/base/text.h"
+
+enum { PX_ENDPOINT_BYTES = 320 };
+
+typedef struct {
+  char text[PX_ENDPOINT_BYTES]; /* for ZeroMQ, with the host as a number */
+  bool local;                   /* its traffic never leaves this machine */
+} px_endpoint;
+
+/* Looks the host up, and may block for that. A listening endpoint may have the host `*` (every
+ * interface) and port 0 (any free one). */
+PX_MUST_CHECK px_status px_endpoint_parse(px_span text, bool listening, px_endpoint *out,
+                                          px_error *err);

@@ -1,0 +1,182 @@
+/* The three actors share one state, which the pull actor owns. Arrows order them (pull, recv,
+ * push), so they never touch it at once. A send stays pending until ZeroMQ has let go of its
+ * inputs. */
+#include "comm/exchange.h"
+
+#include "actors/base/memory.h"
+#include "actors/kinds/memory.h"
+#include "actors/schedule/run.h"
+
+#include <inttypes.h>
+
+typedef struct {
+  px_exchange_spec spec;
+  px_binding *bindings;
+  px_transfer *transfers; /* room for a push and a pull of each binding */
+  uint32_t n_id_tables;
+  px_ticket *ticket; /* the request whose reply the recv actor takes next */
+} shared_state;
+
+static shared_state *state_of(const px_node *node) { return *(shared_state **)node->state; }
+
+static void wake(void *node) { px_node_wake(node); }
+
+/* Describes one transfer for each binding. `keys` has a tensor for each table of ids. */
+static uint32_t describe(const shared_state *self, px_op_kind kind, const px_tensor *const *keys,
+                         bool with_dense, px_transfer *transfers) {
+  uint32_t count = 0;
+  for (const px_binding *binding = self->bindings; binding < self->bindings + self->spec.n_bindings;
+       binding++) {
+    px_transfer *transfer = &transfers[count++];
+    *transfer = (px_transfer){.op = {.op = kind, .table = binding->table}, .width = binding->width};
+    if (kind == PX_OP_PUSH)
+      transfer->op.rate = binding->rate;
+    else
+      transfer->op.zeros = !self->spec.training;
+    if (!binding->stored) {
+      transfer->n_rows = (size_t)px_rows(*keys);
+      transfer->keys = (*keys++)->data;
+    } else if (with_dense) {
+      transfer->n_rows = (size_t)px_rows(binding->stored);
+      transfer->keys = binding->stored_keys;
+    }
+  }
+  return count;
+}
+
+/* Outside training the dense weights do not change, so a loop pulls them once. */
+static bool pulls_dense(const px_node *node) {
+  return state_of(node)->spec.training || node->set->step.first;
+}
+
+static px_status await_release(px_node *node, px_error *err) {
+  return px_ticket_poll(state_of(node)->ticket, PX_TICKET_RELEASED, wake, node, err);
+}
+
+static px_status fire_pull(px_node *node, px_error *err) {
+  shared_state *self = state_of(node);
+  if (self->ticket) return PX_OK; /* it went out with the last push */
+  const px_request request = {
+      self->transfers, describe(self, PX_OP_PULL, node->in, pulls_dense(node), self->transfers),
+      .lend = true};
+  PX_TRY(px_request_start(self->spec.client, &request, &self->ticket, err));
+  return await_release(node, err);
+}
+
+static px_status fire_recv(px_node *node, px_error *err) {
+  shared_state *self = state_of(node);
+  PX_TRY(px_ticket_poll(self->ticket, PX_TICKET_ANSWERED, wake, node, err));
+  const uint32_t count = describe(self, PX_OP_PULL, node->in, pulls_dense(node), self->transfers);
+  for (uint32_t i = 0; i < count; i++) {
+    const px_tensor *stored = self->bindings[i].stored;
+    if (!stored)
+      PX_TRY(px_node_size_output(node, i, (int64_t)self->transfers[i].n_rows, err));
+    else
+      node->outputs[i].tensor = *stored;
+    self->transfers[i].pulled = node->outputs[i].tensor.data;
+  }
+  return px_request_finish(self->spec.client, &self->ticket, self->transfers, count, err);
+}
+
+static px_status resume_push(px_node *node, px_error *err) {
+  shared_state *self = state_of(node);
+  if (!node->set->step.last) return await_release(node, err);
+  PX_TRY(px_ticket_poll(self->ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, wake, node, err));
+  px_ticket_return(&self->ticket);
+  return PX_OK;
+}
+
+/* Inputs: the gradients, the keys, the next keys, the batch. */
+static px_status fire_push(px_node *node, px_error *err) {
+  shared_state *self = state_of(node);
+  const px_step *step = &node->set->step;
+  const px_tensor *const *keys = node->in + self->spec.n_bindings;
+  uint32_t count = describe(self, PX_OP_PUSH, keys, true, self->transfers);
+  for (uint32_t i = 0; i < count; i++) {
+    px_transfer *push = &self->transfers[i];
+    push->values = node->in[i]->data;
+    if (!px_floats_finite(push->values, push->n_rows * push->width))
+      return PX_FAIL(err, PX_NUMERIC,
+                     "step %" PRIu64
+                     ": the gradient of the %s is NaN or infinite, and was not applied\n"
+                     "  Lower --lr, or look for extreme values in the data.",
+                     step->number + 1, self->bindings[i].name);
+  }
+  if (!step->last)
+    count += describe(self, PX_OP_PULL, keys + self->n_id_tables, true, self->transfers + count);
+  const px_request request = {self->transfers,
+                              count,
+                              .is_step = true,
+                              .step = step->number,
+                              .weight = (double)px_rows(node->in[node->n_inputs - 1]),
+                              .lend = true};
+  PX_TRY(px_request_start(self->spec.client, &request, &self->ticket, err));
+  return resume_push(node, err);
+}
+
+static void clean_up(px_node *node) {
+  shared_state *self = state_of(node);
+  if (!self) return;
+  free(self->bindings);
+  free(self->transfers);
+  free(self);
+}
+
+static px_shape plan_of(px_port port) { return port.node->outputs[port.output].plan; }
+
+static px_status feed(px_node *node, uint32_t slot, px_port from, px_error *err) {
+  node->inputs[slot].plan = plan_of(from);
+  return px_set_connect(from, node, slot, err);
+}
+
+px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, px_error *err) {
+  static const px_kind pull_kind = {
+      .name = "send", .fire = fire_pull, .resume = await_release, .clean_up = clean_up};
+  static const px_kind recv_kind = {.name = "recv", .fire = fire_recv, .resume = fire_recv};
+  uint32_t n_id_tables = 0;
+  for (uint32_t i = 0; i < spec.n_bindings; i++) n_id_tables += !spec.bindings[i].stored;
+  PX_TRY(px_set_add(set, (px_node_spec){&pull_kind, "pull", n_id_tables, 0, sizeof(void *)},
+                    &out->pull, err));
+  PX_TRY(px_set_add(
+      set, (px_node_spec){&recv_kind, "rows", n_id_tables, spec.n_bindings, sizeof(void *)},
+      &out->recv, err));
+  shared_state *self = NULL;
+  PX_ALLOC(self, 1, err);
+  *(shared_state **)out->pull->state = *(shared_state **)out->recv->state = self;
+  *self = (shared_state){.spec = spec, .n_id_tables = n_id_tables};
+  PX_ALLOC(self->bindings, spec.n_bindings, err);
+  PX_ALLOC(self->transfers, 2 * (size_t)spec.n_bindings, err);
+  for (uint32_t i = 0, slot = 0; i < spec.n_bindings; i++) {
+    const px_binding *binding = &spec.bindings[i];
+    self->bindings[i] = *binding;
+    if (binding->stored) {
+      out->recv->outputs[i] = (px_output){.plan = binding->stored->shape, .borrowed = true};
+      continue;
+    }
+    out->recv->outputs[i].plan = px_matrix(PX_F32, plan_of(binding->keys).dims[0], binding->width);
+    PX_TRY(feed(out->pull, slot, binding->keys, err));
+    PX_TRY(feed(out->recv, slot++, binding->keys, err));
+  }
+  return px_set_order(out->pull, out->recv, err);
+}
+
+px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, px_port batch,
+                               px_error *err) {
+  static const px_kind kind = {.name = "send", .fire = fire_push, .resume = resume_push};
+  shared_state *self = state_of(exchange.pull);
+  const uint32_t n_bindings = self->spec.n_bindings,
+                 n_inputs = n_bindings + 2 * self->n_id_tables + 1;
+  px_node *push = NULL;
+  PX_TRY(px_set_add(exchange.pull->set, (px_node_spec){&kind, "push", n_inputs, 0, sizeof(void *)},
+                    &push, err));
+  *(shared_state **)push->state = self;
+  for (uint32_t i = 0, slot = n_bindings; i < n_bindings; i++) {
+    push->inputs[i].plan = exchange.recv->outputs[i].plan;
+    PX_TRY(px_set_connect(gradients[i], push, i, err));
+    if (self->bindings[i].stored) continue;
+    PX_TRY(feed(push, slot + self->n_id_tables, self->bindings[i].next_keys, err));
+    PX_TRY(feed(push, slot++, self->bindings[i].keys, err));
+  }
+  PX_TRY(feed(push, n_inputs - 1, batch, err));
+  return px_set_order(exchange.recv, push, err);
+}

@@ -1,0 +1,44 @@
+/* The send and recv actors through which a step reaches the servers.
+ *
+ * A training step costs one round trip: the push of step s carries the pull for step s + 1. Only a
+ * loop's first step pulls on its own, and its last step waits for its push, so nothing is in flight
+ * between loops. */
+#pragma once
+
+#include "actors/schedule/set.h"
+#include "comm/request.h"
+
+/* One table's part in a step. */
+typedef struct {
+  const char *name;
+  uint32_t table, width;
+  float rate;
+
+  /* A table of ids: each step names the rows it wants. */
+  px_port keys, next_keys;
+
+  /* A dense table, when `stored` is set: always the same rows, pulled into the tensor store. */
+  const px_tensor *stored;
+  const uint64_t *stored_keys;
+} px_binding;
+
+typedef struct {
+  px_client *client;
+  const px_binding *bindings;
+  uint32_t n_bindings;
+  bool training; /* if not, every step pulls on its own, and unknown keys read as zeros */
+} px_exchange_spec;
+
+typedef struct {
+  px_node *pull;
+  px_node *recv; /* output i has the rows of binding i, unless those are stored */
+} px_exchange;
+
+PX_MUST_CHECK px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out,
+                                        px_error *err);
+
+/* Adds the send actor that ends a training step. `gradients` has a port for each binding. The rows
+ * of `batch` are this worker's share of the divisor. A gradient that is not finite fails the step
+ * before anything is sent. */
+PX_MUST_CHECK px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients,
+                                             px_port batch, px_error *err);

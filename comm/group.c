@@ -1,0 +1,119 @@
+/* Collectives with deadlines and shared failures, over any transport. */
+#include "comm/group.h"
+
+#include "actors/base/memory.h"
+#include "actors/base/system.h"
+
+#include <sched.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { POLL_NS = 200000, MAX_NAP_US = 5000, LOST_PEER_GRACE_MS = 1000, LATER_RANK_GRACE_MS = 2500 };
+
+/* How much longer to wait for the others after a failure. When a peer is lost they may never all
+ * come; rank 0 then gives up first, so that the launcher ends the rest before they repeat it. */
+static int64_t grace_ms(const px_group *group, px_status failure) {
+  const int64_t grace =
+      failure == PX_PEER || failure == PX_TIMEOUT ? LOST_PEER_GRACE_MS : group->timeout_ms;
+  return grace + (group->rank ? LATER_RANK_GRACE_MS : 0);
+}
+
+/* Waits for the collective that was started. `own` is this member's failure, if it has one. */
+static px_status await(px_group *group, const px_error *own, px_error *err) {
+  const int64_t start_ns = px_now_ns(), start_ms = px_now_ms();
+  int64_t deadline_ms = own              ? start_ms + grace_ms(group, own->status)
+                        : group->wait_ms ? start_ms + group->wait_ms
+                                         : INT64_MAX;
+  px_error cause = own ? *own : (px_error){PX_OK, ""};
+  while (!group->transport->finished(group)) {
+    const int64_t waited_ns = px_now_ns() - start_ns;
+    if (waited_ns < POLL_NS) {
+      sched_yield();
+      continue;
+    }
+    /* MPI's own waits spin, and would starve the threads that the others are waiting for. */
+    usleep((useconds_t)PX_MIN(waited_ns / 16000, MAX_NAP_US));
+    if (cause.status == PX_OK && group->check &&
+        group->check(group->check_context, &cause) != PX_OK)
+      deadline_ms = px_now_ms() + grace_ms(group, cause.status);
+    if (px_now_ms() < deadline_ms) continue;
+    if (cause.status == PX_OK)
+      px_error_set(&cause, PX_TIMEOUT,
+                   "rank %u waited %g s for the job's other processes\n  One of them is stuck; "
+                   "--timeout sets the limit.",
+                   group->rank, (double)group->wait_ms / 1000);
+    group->broken = true;
+    *err = group->failure = cause;
+    return cause.status;
+  }
+  return PX_OK;
+}
+
+/* The lowest rank that failed for a reason of its own, or else the lowest that failed at all. */
+static uint32_t find_culprit(const px_status *statuses, uint32_t size) {
+  uint32_t culprit = size;
+  for (uint32_t rank = 0; rank < size; rank++) {
+    if (statuses[rank] != PX_OK && statuses[rank] != PX_ABORTED) return rank;
+    if (statuses[rank] != PX_OK && culprit == size) culprit = rank;
+  }
+  return culprit;
+}
+
+px_status px_group_agree(px_group *group, px_status status, px_error *err) {
+  if (group->failure.status != PX_OK) return (*err = group->failure).status;
+  if (!group->transport) return status;
+  px_status *statuses = NULL;
+  PX_ALLOC(statuses, group->size, err);
+  group->transport->gather(group, &status, sizeof status, statuses);
+  const px_status waited = await(group, status == PX_OK ? NULL : err, err);
+  const uint32_t culprit = find_culprit(statuses, group->size);
+  free(statuses); /* a broken group never drives its transport again */
+  if (waited != PX_OK || culprit == group->size) return waited;
+  px_error shared = culprit == group->rank ? *err : (px_error){PX_OK, ""};
+  group->transport->broadcast(group, &shared, sizeof shared, culprit);
+  PX_TRY(await(group, NULL, err));
+  *err = group->failure = shared;
+  return shared.status;
+}
+
+px_status px_group_gather(px_group *group, const void *mine, size_t size, void *all,
+                          px_error *err) {
+  PX_TRY(px_group_agree(group, PX_OK, err));
+  if (!group->transport) {
+    memcpy(all, mine, size);
+    return PX_OK;
+  }
+  group->transport->gather(group, mine, size, all);
+  return await(group, NULL, err);
+}
+
+px_status px_group_broadcast(px_group *group, void *bytes, size_t size, uint32_t root,
+                             px_error *err) {
+  PX_TRY(px_group_agree(group, PX_OK, err));
+  if (!group->transport) return PX_OK;
+  group->transport->broadcast(group, bytes, size, root);
+  return await(group, NULL, err);
+}
+
+px_status px_group_sum(px_group *group, double *values, size_t count, px_error *err) {
+  double *all = NULL;
+  PX_ALLOC(all, count * group->size, err);
+  const px_status status = px_group_gather(group, values, count * sizeof *values, all, err);
+  for (size_t i = 0; status == PX_OK && i < count; i++) {
+    values[i] = 0;
+    for (size_t rank = 0; rank < group->size; rank++) values[i] += all[rank * count + i];
+  }
+  free(all);
+  return status;
+}
+
+px_status px_group_lead(px_group *group, bool done, px_error *err) {
+  if (!done && px_now_ms() - group->led_at_ms < group->timeout_ms / 2) return PX_OK;
+  group->led_at_ms = px_now_ms();
+  return px_group_broadcast(group, &done, sizeof done, 0, err);
+}
+
+px_status px_group_follow(px_group *group, px_error *err) {
+  for (bool done = false; !done;) PX_TRY(px_group_broadcast(group, &done, sizeof done, 0, err));
+  return PX_OK;
+}

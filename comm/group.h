@@ -1,0 +1,63 @@
+/* A group of processes and its collectives. Only the main thread uses it, and only between loops.
+ *
+ * Every collective opens with a round in which each member says whether it is well. So a member
+ * that fails anywhere just calls px_group_agree: that meets the others in whichever collective they
+ * reach next, and all leave with the same error. After a failure, collectives fail at once. */
+#pragma once
+
+#include "actors/base/status.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct px_group px_group;
+
+/* Starts one collective, and tells whether it has finished. */
+typedef struct {
+  void (*gather)(px_group *group, const void *mine, size_t size, void *all);
+  void (*broadcast)(px_group *group, void *bytes, size_t size, uint32_t root);
+  bool (*finished)(px_group *group);
+} px_transport;
+
+struct px_group {
+  uint32_t rank, size;
+  const px_transport *transport; /* NULL for a group of one */
+  void *state;
+
+  int64_t timeout_ms; /* how long a member that has failed waits for the others */
+  int64_t wait_ms;    /* how long a collective waits; 0 for as long as the launcher keeps us */
+  /* Asked now and then during a wait; a failure cuts the wait short. May be NULL. */
+  px_status (*check)(void *context, px_error *err);
+  void *check_context;
+
+  int64_t led_at_ms;
+  px_error failure;
+  bool broken; /* a member never came, so the others may not know of the failure */
+};
+
+/* The group of a process that runs alone. */
+static inline px_group px_group_single(void) { return (px_group){.size = 1}; }
+
+/* Shares how everyone fared. If any member failed, all return the failure that best explains it. */
+PX_MUST_CHECK px_status px_group_agree(px_group *group, px_status status, px_error *err);
+
+/* Leaves `size` bytes from each member in `all`, by rank. */
+PX_MUST_CHECK px_status px_group_gather(px_group *group, const void *mine, size_t size, void *all,
+                                        px_error *err);
+
+PX_MUST_CHECK px_status px_group_broadcast(px_group *group, void *bytes, size_t size, uint32_t root,
+                                           px_error *err);
+
+/* Replaces each value by its sum over the members, added in rank order. */
+PX_MUST_CHECK px_status px_group_sum(px_group *group, double *values, size_t count, px_error *err);
+
+/* For work that rank 0 does alone, however long it takes: the others call px_group_follow, and rank
+ * 0 calls px_group_lead now and then, the last time with `done`. */
+PX_MUST_CHECK px_status px_group_lead(px_group *group, bool done, px_error *err);
+PX_MUST_CHECK px_status px_group_follow(px_group *group, px_error *err);
+
+/* Whether this member is the one to print the group's failure. */
+static inline bool px_group_speaks(const px_group *group) {
+  return group->rank == 0 || group->broken;
+}

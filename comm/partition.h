@@ -1,0 +1,28 @@
+/* Where a key lives. The top bits of its mix pick one of a fixed number of partitions, and each
+ * server holds a run of them. Nothing that decides a value depends on that map. */
+#pragma once
+
+#include "actors/base/hash.h"
+
+enum { PX_PARTITION_BITS = 10, PX_PARTITIONS = 1 << PX_PARTITION_BITS };
+
+static inline uint32_t px_partition_of_hash(uint64_t hash) {
+  return (uint32_t)(hash >> (64 - PX_PARTITION_BITS));
+}
+static inline uint32_t px_partition_of(uint64_t key) { return px_partition_of_hash(px_mix(key)); }
+
+/* The lowest hash in a partition. PX_PARTITIONS wraps to 0, one past the highest. */
+static inline uint64_t px_partition_start(uint32_t partition) {
+  return (uint64_t)partition << (64 - PX_PARTITION_BITS);
+}
+
+/* Server s holds the partitions from px_first_partition(s) up to px_first_partition(s + 1). */
+static inline uint32_t px_first_partition(uint32_t server, uint32_t n_servers) {
+  return server * PX_PARTITIONS / n_servers;
+}
+
+/* The key of one of the blocks that a dense vector is cut into. The keys' mixes rise evenly, so
+ * each server holds one stretch of the vector, and it can be sent without a copy. */
+static inline uint64_t px_block_key(uint64_t block, uint64_t n_blocks) {
+  return px_unmix(block * (UINT64_MAX / n_blocks));
+}

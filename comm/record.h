@@ -1,0 +1,60 @@
+/* C structs as msgpack maps, described by tables. Wire headers and saved models both use it.
+ *
+ * A field that is zero or empty is left out, and one that is absent reads as zero. Unknown fields
+ * are skipped, so a format can gain fields without a new version. */
+#pragma once
+
+#include "actors/base/status.h"
+
+#include <msgpack.h>
+
+typedef enum {
+  PX_FIELD_BOOL,
+  PX_FIELD_U32,
+  PX_FIELD_U64,
+  PX_FIELD_F32, /* floats must be finite */
+  PX_FIELD_F64,
+  PX_FIELD_NAME,   /* uint32_t, written as its entry in `names` */
+  PX_FIELD_TEXT,   /* char[size] */
+  PX_FIELD_RECORD, /* a nested struct */
+  PX_FIELD_ARRAY,  /* structs stored in place */
+  PX_FIELD_LIST    /* structs on the heap: decoding allocates them and the caller frees them */
+} px_field_type;
+
+typedef struct px_field {
+  const char *name; /* NULL ends a table */
+  px_field_type type;
+  size_t offset, size;
+  const char *const *names; /* ends with NULL */
+  const struct px_field *fields;
+  size_t item_bytes, count_offset; /* the count is a uint32_t */
+} px_field;
+
+#define PX_FIELD_AT(record, member, kind)                                                          \
+  .name = #member, .type = PX_FIELD_##kind, .offset = offsetof(record, member),                    \
+  .size = sizeof(__typeof__(((record *)0)->member))
+#define PX_FIELD(record, member, kind)                                                             \
+  { PX_FIELD_AT(record, member, kind) }
+#define PX_NAME_FIELD(record, member, list)                                                        \
+  { PX_FIELD_AT(record, member, NAME), .names = (list) }
+#define PX_RECORD_FIELD(record, member, table)                                                     \
+  { PX_FIELD_AT(record, member, RECORD), .fields = (table) }
+#define PX_ITEMS_FIELD(record, member, kind, table)                                                \
+  {                                                                                                \
+    PX_FIELD_AT(record, member, kind), .fields = (table),                                          \
+                                       .item_bytes = sizeof(((record *)0)->member[0]),             \
+                                       .count_offset = offsetof(record, n_##member)                \
+  }
+
+/* Returns false if `write` failed. */
+bool px_record_write(const px_field *fields, const void *record, msgpack_packer_write write,
+                     void *to);
+
+/* Decodes untrusted bytes into a zeroed struct. `scratch` is cleared for reuse. Fails with
+ * PX_PROTOCOL. */
+PX_MUST_CHECK px_status px_record_read(const px_field *fields, const void *bytes, size_t size,
+                                       msgpack_zone *scratch, void *record, px_error *err);
+
+/* The same with scratch memory of its own. */
+PX_MUST_CHECK px_status px_record_read_once(const px_field *fields, const void *bytes, size_t size,
+                                            void *record, px_error *err);

@@ -1,0 +1,219 @@
+/* Builds requests and takes replies apart. Keys come sorted by partition, so a server's share of a
+ * transfer is one stretch of memory, and so is each chunk of it. */
+#include "comm/request.h"
+
+#include "actors/base/memory.h"
+#include "comm/partition.h"
+
+#include <assert.h>
+
+/* The chunk being filled for one server. */
+typedef struct {
+  const px_request *request;
+  px_ticket *ticket;
+  uint32_t server;
+  px_packet *packet;
+  size_t used_bytes; /* counts pulled rows too, which bounds the reply */
+} chunker;
+
+static px_status next_chunk(chunker *self, px_error *err) {
+  if (self->packet) {
+    self->packet->header.last = false;
+    px_ticket_send(self->ticket, &self->packet);
+  }
+  PX_TRY(px_ticket_packet(self->ticket, self->server,
+                          self->request->is_step ? PX_MSG_STEP : PX_MSG_REQUEST, &self->packet,
+                          err));
+  self->packet->header.step = self->request->step;
+  self->packet->header.weight = self->request->weight;
+  self->used_bytes = 0;
+  return PX_OK;
+}
+
+static px_status add_frame(const chunker *self, const void *bytes, size_t size, px_error *err) {
+  if (self->request->lend && size)
+    return px_ticket_lend(self->ticket, self->packet, bytes, size, err);
+  return px_packet_add_copy(self->packet, bytes, size, err);
+}
+
+static px_status add_rows(chunker *self, const px_transfer *transfer, uint32_t tag, size_t begin,
+                          size_t end, px_error *err) {
+  const size_t value_bytes = transfer->width * sizeof(float),
+               row_bytes = sizeof(uint64_t) + value_bytes;
+  do {
+    if (!self->packet || self->packet->header.n_ops == PX_MAX_OPS ||
+        self->used_bytes + row_bytes > PX_MAX_PAYLOAD_BYTES)
+      PX_TRY(next_chunk(self, err));
+    const size_t n_rows =
+        PX_MIN(end - begin, (PX_MAX_PAYLOAD_BYTES - self->used_bytes) / row_bytes);
+    px_wire_op *op = &self->packet->header.ops[self->packet->header.n_ops++];
+    *op = transfer->op;
+    op->rows = (uint32_t)n_rows;
+    op->tag = tag;
+    PX_TRY(add_frame(self, n_rows ? transfer->keys + begin : NULL, n_rows * sizeof(uint64_t), err));
+    if (op->op != PX_OP_PULL)
+      PX_TRY(add_frame(self, n_rows ? transfer->values + begin * transfer->width : NULL,
+                       n_rows * value_bytes, err));
+    self->used_bytes += n_rows * row_bytes;
+    begin += n_rows;
+  } while (begin < end);
+  return PX_OK;
+}
+
+/* The first row whose partition is not below this one. */
+static size_t find_partition(const px_transfer *transfer, uint32_t partition) {
+  size_t low = 0, high = transfer->n_rows;
+  while (low < high) {
+    const size_t middle = low + (high - low) / 2;
+    if (px_partition_of(transfer->keys[middle]) < partition)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+static px_status send_share(chunker *self, uint32_t n_servers, px_error *err) {
+  const px_request *request = self->request;
+  if (request->is_step) PX_TRY(next_chunk(self, err));
+  uint32_t n_pulls = 0;
+  for (const px_transfer *transfer = request->transfers;
+       transfer < request->transfers + request->n_transfers; transfer++) {
+    const size_t begin = find_partition(transfer, px_first_partition(self->server, n_servers));
+    const size_t end = find_partition(transfer, px_first_partition(self->server + 1, n_servers));
+    /* An empty push goes out too: every server must count the table's steps alike. */
+    if (begin < end || transfer->op.op == PX_OP_PUSH)
+      PX_TRY(add_rows(self, transfer, n_pulls, begin, end, err));
+    n_pulls += transfer->op.op == PX_OP_PULL;
+  }
+  if (self->packet) px_ticket_send(self->ticket, &self->packet);
+  return PX_OK;
+}
+
+px_status px_request_start(px_client *client, const px_request *request, px_ticket **out,
+                           px_error *err) {
+  PX_TRY(px_ticket_take(client, out, err));
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    chunker share = {.request = request, .ticket = *out, .server = server};
+    const px_status status = send_share(&share, px_client_servers(client), err);
+    px_packet_free(&share.packet);
+    PX_TRY(status);
+  }
+  return PX_OK;
+}
+
+static px_status wrong_reply(px_error *err) {
+  return PX_FAIL(err, PX_PROTOCOL, "a server's reply does not fit the request");
+}
+
+/* Copies what one reply holds for the pull numbered `tag`. */
+static px_status copy_pulled(px_packet *reply, const px_transfer *pull, uint32_t tag,
+                             size_t *n_copied, px_error *err) {
+  uint32_t frame = 0;
+  for (const px_wire_op *op = reply->header.ops; op < reply->header.ops + reply->header.n_ops;
+       op++) {
+    if (op->op == PX_OP_PULL && op->tag == tag && op->rows) {
+      const size_t size = (size_t)op->rows * pull->width * sizeof(float);
+      if (op->rows > pull->n_rows - *n_copied || px_frame_size(reply, frame) != size)
+        return wrong_reply(err);
+      memcpy(pull->pulled + *n_copied * pull->width, px_frame_bytes(reply, frame), size);
+      *n_copied += op->rows;
+    }
+    frame += op->op == PX_OP_PULL;
+  }
+  return PX_OK;
+}
+
+static px_status finish_pull(px_client *client, px_ticket *ticket, const px_transfer *pull,
+                             uint32_t tag, px_error *err) {
+  size_t n_copied = 0;
+  for (uint32_t server = 0; server < px_client_servers(client); server++)
+    for (px_packet *reply = NULL; (reply = px_ticket_reply(ticket, server, reply));)
+      PX_TRY(copy_pulled(reply, pull, tag, &n_copied, err));
+  return n_copied == pull->n_rows ? PX_OK : wrong_reply(err);
+}
+
+px_status px_request_finish(px_client *client, px_ticket **ticket, const px_transfer *transfers,
+                            uint32_t n_transfers, px_error *err) {
+  px_status status = PX_OK;
+  for (uint32_t i = 0, tag = 0; i < n_transfers && status == PX_OK; i++)
+    if (transfers[i].op.op == PX_OP_PULL)
+      status = finish_pull(client, *ticket, &transfers[i], tag++, err);
+  px_ticket_return(ticket);
+  return status;
+}
+
+px_status px_request_run(px_client *client, const px_request *request, px_error *err) {
+  assert(!request->lend); /* after a failure, lent bytes would outlive the call */
+  px_ticket *ticket = NULL;
+  PX_TRY(px_request_start(client, request, &ticket, err));
+  PX_TRY(px_ticket_wait(ticket, err));
+  return px_request_finish(client, &ticket, request->transfers, request->n_transfers, err);
+}
+
+px_status px_open_table(px_client *client, const px_table_spec *spec, px_error *err) {
+  px_ticket *ticket = NULL;
+  PX_TRY(px_ticket_take(client, &ticket, err));
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    px_packet *packet = NULL;
+    PX_TRY(px_ticket_packet(ticket, server, PX_MSG_OPEN, &packet, err));
+    packet->header.table = *spec;
+    px_ticket_send(ticket, &packet);
+  }
+  PX_TRY(px_ticket_wait(ticket, err));
+  px_ticket_return(&ticket);
+  return PX_OK;
+}
+
+/* Sends one server a message with at most one operation, and waits for the answer. */
+static px_status ask(px_client *client, uint32_t server, px_message_type type, const px_wire_op *op,
+                     px_ticket **ticket, px_error *err) {
+  px_packet *packet = NULL;
+  PX_TRY(px_ticket_take(client, ticket, err));
+  PX_TRY(px_ticket_packet(*ticket, server, type, &packet, err));
+  if (op) packet->header.ops[packet->header.n_ops++] = *op;
+  px_ticket_send(*ticket, &packet);
+  return px_ticket_wait(*ticket, err);
+}
+
+px_status px_scan_table(px_client *client, const px_table_spec *spec, px_scan_page *visit,
+                        void *context, px_error *err) {
+  const size_t value_bytes = px_table_spec_stride(spec) * sizeof(float);
+  const uint32_t page_rows = (uint32_t)(PX_MAX_PAYLOAD_BYTES / (sizeof(uint64_t) + value_bytes));
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    px_wire_op page = {.cursor = 0};
+    while (!page.done) {
+      const px_wire_op scan = {.op = PX_OP_SCAN,
+                               .table = spec->id,
+                               .rows = page_rows,
+                               .state = true,
+                               .cursor = page.cursor};
+      px_ticket *ticket = NULL;
+      PX_TRY(ask(client, server, PX_MSG_REQUEST, &scan, &ticket, err));
+      px_packet *reply = px_ticket_reply(ticket, server, NULL);
+      page = reply->header.ops[0];
+      px_status status = PX_OK;
+      if (px_frame_size(reply, 0) != page.rows * sizeof(uint64_t) ||
+          px_frame_size(reply, 1) != page.rows * value_bytes ||
+          (!page.done && page.cursor <= scan.cursor))
+        status = wrong_reply(err);
+      else if (page.rows)
+        status = visit(context, page.rows, px_frame_bytes(reply, 0), px_frame_bytes(reply, 1), err);
+      px_ticket_return(&ticket);
+      PX_TRY(status);
+    }
+  }
+  return PX_OK;
+}
+
+px_status px_ask_report(px_client *client, px_server_report *report, px_error *err) {
+  px_ticket *ticket = NULL;
+  PX_TRY(ask(client, 0, PX_MSG_STATUS, NULL, &ticket, err));
+  px_packet *reply = px_ticket_reply(ticket, 0, NULL);
+  const px_status status =
+      reply->n_frames != 1 ? wrong_reply(err)
+                           : px_record_read_once(px_server_report_fields, px_frame_bytes(reply, 0),
+                                                 px_frame_size(reply, 0), report, err);
+  px_ticket_return(&ticket);
+  return status;
+}

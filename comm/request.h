@@ -1,0 +1,52 @@
+/* Operations on tables, split over the servers and cut into chunks. */
+#pragma once
+
+#include "comm/client.h"
+
+/* A pull, push or set of some rows. */
+typedef struct {
+  px_wire_op op;  /* its kind, table and flags; `rows` and `tag` are filled in */
+  uint32_t width; /* floats in a row */
+  size_t n_rows;
+  const uint64_t *keys; /* by rising partition */
+  const float *values;  /* push, set */
+  float *pulled;        /* pull: where px_request_finish puts the rows */
+} px_transfer;
+
+typedef struct {
+  const px_transfer *transfers;
+  uint32_t n_transfers;
+  bool is_step; /* waits for every worker's step, and only then pulls */
+  uint64_t step;
+  double weight;
+  bool lend; /* keys and values are not copied: keep them until PX_TICKET_RELEASED */
+} px_request;
+
+/* Sends the request without blocking. */
+PX_MUST_CHECK px_status px_request_start(px_client *client, const px_request *request,
+                                         px_ticket **out, px_error *err);
+
+/* Copies out the pulled rows of an answered request, and returns its ticket. `transfers` must
+ * hold the request's pulls in their order; any others are skipped. */
+PX_MUST_CHECK px_status px_request_finish(px_client *client, px_ticket **ticket,
+                                          const px_transfer *transfers, uint32_t n_transfers,
+                                          px_error *err);
+
+/* The calls below block, so they are not for pool threads. */
+
+/* Starts, waits and finishes. */
+PX_MUST_CHECK px_status px_request_run(px_client *client, const px_request *request, px_error *err);
+
+/* Creates the table, or checks that the one another worker opened is the same. */
+PX_MUST_CHECK px_status px_open_table(px_client *client, const px_table_spec *spec, px_error *err);
+
+/* `keys` and `rows` may be unaligned. */
+typedef px_status px_scan_page(void *context, size_t n_rows, const void *keys, const void *rows,
+                               px_error *err);
+
+/* Visits every whole row of a table by rising hash of its key, a bounded page at a time. */
+PX_MUST_CHECK px_status px_scan_table(px_client *client, const px_table_spec *spec,
+                                      px_scan_page *visit, void *context, px_error *err);
+
+/* Asks the first server how it is. The caller frees report->jobs. */
+PX_MUST_CHECK px_status px_ask_report(px_client *client, px_server_report *report, px_error *err);

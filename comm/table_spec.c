@@ -1,0 +1,55 @@
+/* The encoding and the limits of a table's description. */
+#include "comm/table_spec.h"
+
+const char *const px_optimizer_names[] = {"sgd", "momentum", "adagrad", "adam", "ftrl", NULL};
+
+const px_field px_table_spec_fields[] = {
+    PX_FIELD(px_table_spec, id, U32),
+    PX_FIELD(px_table_spec, width, U32),
+    PX_FIELD(px_table_spec, random_width, U32),
+    PX_FIELD(px_table_spec, random_limit, F32),
+    PX_FIELD(px_table_spec, seed, U64),
+    PX_NAME_FIELD(px_table_spec, optimizer, px_optimizer_names),
+    PX_FIELD(px_table_spec, l1, F32),
+    PX_FIELD(px_table_spec, l2, F32),
+    PX_FIELD(px_table_spec, beta1, F32),
+    PX_FIELD(px_table_spec, beta2, F32),
+    PX_FIELD(px_table_spec, epsilon, F32),
+    PX_FIELD(px_table_spec, initial_accumulator, F32),
+    {0},
+};
+
+uint32_t px_table_spec_stride(const px_table_spec *spec) {
+  static const uint32_t n_arrays[] = {
+      [PX_SGD] = 1, [PX_MOMENTUM] = 2, [PX_ADAGRAD] = 2, [PX_ADAM] = 3, [PX_FTRL] = 3};
+  return spec->width * n_arrays[spec->optimizer];
+}
+
+bool px_table_spec_equal(const px_table_spec *a, const px_table_spec *b) {
+  for (const px_field *field = px_table_spec_fields; field->name; field++)
+    if (memcmp((const char *)a + field->offset, (const char *)b + field->offset, field->size) != 0)
+      return false;
+  return true;
+}
+
+px_status px_table_spec_check(const px_table_spec *spec, px_error *err) {
+  if (spec->id >= PX_MAX_TABLES)
+    return PX_FAIL(err, PX_INVALID, "table id %u is not below %d", spec->id, PX_MAX_TABLES);
+  if (spec->width < 1 || spec->width > PX_MAX_ROW_WIDTH || spec->random_width > spec->width)
+    return PX_FAIL(
+        err, PX_INVALID,
+        "a row of width %u with %u random weights: the width must be from 1 to %d and hold them",
+        spec->width, spec->random_width, PX_MAX_ROW_WIDTH);
+  if (spec->l1 < 0 || spec->l2 < 0 || spec->beta1 < 0 || spec->beta1 >= 1 || spec->beta2 < 0 ||
+      spec->beta2 >= 1)
+    return PX_FAIL(err, PX_INVALID,
+                   "l1 and l2 must not be negative, and beta1 and beta2 must be in [0, 1)");
+  /* Each keeps a divisor above zero when a gradient is zero. */
+  if (spec->optimizer == PX_ADAM && spec->epsilon < 1e-30F)
+    return PX_FAIL(err, PX_INVALID, "adam needs an epsilon above 0");
+  if ((spec->optimizer == PX_ADAGRAD || spec->optimizer == PX_FTRL) &&
+      spec->initial_accumulator < 1e-30F)
+    return PX_FAIL(err, PX_INVALID, "%s needs an initial_accumulator above 0",
+                   px_optimizer_names[spec->optimizer]);
+  return PX_OK;
+}

@@ -1,0 +1,34 @@
+/* What a client says about a table when it opens it. */
+#pragma once
+
+#include "comm/record.h"
+
+typedef enum { PX_SGD, PX_MOMENTUM, PX_ADAGRAD, PX_ADAM, PX_FTRL } px_optimizer;
+
+extern const char *const px_optimizer_names[];
+
+enum { PX_MAX_TABLES = 256, PX_MAX_ROW_WIDTH = 65536 };
+
+typedef struct {
+  uint32_t id;    /* below PX_MAX_TABLES */
+  uint32_t width; /* weights in a row */
+  /* A new row's first `random_width` weights are uniform in [-random_limit, random_limit), as a
+   * function of (seed, id, key). The rest are 0. */
+  uint32_t random_width;
+  float random_limit;
+  uint64_t seed;
+  uint32_t optimizer; /* a px_optimizer */
+  float l1, l2;
+  float beta1, beta2, epsilon; /* momentum uses beta1; Adam all three */
+  float initial_accumulator;   /* Adagrad's first sum of squares; FTRL's beta is its square root */
+} px_table_spec;
+
+extern const px_field px_table_spec_fields[];
+
+/* Floats in a whole row: the weights, then each of the optimizer's arrays. */
+uint32_t px_table_spec_stride(const px_table_spec *spec);
+
+bool px_table_spec_equal(const px_table_spec *a, const px_table_spec *b);
+
+/* Fails with PX_INVALID. */
+PX_MUST_CHECK px_status px_table_spec_check(const px_table_spec *spec, px_error *err);

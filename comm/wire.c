@@ -1,0 +1,56 @@
+/* The field tables of the wire's records. */
+#include "comm/wire.h"
+
+static const char *const type_names[] = {"",     "hello", "open",  "request", "step",  "status",
+                                         "ping", "bye",   "reply", "pong",    "error", NULL};
+static const char *const op_names[] = {"", "pull", "push", "set", "scan", NULL};
+
+static const px_field op_fields[] = {
+    PX_NAME_FIELD(px_wire_op, op, op_names), PX_FIELD(px_wire_op, table, U32),
+    PX_FIELD(px_wire_op, rows, U32),         PX_FIELD(px_wire_op, tag, U32),
+    PX_FIELD(px_wire_op, rate, F32),         PX_FIELD(px_wire_op, zeros, BOOL),
+    PX_FIELD(px_wire_op, state, BOOL),       PX_FIELD(px_wire_op, cursor, U64),
+    PX_FIELD(px_wire_op, done, BOOL),        {0},
+};
+
+const px_field px_header_fields[] = {
+    PX_NAME_FIELD(px_header, type, type_names),
+    PX_FIELD(px_header, server, U64),
+    PX_FIELD(px_header, client, U64),
+    PX_FIELD(px_header, seq, U64),
+    PX_FIELD(px_header, ack, U64),
+    PX_FIELD(px_header, chunk, U32),
+    PX_FIELD(px_header, last, BOOL),
+    PX_FIELD(px_header, step, U64),
+    PX_FIELD(px_header, weight, F64),
+    PX_ITEMS_FIELD(px_header, ops, ARRAY, op_fields),
+    PX_FIELD(px_header, version, U32),
+    PX_FIELD(px_header, oldest_version, U32),
+    PX_FIELD(px_header, job, U64),
+    PX_FIELD(px_header, rank, U32),
+    PX_FIELD(px_header, workers, U32),
+    PX_FIELD(px_header, timeout_ms, U32),
+    PX_FIELD(px_header, credits, U32),
+    PX_FIELD(px_header, first_partition, U32),
+    PX_FIELD(px_header, end_partition, U32),
+    PX_RECORD_FIELD(px_header, table, px_table_spec_fields),
+    PX_FIELD(px_header, code, U32),
+    PX_FIELD(px_header, text, TEXT),
+    {0},
+};
+
+static const px_field job_fields[] = {
+    PX_FIELD(px_job_report, job, U64),     PX_FIELD(px_job_report, steps, U64),
+    PX_FIELD(px_job_report, rows, U64),    PX_FIELD(px_job_report, bytes, U64),
+    PX_FIELD(px_job_report, workers, U32), PX_FIELD(px_job_report, connected, U32),
+    PX_FIELD(px_job_report, tables, U32),  {0},
+};
+
+const px_field px_server_report_fields[] = {
+    PX_FIELD(px_server_report, uptime_ms, U64),
+    PX_FIELD(px_server_report, requests, U64),
+    PX_FIELD(px_server_report, refused, U64),
+    PX_FIELD(px_server_report, shards, U32),
+    PX_ITEMS_FIELD(px_server_report, jobs, LIST, job_fields),
+    {0},
+};

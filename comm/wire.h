@@ -1,0 +1,84 @@
+/* The messages between clients and servers: a msgpack header, then raw little-endian frames.
+ * docs/protocol.md describes them. */
+#pragma once
+
+#include "comm/table_spec.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames and files are little-endian");
+
+enum {
+  PX_WIRE_VERSION = 1,
+  PX_MAX_HEADER_BYTES = 4096,
+  PX_MAX_PAYLOAD_BYTES = 4 << 20, /* all frames of one message; larger ones are much slower */
+  PX_MAX_OPS = 16,
+  PX_MAX_FRAMES = 2 * PX_MAX_OPS,
+  PX_MAX_CHUNKS = 4096, /* in one request to one server */
+  PX_CREDITS = 32,      /* requests that a client may have unacknowledged */
+  PX_MAX_WORKERS = 1 << 16
+};
+
+typedef enum {
+  PX_MSG_NONE,
+  PX_MSG_HELLO,
+  PX_MSG_OPEN,
+  PX_MSG_REQUEST,
+  PX_MSG_STEP,
+  PX_MSG_STATUS,
+  PX_MSG_PING,
+  PX_MSG_BYE,
+  PX_MSG_REPLY,
+  PX_MSG_PONG,
+  PX_MSG_ERROR
+} px_message_type;
+
+typedef enum { PX_OP_NONE, PX_OP_PULL, PX_OP_PUSH, PX_OP_SET, PX_OP_SCAN } px_op_kind;
+
+typedef struct {
+  uint32_t op; /* a px_op_kind */
+  uint32_t table, rows;
+  uint32_t tag;    /* the client's own; the reply repeats it */
+  float rate;      /* push: the learning rate */
+  bool zeros;      /* pull: unknown keys read as zeros, not as new rows would */
+  bool state;      /* set, scan: whole rows, with the optimizer's state */
+  uint64_t cursor; /* scan: the lowest hash wanted; in the reply, where to go on */
+  bool done;       /* scan reply: nothing is left */
+} px_wire_op;
+
+typedef struct {
+  uint32_t type; /* a px_message_type */
+  uint64_t server, client;
+  uint64_t seq; /* from 1; an error with 0 is about the whole session */
+  uint64_t ack; /* every request below this has had its answer */
+  uint32_t chunk;
+  bool last;
+
+  uint32_t version, oldest_version; /* hello */
+  uint64_t job;
+  uint32_t rank, workers, timeout_ms, credits, first_partition, end_partition;
+
+  px_table_spec table; /* open */
+
+  uint64_t step;
+  double weight; /* this worker's share of the step's divisor */
+  uint32_t n_ops;
+  px_wire_op ops[PX_MAX_OPS];
+
+  uint32_t code; /* error, bye: a px_status */
+  char text[512];
+} px_header;
+
+extern const px_field px_header_fields[];
+
+/* The frame that answers PX_MSG_STATUS. */
+typedef struct {
+  uint64_t job, steps, rows, bytes;
+  uint32_t workers, connected, tables;
+} px_job_report;
+
+typedef struct {
+  uint64_t uptime_ms, requests, refused;
+  uint32_t shards, n_jobs;
+  px_job_report *jobs;
+} px_server_report;
+
+extern const px_field px_server_report_fields[];
