@@ -1,0 +1,115 @@
+/* A chunk's way from request to reply. No length from the wire is used before it is checked here.
+ */
+#include "server/task.h"
+
+#include "actors/base/memory.h"
+
+static px_status take_frame(px_packet *request, uint32_t *frame, size_t size, const char **bytes,
+                            px_error *err) {
+  if (*frame >= request->n_frames)
+    return PX_FAIL(err, PX_PROTOCOL, "its operations need more than the %u frames it has",
+                   request->n_frames);
+  if (px_frame_size(request, *frame) != size)
+    return PX_FAIL(err, PX_PROTOCOL, "frame %u has %zu bytes, but its operation needs %zu",
+                   *frame + 1, px_frame_size(request, *frame), size);
+  *bytes = px_frame_bytes(request, (*frame)++);
+  return PX_OK;
+}
+
+static bool has_answer(const px_wire_op *op) {
+  return op->op == PX_OP_PULL || op->op == PX_OP_SCAN;
+}
+
+px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *const *tables,
+                         px_error *err) {
+  const bool is_step = request->header.type == PX_MSG_STEP;
+  uint32_t frame = 0;
+  size_t reply_bytes = 0;
+  *chunk = (px_chunk){.n_operations = request->header.n_ops};
+  for (uint32_t i = 0; i < chunk->n_operations; i++) {
+    const px_wire_op *op = &request->header.ops[i];
+    px_sharded_table *table = op->table < PX_MAX_TABLES ? tables[op->table] : NULL;
+    if (!table) return PX_FAIL(err, PX_PROTOCOL, "table %u is not open", op->table);
+    if (op->op == PX_OP_NONE || (op->op != PX_OP_PULL && is_step != (op->op == PX_OP_PUSH)))
+      return PX_FAIL(err, PX_PROTOCOL,
+                     "a step may push and pull; a request may pull, set and scan");
+    if (op->rate < 0 || (op->op == PX_OP_SCAN && !op->rows))
+      return PX_FAIL(err, PX_PROTOCOL, "a rate must not be negative, and a scan must ask for rows");
+    const bool whole = op->state && (op->op == PX_OP_SET || op->op == PX_OP_SCAN);
+    px_operation *operation = &chunk->operations[i];
+    *operation = (px_operation){
+        .op = *op,
+        .table = table,
+        .row_bytes =
+            (whole ? px_table_spec_stride(&table->spec) : table->spec.width) * sizeof(float)};
+    const size_t key_bytes = op->rows * sizeof(uint64_t),
+                 value_bytes = op->rows * operation->row_bytes;
+    if (op->op == PX_OP_SCAN)
+      reply_bytes += key_bytes;
+    else
+      PX_TRY(take_frame(request, &frame, key_bytes, &operation->keys, err));
+    if (has_answer(op))
+      reply_bytes += value_bytes;
+    else
+      PX_TRY(take_frame(request, &frame, value_bytes, &operation->values, err));
+  }
+  if (frame != request->n_frames)
+    return PX_FAIL(err, PX_PROTOCOL, "it has %u frames, but its operations need %u",
+                   request->n_frames, frame);
+  if (reply_bytes > PX_MAX_PAYLOAD_BYTES)
+    return PX_FAIL(err, PX_PROTOCOL, "its reply would have %zu bytes, over the limit of %d",
+                   reply_bytes, PX_MAX_PAYLOAD_BYTES);
+  return PX_OK;
+}
+
+px_status px_chunk_reserve(px_chunk *chunk, px_recycler *buffers, px_error *err) {
+  for (px_operation *it = chunk->operations; it < chunk->operations + chunk->n_operations; it++) {
+    if (has_answer(&it->op) &&
+        !(it->values_out = px_recycler_take(buffers, it->op.rows * it->row_bytes)))
+      return PX_OUT_OF_MEMORY(err);
+    if (it->op.op == PX_OP_SCAN &&
+        !(it->keys_out = px_recycler_take(buffers, it->op.rows * sizeof(uint64_t))))
+      return PX_OUT_OF_MEMORY(err);
+  }
+  return PX_OK;
+}
+
+static void give_back(void *bytes, void *context) {
+  (void)context;
+  px_recycler_give(bytes);
+}
+
+static px_status move_into(px_packet *reply, char **buffer, size_t size, px_error *err) {
+  const char *bytes = *buffer;
+  *buffer = NULL;
+  return bytes ? px_packet_add_loan(reply, bytes, size, give_back, NULL, err) : PX_OK;
+}
+
+px_status px_chunk_answer(px_chunk *chunk, px_recycler *packets, px_error *err) {
+  const px_header *asked = &chunk->request->header;
+  px_packet *reply = chunk->reply = px_packet_new(packets, &chunk->request->route);
+  if (!reply) return PX_OUT_OF_MEMORY(err);
+  reply->header = (px_header){.type = PX_MSG_REPLY,
+                              .seq = asked->seq,
+                              .chunk = asked->chunk,
+                              .last = asked->last,
+                              .n_ops = asked->n_ops};
+  px_packet_free(&chunk->request);
+  for (uint32_t i = 0; i < chunk->n_operations; i++) {
+    px_operation *it = &chunk->operations[i];
+    reply->header.ops[i] = it->op;
+    PX_TRY(move_into(reply, &it->keys_out, it->op.rows * sizeof(uint64_t), err));
+    PX_TRY(move_into(reply, &it->values_out, it->op.rows * it->row_bytes, err));
+  }
+  return PX_OK;
+}
+
+void px_chunk_free(px_chunk *chunk) {
+  for (uint32_t i = 0; i < chunk->n_operations; i++) {
+    px_recycler_give(chunk->operations[i].keys_out);
+    px_recycler_give(chunk->operations[i].values_out);
+  }
+  px_packet_free(&chunk->request);
+  px_packet_free(&chunk->reply);
+  px_recycler_give(chunk);
+}

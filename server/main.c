@@ -1,0 +1,142 @@
+/* paramux-server: a stand-alone server, a server rank of an MPI job, or the status command. */
+#include "actors/base/memory.h"
+#include "comm/launch.h"
+#include "comm/request.h"
+#include "server/process.h"
+#include "server/report.h"
+
+#include <signal.h>
+
+enum { SERVE = 1, STATUS = 2 };
+
+typedef struct {
+  const char *listen;
+  px_process_options process;
+  bool json;
+  double timeout;
+} settings;
+
+#define AT(member) offsetof(settings, member)
+
+static const px_option table[] = {
+    {"listen", PX_OPTION_TEXT, AT(listen), SERVE, "options", "ENDPOINT", "tcp://127.0.0.1:7470",
+     .help = "Where to listen: tcp://HOST:PORT or ipc://PATH. Host * is every interface; port 0 "
+             "picks a free one."},
+    {"threads", PX_OPTION_COUNT, AT(process.threads), SERVE, "options", "N", NULL,
+     .help = "Threads, and so shards. Default: one for each core.", .min = 1, .max = 1024},
+    {"key-file", PX_OPTION_TEXT, AT(process.key_file), SERVE | STATUS, "options", "FILE", NULL,
+     .help = "The key that clients must have; the server makes it if it is missing. Default: "
+             "$XDG_CONFIG_HOME/paramux/key."},
+    {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), SERVE | STATUS, "options", NULL, NULL,
+     .help = "Encrypt all traffic, or none. Default: all but loopback and ipc."},
+    {"json", PX_OPTION_SWITCH, AT(json), STATUS, "options", NULL, "false",
+     .help = "Print one line of JSON."},
+    {"timeout", PX_OPTION_REAL, AT(timeout), STATUS, "options", "SECONDS", "5",
+     .help = "How long to wait for the server.", .min = 0.1, .max = 86400},
+};
+
+static const char serve_usage[] = "paramux-server [options]",
+                  status_usage[] = "paramux-server status [ENDPOINT] [options]";
+
+static px_status show_status(const px_options *options, px_process *process, px_error *err) {
+  const settings *given = options->values;
+  PX_TRY(px_process_start(process, 1, err));
+  PX_TRY(px_process_connect(
+      process, &given->process, options->operand ? options->operand : given->listen,
+      (px_client_config){.timeout_ms = (uint32_t)(given->timeout * 1000)}, err));
+  px_server_report report = {0};
+  const px_status status = px_ask_report(process->client, &report, err);
+  if (status == PX_OK) (given->json ? px_report_print_json : px_report_print)(&report, stdout);
+  free(report.jobs);
+  px_client_leave(process->client, NULL);
+  return status;
+}
+
+static px_status serve_alone(const settings *given, px_process *process, px_log *log,
+                             px_error *err) {
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGINT);
+  sigaddset(&stop, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop, NULL);
+  px_endpoint endpoint;
+  PX_TRY(px_endpoint_parse(px_span_of(given->listen), true, &endpoint, err));
+  PX_TRY(px_process_serve(process, &given->process, &endpoint, log, err));
+  printf("listening on %s\n", endpoint.text);
+  fflush(stdout);
+  int received = 0;
+  sigwait(&stop, &received);
+  return PX_OK;
+}
+
+/* Serves until the workers of the MPI job are done. */
+static px_status serve_job(const px_options *options, px_launch *launch, px_process *process,
+                           px_error *err) {
+  const settings *given = options->values;
+  if (px_options_given(options, &given->listen))
+    return PX_FAIL(err, PX_INVALID,
+                   "a server in an MPI job with workers picks its own port\n  Leave out --listen.");
+  launch->world.wait_ms = 0; /* the workers watch the time, and the launcher ends us with them */
+  const px_job_start start = {&launch->world, &launch->peers, .is_server = true,
+                              .options = given->process};
+  PX_TRY(px_process_join_job(process, &start, err));
+  return px_group_agree(&launch->world, PX_OK, err);
+}
+
+static px_status run(px_options *options, px_launch *launch, px_process *process, px_log *log,
+                     px_error *err) {
+  settings *given = options->values;
+  given->process.encrypt_given = px_options_given(options, &given->process.encrypt);
+  if (options->help) {
+    if (options->command == SERVE)
+      printf("Usage: %s\n       %s\n\nHolds the weights of paramux jobs and applies their "
+             "optimizers.\n",
+             serve_usage, status_usage);
+    else
+      printf("Usage: %s\n\nShows a running server's jobs.\n", status_usage);
+    px_options_describe(options, false, stdout);
+    return PX_OK;
+  }
+  if (options->command == STATUS) return show_status(options, process, err);
+  if (options->operand)
+    return PX_FAIL(
+        err, PX_INVALID,
+        "unknown command \"%s\"\n  The only command is status; an address goes after --listen.",
+        options->operand);
+  return launch->world.size > launch->peers.size ? serve_job(options, launch, process, err)
+                                                 : serve_alone(given, process, log, err);
+}
+
+static void print_reference(px_options options) {
+  for (options.command = SERVE; options.command <= STATUS; options.command++) {
+    printf("\n## `%s`\n", options.command == SERVE ? serve_usage : status_usage);
+    px_options_describe(&options, true, stdout);
+  }
+}
+
+int main(int argc, char **argv) {
+  const char *first = argc > 1 ? argv[1] : "";
+  const bool is_status = strcmp(first, "status") == 0;
+  settings given = {0};
+  px_options options = {table, PX_COUNT(table), is_status ? STATUS : SERVE, .values = &given};
+  if (strcmp(first, "--version") == 0) return puts("paramux-server " PX_VERSION) < 0;
+  if (strcmp(first, "--reference") == 0) return print_reference(options), 0;
+
+  signal(SIGPIPE, SIG_IGN); /* a server outlives whoever reads its log */
+  px_log log = px_log_open(stderr, "paramux-server");
+  px_launch launch = {px_group_single(), px_group_single()};
+  px_process process = {0};
+  px_error err;
+  px_status status = is_status ? PX_OK : px_launch_join(true, &launch, &err);
+  if (status == PX_OK)
+    status = px_options_parse(&options, argc - 1 - is_status, argv + 1 + is_status, &err);
+  if (status == PX_OK) status = run(&options, &launch, &process, &log, &err);
+  /* In a job with workers, the first worker prints what went wrong anywhere. */
+  const bool has_workers = launch.world.size > launch.peers.size;
+  if (status != PX_OK && has_workers) status = px_group_agree(&launch.world, status, &err);
+  px_process_stop(&process);
+  if (status != PX_OK && (!has_workers || launch.world.broken)) px_log_error(&log, &err);
+  px_options_free(&options);
+  px_launch_leave(&launch);
+  return px_status_exit_code(status);
+}

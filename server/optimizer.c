@@ -1,0 +1,30 @@
+/* A step's constants, and new rows. */
+#include "server/optimizer.h"
+
+#include "actors/base/hash.h"
+
+/* By squaring: pow() may differ between C libraries. */
+static double power(double base, uint64_t exponent) {
+  double result = 1;
+  for (; exponent; exponent >>= 1, base *= base)
+    if (exponent & 1) result *= base;
+  return result;
+}
+
+px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double divisor,
+                                  uint64_t n_steps) {
+  return (px_update_rule){*spec, rate, (float)(1 / divisor),
+                          (float)(1 / (1 - power(spec->beta1, n_steps))),
+                          (float)(1 / (1 - power(spec->beta2, n_steps)))};
+}
+
+void px_row_initialise(const px_table_spec *spec, uint64_t key, float *weights) {
+  const uint64_t stream = px_random(px_random(spec->seed, spec->id), key);
+  for (uint32_t i = 0; i < spec->random_width; i += 2) {
+    const uint64_t random = px_mix(stream + i * PX_GOLDEN);
+    weights[i] = px_random_signed(random) * spec->random_limit;
+    if (i + 1 < spec->random_width)
+      weights[i + 1] = px_random_signed(random << 32) * spec->random_limit;
+  }
+  for (uint32_t i = spec->random_width; i < spec->width; i++) weights[i] = 0;
+}

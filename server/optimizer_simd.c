@@ -1,0 +1,89 @@
+/* The update loops, written for the compiler to vectorise. */
+#include "server/optimizer.h"
+#include "server/table.h"
+
+#include <math.h>
+
+enum { PREFETCH_AHEAD = 8 };
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* The mean gradient plus the slopes of the penalties. */
+INLINE float penalised(const px_update_rule *rule, float gradient, float weight) {
+  const float slope = weight == 0 ? 0 : copysignf(rule->spec.l1, weight);
+  return gradient * rule->scale + rule->spec.l2 * weight + slope;
+}
+
+INLINE void sgd(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
+                float *restrict w) {
+  for (size_t i = 0; i < n; i++) w[i] -= rule->rate * penalised(rule, gradient[i], w[i]);
+}
+
+INLINE void momentum(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
+                     float *restrict w, float *restrict velocity) {
+  for (size_t i = 0; i < n; i++) {
+    velocity[i] = rule->spec.beta1 * velocity[i] + penalised(rule, gradient[i], w[i]);
+    w[i] -= rule->rate * velocity[i];
+  }
+}
+
+INLINE void adagrad(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
+                    float *restrict w, float *restrict squares) {
+  for (size_t i = 0; i < n; i++) {
+    const float g = penalised(rule, gradient[i], w[i]);
+    squares[i] += g * g;
+    w[i] -= rule->rate * g / sqrtf(rule->spec.initial_accumulator + squares[i]);
+  }
+}
+
+INLINE void adam(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
+                 float *restrict w, float *restrict mean, float *restrict square) {
+  const float beta1 = rule->spec.beta1, beta2 = rule->spec.beta2,
+              rate = rule->rate * rule->unbias_mean;
+  for (size_t i = 0; i < n; i++) {
+    const float g = penalised(rule, gradient[i], w[i]);
+    mean[i] = beta1 * mean[i] + (1 - beta1) * g;
+    square[i] = beta2 * square[i] + (1 - beta2) * g * g;
+    w[i] -= rate * mean[i] / (sqrtf(square[i] * rule->unbias_square) + rule->spec.epsilon);
+  }
+}
+
+/* FTRL-Proximal, multiplied through by the rate. The weight is a function of z alone, so before a
+ * weight's first gradient z is set to match it; otherwise that step would wipe a random start. */
+INLINE void ftrl(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
+                 float *restrict w, float *restrict z, float *restrict squares) {
+  const float beta = sqrtf(rule->spec.initial_accumulator), l1 = rule->spec.l1 * rule->rate,
+              l2 = rule->spec.l2 * rule->rate;
+  for (size_t i = 0; i < n; i++) {
+    const float g = gradient[i] * rule->scale, root_before = sqrtf(squares[i]);
+    const float matching = -w[i] * beta, kept = z[i], z_before = squares[i] == 0 ? matching : kept;
+    squares[i] += g * g;
+    const float root = sqrtf(squares[i]);
+    z[i] = z_before + rule->rate * g - (root - root_before) * w[i];
+    const float shrunk = (copysignf(l1, z[i]) - z[i]) / (beta + root + l2);
+    w[i] = fabsf(z[i]) > l1 ? shrunk : 0;
+  }
+}
+
+static void update(const px_update_rule *shared, float *const *rows,
+                   const px_loose_float *const *gradients, size_t count) {
+  const px_update_rule rule = *shared; /* a local copy cannot alias the rows */
+  const size_t n = rule.spec.width, stride = px_table_spec_stride(&shared->spec);
+  for (size_t i = 0; i < count; i++) {
+    if (i + PREFETCH_AHEAD < count) px_row_prefetch(rows[i + PREFETCH_AHEAD], stride);
+    float *row = rows[i];
+    switch (rule.spec.optimizer) {
+    case PX_SGD: sgd(&rule, n, gradients[i], row); break;
+    case PX_MOMENTUM: momentum(&rule, n, gradients[i], row, row + n); break;
+    case PX_ADAGRAD: adagrad(&rule, n, gradients[i], row, row + n); break;
+    case PX_ADAM: adam(&rule, n, gradients[i], row, row + n, row + 2 * n); break;
+    default: ftrl(&rule, n, gradients[i], row, row + n, row + 2 * n); break;
+    }
+  }
+}
+
+static void add(float *sum, const px_loose_float *a, const px_loose_float *b, size_t count) {
+  for (size_t i = 0; i < count; i++) sum[i] = a[i] + b[i];
+}
+
+const px_optimizer_kernels PX_SIMD_NAME(px_optimizers) = {update, add};

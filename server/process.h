@@ -1,0 +1,53 @@
+/* What either program runs on: a thread pool, an I/O thread, perhaps a server and a client. Also
+ * how the processes of a job find their servers. */
+#pragma once
+
+#include "actors/base/options.h"
+#include "comm/client.h"
+#include "comm/group.h"
+#include "server/server.h"
+
+/* The options that both programs have. */
+typedef struct {
+  uint64_t threads; /* 0: this process's share of its cores */
+  const char *key_file;
+  bool encrypt, encrypt_given; /* when not given: only what leaves the host */
+} px_process_options;
+
+typedef struct {
+  px_pool *pool;
+  px_io *io;
+  px_server *server;
+  px_client *client;
+} px_process;
+
+/* Starts the threads. A `n_threads` of 0 takes one for each core. */
+PX_MUST_CHECK px_status px_process_start(px_process *process, uint64_t n_threads, px_error *err);
+
+/* Stops the threads and frees all four. Actor sets, and memory that they lent, are freed after it.
+ */
+void px_process_stop(px_process *process);
+
+typedef struct {
+  px_group *world;
+  const px_group *peers; /* the processes of this one's program */
+  bool is_server;
+  px_process_options options;
+  const char *servers; /* a comma list of stand-alone servers, or NULL */
+  uint32_t timeout_ms;
+} px_job_start;
+
+/* A collective of the world. Starts this process, and a server in it if the job needs one here; a
+ * worker then connects. The job's servers are the stand-alone ones if any are named, else the
+ * world's server processes, else one in each worker. */
+PX_MUST_CHECK px_status px_process_join_job(px_process *process, const px_job_start *start,
+                                            px_error *err);
+
+/* Starts a server that outlives jobs, making its key file if there is none. */
+PX_MUST_CHECK px_status px_process_serve(px_process *process, const px_process_options *options,
+                                         px_endpoint *endpoint, px_log *log, px_error *err);
+
+/* Connects to stand-alone servers. `config` needs no servers or keys. */
+PX_MUST_CHECK px_status px_process_connect(px_process *process, const px_process_options *options,
+                                           const char *servers, px_client_config config,
+                                           px_error *err);

@@ -1,0 +1,19 @@
+/* A parameter server: mux recv -> shard actors -> mux send, on a pool and an I/O thread that it may
+ * share with a worker. Stop the pool and free the px_io before freeing it. */
+#pragma once
+
+#include "actors/base/log.h"
+#include "actors/runtime/pool.h"
+#include "comm/io.h"
+
+typedef struct px_server px_server;
+
+/* It has a shard for each pool thread. `log`, which may be NULL, hears of jobs starting and ending.
+ */
+PX_MUST_CHECK px_status px_server_new(px_pool *pool, px_io *io, px_log *log, px_server **out,
+                                      px_error *err);
+void px_server_free(px_server **server);
+
+/* As px_io_listen; may be called for several endpoints. */
+PX_MUST_CHECK px_status px_server_listen(px_server *server, px_endpoint *endpoint,
+                                         const px_credentials *credentials, px_error *err);

@@ -1,0 +1,228 @@
+/* Pull, push, set and scan on one shard's rows. Each works in passes over a whole operation (pick
+ * the keys, find the rows, move the data), so that prefetching can run ahead. */
+#include "server/shard.h"
+
+#include "actors/base/memory.h"
+#include "comm/mux.h"
+#include "comm/partition.h"
+
+enum { PREFETCH_AHEAD = 12 };
+
+/* Scratch memory lives here and only grows, so a steady step allocates nothing. */
+typedef struct {
+  uint32_t index, n_shards;
+  px_node *report_to;
+  const px_optimizer_kernels *kernels;
+  uint64_t first_hash, last_hash; /* this shard's, in the current task */
+  bool owns_any;
+
+  /* Parallel arrays, one item for each key that was picked. */
+  uint64_t *hashes;
+  uint32_t *positions; /* in its operation */
+  float **rows;
+  const px_loose_float **gradients;
+  size_t hash_capacity, position_capacity, row_capacity, gradient_capacity;
+
+  uint32_t *seen; /* a hash set of item numbers plus one */
+  float *sums;
+  size_t seen_capacity, sum_capacity;
+} shard;
+
+/* The job's partitions are split evenly. The outer shards also take whatever lies beyond them. */
+static void claim_range(shard *self, const px_task *task) {
+  const uint32_t count = task->end_partition - task->first_partition;
+  const uint32_t first =
+      self->index ? task->first_partition + self->index * count / self->n_shards : 0;
+  const uint32_t end = self->index + 1 < self->n_shards
+                           ? task->first_partition + (self->index + 1) * count / self->n_shards
+                           : PX_PARTITIONS;
+  self->owns_any = first < end;
+  self->first_hash = px_partition_start(first);
+  self->last_hash = px_partition_start(end) - 1;
+}
+
+static px_status reserve_items(shard *self, size_t count, px_error *err) {
+  PX_RESERVE(self->hashes, self->hash_capacity, count, err);
+  PX_RESERVE(self->positions, self->position_capacity, count, err);
+  PX_RESERVE(self->rows, self->row_capacity, count, err);
+  PX_RESERVE(self->gradients, self->gradient_capacity, count, err);
+  return PX_OK;
+}
+
+/* Appends the operation's keys that are this shard's to the *count items. */
+static px_status pick(shard *self, const px_operation *operation, size_t *count, px_error *err) {
+  PX_TRY(reserve_items(self, *count + operation->op.rows, err));
+  const uint64_t first = self->first_hash, span = self->last_hash - first;
+  size_t n = *count;
+  for (uint32_t i = 0; i < operation->op.rows; i++) {
+    uint64_t key;
+    memcpy(&key, operation->keys + i * sizeof key, sizeof key);
+    const uint64_t hash = px_mix(key);
+    self->hashes[n] = hash;
+    self->positions[n] = i;
+    n += hash - first <= span;
+  }
+  *count = n;
+  return PX_OK;
+}
+
+static px_status pull(shard *self, const px_operation *operation, px_error *err) {
+  const px_table_spec *spec = &operation->table->spec;
+  size_t count = 0;
+  PX_TRY(pick(self, operation, &count, err));
+  px_table_find(operation->table->parts[self->index], self->hashes, count, self->rows);
+  for (size_t i = 0; i < count; i++) {
+    if (i + PREFETCH_AHEAD < count) px_row_prefetch(self->rows[i + PREFETCH_AHEAD], spec->width);
+    void *to = operation->values_out + self->positions[i] * operation->row_bytes;
+    if (self->rows[i])
+      memcpy(to, self->rows[i], operation->row_bytes);
+    else if (operation->op.zeros)
+      memset(to, 0, operation->row_bytes);
+    else
+      px_row_initialise(spec, px_unmix(self->hashes[i]), to);
+  }
+  return PX_OK;
+}
+
+/* Finds the rows of the items, and creates those that are new. */
+static px_status find_or_add(shard *self, px_sharded_table *table, size_t count, px_error *err) {
+  px_table *part = table->parts[self->index];
+  px_table_find(part, self->hashes, count, self->rows);
+  for (size_t i = 0; i < count; i++) {
+    bool added = false;
+    if (!self->rows[i]) PX_TRY(px_table_add(part, self->hashes[i], &self->rows[i], &added, err));
+    if (added) px_row_initialise(&table->spec, px_unmix(self->hashes[i]), self->rows[i]);
+  }
+  atomic_store_explicit(&table->n_rows[self->index], px_table_rows(part), memory_order_relaxed);
+  atomic_store_explicit(&table->n_bytes[self->index], px_table_bytes(part), memory_order_relaxed);
+  return PX_OK;
+}
+
+static px_status set_rows(shard *self, const px_operation *operation, px_error *err) {
+  size_t count = 0;
+  PX_TRY(pick(self, operation, &count, err));
+  PX_TRY(find_or_add(self, operation->table, count, err));
+  for (size_t i = 0; i < count; i++)
+    memcpy(self->rows[i], operation->values + self->positions[i] * operation->row_bytes,
+           operation->row_bytes);
+  return PX_OK;
+}
+
+/* Only the shard that holds the cursor answers. It reads the cursor from the request, as it is
+ * about to rewrite the operation. */
+static px_status scan(shard *self, px_operation *operation, const px_wire_op *asked,
+                      px_error *err) {
+  if (asked->cursor < self->first_hash || asked->cursor > self->last_hash) return PX_OK;
+  PX_TRY(reserve_items(self, asked->rows, err));
+  const size_t count = px_table_scan(operation->table->parts[self->index], asked->cursor,
+                                     asked->rows, self->hashes, self->rows);
+  for (size_t i = 0; i < count; i++) {
+    if (i + PREFETCH_AHEAD < count)
+      px_row_prefetch(self->rows[i + PREFETCH_AHEAD], operation->row_bytes / sizeof(float));
+    const uint64_t key = px_unmix(self->hashes[i]);
+    memcpy(operation->keys_out + i * sizeof key, &key, sizeof key);
+    memcpy(operation->values_out + i * operation->row_bytes, self->rows[i], operation->row_bytes);
+  }
+  operation->op.rows = (uint32_t)count;
+  operation->op.cursor = (count == asked->rows ? self->hashes[count - 1] : self->last_hash) + 1;
+  operation->op.done = operation->op.cursor == 0;
+  return PX_OK;
+}
+
+/* Leaves one item for each distinct hash, with the sum of its gradients in the order they came. A
+ * key that came once keeps pointing into its frame. */
+static px_status merge_gradients(shard *self, size_t width, size_t *count, px_error *err) {
+  unsigned bits = 4;
+  while (((size_t)1 << bits) < 2 * *count) bits++;
+  const size_t n_slots = (size_t)1 << bits;
+  PX_RESERVE(self->seen, self->seen_capacity, n_slots, err);
+  PX_RESERVE(self->sums, self->sum_capacity, *count / 2 * width, err);
+  memset(self->seen, 0, n_slots * sizeof *self->seen);
+  float *next_sum = self->sums;
+  uint32_t n_distinct = 0;
+  for (size_t i = 0; i < *count; i++) {
+    const uint64_t hash = self->hashes[i];
+    size_t slot = hash * PX_GOLDEN >> (64 - bits);
+    while (self->seen[slot] && self->hashes[self->seen[slot] - 1] != hash)
+      slot = (slot + 1) & (n_slots - 1);
+    if (!self->seen[slot]) {
+      self->hashes[n_distinct] = hash;
+      self->gradients[n_distinct] = self->gradients[i];
+      self->rows[n_distinct] = NULL; /* here: its sum, once it has one */
+      self->seen[slot] = ++n_distinct;
+      continue;
+    }
+    const uint32_t first = self->seen[slot] - 1;
+    if (!self->rows[first]) self->rows[first] = (next_sum += width) - width;
+    self->kernels->add(self->rows[first], self->gradients[first], self->gradients[i], width);
+    self->gradients[first] = self->rows[first];
+  }
+  *count = n_distinct;
+  return PX_OK;
+}
+
+static px_status apply(shard *self, const px_task *task, const px_update *update, px_error *err) {
+  size_t count = 0;
+  for (size_t c = 0; c < task->n_chunks; c++)
+    for (uint32_t o = 0; o < task->chunks[c]->n_operations; o++) {
+      const px_operation *push = &task->chunks[c]->operations[o];
+      if (push->op.op != PX_OP_PUSH || push->table != update->table) continue;
+      size_t i = count;
+      PX_TRY(pick(self, push, &count, err));
+      for (; i < count; i++)
+        self->gradients[i] = (const void *)(push->values + self->positions[i] * push->row_bytes);
+    }
+  PX_TRY(merge_gradients(self, update->rule.spec.width, &count, err));
+  PX_TRY(find_or_add(self, update->table, count, err));
+  self->kernels->update(&update->rule, self->rows, self->gradients, count);
+  return PX_OK;
+}
+
+static px_status work(shard *self, const px_task *task, px_error *err) {
+  claim_range(self, task);
+  if (!self->owns_any) return PX_OK;
+  for (uint32_t i = 0; i < task->n_updates; i++) PX_TRY(apply(self, task, &task->updates[i], err));
+  for (size_t c = 0; c < task->n_chunks; c++)
+    for (uint32_t o = 0; o < task->chunks[c]->n_operations; o++) {
+      px_operation *operation = &task->chunks[c]->operations[o];
+      const px_wire_op *asked = &task->chunks[c]->request->header.ops[o];
+      if (asked->op == PX_OP_PULL) PX_TRY(pull(self, operation, err));
+      if (asked->op == PX_OP_SET) PX_TRY(set_rows(self, operation, err));
+      if (asked->op == PX_OP_SCAN) PX_TRY(scan(self, operation, asked, err));
+    }
+  return PX_OK;
+}
+
+static px_actor *receive(px_node *node, px_message *message) {
+  shard *self = node->state;
+  px_task *task = PX_CONTAINER(message, px_task_copy, message)->task;
+  px_error err;
+  if (work(self, task, &err) != PX_OK && !atomic_exchange(&task->failed, true)) task->failure = err;
+  if (atomic_fetch_sub_explicit(&task->n_working, 1, memory_order_acq_rel) > 1) return NULL;
+  task->done.type = PX_MUX_NOTICE;
+  return px_actor_deliver(&self->report_to->actor, &task->done);
+}
+
+static void clean_up(px_node *node) {
+  shard *self = node->state;
+  free(self->hashes);
+  free(self->positions);
+  free(self->rows);
+  free(self->gradients);
+  free(self->seen);
+  free(self->sums);
+}
+
+px_status px_shard_add(px_set *set, uint32_t index, uint32_t n_shards, px_node *report_to,
+                       px_node **out, px_error *err) {
+  static const px_kind kind = {.name = "shard", .receive = receive, .clean_up = clean_up};
+  char name[32];
+  snprintf(name, sizeof name, "shard %u", index);
+  PX_TRY(px_set_add(set, (px_node_spec){&kind, name, 0, 0, sizeof(shard)}, out, err));
+  *(shard *)(*out)->state = (shard){.index = index,
+                                    .n_shards = n_shards,
+                                    .report_to = report_to,
+                                    .kernels = PX_SIMD_PICK(px_optimizers)};
+  PX_TRY(px_set_route(report_to, *out, err));
+  return px_set_route(*out, report_to, err);
+}

@@ -1,0 +1,42 @@
+/* One shard's rows of one table, found by the mix of their key (a bijection, so it stands for the
+ * key).
+ *
+ * A row never moves. The table grows in small steps and never copies itself. Not thread-safe: it
+ * belongs to its shard actor. */
+#pragma once
+
+#include "actors/base/status.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct px_table px_table;
+
+/* `stride` is the floats in a row. */
+PX_MUST_CHECK px_status px_table_new(uint32_t stride, px_table **out, px_error *err);
+void px_table_free(px_table **table);
+
+/* Looks up many at once, which hides the memory latency. An unknown hash gives NULL. */
+void px_table_find(const px_table *table, const uint64_t *hashes, size_t count, float **rows);
+
+/* Finds a row or adds one of zeros; `added` tells which. */
+PX_MUST_CHECK px_status px_table_add(px_table *table, uint64_t hash, float **row, bool *added,
+                                     px_error *err);
+
+/* Lists up to `limit` rows from the hash `from` on, by rising hash. Returns how many. */
+size_t px_table_scan(const px_table *table, uint64_t from, size_t limit, uint64_t *hashes,
+                     float **rows);
+
+size_t px_table_rows(const px_table *table);
+
+/* The memory in use, index included. */
+size_t px_table_bytes(const px_table *table);
+
+/* Starts loading the first `count` floats of a row, or as many as a prefetch is worth. */
+static inline void px_row_prefetch(const float *row, size_t count) {
+  if (!row) return;
+  __builtin_prefetch(row);
+  __builtin_prefetch(row + (count < 16 ? count - 1 : 16));
+  if (count > 17) __builtin_prefetch(row + (count < 48 ? count - 1 : 32));
+}

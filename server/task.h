@@ -1,0 +1,76 @@
+/* The work that the mux recv actor gives to all shards at once: one chunk of a request, or every
+ * chunk of a step. Shards get tasks in one order, so each sees the same history. */
+#pragma once
+
+#include "comm/packet.h"
+#include "server/optimizer.h"
+#include "server/table.h"
+
+enum { PX_MAX_SHARDS = 32 };
+
+/* One job's table on this server. */
+typedef struct {
+  px_table_spec spec;
+  uint64_t n_steps;
+  px_table *parts[PX_MAX_SHARDS];
+  /* Each shard's size after its last task, for reports. */
+  atomic_size_t n_rows[PX_MAX_SHARDS], n_bytes[PX_MAX_SHARDS];
+} px_sharded_table;
+
+/* One operation with its frames found and checked. */
+typedef struct {
+  px_wire_op op; /* a scan's shard turns it into the reply's */
+  px_sharded_table *table;
+  size_t row_bytes;
+  const char *keys, *values;
+  char *keys_out, *values_out;
+} px_operation;
+
+typedef struct px_chunk {
+  struct px_chunk *next;
+  struct px_pending *owner;
+  px_route route;     /* where the reply goes */
+  px_packet *request; /* until its task is done */
+  px_packet *reply;   /* from then until it is acknowledged */
+  uint32_t n_operations;
+  px_operation operations[PX_MAX_OPS];
+} px_chunk;
+
+typedef struct {
+  px_sharded_table *table;
+  px_update_rule rule;
+} px_update;
+
+typedef struct px_task px_task;
+
+typedef struct {
+  px_message message;
+  px_task *task;
+} px_task_copy;
+
+struct px_task {
+  px_message done; /* posted to the mux recv actor by the last shard */
+  struct px_job *job;
+  uint32_t first_partition, end_partition; /* the job's, on this server */
+  uint32_t n_updates;
+  px_update *updates;
+  px_task_copy copies[PX_MAX_SHARDS];
+  atomic_uint n_working; /* each decrement releases a shard's writes; the last acquires them all */
+  atomic_bool failed;    /* whoever sets it writes `failure` */
+  px_error failure;
+  size_t n_chunks;
+  px_chunk *chunks[]; /* a step's are in rank order */
+};
+
+/* Checks a request's operations against its frames and the tables, and fills in the chunk. */
+PX_MUST_CHECK px_status px_chunk_parse(px_chunk *chunk, px_packet *request,
+                                       px_sharded_table *const *tables, px_error *err);
+
+/* Takes the memory that the shards write the chunk's answers into. */
+PX_MUST_CHECK px_status px_chunk_reserve(px_chunk *chunk, px_recycler *buffers, px_error *err);
+
+/* Replaces the chunk's request with its reply, once the shards are done. */
+PX_MUST_CHECK px_status px_chunk_answer(px_chunk *chunk, px_recycler *packets, px_error *err);
+
+/* Frees a chunk that came from a recycler, and all it holds. */
+void px_chunk_free(px_chunk *chunk);
