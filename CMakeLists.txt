@@ -1,0 +1,85 @@
+cmake_minimum_required(VERSION 3.18)
+project(paramux VERSION 0.1.0 LANGUAGES C)
+
+option(PARAMUX_WERROR "Treat warnings as errors" OFF)
+option(PARAMUX_CBLAS "Multiply matrices with a CBLAS (see BLA_VENDOR) instead of oneDNN" OFF)
+option(PARAMUX_TESTS "Build the tests (needs Criterion)" OFF)
+set(PARAMUX_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O3 -g1") # assertions stay on
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_definitions(_GNU_SOURCE PX_VERSION="${PROJECT_VERSION}")
+# No contraction: a result must not depend on where the compiler chose to fuse a multiply and an
+# add. The two flags after it change no value, and let square roots and selects vectorise.
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion
+                    -ffp-contract=off -fno-math-errno -fno-trapping-math)
+if(PARAMUX_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PARAMUX_SANITIZE)
+  add_compile_options(-fsanitize=${PARAMUX_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${PARAMUX_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+pkg_check_modules(BASE REQUIRED IMPORTED_TARGET yaml-0.1)
+pkg_check_modules(XXHASH REQUIRED libxxhash) # its header alone
+pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq libczmq)
+pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack) # renamed in version 6
+if(PARAMUX_CBLAS)
+  find_package(BLAS REQUIRED)
+  set(GEMM_LIBRARY BLAS::BLAS)
+  set_source_files_properties(worker/ops/gemm.c PROPERTIES COMPILE_DEFINITIONS PX_USE_CBLAS)
+else()
+  find_library(DNNL_LIBRARY dnnl REQUIRED)
+  set(GEMM_LIBRARY ${DNNL_LIBRARY})
+endif()
+
+# A folder's library. Its *_simd.c files are built once more for AVX2 (actors/base/simd.h).
+function(paramux_library folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/(main|launch_mpi)\\.c$")
+  add_library(px_${folder} STATIC ${sources})
+  target_link_libraries(px_${folder} PUBLIC ${ARGN})
+  list(FILTER sources INCLUDE REGEX "_simd\\.c$")
+  if(sources AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    add_library(px_${folder}_avx2 OBJECT ${sources})
+    target_link_libraries(px_${folder}_avx2 PRIVATE ${ARGN})
+    target_compile_options(px_${folder}_avx2 PRIVATE -mavx2 -mfma -DPX_BUILD_AVX2)
+    target_sources(px_${folder} PRIVATE $<TARGET_OBJECTS:px_${folder}_avx2>)
+  endif()
+endfunction()
+
+paramux_library(actors PkgConfig::BASE Threads::Threads m)
+target_include_directories(px_actors SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
+paramux_library(comm px_actors PkgConfig::ZMQ PkgConfig::MSGPACK)
+paramux_library(server px_comm)
+paramux_library(worker px_server ZLIB::ZLIB ${GEMM_LIBRARY} ${CMAKE_DL_LIBS})
+
+add_library(px_launch STATIC comm/launch_mpi.c)
+target_link_libraries(px_launch PUBLIC px_comm PRIVATE MPI::MPI_C)
+foreach(program server worker)
+  add_executable(paramux-${program} ${program}/main.c)
+  target_link_libraries(paramux-${program} PRIVATE px_${program} px_launch)
+endforeach()
+
+include(GNUInstallDirs)
+install(TARGETS paramux-server paramux-worker)
+install(DIRECTORY docs/ TYPE DOC)
+
+if(PARAMUX_TESTS)
+  add_subdirectory(tests)
+endif()

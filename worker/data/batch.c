@@ -1,0 +1,122 @@
+/* Makes a batch's keys unique and sorts them by partition, so that each is pulled and pushed once
+ * and a server's keys lie together. Listing each key's uses lets threads add up gradients by key,
+ * in an order that does not depend on them. */
+#include "worker/data/batch.h"
+
+#include "actors/base/memory.h"
+#include "comm/partition.h"
+
+#include <string.h>
+
+void px_batch_shapes(int64_t n_rows, int64_t n_numbers, int64_t n_ids, int64_t n_keys,
+                     px_shape shapes[PX_BATCH_TENSORS]) {
+  shapes[PX_BATCH_LABELS] = px_matrix(PX_F32, n_rows, 1);
+  shapes[PX_BATCH_NUMBERS] = px_matrix(PX_F32, n_rows, n_numbers);
+  shapes[PX_BATCH_ROW_SPANS] = px_matrix(PX_U32, n_rows, 2);
+  shapes[PX_BATCH_IDS] = shapes[PX_BATCH_USES] = px_matrix(PX_U32, n_ids, 3);
+  shapes[PX_BATCH_KEYS] = px_matrix(PX_U64, n_keys, 1);
+  shapes[PX_BATCH_KEY_SPANS] = px_matrix(PX_U32, n_keys, 2);
+}
+
+px_status px_batch_begin(px_batch *batch, size_t n_rows, size_t n_numbers, px_error *err) {
+  PX_RESERVE(batch->labels, batch->label_capacity, n_rows, err);
+  PX_RESERVE(batch->numbers, batch->number_capacity, n_rows * n_numbers, err);
+  PX_RESERVE(batch->row_spans, batch->row_span_capacity, n_rows, err);
+  batch->n_rows = n_rows;
+  batch->n_numbers = n_numbers;
+  batch->n_ids = 0;
+  return PX_OK;
+}
+
+px_status px_batch_reserve_ids(px_batch *batch, size_t n_more, px_error *err) {
+  const size_t count = batch->n_ids + n_more;
+  if (count > INT32_MAX)
+    return PX_FAIL(err, PX_INVALID,
+                   "a worker's batch has more than 2^31 ids\n  Use a smaller --batch-size.");
+  PX_RESERVE(batch->ids, batch->id_capacity, count, err);
+  PX_RESERVE(batch->raw_keys, batch->raw_key_capacity, count, err);
+  return PX_OK;
+}
+
+/* Moves the distinct keys to the front of raw_keys, counts their uses, and numbers the ids by them.
+ */
+static px_status find_distinct(px_batch *batch, uint32_t *n_keys, px_error *err) {
+  unsigned bits = 4;
+  while (((size_t)1 << bits) < 2 * batch->n_ids) bits++;
+  const size_t n_slots = (size_t)1 << bits;
+  PX_RESERVE(batch->seen, batch->seen_capacity, n_slots, err);
+  PX_RESERVE(batch->counts, batch->count_capacity, batch->n_ids, err);
+  uint32_t *seen = memset(batch->seen, 0, n_slots * sizeof *seen),
+           *counts = memset(batch->counts, 0, batch->n_ids * sizeof *counts);
+  uint64_t *keys = batch->raw_keys;
+  uint32_t count = 0;
+  for (size_t i = 0; i < batch->n_ids; i++) {
+    /* Whether a key is new cannot be predicted, so that case takes no branch: the key is written as
+     * if it were, and an empty slot leads to that copy. */
+    const uint64_t key = keys[count] = keys[i];
+    size_t slot = px_mix(key) >> (64 - bits);
+    uint32_t number;
+    while (keys[number = PX_MIN(seen[slot] - 1, count)] != key) slot = (slot + 1) & (n_slots - 1);
+    seen[slot] = number + 1;
+    count += number == count;
+    counts[number]++;
+    batch->ids[i].index = number;
+  }
+  *n_keys = count;
+  return PX_OK;
+}
+
+/* A counting sort. Afterwards `seen` maps a key's old number to its new one. */
+static void sort_by_partition(px_batch *batch, uint32_t n_keys) {
+  uint32_t next[PX_PARTITIONS + 1] = {0};
+  for (uint32_t i = 0; i < n_keys; i++)
+    next[(batch->seen[i] = px_partition_of(batch->raw_keys[i])) + 1]++;
+  for (uint32_t p = 0; p < PX_PARTITIONS; p++) next[p + 1] += next[p];
+  for (uint32_t i = 0; i < n_keys; i++) {
+    const uint32_t place = batch->seen[i] = next[batch->seen[i]]++;
+    batch->keys[place] = batch->raw_keys[i];
+    batch->key_spans[place].end = batch->counts[i];
+  }
+}
+
+static void link_uses(px_batch *batch, uint32_t n_keys) {
+  for (uint32_t i = 0, begin = 0; i < n_keys; i++) {
+    const uint32_t count = batch->key_spans[i].end;
+    batch->key_spans[i] = (px_id_span){begin, begin};
+    begin += count;
+  }
+  for (uint32_t row = 0; row < batch->n_rows; row++)
+    for (px_id *id = batch->ids + batch->row_spans[row].begin,
+               *end = batch->ids + batch->row_spans[row].end;
+         id < end; id++) {
+      id->index = batch->seen[id->index];
+      batch->uses[batch->key_spans[id->index].end++] = (px_id){row, id->field, id->value};
+    }
+}
+
+px_status px_batch_finish(px_batch *batch, px_tensor tensors[PX_BATCH_TENSORS], px_error *err) {
+  uint32_t n_keys = 0;
+  PX_TRY(px_batch_reserve_ids(batch, 0, err));
+  PX_TRY(find_distinct(batch, &n_keys, err));
+  PX_RESERVE(batch->keys, batch->key_capacity, batch->n_ids, err);
+  PX_RESERVE(batch->key_spans, batch->key_span_capacity, batch->n_ids, err);
+  PX_RESERVE(batch->uses, batch->use_capacity, batch->n_ids, err);
+  sort_by_partition(batch, n_keys);
+  link_uses(batch, n_keys);
+  px_shape shapes[PX_BATCH_TENSORS];
+  px_batch_shapes((int64_t)batch->n_rows, (int64_t)batch->n_numbers, (int64_t)batch->n_ids, n_keys,
+                  shapes);
+  void *const data[PX_BATCH_TENSORS] = {batch->labels, batch->numbers, batch->row_spans,
+                                        batch->ids,    batch->keys,    batch->key_spans,
+                                        batch->uses};
+  for (size_t i = 0; i < PX_BATCH_TENSORS; i++) tensors[i] = (px_tensor){shapes[i], data[i]};
+  return PX_OK;
+}
+
+void px_batch_free(px_batch *batch) {
+  void *const arrays[] = {batch->labels,   batch->numbers, batch->row_spans, batch->ids,
+                          batch->raw_keys, batch->keys,    batch->key_spans, batch->uses,
+                          batch->seen,     batch->counts};
+  for (size_t i = 0; i < PX_COUNT(arrays); i++) free(arrays[i]);
+  *batch = (px_batch){0};
+}

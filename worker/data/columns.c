@@ -1,0 +1,246 @@
+/* Headers, the column lists of the options, and matching between files. */
+#include "worker/data/columns.h"
+
+#include "actors/base/memory.h"
+
+enum { CRITEO_COLUMNS = 40, CRITEO_FIRST_HASH = 14 };
+
+/* Finds the separator and the first row of the table, and splits that into head->first. */
+static px_status find_table(px_data_file *file, px_head *head, const px_data_options *options,
+                            px_error *err) {
+  const char *given = options->separator;
+  if (given && (strcmp(given, "tab") == 0 || strcmp(given, "\\t") == 0)) given = "\t";
+  if (given && (strlen(given) != 1 || strchr("\"\r\n", *given)))
+    return PX_FAIL(err, PX_INVALID, "--separator: \"%s\" is not one character, or the word tab",
+                   given);
+  file->separator = px_head_find_separator(head);
+  if (given) file->separator = *given;
+  if (!file->separator) file->separator = ',';
+  px_head_cut(head, file->separator);
+  file->n_titles = px_head_drop_titles(head, file->separator);
+  file->n_fields = px_head_width(head, file->separator);
+  file->begin = head->n_rows ? (uint64_t)(head->rows[0].at - head->bytes) : file->source.size;
+  if (!head->n_rows || px_fields_split(&head->first, head->rows[0], file->separator, err) == PX_OK)
+    return PX_OK;
+  px_error_prefix(err, "column %zu: ", head->first.count + 1);
+  px_source_locate(&file->source, file->begin, err);
+  return err->status;
+}
+
+static void skip_header(px_data_file *file, const px_head *head) {
+  file->has_header = true;
+  file->n_fields = (uint32_t)head->first.count;
+  file->begin = PX_MIN(file->begin + head->rows[0].size + 1, file->source.size);
+}
+
+static px_status find_column(const px_schema *schema, px_span name, uint32_t *column,
+                             px_error *err) {
+  for (int caseless = 0; caseless < 2; caseless++)
+    for (*column = 0; name.size && *column < schema->n_columns; ++*column)
+      if ((caseless ? px_span_is_caseless : px_span_is)(name, schema->columns[*column].name))
+        return PX_OK;
+  uint64_t number = 0;
+  if (px_parse_u64(name, &number)) {
+    *column = (uint32_t)(number - 1);
+    if (number >= 1 && number <= schema->n_columns) return PX_OK;
+    return PX_FAIL(err, PX_INVALID, "there is no column %.*s: they are numbered from 1 to %u",
+                   PX_SPAN_ARGS(name), schema->n_columns);
+  }
+  px_nearest nearest = {.typed = name};
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    px_nearest_offer(&nearest, schema->columns[i].name);
+  px_error_set(err, PX_INVALID, "no column is named \"%.*s\"\n  ", PX_SPAN_ARGS(name));
+  if (nearest.best) px_error_append(err, "Did you mean \"%s\"? ", nearest.best);
+  px_error_append(err, "Give a name from the header, or a number from 1 to %u.", schema->n_columns);
+  for (uint32_t i = 0;
+       i < PX_MIN(schema->n_columns, 20) && schema->columns[schema->n_columns - 1].name[0]; i++)
+    px_error_append(err, "%s%s", i ? ", " : "\n  The first row reads: ", schema->columns[i].name);
+  return PX_INVALID;
+}
+
+/* A column, or FIRST-LAST. A name may itself hold dashes. */
+static px_status find_range(const px_schema *schema, px_span item, uint32_t *first, uint32_t *last,
+                            px_error *err) {
+  if (find_column(schema, item, first, err) == PX_OK) return *last = *first, PX_OK;
+  px_error ignored;
+  for (size_t dash = 1; dash + 1 < item.size; dash++)
+    if (item.at[dash] == '-' &&
+        find_column(schema, (px_span){item.at, dash}, first, &ignored) == PX_OK &&
+        find_column(schema, (px_span){item.at + dash + 1, item.size - dash - 1}, last, err) ==
+            PX_OK)
+      return *first <= *last
+                 ? PX_OK
+                 : PX_FAIL(err, PX_INVALID, "the range %.*s runs backwards", PX_SPAN_ARGS(item));
+  return PX_INVALID;
+}
+
+static px_status assign_role(px_schema *schema, const char *flag, const char *list, px_role role,
+                             px_error *err) {
+  for (px_span item; px_list_next(&list, &item);) {
+    uint32_t first = 0, last = 0;
+    if (find_range(schema, item, &first, &last, err) != PX_OK)
+      return px_error_prefix(err, "%s: ", flag), PX_INVALID;
+    for (uint32_t i = first; i <= last; i++) {
+      uint32_t *current = &schema->columns[i].role;
+      if (*current == PX_LABEL && first < last) continue; /* a range may span the label */
+      if (*current != PX_UNDECIDED && *current != role) {
+        px_error_set(err, PX_INVALID, "%s: ", flag);
+        px_schema_name_column(schema, i, err);
+        px_error_append(err, " is named by another option too");
+        return PX_INVALID;
+      }
+      *current = role;
+    }
+  }
+  return PX_OK;
+}
+
+static px_status assign_roles(px_schema *schema, const px_data_options *options, const char *path,
+                              px_error *err) {
+  const bool criteo = schema->format == PX_FORMAT_CRITEO;
+  uint32_t label = 0;
+  if (find_column(schema,
+                  px_span_of(options->label ? options->label
+                             : criteo       ? "1"
+                                            : "label"),
+                  &label, err) != PX_OK) {
+    if (options->label)
+      px_error_prefix(err, "%s: --label: ", path);
+    else
+      px_error_set(err, PX_INVALID,
+                   "%s: which column is the label?\n  Give --label with its name, or its number "
+                   "from 1 to %u.",
+                   path, schema->n_columns);
+    return PX_INVALID;
+  }
+  schema->columns[label].role = PX_LABEL;
+  PX_TRY(assign_role(schema, "--ignore", options->ignore, PX_IGNORED, err));
+  PX_TRY(assign_role(schema, "--categorical", options->categorical, PX_CATEGORICAL, err));
+  PX_TRY(assign_role(schema, "--numeric", options->numeric, PX_NUMERIC_COLUMN, err));
+  for (uint32_t i = 0; criteo && i < schema->n_columns; i++)
+    if (schema->columns[i].role == PX_UNDECIDED)
+      schema->columns[i].role = i < CRITEO_FIRST_HASH ? PX_NUMERIC_COLUMN : PX_CATEGORICAL;
+  return PX_OK;
+}
+
+static bool looks_like_criteo(const px_data_file *file, px_head *head) {
+  if (file->has_header || file->separator != '\t' || file->n_fields != CRITEO_COLUMNS) return false;
+  bool any_letter = false;
+  for (size_t column = 0; column < CRITEO_COLUMNS; column++) {
+    const px_span field = px_head_field(head, 0, column, '\t');
+    const size_t n_digits = strspn(field.at, "-.0123456789");
+    const bool fits = column < CRITEO_FIRST_HASH
+                          ? n_digits == field.size
+                          : field.size == 8 && strspn(field.at, "0123456789abcdef") == 8;
+    if (field.size && !fits) return false;
+    any_letter |= n_digits < field.size;
+  }
+  return any_letter;
+}
+
+px_status px_columns_define(px_data_file *file, px_head *head, const px_data_options *options,
+                            px_schema *schema, px_error *err) {
+  const char *path = file->source.path;
+  PX_TRY(find_table(file, head, options, err));
+  if (!head->n_rows) return PX_FAIL(err, PX_INVALID, "%s has no rows", path);
+  uint64_t number = 0;
+  const bool label_is_named = options->label && !px_parse_u64(px_span_of(options->label), &number);
+  if (options->header_given ? options->header
+                            : label_is_named || px_head_has_header(head, file->separator))
+    skip_header(file, head);
+  if (file->n_fields < 2)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s has one column: no tab, semicolon, comma or pipe splits its rows\n  Give "
+                   "--separator, or --format.",
+                   path);
+  if (!options->format_given && looks_like_criteo(file, head)) schema->format = PX_FORMAT_CRITEO;
+  if (schema->format == PX_FORMAT_CRITEO) file->n_fields = CRITEO_COLUMNS;
+  PX_ALLOC(schema->columns, file->n_fields, err);
+  PX_ALLOC(file->field_of, file->n_fields, err);
+  schema->n_columns = file->n_fields;
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    px_column *column = &schema->columns[i];
+    file->field_of[i] = i;
+    column->role = PX_UNDECIDED;
+    if (file->has_header && i < head->first.count &&
+        !px_text_copy(column->name, sizeof column->name, head->first.items[i]))
+      return PX_FAIL(err, PX_INVALID, "%s: the name of column %u is longer than %zu bytes", path,
+                     i + 1, sizeof column->name - 1);
+  }
+  return assign_roles(schema, options, path, err);
+}
+
+/* The field with this column's name. Columns that share a name match in their order. */
+static uint32_t find_name(const px_schema *schema, uint32_t column, const px_fields *names) {
+  const char *name = schema->columns[column].name;
+  if (column < names->count && px_span_is(names->items[column], name)) return column;
+  for (int caseless = 0; caseless < 2; caseless++) {
+    bool (*same)(px_span, const char *) = caseless ? px_span_is_caseless : px_span_is;
+    uint32_t n_earlier = 0;
+    for (uint32_t i = 0; i < column; i++)
+      n_earlier += same(px_span_of(schema->columns[i].name), name);
+    for (uint32_t field = 0; field < names->count; field++)
+      if (same(names->items[field], name) && n_earlier-- == 0) return field;
+  }
+  return PX_NO_COLUMN;
+}
+
+/* Whether every column that the schema knows to hold numbers starts with a word here. */
+static bool starts_with_words(const px_schema *schema, const px_fields *first) {
+  uint32_t n_numeric = 0;
+  double number = 0;
+  for (uint32_t i = 0; i < PX_MIN(schema->n_columns, first->count); i++) {
+    if (px_parse_double(first->items[i], &number)) return false;
+    n_numeric +=
+        schema->columns[i].role == PX_NUMERIC_COLUMN && !px_field_is_missing(first->items[i]);
+  }
+  return n_numeric > 0 && first->count == schema->n_columns;
+}
+
+static px_status match_by_position(px_data_file *file, px_head *head, const px_schema *schema,
+                                   px_error *err) {
+  /* One field short in every row: a file to predict on, which leaves the label out. */
+  bool unlabelled = file->n_fields + 1 == schema->n_columns;
+  for (size_t row = 0; unlabelled && row < head->n_rows; row++)
+    unlabelled = !px_head_field(head, row, file->n_fields, file->separator).size;
+  if (!unlabelled && head->n_rows && file->n_fields != schema->n_columns &&
+      schema->format != PX_FORMAT_CRITEO)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s has %u columns and no names to match them by, but the training data has %u",
+                   file->source.path, file->n_fields, schema->n_columns);
+  for (uint32_t i = 0, field = 0; i < schema->n_columns; i++)
+    file->field_of[i] = unlabelled && schema->columns[i].role == PX_LABEL ? PX_NO_COLUMN : field++;
+  file->n_fields = schema->n_columns - unlabelled;
+  return PX_OK;
+}
+
+px_status px_columns_match(px_data_file *file, px_head *head, const px_data_options *options,
+                           const px_schema *schema, px_error *err) {
+  PX_TRY(find_table(file, head, options, err));
+  PX_ALLOC(file->field_of, schema->n_columns, err);
+  uint32_t n_named = 0, n_found = 0;
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    file->field_of[i] = head->n_rows ? find_name(schema, i, &head->first) : PX_NO_COLUMN;
+    n_named += schema->columns[i].name[0] != '\0';
+    n_found += schema->columns[i].name[0] && file->field_of[i] != PX_NO_COLUMN;
+  }
+  const bool seems_header =
+      2 * n_found > PX_MIN(n_named, head->first.count) - (n_found > 0) ||
+      starts_with_words(schema, &head->first) ||
+      (!n_named && px_head_has_header(head, file->separator) && head->n_rows > 20);
+  if (head->n_rows && (options->header_given ? options->header : seems_header))
+    skip_header(file, head);
+  if (!file->has_header || !n_named) PX_TRY(match_by_position(file, head, schema, err));
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    if (file->field_of[i] != PX_NO_COLUMN || schema->columns[i].role == PX_IGNORED) continue;
+    if (schema->columns[i].role == PX_LABEL) {
+      file->has_label = false;
+      continue;
+    }
+    px_error_set(err, PX_INVALID, "%s lacks ", file->source.path);
+    px_schema_name_column(schema, i, err);
+    px_error_append(err, " of the training data");
+    return PX_INVALID;
+  }
+  return PX_OK;
+}

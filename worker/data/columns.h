@@ -1,0 +1,19 @@
+/* A table's columns: defined by the first training file, and found again in every other. */
+#pragma once
+
+#include "worker/data/dataset.h"
+#include "worker/data/head.h"
+
+/* While a schema is a draft, the role of a column that nothing has fixed yet. */
+enum { PX_UNDECIDED = PX_NUMERIC_COLUMN + 1 };
+
+/* Reads the file's layout and fills in the schema's columns. */
+PX_MUST_CHECK px_status px_columns_define(px_data_file *file, px_head *head,
+                                          const px_data_options *options, px_schema *schema,
+                                          px_error *err);
+
+/* Reads the file's layout, and matches its columns by name, or by position when either side has no
+ * names. Only the label and ignored columns may be absent. */
+PX_MUST_CHECK px_status px_columns_match(px_data_file *file, px_head *head,
+                                         const px_data_options *options, const px_schema *schema,
+                                         px_error *err);

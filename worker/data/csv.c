@@ -1,0 +1,140 @@
+/* Rows without quotes, which are most, are split sixteen bytes at a time. */
+#include "worker/data/csv.h"
+
+#include "actors/base/memory.h"
+
+#include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+/* The quote that closes a field opened just before `at`, or NULL. */
+static const char *closing_quote(const char *at, const char *end) {
+  while ((at = memchr(at, '"', (size_t)(end - at))) && at + 1 < end && at[1] == '"') at += 2;
+  return at;
+}
+
+static const char *skip_spaces(const char *at, const char *end, char separator) {
+  while (at < end && *at == ' ' && separator != ' ') at++;
+  return at;
+}
+
+const char *px_row_end(const char *at, const char *end, char separator) {
+  const char *newline = memchr(at, '\n', (size_t)(end - at));
+  if (!newline || !separator || !memchr(at, '"', (size_t)(newline - at))) return newline;
+  for (;; at++) { /* a field a turn */
+    at = skip_spaces(at, end, separator);
+    if (at < end && *at == '"' && !(at = closing_quote(at + 1, end))) return NULL;
+    while (at < end && *at != separator && *at != '\n') at++;
+    if (at == end) return NULL;
+    if (*at == '\n') return at;
+  }
+}
+
+bool px_row_is_blank(px_span row, char separator) {
+  for (size_t i = 0; i < row.size; i++) {
+    const char c = row.at[i];
+    if (c != ' ' && c != '\t' && c != '\r' && c != separator) return !separator && c == '#';
+  }
+  return true;
+}
+
+/* Bit i is set where at[i] is `wanted`. */
+static unsigned find_in_16(const char *at, char wanted) {
+#ifdef __SSE2__
+  return (unsigned)_mm_movemask_epi8(
+      _mm_cmpeq_epi8(_mm_loadu_si128((const void *)at), _mm_set1_epi8(wanted)));
+#else
+  unsigned found = 0;
+  for (unsigned i = 0; i < 16; i++) found |= (unsigned)(at[i] == wanted) << i;
+  return found;
+#endif
+}
+
+static px_status too_many_fields(px_error *err) {
+  return PX_FAIL(err, PX_INVALID, "a row has more than %d fields", PX_MAX_COLUMNS);
+}
+
+static px_status split_plain(px_fields *fields, px_span row, char separator, px_error *err) {
+  const char *start = row.at;
+  size_t count = 0;
+  unsigned blanks = 0;
+  for (size_t base = 0; base < row.size; base += 16) {
+    if (count > PX_MAX_COLUMNS) return too_many_fields(err);
+    PX_RESERVE(fields->items, fields->capacity, count + 17, err);
+    const char *block = row.at + base;
+    const unsigned inside = row.size - base < 16 ? (1U << (row.size - base)) - 1 : 0xffffU;
+    unsigned found = find_in_16(block, separator) & inside;
+    blanks |= (find_in_16(block, ' ') | find_in_16(block, '\t') | find_in_16(block, '\r')) &
+              inside & ~found;
+    for (; found; found &= found - 1) {
+      const char *stop = block + __builtin_ctz(found);
+      fields->items[count++] = (px_span){start, (size_t)(stop - start)};
+      start = stop + 1;
+    }
+  }
+  PX_RESERVE(fields->items, fields->capacity, count + 1, err);
+  fields->items[count++] = (px_span){start, (size_t)(row.at + row.size - start)};
+  for (size_t i = 0; blanks && i < count; i++) fields->items[i] = px_span_trim(fields->items[i]);
+  fields->count = count;
+  return PX_OK;
+}
+
+static px_span unquote(px_span quoted, char **spare) {
+  char *start = *spare;
+  for (size_t i = 0; i < quoted.size; i += quoted.at[i] == '"' ? 2 : 1) *(*spare)++ = quoted.at[i];
+  return (px_span){start, (size_t)(*spare - start)};
+}
+
+static px_status split_quoted(px_fields *fields, px_span row, char separator, px_error *err) {
+  PX_RESERVE(fields->unquoted, fields->unquoted_capacity, row.size, err);
+  char *spare = fields->unquoted;
+  const char *end = row.at + row.size;
+  for (const char *at = row.at;;) {
+    if (fields->count > PX_MAX_COLUMNS) return too_many_fields(err);
+    at = skip_spaces(at, end, separator);
+    const bool quoted = at < end && *at == '"';
+    const char *close = quoted ? closing_quote(at + 1, end) : at;
+    if (!close) return PX_FAIL(err, PX_INVALID, "a quote opens and never closes");
+    const char *stop = memchr(close, separator, (size_t)(end - close));
+    if (!stop) stop = end;
+    px_span field = {at, (size_t)(stop - at)};
+    if (quoted && !px_span_trim((px_span){close + 1, (size_t)(stop - close - 1)}).size)
+      field = unquote((px_span){at + 1, (size_t)(close - at - 1)}, &spare);
+    else if (memchr(field.at, '\n', field.size)) /* on one line, "Big" sale is plain text */
+      return PX_FAIL(err, PX_INVALID, "a quote opens here and runs into a later row");
+    PX_RESERVE(fields->items, fields->capacity, fields->count + 1, err);
+    fields->items[fields->count++] = px_span_trim(field);
+    if (stop == end) return PX_OK;
+    at = stop + 1;
+  }
+}
+
+px_status px_fields_split(px_fields *fields, px_span row, char separator, px_error *err) {
+  fields->count = 0;
+  if (row.size && row.at[row.size - 1] == '\r') row.size--;
+  return (memchr(row.at, '"', row.size) ? split_quoted : split_plain)(fields, row, separator, err);
+}
+
+void px_fields_free(px_fields *fields) {
+  free(fields->items);
+  free(fields->unquoted);
+  *fields = (px_fields){0};
+}
+
+bool px_field_is_missing(px_span field) {
+  if (field.size <= 1) return !field.size || field.at[0] == '?';
+  return field.size <= 4 && (field.at[0] | 0x20) == 'n' &&
+         (px_span_is_caseless(field, "na") || px_span_is_caseless(field, "n/a") ||
+          px_span_is_caseless(field, "nan") || px_span_is_caseless(field, "null"));
+}
+
+px_span px_field_canonical_slow(px_span field) {
+  if (px_field_is_missing(field)) return (px_span){field.at, 0};
+  size_t size = field.size;
+  while (size && field.at[size - 1] == '0') size--;
+  if (size < 2 || size == field.size || field.at[--size] != '.') return field;
+  for (size_t i = field.at[0] == '-' && size > 1; i < size; i++)
+    if (field.at[i] < '0' || field.at[i] > '9') return field;
+  return (px_span){field.at, size};
+}

@@ -1,0 +1,80 @@
+/* Several files as one run of numbered rows, cut into blocks by row number.
+ *
+ * Open it, bind its columns to a schema, index it; after that any thread may read it. */
+#pragma once
+
+#include "actors/base/options.h"
+#include "comm/group.h"
+#include "worker/data/csv.h"
+#include "worker/data/schema.h"
+#include "worker/data/source.h"
+
+enum { PX_BLOCK_ROWS = 512, PX_NO_COLUMN = UINT32_MAX >> 1 };
+
+/* What the user said about the data; the rest is inferred. */
+typedef struct {
+  uint32_t format, task;
+  bool header;
+  bool format_given, task_given, header_given;
+  const char *separator, *label, *positive, *classes, *categorical, *numeric, *ignore;
+  uint64_t buckets;
+} px_data_options;
+
+typedef struct {
+  px_source source;
+  uint64_t begin;    /* the offset of its first row */
+  uint64_t position; /* of that row among the data bytes of all files */
+  bool has_label;
+
+  char separator; /* 0 unless the format has columns */
+  bool has_header;
+  uint32_t n_titles; /* lines skipped above the table */
+  uint32_t n_fields;
+  uint32_t *field_of; /* for each column of the schema; PX_NO_COLUMN if this file lacks it */
+
+  uint32_t image_bytes; /* IDX */
+  px_source labels;
+  char *labels_path;
+} px_data_file;
+
+typedef struct {
+  uint32_t format;
+  px_data_file *files;
+  size_t n_files;
+  uint64_t size; /* the data bytes of all files */
+  uint64_t n_rows;
+  uint64_t *block_positions; /* one for each block, then `size` */
+} px_dataset;
+
+/* Opens the files that a model is trained on. The first one's columns go into `schema`, with the
+ * roles that the options or the format fix. */
+PX_MUST_CHECK px_status px_dataset_open_first(px_dataset *data, const px_files *paths,
+                                              const px_data_options *options, px_schema *schema,
+                                              px_error *err);
+
+/* Opens files that must fit a known schema. */
+PX_MUST_CHECK px_status px_dataset_open(px_dataset *data, const px_files *paths,
+                                        const px_data_options *options, const px_schema *schema,
+                                        px_error *err);
+
+/* Fails unless every file has labels. */
+PX_MUST_CHECK px_status px_dataset_need_labels(const px_dataset *data, px_error *err);
+
+/* Counts the rows and finds the blocks. A collective: each member reads its share. */
+PX_MUST_CHECK px_status px_dataset_index(px_dataset *data, px_group *group, px_error *err);
+
+void px_dataset_close(px_dataset *data);
+
+/* Tells the user what was found. */
+void px_dataset_describe(const px_dataset *data, const char *purpose, px_log *log);
+
+static inline uint64_t px_file_end(const px_data_file *file) {
+  return file->position + file->source.size - file->begin;
+}
+
+static inline uint64_t px_dataset_blocks(const px_dataset *data) {
+  return (data->n_rows + PX_BLOCK_ROWS - 1) / PX_BLOCK_ROWS;
+}
+
+/* The file that holds a position below data->size. */
+const px_data_file *px_dataset_file_at(const px_dataset *data, uint64_t position);

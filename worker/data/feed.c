@@ -1,0 +1,112 @@
+/* Two windows take turns. The loader refills one once every batch in it has been parsed. */
+#include "worker/data/feed.h"
+
+#include "actors/base/memory.h"
+#include "actors/base/system.h"
+#include "actors/kinds/queue_source.h"
+#include "worker/data/parser.h"
+
+enum { MAX_SLOTS = 16 };
+
+typedef struct {
+  px_window window;
+  px_error failure;
+  uint64_t first_batch, end_batch, n_unparsed; /* under the lock */
+} loaded_round;
+
+struct px_feed {
+  const px_dataset *data;
+  px_order order;
+  uint64_t n_epochs;
+  px_node *source;
+  px_parser *parsers[MAX_SLOTS];
+  px_thread loader;
+  px_monitor monitor;
+  bool stopping;
+  loaded_round rounds[2];
+};
+
+static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,
+                      px_error *err) {
+  px_feed *self = context;
+  px_lock(&self->monitor);
+  loaded_round *round =
+      &self->rounds[batch >= self->rounds[1].first_batch && batch < self->rounds[1].end_batch];
+  px_unlock(&self->monitor);
+  if (round->failure.status != PX_OK) return (*err = round->failure).status;
+  size_t n_rows = 0;
+  const px_row *rows =
+      px_order_batch(&self->order, &round->window, batch - round->first_batch, &n_rows);
+  const px_status status =
+      px_parser_run(self->parsers[slot], &round->window, rows, n_rows, tensors, err);
+  px_lock(&self->monitor);
+  if (--round->n_unparsed == 0) px_notify(&self->monitor);
+  px_unlock(&self->monitor);
+  return status;
+}
+
+static void *load(void *argument) {
+  px_feed *self = argument;
+  const uint64_t n_rounds = px_order_rounds(&self->order);
+  for (uint64_t n = 0, n_batches = 0; n < self->n_epochs * n_rounds; n++) {
+    loaded_round *round = &self->rounds[n % 2];
+    px_lock(&self->monitor);
+    while (round->n_unparsed && !self->stopping) px_wait(&self->monitor);
+    const bool stopping = self->stopping;
+    px_unlock(&self->monitor);
+    if (stopping) break;
+    round->failure.status = px_order_load(&self->order, self->data, n / n_rounds, n % n_rounds,
+                                          &round->window, &round->failure);
+    px_lock(&self->monitor);
+    round->n_unparsed = px_order_round(&self->order, n % n_rounds).n_steps;
+    round->first_batch = n_batches;
+    round->end_batch = n_batches += round->n_unparsed;
+    px_unlock(&self->monitor);
+    px_queue_source_allow(self->source, n_batches);
+  }
+  return NULL;
+}
+
+px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *schema, px_order order,
+                      px_feed **out, px_error *err) {
+  PX_ALLOC(*out, 1, err);
+  px_feed *self = *out;
+  self->data = data;
+  self->order = order;
+  px_monitor_init(&self->monitor);
+  /* A step holds two batches, and every thread should find another to parse. */
+  const uint32_t n_slots = PX_MIN(px_pool_threads(set->pool) + 2, MAX_SLOTS);
+  for (uint32_t i = 0; i < n_slots; i++)
+    PX_TRY(px_parser_new(data, schema, false, &self->parsers[i], err));
+  px_shape plans[PX_BATCH_TENSORS];
+  px_parser_plans(schema, px_order_batch_rows(&order), plans);
+  return px_queue_source_add(
+      set, (px_queue_spec){plans, PX_BATCH_TENSORS, n_slots, PX_BATCH_KEYS, fill, self},
+      &self->source, err);
+}
+
+px_node *px_feed_source(const px_feed *feed) { return feed->source; }
+
+px_status px_feed_start(px_feed *feed, uint64_t n_epochs, px_error *err) {
+  feed->n_epochs = n_epochs;
+  return px_thread_start(&feed->loader, "px-loader", load, feed, err);
+}
+
+void px_feed_stop(px_feed *feed) {
+  if (!feed) return;
+  px_lock(&feed->monitor);
+  feed->stopping = true;
+  px_notify(&feed->monitor);
+  px_unlock(&feed->monitor);
+  px_thread_join(&feed->loader);
+}
+
+void px_feed_free(px_feed **feed) {
+  px_feed *self = *feed;
+  if (!self) return;
+  for (size_t i = 0; i < MAX_SLOTS; i++) px_parser_free(&self->parsers[i]);
+  for (size_t i = 0; i < PX_COUNT(self->rounds); i++) px_window_free(&self->rounds[i].window);
+  px_monitor_destroy(&self->monitor);
+  free(self);
+  *feed = NULL;
+}

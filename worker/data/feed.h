@@ -1,0 +1,21 @@
+/* Streams a data set into a device-queue source. A thread of its own reads the next round from disk
+ * while reader actors parse this one, so memory holds two rounds whatever the size of the data. */
+#pragma once
+
+#include "actors/schedule/set.h"
+#include "worker/data/order.h"
+
+typedef struct px_feed px_feed;
+
+/* Adds the source to a set. Its outputs are a batch's tensors, and then the next batch's keys. */
+PX_MUST_CHECK px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *schema,
+                                    px_order order, px_feed **out, px_error *err);
+
+px_node *px_feed_source(const px_feed *feed);
+
+/* Starts reading, for this many passes over the data. */
+PX_MUST_CHECK px_status px_feed_start(px_feed *feed, uint64_t n_epochs, px_error *err);
+
+/* Stop it before its pool is freed, and free it after the pool has stopped. Both accept NULL. */
+void px_feed_stop(px_feed *feed);
+void px_feed_free(px_feed **feed);

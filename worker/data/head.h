@@ -1,0 +1,39 @@
+/* The first rows of a file, and what they show of its layout. */
+#pragma once
+
+#include "worker/data/csv.h"
+#include "worker/data/source.h"
+
+enum { PX_HEAD_ROWS = 200 };
+
+/* Start it zeroed. */
+typedef struct {
+  char *bytes; /* zeros follow them */
+  size_t size;
+  bool whole;   /* the file ends here */
+  size_t start; /* behind a byte order mark */
+  px_span rows[PX_HEAD_ROWS];
+  size_t n_rows;
+  px_fields first, other; /* scratch: the first row's fields, and any other's */
+} px_head;
+
+PX_MUST_CHECK px_status px_head_read(px_head *head, const px_source *source, px_error *err);
+void px_head_free(px_head *head);
+
+/* Fills `rows` with those that are not blank under this separator. */
+void px_head_cut(px_head *head, char separator);
+
+/* Of tab, semicolon, comma and pipe, the one that splits the rows most evenly; 0 if none splits. */
+char px_head_find_separator(px_head *head);
+
+/* Drops rows of one field that stand above the table. Returns how many. */
+uint32_t px_head_drop_titles(px_head *head, char separator);
+
+/* The fields in a full row. Rows may be cut short, and a stray long one does not count. */
+uint32_t px_head_width(px_head *head, char separator);
+
+/* Whether the first row names columns, judged by how it differs from the rest. */
+bool px_head_has_header(px_head *head, char separator);
+
+/* A field of one row; empty if there is no such field. Valid until the next call. */
+px_span px_head_field(px_head *head, size_t row, size_t column, char separator);

@@ -1,0 +1,173 @@
+/* Reads the sample, and decides each column's type and scaling. */
+#include "worker/data/infer.h"
+
+#include "actors/base/memory.h"
+#include "worker/data/columns.h"
+#include "worker/data/labels.h"
+#include "worker/data/libsvm.h"
+#include "worker/data/parser.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+enum { SAMPLE_BLOCKS = 64, EXACT_DIGITS = 15 };
+
+typedef struct {
+  px_moments squashed;
+  uint64_t n_words, n_comma_numbers, n_codes, n_fractions, n_rises;
+  double previous;
+  px_row comma_row; /* the first with a number written with a comma */
+} column_tally;
+
+typedef struct {
+  px_schema *schema;
+  const px_dataset *data;
+  px_window window;
+  px_fields fields;
+  column_tally *columns;
+  px_moments values; /* pixels, or LIBSVM values */
+  px_label_tally labels;
+} sample;
+
+static bool is_made_of(px_span text, const char *allowed) {
+  for (size_t i = 0; i < text.size; i++)
+    if (!text.at[i] || !strchr(allowed, text.at[i])) return false;
+  return true;
+}
+
+static void tally_field(column_tally *tally, px_span text, const px_row *row) {
+  double value = 0;
+  if (px_parse_double(text, &value)) {
+    px_moments_add(&tally->squashed, px_squash(value));
+    tally->n_fractions += value != floor(value);
+    tally->n_rises += value > tally->previous;
+    tally->previous = value;
+    /* Leading zeros, or more digits than a double keeps, mark a code and not a quantity. */
+    const px_span whole = px_field_canonical(text);
+    tally->n_codes += (whole.size > EXACT_DIGITS || (whole.size > 1 && whole.at[0] == '0')) &&
+                      is_made_of(whole, "-0123456789");
+  } else if (!px_field_is_missing(text)) {
+    tally->n_words++;
+    if (memchr(text.at, ',', text.size) && is_made_of(text, "+-0123456789,.") &&
+        !tally->n_comma_numbers++)
+      tally->comma_row = *row;
+  }
+}
+
+static px_status tally_columns(sample *self, const px_row *row, px_span text, px_error *err) {
+  const px_data_file *file = &self->data->files[row->file];
+  PX_TRY(px_split_row(file, text, &self->fields, err));
+  for (uint32_t i = 0; i < self->schema->n_columns; i++) {
+    const uint32_t role = self->schema->columns[i].role;
+    const px_span field = px_column_text(file, &self->fields, i);
+    if (role == PX_LABEL) PX_TRY(px_label_tally_add(&self->labels, field, err));
+    if (role == PX_UNDECIDED || role == PX_NUMERIC_COLUMN)
+      tally_field(&self->columns[i], field, row);
+  }
+  return PX_OK;
+}
+
+static px_status tally_row(sample *self, const px_row *row, px_error *err) {
+  px_span text = px_window_text(&self->window, row);
+  if (px_format_has_columns(self->schema->format)) return tally_columns(self, row, text, err);
+  if (self->schema->format == PX_FORMAT_LIBSVM) {
+    PX_TRY(px_label_tally_add(&self->labels, px_libsvm_label(&text), err));
+    uint64_t index = 0;
+    /* A bad pair is reported when its row is trained on. */
+    for (double value = 0; px_libsvm_next(&text, &index, &value, err) == PX_OK;)
+      if (value != 0) px_moments_add(&self->values, log2(fabs(value)));
+    return PX_OK;
+  }
+  /* A stride that shares no factor with the usual widths visits every part of the images. */
+  for (size_t i = self->labels.n_rows % PX_MIN(text.size, 37); i < text.size; i += 37)
+    px_moments_add(&self->values, (uint8_t)text.at[i]);
+  char name[4];
+  snprintf(name, sizeof name, "%u", (unsigned)row->label);
+  return px_label_tally_add(&self->labels, px_span_of(name), err);
+}
+
+/* id, user_id, "Item ID" and userId, but not "paid". */
+static bool is_named_id(const char *name) {
+  const size_t size = strlen(name);
+  if (size < 2 || strcasecmp(name + size - 2, "id") != 0) return false;
+  return size == 2 || !isalpha((unsigned char)name[size - 3]) ||
+         (name[size - 2] == 'I' && islower((unsigned char)name[size - 3]));
+}
+
+static px_role choose_role(const sample *self, const px_column *column, const column_tally *tally) {
+  const uint64_t n_numbers = tally->squashed.count;
+  if (!n_numbers && !tally->n_words)
+    return column->name[0] || !self->data->files->has_header ? PX_CATEGORICAL : PX_IGNORED;
+  /* A few words among many numbers are mistakes, and reading their rows will say so. */
+  if (tally->n_words > PX_MAX(n_numbers / 50, 1) || n_numbers < 2 * tally->n_words)
+    return PX_CATEGORICAL;
+  const bool numbers_rows =
+      !tally->n_fractions && n_numbers > 2 && tally->n_rises + 1 >= self->labels.n_rows;
+  if (numbers_rows &&
+      (strcasecmp(column->name, "id") == 0 || (self->data->files->has_header && !column->name[0])))
+    return PX_IGNORED;
+  return tally->n_codes || (is_named_id(column->name) && !tally->n_fractions) ? PX_CATEGORICAL
+                                                                              : PX_NUMERIC_COLUMN;
+}
+
+static double scale_of(const px_moments *moments) {
+  const double deviation = px_moments_deviation(moments);
+  return deviation > 1e-12 ? 1 / deviation : 1;
+}
+
+static px_status settle_columns(const sample *self, px_error *err) {
+  for (uint32_t i = 0; i < self->schema->n_columns; i++) {
+    px_column *column = &self->schema->columns[i];
+    const column_tally *tally = &self->columns[i];
+    if (column->role == PX_UNDECIDED && tally->n_comma_numbers &&
+        tally->n_comma_numbers == tally->n_words) {
+      px_error_set(err, PX_INVALID, "%s", "");
+      px_schema_name_column(self->schema, i, err);
+      px_error_append(
+          err, " holds digits with commas, which could be decimals, thousands or a list\n"
+               "  Write numbers as 1234.5, or name the column in --categorical or --ignore.");
+      return px_row_locate(self->data, &tally->comma_row, err);
+    }
+    if (column->role == PX_UNDECIDED) column->role = choose_role(self, column, tally);
+    if (column->role != PX_NUMERIC_COLUMN) continue;
+    column->mean = tally->squashed.mean;
+    column->scale = scale_of(&tally->squashed);
+  }
+  return PX_OK;
+}
+
+static px_status infer(sample *self, const px_data_options *options, px_error *err) {
+  px_schema *schema = self->schema;
+  PX_ALLOC(self->columns, schema->n_columns, err);
+  const uint64_t n_blocks = px_dataset_blocks(self->data),
+                 n_taken = PX_MIN(n_blocks, SAMPLE_BLOCKS);
+  for (uint64_t i = 0; i < n_taken; i++) {
+    self->window.size = self->window.n_rows = 0;
+    PX_TRY(px_window_add(&self->window, self->data, i ? i * (n_blocks - 1) / (n_taken - 1) : 0, 0,
+                         PX_BLOCK_ROWS, err));
+    for (const px_row *row = self->window.rows; row < self->window.rows + self->window.n_rows;
+         row++)
+      if (tally_row(self, row, err) != PX_OK) return px_row_locate(self->data, row, err);
+  }
+  PX_TRY(settle_columns(self, err));
+  if (px_format_has_columns(schema->format)) schema->buckets = (uint32_t)options->buckets;
+  if (schema->format == PX_FORMAT_IDX)
+    schema->value_mean = self->values.mean, schema->value_scale = scale_of(&self->values);
+  /* One power of two for all values keeps a linear model linear, and leaves values near 1 alone. */
+  if (schema->format == PX_FORMAT_LIBSVM)
+    schema->value_scale =
+        exp2(-floor(fmax(self->values.mean + px_moments_deviation(&self->values) - 1, 0)));
+  PX_TRY(px_label_tally_settle(&self->labels, options, n_taken == n_blocks, schema, err));
+  return px_schema_check(schema, err);
+}
+
+px_status px_schema_infer(px_schema *schema, const px_dataset *data, const px_data_options *options,
+                          px_error *err) {
+  sample self = {.schema = schema, .data = data};
+  const px_status status = infer(&self, options, err);
+  px_window_free(&self.window);
+  px_fields_free(&self.fields);
+  px_label_tally_free(&self.labels);
+  free(self.columns);
+  return status;
+}

@@ -1,0 +1,60 @@
+/* Splits LIBSVM rows into words. */
+#include "worker/data/libsvm.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r'; }
+
+static px_span next_word(px_span *row) {
+  const char *at = row->at, *end = at + row->size;
+  while (at < end && is_space(*at)) at++;
+  const char *start = at;
+  while (at < end && !is_space(*at) && *at != '#') at++;
+  *row = (px_span){at, at < end && *at == '#' ? 0 : (size_t)(end - at)};
+  return (px_span){start, (size_t)(at - start)};
+}
+
+px_span px_libsvm_label(px_span *row) {
+  px_span rest = *row;
+  const px_span word = next_word(&rest);
+  if (memchr(word.at, ':', word.size)) return (px_span){word.at, 0};
+  *row = rest;
+  return word;
+}
+
+px_status px_libsvm_next(px_span *row, uint64_t *index, double *value, px_error *err) {
+  px_span word = next_word(row);
+  if (word.size > 4 && memcmp(word.at, "qid:", 4) == 0) word = next_word(row);
+  if (!word.size) return PX_PENDING;
+  size_t colon = 0;
+  while (colon < word.size && word.at[colon] != ':') colon++;
+  const px_span number = {word.at + colon + 1, word.size - colon - 1};
+  if (colon < word.size && px_parse_u64((px_span){word.at, colon}, index) &&
+      px_parse_double(number, value) && fabs(*value) <= FLT_MAX)
+    return PX_OK;
+  const bool has_field = colon < word.size && memchr(number.at, ':', number.size);
+  return PX_FAIL(
+      err, PX_INVALID, "\"%.*s\" is not INDEX:VALUE, a whole number and a number%s",
+      PX_SPAN_ARGS(word),
+      has_field ? "\n  FIELD:INDEX:VALUE is the libffm format, which paramux does not read." : "");
+}
+
+bool px_libsvm_recognise(const px_span *rows, size_t n_rows) {
+  size_t n_with_pairs = 0, n_other = 0;
+  for (size_t i = 0; i < n_rows; i++) {
+    px_span row = rows[i];
+    const px_span label = px_libsvm_label(&row), pair = next_word(&row);
+    const bool plain = !memchr(label.at, ',', label.size) && !memchr(label.at, ';', label.size);
+    /* A tab before a time of day is a table, not a pair. */
+    const bool is_pair =
+        memchr(pair.at, ':', pair.size) && strspn(pair.at, "0123456789:.+-eEqid") >= pair.size;
+    const px_span after = next_word(&row);
+    if (plain && is_pair && (!after.size || memchr(after.at, ':', after.size)))
+      n_with_pairs++;
+    else
+      n_other += pair.size || !plain;
+  }
+  return n_with_pairs > n_other;
+}

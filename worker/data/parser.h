@@ -1,0 +1,32 @@
+/* Turns rows of text into a batch. docs/data.md defines the keys and the scaling. */
+#pragma once
+
+#include "worker/data/batch.h"
+#include "worker/data/window.h"
+
+/* One thread's tools and the batch it last made. */
+typedef struct px_parser px_parser;
+
+/* With `labels_optional`, a label that is missing or unknown reads as NaN instead of failing. */
+PX_MUST_CHECK px_status px_parser_new(const px_dataset *data, const px_schema *schema,
+                                      bool labels_optional, px_parser **out, px_error *err);
+void px_parser_free(px_parser **parser);
+
+/* The largest shapes that batches of up to `max_rows` can have. */
+void px_parser_plans(const px_schema *schema, uint64_t max_rows, px_shape plans[PX_BATCH_TENSORS]);
+
+/* `tensors` stay valid until the next call. A bad row's error names its file, line and column. */
+PX_MUST_CHECK px_status px_parser_run(px_parser *parser, const px_window *window,
+                                      const px_row *rows, size_t n_rows,
+                                      px_tensor tensors[PX_BATCH_TENSORS], px_error *err);
+
+/* A row's fields by the schema's columns. Fields that a short row lacks are empty. */
+static inline px_span px_column_text(const px_data_file *file, const px_fields *fields,
+                                     uint32_t column) {
+  return file->field_of[column] < fields->count ? fields->items[file->field_of[column]]
+                                                : (px_span){"", 0};
+}
+
+/* Splits a row of a table and checks its width. The error does not yet name the line. */
+PX_MUST_CHECK px_status px_split_row(const px_data_file *file, px_span row, px_fields *fields,
+                                     px_error *err);

@@ -1,0 +1,144 @@
+/* Stores, checks and describes a schema. */
+#include "worker/data/schema.h"
+
+#include "actors/base/memory.h"
+#include "worker/data/csv.h"
+
+#include <math.h>
+
+const char *const px_format_names[] = {"csv", "criteo", "libsvm", "idx", NULL};
+const char *const px_task_names[] = {"binary", "multiclass", "regression", NULL};
+static const char *const role_names[] = {"ignored", "label", "categorical", "numeric", NULL};
+
+static const px_field column_fields[] = {
+    PX_FIELD(px_column, name, TEXT),
+    PX_NAME_FIELD(px_column, role, role_names),
+    PX_FIELD(px_column, mean, F64),
+    PX_FIELD(px_column, scale, F64),
+    {0},
+};
+
+static const px_field class_fields[] = {
+    PX_FIELD(px_class, name, TEXT), PX_FIELD(px_class, positive, BOOL), {0}};
+
+const px_field px_schema_fields[] = {
+    PX_NAME_FIELD(px_schema, format, px_format_names),
+    PX_NAME_FIELD(px_schema, task, px_task_names),
+    PX_ITEMS_FIELD(px_schema, columns, LIST, column_fields),
+    PX_FIELD(px_schema, buckets, U32),
+    PX_FIELD(px_schema, pixels, U32),
+    PX_FIELD(px_schema, value_mean, F64),
+    PX_FIELD(px_schema, value_scale, F64),
+    PX_ITEMS_FIELD(px_schema, classes, LIST, class_fields),
+    PX_FIELD(px_schema, others_negative, BOOL),
+    PX_FIELD(px_schema, label_mean, F64),
+    PX_FIELD(px_schema, label_deviation, F64),
+    {0},
+};
+
+void px_schema_free(px_schema *schema) {
+  free(schema->columns);
+  free(schema->classes);
+  *schema = (px_schema){0};
+}
+
+static uint32_t count_role(const px_schema *schema, px_role role) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < schema->n_columns; i++) count += schema->columns[i].role == role;
+  return count;
+}
+
+px_status px_schema_check(const px_schema *schema, px_error *err) {
+  const bool has_columns = px_format_has_columns(schema->format);
+  if (schema->n_columns > (has_columns ? PX_MAX_COLUMNS : 0) ||
+      count_role(schema, PX_LABEL) != has_columns ||
+      schema->pixels > (schema->format == PX_FORMAT_IDX ? PX_MAX_ROW_BYTES : 0) ||
+      schema->n_classes > PX_MAX_CLASSES ||
+      (schema->task == PX_MULTICLASS && schema->n_classes < 2))
+    return PX_FAIL(err, PX_INVALID, "its description of the data contradicts itself");
+  if (px_schema_numbers(schema) + px_schema_id_fields(schema) == 0)
+    return PX_FAIL(err, PX_INVALID,
+                   "no column is left to learn from\n  Check the separator and --ignore.");
+  return PX_OK;
+}
+
+uint32_t px_schema_numbers(const px_schema *schema) {
+  return schema->pixels + count_role(schema, PX_NUMERIC_COLUMN);
+}
+
+uint32_t px_schema_id_fields(const px_schema *schema) {
+  if (schema->format == PX_FORMAT_LIBSVM) return 1;
+  return count_role(schema, PX_CATEGORICAL) +
+         (schema->buckets ? count_role(schema, PX_NUMERIC_COLUMN) : 0);
+}
+
+void px_schema_name_column(const px_schema *schema, uint32_t column, px_error *text) {
+  if (column < schema->n_columns && schema->columns[column].name[0])
+    px_error_append(text, "column \"%s\"", schema->columns[column].name);
+  else
+    px_error_append(text, "column %u", column + 1);
+}
+
+enum { LISTED_BYTES = 400 };
+
+/* Names are listed one by one; columns without names as ranges. */
+static void describe_role(const px_schema *schema, px_role role, px_log *log) {
+  px_error list = {PX_OK, ""};
+  for (uint32_t i = 0; i < schema->n_columns && strlen(list.text) < LISTED_BYTES; i++) {
+    if (schema->columns[i].role != role) continue;
+    const uint32_t first = i;
+    const char *name = schema->columns[i].name;
+    while (!*name && i + 1 < schema->n_columns && schema->columns[i + 1].role == role &&
+           !schema->columns[i + 1].name[0])
+      i++;
+    px_error_append(&list, "%s%s", list.text[0] ? ", " : "", name);
+    if (!*name) px_error_append(&list, "%u", first + 1);
+    if (i > first) px_error_append(&list, "-%u", i + 1);
+  }
+  if (list.text[0])
+    px_log_line(log, "  %s (%u): %s%s", role_names[role], count_role(schema, role), list.text,
+                strlen(list.text) < LISTED_BYTES ? "" : " ...");
+}
+
+static void describe_label(const px_schema *schema, px_log *log) {
+  px_error text = {PX_OK, ""};
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    if (schema->columns[i].role != PX_LABEL) continue;
+    px_schema_name_column(schema, i, &text);
+    px_error_append(&text, ", ");
+  }
+  px_error_append(&text, "%s", px_task_names[schema->task]);
+  if (schema->task == PX_REGRESSION)
+    px_error_append(&text, ", mean %.6g, deviation %.6g", schema->label_mean,
+                    schema->label_deviation);
+  if (schema->task == PX_BINARY)
+    px_error_append(&text, ", %.3g%% positive:", 100 * schema->label_mean);
+  if (schema->task == PX_MULTICLASS) px_error_append(&text, ", %u classes:", schema->n_classes);
+  for (uint32_t i = 0; i < schema->n_classes; i++) {
+    if (schema->task == PX_BINARY && !schema->classes[i].positive) continue;
+    if (strlen(text.text) > LISTED_BYTES) {
+      px_error_append(&text, " ...");
+      break;
+    }
+    px_error_append(&text, " \"%s\"", schema->classes[i].name);
+  }
+  px_log_line(log, "  label: %s", text.text);
+}
+
+void px_schema_describe(const px_schema *schema, px_log *log) {
+  describe_label(schema, log);
+  describe_role(schema, PX_NUMERIC_COLUMN, log);
+  describe_role(schema, PX_CATEGORICAL, log);
+  describe_role(schema, PX_IGNORED, log);
+  if (schema->pixels) px_log_line(log, "  numeric (%u): pixels", schema->pixels);
+}
+
+px_span px_label_canonical(px_span label) {
+  static const char *const words[] = {"true", "false", "yes", "no"};
+  if (label.size > 1 && label.at[0] == '+') label.at++, label.size--;
+  for (size_t i = 0; label.size > 1 && label.size < 6 && i < PX_COUNT(words); i++)
+    if (px_span_is_caseless(label, words[i])) return px_span_of(words[i]);
+  return px_field_canonical(label);
+}
+
+double px_squash(double value) { return copysign(log1p(fabs(value)), value); }

@@ -1,0 +1,74 @@
+/* What the columns and labels mean. It is inferred once and saved with the model, so that training,
+ * evaluation and prediction read every row alike. */
+#pragma once
+
+#include "actors/base/log.h"
+#include "actors/base/text.h"
+#include "comm/record.h"
+
+typedef enum { PX_FORMAT_CSV, PX_FORMAT_CRITEO, PX_FORMAT_LIBSVM, PX_FORMAT_IDX } px_format;
+typedef enum { PX_BINARY, PX_MULTICLASS, PX_REGRESSION } px_task_type;
+typedef enum { PX_IGNORED, PX_LABEL, PX_CATEGORICAL, PX_NUMERIC_COLUMN } px_role;
+
+extern const char *const px_format_names[], *const px_task_names[];
+
+enum { PX_LABEL_BYTES = 256, PX_MAX_CLASSES = 10000 };
+
+typedef struct {
+  char name[256];     /* empty without a header */
+  uint32_t role;      /* a px_role */
+  double mean, scale; /* a number x enters as (signed log1p(x) - mean) * scale */
+} px_column;
+
+typedef struct {
+  char name[PX_LABEL_BYTES];
+  bool positive;
+} px_class;
+
+typedef struct {
+  uint32_t format; /* a px_format */
+  uint32_t task;   /* a px_task_type */
+  uint32_t n_columns;
+  px_column *columns;             /* as in the first training file; none for LIBSVM and IDX */
+  uint32_t buckets;               /* to each doubling */
+  uint32_t pixels;                /* in an IDX image */
+  double value_mean, value_scale; /* for pixels and LIBSVM values */
+  uint32_t n_classes;
+  px_class *classes;
+  bool others_negative; /* binary: a label that is not among the classes is no error */
+  /* The label's mean, which for a binary task is the share of positives. A regression label y is
+   * trained on as (y - mean) / deviation. */
+  double label_mean, label_deviation;
+} px_schema;
+
+extern const px_field px_schema_fields[];
+
+void px_schema_free(px_schema *schema);
+
+/* Checks one that was loaded. */
+PX_MUST_CHECK px_status px_schema_check(const px_schema *schema, px_error *err);
+
+static inline bool px_format_has_columns(uint32_t format) {
+  return format == PX_FORMAT_CSV || format == PX_FORMAT_CRITEO;
+}
+
+/* What a model sees of a row: scaled numbers, and fields of ids. */
+uint32_t px_schema_numbers(const px_schema *schema);
+uint32_t px_schema_id_fields(const px_schema *schema);
+
+/* The scores that a model gives for a row. */
+static inline uint32_t px_schema_outputs(const px_schema *schema) {
+  return schema->task == PX_MULTICLASS ? schema->n_classes : 1;
+}
+
+/* Adds `column "price"` or `column 3` to a message. */
+void px_schema_name_column(const px_schema *schema, uint32_t column, px_error *text);
+
+/* Tells the user how their data will be read. */
+void px_schema_describe(const px_schema *schema, px_log *log);
+
+/* A label's one spelling: 1 for +1 and 1.0, true for TRUE. */
+px_span px_label_canonical(px_span label);
+
+/* signed log1p */
+double px_squash(double value);

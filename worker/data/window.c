@@ -1,0 +1,84 @@
+/* Reads blocks and cuts them into rows. */
+#include "worker/data/window.h"
+
+#include "actors/base/memory.h"
+#include "worker/data/idx.h"
+
+#include <inttypes.h>
+
+static px_status cut_rows(px_window *window, const px_data_file *file, px_row row, size_t end,
+                          px_error *err) {
+  while (row.at < end) {
+    const char *at = window->bytes + row.at;
+    const char *stop = file->image_bytes ? at + file->image_bytes
+                                         : px_row_end(at, window->bytes + end, file->separator);
+    row.size = (uint32_t)(stop ? (size_t)(stop - at) : end - row.at);
+    if (file->image_bytes || !px_row_is_blank((px_span){at, row.size}, file->separator)) {
+      PX_RESERVE(window->rows, window->row_capacity, window->n_rows + 1, err);
+      window->rows[window->n_rows++] = row;
+    }
+    const size_t advance = row.size + (size_t)!file->image_bytes;
+    row.at += advance;
+    row.position += advance;
+  }
+  return PX_OK;
+}
+
+/* Appends the rows of [position, end), which lie in one file. */
+static px_status add_piece(px_window *window, const px_dataset *data, const px_data_file *file,
+                           uint64_t position, uint64_t end, px_error *err) {
+  const size_t at = window->size, size = end - position, first_row = window->n_rows;
+  PX_RESERVE(window->bytes, window->capacity, at + size + PX_TEXT_PADDING, err);
+  PX_TRY(px_source_read(&file->source, file->begin + position - file->position, window->bytes + at,
+                        size, err));
+  window->size += size;
+  memset(window->bytes + window->size, 0, PX_TEXT_PADDING);
+  const px_row first = {
+      .at = at, .position = position, .file = (uint32_t)(file - data->files) & 0xffffffU};
+  PX_TRY(cut_rows(window, file, first, window->size, err));
+  if (!file->labels.is_open) return PX_OK;
+  uint8_t labels[PX_BLOCK_ROWS];
+  const size_t count = window->n_rows - first_row;
+  PX_TRY(px_source_read(&file->labels,
+                        PX_IDX_LABELS_BEGIN + (position - file->position) / file->image_bytes,
+                        labels, count, err));
+  for (size_t i = 0; i < count; i++) window->rows[first_row + i].label = labels[i];
+  return PX_OK;
+}
+
+px_status px_window_add(px_window *window, const px_dataset *data, uint64_t block, size_t first,
+                        size_t end, px_error *err) {
+  const size_t before = window->n_rows,
+               count = PX_MIN(data->n_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS);
+  const uint64_t start = data->block_positions[block], stop = data->block_positions[block + 1];
+  for (uint64_t position = start; position < stop;) {
+    const px_data_file *file = px_dataset_file_at(data, position);
+    const uint64_t piece_end = PX_MIN(stop, px_file_end(file));
+    PX_TRY(add_piece(window, data, file, position, piece_end, err));
+    position = piece_end;
+  }
+  if (window->n_rows - before != count)
+    return PX_FAIL(err, PX_IO, "%s changed while it was being read",
+                   px_dataset_file_at(data, start)->source.path);
+  window->n_rows = before + PX_MIN(end, count) - first;
+  memmove(window->rows + before, window->rows + before + first,
+          (window->n_rows - before) * sizeof(px_row));
+  return PX_OK;
+}
+
+void px_window_free(px_window *window) {
+  free(window->bytes);
+  free(window->rows);
+  *window = (px_window){0};
+}
+
+px_status px_row_locate(const px_dataset *data, const px_row *row, px_error *err) {
+  const px_data_file *file = &data->files[row->file];
+  const uint64_t offset = row->position - file->position;
+  if (file->image_bytes)
+    px_error_prefix(err, "%s: image %" PRIu64 ": ", file->source.path,
+                    offset / file->image_bytes + 1);
+  else
+    px_source_locate(&file->source, file->begin + offset, err);
+  return err->status;
+}

@@ -1,0 +1,33 @@
+/* Some blocks of rows in memory, still as text. */
+#pragma once
+
+#include "worker/data/dataset.h"
+
+typedef struct {
+  size_t at;         /* in the window's bytes */
+  uint64_t position; /* in the data set, for messages */
+  uint32_t size;
+  uint32_t file : 24;
+  uint32_t label : 8; /* an IDX image's */
+} px_row;
+
+/* Start it zeroed; to reuse it, set `size` and `n_rows` to 0. */
+typedef struct {
+  char *bytes;
+  size_t size, capacity;
+  px_row *rows;
+  size_t n_rows, row_capacity;
+} px_window;
+
+/* Reads a block and appends its rows [first, end). An `end` past the block's last row is fine. */
+PX_MUST_CHECK px_status px_window_add(px_window *window, const px_dataset *data, uint64_t block,
+                                      size_t first, size_t end, px_error *err);
+
+void px_window_free(px_window *window);
+
+static inline px_span px_window_text(const px_window *window, const px_row *row) {
+  return (px_span){window->bytes + row->at, row->size};
+}
+
+/* Puts the row's file and line before a message, and returns the message's status. */
+px_status px_row_locate(const px_dataset *data, const px_row *row, px_error *err);

@@ -1,0 +1,28 @@
+/* Turns a graph into the actors of a set. The graph and the weights must outlive the set. */
+#pragma once
+
+#include "comm/client.h"
+#include "worker/graph/weights.h"
+
+typedef struct {
+  px_node *source; /* input i of the graph is its output i */
+  px_client *client;
+  const px_weights *weights;
+  const px_value *results; /* by position */
+  uint32_t n_results;
+
+  /* For training; `gradients` is NULL otherwise. */
+  const px_value *gradients; /* by table id */
+  float dense_rate, sparse_rate;
+  uint32_t next_keys; /* the source's output that previews the next step's keys */
+  px_value batch;     /* its rows are this worker's share of the divisor */
+} px_lowering;
+
+/* Differentiates `loss`, and leaves in `gradients` one value for each table: first the dense one,
+ * with all weights' gradients packed as its blocks. */
+PX_MUST_CHECK px_status px_graph_add_gradients(px_graph *graph, px_value loss,
+                                               px_value gradients[PX_MAX_TABLES], px_error *err);
+
+/* Adds the actors to the source's set, which is then ready to compile. */
+PX_MUST_CHECK px_status px_graph_lower(const px_graph *graph, const px_lowering *lowering,
+                                       px_error *err);

@@ -1,0 +1,50 @@
+/* Places and initialises dense weights. */
+#include "worker/graph/weights.h"
+
+#include "actors/base/memory.h"
+#include "comm/partition.h"
+
+#include <string.h>
+
+static size_t room_for(const px_graph *graph, px_value_kind kind) {
+  size_t count = 0;
+  for (size_t i = 0; i < graph->n_nodes; i++)
+    if (graph->nodes[i].kind == kind) count += (size_t)px_weight_room(&graph->nodes[i].shape);
+  return count;
+}
+
+static px_status place(px_store *store, const px_graph *graph, px_value_kind kind, float *values,
+                       uint64_t seed, px_error *err) {
+  for (const px_graph_node *node = graph->nodes; node < graph->nodes + graph->n_nodes; node++) {
+    if (node->kind != kind) continue;
+    const uint64_t stream = px_hash_bytes(node->name, strlen(node->name), seed);
+    for (size_t i = 0; i < px_shape_bytes(&node->shape) / sizeof(float); i++)
+      values[i] = px_random_signed(px_random(stream, i)) * node->start.limit + node->start.offset;
+    PX_TRY(px_store_put(store, node->name, (px_tensor){node->shape, values}, err));
+    values += px_weight_room(&node->shape);
+  }
+  return PX_OK;
+}
+
+px_status px_weights_new(px_weights *weights, const px_graph *graph, uint64_t seed, px_error *err) {
+  const size_t n_blocks = PX_CEIL_DIV(room_for(graph, PX_VALUE_WEIGHT), PX_DENSE_BLOCK);
+  weights->blocks.shape = px_matrix(PX_F32, (int64_t)n_blocks, PX_DENSE_BLOCK);
+  weights->blocks.data = px_pages_map(px_shape_bytes(&weights->blocks.shape), true);
+  if (!weights->blocks.data)
+    return PX_FAIL(err, PX_NO_MEMORY, "no memory for %zu MB of dense weights",
+                   px_shape_bytes(&weights->blocks.shape) >> 20);
+  PX_ALLOC(weights->keys, n_blocks, err);
+  for (size_t i = 0; i < n_blocks; i++) weights->keys[i] = px_block_key(i, n_blocks);
+  PX_ALLOC(weights->constants, room_for(graph, PX_VALUE_CONSTANT), err);
+  PX_TRY(px_store_new(&weights->store, err));
+  PX_TRY(place(weights->store, graph, PX_VALUE_WEIGHT, weights->blocks.data, seed, err));
+  return place(weights->store, graph, PX_VALUE_CONSTANT, weights->constants, seed, err);
+}
+
+void px_weights_free(px_weights *weights) {
+  px_store_free(&weights->store);
+  px_pages_unmap(weights->blocks.data, px_shape_bytes(&weights->blocks.shape));
+  free(weights->keys);
+  free(weights->constants);
+  *weights = (px_weights){0};
+}

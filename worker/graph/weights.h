@@ -1,0 +1,28 @@
+/* A worker's copy of a graph's dense weights, and its constants, in a tensor store.
+ *
+ * All weights lie in one vector, in the graph's order. The vector is cut into blocks that are the
+ * rows of table 0, so it is spread over the servers like any other table. */
+#pragma once
+
+#include "actors/runtime/store.h"
+#include "worker/graph/graph.h"
+
+enum { PX_DENSE_TABLE = 0, PX_DENSE_BLOCK = 256, PX_WEIGHT_ALIGNMENT = 16 };
+
+/* The floats that a weight takes up in the vector. */
+static inline int64_t px_weight_room(const px_shape *shape) {
+  return (shape->dims[0] * px_shape_width(shape) + PX_WEIGHT_ALIGNMENT - 1) / PX_WEIGHT_ALIGNMENT *
+         PX_WEIGHT_ALIGNMENT;
+}
+
+typedef struct {
+  px_store *store;
+  px_tensor blocks; /* f32[blocks, PX_DENSE_BLOCK] */
+  uint64_t *keys;   /* one for each block */
+  float *constants;
+} px_weights;
+
+/* Lays out the graph's weights with their starting values. Start `weights` zeroed. */
+PX_MUST_CHECK px_status px_weights_new(px_weights *weights, const px_graph *graph, uint64_t seed,
+                                       px_error *err);
+void px_weights_free(px_weights *weights);

@@ -1,0 +1,78 @@
+/* paramux-worker: picks the command and reads its options. */
+#include "actors/base/memory.h"
+#include "worker/train/commands.h"
+
+typedef struct {
+  const char *name, *usage, *summary;
+  uint32_t mask;
+  px_status (*run)(px_worker *worker);
+} command;
+
+static const command commands[] = {
+    {"train", "[JOB.yaml] --data FILE... [--eval FILE...] [--model NAME] [--out RUN]",
+     "Trains a model. Flags override the job file. Start it under mpirun for several workers.",
+     PX_TRAIN, px_train},
+    {"predict", "--from RUN --data FILE...", "Prints one prediction for each row, in input order.",
+     PX_PREDICT, px_predict},
+};
+
+static void print_overview(void) {
+  puts("Usage:");
+  for (const command *it = commands; it < commands + PX_COUNT(commands); it++)
+    printf("  paramux-worker %s %s\n      %s\n", it->name, it->usage, it->summary);
+  puts("\nparamux-worker COMMAND --help lists a command's options.");
+}
+
+static void print_reference(px_settings *settings) {
+  for (const command *it = commands; it < commands + PX_COUNT(commands); it++) {
+    printf("\n## `paramux-worker %s %s`\n\n%s\n", it->name, it->usage, it->summary);
+    const px_options options = px_settings_options(settings, it->mask);
+    px_options_describe(&options, true, stdout);
+  }
+}
+
+static px_status find_command(const char *name, const command **out, px_error *err) {
+  px_nearest nearest = {.typed = px_span_of(name)};
+  for (*out = commands; *out < commands + PX_COUNT(commands); ++*out) {
+    if (strcmp((*out)->name, name) == 0) return PX_OK;
+    px_nearest_offer(&nearest, (*out)->name);
+  }
+  if (!*name)
+    return PX_FAIL(err, PX_INVALID,
+                   "no command was given\n  paramux-worker --help lists the commands.");
+  if (nearest.best)
+    return PX_FAIL(err, PX_INVALID, "unknown command \"%s\"\n  Did you mean %s?", name,
+                   nearest.best);
+  return PX_FAIL(err, PX_INVALID,
+                 "unknown command \"%s\"\n  paramux-worker --help lists the commands.", name);
+}
+
+static px_status run(px_worker *worker, const char *name, int argc, char **argv) {
+  const command *chosen = NULL;
+  px_error err = {PX_OK, ""};
+  /* MPI comes first, so that even a mistyped flag is reported once and not by every rank. */
+  px_status status = px_launch_join(false, &worker->launch, &err);
+  if (status == PX_OK) status = find_command(name, &chosen, &err);
+  if (status != PX_OK) return px_worker_finish(worker, status, &err);
+  worker->options = px_settings_options(&worker->settings, chosen->mask);
+  status = px_settings_read(&worker->options, argc - 2, argv + 2, &err);
+  if (status == PX_OK && !worker->options.help) return chosen->run(worker);
+  if (status == PX_OK && px_worker_leads(worker)) {
+    printf("Usage: paramux-worker %s %s\n\n%s\n", chosen->name, chosen->usage, chosen->summary);
+    px_options_describe(&worker->options, false, stdout);
+  }
+  return px_worker_finish(worker, status, &err);
+}
+
+int main(int argc, char **argv) {
+  const char *first = argc > 1 ? argv[1] : "";
+  px_worker worker = {.log = px_log_open(stderr, "paramux-worker")};
+  if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
+    return print_overview(), 0;
+  if (strcmp(first, "--version") == 0) return puts("paramux-worker " PX_VERSION) < 0;
+  if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings), 0;
+  const px_status status = run(&worker, first, argc, argv);
+  px_options_free(&worker.options);
+  px_launch_leave(&worker.launch);
+  return px_status_exit_code(status);
+}

@@ -1,0 +1,75 @@
+/* The input of a deep net: each field's pooled embedding, then the numbers. */
+#include "worker/ops/lookup.h"
+
+enum { IN_NUMBERS = PX_LOOKUP_INPUTS };
+
+PX_INLINE void sum_uses(int64_t at, int64_t count, const px_id_walk *uses, int64_t dim,
+                        float *out) {
+  px_lanes sum = {0};
+  for (const px_id *use = uses->begin; use < uses->end; use++)
+    sum = px_lanes_add(
+        sum, px_lanes_scale(px_lanes_load(px_walk_row(uses, use) + use->field * dim + at, count),
+                            use->value));
+  px_lanes_store(out + at, sum, count);
+}
+
+/* -> (keys, width): for each key, the sum over its uses of value * dy[row, its field]; zeros
+ * behind. */
+static px_status run_embed_back(const px_call *call, int64_t begin, int64_t end) {
+  const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out);
+  const px_id_lists lists = px_id_lists_of(call);
+  float *out = px_row_of(call->out, begin);
+  if (width > dim) memset(out, 0, (size_t)((end - begin) * width) * sizeof *out);
+  for (int64_t key = begin; key < end; key++, out += width) {
+    const px_id_walk uses = px_id_walk_of(&lists, key);
+    PX_FOR_LANES(dim, sum_uses, &uses, dim, out);
+  }
+  return PX_OK;
+}
+
+static const px_op embed_back = {
+    .kernel = {"embed_back", px_lookup_back_shape, px_lookup_tile, run_embed_back}};
+
+/* The lookup inputs, numbers (batch, n) -> (batch, count * first + n). For each of `count` fields:
+ * the sum over its ids of value * the first `first` weights of the id's row. */
+static px_shape embed_shape(const px_call *call) {
+  return px_lookup_shape(call, px_attributes_of(call)->count * px_attributes_of(call)->first +
+                                   px_width(call->in[IN_NUMBERS]));
+}
+
+PX_INLINE void pool_ids(int64_t at, int64_t count, const px_id_walk *ids, int64_t dim,
+                        int64_t n_fields, float *out) {
+  const px_id *id = ids->begin; /* a row's ids come in the order of their fields */
+  for (int64_t field = 0; field < n_fields; field++) {
+    px_lanes sum = {0};
+    for (; id < ids->end && id->field == field; id++)
+      sum = px_lanes_add(
+          sum, px_lanes_scale(px_lanes_load(px_walk_row(ids, id) + at, count), id->value));
+    px_lanes_store(out + field * dim + at, sum, count);
+  }
+}
+
+static px_status run_embed(const px_call *call, int64_t begin, int64_t end) {
+  const int64_t dim = px_attributes_of(call)->first, n_fields = px_attributes_of(call)->count;
+  const px_tensor *numbers = call->in[IN_NUMBERS];
+  const px_id_lists lists = px_id_lists_of(call);
+  for (int64_t row = begin; row < end; row++) {
+    const px_id_walk ids = px_id_walk_of(&lists, row);
+    float *out = px_row_of(call->out, row);
+    PX_FOR_LANES(dim, pool_ids, &ids, dim, n_fields, out);
+    memcpy(out + n_fields * dim, px_row_of(numbers, row), (size_t)px_width(numbers) * sizeof *out);
+  }
+  return PX_OK;
+}
+
+static void embed_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
+                           px_value *gradients) {
+  (void)wanted;
+  px_graph_node node = graph->nodes[self];
+  node.attributes.width = px_graph_width(graph, node.inputs[PX_IN_ROWS]);
+  gradients[PX_IN_ROWS] = PX_APPLY_OWN(graph, embed_back, node.attributes, upstream,
+                                       node.inputs[PX_IN_KEY_SPANS], node.inputs[PX_IN_USES]);
+}
+
+const px_op PX_SIMD_NAME(px_op_embed) = {{"embed", embed_shape, px_lookup_tile, run_embed},
+                                         embed_gradient};

@@ -1,0 +1,39 @@
+/* The one call into the BLAS. */
+#include "worker/ops/gemm.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#ifdef PX_USE_CBLAS
+#include <cblas.h>
+#else
+#include <dnnl.h>
+#endif
+
+/* The pool already has a thread for each core, and a library's own threads would change the bits.
+ * The setters are looked up by name, to reach whichever runtime the library was linked with. */
+static void hold_to_one_thread(void) {
+  static const char *const setters[] = {"omp_set_num_threads", "openblas_set_num_threads"};
+  static _Thread_local bool held;
+  for (size_t i = 0; !held && i < sizeof setters / sizeof setters[0]; i++) {
+    void (*set_threads)(int) = (void (*)(int))dlsym(RTLD_DEFAULT, setters[i]);
+    if (set_threads) set_threads(1);
+  }
+  held = true;
+}
+
+px_status px_gemm(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, float *c) {
+  if (k == 0) memset(c, 0, (size_t)(m * n) * sizeof *c);
+  if (k == 0 || m == 0 || n == 0) return PX_OK;
+  hold_to_one_thread();
+#ifdef PX_USE_CBLAS
+  cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
+              b.transposed ? CblasTrans : CblasNoTrans, (int)m, (int)n, (int)k, 1, a.data,
+              (int)a.stride, b.data, (int)b.stride, 0, c, (int)n);
+  return PX_OK;
+#else
+  const dnnl_status_t status = dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n,
+                                          k, 1, a.data, a.stride, b.data, b.stride, 0, c, n);
+  return status == dnnl_success ? PX_OK : status == dnnl_out_of_memory ? PX_NO_MEMORY : PX_INTERNAL;
+#endif
+}

@@ -1,0 +1,8 @@
+/* The commands of paramux-worker. Each runs its job to the end, prints any failure, and stops the
+ * worker's process. */
+#pragma once
+
+#include "worker/train/worker.h"
+
+px_status px_train(px_worker *worker);
+px_status px_predict(px_worker *worker);

@@ -1,0 +1,22 @@
+/* A training job, from its settings to actor sets and tables that are ready for the first step. */
+#pragma once
+
+#include "worker/checkpoint/manifest.h"
+#include "worker/train/pass.h"
+#include "worker/train/run_folder.h"
+
+/* Start it as {worker}. */
+typedef struct {
+  px_worker *worker;
+  px_dataset data, eval_data;
+  px_manifest manifest; /* holds the schema and the model's config from the start */
+  px_pass training, evaluation;
+  px_run_folder folder;
+  int64_t train_ns; /* from the first byte read, without evaluation and saving */
+} px_training_job;
+
+/* A collective. */
+PX_MUST_CHECK px_status px_training_job_prepare(px_training_job *job, px_error *err);
+
+/* Also stops the worker's process, which has to happen half way. */
+void px_training_job_free(px_training_job *job);

@@ -1,0 +1,38 @@
+/* How good a model's scores are. Evaluation and prediction both use it. */
+#pragma once
+
+#include "actors/base/tensor.h"
+#include "worker/data/schema.h"
+#include "worker/train/auc.h"
+
+/* Start it zeroed. */
+typedef struct {
+  double n_rows, loss_sum, n_correct;
+  px_auc auc;
+} px_metric_tally;
+
+typedef struct {
+  uint32_t task;
+  uint64_t rows;
+  double loss, auc, accuracy, rmse;
+} px_metrics;
+
+/* Counts the rows that have a label. */
+PX_MUST_CHECK px_status px_metrics_add(px_metric_tally *tally, const px_schema *schema,
+                                       const px_tensor *scores, const px_tensor *labels,
+                                       px_error *err);
+
+/* A collective that leaves everyone's result with rank 0, and empties the tally. */
+PX_MUST_CHECK px_status px_metrics_finish(px_metric_tally *tally, const px_schema *schema,
+                                          px_group *group, px_metrics *out, px_error *err);
+
+/* A mean of px_row_loss as it is reported: for a regression, the squared error in the label's
+ * units. */
+double px_reported_loss(const px_schema *schema, double mean_loss);
+
+/* The class with the highest score. */
+int64_t px_best_class(const float *scores, int64_t count);
+
+/* The metrics that fit the task, as a JSON object or for people. */
+void px_metrics_print_json(const px_metrics *metrics, FILE *to);
+void px_metrics_describe(const px_metrics *metrics, px_error *text);

@@ -1,0 +1,58 @@
+/* From a model's config to a compiled actor set. */
+#include "worker/train/pass.h"
+
+#include "actors/base/memory.h"
+#include "actors/kinds/host_source.h"
+#include "actors/schedule/compile.h"
+#include "worker/data/parser.h"
+#include "worker/ops/ops.h"
+
+px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_error *err) {
+  const px_settings *settings = &worker->settings;
+  px_shape plans[PX_BATCH_TENSORS];
+  px_model model;
+  pass->order = spec.order;
+  px_parser_plans(spec.schema, px_order_batch_rows(&spec.order), plans);
+  PX_TRY(px_model_build(&pass->graph, spec.model, spec.schema, plans, &model, err));
+
+  px_value results[] = {[PX_RESULT_SCORES] = model.scores, [PX_RESULT_LABELS] = model.labels},
+           gradients[PX_MAX_TABLES];
+  px_lowering lowering = {.client = worker->process.client,
+                          .weights = &pass->weights,
+                          .results = results,
+                          .n_results = 2};
+  if (spec.training) {
+    results[PX_RESULT_LOSS] = PX_APPLY_WITH(
+        &pass->graph, loss, (px_attributes){.task = spec.schema->task}, model.scores, model.labels);
+    PX_TRY(px_graph_add_gradients(&pass->graph, results[PX_RESULT_LOSS], gradients, err));
+    lowering.gradients = gradients;
+    lowering.dense_rate = (float)settings->lr;
+    lowering.sparse_rate = (float)settings->sparse_lr;
+    lowering.next_keys = PX_BATCH_TENSORS;
+    lowering.batch = model.labels;
+  }
+
+  PX_TRY(px_weights_new(&pass->weights, &pass->graph, settings->seed, err));
+  PX_TRY(px_set_new(worker->process.pool, pass->weights.store, &pass->set, err));
+  if (spec.data)
+    PX_TRY(px_feed_new(pass->set, spec.data, spec.schema, spec.order, &pass->feed, err));
+  else
+    PX_TRY(px_host_source_add(pass->set, plans, PX_BATCH_TENSORS, &pass->source, err));
+  lowering.source = pass->source = spec.data ? px_feed_source(pass->feed) : pass->source;
+  PX_TRY(px_graph_lower(&pass->graph, &lowering, err));
+  return px_set_compile(pass->set, err);
+}
+
+px_status px_pass_run(px_pass *pass, const px_worker *worker, uint64_t first_step, uint64_t n_steps,
+                      px_error *err) {
+  return px_set_run(pass->set, (px_loop){first_step, n_steps, px_worker_stall_ms(worker)},
+                    &pass->results, err);
+}
+
+void px_pass_free(px_pass *pass) {
+  px_feed_free(&pass->feed);
+  px_set_free(&pass->set);
+  px_results_free(&pass->results);
+  px_weights_free(&pass->weights);
+  px_graph_free(&pass->graph);
+}

@@ -1,0 +1,41 @@
+/* A model compiled for one purpose: to train, or to score rows. Start it zeroed. */
+#pragma once
+
+#include "actors/schedule/run.h"
+#include "worker/data/feed.h"
+#include "worker/graph/lower.h"
+#include "worker/train/worker.h"
+
+/* Scoring gives each row's scores and label. Training gives each step's summed loss in place of the
+ * scores, and the labels count the rows that were really trained on. */
+enum { PX_RESULT_SCORES = 0, PX_RESULT_LOSS = 0, PX_RESULT_LABELS = 1 };
+
+enum { PX_SCORING_BATCH_ROWS = 1024 };
+
+typedef struct {
+  px_graph graph;
+  px_weights weights;
+  px_set *set;
+  px_node *source;
+  px_feed *feed; /* NULL when the caller hands in the batches */
+  px_order order;
+  px_results results;
+} px_pass;
+
+typedef struct {
+  const px_schema *schema;
+  const px_model_config *model;
+  const px_dataset *data; /* NULL for a host-queue source */
+  px_order order;
+  bool training;
+} px_pass_spec;
+
+PX_MUST_CHECK px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec,
+                                      px_error *err);
+
+/* Runs one loop, and leaves its results in pass->results. */
+PX_MUST_CHECK px_status px_pass_run(px_pass *pass, const px_worker *worker, uint64_t first_step,
+                                    uint64_t n_steps, px_error *err);
+
+/* After px_feed_stop and px_process_stop. */
+void px_pass_free(px_pass *pass);

@@ -1,0 +1,150 @@
+/* Claims a run's folder and writes its records. */
+#include "worker/train/run_folder.h"
+
+#include "actors/base/memory.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char *const own_files[] = {"summary.json", "checkpoints", "job.yaml", "metrics.jsonl"};
+
+static px_status taken(const char *path, px_error *err) {
+  return PX_FAIL(err, PX_INVALID,
+                 "%s exists already and is not empty\n  Choose another --out, or replace the run "
+                 "in it with --overwrite.",
+                 path);
+}
+
+px_status px_run_folder_check(const px_settings *settings, px_error *err) {
+  DIR *listing = settings->out ? opendir(settings->out) : NULL;
+  if (!listing) {
+    if (!settings->out || errno == ENOENT) return PX_OK;
+    return PX_FAIL(err, PX_INVALID, "cannot use %s as the run's folder: %s", settings->out,
+                   strerror(errno));
+  }
+  bool empty = true, is_run = false, has_checkpoints = false;
+  for (const struct dirent *entry; (entry = readdir(listing));) {
+    empty &= strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
+    is_run |= strcmp(entry->d_name, "job.yaml") == 0;
+    has_checkpoints |= strcmp(entry->d_name, "checkpoints") == 0;
+  }
+  closedir(listing);
+  if (!empty && !settings->overwrite) return taken(settings->out, err);
+  if (has_checkpoints && !is_run)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s has checkpoints but no job.yaml, so it is no run that --overwrite could "
+                   "replace\n  Choose another --out.",
+                   settings->out);
+  return PX_OK;
+}
+
+static px_status remove_own_files(const px_run_folder *folder, px_error *err) {
+  for (size_t i = 0; i < PX_COUNT(own_files); i++) {
+    px_path path;
+    PX_TRY(px_path_format(&path, err, "%s/%s", folder->path.text, own_files[i]));
+    PX_TRY(px_remove_tree(path.text, err));
+  }
+  return PX_OK;
+}
+
+static px_status make_folder(px_run_folder *folder, px_options *options, px_error *err) {
+  px_settings *settings = options->values;
+  for (unsigned number = 1; !folder->made; number++) {
+    PX_TRY(settings->out ? px_path_format(&folder->path, err, "%s", settings->out)
+                         : px_path_format(&folder->path, err, "runs/%u", number));
+    PX_TRY(px_make_parents(folder->path.text, 0777, err));
+    folder->made = mkdir(folder->path.text, 0777) == 0;
+    if (!folder->made && errno != EEXIST) return px_file_error("create", folder->path.text, err);
+    if (settings->out) break;
+  }
+  if (px_options_settle(options, &settings->out)) settings->out = folder->path.text;
+  return PX_OK;
+}
+
+/* So that the job file works from any folder. */
+static px_status make_absolute(px_options *options, px_files *files, px_error *err) {
+  px_path here, path;
+  if (!getcwd(here.text, sizeof here.text)) return px_file_error("find", "the working folder", err);
+  for (size_t i = 0; i < files->count; i++) {
+    if (files->paths[i][0] == '/' || strcmp(files->paths[i], "-") == 0) continue;
+    PX_TRY(px_path_format(&path, err, "%s/%s", here.text, files->paths[i]));
+    PX_TRY(px_options_keep(options, path.text, &files->paths[i], err));
+  }
+  return PX_OK;
+}
+
+static px_status replace_file(const px_run_folder *folder, const char *name, const char *text,
+                              px_error *err) {
+  px_path path;
+  PX_TRY(px_path_format(&path, err, "%s/%s", folder->path.text, name));
+  return px_file_replace(path.text, text, strlen(text), err);
+}
+
+px_status px_run_folder_open(px_run_folder *folder, px_options *options, px_error *err) {
+  px_settings *settings = options->values;
+  PX_TRY(make_absolute(options, &settings->data, err));
+  PX_TRY(make_absolute(options, &settings->eval, err));
+  PX_TRY(px_run_folder_check(settings, err));
+  PX_TRY(make_folder(folder, options, err));
+  if (settings->overwrite) PX_TRY(remove_own_files(folder, err));
+  /* Of two jobs that want the same folder at once, only one can create this file. */
+  PX_TRY(px_path_format(&folder->metrics_path, err, "%s/metrics.jsonl", folder->path.text));
+  folder->metrics = fopen(folder->metrics_path.text, "wxe");
+  if (!folder->metrics)
+    return errno == EEXIST ? taken(folder->path.text, err)
+                           : px_file_error("create", folder->metrics_path.text, err);
+  folder->claimed = true;
+  char *job = NULL;
+  px_status status = px_options_to_yaml(options, &job, err);
+  if (status == PX_OK) status = replace_file(folder, "job.yaml", job, err);
+  free(job);
+  return status;
+}
+
+static void print_totals(const px_progress *progress, FILE *to) {
+  fprintf(to, "{\"steps\": %" PRIu64 ", \"rows_trained\": %" PRIu64 ", \"train_seconds\": %.6f",
+          progress->steps, progress->rows_trained, progress->train_seconds);
+}
+
+static void print_eval_and_end(const px_progress *progress, FILE *to) {
+  if (progress->eval) fputs(", \"eval\": ", to), px_metrics_print_json(progress->eval, to);
+  fputs("}\n", to);
+}
+
+px_status px_run_folder_record_loop(px_run_folder *folder, const px_progress *progress,
+                                    px_error *err) {
+  folder->has_results = true;
+  print_totals(progress, folder->metrics);
+  fprintf(folder->metrics,
+          ", \"epoch\": %" PRIu64 ", \"rows_per_second\": %.0f, \"loss\": ", progress->epoch,
+          progress->rows_per_second);
+  px_json_number(folder->metrics, progress->loss);
+  print_eval_and_end(progress, folder->metrics);
+  return fflush(folder->metrics) == 0 ? PX_OK
+                                      : px_file_error("write", folder->metrics_path.text, err);
+}
+
+px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *progress,
+                                  uint64_t table_rows, const char *digest, px_error *err) {
+  char text[1024] = "";
+  FILE *to = fmemopen(text, sizeof text - 1, "w");
+  if (!to) return PX_OUT_OF_MEMORY(err);
+  print_totals(progress, to);
+  fprintf(to, ", \"table_rows\": %" PRIu64 ", \"model_digest\": \"%s\"", table_rows, digest);
+  print_eval_and_end(progress, to);
+  fclose(to);
+  return replace_file(folder, "summary.json", text, err);
+}
+
+void px_run_folder_close(px_run_folder *folder) {
+  if (folder->metrics) fclose(folder->metrics);
+  px_error ignored;
+  if (folder->claimed && !folder->has_results && remove_own_files(folder, &ignored) == PX_OK &&
+      folder->made)
+    rmdir(folder->path.text);
+  folder->metrics = NULL;
+  folder->claimed = false;
+}

@@ -1,0 +1,39 @@
+/* A run's folder: job.yaml, metrics.jsonl and summary.json, beside its checkpoints. Only the first
+ * worker touches it. Start it zeroed. */
+#pragma once
+
+#include "actors/base/file.h"
+#include "worker/train/metrics.h"
+#include "worker/train/settings.h"
+
+typedef struct {
+  px_path path, metrics_path;
+  FILE *metrics;
+  bool claimed, made, has_results;
+} px_run_folder;
+
+typedef struct {
+  uint64_t epoch, steps, rows_trained;
+  double train_seconds;
+  double loss, rows_per_second; /* of the last loop */
+  const px_metrics *eval;       /* NULL if there was none */
+} px_progress;
+
+/* Fails at once if --out holds something that must not be overwritten. Changes nothing. */
+PX_MUST_CHECK px_status px_run_folder_check(const px_settings *settings, px_error *err);
+
+/* Takes the folder, or the first free runs/N, and writes the job file. With --overwrite, an earlier
+ * run's files go; nothing else in the folder is touched. */
+PX_MUST_CHECK px_status px_run_folder_open(px_run_folder *folder, px_options *options,
+                                           px_error *err);
+
+PX_MUST_CHECK px_status px_run_folder_record_loop(px_run_folder *folder,
+                                                  const px_progress *progress, px_error *err);
+
+PX_MUST_CHECK px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *progress,
+                                                uint64_t table_rows, const char *digest,
+                                                px_error *err);
+
+/* A run that failed before it had any result leaves nothing behind, so the command can be run
+ * again. */
+void px_run_folder_close(px_run_folder *folder);

@@ -1,0 +1,199 @@
+/* The option table and the rules behind its defaults. */
+#include "worker/train/settings.h"
+
+#include "actors/base/memory.h"
+
+#define AT(member) offsetof(px_settings, member)
+
+enum { BOTH = PX_TRAIN | PX_PREDICT };
+
+static const px_option table[] = {
+    {"data", PX_OPTION_FILES, AT(data), BOTH, "data", "FILE...", NULL,
+     .help = "The rows to train on or to predict; plain or gzip. - is standard input."},
+    {"eval", PX_OPTION_FILES, AT(eval), PX_TRAIN, "data", "FILE...", NULL,
+     .help = "Held-out rows to evaluate on after each epoch."},
+    {"format", PX_OPTION_CHOICE, AT(reading.format), PX_TRAIN, "data", "NAME", NULL,
+     .help = "Recognised if not given; csv covers any separator.", .choices = px_format_names},
+    {"separator", PX_OPTION_TEXT, AT(reading.separator), BOTH, "data", "CHAR", NULL,
+     .help = "One character, or tab. Default: found among tab, semicolon, comma and pipe."},
+    {"header", PX_OPTION_SWITCH, AT(reading.header), BOTH, "data", NULL, NULL,
+     .help = "Whether each file's first row names the columns. Default: judged for each file."},
+    {"label", PX_OPTION_TEXT, AT(reading.label), PX_TRAIN, "data", "COL", NULL,
+     .help = "The column to predict: a name, or a number from 1. Default: the one named label."},
+    {"positive", PX_OPTION_TEXT, AT(reading.positive), PX_TRAIN, "data", "VALUE,...", NULL,
+     .help = "The labels that count as positive; all others are negative."},
+    {"classes", PX_OPTION_TEXT, AT(reading.classes), PX_TRAIN, "data", "VALUE,...", NULL,
+     .help = "Every class of a multiclass task, for when a sample would miss a rare one."},
+    {"categorical", PX_OPTION_TEXT, AT(reading.categorical), PX_TRAIN, "data", "COLS", NULL,
+     .help = "Columns to read as ids: a comma list with ranges, as in user,3,7-9."},
+    {"numeric", PX_OPTION_TEXT, AT(reading.numeric), PX_TRAIN, "data", "COLS", NULL,
+     .help = "Columns to read as numbers."},
+    {"ignore", PX_OPTION_TEXT, AT(reading.ignore), PX_TRAIN, "data", "COLS", NULL,
+     .help = "Columns to leave out."},
+    {"buckets", PX_OPTION_COUNT, AT(reading.buckets), PX_TRAIN, "data", "N", "16",
+     .help = "A number also enters as the id of its bucket, with N to each doubling; 0 for none.",
+     .max = 4096},
+    {"shuffle", PX_OPTION_SWITCH, AT(shuffle), PX_TRAIN, "data", NULL, "true",
+     .help = "Train in file order."},
+
+    {"model", PX_OPTION_CHOICE, AT(model), PX_TRAIN, "model", "NAME", NULL,
+     .help = "If not given: deepfm, or mlp for data without ids.", .choices = px_model_names},
+    {"task", PX_OPTION_CHOICE, AT(reading.task), PX_TRAIN, "model", "NAME", NULL,
+     .help = "Inferred from the labels if not given.", .choices = px_task_names},
+    {"dim", PX_OPTION_COUNT, AT(dim), PX_TRAIN, "model", "N", "16",
+     .help = "The length of an id's embedding.", .min = 1, .max = PX_MAX_DIM},
+    {"hidden", PX_OPTION_TEXT, AT(hidden), PX_TRAIN, "model", "N,...", NULL,
+     .help = "The units of each hidden layer. Default: 64,32, or 256,128 for data without ids."},
+
+    {"optimizer", PX_OPTION_CHOICE, AT(optimizer), PX_TRAIN, "training", "NAME", NULL,
+     .help = "If not given: adagrad, or adam for data without ids.", .choices = px_optimizer_names},
+    {"lr", PX_OPTION_REAL, AT(lr), PX_TRAIN, "training", "RATE", NULL,
+     .help = "The learning rate. Default: by model and optimizer.", .max = 1e30},
+    {"sparse-optimizer", PX_OPTION_CHOICE, AT(sparse_optimizer), PX_TRAIN, "training", "NAME", NULL,
+     .help = "For tables of ids; as --optimizer if not given.", .choices = px_optimizer_names},
+    {"sparse-lr", PX_OPTION_REAL, AT(sparse_lr), PX_TRAIN, "training", "RATE", NULL,
+     .help =
+         "For tables of ids. Default: --lr, or the default rate of a different --sparse-optimizer.",
+     .max = 1e30},
+    {"l1", PX_OPTION_REAL, AT(l1), PX_TRAIN, "training", "X", "0",
+     .help = "The L1 penalty on the weights that a step touches.", .max = 1e30},
+    {"l2", PX_OPTION_REAL, AT(l2), PX_TRAIN, "training", "X", "0",
+     .help = "The L2 penalty on the weights that a step touches.", .max = 1e30},
+    {"momentum", PX_OPTION_REAL, AT(momentum), PX_TRAIN, "training", "X", "0.9",
+     .help = "The decay of momentum's velocity and of Adam's mean.", .max = 0.9999},
+    {"initial-accumulator", PX_OPTION_REAL, AT(initial_accumulator), PX_TRAIN, "training", "X",
+     NULL,
+     .help = "Adagrad's first sum of squares, and the square of FTRL's beta. Default: 1e-3 for lr, "
+             "else 1e-5.",
+     .min = 1e-20, .max = 1e20},
+    {"epochs", PX_OPTION_COUNT, AT(epochs), PX_TRAIN, "training", "N", NULL,
+     .help = "Passes over the data. Default: 2, or 10 for data without ids; more for small data.",
+     .min = 1, .max = 1e6},
+    {"batch-size", PX_OPTION_COUNT, AT(batch_size), PX_TRAIN, "training", "N", NULL,
+     .help = "Rows in a step, over all workers. Default: 256, or 128 for data without ids; less "
+             "for small data.",
+     .min = 1, .max = 1e9},
+    {"seed", PX_OPTION_COUNT, AT(seed), PX_TRAIN, "training", "N", "0",
+     .help = "Decides the starting weights and the order of the rows.", .max = 0x1p64},
+    {"loop-steps", PX_OPTION_COUNT, AT(loop_steps), PX_TRAIN, "training", "N", "100",
+     .help = "Steps between two reports. It does not change the model.", .min = 1, .max = 1e6},
+
+    {"servers", PX_OPTION_TEXT, AT(servers), BOTH, "cluster", "A,B", NULL,
+     .help = "Stand-alone servers, as tcp://HOST:PORT. Default: those of the MPI job, or one "
+             "inside each worker."},
+    {"threads", PX_OPTION_COUNT, AT(process.threads), BOTH, "cluster", "N", NULL,
+     .help = "Threads in this process. Default: its share of the cores.", .min = 1, .max = 1024,
+     .per_process = true},
+    {"timeout", PX_OPTION_REAL, AT(timeout), BOTH, "cluster", "SECONDS", "30",
+     .help = "How long a peer may be silent before the job fails.", .min = 0.5, .max = 86400},
+    {"key-file", PX_OPTION_TEXT, AT(process.key_file), BOTH, "cluster", "FILE", NULL,
+     .help = "The key of the stand-alone servers. Default: $XDG_CONFIG_HOME/paramux/key.",
+     .per_process = true},
+    {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), BOTH, "cluster", NULL, NULL,
+     .help = "Encrypt all traffic, or none. Default: what leaves the host."},
+
+    {"out", PX_OPTION_TEXT, AT(out), PX_TRAIN, "run", "RUN", NULL,
+     .help = "The folder for the model and its records. Default: the first free runs/N."},
+    {"overwrite", PX_OPTION_SWITCH, AT(overwrite), PX_TRAIN, "run", NULL, "false",
+     .help = "Replace the run that is in that folder.", .per_process = true},
+    {"from", PX_OPTION_TEXT, AT(from), PX_PREDICT, "run", "RUN", NULL,
+     .help = "The folder of a finished run."},
+};
+
+px_options px_settings_options(px_settings *settings, uint32_t command) {
+  return (px_options){table, PX_COUNT(table), command, .values = settings};
+}
+
+static px_status parse_hidden(const char *text, px_model_config *model, px_error *err) {
+  const char *list = text;
+  model->n_hidden = 0;
+  for (px_span item; px_list_next(&list, &item);) {
+    uint64_t units = 0;
+    if (!px_parse_u64(item, &units) || units < 1 || units > PX_MAX_UNITS ||
+        model->n_hidden == PX_MAX_LAYERS)
+      return PX_FAIL(err, PX_INVALID,
+                     "--hidden: \"%s\" is not a comma list of up to %d numbers from 1 to %d", text,
+                     PX_MAX_LAYERS, PX_MAX_UNITS);
+    model->hidden[model->n_hidden++].units = (uint32_t)units;
+  }
+  return PX_OK;
+}
+
+px_status px_settings_read(px_options *options, int argc, char *const *argv, px_error *err) {
+  px_settings *settings = options->values;
+  PX_TRY(px_options_parse(options, argc, argv, err));
+  if (options->help) return PX_OK;
+  if (options->operand && options->command == PX_PREDICT)
+    return PX_FAIL(err, PX_INVALID, "unexpected argument \"%s\"\n  The run goes after --from.",
+                   options->operand);
+  if (options->operand) PX_TRY(px_options_read_yaml(options, options->operand, err));
+  if (!settings->data.count)
+    return PX_FAIL(err, PX_INVALID, "there is no data\n  Name its files with --data.");
+  if (options->command == PX_PREDICT && !settings->from)
+    return PX_FAIL(err, PX_INVALID, "there is no model\n  Name a finished run with --from.");
+  if (settings->out && !*settings->out) return PX_FAIL(err, PX_INVALID, "--out is empty");
+  settings->reading.format_given = px_options_given(options, &settings->reading.format);
+  settings->reading.task_given = px_options_given(options, &settings->reading.task);
+  settings->reading.header_given = px_options_given(options, &settings->reading.header);
+  settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
+  px_model_config unused;
+  return parse_hidden(settings->hidden, &unused, err);
+}
+
+static double default_rate(uint32_t optimizer, uint32_t model) {
+  static const double rates[][2] = {/* others, lr */
+                                    [PX_SGD] = {0.1, 0.1},
+                                    [PX_MOMENTUM] = {0.02, 0.02},
+                                    [PX_ADAGRAD] = {0.02, 0.1},
+                                    [PX_ADAM] = {0.001, 0.003},
+                                    [PX_FTRL] = {0.02, 0.1}};
+  return rates[optimizer][model == PX_MODEL_LR];
+}
+
+/* Small data gets smaller batches and then more epochs, to reach enough steps to learn from. */
+static void settle_length(px_options *options, bool has_ids, uint64_t n_rows) {
+  enum { MIN_BATCH = 16, STEPS_AN_EPOCH = 64, MIN_STEPS = 128, MAX_EPOCHS = 50 };
+  px_settings *s = options->values;
+  if (px_options_settle(options, &s->batch_size))
+    for (s->batch_size = has_ids ? 256 : 128;
+         s->batch_size > MIN_BATCH && n_rows / s->batch_size < STEPS_AN_EPOCH;)
+      s->batch_size /= 2;
+  if (px_options_settle(options, &s->epochs))
+    for (s->epochs = has_ids ? 2 : 10;
+         s->epochs < MAX_EPOCHS && s->epochs * PX_CEIL_DIV(n_rows, s->batch_size) < MIN_STEPS;)
+      s->epochs++;
+}
+
+px_status px_settings_settle(px_options *options, const px_schema *schema, uint64_t n_rows,
+                             px_model_config *model, px_error *err) {
+  px_settings *s = options->values;
+  const bool has_ids = px_schema_id_fields(schema) > 0;
+  if (px_options_settle(options, &s->reading.task)) s->reading.task = schema->task;
+  if (px_options_settle(options, &s->reading.format)) s->reading.format = schema->format;
+  if (px_options_settle(options, &s->model)) s->model = has_ids ? PX_MODEL_DEEPFM : PX_MODEL_MLP;
+  if (px_options_settle(options, &s->hidden)) s->hidden = has_ids ? "64,32" : "256,128";
+  if (px_options_settle(options, &s->optimizer)) s->optimizer = has_ids ? PX_ADAGRAD : PX_ADAM;
+  if (px_options_settle(options, &s->lr)) s->lr = default_rate(s->optimizer, s->model);
+  if (px_options_settle(options, &s->sparse_optimizer)) s->sparse_optimizer = s->optimizer;
+  if (px_options_settle(options, &s->sparse_lr))
+    s->sparse_lr =
+        s->sparse_optimizer == s->optimizer ? s->lr : default_rate(s->sparse_optimizer, s->model);
+  /* The usual 0.1 is far too large for gradients that are means over a batch. */
+  if (px_options_settle(options, &s->initial_accumulator))
+    s->initial_accumulator = s->model == PX_MODEL_LR ? 1e-3 : 1e-5;
+  settle_length(options, has_ids, n_rows);
+  *model = (px_model_config){.kind = s->model, .dim = (uint32_t)s->dim};
+  return parse_hidden(s->model == PX_MODEL_MLP || s->model == PX_MODEL_DEEPFM ? s->hidden : NULL,
+                      model, err);
+}
+
+px_table_spec px_settings_optimizer(const px_settings *settings, bool sparse) {
+  return (px_table_spec){.seed = settings->seed,
+                         .optimizer = sparse ? settings->sparse_optimizer : settings->optimizer,
+                         .l1 = (float)settings->l1,
+                         .l2 = (float)settings->l2,
+                         .beta1 = (float)settings->momentum,
+                         .beta2 = 0.999F,
+                         .epsilon = 1e-8F,
+                         .initial_accumulator = (float)settings->initial_accumulator};
+}

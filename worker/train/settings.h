@@ -1,0 +1,43 @@
+/* The options of paramux-worker, and the defaults that depend on the data. */
+#pragma once
+
+#include "server/process.h"
+#include "worker/data/dataset.h"
+#include "worker/models/models.h"
+
+enum { PX_TRAIN = 1, PX_PREDICT = 2 };
+
+typedef struct {
+  px_files data, eval;
+  px_data_options reading;
+  bool shuffle;
+
+  uint32_t model;
+  uint64_t dim;
+  const char *hidden;
+
+  uint32_t optimizer, sparse_optimizer;
+  double lr, sparse_lr, l1, l2, momentum, initial_accumulator;
+  uint64_t epochs, batch_size, seed, loop_steps;
+
+  const char *servers;
+  px_process_options process;
+  double timeout;
+
+  const char *out, *from;
+  bool overwrite;
+} px_settings;
+
+/* The option table for one command, storing into `settings`. */
+px_options px_settings_options(px_settings *settings, uint32_t command);
+
+/* Reads the flags and the job file, and checks what can be checked without the data. */
+PX_MUST_CHECK px_status px_settings_read(px_options *options, int argc, char *const *argv,
+                                         px_error *err);
+
+/* Gives every setting that is still open its default for this data, and describes the model. */
+PX_MUST_CHECK px_status px_settings_settle(px_options *options, const px_schema *schema,
+                                           uint64_t n_rows, px_model_config *model, px_error *err);
+
+/* The optimizer's part of the dense table's description, or of an id table's. */
+px_table_spec px_settings_optimizer(const px_settings *settings, bool sparse);
