@@ -6,29 +6,29 @@
 
 enum { PREFETCH_AHEAD = 8 };
 
-#define INLINE static inline __attribute__((always_inline))
-
 /* The mean gradient plus the slopes of the penalties. */
-INLINE float penalised(const px_update_rule *rule, float gradient, float weight) {
+PX_INLINE float penalised(const px_update_rule *rule, float gradient, float weight) {
   const float slope = weight == 0 ? 0 : copysignf(rule->spec.l1, weight);
   return gradient * rule->scale + rule->spec.l2 * weight + slope;
 }
 
-INLINE void sgd(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
-                float *restrict w) {
+PX_INLINE void sgd(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
+                   float *restrict w) {
   for (size_t i = 0; i < n; i++) w[i] -= rule->rate * penalised(rule, gradient[i], w[i]);
 }
 
-INLINE void momentum(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
-                     float *restrict w, float *restrict velocity) {
+PX_INLINE void momentum(const px_update_rule *rule, size_t n,
+                        const px_loose_float *restrict gradient, float *restrict w,
+                        float *restrict velocity) {
   for (size_t i = 0; i < n; i++) {
     velocity[i] = rule->spec.beta1 * velocity[i] + penalised(rule, gradient[i], w[i]);
     w[i] -= rule->rate * velocity[i];
   }
 }
 
-INLINE void adagrad(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
-                    float *restrict w, float *restrict squares) {
+PX_INLINE void adagrad(const px_update_rule *rule, size_t n,
+                       const px_loose_float *restrict gradient, float *restrict w,
+                       float *restrict squares) {
   for (size_t i = 0; i < n; i++) {
     const float g = penalised(rule, gradient[i], w[i]);
     squares[i] += g * g;
@@ -36,8 +36,8 @@ INLINE void adagrad(const px_update_rule *rule, size_t n, const px_loose_float *
   }
 }
 
-INLINE void adam(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
-                 float *restrict w, float *restrict mean, float *restrict square) {
+PX_INLINE void adam(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
+                    float *restrict w, float *restrict mean, float *restrict square) {
   const float beta1 = rule->spec.beta1, beta2 = rule->spec.beta2,
               rate = rule->rate * rule->unbias_mean;
   for (size_t i = 0; i < n; i++) {
@@ -50,8 +50,8 @@ INLINE void adam(const px_update_rule *rule, size_t n, const px_loose_float *res
 
 /* FTRL-Proximal, multiplied through by the rate. The weight is a function of z alone, so before a
  * weight's first gradient z is set to match it; otherwise that step would wipe a random start. */
-INLINE void ftrl(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
-                 float *restrict w, float *restrict z, float *restrict squares) {
+PX_INLINE void ftrl(const px_update_rule *rule, size_t n, const px_loose_float *restrict gradient,
+                    float *restrict w, float *restrict z, float *restrict squares) {
   const float beta = sqrtf(rule->spec.initial_accumulator), l1 = rule->spec.l1 * rule->rate,
               l2 = rule->spec.l2 * rule->rate;
   for (size_t i = 0; i < n; i++) {

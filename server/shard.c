@@ -6,7 +6,7 @@
 #include "comm/mux.h"
 #include "comm/partition.h"
 
-enum { PREFETCH_AHEAD = 12 };
+enum { PREFETCH_AHEAD = 16 };
 
 /* Scratch memory lives here and only grows, so a steady step allocates nothing. */
 typedef struct {

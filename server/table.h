@@ -5,7 +5,7 @@
  * belongs to its shard actor. */
 #pragma once
 
-#include "actors/base/status.h"
+#include "actors/base/simd.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -34,9 +34,10 @@ size_t px_table_rows(const px_table *table);
 size_t px_table_bytes(const px_table *table);
 
 /* Starts loading the first `count` floats of a row, or as many as a prefetch is worth. */
-static inline void px_row_prefetch(const float *row, size_t count) {
+PX_INLINE void px_row_prefetch(const float *row, size_t count) {
   if (!row) return;
   __builtin_prefetch(row);
-  __builtin_prefetch(row + (count < 16 ? count - 1 : 16));
-  if (count > 17) __builtin_prefetch(row + (count < 48 ? count - 1 : 32));
+  if (count > 16) __builtin_prefetch(row + 16);
+  if (count > 32) __builtin_prefetch(row + 32);
+  if (count <= 48) __builtin_prefetch(row + count - 1);
 }

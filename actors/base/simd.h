@@ -7,6 +7,10 @@
 
 #include "actors/base/system.h"
 
+/* For the pieces of hot loops. A function that only prefetches needs it: gcc sees no effect in one,
+ * and drops the calls that it has not inlined yet. */
+#define PX_INLINE static inline __attribute__((always_inline))
+
 #ifdef PX_BUILD_AVX2
 #define PX_SIMD_NAME(table) table##_avx2
 #else

@@ -6,10 +6,12 @@ enum { IN_NUMBERS = PX_LOOKUP_INPUTS };
 PX_INLINE void sum_uses(int64_t at, int64_t count, const px_id_walk *uses, int64_t dim,
                         float *out) {
   px_lanes sum = {0};
-  for (const px_id *use = uses->begin; use < uses->end; use++)
+  for (const px_id *use = uses->begin; use < uses->end; use++) {
+    px_walk_prefetch(uses, use, at, dim);
     sum = px_lanes_add(
         sum, px_lanes_scale(px_lanes_load(px_walk_row(uses, use) + use->field * dim + at, count),
                             use->value));
+  }
   px_lanes_store(out + at, sum, count);
 }
 
@@ -17,11 +19,11 @@ PX_INLINE void sum_uses(int64_t at, int64_t count, const px_id_walk *uses, int64
  * behind. */
 static px_status run_embed_back(const px_call *call, int64_t begin, int64_t end) {
   const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out);
-  const px_id_lists lists = px_id_lists_of(call);
+  px_id_walk uses = px_walk_from(call, begin);
   float *out = px_row_of(call->out, begin);
   if (width > dim) memset(out, 0, (size_t)((end - begin) * width) * sizeof *out);
   for (int64_t key = begin; key < end; key++, out += width) {
-    const px_id_walk uses = px_id_walk_of(&lists, key);
+    px_walk_advance(&uses);
     PX_FOR_LANES(dim, sum_uses, &uses, dim, out);
   }
   return PX_OK;
@@ -42,9 +44,11 @@ PX_INLINE void pool_ids(int64_t at, int64_t count, const px_id_walk *ids, int64_
   const px_id *id = ids->begin; /* a row's ids come in the order of their fields */
   for (int64_t field = 0; field < n_fields; field++) {
     px_lanes sum = {0};
-    for (; id < ids->end && id->field == field; id++)
+    for (; id < ids->end && id->field == field; id++) {
+      px_walk_prefetch(ids, id, at, 0);
       sum = px_lanes_add(
           sum, px_lanes_scale(px_lanes_load(px_walk_row(ids, id) + at, count), id->value));
+    }
     px_lanes_store(out + field * dim + at, sum, count);
   }
 }
@@ -52,9 +56,9 @@ PX_INLINE void pool_ids(int64_t at, int64_t count, const px_id_walk *ids, int64_
 static px_status run_embed(const px_call *call, int64_t begin, int64_t end) {
   const int64_t dim = px_attributes_of(call)->first, n_fields = px_attributes_of(call)->count;
   const px_tensor *numbers = call->in[IN_NUMBERS];
-  const px_id_lists lists = px_id_lists_of(call);
+  px_id_walk ids = px_walk_from(call, begin);
   for (int64_t row = begin; row < end; row++) {
-    const px_id_walk ids = px_id_walk_of(&lists, row);
+    px_walk_advance(&ids);
     float *out = px_row_of(call->out, row);
     PX_FOR_LANES(dim, pool_ids, &ids, dim, n_fields, out);
     memcpy(out + n_fields * dim, px_row_of(numbers, row), (size_t)px_width(numbers) * sizeof *out);

@@ -32,11 +32,11 @@ PX_INLINE void factors_back(int64_t at, int64_t count, const px_id_walk *uses, i
 /* dy, key spans, uses, rows -> (keys, width): dv = sum x dS + v sum 2 x^2 dQ, and dw = sum x dL. */
 static px_status run_moments_back(const px_call *call, int64_t begin, int64_t end) {
   const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out);
-  const px_id_lists lists = px_id_lists_of(call);
+  px_id_walk uses = px_walk_from(call, begin);
   const float *factors = px_row_of(call->in[IN_ROWS_BACK], begin);
   float *out = px_row_of(call->out, begin);
   for (int64_t key = begin; key < end; key++, out += width, factors += width) {
-    const px_id_walk uses = px_id_walk_of(&lists, key);
+    px_walk_advance(&uses);
     PX_FOR_LANES(dim, factors_back, &uses, dim, factors, out);
     sum_columns(&uses, 2 * dim, width - dim, out + dim);
   }
@@ -56,6 +56,7 @@ PX_INLINE void sum_factors(int64_t at, int64_t count, const px_id_walk *ids, int
                            float *out) {
   px_lanes sum = {0}, squares = {0};
   for (const px_id *id = ids->begin; id < ids->end; id++) {
+    px_walk_prefetch(ids, id, at, 0);
     const px_lanes term =
         px_lanes_scale(px_lanes_load(px_walk_row(ids, id) + at, count), id->value);
     sum = px_lanes_add(sum, term);
@@ -67,10 +68,10 @@ PX_INLINE void sum_factors(int64_t at, int64_t count, const px_id_walk *ids, int
 
 static px_status run_moments(const px_call *call, int64_t begin, int64_t end) {
   const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out);
-  const px_id_lists lists = px_id_lists_of(call);
+  px_id_walk ids = px_walk_from(call, begin);
   float *out = px_row_of(call->out, begin);
   for (int64_t row = begin; row < end; row++, out += width) {
-    const px_id_walk ids = px_id_walk_of(&lists, row);
+    px_walk_advance(&ids);
     PX_FOR_LANES(dim, sum_factors, &ids, dim, out);
     sum_columns(&ids, dim, width - 2 * dim, out + 2 * dim);
   }

@@ -2,6 +2,8 @@
  * would round it, so all builds give the same bits. */
 #pragma once
 
+#include "actors/base/simd.h"
+
 #include <stdint.h>
 #include <string.h>
 #ifdef __AVX2__
@@ -9,8 +11,6 @@
 #endif
 
 enum { PX_LANES = 16 };
-
-#define PX_INLINE static inline __attribute__((always_inline))
 
 #ifdef __AVX2__
 enum { PX_PARTS = 2 };

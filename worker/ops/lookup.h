@@ -13,29 +13,41 @@ enum { PX_IN_ROWS, PX_IN_ROW_SPANS, PX_IN_IDS, PX_IN_KEY_SPANS, PX_IN_USES, PX_L
 /* A gradient's operator takes (dy, key spans, uses, ...) and gives a row for each key. */
 enum { PX_IN_UPSTREAM, PX_IN_SPANS_BACK, PX_IN_USES_BACK };
 
-/* A list of ids, and the matrix whose rows they name. */
+/* Forward and back, inputs 0, 1 and 2 are a matrix, spans, and ids that name the matrix's rows.
+ * This walks the ids of one output row after another. */
 typedef struct {
-  const px_id *begin, *end;
+  const px_id *begin, *end; /* the current output row's */
+  const px_id *last;
+  const px_id_span *next_span;
+  const px_id *ids;
   const float *matrix;
   int64_t stride;
 } px_id_walk;
 
-/* Forward and back, the matrix, the spans and the ids are inputs 0, 1 and 2. */
-typedef struct {
-  const px_id_span *spans;
-  const px_id *ids;
-  const float *matrix;
-  int64_t stride;
-} px_id_lists;
-
-static inline px_id_lists px_id_lists_of(const px_call *call) {
-  return (px_id_lists){call->in[1]->data, call->in[2]->data, call->in[0]->data,
-                       px_width(call->in[0])};
+static inline px_id_walk px_walk_from(const px_call *call, int64_t row) {
+  const px_id *ids = call->in[2]->data;
+  return (px_id_walk){.last = ids + PX_MAX(px_rows(call->in[2]) - 1, 0),
+                      .next_span = (const px_id_span *)call->in[1]->data + row,
+                      .ids = ids,
+                      .matrix = call->in[0]->data,
+                      .stride = px_width(call->in[0])};
 }
 
-static inline px_id_walk px_id_walk_of(const px_id_lists *lists, int64_t row) {
-  return (px_id_walk){lists->ids + lists->spans[row].begin, lists->ids + lists->spans[row].end,
-                      lists->matrix, lists->stride};
+static inline void px_walk_advance(px_id_walk *walk) {
+  walk->begin = walk->ids + walk->next_span->begin;
+  walk->end = walk->ids + walk->next_span++->end;
+}
+
+/* Starts loading sixteen floats for a later id, from `at` plus `field_stride` for each field before
+ * its own. The matrix is larger than a core's cache, and the ids jump all over it. */
+PX_INLINE void px_walk_prefetch(const px_id_walk *walk, const px_id *id, int64_t at,
+                                int64_t field_stride) {
+  enum { AHEAD = 16 };
+  const px_id *later = walk->last - id > AHEAD ? id + AHEAD : walk->last;
+  const float *floats =
+      walk->matrix + later->index * walk->stride + later->field * field_stride + at;
+  __builtin_prefetch(floats);
+  __builtin_prefetch(floats + PX_LANES - 1);
 }
 
 static inline const float *px_walk_row(const px_id_walk *walk, const px_id *id) {
