@@ -2,8 +2,12 @@
 #include "comm/endpoint.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <netdb.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 static bool skip_prefix(px_span *text, const char *prefix) {
   const size_t size = strlen(prefix);
@@ -29,12 +33,29 @@ static px_status resolve(const char *host, uint64_t port, px_endpoint *out, px_e
   return PX_OK;
 }
 
+/* ZeroMQ deletes whatever is at an ipc path before it binds, be it a live server's socket or a
+ * user's file. Only a socket that nobody listens on may go. */
+static px_status check_path_is_free(const char *path, px_error *err) {
+  struct stat info;
+  if (lstat(path, &info) != 0) return PX_OK;
+  if (!S_ISSOCK(info.st_mode))
+    return PX_FAIL(err, PX_INVALID, "cannot listen on ipc://%s: a file of that name exists", path);
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  px_text_copy(address.sun_path, sizeof address.sun_path, px_span_of(path));
+  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  const bool dead =
+      connect(probe, (const void *)&address, sizeof address) != 0 && errno == ECONNREFUSED;
+  close(probe);
+  return dead ? PX_OK
+              : PX_FAIL(err, PX_IO, "cannot listen on ipc://%s: %s", path, strerror(EADDRINUSE));
+}
+
 px_status px_endpoint_parse(px_span text, bool listening, px_endpoint *out, px_error *err) {
   px_span rest = text;
   if (skip_prefix(&rest, "ipc://") && rest.size &&
       px_text_copy(out->text, sizeof out->text, text)) {
     out->local = true;
-    return PX_OK;
+    return listening ? check_path_is_free(out->text + strlen("ipc://"), err) : PX_OK;
   }
   skip_prefix(&rest, "tcp://");
   const char *colon = memchr(rest.at, ':', rest.size);

@@ -112,8 +112,7 @@ uint32_t px_head_drop_titles(px_head *head, char separator) {
 
 bool px_head_has_header(px_head *head, char separator) {
   px_error ignored;
-  if (head->n_rows < 2 ||
-      px_fields_split(&head->first, head->rows[0], separator, &ignored) != PX_OK)
+  if (!head->n_rows || px_fields_split(&head->first, head->rows[0], separator, &ignored) != PX_OK)
     return false;
   const size_t n_columns = PX_MIN(head->first.count, JUDGED_COLUMNS);
   struct {
@@ -121,6 +120,8 @@ bool px_head_has_header(px_head *head, char separator) {
   } below[JUDGED_COLUMNS] = {{0}};
   bool recurs = false;
   double number = 0;
+  for (size_t i = 0; head->n_rows == 1 && i < n_columns; i++)
+    if (px_parse_double(head->first.items[i], &number)) return false;
   for (size_t row = 1; row < head->n_rows; row++) {
     split(head, row, separator);
     for (size_t i = 0; i < PX_MIN(n_columns, head->other.count); i++) {

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Checks the format of all code and runs the linters, tests included.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+install_packages "${BUILD_PACKAGES[@]}" libcriterion-dev clang-format clang-tidy shellcheck \
+  python3-venv
+cmake -B build --log-level=WARNING -DPARAMUX_TESTS=ON
+if [[ ! -x build/lint/bin/ruff ]]; then
+  /usr/bin/python3 -m venv build/lint
+  build/lint/bin/pip install --quiet ruff==0.12.12
+fi
+
+folders=(actors comm server worker tests)
+find "${folders[@]}" -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run -Werror
+shellcheck .ci/run scripts/*.sh examples/*.sh
+build/lint/bin/ruff check --quiet tests
+build/lint/bin/ruff format --quiet --diff tests
+# clang's own warnings come out of this too.
+find "${folders[@]}" -name '*.c' -print0 |
+  xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build --quiet 2> >(grep -v 'warnings generated' >&2)
+
+# Includes point one way: actors <- comm <- server <- worker.
+if grep -rnE '#include "(comm|server|worker)/' actors ||
+  grep -rnE '#include "(server|worker)/' comm || grep -rn '#include "worker/' server; then
+  echo "These includes point the wrong way." >&2
+  exit 1
+fi

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs all tests. Arguments go to cmake.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+install_packages "${BUILD_PACKAGES[@]}" dataset-fashion-mnist libcriterion-dev \
+  python3-pytest python3-zmq python3-msgpack time
+build build -DPARAMUX_TESTS=ON "$@"
+run_tests build

@@ -1,0 +1,59 @@
+import os
+import pathlib
+import subprocess
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Server, clicks  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def _scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
+@pytest.fixture
+def start():
+    """Starts a process in the background, and kills it if the test leaves it running."""
+    started = []
+
+    def launch(words):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        started.append(subprocess.Popen([str(word) for word in words], text=True, **pipes))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def serve(start):
+    """Starts stand-alone servers. Those still running at the end must stop cleanly."""
+    servers = []
+
+    def launch(*args):
+        servers.append(Server(start, *args))
+        return servers[-1]
+
+    yield launch
+    for server in servers:
+        if server.process.returncode is None:
+            server.stop()
+
+
+@pytest.fixture
+def job():
+    """The arguments of a small training job."""
+    return ["--data", clicks("train.csv", 3000), "--label", "clicked"]
+
+
+@pytest.fixture
+def real_data():
+    if "PARAMUX_TEST_DATA" not in os.environ:
+        pytest.skip("PARAMUX_TEST_DATA does not name the folder of public data sets")
+    return pathlib.Path(os.environ["PARAMUX_TEST_DATA"])

@@ -1,0 +1,107 @@
+"""Starts the real programs, and ends only those that it started."""
+
+import json
+import os
+import pathlib
+import re
+import select
+import subprocess
+import time
+
+ROOT = pathlib.Path(__file__).resolve().parents[2]
+BIN = pathlib.Path(os.environ.get("PARAMUX_BIN", ROOT / "build/bin"))
+WORKER, SERVER = BIN / "paramux-worker", BIN / "paramux-server"
+LIMIT = 90  # seconds; past it a test calls a process hung
+
+# Open MPI itself leaks.
+MPIRUN = ["env", "LSAN_OPTIONS=detect_leaks=0", "mpirun", "--oversubscribe", "--bind-to", "none"]
+MPIRUN += ["--allow-run-as-root"] * (os.geteuid() == 0)
+
+
+def command(*args, workers=0, servers=0):
+    """paramux-worker with these arguments: alone, or under mpirun with dedicated servers."""
+    launcher = MPIRUN + ["-n", servers, SERVER, ":"] * (servers > 0) + ["-n", workers]
+    return [str(word) for word in launcher * (workers > 0) + [WORKER, *args]]
+
+
+def run(words, status=0, **options):
+    options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
+    words = [str(word) for word in words]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=LIMIT, **options)
+    assert done.returncode == status, done.stderr
+    assert "Sanitizer" not in done.stderr, done.stderr
+    return done
+
+
+def train(*args, out="run", **where):
+    """Returns the run's summary, with what it logged under "log"."""
+    done = run(command("train", *args, "--out", out, "--overwrite", **where))
+    return {**json.loads(pathlib.Path(out, "summary.json").read_text()), "log": done.stderr}
+
+
+def digest(*args, **where):
+    return train(*args, **where)["model_digest"]
+
+
+def refusal(*args, status=2, **where):
+    """The message of a command that must fail."""
+    return run(command(*args, **where), status=status).stderr
+
+
+def predict(data, source="run", **where):
+    return run(command("predict", "--from", source, "--data", data, **where)).stdout.splitlines()
+
+
+def write(name, lines):
+    pathlib.Path(name).write_text("".join(f"{line}\n" for line in lines))
+    return name
+
+
+def clicks(name, rows, seed=1):
+    pathlib.Path(name).write_text(run([ROOT / "examples/make-clicks.sh", rows, seed]).stdout)
+    return name
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + LIMIT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the wait timed out"
+        time.sleep(0.02)
+    return value
+
+
+def is_running(pid):
+    try:
+        return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def children(pid):
+    found = []
+    for stat in pathlib.Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
+                found.append(int(stat.parent.name))
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+    return sorted(found)
+
+
+class Server:
+    """A stand-alone server on a free loopback port."""
+
+    def __init__(self, start, *args):
+        self.process = start([SERVER, "--listen", "tcp://127.0.0.1:0", *args])
+        assert select.select([self.process.stdout], [], [], LIMIT)[0]
+        self.endpoint = re.fullmatch(r"listening on (\S+)\n", self.process.stdout.readline())[1]
+
+    def status(self):
+        return json.loads(run([SERVER, "status", self.endpoint, "--json"]).stdout)
+
+    def stop(self):
+        """Returns its log. A sanitizer's finding shows in the exit status."""
+        self.process.terminate()
+        log = self.process.communicate(timeout=LIMIT)[1]
+        assert self.process.returncode == 0, log
+        return log

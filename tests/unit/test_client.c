@@ -1,0 +1,157 @@
+#include "actors/kinds/host_source.h"
+#include "actors/schedule/compile.h"
+#include "actors/schedule/run.h"
+#include "comm/exchange.h"
+#include "comm/partition.h"
+#include "server/server.h"
+#include "tests/support/check.h"
+
+#include <math.h>
+
+SUITE(client);
+
+enum { SERVERS = 3 };
+
+static px_error err;
+static px_pool *pool;
+static px_io *io;
+static px_server *servers[SERVERS];
+static px_server_address addresses[SERVERS];
+static px_client *clients[2];
+
+/* Three servers on loopback: one plain, one encrypted, one that makes the client switch to
+ * encryption. */
+static void begin(uint32_t n_workers, const px_table_spec *spec) {
+  px_key_pair keys;
+  OK(px_key_pair_make(&keys, &err));
+  OK(px_pool_new(3, 0, &pool, &err));
+  OK(px_io_new(&io, &err));
+  OK(px_io_allow(io, &keys.public_key, &err));
+  for (size_t i = 0; i < SERVERS; i++) {
+    addresses[i] =
+        (px_server_address){{"tcp://127.0.0.1:0", true}, keys.public_key, .encrypt = i == 1};
+    OK(px_server_new(pool, io, NULL, &servers[i], &err));
+    OK(px_server_listen(servers[i], &addresses[i].endpoint,
+                        &(px_credentials){.encrypt = i > 0, .own = keys}, &err));
+  }
+  for (uint32_t rank = 0; rank < n_workers; rank++) {
+    OK(px_client_connect(io,
+                         &(px_client_config){addresses, SERVERS, keys, 1, rank, n_workers, 60000},
+                         &clients[rank], &err));
+    OK(px_open_table(clients[rank], spec, &err));
+  }
+}
+
+static void end(void) {
+  px_pool_stop(pool);
+  px_io_free(&io);
+  for (size_t i = 0; i < PX_COUNT(clients); i++) px_client_free(&clients[i]);
+  for (size_t i = 0; i < SERVERS; i++) px_server_free(&servers[i]);
+  px_pool_free(&pool);
+}
+
+static px_status run_one(px_transfer transfer) {
+  return px_request_run(clients[0], &(px_request){.transfers = &transfer, .n_transfers = 1}, &err);
+}
+
+enum { WIDTH = 1000, BLOCKS = 4000, FLOATS = WIDTH * BLOCKS }; /* two chunks for each server */
+
+static px_status compare_page(void *context, size_t n_rows, const void *keys, const void *rows,
+                              px_error *failure) {
+  (void)keys;
+  const float **expected = context;
+  if (!same_bits(*expected, rows, n_rows * sizeof(float[WIDTH])))
+    return PX_FAIL(failure, PX_INTERNAL, "other rows");
+  *expected += n_rows * WIDTH;
+  return PX_OK;
+}
+
+Test(client, a_step_larger_than_a_message_is_applied_whole_and_seen_by_its_pull_and_a_scan) {
+  const px_table_spec spec = {.width = WIDTH};
+  begin(2, &spec);
+  uint64_t *keys = must_alloc(BLOCKS, sizeof *keys);
+  float *values = must_alloc(FLOATS, sizeof *values), *pulled = must_alloc(FLOATS, sizeof *pulled);
+  for (uint64_t i = 0; i < BLOCKS; i++) keys[i] = px_block_key(i, BLOCKS);
+  for (size_t i = 0; i < FLOATS; i++) values[i] = (float)i;
+  OK(run_one((px_transfer){{.op = PX_OP_SET}, WIDTH, BLOCKS, keys, .values = values}));
+
+  /* The pull comes first in the request, and must still see the push. */
+  const px_transfer transfers[] = {
+      {{.op = PX_OP_PULL}, WIDTH, BLOCKS, keys, .pulled = pulled},
+      {{.op = PX_OP_PUSH, .rate = 3}, WIDTH, BLOCKS, keys, .values = values}};
+  px_ticket *tickets[2];
+  for (size_t rank = 0; rank < 2; rank++)
+    OK(px_request_start(clients[rank], &(px_request){transfers, 2, true, 0, rank ? 3 : 1, true},
+                        &tickets[rank], &err));
+  for (size_t rank = 0; rank < 2; rank++) {
+    memset(pulled, 0, FLOATS * sizeof *pulled);
+    OK(px_ticket_wait(tickets[rank], &err));
+    OK(px_request_finish(clients[rank], &tickets[rank], transfers, 2, &err));
+    size_t n_wrong = 0;
+    for (size_t i = 0; i < FLOATS; i++)
+      n_wrong += pulled[i] != -values[i] / 2; /* v - 3 (v + v) / 4 */
+    cr_assert_eq(n_wrong, 0);
+  }
+  const float *next = pulled;
+  OK(px_scan_table(clients[1], &spec, compare_page, &next, &err));
+  cr_assert_eq(next, pulled + FLOATS);
+  end();
+  free(keys);
+  free(values);
+  free(pulled);
+}
+
+Test(client, a_nan_gradient_fails_the_step_before_any_of_it_reaches_a_weight) {
+  begin(1, &(px_table_spec){.width = 1});
+  uint64_t keys[6];
+  float weights[6], gradient[6] = {1, 1, 1, 1, 1, 1};
+  for (uint64_t i = 0; i < 6; i++) keys[i] = px_block_key(i, 6);
+  const px_tensor stored = {px_matrix(PX_F32, 6, 1), weights}, input = {stored.shape, gradient};
+  const px_binding binding = {"weights", 0, 1, 6, .stored = &stored, .stored_keys = keys};
+  px_set *set = NULL;
+  px_node *source = NULL;
+  px_exchange exchange;
+  px_results results = {0};
+  OK(px_set_new(pool, NULL, &set, &err));
+  OK(px_host_source_add(set, &input.shape, 1, &source, &err));
+  OK(px_exchange_add(set, (px_exchange_spec){clients[0], &binding, 1, true}, &exchange, &err));
+  OK(px_exchange_add_push(exchange, &(px_port){source, 0}, (px_port){source, 0}, &err));
+  OK(px_set_compile(set, &err));
+  OK(px_host_source_push(source, &input, &err));
+  OK(px_set_run(set, (px_loop){0, 1, 60000}, &results, &err));
+  gradient[5] = NAN; /* in the last server's share */
+  OK(px_host_source_push(source, &input, &err));
+  FAILS(px_set_run(set, (px_loop){1, 1, 60000}, &results, &err), PX_NUMERIC,
+        "step 2: the gradient of the weights");
+  float after[6];
+  OK(run_one((px_transfer){{.op = PX_OP_PULL}, 1, 6, keys, .pulled = after}));
+  for (size_t i = 0; i < 6; i++) cr_assert_eq(after[i], -1);
+  end();
+  px_set_free(&set);
+  px_results_free(&results);
+}
+
+Test(client, a_worker_that_fails_ends_the_wait_of_the_others_with_its_reason) {
+  begin(2, &(px_table_spec){.width = 1});
+  px_ticket *ticket = NULL;
+  OK(px_request_start(clients[0], &(px_request){.is_step = true}, &ticket, &err));
+  px_client_leave(clients[1], &(px_error){PX_INVALID, "row 7 is bad"});
+  FAILS(px_ticket_wait(ticket, &err), PX_ABORTED, "worker 1 stopped: row 7 is bad");
+  end();
+}
+
+Test(client, credits_bound_the_requests_in_flight) {
+  begin(2, &(px_table_spec){.width = 1});
+  px_ticket *tickets[PX_CREDITS + 1];
+  for (uint64_t step = 0; step < PX_CREDITS; step++)
+    OK(px_request_start(clients[0], &(px_request){.is_step = true, .step = step}, &tickets[step],
+                        &err));
+  FAILS(px_ticket_take(clients[0], &tickets[PX_CREDITS], &err), PX_FULL, "in flight");
+  for (uint64_t step = 0; step < PX_CREDITS; step++) {
+    OK(px_request_run(clients[1], &(px_request){.is_step = true, .step = step}, &err));
+    OK(px_ticket_wait(tickets[step], &err));
+    px_ticket_return(&tickets[step]);
+  }
+  OK(px_ticket_take(clients[0], &tickets[0], &err));
+  end();
+}

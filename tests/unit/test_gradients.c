@@ -1,0 +1,198 @@
+#include "tests/support/check.h"
+#include "worker/graph/lower.h"
+#include "worker/models/models.h"
+#include "worker/ops/ops.h"
+
+#include <math.h>
+
+SUITE(gradients);
+
+enum { ROWS = 5, CLASSES = 3, NUMBERS = 2, FIELDS = 3, MAX_VALUES = 128 };
+
+static px_error err;
+
+/* A model on one small batch, with every value in memory of its own. */
+typedef struct {
+  px_graph graph;
+  px_batch batch;
+  px_tensor values[MAX_VALUES];
+  px_value scores, loss, gradients[PX_MAX_TABLES];
+} bench;
+
+static float *floats(const bench *b, px_value value) { return b->values[value].data; }
+static size_t count_of(const bench *b, px_value value) {
+  return px_shape_bytes(&b->values[value].shape) / sizeof(float);
+}
+
+/* Tiles of two rows, so that every kernel starts in the middle too. */
+static float run_through(bench *b, px_value last) {
+  for (px_value value = 0; value <= last; value++) {
+    const px_graph_node *node = &b->graph.nodes[value];
+    if (node->kind != PX_VALUE_OP) continue;
+    const px_tensor *in[16];
+    for (uint32_t i = 0; i < node->n_inputs; i++) in[i] = &b->values[node->inputs[i]];
+    const px_call call = {in, node->n_inputs, &b->values[value], &node->attributes};
+    const int64_t rows = px_rows(call.out), tile = node->op->kernel.tile_rows ? 2 : rows;
+    for (int64_t row = 0; row < rows; row += tile)
+      if (node->op->kernel.run(&call, row, PX_MIN(row + tile, rows)) != PX_OK)
+        cr_assert_fail("%s failed", node->name);
+  }
+  return *floats(b, b->loss);
+}
+
+/* Fields have from no to two ids, with values other than 1, and keys repeat within and across rows.
+ */
+static void make_batch(px_batch *batch, uint32_t task, dice *d, px_tensor *tensors) {
+  OK(px_batch_begin(batch, ROWS, NUMBERS, &err));
+  OK(px_batch_reserve_ids(batch, (size_t)2 * ROWS * FIELDS, &err));
+  for (size_t row = 0; row < ROWS; row++) {
+    batch->labels[row] =
+        task == PX_REGRESSION ? roll_float(d) : (float)roll(d, task == PX_BINARY ? 2 : CLASSES);
+    for (size_t i = 0; i < NUMBERS; i++) batch->numbers[row * NUMBERS + i] = roll_float(d);
+    batch->row_spans[row].begin = (uint32_t)batch->n_ids;
+    for (uint32_t field = 0; field < FIELDS; field++)
+      for (uint32_t n = roll(d, 3); n; n--) {
+        const uint64_t key = roll(d, 6);
+        px_batch_add_id(batch, key, field, 1 + roll_float(d) / 2);
+      }
+    batch->row_spans[row].end = (uint32_t)batch->n_ids;
+  }
+  OK(px_batch_finish(batch, tensors, &err));
+}
+
+static void set_up(bench *b, uint32_t kind, uint32_t task, uint32_t dim) {
+  px_column columns[NUMBERS + FIELDS];
+  for (size_t i = 0; i < PX_COUNT(columns); i++)
+    columns[i] = (px_column){.role = i < NUMBERS ? PX_NUMERIC_COLUMN : PX_CATEGORICAL};
+  const px_schema schema = {
+      .task = task, .n_columns = PX_COUNT(columns), .columns = columns, .n_classes = CLASSES};
+  dice d = {.seed = (kind * 3 + task) * 100 + dim};
+  px_tensor inputs[PX_BATCH_TENSORS];
+  px_shape plans[PX_BATCH_TENSORS];
+  *b = (bench){0};
+  make_batch(&b->batch, task, &d, inputs);
+  for (size_t i = 0; i < PX_BATCH_TENSORS; i++) plans[i] = inputs[i].shape;
+  px_model model;
+  OK(px_model_build(&b->graph, &(px_model_config){kind, dim, 2, {{7}, {5}}}, &schema, plans, &model,
+                    &err));
+  b->scores = model.scores;
+  b->loss =
+      PX_APPLY_WITH(&b->graph, loss, (px_attributes){.task = task}, model.scores, model.labels);
+  OK(px_graph_add_gradients(&b->graph, b->loss, b->gradients, &err));
+  cr_assert_leq(b->graph.n_nodes, MAX_VALUES);
+  for (px_value value = 0; value < b->graph.n_nodes; value++) {
+    const px_graph_node *node = &b->graph.nodes[value];
+    if (node->kind == PX_VALUE_INPUT) {
+      b->values[value] = inputs[node->index];
+      continue;
+    }
+    b->values[value] = (px_tensor){node->shape, must_alloc(px_shape_bytes(&node->shape), 1)};
+    for (size_t i = 0; i < count_of(b, value); i++)
+      floats(b, value)[i] = node->kind == PX_VALUE_OP         ? NAN
+                            : node->kind == PX_VALUE_CONSTANT ? node->start.offset
+                                                              : 0.4F * roll_float(&d);
+  }
+  run_through(b, (px_value)b->graph.n_nodes - 1);
+}
+
+static void tear_down(bench *b) {
+  for (px_value value = PX_BATCH_TENSORS; value < b->graph.n_nodes; value++)
+    free(b->values[value].data);
+  px_graph_free(&b->graph);
+  px_batch_free(&b->batch);
+}
+
+/* A hash of which ReLUs are on. */
+static uint64_t relu_pattern(const bench *b) {
+  uint64_t pattern = 0;
+  for (px_value value = 0; value < b->loss; value++)
+    for (size_t i = 0; b->graph.nodes[value].attributes.relu && i < count_of(b, value); i++)
+      pattern = px_random(pattern, floats(b, value)[i] > 0);
+  return pattern;
+}
+
+/* Counts the weights whose step crosses a ReLU's kink, where there is no slope to compare with. */
+static size_t check_slopes(bench *b, px_value value, const float *analytic) {
+  const float step = 0x1p-8F;
+  size_t n_kinks = 0;
+  for (size_t i = 0; i < count_of(b, value); i++) {
+    float *weight = &floats(b, value)[i], kept = *weight;
+    *weight = kept + step;
+    const double above = run_through(b, b->loss);
+    const uint64_t pattern = relu_pattern(b);
+    *weight = kept - step;
+    const double slope = (above - run_through(b, b->loss)) / (2 * step);
+    *weight = kept;
+    if (relu_pattern(b) != pattern)
+      n_kinks++;
+    else if (!(fabs(analytic[i] - slope) <= 5e-4 + 1e-3 * fabs(slope)))
+      cr_assert_fail("%s[%zu]: %g, but the slope is %g", b->graph.nodes[value].name, i, analytic[i],
+                     slope);
+  }
+  return n_kinks;
+}
+
+Test(gradients, every_weight_of_every_model_agrees_with_finite_differences) {
+  size_t n_checked = 0, n_kinks = 0;
+  for (uint32_t kind = PX_MODEL_LR; kind <= PX_MODEL_DEEPFM; kind++)
+    for (uint32_t task = PX_BINARY; task <= PX_REGRESSION; task++)
+      for (uint32_t dim = 3; dim < 30; dim += 13) {
+        bench b;
+        set_up(&b, kind, task, dim);
+        const float *packed = floats(&b, b.gradients[PX_DENSE_TABLE]);
+        cr_assert(px_floats_finite(packed, count_of(&b, b.gradients[PX_DENSE_TABLE])));
+        for (px_value value = 0; value < b.loss; value++) {
+          const px_graph_node *node = &b.graph.nodes[value];
+          if (node->kind != PX_VALUE_WEIGHT && node->kind != PX_VALUE_TABLE) continue;
+          n_kinks += check_slopes(
+              &b, value,
+              node->kind == PX_VALUE_TABLE ? floats(&b, b.gradients[node->index]) : packed);
+          n_checked += count_of(&b, value);
+          if (node->kind == PX_VALUE_WEIGHT) packed += px_weight_room(&node->shape);
+        }
+        tear_down(&b);
+      }
+  cr_assert(n_checked > 10000 && n_kinks < n_checked / 100, "%zu kinks in %zu", n_kinks, n_checked);
+}
+
+static const float *named(const bench *b, const char *name) {
+  px_value value = 0;
+  while (strcmp(b->graph.nodes[value].name, name) != 0) value++;
+  return floats(b, value);
+}
+
+Test(gradients, fm_scores_are_the_sum_over_all_pairs) {
+  enum { DIM = 19 };
+  bench b;
+  set_up(&b, PX_MODEL_FM, PX_BINARY, DIM);
+  const float(*table)[DIM + 1] = (const void *)named(&b, "id table");
+  for (size_t row = 0; row < ROWS; row++) {
+    double expected = *named(&b, "linear.bias");
+    for (size_t i = 0; i < NUMBERS; i++)
+      expected += b.batch.numbers[row * NUMBERS + i] * named(&b, "linear.weight")[i];
+    const px_id *end = b.batch.ids + b.batch.row_spans[row].end;
+    for (const px_id *x = b.batch.ids + b.batch.row_spans[row].begin; x < end; x++) {
+      expected += x->value * table[x->index][DIM];
+      for (const px_id *y = x + 1; y < end; y++)
+        for (size_t i = 0; i < DIM; i++)
+          expected += (double)x->value * y->value * table[x->index][i] * table[y->index][i];
+    }
+    cr_assert(fabs(floats(&b, b.scores)[row] - expected) < 1e-5);
+  }
+  tear_down(&b);
+}
+
+Test(gradients, the_portable_kernels_give_the_same_bits) {
+  if (!px_cpu_has_avx2()) cr_skip_test("this CPU runs only the portable kernels");
+  bench fast, portable;
+  set_up(&fast, PX_MODEL_DEEPFM, PX_MULTICLASS, 29);
+  setenv("PARAMUX_PORTABLE", "1", 1);
+  set_up(&portable, PX_MODEL_DEEPFM, PX_MULTICLASS, 29);
+  cr_assert_neq(fast.graph.nodes[fast.loss].op, portable.graph.nodes[fast.loss].op);
+  for (px_value value = 0; value < fast.graph.n_nodes; value++)
+    cr_assert(same_bits(floats(&fast, value), floats(&portable, value),
+                        count_of(&fast, value) * sizeof(float)),
+              "%s", fast.graph.nodes[value].name);
+  tear_down(&fast);
+  tear_down(&portable);
+}

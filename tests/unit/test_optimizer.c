@@ -1,0 +1,97 @@
+#include "server/optimizer.h"
+#include "tests/support/check.h"
+
+#include <math.h>
+
+SUITE(optimizer);
+
+enum { WIDTH = 27, STEPS = 60 };
+
+typedef struct {
+  double w, a, b;
+} reference;
+
+/* The rules as published, in double precision. */
+static void reference_step(const px_table_spec *spec, double rate, int t, double g, reference *r) {
+  const double b1 = spec->beta1, b2 = spec->beta2;
+  if (spec->optimizer == PX_FTRL) { /* McMahan et al. 2013, algorithm 1 */
+    const double beta = sqrt((double)spec->initial_accumulator);
+    if (r->b == 0) r->a = -r->w * beta / rate;
+    r->a += g - (sqrt(r->b + g * g) - sqrt(r->b)) / rate * r->w;
+    r->b += g * g;
+    r->w = fabs(r->a) <= spec->l1
+               ? 0
+               : -(r->a - copysign(spec->l1, r->a)) / ((beta + sqrt(r->b)) / rate + spec->l2);
+    return;
+  }
+  g += spec->l2 * r->w + (r->w == 0 ? 0 : copysign(spec->l1, r->w));
+  if (spec->optimizer == PX_SGD) r->w -= rate * g;
+  if (spec->optimizer == PX_MOMENTUM) r->w -= rate * (r->a = b1 * r->a + g);
+  if (spec->optimizer == PX_ADAGRAD)
+    r->w -= rate * g / sqrt(spec->initial_accumulator + (r->a += g * g));
+  if (spec->optimizer == PX_ADAM) {
+    r->a = b1 * r->a + (1 - b1) * g;
+    r->b = b2 * r->b + (1 - b2) * g * g;
+    r->w -= rate * (r->a / (1 - pow(b1, t))) / (sqrt(r->b / (1 - pow(b2, t))) + spec->epsilon);
+  }
+}
+
+static void compare(px_table_spec spec) {
+  const px_optimizer_kernels *builds[] = {&px_optimizers_portable, PX_SIMD_PICK(px_optimizers)};
+  float rows[2][3 * WIDTH] = {{0}};
+  reference expected[WIDTH] = {{0}};
+  for (size_t b = 0; b < 2; b++) px_row_initialise(&spec, 7, rows[b]);
+  for (size_t i = 0; i < WIDTH; i++) expected[i].w = rows[0][i];
+  dice d = {.seed = spec.optimizer};
+  for (int t = 1; t <= STEPS; t++) {
+    char frame[1 + sizeof(float[WIDTH])]; /* a received gradient may be unaligned */
+    for (size_t i = 0; i < WIDTH; i++) {
+      const float sum = i % 5 == 0 && t < 10 ? 0 : 8 * roll_float(&d);
+      memcpy(frame + 1 + i * sizeof sum, &sum, sizeof sum);
+      reference_step(&spec, 0.05F, t, sum / 24.0, &expected[i]);
+    }
+    const px_update_rule rule = px_update_rule_for(&spec, 0.05F, 24, (uint64_t)t);
+    const px_loose_float *gradient = (const void *)(frame + 1);
+    for (size_t b = 0; b < 2; b++) builds[b]->update(&rule, &(float *){rows[b]}, &gradient, 1);
+    cr_assert(same_bits(rows[0], rows[1], sizeof rows[0]), "the builds of %s differ",
+              px_optimizer_names[spec.optimizer]);
+    for (size_t i = 0; i < WIDTH; i++)
+      cr_assert(fabs(rows[0][i] - expected[i].w) < 5e-6, "%s, step %d: %g, not %g",
+                px_optimizer_names[spec.optimizer], t, rows[0][i], expected[i].w);
+  }
+}
+
+Test(optimizer, each_follows_its_published_rule_with_the_same_bits_in_every_build) {
+  for (uint32_t optimizer = PX_SGD; optimizer <= PX_FTRL; optimizer++) {
+    px_table_spec spec = {.width = WIDTH,
+                          .random_width = 20,
+                          .random_limit = 0.5F,
+                          .optimizer = optimizer,
+                          .beta1 = 0.9F,
+                          .beta2 = 0.999F,
+                          .epsilon = 1e-8F,
+                          .initial_accumulator = 0.01F};
+    compare(spec);
+    spec.l1 = optimizer == PX_FTRL ? 0.3F : 0.01F;
+    spec.l2 = 0.1F;
+    compare(spec);
+  }
+}
+
+Test(optimizer, a_new_row_depends_on_seed_table_and_key_and_is_spread_evenly) {
+  enum { WIDE = 4001 };
+  static float base[WIDE], other[WIDE];
+  const px_table_spec spec = {.width = WIDE, .random_width = WIDE - 2, .random_limit = 3};
+  px_row_initialise(&spec, 0, base);
+  double sum = 0, squares = 0;
+  for (size_t i = 0; i < WIDE; i++) sum += base[i], squares += base[i] * base[i];
+  cr_assert(fabs(sum / WIDE) < 0.1 && fabs(squares / WIDE - 3) < 0.15);
+  cr_assert(base[WIDE - 3] != 0 && base[WIDE - 2] == 0 && base[WIDE - 1] == 0);
+  for (int change = 0; change < 4; change++) {
+    px_table_spec changed = spec;
+    changed.seed = change == 1;
+    changed.id = change == 2;
+    px_row_initialise(&changed, change == 3, other);
+    cr_assert_eq(same_bits(base, other, sizeof base), change == 0);
+  }
+}

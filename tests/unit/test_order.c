@@ -1,0 +1,90 @@
+#include "tests/support/check.h"
+#include "worker/data/order.h"
+
+#include <unistd.h>
+
+SUITE(order);
+
+static px_error err;
+
+/* A LIBSVM file whose row i has the label i, followed by `padding` spaces. */
+static void open_numbered(px_dataset *data, uint64_t n_rows, int padding) {
+  char path[] = "/tmp/paramux-order-XXXXXX";
+  FILE *file = fdopen(mkstemp(path), "w");
+  for (uint64_t i = 0; i < n_rows; i++) fprintf(file, "%d 1:1%*s\n", (int)i, padding, "");
+  fclose(file);
+  px_schema schema = {0};
+  px_group alone = px_group_single();
+  *data = (px_dataset){0};
+  OK(px_dataset_open_first(data, &(px_files){(const char *[]){path}, 1, 1}, &(px_data_options){0},
+                           &schema, &err));
+  unlink(path);
+  data->files->source.path = "numbered";
+  OK(px_dataset_index(data, &alone, &err));
+  cr_assert_eq(data->n_rows, n_rows);
+}
+
+/* Writes the epoch's rows as they are trained: step by step, and rank by rank within a step. */
+static void list_epoch(px_order order, const px_dataset *data, uint64_t epoch, long *listed) {
+  uint64_t *filled = must_alloc(px_order_steps(&order), sizeof *filled);
+  px_window window = {0};
+  for (order.rank = 0; order.rank < order.n_workers; order.rank++)
+    for (uint64_t r = 0; r < px_order_rounds(&order); r++) {
+      const px_round round = px_order_round(&order, r);
+      OK(px_order_load(&order, data, epoch, r, &window, &err));
+      for (uint64_t step = round.first_step; step < round.first_step + round.n_steps; step++) {
+        size_t count = 0;
+        const px_row *rows = px_order_batch(&order, &window, step - round.first_step, &count);
+        for (size_t i = 0; i < count; i++)
+          listed[step * order.batch_size + filled[step]++] =
+              strtol(window.bytes + rows[i].at, NULL, 10);
+      }
+    }
+  for (uint64_t step = 0; step < px_order_steps(&order); step++)
+    if (filled[step] != PX_MIN(order.batch_size, order.n_rows - step * order.batch_size))
+      cr_assert_fail("step %d has %d rows", (int)step, (int)filled[step]);
+  px_window_free(&window);
+  free(filled);
+}
+
+Test(order, every_row_comes_once_an_epoch_in_full_batches) {
+  dice d = {.seed = 1};
+  for (int trial = 0; trial < 200; trial++) {
+    const uint64_t sizes[] = {4, 70, 3000, trial < 40 ? 150000 : 1100};
+    px_order order = {.n_rows = 1 + roll(&d, sizes[trial % 4]), .seed = (uint64_t)trial};
+    order.batch_size = 1 + roll(&d, trial % 5 ? 300 : 90000);
+    order.n_workers = 1 + roll(&d, 7);
+    order.shuffle = roll(&d, 4);
+    px_dataset data;
+    open_numbered(&data, order.n_rows, 0);
+    long *listed = must_alloc(order.n_rows, sizeof *listed);
+    bool *seen = must_alloc(order.n_rows, sizeof *seen);
+    list_epoch(order, &data, (uint64_t)trial % 3, listed);
+    for (uint64_t i = 0; i < order.n_rows; seen[listed[i++]] = true)
+      if (seen[listed[i]] || (!order.shuffle && order.n_workers == 1 && listed[i] != (long)i))
+        cr_assert_fail("trial %d, row %ld", trial, listed[i]);
+    free(listed);
+    free(seen);
+    px_dataset_close(&data);
+  }
+}
+
+Test(order, depends_on_seed_and_epoch_but_not_on_bytes_and_mixes_a_sorted_file) {
+  enum { ROWS = 200000 };
+  long *base = must_alloc(ROWS, sizeof *base), *other = must_alloc(ROWS, sizeof *other);
+  for (int change = 0; change < 4; change++) {
+    px_dataset data;
+    open_numbered(&data, ROWS, change == 1 ? 13 : 0);
+    list_epoch((px_order){ROWS, 256, 0, 2, true, change == 2}, &data, change == 3,
+               change ? other : base);
+    if (change) cr_assert_eq(same_bits(base, other, ROWS * sizeof *base), change == 1);
+    px_dataset_close(&data);
+  }
+  for (size_t first = 0; first + 256 <= ROWS; first += 256) {
+    int n_early = 0;
+    for (size_t i = 0; i < 256; i++) n_early += base[first + i] < ROWS / 2;
+    cr_assert(n_early > 64 && n_early < 192);
+  }
+  free(base);
+  free(other);
+}
