@@ -18,13 +18,14 @@ static int64_t grace_ms(const px_group *group, px_status failure) {
   return grace + (group->rank ? LATER_RANK_GRACE_MS : 0);
 }
 
-/* Waits for the collective that was started. `own` is this member's failure, if it has one. */
-static px_status await(px_group *group, const px_error *own, px_error *err) {
+/* Waits for the collective that was started. Unless `own` is PX_OK, `err` has this member's
+ * failure. */
+static px_status await(px_group *group, px_status own, px_error *err) {
   const int64_t start_ns = px_now_ns(), start_ms = px_now_ms();
-  int64_t deadline_ms = own              ? start_ms + grace_ms(group, own->status)
+  int64_t deadline_ms = own != PX_OK     ? start_ms + grace_ms(group, own)
                         : group->wait_ms ? start_ms + group->wait_ms
                                          : INT64_MAX;
-  px_error cause = own ? *own : (px_error){PX_OK, ""};
+  px_error cause = own != PX_OK ? *err : (px_error){PX_OK, ""};
   while (!group->transport->finished(group)) {
     const int64_t waited_ns = px_now_ns() - start_ns;
     if (waited_ns < POLL_NS) {
@@ -65,13 +66,13 @@ px_status px_group_agree(px_group *group, px_status status, px_error *err) {
   px_status *statuses = NULL;
   PX_ALLOC(statuses, group->size, err);
   group->transport->gather(group, &status, sizeof status, statuses);
-  const px_status waited = await(group, status == PX_OK ? NULL : err, err);
+  const px_status waited = await(group, status, err);
   const uint32_t culprit = find_culprit(statuses, group->size);
   free(statuses); /* a broken group never drives its transport again */
   if (waited != PX_OK || culprit == group->size) return waited;
   px_error shared = culprit == group->rank ? *err : (px_error){PX_OK, ""};
   group->transport->broadcast(group, &shared, sizeof shared, culprit);
-  PX_TRY(await(group, NULL, err));
+  PX_TRY(await(group, PX_OK, err));
   *err = group->failure = shared;
   return shared.status;
 }
@@ -84,7 +85,7 @@ px_status px_group_gather(px_group *group, const void *mine, size_t size, void *
     return PX_OK;
   }
   group->transport->gather(group, mine, size, all);
-  return await(group, NULL, err);
+  return await(group, PX_OK, err);
 }
 
 px_status px_group_broadcast(px_group *group, void *bytes, size_t size, uint32_t root,
@@ -92,7 +93,7 @@ px_status px_group_broadcast(px_group *group, void *bytes, size_t size, uint32_t
   PX_TRY(px_group_agree(group, PX_OK, err));
   if (!group->transport) return PX_OK;
   group->transport->broadcast(group, bytes, size, root);
-  return await(group, NULL, err);
+  return await(group, PX_OK, err);
 }
 
 px_status px_group_sum(px_group *group, double *values, size_t count, px_error *err) {

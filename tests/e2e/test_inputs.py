@@ -63,7 +63,7 @@ def test_column_types_are_inferred_printed_and_can_be_overruled():
         ("maybe,5,item1,phone,3", 'train.csv:1842: column "clicked": the label "maybe" is none of'),
         (",5,item1,phone,3", 'train.csv:1842: column "clicked": the label is missing'),
         ('1,5,"item1,phone,3', "train.csv:1842: column 3: a quote opens and never closes"),
-        ('1,5,item1,phone,"12,5"', 'train.csv:1842: column "price" holds digits with commas'),
+        ('1,5,item1,phone,"12,5"', 'train.csv:1842: column "price" holds numbers with commas'),
     ],
 )
 @pytest.mark.parametrize("workers", [0, 3])
@@ -74,6 +74,15 @@ def test_a_bad_row_is_named_once(job, row, message, workers):
     assert log.count("paramux-worker: ") == 1
     assert message in log
     assert not pathlib.Path("run/summary.json").exists()
+
+
+@pytest.mark.parametrize("spelling", ["({})", "{}-", "\u2212{}", "${}", "{} \u20ac", "{}%", "{},5"])
+def test_dressed_numbers_are_not_taken_for_categories(spelling):
+    write(
+        "a.csv", ["label;x"] + [f"{i % 2};{spelling.format(i) if i % 3 else i}" for i in range(99)]
+    )
+    assert 'a.csv:3: column "x" holds numbers with' in refusal("train", "--data", "a.csv")
+    assert "categorical (1): x" in train("--data", "a.csv", "--categorical", "x")["log"]
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ enum { SAMPLE_BLOCKS = 64, EXACT_DIGITS = 15 };
 
 typedef struct {
   px_moments squashed;
-  uint64_t n_words, n_comma_numbers, n_codes, n_fractions, n_rises;
+  uint64_t n_words, n_dressed, n_codes, n_fractions, n_rises;
   double previous;
-  px_row comma_row; /* the first with a number written with a comma */
+  px_row dressed_row; /* the first with such a number */
 } column_tally;
 
 typedef struct {
@@ -35,6 +35,17 @@ static bool is_made_of(px_span text, const char *allowed) {
   return true;
 }
 
+/* A number as a spreadsheet shows it: 1,5 or (12) or 3- or $4 or 5%, or with a typeset minus. The
+ * bytes are those of that minus, the euro, the pound, the yen and the no-break space. */
+static bool is_dressed_number(px_span text) {
+  static const char dress[] = "()%$+- \xe2\x88\x92\x82\xac\xc2\xa3\xa5\xa0";
+  while (text.size && is_made_of((px_span){text.at, 1}, dress)) text.at++, text.size--;
+  while (text.size && is_made_of((px_span){text.at + text.size - 1, 1}, dress)) text.size--;
+  double value = 0;
+  return px_parse_double(text, &value) ||
+         (memchr(text.at, ',', text.size) && is_made_of(text, "0123456789,."));
+}
+
 static void tally_field(column_tally *tally, px_span text, const px_row *row) {
   double value = 0;
   if (px_parse_double(text, &value)) {
@@ -48,9 +59,7 @@ static void tally_field(column_tally *tally, px_span text, const px_row *row) {
                       is_made_of(whole, "-0123456789");
   } else if (!px_field_is_missing(text)) {
     tally->n_words++;
-    if (memchr(text.at, ',', text.size) && is_made_of(text, "+-0123456789,.") &&
-        !tally->n_comma_numbers++)
-      tally->comma_row = *row;
+    if (is_dressed_number(text) && !tally->n_dressed++) tally->dressed_row = *row;
   }
 }
 
@@ -119,14 +128,13 @@ static px_status settle_columns(const sample *self, px_error *err) {
   for (uint32_t i = 0; i < self->schema->n_columns; i++) {
     px_column *column = &self->schema->columns[i];
     const column_tally *tally = &self->columns[i];
-    if (column->role == PX_UNDECIDED && tally->n_comma_numbers &&
-        tally->n_comma_numbers == tally->n_words) {
+    if (column->role == PX_UNDECIDED && tally->n_dressed && tally->n_dressed == tally->n_words) {
       px_error_set(err, PX_INVALID, "%s", "");
       px_schema_name_column(self->schema, i, err);
       px_error_append(
-          err, " holds digits with commas, which could be decimals, thousands or a list\n"
-               "  Write numbers as 1234.5, or name the column in --categorical or --ignore.");
-      return px_row_locate(self->data, &tally->comma_row, err);
+          err, " holds numbers with commas, brackets or symbols, which could mean several things\n"
+               "  Write numbers as -1234.5, or name the column in --categorical or --ignore.");
+      return px_row_locate(self->data, &tally->dressed_row, err);
     }
     if (column->role == PX_UNDECIDED) column->role = choose_role(self, column, tally);
     if (column->role != PX_NUMERIC_COLUMN) continue;
