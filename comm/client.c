@@ -34,7 +34,7 @@ typedef struct {
 struct px_ticket {
   px_client *client;
   uint64_t seq; /* 0 while the slot is free */
-  uint32_t n_lent, n_unanswered;
+  uint32_t n_lent, n_unanswered, serving_us;
   reply_list *replies; /* by server */
   unsigned wanted;
   void (*wake)(void *);
@@ -111,6 +111,7 @@ static px_status file_reply(server_link *link, px_packet **packet, px_error *err
   list->last = *packet;
   *packet = NULL;
   list->n_received++;
+  ticket->serving_us = PX_MAX(ticket->serving_us, header->busy_us);
   ticket->n_unanswered--;
   wake_if_due(ticket);
   return PX_OK;
@@ -426,6 +427,8 @@ px_packet *px_ticket_reply(px_ticket *ticket, uint32_t server, const px_packet *
   return after->message.next ? PX_CONTAINER(after->message.next, px_packet, message) : NULL;
 }
 
+int64_t px_ticket_serving_ns(const px_ticket *ticket) { return (int64_t)ticket->serving_us * 1000; }
+
 void px_ticket_return(px_ticket **ticket) {
   px_ticket *self = *ticket;
   px_lock(&self->client->monitor);
@@ -436,7 +439,7 @@ void px_ticket_return(px_ticket **ticket) {
     }
     self->replies[i] = (reply_list){0};
   }
-  self->seq = 0;
+  self->seq = self->serving_us = 0;
   px_unlock(&self->client->monitor);
   *ticket = NULL;
 }

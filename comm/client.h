@@ -72,5 +72,8 @@ PX_MUST_CHECK px_status px_ticket_wait(px_ticket *ticket, px_error *err);
 /* An answered ticket's replies from one server, in chunk order: the first when `after` is NULL. */
 px_packet *px_ticket_reply(px_ticket *ticket, uint32_t server, const px_packet *after);
 
+/* The longest that any server worked on one chunk of an answered ticket. */
+int64_t px_ticket_serving_ns(const px_ticket *ticket);
+
 /* Frees the replies and returns the credit. The ticket must be released and answered. */
 void px_ticket_return(px_ticket **ticket);

@@ -75,6 +75,7 @@ static px_status fire_recv(px_node *node, px_error *err) {
       node->outputs[i].tensor = *stored;
     self->transfers[i].pulled = node->outputs[i].tensor.data;
   }
+  node->set->serving_ns += px_ticket_serving_ns(self->ticket);
   return px_request_finish(self->spec.client, &self->ticket, self->transfers, count, err);
 }
 
@@ -82,6 +83,7 @@ static px_status resume_push(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
   if (!node->set->step.last) return await_release(node, err);
   PX_TRY(px_ticket_poll(self->ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, wake, node, err));
+  node->set->serving_ns += px_ticket_serving_ns(self->ticket);
   px_ticket_return(&self->ticket);
   return PX_OK;
 }
@@ -130,9 +132,17 @@ static px_status feed(px_node *node, uint32_t slot, px_port from, px_error *err)
 }
 
 px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, px_error *err) {
-  static const px_kind pull_kind = {
-      .name = "send", .fire = fire_pull, .resume = await_release, .clean_up = clean_up};
-  static const px_kind recv_kind = {.name = "recv", .fire = fire_recv, .resume = fire_recv};
+  static const px_kind pull_kind = {.name = "send",
+                                    .fire = fire_pull,
+                                    .resume = await_release,
+                                    .clean_up = clean_up,
+                                    .link = PX_SENDS,
+                                    .waits = PX_FOR_NETWORK};
+  static const px_kind recv_kind = {.name = "recv",
+                                    .fire = fire_recv,
+                                    .resume = fire_recv,
+                                    .link = PX_RECEIVES,
+                                    .waits = PX_FOR_NETWORK};
   uint32_t n_id_tables = 0;
   for (uint32_t i = 0; i < spec.n_bindings; i++) n_id_tables += !spec.bindings[i].stored;
   PX_TRY(px_set_add(set, (px_node_spec){&pull_kind, "pull", n_id_tables, 0, sizeof(void *)},
@@ -143,6 +153,7 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
   shared_state *self = NULL;
   PX_ALLOC(self, 1, err);
   *(shared_state **)out->pull->state = *(shared_state **)out->recv->state = self;
+  out->pull->channel = out->recv->channel = self;
   *self = (shared_state){.spec = spec, .n_id_tables = n_id_tables};
   PX_ALLOC(self->bindings, spec.n_bindings, err);
   PX_ALLOC(self->transfers, 2 * (size_t)spec.n_bindings, err);
@@ -150,10 +161,13 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
     const px_binding *binding = &spec.bindings[i];
     self->bindings[i] = *binding;
     if (binding->stored) {
-      out->recv->outputs[i] = (px_output){.plan = binding->stored->shape, .borrowed = true};
+      out->recv->outputs[i] =
+          (px_output){.name = binding->name, .plan = binding->stored->shape, .borrowed = true};
       continue;
     }
-    out->recv->outputs[i].plan = px_matrix(PX_F32, plan_of(binding->keys).dims[0], binding->width);
+    out->recv->outputs[i] =
+        (px_output){.name = binding->name,
+                    .plan = px_matrix(PX_F32, plan_of(binding->keys).dims[0], binding->width)};
     PX_TRY(feed(out->pull, slot, binding->keys, err));
     PX_TRY(feed(out->recv, slot++, binding->keys, err));
   }
@@ -162,7 +176,11 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
 
 px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, px_port batch,
                                px_error *err) {
-  static const px_kind kind = {.name = "send", .fire = fire_push, .resume = resume_push};
+  static const px_kind kind = {.name = "send",
+                               .fire = fire_push,
+                               .resume = resume_push,
+                               .link = PX_SENDS,
+                               .waits = PX_FOR_NETWORK};
   shared_state *self = state_of(exchange.pull);
   const uint32_t n_bindings = self->spec.n_bindings,
                  n_inputs = n_bindings + 2 * self->n_id_tables + 1;
@@ -170,6 +188,7 @@ px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, p
   PX_TRY(px_set_add(exchange.pull->set, (px_node_spec){&kind, "push", n_inputs, 0, sizeof(void *)},
                     &push, err));
   *(shared_state **)push->state = self;
+  push->channel = self;
   for (uint32_t i = 0, slot = n_bindings; i < n_bindings; i++) {
     push->inputs[i].plan = exchange.recv->outputs[i].plan;
     PX_TRY(px_set_connect(gradients[i], push, i, err));

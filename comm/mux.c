@@ -59,13 +59,14 @@ static void on_tick(void *context) {
 }
 
 px_status px_mux_add(px_set *set, px_io *io, px_service service, px_mux *out, px_error *err) {
-  static const px_kind recv_kind = {.name = "mux recv", .receive = receive};
-  static const px_kind send_kind = {.name = "mux send", .receive = send_reply};
+  static const px_kind recv_kind = {.name = "mux recv", .receive = receive, .link = PX_RECEIVES};
+  static const px_kind send_kind = {.name = "mux send", .receive = send_reply, .link = PX_SENDS};
   PX_TRY(px_set_add(set, (px_node_spec){&recv_kind, "mux recv", 0, 0, sizeof(receiver)}, &out->recv,
                     err));
   PX_TRY(px_set_add(set, (px_node_spec){&send_kind, "mux send", 0, 0, 0}, &out->send, err));
   *(receiver *)out->recv->state =
       (receiver){.mux = *out, .io = io, .service = service, .tick = {.type = PX_MUX_TICK}};
+  out->recv->channel = out->send->channel = out->recv;
   return px_set_route(out->recv, out->send, err);
 }
 

@@ -24,6 +24,7 @@ const px_field px_header_fields[] = {
     PX_FIELD(px_header, step, U64),
     PX_FIELD(px_header, weight, F64),
     PX_ITEMS_FIELD(px_header, ops, ARRAY, op_fields),
+    PX_FIELD(px_header, busy_us, U32),
     PX_FIELD(px_header, version, U32),
     PX_FIELD(px_header, oldest_version, U32),
     PX_FIELD(px_header, job, U64),

@@ -62,6 +62,7 @@ typedef struct {
   double weight; /* this worker's share of the step's divisor */
   uint32_t n_ops;
   px_wire_op ops[PX_MAX_OPS];
+  uint32_t busy_us; /* reply: how long its slowest shard worked */
 
   uint32_t code; /* error, bye: a px_status */
   char text[512];

@@ -173,6 +173,9 @@ px_status px_dispatch_chunk(px_server *server, px_session *session, px_packet **
 void px_dispatch_finish(px_server *server, px_task *task) {
   px_job *job = task->job;
   job->n_tasks--;
+  uint32_t busy_us = 0;
+  for (uint32_t i = 0; i < server->n_shards; i++)
+    busy_us = PX_MAX(busy_us, task->copies[i].busy_us);
   if (atomic_load(&task->failed)) px_job_fail(server, job, &task->failure);
   for (size_t i = 0; i < task->n_chunks && !job->over; i++) {
     px_chunk *chunk = task->chunks[i];
@@ -181,6 +184,7 @@ void px_dispatch_finish(px_server *server, px_task *task) {
       px_job_fail(server, job, &err);
       break;
     }
+    chunk->reply->header.busy_us = busy_us;
     send_kept_reply(server, chunk, &chunk->route);
     chunk->owner->unanswered = chunk->next;
     if (chunk->next && !chunk->owner->is_step) launch_next_chunk(server, job, chunk->owner);

@@ -1,5 +1,6 @@
-/* paramux-server: a stand-alone server, a server rank of an MPI job, or the status command. */
+/* paramux-server: a stand-alone server, a server rank of an MPI job, or a look at one. */
 #include "actors/base/memory.h"
+#include "actors/schedule/dump.h"
 #include "comm/launch.h"
 #include "comm/request.h"
 #include "server/process.h"
@@ -7,12 +8,13 @@
 
 #include <signal.h>
 
-enum { SERVE = 1, STATUS = 2 };
+enum { SERVE = 1, STATUS = 2, GRAPH = 4 };
 
 typedef struct {
   const char *listen;
   px_process_options process;
   bool json;
+  uint32_t dump;
   double timeout;
 } settings;
 
@@ -22,21 +24,43 @@ static const px_option table[] = {
     {"listen", PX_OPTION_TEXT, AT(listen), SERVE, "options", "ENDPOINT", "tcp://127.0.0.1:7470",
      .help = "Where to listen: tcp://HOST:PORT or ipc://PATH. Host * is every interface; port 0 "
              "picks a free one."},
-    {"threads", PX_OPTION_COUNT, AT(process.threads), SERVE, "options", "N", NULL,
+    {"threads", PX_OPTION_COUNT, AT(process.threads), SERVE | GRAPH, "options", "N", NULL,
      .help = "Threads, and so shards. Default: one for each core.", .min = 1, .max = 1024},
     {"key-file", PX_OPTION_TEXT, AT(process.key_file), SERVE | STATUS, "options", "FILE", NULL,
      .help = "The key that clients must have; the server makes it if it is missing. Default: "
              "$XDG_CONFIG_HOME/paramux/key."},
     {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), SERVE | STATUS, "options", NULL, NULL,
      .help = "Encrypt all traffic, or none. Default: all but loopback and ipc."},
+    {"dump", PX_OPTION_CHOICE, AT(dump), GRAPH, "options", "FORMAT", "text",
+     .help = "How to print it.", .choices = px_dump_names},
     {"json", PX_OPTION_SWITCH, AT(json), STATUS, "options", NULL, "false",
      .help = "Print one line of JSON."},
     {"timeout", PX_OPTION_REAL, AT(timeout), STATUS, "options", "SECONDS", "5",
      .help = "How long to wait for the server.", .min = 0.1, .max = 86400},
 };
 
-static const char serve_usage[] = "paramux-server [options]",
-                  status_usage[] = "paramux-server status [ENDPOINT] [options]";
+static const struct {
+  const char *name, *usage, *summary;
+} commands[] = {
+    {"", "[options]", "Holds the weights of paramux jobs and applies their optimizers."},
+    {"status", "status [ENDPOINT] [options]", "Shows a running server's jobs."},
+    {"graph", "graph [options]", "Prints the server's actor set."},
+}; /* command i has the mask 1 << i */
+
+static px_status show_graph(const settings *given, px_process *process, px_error *err) {
+  PX_TRY(px_process_start(process, given->process.threads, err));
+  PX_TRY(px_server_new(process->pool, process->io, NULL, &process->server, err));
+  return px_set_dump(px_server_set(process->server), given->dump, stdout, err);
+}
+
+static void print_help(const px_options *options) {
+  for (size_t i = 0; i < PX_COUNT(commands); i++)
+    if (options->command == SERVE || options->command == 1U << i)
+      printf("%sparamux-server %s\n      %s\n",
+             i && options->command == SERVE ? "  " : "Usage:\n  ", commands[i].usage,
+             commands[i].summary);
+  px_options_describe(options, false, stdout);
+}
 
 static px_status show_status(const px_options *options, px_process *process, px_error *err) {
   const settings *given = options->values;
@@ -87,38 +111,34 @@ static px_status run(px_options *options, px_launch *launch, px_process *process
                      px_error *err) {
   settings *given = options->values;
   given->process.encrypt_given = px_options_given(options, &given->process.encrypt);
-  if (options->help) {
-    if (options->command == SERVE)
-      printf("Usage: %s\n       %s\n\nHolds the weights of paramux jobs and applies their "
-             "optimizers.\n",
-             serve_usage, status_usage);
-    else
-      printf("Usage: %s\n\nShows a running server's jobs.\n", status_usage);
-    px_options_describe(options, false, stdout);
-    return PX_OK;
-  }
+  if (options->help) return print_help(options), PX_OK;
   if (options->command == STATUS) return show_status(options, process, err);
   if (options->operand)
-    return PX_FAIL(
-        err, PX_INVALID,
-        "unknown command \"%s\"\n  The only command is status; an address goes after --listen.",
-        options->operand);
+    return PX_FAIL(err, PX_INVALID,
+                   "unknown command \"%s\"\n  The commands are status and graph; an address goes "
+                   "after --listen.",
+                   options->operand);
+  if (options->command == GRAPH) return show_graph(given, process, err);
   return launch->world.size > launch->peers.size ? serve_job(options, launch, process, err)
                                                  : serve_alone(given, process, log, err);
 }
 
 static void print_reference(px_options options) {
-  for (options.command = SERVE; options.command <= STATUS; options.command++) {
-    printf("\n## `%s`\n", options.command == SERVE ? serve_usage : status_usage);
+  for (size_t i = 0; i < PX_COUNT(commands); i++) {
+    options.command = 1U << i;
+    printf("\n## `paramux-server %s`\n\n%s\n", commands[i].usage, commands[i].summary);
     px_options_describe(&options, true, stdout);
   }
 }
 
 int main(int argc, char **argv) {
   const char *first = argc > 1 ? argv[1] : "";
-  const bool is_status = strcmp(first, "status") == 0;
+  uint32_t command = SERVE;
+  for (size_t i = 1; i < PX_COUNT(commands); i++)
+    if (strcmp(first, commands[i].name) == 0) command = 1U << i;
+  const int n_words = command == SERVE ? 1 : 2;
   settings given = {0};
-  px_options options = {table, PX_COUNT(table), is_status ? STATUS : SERVE, .values = &given};
+  px_options options = {table, PX_COUNT(table), command, .values = &given};
   if (strcmp(first, "--version") == 0) return puts("paramux-server " PX_VERSION) < 0;
   if (strcmp(first, "--reference") == 0) return print_reference(options), 0;
 
@@ -127,14 +147,13 @@ int main(int argc, char **argv) {
   px_launch launch = {px_group_single(), px_group_single()};
   px_process process = {0};
   px_error err;
-  px_status status = is_status ? PX_OK : px_launch_join(true, &launch, &err);
-  if (status == PX_OK)
-    status = px_options_parse(&options, argc - 1 - is_status, argv + 1 + is_status, &err);
+  px_status status = command != SERVE ? PX_OK : px_launch_join(true, &launch, &err);
+  if (status == PX_OK) status = px_options_parse(&options, argc - n_words, argv + n_words, &err);
   if (status == PX_OK) status = run(&options, &launch, &process, &log, &err);
   /* In a job with workers, the first worker prints what went wrong anywhere. */
   const bool has_workers = launch.world.size > launch.peers.size;
   if (status != PX_OK && has_workers) status = px_group_agree(&launch.world, status, &err);
-  px_process_stop(&process);
+  px_process_free(&process);
   if (status != PX_OK && (!has_workers || launch.world.broken)) px_log_error(&log, &err);
   px_options_free(&options);
   px_launch_leave(&launch);

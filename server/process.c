@@ -28,6 +28,10 @@ void px_process_stop(px_process *process) {
   px_io_free(&process->io);
   px_client_free(&process->client);
   px_server_free(&process->server);
+}
+
+void px_process_free(px_process *process) {
+  px_process_stop(process);
   px_pool_free(&process->pool);
 }
 

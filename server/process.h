@@ -24,9 +24,10 @@ typedef struct {
 /* Starts the threads. A `n_threads` of 0 takes one for each core. */
 PX_MUST_CHECK px_status px_process_start(px_process *process, uint64_t n_threads, px_error *err);
 
-/* Stops the threads and frees all four. Actor sets, and memory that they lent, are freed after it.
- */
+/* Stops the threads, and frees all but the pool. Actor sets, and memory that they lent, are freed
+ * after this and before px_process_free. */
 void px_process_stop(px_process *process);
+void px_process_free(px_process *process);
 
 typedef struct {
   px_group *world;

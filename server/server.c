@@ -110,7 +110,7 @@ px_status px_server_new(px_pool *pool, px_io *io, px_log *log, px_server **out, 
   for (uint32_t i = 0; i < server->n_shards; i++)
     PX_TRY(
         px_shard_add(server->set, i, server->n_shards, server->mux.recv, &server->shards[i], err));
-  return px_set_compile(server->set, err);
+  return px_set_compile(server->set, NULL, err);
 }
 
 void px_server_free(px_server **server) {
@@ -126,3 +126,5 @@ px_status px_server_listen(px_server *server, px_endpoint *endpoint,
                            const px_credentials *credentials, px_error *err) {
   return px_mux_listen(server->mux, endpoint, credentials, err);
 }
+
+const px_set *px_server_set(const px_server *server) { return server->set; }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "actors/base/log.h"
-#include "actors/runtime/pool.h"
+#include "actors/schedule/set.h"
 #include "comm/io.h"
 
 typedef struct px_server px_server;
@@ -17,3 +17,5 @@ void px_server_free(px_server **server);
 /* As px_io_listen; may be called for several endpoints. */
 PX_MUST_CHECK px_status px_server_listen(px_server *server, px_endpoint *endpoint,
                                          const px_credentials *credentials, px_error *err);
+
+const px_set *px_server_set(const px_server *server);

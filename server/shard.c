@@ -195,9 +195,12 @@ static px_status work(shard *self, const px_task *task, px_error *err) {
 
 static px_actor *receive(px_node *node, px_message *message) {
   shard *self = node->state;
-  px_task *task = PX_CONTAINER(message, px_task_copy, message)->task;
+  px_task_copy *copy = PX_CONTAINER(message, px_task_copy, message);
+  px_task *task = copy->task;
+  const int64_t start_ns = px_now_ns();
   px_error err;
   if (work(self, task, &err) != PX_OK && !atomic_exchange(&task->failed, true)) task->failure = err;
+  copy->busy_us = (uint32_t)((px_now_ns() - start_ns) / 1000);
   if (atomic_fetch_sub_explicit(&task->n_working, 1, memory_order_acq_rel) > 1) return NULL;
   task->done.type = PX_MUX_NOTICE;
   return px_actor_deliver(&self->report_to->actor, &task->done);

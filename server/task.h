@@ -46,6 +46,7 @@ typedef struct px_task px_task;
 typedef struct {
   px_message message;
   px_task *task;
+  uint32_t busy_us; /* how long this shard worked on it */
 } px_task_copy;
 
 struct px_task {

@@ -14,6 +14,8 @@ static const command commands[] = {
      PX_TRAIN, px_train},
     {"predict", "--from RUN --data FILE...", "Prints one prediction for each row, in input order.",
      PX_PREDICT, px_predict},
+    {"graph", "[train's options] [--dump text|json|dot]",
+     "Prints the actor set that train would run for each step.", PX_GRAPH, px_show_graph},
 };
 
 static void print_overview(void) {
@@ -26,7 +28,8 @@ static void print_overview(void) {
 static void print_reference(px_settings *settings) {
   for (const command *it = commands; it < commands + PX_COUNT(commands); it++) {
     printf("\n## `paramux-worker %s %s`\n\n%s\n", it->name, it->usage, it->summary);
-    const px_options options = px_settings_options(settings, it->mask);
+    const px_options options =
+        px_settings_options(settings, it->mask == PX_GRAPH ? PX_GRAPH_ONLY : it->mask);
     px_options_describe(&options, true, stdout);
   }
 }
@@ -72,6 +75,7 @@ int main(int argc, char **argv) {
   if (strcmp(first, "--version") == 0) return puts("paramux-worker " PX_VERSION) < 0;
   if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings), 0;
   const px_status status = run(&worker, first, argc, argv);
+  px_process_free(&worker.process);
   px_options_free(&worker.options);
   px_launch_leave(&worker.launch);
   return px_status_exit_code(status);

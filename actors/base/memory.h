@@ -3,6 +3,7 @@
 
 #include "actors/base/status.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
 
@@ -43,5 +44,5 @@ void *px_grow(void *array, size_t *capacity, size_t needed, size_t item_bytes);
 
 /* Zeroed, page-aligned memory that costs nothing until touched. NULL on failure. With `huge` it is
  * aligned for, and advised to use, 2 MB pages, which makes random access several times faster. */
-void *px_pages_map(size_t size_bytes, _Bool huge);
+void *px_pages_map(size_t size_bytes, bool huge);
 void px_pages_unmap(void *pages, size_t size_bytes);

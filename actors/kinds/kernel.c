@@ -3,6 +3,7 @@
 #include "actors/kinds/kernel.h"
 
 #include "actors/base/memory.h"
+#include "actors/base/system.h"
 #include "actors/kinds/memory.h"
 #include "actors/schedule/run.h"
 
@@ -38,7 +39,11 @@ static bool take_tiles(kernel_state *self) {
 static px_actor *help(px_actor *actor, px_message *message) {
   (void)message;
   px_node *node = PX_CONTAINER(actor, helper, actor)->node;
-  return take_tiles(node->state) ? px_node_wake_here(node) : NULL;
+  px_trace *trace = px_pool_trace(actor->pool);
+  const int64_t start_ns = trace ? px_now_ns() : 0;
+  const bool last = take_tiles(node->state);
+  if (trace) px_trace_add(trace, node->name, "tiles", px_pool_thread_index(), start_ns);
+  return last ? px_node_wake_here(node) : NULL;
 }
 
 static px_status conclude(px_node *node, px_error *err) {
@@ -53,6 +58,10 @@ static px_status fire(px_node *node, px_error *err) {
   const int64_t rows = self->kernel->shape(&self->call).dims[0];
   PX_TRY(px_node_size_output(node, 0, rows, err));
   if (rows == 0) return PX_OK;
+  if (node->device) {
+    node->device->launch(node->stream, self->kernel, &self->call);
+    return px_node_await_stream(node);
+  }
   self->tile_rows = self->kernel->tile_rows ? self->kernel->tile_rows(&self->call) : rows;
   const uint32_t n_helpers =
       (uint32_t)PX_MIN(PX_CEIL_DIV(rows, self->tile_rows) - 1, self->n_helpers);
@@ -64,13 +73,16 @@ static px_status fire(px_node *node, px_error *err) {
 }
 
 px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out, px_error *err) {
-  static const px_kind kind = {.name = "kernel", .fire = fire, .resume = conclude};
-  const uint32_t n_helpers = spec.kernel->tile_rows ? px_pool_threads(set->pool) - 1 : 0;
+  static const px_kind kind = {.name = "kernel", .fire = fire, .resume = conclude, .pure = true};
+  const uint32_t n_helpers =
+      spec.kernel->tile_rows && !spec.device ? px_pool_threads(set->pool) - 1 : 0;
   const size_t state_bytes = sizeof(kernel_state) + n_helpers * sizeof(helper);
   PX_TRY(
       px_set_add(set, (px_node_spec){&kind, spec.name, spec.n_inputs, 1, state_bytes}, out, err));
   px_node *node = *out;
-  for (uint32_t i = 0; i < spec.n_inputs; i++) node->inputs[i].plan = spec.inputs[i];
+  for (uint32_t i = 0; i < spec.n_inputs; i++)
+    node->inputs[i] = (px_input){.plan = spec.inputs[i], .unread = i < 32 && spec.unread >> i & 1};
+  node->device = spec.device;
   node->outputs[0].plan = spec.output;
   kernel_state *self = node->state;
   self->kernel = spec.kernel;
@@ -78,5 +90,5 @@ px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out, px_erro
   self->n_helpers = n_helpers;
   for (uint32_t i = 0; i < n_helpers; i++)
     self->helpers[i] = (helper){.actor = {.pool = set->pool, .handle = help}, .node = node};
-  return PX_OK;
+  return spec.device ? px_node_open_stream(node, spec.device, err) : PX_OK;
 }

@@ -6,14 +6,14 @@
 
 #include "actors/schedule/set.h"
 
-typedef struct {
+typedef struct px_call {
   const px_tensor *const *in;
   uint32_t n_in;
   px_tensor *out;
   const void *attributes;
 } px_call;
 
-typedef struct {
+typedef struct px_kernel {
   const char *name;
   /* The output's shape. Also called on plans, where there is no data and rows may be unbounded. */
   px_shape (*shape)(const px_call *call);
@@ -30,6 +30,8 @@ typedef struct {
   uint32_t n_inputs;
   const px_shape *inputs;
   px_shape output;
+  uint32_t unread; /* a bit for each input that the kernel never looks at */
+  px_device *device;
 } px_kernel_spec;
 
 PX_MUST_CHECK px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out,

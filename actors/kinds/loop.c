@@ -1,6 +1,7 @@
 /* The prepare and loop count actors. They share the counter, and never run at once. */
 #include "actors/kinds/loop.h"
 
+#include "actors/base/system.h"
 #include "actors/schedule/run.h"
 
 typedef struct {
@@ -10,8 +11,8 @@ typedef struct {
 static px_status fire_prepare(px_node *node, px_error *err) {
   (void)err;
   const counter *steps = node->set->loop_count->state;
-  node->set->step =
-      (px_step){steps->next, steps->next == steps->first, steps->next + 1 == steps->end};
+  node->set->step = (px_step){steps->next, steps->next == steps->first,
+                              steps->next + 1 == steps->end, node->set->recorder ? px_now_ns() : 0};
   return PX_OK;
 }
 

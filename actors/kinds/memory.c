@@ -1,79 +1,87 @@
-/* The arena and the pool of one set. */
+/* The arenas and the pool of one set. */
 #include "actors/kinds/memory.h"
 
 #include "actors/base/memory.h"
-#include "actors/base/recycler.h"
 
 #include <inttypes.h>
 
 typedef struct {
-  char *arena;
-  size_t arena_bytes;
-  px_recycler *pool;
-  px_tensor **pooled;
-  size_t n_pooled, pooled_capacity;
+  px_block block;
+  px_device *device;
+  bool is_arena;
+  size_t planned_bytes;
+} region;
+
+typedef struct {
+  region *regions;
+  size_t n_regions, capacity;
 } manager;
 
 static px_status fire_allocate(px_node *node, px_error *err) {
-  manager *self = node->state;
-  /* The arena is mapped by the first step, so a set that is only inspected costs nothing. */
-  if (!self->arena) self->arena = px_pages_map(self->arena_bytes, true);
-  if (self->arena) return PX_OK;
-  return PX_FAIL(err, PX_NO_MEMORY,
-                 "no memory for a step's %zu MB of tensors\n  Use a smaller batch.",
-                 self->arena_bytes >> 20);
-}
-
-static px_status fire_free(px_node *node, px_error *err) {
-  (void)err;
-  const manager *self = node->set->memory->state;
-  for (size_t i = 0; i < self->n_pooled; i++) {
-    px_recycler_give(self->pooled[i]->data);
-    self->pooled[i]->data = NULL;
-  }
+  const manager *self = node->state;
+  for (region *it = self->regions; it < self->regions + self->n_regions; it++)
+    if (it->is_arena) PX_TRY(px_block_reserve(&it->block, it->device, it->planned_bytes, err));
   return PX_OK;
 }
 
 static void clean_up(px_node *node) {
-  manager *self = node->state;
-  px_pages_unmap(self->arena, self->arena_bytes);
-  px_recycler_free(&self->pool);
-  free(self->pooled);
+  const manager *self = node->state;
+  for (size_t i = 0; i < self->n_regions; i++) px_block_free(&self->regions[i].block);
+  free(self->regions);
 }
 
 px_status px_memory_add(px_set *set, px_node **release, px_error *err) {
   static const px_kind allocate = {.name = "memory", .fire = fire_allocate, .clean_up = clean_up};
-  static const px_kind give_back = {.name = "memory", .fire = fire_free};
+  /* The next step takes the same memory, so this sign only marks where all readers are done. */
+  static const px_kind give_back = {.name = "memory"};
   PX_TRY(px_set_add(set, (px_node_spec){&allocate, "allocate", 0, 0, sizeof(manager)}, &set->memory,
                     err));
   return px_set_add(set, (px_node_spec){&give_back, "free", 0, 0, 0}, release, err);
 }
 
-px_status px_memory_reserve(px_set *set, size_t arena_bytes, px_error *err) {
-  manager *self = set->memory->state;
-  self->arena_bytes = arena_bytes;
+static px_status assign_region(manager *self, px_device *device, px_output *output, px_error *err) {
+  const bool in_arena = px_output_in_arena(output);
+  size_t i = in_arena ? 0 : self->n_regions;
+  while (i < self->n_regions && !(self->regions[i].is_arena && self->regions[i].device == device))
+    i++;
+  PX_RESERVE(self->regions, self->capacity, i + 1, err);
+  if (i == self->n_regions)
+    self->regions[self->n_regions++] = (region){.device = device, .is_arena = in_arena};
+  output->region = i;
+  const size_t end =
+      in_arena ? output->arena_offset + PX_ROUND_UP(px_shape_bytes(&output->plan), PX_CACHE_LINE)
+               : 0;
+  self->regions[i].planned_bytes = PX_MAX(self->regions[i].planned_bytes, end);
+  return PX_OK;
+}
+
+px_status px_memory_adopt_plan(px_set *set, px_error *err) {
   for (size_t i = 0; i < set->n_nodes; i++)
-    for (uint32_t j = 0; j < set->nodes[i]->n_outputs; j++) {
-      px_output *output = &set->nodes[i]->outputs[j];
-      if (output->borrowed || px_output_in_arena(output)) continue;
-      PX_RESERVE(self->pooled, self->pooled_capacity, self->n_pooled + 1, err);
-      self->pooled[self->n_pooled++] = &output->tensor;
-    }
-  return px_recycler_new(NULL, &self->pool, err);
+    for (px_output *output = set->nodes[i]->outputs;
+         output < set->nodes[i]->outputs + set->nodes[i]->n_outputs; output++)
+      if (!output->borrowed)
+        PX_TRY(assign_region(set->memory->state, set->nodes[i]->device, output, err));
+  return PX_OK;
+}
+
+size_t px_memory_arena_bytes(const px_set *set) {
+  const manager *self = set->memory ? set->memory->state : NULL;
+  size_t total = 0;
+  for (size_t i = 0; self && i < self->n_regions; i++) total += self->regions[i].planned_bytes;
+  return total;
 }
 
 px_status px_node_size_output(px_node *node, uint32_t output, int64_t rows, px_error *err) {
-  const manager *self = node->set->memory->state;
   px_output *out = &node->outputs[output];
+  region *home = &((manager *)node->set->memory->state)->regions[out->region];
+  if (home->is_arena && rows > out->plan.dims[0])
+    return PX_FAIL(err, PX_INVALID,
+                   "actor \"%s\" would write %" PRId64 " rows, but was planned for %" PRId64,
+                   node->name, rows, out->plan.dims[0]);
   out->tensor.shape = out->plan;
   out->tensor.shape.dims[0] = rows;
-  if (!px_output_in_arena(out)) {
-    out->tensor.data = px_recycler_take(self->pool, px_shape_bytes(&out->tensor.shape));
-    return out->tensor.data ? PX_OK : PX_OUT_OF_MEMORY(err);
-  }
-  out->tensor.data = self->arena + out->arena_offset;
-  if (rows <= out->plan.dims[0]) return PX_OK;
-  return PX_FAIL(err, PX_INVALID,
-                 "actor \"%s\" would write %" PRId64 " rows, but was planned for %" PRId64,
-                 node->name, rows, out->plan.dims[0]);
+  if (!home->is_arena)
+    PX_TRY(px_block_reserve(&home->block, home->device, px_shape_bytes(&out->tensor.shape), err));
+  out->tensor.data = home->block.data + out->arena_offset;
+  return PX_OK;
 }

@@ -13,10 +13,12 @@ typedef struct {
   bool full;
   px_error failure;
   px_tensor *tensors;
+  px_block *blocks; /* on the source's device */
 } slot;
 
 typedef struct {
   px_queue_spec spec;
+  pthread_mutex_t stream_lock;
   px_monitor monitor; /* guards the members below, and each slot's `full` */
   uint64_t n_allowed, n_started, n_released, n_taken;
   bool waiting;
@@ -35,18 +37,60 @@ static void start_readers(queue *self) {
   }
 }
 
-static px_actor *read_batch(px_actor *actor, px_message *message) {
-  (void)message;
-  slot *mine = PX_CONTAINER(actor, slot, reader);
+/* Returns the source if this ended its wait. */
+static px_actor *mark_full(slot *mine) {
   queue *self = mine->source->state;
-  mine->failure.status = self->spec.fill(self->spec.context, (uint32_t)(mine - self->slots),
-                                         mine->batch, mine->tensors, &mine->failure);
   px_lock(&self->monitor);
   mine->full = true;
   const bool wake = self->waiting;
   self->waiting = false;
   px_unlock(&self->monitor);
   return wake ? px_node_wake_here(mine->source) : NULL;
+}
+
+static void on_uploaded(void *context, px_status status) {
+  slot *mine = context;
+  if (status != PX_OK)
+    px_error_set(&mine->failure, status, "cannot copy a batch to the %s: %s",
+                 mine->source->device->name, px_status_name(status));
+  px_actor_schedule(mark_full(mine));
+}
+
+/* Returns PX_PENDING once the copies are on their way. */
+static px_status upload(slot *mine, px_error *err) {
+  px_node *source = mine->source;
+  queue *self = source->state;
+  px_device *device = source->device;
+  for (uint32_t i = 0; i < self->spec.n_tensors; i++)
+    PX_TRY(
+        px_block_reserve(&mine->blocks[i], device, px_shape_bytes(&mine->tensors[i].shape), err));
+  /* One batch at a time, so that a failure on the stream is laid to the right one. */
+  pthread_mutex_lock(&self->stream_lock);
+  for (uint32_t i = 0; i < self->spec.n_tensors; i++) {
+    px_tensor *tensor = &mine->tensors[i];
+    device->copy(source->stream, mine->blocks[i].data, device, tensor->data, NULL,
+                 px_shape_bytes(&tensor->shape));
+    tensor->data = mine->blocks[i].data;
+  }
+  device->notify(source->stream, on_uploaded, mine);
+  pthread_mutex_unlock(&self->stream_lock);
+  return PX_PENDING;
+}
+
+static px_actor *read_batch(px_actor *actor, px_message *message) {
+  (void)message;
+  slot *mine = PX_CONTAINER(actor, slot, reader);
+  px_node *source = mine->source;
+  queue *self = source->state;
+  const int64_t start_ns = px_now_ns();
+  px_status status = self->spec.fill(self->spec.context, (uint32_t)(mine - self->slots),
+                                     mine->batch, mine->tensors, &mine->failure);
+  atomic_fetch_add_explicit(&source->set->reading_ns, px_now_ns() - start_ns, memory_order_relaxed);
+  px_trace *trace = px_pool_trace(actor->pool);
+  if (trace) px_trace_add(trace, "parse", "reader", px_pool_thread_index(), start_ns);
+  mine->failure.status = status;
+  if (status == PX_OK && source->device) status = upload(mine, &mine->failure);
+  return status == PX_PENDING ? NULL : mark_full(mine);
 }
 
 static px_status take(px_node *node, px_error *err) {
@@ -73,20 +117,31 @@ static px_status take(px_node *node, px_error *err) {
 
 static void clean_up(px_node *node) {
   queue *self = node->state;
-  for (uint32_t i = 0; i < self->spec.n_slots; i++) free(self->slots[i].tensors);
+  for (uint32_t i = 0; i < self->spec.n_slots; i++) {
+    for (uint32_t j = 0; self->slots[i].blocks && j < self->spec.n_tensors; j++)
+      px_block_free(&self->slots[i].blocks[j]);
+    free(self->slots[i].blocks);
+    free(self->slots[i].tensors);
+  }
+  pthread_mutex_destroy(&self->stream_lock);
   px_monitor_destroy(&self->monitor);
 }
 
 px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px_error *err) {
-  static const px_kind kind = {
-      .name = "device-queue source", .fire = take, .resume = take, .clean_up = clean_up};
+  static const px_kind kind = {.name = "device-queue source",
+                               .fire = take,
+                               .resume = take,
+                               .clean_up = clean_up,
+                               .waits = PX_FOR_INPUT};
   const size_t state_bytes = sizeof(queue) + spec.n_slots * sizeof(slot);
   PX_TRY(px_set_add(set, (px_node_spec){&kind, "batches", 0, spec.n_tensors + 1, state_bytes}, out,
                     err));
   px_node *node = *out;
   queue *self = node->state;
   self->spec = spec;
+  node->device = spec.device;
   px_monitor_init(&self->monitor);
+  pthread_mutex_init(&self->stream_lock, NULL);
   for (uint32_t i = 0; i <= spec.n_tensors; i++)
     node->outputs[i] =
         (px_output){.plan = spec.plans[i < spec.n_tensors ? i : spec.preview], .borrowed = true};
@@ -94,8 +149,9 @@ px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px
     self->slots[i].reader = (px_actor){.pool = set->pool, .handle = read_batch, .background = true};
     self->slots[i].source = node;
     PX_ALLOC(self->slots[i].tensors, spec.n_tensors, err);
+    PX_ALLOC(self->slots[i].blocks, spec.n_tensors, err);
   }
-  return PX_OK;
+  return spec.device ? px_node_open_stream(node, spec.device, err) : PX_OK;
 }
 
 void px_queue_source_allow(px_node *source, uint64_t end) {

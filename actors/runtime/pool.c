@@ -28,6 +28,7 @@ struct px_pool {
   atomic_uint n_ready;
   atomic_bool stopping;
   atomic_uint n_numbered;
+  _Atomic(px_trace *) trace;
   uint32_t n_threads;
   px_thread *threads;
 };
@@ -155,11 +156,24 @@ void px_pool_free(px_pool **pool) {
   if (!*pool) return;
   px_pool_stop(*pool);
   px_monitor_destroy(&(*pool)->monitor);
+  px_trace *trace = px_pool_trace(*pool);
+  px_trace_free(&trace);
   free((*pool)->threads);
   free(*pool);
   *pool = NULL;
 }
 
 uint32_t px_pool_threads(const px_pool *pool) { return pool->n_threads; }
+
+px_status px_pool_start_trace(px_pool *pool, px_error *err) {
+  px_trace *trace = NULL;
+  PX_TRY(px_trace_new(&trace, err));
+  atomic_store_explicit(&pool->trace, trace, memory_order_release); /* pairs with px_pool_trace */
+  return PX_OK;
+}
+
+px_trace *px_pool_trace(const px_pool *pool) {
+  return atomic_load_explicit(&pool->trace, memory_order_acquire);
+}
 
 uint32_t px_pool_thread_index(void) { return thread_index; }

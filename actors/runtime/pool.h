@@ -6,6 +6,7 @@
 
 #include "actors/base/status.h"
 #include "actors/runtime/mailbox.h"
+#include "actors/runtime/trace.h"
 
 typedef struct px_pool px_pool;
 typedef struct px_actor px_actor;
@@ -31,6 +32,12 @@ void px_pool_stop(px_pool *pool);
 void px_pool_free(px_pool **pool);
 
 uint32_t px_pool_threads(const px_pool *pool);
+
+/* From now on, actors on this pool note their work in a trace that the pool owns. */
+PX_MUST_CHECK px_status px_pool_start_trace(px_pool *pool, px_error *err);
+
+/* NULL unless one was started. */
+px_trace *px_pool_trace(const px_pool *pool);
 
 /* The calling thread's number in its pool, from 0. Only for handlers. */
 uint32_t px_pool_thread_index(void);

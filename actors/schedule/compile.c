@@ -1,55 +1,91 @@
-/* The order of the steps that turn a built set into a runnable one. */
+/* The order of the passes. Those that add or drop actors come first; the set is then validated
+ * again, and the rest only annotate it. */
 #include "actors/schedule/compile.h"
 
 #include "actors/base/memory.h"
+#include "actors/base/text.h"
 #include "actors/kinds/loop.h"
 #include "actors/kinds/memory.h"
-#include "actors/kinds/output.h"
+#include "actors/schedule/passes.h"
+#include "actors/schedule/plan.h"
 #include "actors/schedule/run.h"
 
 static bool has_arrow(const px_set *set, const px_node *node, bool incoming) {
-  for (size_t i = 0; i < set->n_arrows; i++)
-    if ((incoming ? set->arrows[i].to : set->arrows[i].from) == node->id) return true;
+  PX_EACH_ARROW (arrow, set) {
+    if ((incoming ? arrow->to : arrow->from) == node->id) return true;
+  }
   return false;
 }
 
-/* prepare -> allocate -> (the step) -> output -> free -> loop count */
-static px_status add_frame(px_set *set, px_error *err) {
-  const size_t n_own = set->n_nodes;
-  px_node *release = NULL;
+/* prepare -> allocate -> (the step) -> output -> free -> recorder -> loop count */
+static px_status add_frame(px_set *set, px_time_split *time_split, px_error *err) {
+  const size_t n_inner = set->n_nodes;
+  px_node *release = NULL, *recorder = NULL;
   PX_TRY(px_prepare_add(set, err));
-  PX_TRY(px_output_add(set, err));
   PX_TRY(px_memory_add(set, &release, err));
+  if (time_split) PX_TRY(px_recorder_add(set, time_split, &recorder, err));
   PX_TRY(px_loop_count_add(set, err));
-  for (size_t i = 0; i < n_own; i++) {
+  for (size_t i = 0; i < n_inner; i++) {
     const px_node *node = set->nodes[i];
-    if (px_node_is_service(node)) continue;
+    if (px_node_is_service(node) || node == set->output) continue;
     if (!has_arrow(set, node, true)) PX_TRY(px_set_order(set->memory, node, err));
     if (!has_arrow(set, node, false)) PX_TRY(px_set_order(node, set->output, err));
   }
+  if (!has_arrow(set, set->output, true)) PX_TRY(px_set_order(set->memory, set->output, err));
   PX_TRY(px_set_order(set->prepare, set->memory, err));
   PX_TRY(px_set_order(set->output, release, err));
-  return px_set_order(release, set->loop_count, err);
+  if (recorder) PX_TRY(px_set_order(release, recorder, err));
+  return px_set_order(recorder ? recorder : release, set->loop_count, err);
 }
 
-static size_t lay_out_arena(px_set *set) {
-  size_t size_bytes = 0;
-  for (size_t i = 0; i < set->n_nodes; i++)
-    for (uint32_t j = 0; j < set->nodes[i]->n_outputs; j++) {
-      px_output *output = &set->nodes[i]->outputs[j];
-      if (!px_output_in_arena(output)) continue;
-      output->arena_offset = size_bytes;
-      size_bytes += PX_ROUND_UP(px_shape_bytes(&output->plan), PX_CACHE_LINE);
-    }
-  return size_bytes;
+static px_status compile_steps(px_set *set, const px_compile_options *options,
+                               px_ancestry *ancestry, px_lifetimes *lifetimes, px_error *err) {
+  const unsigned wanted = ~options->skipped;
+  if (wanted & PX_PASS_PRUNE) PX_TRY(px_pass_prune(set, err));
+  PX_TRY(px_output_add(set, err));
+  PX_TRY(px_debug_add(set, &options->debug, err));
+  PX_TRY(px_pass_insert_copies(set, err));
+  PX_TRY(add_frame(set, options->time_split, err));
+  PX_TRY(px_pass_validate(set, ancestry, err));
+  if (wanted & PX_PASS_FUSE) PX_TRY(px_pass_fuse(set, ancestry, err));
+  if (wanted & PX_PASS_BATCH) px_pass_batch_arrows(set, ancestry);
+  PX_TRY(px_lifetimes_find(lifetimes, set, ancestry, err));
+  PX_TRY(px_plan_place(lifetimes, wanted & PX_PASS_PLAN, err));
+  PX_TRY(px_plan_check(set, ancestry, err));
+  return px_memory_adopt_plan(set, err);
 }
 
-px_status px_set_compile(px_set *set, px_error *err) {
+px_status px_set_compile(px_set *set, const px_compile_options *options, px_error *err) {
   bool has_steps = false;
   for (size_t i = 0; i < set->n_nodes; i++) has_steps |= !px_node_is_service(set->nodes[i]);
-  if (has_steps) {
-    PX_TRY(add_frame(set, err));
-    PX_TRY(px_memory_reserve(set, lay_out_arena(set), err));
+  px_ancestry ancestry = {0};
+  px_lifetimes lifetimes = {0};
+  px_status status = px_pass_validate(set, &ancestry, err);
+  if (status == PX_OK && has_steps)
+    status = compile_steps(set, options ? options : &(px_compile_options){0}, &ancestry, &lifetimes,
+                           err);
+  px_lifetimes_free(&lifetimes);
+  px_ancestry_free(&ancestry);
+  return status == PX_OK ? px_run_new(set, err) : status;
+}
+
+px_status px_passes_parse(const char *list, unsigned *passes, px_error *err) {
+  static const struct {
+    const char *name;
+    unsigned bits;
+  } known[] = {{"prune", PX_PASS_PRUNE},
+               {"fuse", PX_PASS_FUSE},
+               {"batch", PX_PASS_BATCH},
+               {"plan", PX_PASS_PLAN},
+               {"all", PX_ALL_PASSES}};
+  *passes = 0;
+  for (px_span item; px_list_next(&list, &item);) {
+    size_t i = 0;
+    while (i < PX_COUNT(known) && !px_span_is(item, known[i].name)) i++;
+    if (i == PX_COUNT(known))
+      return PX_FAIL(err, PX_INVALID, "\"%.*s\" is not one of prune, fuse, batch, plan, all",
+                     PX_SPAN_ARGS(item));
+    *passes |= known[i].bits;
   }
-  return px_run_new(set, err);
+  return PX_OK;
 }

@@ -1,4 +1,5 @@
-/* Counts each actor's arrivals, fires it, and signals its successors.
+/* Counts each actor's arrivals, fires it, and signals its successors. Fused actors share their
+ * head's mailbox, and an actor on its own is a fusion of one.
  *
  * One step is in flight, and every actor is an ancestor of the loop count. So each signal has been
  * handled before its step ends, and the next step can send it again. */
@@ -7,6 +8,7 @@
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "actors/kinds/loop.h"
+#include "actors/kinds/recorder.h"
 
 #include <inttypes.h>
 
@@ -26,48 +28,92 @@ static void fail(px_set *set, const px_error *err) {
   px_unlock(&set->run->monitor);
 }
 
-/* Signals the successors and hands the last one over. */
+/* Signals the successors in other mailboxes, and returns the last one that this woke. */
 static px_actor *finish(px_node *node) {
   const unsigned n_done = atomic_load_explicit(&node->n_steps_done, memory_order_relaxed);
   atomic_store_explicit(&node->n_steps_done, n_done + 1, memory_order_relaxed);
   node->n_arrived = 0;
+  node->head->due = node->next_member ? node->next_member : node->head;
   px_actor *successor = NULL;
-  for (uint32_t i = 0; i < node->n_signals; i++) {
+  for (px_signal *signal = node->signals; signal < node->signals + node->n_signals; signal++) {
     px_actor_schedule(successor);
-    successor = px_actor_deliver(&node->signals[i].to->actor, &node->signals[i].message);
+    successor = px_actor_deliver(&signal->to->head->actor, &signal->message);
   }
   return successor;
 }
 
-static px_actor *handle_signal(px_actor *actor, px_message *message) {
-  px_node *node = PX_CONTAINER(actor, px_node, actor);
-  px_error err;
-  px_status status = PX_OK;
-  if (message->type == SIGNAL_WAKE) {
-    if (node->kind->resume) status = node->kind->resume(node, &err);
-  } else if (++node->n_arrived > node->n_expected) {
-    status = PX_FAIL(&err, PX_INTERNAL, "actor \"%s\" got more than its %" PRIu32 " inputs",
-                     node->name, node->n_expected);
-  } else if (node->n_arrived < node->n_expected) {
-    return NULL;
-  } else if (node->kind->fire) {
-    status = node->kind->fire(node, &err);
+/* Fires the actor, or lets it go on after a wait. */
+static px_status act(px_node *node, px_trace *trace, px_error *err) {
+  if (node->stream_status != PX_OK)
+    return PX_FAIL(err, node->stream_status, "\"%s\" failed on the %s: %s", node->name,
+                   node->stream_device->name, px_status_name(node->stream_status));
+  px_status (*work)(px_node *, px_error *) = node->pending ? node->kind->resume : node->kind->fire;
+  const bool timed = node->kind->waits != PX_FOR_COMPUTE && node->set->recorder;
+  if (timed && !node->pending) px_recorder_begin_wait(node);
+  const int64_t start_ns = trace ? px_now_ns() : 0;
+  const px_status status = work ? work(node, err) : PX_OK;
+  if (trace && work)
+    px_trace_add(trace, node->name, node->kind->name, px_pool_thread_index(), start_ns);
+  if (timed && status == PX_OK) px_recorder_end_wait(node);
+  node->pending = status != PX_OK; /* for good, if it failed */
+  return status;
+}
+
+/* The fusion actor: runs one member after another for as long as their inputs are there. */
+static px_actor *run_members(px_node *node) {
+  px_trace *trace = px_pool_trace(node->set->pool);
+  for (px_error err;;) {
+    const px_status status = act(node, trace, &err);
+    if (status != PX_OK) {
+      if (status != PX_PENDING) fail(node->set, &err);
+      return NULL;
+    }
+    px_actor *successor = finish(node);
+    node = node->next_member;
+    if (!node || node->n_arrived < node->n_expected) return successor;
+    px_actor_schedule(successor);
   }
-  if (status == PX_OK) return finish(node);
-  if (status != PX_PENDING) fail(node->set, &err);
+}
+
+static px_actor *handle_signal(px_actor *actor, px_message *message) {
+  (void)actor;
+  px_node *node = PX_CONTAINER(message, px_signal, message)->to;
+  if (message->type == SIGNAL_WAKE) return run_members(node);
+  if (++node->n_arrived <= node->n_expected)
+    return node == node->head->due && node->n_arrived == node->n_expected ? run_members(node)
+                                                                          : NULL;
+  px_error err;
+  px_error_set(&err, PX_INTERNAL, "actor \"%s\" got more than its %" PRIu32 " inputs", node->name,
+               node->n_expected);
+  fail(node->set, &err);
   return NULL;
 }
 
 static px_actor *handle_post(px_actor *actor, px_message *message) {
   px_node *node = PX_CONTAINER(actor, px_node, actor);
-  return node->kind->receive(node, message);
+  px_trace *trace = px_pool_trace(actor->pool);
+  const int64_t start_ns = trace ? px_now_ns() : 0;
+  px_actor *successor = node->kind->receive(node, message);
+  if (trace) px_trace_add(trace, node->name, node->kind->name, px_pool_thread_index(), start_ns);
+  return successor;
 }
 
 px_actor *px_node_wake_here(px_node *node) {
-  return px_actor_deliver(&node->actor, &node->wake.message);
+  return px_actor_deliver(&node->head->actor, &node->wake.message);
 }
 
 void px_node_wake(px_node *node) { px_actor_schedule(px_node_wake_here(node)); }
+
+static void on_stream_done(void *context, px_status status) {
+  px_node *node = context;
+  node->stream_status = status;
+  px_node_wake(node);
+}
+
+px_status px_node_await_stream(px_node *node) {
+  node->stream_device->notify(node->stream, on_stream_done, node);
+  return PX_PENDING;
+}
 
 void px_run_start_step(px_set *set) {
   px_actor_send(&set->prepare->actor, &set->run->start.message);
@@ -78,16 +124,6 @@ void px_run_end_loop(px_set *set) {
   set->run->loop_over = true;
   px_notify(&set->run->monitor);
   px_unlock(&set->run->monitor);
-}
-
-static px_status bind_stored_inputs(px_node *node, px_error *err) {
-  for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
-    const char *key = node->inputs[slot].store_key;
-    if (key && !(node->in[slot] = px_store_get(node->set->store, key)))
-      return PX_FAIL(err, PX_INTERNAL, "actor \"%s\" reads \"%s\", which is not in the store",
-                     node->name, key);
-  }
-  return PX_OK;
 }
 
 px_status px_run_new(px_set *set, px_error *err) {
@@ -101,18 +137,23 @@ px_status px_run_new(px_set *set, px_error *err) {
     node->actor.handle = px_node_is_service(node) ? handle_post : handle_signal;
     node->wake = (px_signal){{.type = SIGNAL_WAKE}, node};
     node->signals = next_signal;
-    PX_TRY(bind_stored_inputs(node, err));
-    for (const px_arrow *arrow = set->arrows; arrow < set->arrows + set->n_arrows; arrow++) {
+    node->due = node;
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+      if (node->inputs[slot].store_key)
+        node->in[slot] = px_store_get(set->store, node->inputs[slot].store_key);
+    PX_EACH_ARROW (arrow, set) {
       if (arrow->from != node->id || arrow->type == PX_ARROW_POST) continue;
       px_node *to = set->nodes[arrow->to];
       if (arrow->type != PX_ARROW_CONTROL)
         to->in[arrow->slot] = &node->outputs[arrow->output].tensor;
+      if (arrow->silent) continue;
       *next_signal++ = (px_signal){{.type = SIGNAL_ARRIVAL}, to};
       node->n_signals++;
       to->n_expected++;
     }
   }
   if (set->prepare) set->prepare->n_expected = 1;
+  set->run->start = (px_signal){{.type = SIGNAL_ARRIVAL}, set->prepare};
   return PX_OK;
 }
 

@@ -21,6 +21,10 @@ void px_node_wake(px_node *node);
 /* The same from a handler, which returns the result to keep the actor on its thread. */
 PX_MUST_CHECK px_actor *px_node_wake_here(px_node *node);
 
+/* Returns PX_PENDING, and wakes the actor when the work on its stream is done. A failure there
+ * fails it. */
+PX_MUST_CHECK px_status px_node_await_stream(px_node *node);
+
 /* Sends a message to a service actor. From any thread. */
 static inline void px_node_post(px_node *node, px_message *message) {
   px_actor_send(&node->actor, message);

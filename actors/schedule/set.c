@@ -12,7 +12,13 @@ px_status px_set_new(px_pool *pool, const px_store *store, px_set **out, px_erro
   return PX_OK;
 }
 
+static void close_stream(px_node *node) {
+  if (node->stream) node->stream_device->close_stream(node->stream);
+  node->stream = NULL;
+}
+
 static void free_node(px_node *node) {
+  close_stream(node);
   if (node->state && node->kind->clean_up) node->kind->clean_up(node);
   free(node->state);
   free(node->inputs);
@@ -24,7 +30,10 @@ static void free_node(px_node *node) {
 void px_set_free(px_set **set) {
   px_set *self = *set;
   if (!self) return;
+  for (size_t i = 0; i < self->n_nodes; i++) close_stream(self->nodes[i]);
   px_run_free(&self->run);
+  for (size_t i = 0; i < self->n_dropped; i++) free_node(self->dropped[i]);
+  free(self->dropped);
   for (size_t i = 0; i < self->n_nodes; i++) free_node(self->nodes[i]);
   free(self->nodes);
   free(self->arrows);
@@ -39,6 +48,7 @@ px_status px_set_add(px_set *set, px_node_spec spec, px_node **out, px_error *er
   *node = (px_node){.id = (uint32_t)set->n_nodes,
                     .kind = spec.kind,
                     .set = set,
+                    .head = node,
                     .n_inputs = spec.n_inputs,
                     .n_outputs = spec.n_outputs};
   set->nodes[set->n_nodes++] = node;
@@ -51,28 +61,66 @@ px_status px_set_add(px_set *set, px_node_spec spec, px_node **out, px_error *er
   return PX_OK;
 }
 
-px_status px_set_add_arrow(px_set *set, px_arrow arrow, px_error *err) {
+static px_status join(px_arrow_type type, const px_node *from, uint32_t output, uint32_t to,
+                      uint32_t slot, px_error *err) {
+  px_set *set = from->set;
   PX_RESERVE(set->arrows, set->arrow_capacity, set->n_arrows + 1, err);
-  set->arrows[set->n_arrows++] = arrow;
+  set->arrows[set->n_arrows++] = (px_arrow){type, from->id, output, to, slot, false};
   return PX_OK;
 }
 
 px_status px_set_connect(px_port from, const px_node *to, uint32_t slot, px_error *err) {
-  return px_set_add_arrow(to->set,
-                          (px_arrow){PX_ARROW_DATA, from.node->id, from.output, to->id, slot}, err);
+  return join(PX_ARROW_DATA, from.node, from.output, to->id, slot, err);
 }
 
 px_status px_set_order(const px_node *before, const px_node *after, px_error *err) {
-  return px_set_add_arrow(after->set, (px_arrow){PX_ARROW_CONTROL, before->id, 0, after->id, 0},
-                          err);
+  return join(PX_ARROW_CONTROL, before, 0, after->id, 0, err);
 }
 
 px_status px_set_result(px_port from, uint32_t position, px_error *err) {
-  /* It points at the output actor once there is one. */
-  return px_set_add_arrow(
-      from.node->set, (px_arrow){PX_ARROW_RESULT, from.node->id, from.output, 0, position}, err);
+  return join(PX_ARROW_RESULT, from.node, from.output, PX_NO_NODE, position, err);
 }
 
 px_status px_set_route(const px_node *from, const px_node *to, px_error *err) {
-  return px_set_add_arrow(to->set, (px_arrow){PX_ARROW_POST, from->id, 0, to->id, 0}, err);
+  return join(PX_ARROW_POST, from, 0, to->id, 0, err);
+}
+
+px_status px_set_read_store_like(px_node *node, const px_node *reader, uint32_t slot,
+                                 px_error *err) {
+  px_set *set = node->set;
+  node->inputs[0].store_key = reader->inputs[slot].store_key;
+  for (size_t i = 0, count = set->n_arrows; i < count; i++)
+    if (set->arrows[i].type == PX_ARROW_CONTROL && set->arrows[i].to == reader->id)
+      PX_TRY(px_set_order(set->nodes[set->arrows[i].from], node, err));
+  return PX_OK;
+}
+
+px_status px_set_keep_only(px_set *set, const bool *keep, px_error *err) {
+  PX_RESERVE(set->dropped, set->dropped_capacity, set->n_dropped + set->n_nodes, err);
+  const size_t n_before = set->n_nodes;
+  for (uint32_t i = 0, id = 0; i < n_before; i++) set->nodes[i]->id = keep[i] ? id++ : PX_NO_NODE;
+  size_t n_arrows = 0;
+  PX_EACH_ARROW (arrow, set) {
+    if (!keep[arrow->from] || (arrow->to != PX_NO_NODE && !keep[arrow->to])) continue;
+    arrow->from = set->nodes[arrow->from]->id;
+    if (arrow->to != PX_NO_NODE) arrow->to = set->nodes[arrow->to]->id;
+    set->arrows[n_arrows++] = *arrow;
+  }
+  set->n_arrows = n_arrows;
+  set->n_nodes = 0;
+  for (size_t i = 0; i < n_before; i++) {
+    if (keep[i])
+      set->nodes[set->n_nodes++] = set->nodes[i];
+    else
+      set->dropped[set->n_dropped++] = set->nodes[i];
+  }
+  return PX_OK;
+}
+
+px_status px_node_open_stream(px_node *node, px_device *device, px_error *err) {
+  node->stream_device = device;
+  node->stream = device->open_stream(device);
+  return node->stream ? PX_OK
+                      : PX_FAIL(err, PX_NO_MEMORY, "cannot open a stream on the %s for \"%s\"",
+                                device->name, node->name);
 }

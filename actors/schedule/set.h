@@ -2,15 +2,22 @@
  *
  * A step actor fires once a step, when all its data and control arrows have delivered. A service
  * actor instead handles whatever messages are posted to it. A set is built on one thread, compiled
- * (compile.h), run (run.h), and freed after its pool has stopped. */
+ * (compile.h), run (run.h), and freed after its pool has stopped and before that is freed. */
 #pragma once
 
 #include "actors/base/tensor.h"
+#include "actors/runtime/device.h"
 #include "actors/runtime/pool.h"
 #include "actors/runtime/store.h"
 
 typedef struct px_set px_set;
 typedef struct px_node px_node;
+
+/* An actor's end of a channel. Validation pairs them. */
+typedef enum { PX_NO_LINK, PX_SENDS, PX_RECEIVES } px_link_role;
+
+/* What a step is waiting for while an actor is at work, for the recorder. */
+typedef enum { PX_FOR_COMPUTE, PX_FOR_INPUT, PX_FOR_NETWORK } px_wait_reason;
 
 /* What one kind of actor does. Every function may be NULL. */
 typedef struct {
@@ -23,18 +30,24 @@ typedef struct {
   px_actor *(*receive)(px_node *node, px_message *message);
   /* Frees what the state points to. */
   void (*clean_up)(px_node *node);
+  bool pure; /* it has no effect but its outputs, so it can be dropped */
+  px_link_role link;
+  px_wait_reason waits;
 } px_kind;
 
 typedef struct {
   px_shape plan;         /* what the actor expects */
   const char *store_key; /* set: the tensor comes from the store, not over an arrow */
+  bool unread;           /* the actor never looks at it, so the arrow may be a control arrow */
 } px_input;
 
 typedef struct {
+  const char *name; /* NULL: as its actor */
   px_shape plan;
   bool borrowed;       /* the actor points tensor.data at memory of its own */
   px_tensor tensor;    /* this step's */
   size_t arena_offset; /* for outputs that px_output_in_arena accepts */
+  size_t region;       /* the memory manager's */
 } px_output;
 
 typedef struct {
@@ -52,7 +65,11 @@ typedef enum {
 typedef struct {
   px_arrow_type type;
   uint32_t from, output, to, slot; /* actors by id; a result's slot is its position */
+  bool silent;                     /* the order that it asks for holds without a message */
 } px_arrow;
+
+/* Where a result arrow points until there is an output actor. */
+#define PX_NO_NODE UINT32_MAX
 
 /* The message that stands for arrows into one actor. */
 typedef struct {
@@ -73,8 +90,20 @@ struct px_node {
   px_output *outputs;
   const px_tensor **in; /* by slot, once compiled */
 
+  px_device *device;   /* where its outputs live, and its inputs must */
+  const void *channel; /* shared by a send and its recv */
+  px_device *stream_device;
+  px_stream *stream;
+
+  /* Its fusion actor: members in the order they fire, with one mailbox, which is the head's. An
+   * actor on its own is its own head. */
+  px_node *head, *next_member;
+
   /* The rest belongs to run.c. */
   px_actor actor;
+  px_node *due; /* in a head: the member that fires next */
+  bool pending;
+  px_status stream_status;
   px_signal wake, *signals;
   uint32_t n_signals, n_expected, n_arrived;
   atomic_uint n_steps_done; /* read without order, for the stall report alone */
@@ -83,6 +112,7 @@ struct px_node {
 typedef struct {
   uint64_t number;
   bool first, last; /* of its loop */
+  int64_t start_ns; /* only with a recorder */
 } px_step;
 
 struct px_set {
@@ -91,12 +121,23 @@ struct px_set {
   px_node **nodes;
   px_arrow *arrows;
   size_t n_nodes, n_arrows, node_capacity, arrow_capacity;
+  px_node **dropped; /* by a pass; kept, as their builders may still point at them */
+  size_t n_dropped, dropped_capacity;
   px_step step; /* the one being run */
 
   /* Added by px_set_compile; NULL in a set of service actors alone. */
-  px_node *prepare, *memory, *output, *loop_count;
+  px_node *prepare, *memory, *output, *recorder, *loop_count;
   struct px_run *run;
+
+  /* For the recorder: the time that reader actors have worked, and that servers report for this
+   * loop. */
+  _Atomic int64_t reading_ns;
+  int64_t serving_ns;
 };
+
+#define PX_EACH_ARROW(arrow, set)                                                                  \
+  for (px_arrow * (arrow) = (set)->arrows; (arrow) && (arrow) < (set)->arrows + (set)->n_arrows;   \
+       (arrow)++)
 
 /* `store` may be NULL. */
 PX_MUST_CHECK px_status px_set_new(px_pool *pool, const px_store *store, px_set **out,
@@ -113,12 +154,26 @@ typedef struct {
 /* The caller then fills in the plans of the inputs and outputs. */
 PX_MUST_CHECK px_status px_set_add(px_set *set, px_node_spec spec, px_node **out, px_error *err);
 
-PX_MUST_CHECK px_status px_set_add_arrow(px_set *set, px_arrow arrow, px_error *err);
 PX_MUST_CHECK px_status px_set_connect(px_port from, const px_node *to, uint32_t slot,
                                        px_error *err);
 PX_MUST_CHECK px_status px_set_order(const px_node *before, const px_node *after, px_error *err);
 PX_MUST_CHECK px_status px_set_result(px_port from, uint32_t position, px_error *err);
 PX_MUST_CHECK px_status px_set_route(const px_node *from, const px_node *to, px_error *err);
+
+/* Makes input 0 of `node` read the stored tensor of another actor's input, once that actor could.
+ */
+PX_MUST_CHECK px_status px_set_read_store_like(px_node *node, const px_node *reader, uint32_t slot,
+                                               px_error *err);
+
+/* Drops the other actors with their arrows, and renumbers. `keep` is by id. */
+PX_MUST_CHECK px_status px_set_keep_only(px_set *set, const bool *keep, px_error *err);
+
+/* Gives the actor a stream of its own, which closes before the set frees anything. */
+PX_MUST_CHECK px_status px_node_open_stream(px_node *node, px_device *device, px_error *err);
+
+static inline const char *px_output_name(const px_node *node, uint32_t output) {
+  return node->outputs[output].name ? node->outputs[output].name : node->name;
+}
 
 static inline bool px_node_is_service(const px_node *node) { return node->kind->receive != NULL; }
 

@@ -15,6 +15,7 @@ enum { SERVERS = 3 };
 static px_error err;
 static px_pool *pool;
 static px_io *io;
+static px_set *set;
 static px_server *servers[SERVERS];
 static px_server_address addresses[SERVERS];
 static px_client *clients[2];
@@ -47,6 +48,7 @@ static void end(void) {
   px_io_free(&io);
   for (size_t i = 0; i < PX_COUNT(clients); i++) px_client_free(&clients[i]);
   for (size_t i = 0; i < SERVERS; i++) px_server_free(&servers[i]);
+  px_set_free(&set);
   px_pool_free(&pool);
 }
 
@@ -108,7 +110,6 @@ Test(client, a_nan_gradient_fails_the_step_before_any_of_it_reaches_a_weight) {
   for (uint64_t i = 0; i < 6; i++) keys[i] = px_block_key(i, 6);
   const px_tensor stored = {px_matrix(PX_F32, 6, 1), weights}, input = {stored.shape, gradient};
   const px_binding binding = {"weights", 0, 1, 6, .stored = &stored, .stored_keys = keys};
-  px_set *set = NULL;
   px_node *source = NULL;
   px_exchange exchange;
   px_results results = {0};
@@ -116,7 +117,7 @@ Test(client, a_nan_gradient_fails_the_step_before_any_of_it_reaches_a_weight) {
   OK(px_host_source_add(set, &input.shape, 1, &source, &err));
   OK(px_exchange_add(set, (px_exchange_spec){clients[0], &binding, 1, true}, &exchange, &err));
   OK(px_exchange_add_push(exchange, &(px_port){source, 0}, (px_port){source, 0}, &err));
-  OK(px_set_compile(set, &err));
+  OK(px_set_compile(set, NULL, &err));
   OK(px_host_source_push(source, &input, &err));
   OK(px_set_run(set, (px_loop){0, 1, 60000}, &results, &err));
   gradient[5] = NAN; /* in the last server's share */
@@ -127,7 +128,6 @@ Test(client, a_nan_gradient_fails_the_step_before_any_of_it_reaches_a_weight) {
   OK(run_one((px_transfer){{.op = PX_OP_PULL}, 1, 6, keys, .pulled = after}));
   for (size_t i = 0; i < 6; i++) cr_assert_eq(after[i], -1);
   end();
-  px_set_free(&set);
   px_results_free(&results);
 }
 

@@ -18,8 +18,9 @@ static void begin(uint32_t n_threads) {
 }
 
 static void end(void) {
-  px_pool_free(&pool);
+  px_pool_stop(pool);
   px_set_free(&set);
+  px_pool_free(&pool);
   px_results_free(&results);
 }
 
@@ -41,8 +42,8 @@ static px_port twice(const char *name, px_port a, const px_port *b) {
   static const px_kernel kernel = {"twice", like_input, three_rows, run_twice};
   const px_shape shape = a.node->outputs[a.output].plan, shapes[] = {shape, shape};
   px_node *node = NULL;
-  OK(px_kernel_add(set, (px_kernel_spec){&kernel, name, NULL, b ? 2 : 1, shapes, shape}, &node,
-                   &err));
+  OK(px_kernel_add(set, (px_kernel_spec){&kernel, name, NULL, b ? 2 : 1, shapes, .output = shape},
+                   &node, &err));
   OK(px_set_connect(a, node, 0, &err));
   if (b) OK(px_set_connect(*b, node, 1, &err));
   return (px_port){node, 0};
@@ -74,7 +75,7 @@ Test(set, a_diamond_gathers_every_steps_rows_in_order) {
     const px_port left = twice("left", (px_port){source, 0}, NULL),
                   right = twice("right", (px_port){source, 0}, NULL);
     OK(px_set_result(twice("join", left, &right), 0, &err));
-    OK(px_set_compile(set, &err));
+    OK(px_set_compile(set, NULL, &err));
     float values[151];
     for (size_t i = 0; i < PX_COUNT(values); i++) values[i] = (float)i;
     OK(push(source, values, 100));
@@ -94,7 +95,7 @@ Test(set, the_next_loop_leaves_gathered_results_alone) {
   OK(px_set_result(doubled, 0, &err));
   OK(px_set_result(doubled, 1, &err));
   OK(px_set_result((px_port){source, 0}, 2, &err));
-  OK(px_set_compile(set, &err));
+  OK(px_set_compile(set, NULL, &err));
   float input[] = {1, 2};
   OK(push(source, input, 2));
   px_results first = {0};
@@ -114,7 +115,7 @@ Test(set, a_failed_tile_ends_the_loop_and_names_its_operator) {
   begin(4);
   px_node *source = host_source(20);
   OK(px_set_result(twice("picky", (px_port){source, 0}, NULL), 0, &err));
-  OK(px_set_compile(set, &err));
+  OK(px_set_compile(set, NULL, &err));
   float values[20] = {[17] = -1};
   FAILS(push(source, values, 21), PX_INVALID, "must fit f32[20,1]");
   OK(push(source, values, 20));
@@ -134,7 +135,7 @@ Test(set, a_stalled_step_says_who_waits_for_whom) {
   OK(px_set_add(set, (px_node_spec){&kind, "stuck", 0, 1, 0}, &stuck, &err));
   stuck->outputs[0].plan = px_matrix(PX_F32, 1, 1);
   OK(px_set_result(twice("patient", (px_port){stuck, 0}, NULL), 0, &err));
-  OK(px_set_compile(set, &err));
+  OK(px_set_compile(set, NULL, &err));
   FAILS(px_set_run(set, (px_loop){0, 1, 300}, &results, &err), PX_TIMEOUT,
         "\"patient\" waits for input 0 from \"stuck\"");
   end();
@@ -145,7 +146,7 @@ Test(set, a_surplus_input_is_an_error_and_not_a_hang) {
   begin(1);
   px_node *stuck = NULL;
   OK(px_set_add(set, (px_node_spec){&kind, "stuck", 0, 0, 0}, &stuck, &err));
-  OK(px_set_compile(set, &err));
+  OK(px_set_compile(set, &(px_compile_options){.skipped = PX_ALL_PASSES}, &err));
   px_signal extra = {.to = stuck};
   px_node_post(stuck, &extra.message);
   FAILS(run(0, 1, &results), PX_INTERNAL, "\"stuck\" got more than its 1 inputs");
@@ -167,11 +168,12 @@ Test(set, the_queue_source_keeps_order_previews_and_reports_the_first_bad_batch)
   float memory[SLOTS];
   const px_shape plan = px_matrix(PX_F32, 1, 1);
   px_node *source = NULL;
-  OK(px_queue_source_add(set, (px_queue_spec){&plan, 1, SLOTS, 0, fill_with_number, memory},
+  OK(px_queue_source_add(set,
+                         (px_queue_spec){&plan, 1, SLOTS, 0, fill_with_number, .context = memory},
                          &source, &err));
   OK(px_set_result((px_port){source, 0}, 0, &err));
   OK(px_set_result((px_port){source, 1}, 1, &err));
-  OK(px_set_compile(set, &err));
+  OK(px_set_compile(set, NULL, &err));
   px_queue_source_allow(source, 1000);
   for (int64_t first = 0; first < BAD_BATCH; first += 10) {
     OK(run((uint64_t)first, 10, &results));

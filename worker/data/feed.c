@@ -80,9 +80,11 @@ px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *sche
     PX_TRY(px_parser_new(data, schema, false, &self->parsers[i], err));
   px_shape plans[PX_BATCH_TENSORS];
   px_parser_plans(schema, px_order_batch_rows(&order), plans);
-  return px_queue_source_add(
-      set, (px_queue_spec){plans, PX_BATCH_TENSORS, n_slots, PX_BATCH_KEYS, fill, self},
-      &self->source, err);
+  PX_TRY(px_queue_source_add(
+      set, (px_queue_spec){plans, PX_BATCH_TENSORS, n_slots, PX_BATCH_KEYS, fill, self, NULL},
+      &self->source, err));
+  self->source->outputs[PX_BATCH_TENSORS].name = "next keys";
+  return PX_OK;
 }
 
 px_node *px_feed_source(const px_feed *feed) { return feed->source; }
@@ -92,18 +94,14 @@ px_status px_feed_start(px_feed *feed, uint64_t n_epochs, px_error *err) {
   return px_thread_start(&feed->loader, "px-loader", load, feed, err);
 }
 
-void px_feed_stop(px_feed *feed) {
-  if (!feed) return;
-  px_lock(&feed->monitor);
-  feed->stopping = true;
-  px_notify(&feed->monitor);
-  px_unlock(&feed->monitor);
-  px_thread_join(&feed->loader);
-}
-
 void px_feed_free(px_feed **feed) {
   px_feed *self = *feed;
   if (!self) return;
+  px_lock(&self->monitor);
+  self->stopping = true;
+  px_notify(&self->monitor);
+  px_unlock(&self->monitor);
+  px_thread_join(&self->loader);
   for (size_t i = 0; i < MAX_SLOTS; i++) px_parser_free(&self->parsers[i]);
   for (size_t i = 0; i < PX_COUNT(self->rounds); i++) px_window_free(&self->rounds[i].window);
   px_monitor_destroy(&self->monitor);

@@ -16,6 +16,5 @@ px_node *px_feed_source(const px_feed *feed);
 /* Starts reading, for this many passes over the data. */
 PX_MUST_CHECK px_status px_feed_start(px_feed *feed, uint64_t n_epochs, px_error *err);
 
-/* Stop it before its pool is freed, and free it after the pool has stopped. Both accept NULL. */
-void px_feed_stop(px_feed *feed);
+/* After its pool has stopped, and before its set is freed. */
 void px_feed_free(px_feed **feed);

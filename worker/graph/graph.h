@@ -26,6 +26,7 @@ typedef struct {
    * is `wanted`, and names them in `gradients`. NULL if nothing is differentiated through it. */
   void (*gradient)(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
                    px_value *gradients);
+  uint32_t unread; /* a bit for each input that only the gradient needs */
 } px_op;
 
 typedef enum {

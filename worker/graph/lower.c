@@ -58,8 +58,8 @@ static px_status add_exchange(lowerer *self, px_error *err) {
 static px_status add_kernel(lowerer *self, const px_graph_node *op, px_node **out, px_error *err) {
   const px_graph_node *nodes = self->graph->nodes;
   for (uint32_t i = 0; i < op->n_inputs; i++) self->shapes[i] = nodes[op->inputs[i]].shape;
-  const px_kernel_spec spec = {&op->op->kernel, op->name,     &op->attributes,
-                               op->n_inputs,    self->shapes, op->shape};
+  const px_kernel_spec spec = {&op->op->kernel, op->name,  &op->attributes,         op->n_inputs,
+                               self->shapes,    op->shape, .unread = op->op->unread};
   PX_TRY(px_kernel_add(self->lowering->source->set, spec, out, err));
   bool reads_weights = false;
   for (uint32_t i = 0; i < op->n_inputs; i++) {
@@ -85,6 +85,7 @@ static px_status lower(lowerer *self, px_error *err) {
   for (size_t value = 0; value < graph->n_nodes; value++) {
     const px_graph_node *node = &graph->nodes[value];
     if (node->kind == PX_VALUE_INPUT) self->ports[value] = (px_port){lowering->source, node->index};
+    if (node->kind == PX_VALUE_INPUT) lowering->source->outputs[node->index].name = node->name;
     if (node->kind == PX_VALUE_TABLE)
       self->ports[value] = (px_port){self->exchange.recv, node->index};
     if (node->kind == PX_VALUE_OP) PX_TRY(add_kernel(self, node, &self->ports[value].node, err));

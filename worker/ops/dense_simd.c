@@ -119,5 +119,5 @@ static void dense_gradient(px_graph *graph, px_value self, px_value upstream, co
     gradients[2] = PX_APPLY_OWN(graph, bias_back, node.attributes, upstream);
 }
 
-const px_op PX_SIMD_NAME(px_op_dense) = {{"dense", dense_shape, tile_by_width, run_dense},
-                                         dense_gradient};
+const px_op PX_SIMD_NAME(px_op_dense) = {
+    {"dense", dense_shape, tile_by_width, run_dense}, dense_gradient, 0};

@@ -10,6 +10,8 @@
 
 enum { PX_IN_ROWS, PX_IN_ROW_SPANS, PX_IN_IDS, PX_IN_KEY_SPANS, PX_IN_USES, PX_LOOKUP_INPUTS };
 
+enum { PX_LOOKUP_UNREAD = 1 << PX_IN_KEY_SPANS | 1 << PX_IN_USES };
+
 /* A gradient's operator takes (dy, key spans, uses, ...) and gives a row for each key. */
 enum { PX_IN_UPSTREAM, PX_IN_SPANS_BACK, PX_IN_USES_BACK };
 

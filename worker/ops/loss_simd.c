@@ -51,4 +51,4 @@ static void loss_gradient(px_graph *graph, px_value self, px_value upstream, con
       PX_APPLY_OWN(graph, loss_back, node.attributes, node.inputs[0], node.inputs[1], upstream);
 }
 
-const px_op PX_SIMD_NAME(px_op_loss) = {{"loss", loss_shape, NULL, run_loss}, loss_gradient};
+const px_op PX_SIMD_NAME(px_op_loss) = {{"loss", loss_shape, NULL, run_loss}, loss_gradient, 0};

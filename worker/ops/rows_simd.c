@@ -18,8 +18,8 @@ static void add_gradient(px_graph *graph, px_value self, px_value upstream, cons
   gradients[0] = gradients[1] = upstream;
 }
 
-const px_op PX_SIMD_NAME(px_op_add) = {{"add", px_same_shape, px_streaming_tile, run_add},
-                                       add_gradient};
+const px_op PX_SIMD_NAME(px_op_add) = {
+    {"add", px_same_shape, px_streaming_tile, run_add}, add_gradient, 0};
 
 /* dy (batch, count) -> (batch, width), with dy from column `first` and zeros around it. */
 static px_shape columns_back_shape(const px_call *call) {
@@ -65,7 +65,7 @@ static void columns_gradient(px_graph *graph, px_value self, px_value upstream, 
 }
 
 const px_op PX_SIMD_NAME(px_op_columns) = {
-    {"columns", columns_shape, px_streaming_tile, run_columns}, columns_gradient};
+    {"columns", columns_shape, px_streaming_tile, run_columns}, columns_gradient, 0};
 
 /* Any tensors -> (blocks, PX_DENSE_BLOCK), laid out as weights.h lays out weights, with zeros
  * between. */

@@ -6,3 +6,4 @@
 
 px_status px_train(px_worker *worker);
 px_status px_predict(px_worker *worker);
+px_status px_show_graph(px_worker *worker);

@@ -18,13 +18,14 @@ static px_status index_data(px_worker *worker, px_dataset *data, const char *pur
   return PX_OK;
 }
 
-static px_status read_training_data(px_training_job *job, px_error *err) {
+/* `joining` is false when the job is only to be looked at, and so needs no servers. */
+static px_status read_training_data(px_training_job *job, bool joining, px_error *err) {
   px_worker *worker = job->worker;
   const px_settings *settings = &worker->settings;
   px_schema *schema = &job->manifest.schema;
   const int64_t start_ns = px_now_ns();
   PX_TRY(px_dataset_open_first(&job->data, &settings->data, &settings->reading, schema, err));
-  PX_TRY(px_worker_join(worker, err));
+  PX_TRY(joining ? px_worker_join(worker, err) : px_process_start(&worker->process, 1, err));
   PX_TRY(index_data(worker, &job->data, "training on", err));
   PX_TRY(px_schema_infer(schema, &job->data, &settings->reading, err));
   px_schema_describe(schema, px_worker_log(worker));
@@ -36,11 +37,13 @@ static px_status build_passes(px_training_job *job, px_error *err) {
   px_worker *worker = job->worker;
   const px_settings *settings = &worker->settings;
   const px_group *group = px_worker_group(worker);
+  PX_TRY(px_settings_settle(&worker->options, &job->manifest.schema, job->data.n_rows,
+                            &job->manifest.model, err));
   px_pass_spec spec = {&job->manifest.schema, &job->manifest.model, &job->data, .training = true,
                        .order = {job->data.n_rows, PX_MIN(settings->batch_size, job->data.n_rows),
                                  group->rank, group->size, settings->shuffle, settings->seed}};
   PX_TRY(px_pass_build(&job->training, worker, spec, err));
-  if (!settings->eval.count) return PX_OK;
+  if (!job->eval_data.n_rows) return PX_OK;
   spec.data = &job->eval_data;
   spec.order = (px_order){job->eval_data.n_rows,
                           (uint64_t)PX_SCORING_BATCH_ROWS * group->size,
@@ -107,20 +110,28 @@ static void describe(px_training_job *job) {
               worker->process.server ? "embedded " : "", plural(n_servers));
 }
 
+px_status px_training_job_plan(px_training_job *job, px_error *err) {
+  PX_TRY(read_training_data(job, false, err));
+  return build_passes(job, err);
+}
+
 px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   px_worker *worker = job->worker;
   const px_settings *settings = &worker->settings;
   if (px_worker_leads(worker)) PX_TRY(px_run_folder_check(settings, err));
-  PX_TRY(read_training_data(job, err));
+  PX_TRY(read_training_data(job, true, err));
   if (settings->eval.count) {
     PX_TRY(px_dataset_open(&job->eval_data, &settings->eval, &settings->reading,
                            &job->manifest.schema, err));
     PX_TRY(index_data(worker, &job->eval_data, "evaluating on", err));
   }
   const int64_t start_ns = px_now_ns();
-  PX_TRY(px_settings_settle(&worker->options, &job->manifest.schema, job->data.n_rows,
-                            &job->manifest.model, err));
+
   PX_TRY(build_passes(job, err));
+  const uint64_t n_steps = settings->epochs * px_order_steps(&job->training.order);
+  if (settings->dump_tensors && settings->dump_step > n_steps)
+    return PX_FAIL(err, PX_INVALID, "--dump-step: the job has only %" PRIu64 " steps", n_steps);
+  PX_TRY(px_timeline_start(&job->timeline, worker, err));
   PX_TRY(px_feed_start(job->training.feed, settings->epochs, err));
   if (job->evaluation.feed) PX_TRY(px_feed_start(job->evaluation.feed, settings->epochs, err));
   PX_TRY(open_tables(job, err));
@@ -132,11 +143,10 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
 }
 
 void px_training_job_free(px_training_job *job) {
-  px_feed_stop(job->training.feed);
-  px_feed_stop(job->evaluation.feed);
   px_process_stop(&job->worker->process);
   px_pass_free(&job->training);
   px_pass_free(&job->evaluation);
+  px_timeline_close(&job->timeline);
   px_run_folder_close(&job->folder);
   px_dataset_close(&job->data);
   px_dataset_close(&job->eval_data);

@@ -4,6 +4,7 @@
 #include "worker/checkpoint/manifest.h"
 #include "worker/train/pass.h"
 #include "worker/train/run_folder.h"
+#include "worker/train/timeline.h"
 
 /* Start it as {worker}. */
 typedef struct {
@@ -12,11 +13,15 @@ typedef struct {
   px_manifest manifest; /* holds the schema and the model's config from the start */
   px_pass training, evaluation;
   px_run_folder folder;
+  px_timeline timeline;
   int64_t train_ns; /* from the first byte read, without evaluation and saving */
 } px_training_job;
 
 /* A collective. */
 PX_MUST_CHECK px_status px_training_job_prepare(px_training_job *job, px_error *err);
+
+/* A collective that stops at the compiled sets: no server is joined and no file written. */
+PX_MUST_CHECK px_status px_training_job_plan(px_training_job *job, px_error *err);
 
 /* Also stops the worker's process, which has to happen half way. */
 void px_training_job_free(px_training_job *job);

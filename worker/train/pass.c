@@ -3,9 +3,22 @@
 
 #include "actors/base/memory.h"
 #include "actors/kinds/host_source.h"
-#include "actors/schedule/compile.h"
 #include "worker/data/parser.h"
 #include "worker/ops/ops.h"
+
+static px_status compile(px_pass *pass, px_worker *worker, bool training, px_error *err) {
+  const px_settings *settings = &worker->settings;
+  px_compile_options options = {.skipped = settings->skipped_passes,
+                                .debug = {.check_numerics = settings->check_numerics}};
+  if (training) options.time_split = &pass->time_split;
+  if (training && settings->dump_tensors) {
+    PX_TRY(px_path_format(&pass->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
+                          px_worker_group(worker)->rank));
+    options.debug.dump_folder = pass->dump_folder.text;
+    options.debug.dump_step = settings->dump_step - 1;
+  }
+  return px_set_compile(pass->set, &options, err);
+}
 
 px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_error *err) {
   const px_settings *settings = &worker->settings;
@@ -40,7 +53,7 @@ px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_
     PX_TRY(px_host_source_add(pass->set, plans, PX_BATCH_TENSORS, &pass->source, err));
   lowering.source = pass->source = spec.data ? px_feed_source(pass->feed) : pass->source;
   PX_TRY(px_graph_lower(&pass->graph, &lowering, err));
-  return px_set_compile(pass->set, err);
+  return compile(pass, worker, spec.training, err);
 }
 
 px_status px_pass_run(px_pass *pass, const px_worker *worker, uint64_t first_step, uint64_t n_steps,

@@ -1,6 +1,7 @@
 /* A model compiled for one purpose: to train, or to score rows. Start it zeroed. */
 #pragma once
 
+#include "actors/schedule/compile.h"
 #include "actors/schedule/run.h"
 #include "worker/data/feed.h"
 #include "worker/graph/lower.h"
@@ -20,6 +21,8 @@ typedef struct {
   px_feed *feed; /* NULL when the caller hands in the batches */
   px_order order;
   px_results results;
+  px_time_split time_split; /* of training */
+  px_path dump_folder;
 } px_pass;
 
 typedef struct {
@@ -37,5 +40,5 @@ PX_MUST_CHECK px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_
 PX_MUST_CHECK px_status px_pass_run(px_pass *pass, const px_worker *worker, uint64_t first_step,
                                     uint64_t n_steps, px_error *err);
 
-/* After px_feed_stop and px_process_stop. */
+/* After px_process_stop. */
 void px_pass_free(px_pass *pass);

@@ -2,6 +2,8 @@
 #include "worker/train/settings.h"
 
 #include "actors/base/memory.h"
+#include "actors/schedule/compile.h"
+#include "actors/schedule/dump.h"
 
 #define AT(member) offsetof(px_settings, member)
 
@@ -98,6 +100,22 @@ static const px_option table[] = {
      .help = "Replace the run that is in that folder.", .per_process = true},
     {"from", PX_OPTION_TEXT, AT(from), PX_PREDICT, "run", "RUN", NULL,
      .help = "The folder of a finished run."},
+
+    {"check-numerics", PX_OPTION_SWITCH, AT(check_numerics), PX_TRAIN, "looking inside", NULL,
+     "false", .help = "Stop at the first operator that yields a NaN or an infinity, and name it.",
+     .per_process = true},
+    {"dump-tensors", PX_OPTION_TEXT, AT(dump_tensors), PX_TRAIN, "looking inside", "DIR", NULL,
+     .help = "Write every tensor of one step as DIR/worker-N/NAME.npy.", .per_process = true},
+    {"dump-step", PX_OPTION_COUNT, AT(dump_step), PX_TRAIN, "looking inside", "N", "1",
+     .help = "The step for --dump-tensors.", .min = 1, .max = 1e18, .per_process = true},
+    {"trace", PX_OPTION_TEXT, AT(trace), PX_TRAIN, "looking inside", "FILE", NULL,
+     .help = "Write a Chrome or Perfetto trace of all workers.", .per_process = true},
+    {"skip-passes", PX_OPTION_TEXT, AT(skip_passes), PX_TRAIN, "looking inside", "NAME,...", NULL,
+     .help = "Scheduler passes to leave out: prune, fuse, batch, plan, or all. The model stays the "
+             "same.",
+     .per_process = true},
+    {"dump", PX_OPTION_CHOICE, AT(dump), PX_GRAPH_ONLY, "looking inside", "FORMAT", "text",
+     .help = "How to print the actor set.", .choices = px_dump_names, .per_process = true},
 };
 
 px_options px_settings_options(px_settings *settings, uint32_t command) {
@@ -136,6 +154,8 @@ px_status px_settings_read(px_options *options, int argc, char *const *argv, px_
   settings->reading.task_given = px_options_given(options, &settings->reading.task);
   settings->reading.header_given = px_options_given(options, &settings->reading.header);
   settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
+  if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)
+    return px_error_prefix(err, "--skip-passes: "), PX_INVALID;
   px_model_config unused;
   return parse_hidden(settings->hidden, &unused, err);
 }

@@ -5,7 +5,8 @@
 #include "worker/data/dataset.h"
 #include "worker/models/models.h"
 
-enum { PX_TRAIN = 1, PX_PREDICT = 2 };
+/* The commands, as masks. graph takes all of train's options. */
+enum { PX_TRAIN = 1, PX_PREDICT = 2, PX_GRAPH_ONLY = 4, PX_GRAPH = PX_TRAIN | PX_GRAPH_ONLY };
 
 typedef struct {
   px_files data, eval;
@@ -26,6 +27,12 @@ typedef struct {
 
   const char *out, *from;
   bool overwrite;
+
+  bool check_numerics;
+  const char *dump_tensors, *trace, *skip_passes;
+  uint64_t dump_step;
+  uint32_t dump;
+  unsigned skipped_passes;
 } px_settings;
 
 /* The option table for one command, storing into `settings`. */

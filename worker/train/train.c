@@ -131,7 +131,9 @@ static px_status save(trainer *self, px_error *err) {
 static px_status train(trainer *self, px_error *err) {
   PX_TRY(px_training_job_prepare(&self->job, err));
   while (self->progress.epoch < self->job.worker->settings.epochs) PX_TRY(run_epoch(self, err));
-  return save(self, err);
+  PX_TRY(px_timeline_show_split(self->job.worker, &self->job.training.time_split, err));
+  PX_TRY(save(self, err));
+  return px_timeline_write(&self->job.timeline, self->job.worker, err);
 }
 
 px_status px_train(px_worker *worker) {

@@ -1,0 +1,29 @@
+/* What each pool thread did and when, in Chrome's trace format. Thread-safe. It keeps the first
+ * PX_TRACE_SPANS spans and drops the rest. */
+#pragma once
+
+#include "actors/base/status.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+typedef struct px_trace px_trace;
+
+enum {
+  PX_TRACE_SPANS = 200000,
+  PX_WAIT_TRACK = 9999 /* in place of a thread: a step is waiting */
+};
+
+PX_MUST_CHECK px_status px_trace_new(px_trace **out, px_error *err);
+void px_trace_free(px_trace **trace);
+
+/* Records a span that ends now. The two names must outlive px_trace_write. */
+void px_trace_add(px_trace *trace, const char *name, const char *kind, uint32_t track,
+                  int64_t start_ns);
+
+bool px_trace_is_full(const px_trace *trace);
+
+/* Writes the events of one process, separated by commas. Times are on the wall clock, so that those
+ * of several hosts line up. */
+void px_trace_write(const px_trace *trace, uint32_t process, const char *process_name, FILE *to);

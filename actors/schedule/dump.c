@@ -1,0 +1,170 @@
+/* Text for people, JSON for programs, and Graphviz. */
+#include "actors/schedule/dump.h"
+
+#include "actors/base/text.h"
+#include "actors/kinds/memory.h"
+#include "actors/schedule/plan.h"
+
+const char *const px_dump_names[] = {"text", "json", "dot", NULL};
+
+static const char *const arrow_names[] = {[PX_ARROW_DATA] = "data",
+                                          [PX_ARROW_CONTROL] = "control",
+                                          [PX_ARROW_RESULT] = "result",
+                                          [PX_ARROW_POST] = "post"};
+
+static const char *device_name(const px_node *node) {
+  return node->device ? node->device->name : "host";
+}
+
+static const char *storage_name(const px_output *output) {
+  return output->borrowed ? "borrowed" : px_output_in_arena(output) ? "arena" : "pool";
+}
+
+px_status px_set_measure(const px_set *set, px_set_costs *costs, px_error *err) {
+  *costs = (px_set_costs){.arena_bytes = px_memory_arena_bytes(set)};
+  for (size_t i = 0; i < set->n_nodes; i++)
+    costs->n_mailboxes += set->nodes[i]->head == set->nodes[i];
+  PX_EACH_ARROW (arrow, set) {
+    costs->n_messages += px_arrow_orders(arrow) && !arrow->silent;
+  }
+  px_ancestry ancestry = {0};
+  px_lifetimes lifetimes = {0};
+  px_status status = px_ancestry_find(&ancestry, set, err);
+  if (status == PX_OK) status = px_lifetimes_find(&lifetimes, set, &ancestry, err);
+  if (status == PX_OK) status = px_plan_lower_bound(&lifetimes, &costs->lower_bound_bytes, err);
+  px_lifetimes_free(&lifetimes);
+  px_ancestry_free(&ancestry);
+  return status;
+}
+
+static void print_member(const px_node *node, const char *indent, FILE *to) {
+  const px_set *set = node->set;
+  fprintf(to, "%s%s (%s%s%s)\n", indent, node->name, node->kind->name, node->device ? " on " : "",
+          node->device ? node->device->name : "");
+  PX_EACH_ARROW (arrow, set) {
+    if (arrow->to != node->id) continue;
+    const px_node *from = set->nodes[arrow->from];
+    if (px_arrow_carries(arrow))
+      fprintf(to, "%s    in %u: %s", indent, arrow->slot, px_output_name(from, arrow->output));
+    else
+      fprintf(to, "%s    %s %s", indent, arrow->type == PX_ARROW_POST ? "posts from" : "after",
+              from->name);
+    fputs(arrow->silent || arrow->type == PX_ARROW_POST ? "\n" : " (message)\n", to);
+  }
+  for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+    if (node->inputs[slot].store_key)
+      fprintf(to, "%s    in %u: %s (store)\n", indent, slot, node->inputs[slot].store_key);
+  for (uint32_t i = 0; i < node->n_outputs; i++) {
+    const px_output *output = &node->outputs[i];
+    char shape[PX_SHAPE_TEXT_BYTES];
+    fprintf(to, "%s    out%s%s: %s, %s", indent, output->name ? " " : "",
+            output->name ? output->name : "", px_shape_text(&output->plan, shape),
+            storage_name(output));
+    if (px_output_in_arena(output)) fprintf(to, " at %zu", output->arena_offset);
+    fputc('\n', to);
+  }
+}
+
+static void print_text(const px_set *set, const px_ancestry *ancestry, const px_set_costs *costs,
+                       FILE *to) {
+  for (size_t i = 0; i < set->n_nodes; i++) {
+    const px_node *head = set->nodes[ancestry->order[i]];
+    if (head->head != head) continue;
+    if (head->next_member) fputs("fusion\n", to);
+    for (const px_node *node = head; node; node = node->next_member)
+      print_member(node, head->next_member ? "  " : "", to);
+  }
+  fprintf(to, "\n%zu actors in %zu mailboxes", set->n_nodes, costs->n_mailboxes);
+  if (set->prepare)
+    fprintf(to, ", %zu arrows, %zu messages a step\narena: %zu bytes; lower bound: %zu",
+            set->n_arrows, costs->n_messages, costs->arena_bytes, costs->lower_bound_bytes);
+  fputc('\n', to);
+}
+
+static void print_json_actor(const px_node *node, FILE *to) {
+  fprintf(to, "{\"id\": %u, \"name\": ", node->id);
+  px_json_string(to, node->name);
+  fprintf(to, ", \"kind\": \"%s\", \"device\": \"%s\", \"mailbox\": %u, \"stored\": [",
+          node->kind->name, device_name(node), node->head->id);
+  const char *comma = "";
+  for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
+    if (!node->inputs[slot].store_key) continue;
+    fputs(comma, to);
+    px_json_string(to, node->inputs[slot].store_key);
+    comma = ", ";
+  }
+  fputs("], \"outputs\": [", to);
+  for (uint32_t i = 0; i < node->n_outputs; i++) {
+    const px_output *output = &node->outputs[i];
+    char shape[PX_SHAPE_TEXT_BYTES];
+    fprintf(to, "%s{\"name\": ", i ? ", " : "");
+    px_json_string(to, px_output_name(node, i));
+    fprintf(to, ", \"shape\": \"%s\", \"storage\": \"%s\"", px_shape_text(&output->plan, shape),
+            storage_name(output));
+    if (px_output_in_arena(output))
+      fprintf(to, ", \"offset\": %zu, \"bytes\": %zu", output->arena_offset,
+              px_shape_bytes(&output->plan));
+    fputc('}', to);
+  }
+  fputs("]}", to);
+}
+
+static void print_json(const px_set *set, const px_set_costs *costs, FILE *to) {
+  fprintf(to,
+          "{\"mailboxes\": %zu, \"messages\": %zu, \"arena_bytes\": %zu, \"lower_bound_bytes\": "
+          "%zu,\n \"actors\": [",
+          costs->n_mailboxes, costs->n_messages, costs->arena_bytes, costs->lower_bound_bytes);
+  for (size_t i = 0; i < set->n_nodes; i++) {
+    fputs(i ? ",\n  " : "\n  ", to);
+    print_json_actor(set->nodes[i], to);
+  }
+  fputs("],\n \"arrows\": [", to);
+  PX_EACH_ARROW (arrow, set) {
+    fprintf(to, "%s\n  {\"type\": \"%s\", \"from\": %u, \"to\": %u",
+            arrow == set->arrows ? "" : ",", arrow_names[arrow->type], arrow->from, arrow->to);
+    if (px_arrow_carries(arrow))
+      fprintf(to, ", \"output\": %u, \"slot\": %u", arrow->output, arrow->slot);
+    fprintf(to, ", \"message\": %s}", arrow->silent ? "false" : "true");
+  }
+  fputs("]}\n", to);
+}
+
+/* Graphviz quotes text as JSON does. Arrows that cost no message are grey. */
+static void print_dot(const px_set *set, const px_set_costs *costs, FILE *to) {
+  fputs("digraph actors {\n  node [shape=box];\n", to);
+  if (set->prepare)
+    fprintf(to, "  label=\"arena: %zu bytes; lower bound: %zu\";\n", costs->arena_bytes,
+            costs->lower_bound_bytes);
+  for (size_t i = 0; i < set->n_nodes; i++) {
+    const px_node *head = set->nodes[i];
+    if (head->head != head) continue;
+    if (head->next_member) fprintf(to, "  subgraph cluster_%u {\n  label=\"fusion\";\n", head->id);
+    for (const px_node *node = head; node; node = node->next_member) {
+      fprintf(to, "  n%u [label=", node->id);
+      px_json_string(to, node->name);
+      fprintf(to, ", tooltip=\"%s on %s\"];\n", node->kind->name, device_name(node));
+    }
+    if (head->next_member) fputs("  }\n", to);
+  }
+  PX_EACH_ARROW (arrow, set) {
+    char shape[PX_SHAPE_TEXT_BYTES] = "";
+    if (px_arrow_carries(arrow))
+      px_shape_text(&set->nodes[arrow->from]->outputs[arrow->output].plan, shape);
+    fprintf(to, "  n%u -> n%u [label=\"%s\", style=%s, color=%s];\n", arrow->from, arrow->to, shape,
+            arrow->type == PX_ARROW_CONTROL ? "dashed" : "solid", arrow->silent ? "grey" : "black");
+  }
+  fputs("}\n", to);
+}
+
+px_status px_set_dump(const px_set *set, px_dump_format format, FILE *to, px_error *err) {
+  px_set_costs costs;
+  PX_TRY(px_set_measure(set, &costs, err));
+  px_ancestry ancestry = {0};
+  const px_status status = px_ancestry_find(&ancestry, set, err);
+  if (status == PX_OK && format == PX_DUMP_TEXT) print_text(set, &ancestry, &costs, to);
+  if (status == PX_OK && format == PX_DUMP_JSON) print_json(set, &costs, to);
+  if (status == PX_OK && format == PX_DUMP_DOT) print_dot(set, &costs, to);
+  px_ancestry_free(&ancestry);
+  PX_TRY(status);
+  return fflush(to) == 0 ? PX_OK : PX_FAIL(err, PX_IO, "cannot write the dump");
+}

@@ -1,0 +1,74 @@
+/* The test program is linked so that our own calls to the allocators, and no library's, come here.
+ */
+#include "tests/support/check.h"
+#include "worker/train/job.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+SUITE(steady_state);
+
+static atomic_ulong n_allocations;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses) */
+#define COUNTED(name, parameters, arguments)                                                       \
+  void *__real_##name parameters;                                                                  \
+  void *__wrap_##name parameters {                                                                 \
+    atomic_fetch_add(&n_allocations, 1);                                                           \
+    return __real_##name arguments;                                                                \
+  }
+
+COUNTED(malloc, (size_t size), (size))
+COUNTED(calloc, (size_t count, size_t size), (count, size))
+COUNTED(realloc, (void *old, size_t size), (old, size))
+COUNTED(reallocarray, (void *old, size_t count, size_t size), (old, count, size))
+COUNTED(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
+COUNTED(strdup, (const char *text), (text))
+COUNTED(mmap, (void *at, size_t size, int access, int flags, int file, off_t offset),
+        (at, size, access, flags, file, offset))
+/* NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses) */
+
+enum { ROWS = 1600, LOOP_STEPS = 50, MAX_LOOPS = 20 };
+
+/* Buffers reach their largest size at some point that depends on timing. After that, whole epochs
+ * pass without one allocation in the readers, the kernels, the client or the embedded server. */
+static void train_until_quiet(bool libsvm) {
+  px_error err;
+  char folder[] = "/tmp/paramux-steady-XXXXXX";
+  cr_assert(mkdtemp(folder) && chdir(folder) == 0);
+  FILE *file = fopen("data", "w");
+  dice d = {.seed = 5};
+  if (!libsvm) fputs("label,a,b\n", file);
+  for (int i = 0; i < ROWS; i++) {
+    const uint32_t a = roll(&d, 500), b = roll(&d, 50);
+    if (libsvm)
+      fprintf(file, "%d %u:1%s\n", i % 2, a, b % 2 ? " 999:2" : "");
+    else
+      fprintf(file, "%d,x%u,%u\n", i % 2, a, b);
+  }
+  fclose(file);
+  char *flags[] = {"--data", "data", "--batch-size", "32", "--epochs", "1000", "--threads", "3"};
+  px_worker worker = {.launch = {px_group_single(), px_group_single()},
+                      .log = px_log_open(fopen("log", "w"), "test")};
+  worker.options = px_settings_options(&worker.settings, PX_TRAIN);
+  px_training_job job = {.worker = &worker};
+  OK(px_settings_read(&worker.options, PX_COUNT(flags), flags, &err));
+  OK(px_training_job_prepare(&job, &err));
+  cr_assert_gt(n_allocations, 100, "the allocators are not being counted");
+  int n_quiet = 0;
+  for (uint64_t loop = 0; loop < MAX_LOOPS && n_quiet < 4; loop++) {
+    const unsigned long before = n_allocations;
+    OK(px_pass_run(&job.training, &worker, loop * LOOP_STEPS, LOOP_STEPS, &err));
+    n_quiet = n_allocations == before ? n_quiet + 1 : 0;
+  }
+  cr_assert_eq(n_quiet, 4);
+  px_training_job_free(&job);
+  px_process_free(&worker.process);
+  px_options_free(&worker.options);
+  fclose(worker.log.stream);
+  OK(px_remove_tree(folder, &err));
+}
+
+Test(steady_state, a_training_step_allocates_nothing) { train_until_quiet(false); }
+
+Test(steady_state, nor_does_one_whose_sizes_have_no_known_maximum) { train_until_quiet(true); }

@@ -1,0 +1,24 @@
+/* Where the time of all workers went: the closing table, and the file of --trace. */
+#pragma once
+
+#include "actors/kinds/recorder.h"
+#include "worker/train/worker.h"
+
+/* Start it zeroed. */
+typedef struct {
+  FILE *file; /* the first worker's */
+  bool wanted;
+} px_timeline;
+
+/* A collective. Starts tracing if the first worker asks for it; a path that cannot be written fails
+ * now. */
+PX_MUST_CHECK px_status px_timeline_start(px_timeline *timeline, px_worker *worker, px_error *err);
+
+/* A collective. */
+PX_MUST_CHECK px_status px_timeline_write(px_timeline *timeline, px_worker *worker, px_error *err);
+
+void px_timeline_close(px_timeline *timeline);
+
+/* A collective. Logs the workers' mean. */
+PX_MUST_CHECK px_status px_timeline_show_split(px_worker *worker, const px_time_split *split,
+                                               px_error *err);
