@@ -98,9 +98,11 @@ def time_table(log):
 
 
 def test_one_trace_has_all_workers_and_the_table_adds_up(job):
-    summary = train(*job, "--batch-size", 300, "--epochs", 20, "--trace", "t.json", workers=2)
+    summary = train(*job, "--batch-size", 300, "--epochs", 20, "--trace", "run/t.json", workers=2)
     spans = [
-        e for e in json.loads(pathlib.Path("t.json").read_text())["traceEvents"] if e["ph"] == "X"
+        e
+        for e in json.loads(pathlib.Path("run/t.json").read_text())["traceEvents"]
+        if e["ph"] == "X"
     ]
     for worker in (0, 1):
         mine = [span for span in spans if span["pid"] == worker]

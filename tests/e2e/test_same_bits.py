@@ -2,9 +2,10 @@
 
 import gzip
 import pathlib
+import subprocess
 
 import pytest
-from harness import clicks, command, digest, predict, run, train, write
+from harness import MPIRUN, WORKER, clicks, command, digest, predict, run, train, write
 
 
 @pytest.fixture
@@ -34,6 +35,23 @@ def test_every_way_of_starting_under_mpirun(tiled, serve, workers):
     assert digest(*tiled, workers=workers, servers=3) == expected
     assert digest(*tiled, "--servers", serve().endpoint, workers=workers) == expected
     assert (digest(*tiled) == expected) == (workers == 1)
+
+
+def test_workers_on_other_hosts(job):
+    """Inside a network namespace, each rank takes a loopback address of its own as its host name."""
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    if subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("there is no right to make a network namespace")
+    as_host = [
+        "unshare",
+        "--uts",
+        "sh",
+        "-c",
+        'hostname 127.0.0.$((2 + OMPI_COMM_WORLD_RANK / 2)) && exec "$@"',
+        "-",
+    ]
+    done = run([*isolated, *MPIRUN, "-n", 3, *as_host, WORKER, "train", *job])
+    assert digest(*job, workers=3) in done.stdout
 
 
 def test_reports_evaluation_and_the_kernels_build(tiled, monkeypatch):

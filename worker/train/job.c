@@ -131,7 +131,6 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   const uint64_t n_steps = settings->epochs * px_order_steps(&job->training.order);
   if (settings->dump_tensors && settings->dump_step > n_steps)
     return PX_FAIL(err, PX_INVALID, "--dump-step: the job has only %" PRIu64 " steps", n_steps);
-  PX_TRY(px_timeline_start(&job->timeline, worker, err));
   PX_TRY(px_feed_start(job->training.feed, settings->epochs, err));
   if (job->evaluation.feed) PX_TRY(px_feed_start(job->evaluation.feed, settings->epochs, err));
   PX_TRY(open_tables(job, err));
@@ -139,7 +138,8 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   PX_TRY(px_group_agree(px_worker_group(worker), PX_OK, err));
   describe(job);
   job->train_ns += px_now_ns() - start_ns;
-  return px_worker_leads(worker) ? px_run_folder_open(&job->folder, &worker->options, err) : PX_OK;
+  if (px_worker_leads(worker)) PX_TRY(px_run_folder_open(&job->folder, &worker->options, err));
+  return px_timeline_start(&job->timeline, worker, err); /* its file may be in that folder */
 }
 
 void px_training_job_free(px_training_job *job) {
