@@ -152,7 +152,10 @@ int main(int argc, char **argv) {
   if (status == PX_OK) status = run(&options, &launch, &process, &log, &err);
   /* In a job with workers, the first worker prints what went wrong anywhere. */
   const bool has_workers = launch.world.size > launch.peers.size;
-  if (status != PX_OK && has_workers) status = px_group_agree(&launch.world, status, &err);
+  if (status != PX_OK && has_workers) {
+    px_error_prefix(&err, "a paramux-server of this job: ");
+    status = px_group_agree(&launch.world, status, &err);
+  }
   px_process_free(&process);
   if (status != PX_OK && (!has_workers || launch.world.broken)) px_log_error(&log, &err);
   px_options_free(&options);

@@ -9,7 +9,7 @@ import subprocess
 import termios
 
 import pytest
-from harness import LIMIT, ROOT, SERVER, WORKER, command, digest, refusal, run, train, write
+from harness import LIMIT, MPIRUN, ROOT, SERVER, WORKER, command, digest, refusal, run, train, write
 
 SAVED_AS = {
     "tabs": lambda text: text.replace(",", "\t"),
@@ -136,6 +136,11 @@ def test_a_bad_option_is_named_once_under_mpirun(job):
         refusal("train", *job, "--epocs", 1, workers=3, servers=1).count("Did you mean --epochs?")
         == 1
     )
+
+
+def test_a_bad_option_of_a_server_rank_ends_the_job(job):
+    words = [*MPIRUN, "-n", 2, SERVER, "--thread", 2, ":", "-n", 2, WORKER, "train", *job]
+    assert run(words, status=2).stderr.count("server of this job: unknown option --thread") == 1
 
 
 def test_workers_with_different_jobs_are_refused(job):

@@ -38,7 +38,7 @@ def test_every_way_of_starting_under_mpirun(tiled, serve, workers):
 
 
 def test_workers_on_other_hosts(job):
-    """Inside a network namespace, each rank takes a loopback address of its own as its host name."""
+    """Inside a network namespace, the ranks take two loopback addresses as their host names."""
     isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
     if subprocess.run([*isolated, "true"], capture_output=True).returncode:
         pytest.skip("there is no right to make a network namespace")
