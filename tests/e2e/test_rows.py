@@ -126,6 +126,11 @@ def test_predict_finds_columns_by_name_and_needs_no_label(job, serve):
     assert run(remote).stdout.splitlines() == expected
 
 
+def test_a_first_row_of_unique_ids_is_not_taken_for_a_header():
+    train("--data", write("a.csv", [f"{i % 2},u{i},v{i}" for i in range(50)]), "--label", 1)
+    assert len(predict(write("b.csv", [f"u{i},v{i}" for i in range(50)]))) == 50
+
+
 def test_class_names_stay_text():
     write("a.csv", ["label,x"] + ['"=1+1",a', '"b,""c""",b', "-3,c"] * 200)
     train("--data", "a.csv")

@@ -38,7 +38,7 @@ static px_node *actor(const px_kind *kind, const char *name, px_node *a, px_node
   px_node *node = NULL, *inputs[] = {a, b};
   OK(px_set_add(set, (px_node_spec){kind, name, (a ? 1U : 0) + (b ? 1U : 0), 1, 0}, &node, &err));
   node->outputs[0].plan = px_matrix(PX_F32, KB / 4, 1);
-  for (uint32_t i = 0; i < node->n_inputs; i++) {
+  for (uint32_t i = 0; i < 2 && inputs[i]; i++) {
     node->inputs[i].plan = node->outputs[0].plan;
     OK(px_set_connect((px_port){inputs[i], 0}, node, i, &err));
   }

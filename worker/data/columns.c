@@ -224,10 +224,8 @@ px_status px_columns_match(px_data_file *file, px_head *head, const px_data_opti
     n_named += schema->columns[i].name[0] != '\0';
     n_found += schema->columns[i].name[0] && file->field_of[i] != PX_NO_COLUMN;
   }
-  const bool seems_header =
-      2 * n_found > PX_MIN(n_named, head->first.count) - (n_found > 0) ||
-      starts_with_words(schema, &head->first) ||
-      (!n_named && px_head_has_header(head, file->separator) && head->n_rows > 20);
+  const bool seems_header = 2 * n_found > PX_MIN(n_named, head->first.count) - (n_found > 0) ||
+                            starts_with_words(schema, &head->first);
   if (head->n_rows && (options->header_given ? options->header : seems_header))
     skip_header(file, head);
   if (!file->has_header || !n_named) PX_TRY(match_by_position(file, head, schema, err));
