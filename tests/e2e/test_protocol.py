@@ -176,6 +176,31 @@ def test_reads_create_no_rows_and_show_what_a_new_row_would_be(connect, server):
     assert server.status()["jobs"][0]["rows"] == 1
 
 
+def test_new_rows_follow_the_documented_formula(connect):
+    """Training that goes on from a saved model depends on it, so it must never change."""
+    golden = 0x9E3779B97F4A7C15
+
+    def mix(x):
+        x %= 2**64
+        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+        return x ^ x >> 31
+
+    def draw(seed, position):
+        return mix(mix(seed + golden) + position * golden)
+
+    pairs = [mix(draw(draw(77, 3), 2**64 - 1) + i * golden) for i in (0, 2)]
+    expected = [((pair >> shift) % 2**24 / 2**23 - 1) / 4 for pair in pairs for shift in (40, 8)]
+    client = connect().join()
+    client.call(
+        "open", table={"id": 3, "width": 4, "random_width": 3, "random_limit": 0.25, "seed": 77}
+    )
+    reply = client.call(
+        "request", keys(2**64 - 1), seq=1, ops=[{"op": "pull", "table": 3, "rows": 1}]
+    )
+    assert reply["frames"] == [floats(*expected[:3], 0)]
+
+
 def test_malformed_messages_are_answered_and_harm_nobody(connect, server):
     client = connect().join()
     pull = {"op": "pull", "rows": 1}
