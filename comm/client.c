@@ -8,11 +8,7 @@
 
 #include <inttypes.h>
 
-enum {
-  MAX_PING_GAP_MS = 1000,
-  LEAVE_WAIT_MS = 1000,
-  ANSWER_TIMEOUTS = 20 /* a server that pings but never answers gets this many time-outs */
-};
+enum { MAX_PING_GAP_MS = 1000, LEAVE_WAIT_MS = 1000 };
 
 typedef enum { LINK_CONNECTING, LINK_REJECTED, LINK_UP, LINK_CLOSED } link_state;
 
@@ -400,7 +396,7 @@ static void notify_waiters(void *client) { px_notify(&((px_client *)client)->mon
 
 px_status px_ticket_wait(px_ticket *ticket, px_error *err) {
   px_client *client = ticket->client;
-  const int64_t wait_ms = (int64_t)ANSWER_TIMEOUTS * client->config.timeout_ms,
+  const int64_t wait_ms = (int64_t)PX_STALL_TIMEOUTS * client->config.timeout_ms,
                 deadline_ms = px_now_ms() + wait_ms;
   const px_status polled =
       px_ticket_poll(ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, notify_waiters, client, err);

@@ -8,6 +8,9 @@
 
 typedef struct px_client px_client;
 
+/* A peer that pings but gets nowhere is waited for this many time-outs. */
+enum { PX_STALL_TIMEOUTS = 20 };
+
 /* One request, from its first chunk to its last reply. */
 typedef struct px_ticket px_ticket;
 

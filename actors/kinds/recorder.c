@@ -60,10 +60,10 @@ static px_status fire(px_node *node, px_error *err) {
   return PX_OK;
 }
 
-px_status px_recorder_add(px_set *set, px_time_split *split, px_node **out, px_error *err) {
+px_status px_recorder_add(px_set *set, px_time_split *split, px_error *err) {
   static const px_kind kind = {.name = "recorder", .fire = fire};
-  PX_TRY(px_set_add(set, (px_node_spec){&kind, "recorder", 0, 0, sizeof(recorder)}, out, err));
-  ((recorder *)(*out)->state)->split = split;
-  set->recorder = *out;
+  PX_TRY(px_set_add(set, (px_node_spec){&kind, "recorder", 0, 0, sizeof(recorder)}, &set->recorder,
+                    err));
+  ((recorder *)set->recorder->state)->split = split;
   return PX_OK;
 }

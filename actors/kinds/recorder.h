@@ -11,8 +11,8 @@ typedef struct {
   double server_s;  /* the part of those that the slowest server spent on the rows */
 } px_time_split;
 
-PX_MUST_CHECK px_status px_recorder_add(px_set *set, px_time_split *split, px_node **out,
-                                        px_error *err);
+/* Adds set->recorder. */
+PX_MUST_CHECK px_status px_recorder_add(px_set *set, px_time_split *split, px_error *err);
 
 /* The hooks for run.c, around an actor whose kind waits for input or for the network. Such actors
  * must be ordered among themselves. */

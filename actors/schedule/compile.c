@@ -20,10 +20,10 @@ static bool has_arrow(const px_set *set, const px_node *node, bool incoming) {
 /* prepare -> allocate -> (the step) -> output -> free -> recorder -> loop count */
 static px_status add_frame(px_set *set, px_time_split *time_split, px_error *err) {
   const size_t n_inner = set->n_nodes;
-  px_node *release = NULL, *recorder = NULL;
+  px_node *release = NULL;
   PX_TRY(px_prepare_add(set, err));
   PX_TRY(px_memory_add(set, &release, err));
-  if (time_split) PX_TRY(px_recorder_add(set, time_split, &recorder, err));
+  if (time_split) PX_TRY(px_recorder_add(set, time_split, err));
   PX_TRY(px_loop_count_add(set, err));
   for (size_t i = 0; i < n_inner; i++) {
     const px_node *node = set->nodes[i];
@@ -34,8 +34,8 @@ static px_status add_frame(px_set *set, px_time_split *time_split, px_error *err
   if (!has_arrow(set, set->output, true)) PX_TRY(px_set_order(set->memory, set->output, err));
   PX_TRY(px_set_order(set->prepare, set->memory, err));
   PX_TRY(px_set_order(set->output, release, err));
-  if (recorder) PX_TRY(px_set_order(release, recorder, err));
-  return px_set_order(recorder ? recorder : release, set->loop_count, err);
+  if (set->recorder) PX_TRY(px_set_order(release, set->recorder, err));
+  return px_set_order(set->recorder ? set->recorder : release, set->loop_count, err);
 }
 
 static px_status compile_steps(px_set *set, const px_compile_options *options,

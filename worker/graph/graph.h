@@ -80,10 +80,14 @@ px_value px_graph_table(px_graph *graph, const char *name, px_value keys, uint32
 px_value px_graph_apply(px_graph *graph, const px_op *op, px_attributes attributes,
                         const px_value *inputs, uint32_t n_inputs);
 
+/* Applies a given operator, as a gradient does with those of its own file. */
+#define PX_APPLY_OWN(graph, op, attributes, ...)                                                   \
+  px_graph_apply(graph, &(op), attributes, (const px_value[]){__VA_ARGS__},                        \
+                 sizeof((const px_value[]){__VA_ARGS__}) / sizeof(px_value))
+
 /* Applies the best build of an operator from ops.h. */
 #define PX_APPLY_WITH(graph, name, attributes, ...)                                                \
-  px_graph_apply(graph, PX_SIMD_PICK(px_op_##name), attributes, (const px_value[]){__VA_ARGS__},   \
-                 sizeof((const px_value[]){__VA_ARGS__}) / sizeof(px_value))
+  PX_APPLY_OWN(graph, *PX_SIMD_PICK(px_op_##name), attributes, __VA_ARGS__)
 #define PX_APPLY(graph, name, ...) PX_APPLY_WITH(graph, name, (px_attributes){0}, __VA_ARGS__)
 
 /* Items in a row of this value; 0 after a failure. */

@@ -25,8 +25,3 @@ static inline px_shape px_same_shape(const px_call *call) { return call->in[0]->
 static inline int64_t px_streaming_tile(const px_call *call) {
   return 32768 / PX_MAX(px_width(call->out), 1) + 1;
 }
-
-/* Applies an operator of the same file, as a gradient does. */
-#define PX_APPLY_OWN(graph, op, attributes, ...)                                                   \
-  px_graph_apply(graph, &(op), attributes, (const px_value[]){__VA_ARGS__},                        \
-                 sizeof((const px_value[]){__VA_ARGS__}) / sizeof(px_value))

@@ -3,14 +3,12 @@
 
 #include "actors/base/memory.h"
 
-enum { STALL_TIMEOUTS = 20 };
-
 static uint32_t timeout_ms(const px_worker *worker) {
   return (uint32_t)(worker->settings.timeout * 1000);
 }
 
 int64_t px_worker_stall_ms(const px_worker *worker) {
-  return (int64_t)STALL_TIMEOUTS * timeout_ms(worker);
+  return (int64_t)PX_STALL_TIMEOUTS * timeout_ms(worker);
 }
 
 static px_status name_difference(const char *mine, const char *first, uint32_t rank,
