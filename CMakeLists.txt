@@ -78,6 +78,8 @@ endforeach()
 
 include(GNUInstallDirs)
 install(TARGETS paramux-server paramux-worker)
+install(PROGRAMS scripts/launch.sh TYPE BIN RENAME paramux-launch)
+install(PROGRAMS scripts/job.sbatch DESTINATION ${CMAKE_INSTALL_DATADIR}/paramux)
 install(DIRECTORY docs/ TYPE DOC)
 
 if(PARAMUX_TESTS)

@@ -1,7 +1,10 @@
 /* A worker's session with its servers: links, leases, and requests in flight.
  *
- * Thread-safe. The first failure, whether a lost server or an error it sent, ends every wait and
- * fails every later call. Free a client after its px_io. */
+ * The partitions are cut into one range for each server. With replicas, a range is also held by the
+ * next servers in the list; callers still speak to ranges, and do not notice a lost copy.
+ *
+ * Thread-safe. The first failure, whether a range's last copy was lost or a server sent an error,
+ * ends every wait and fails every later call. Free a client after its px_io. */
 #pragma once
 
 #include "comm/io.h"
@@ -10,6 +13,8 @@ typedef struct px_client px_client;
 
 /* A peer that pings but gets nowhere is waited for this many time-outs. */
 enum { PX_STALL_TIMEOUTS = 20 };
+
+enum { PX_MAX_REPLICAS = 4 };
 
 /* One request, from its first chunk to its last reply. */
 typedef struct px_ticket px_ticket;
@@ -29,9 +34,11 @@ typedef struct {
   uint64_t job;
   uint32_t rank, n_workers; /* no workers: a visitor that belongs to no job */
   uint32_t timeout_ms;      /* how long either side may be silent */
+  uint32_t n_replicas;      /* the copies of each range; 0 counts as 1 */
+  bool async;
 } px_client_config;
 
-/* Blocks until every server has said hello. */
+/* Blocks until every server has said hello, or has been given up while others hold its ranges. */
 PX_MUST_CHECK px_status px_client_connect(px_io *io, const px_client_config *config,
                                           px_client **out, px_error *err);
 
@@ -45,19 +52,26 @@ uint32_t px_client_servers(const px_client *client);
 /* The client's failure, if it has had one. */
 PX_MUST_CHECK px_status px_client_check(px_client *client, px_error *err);
 
-/* Takes a credit. Never blocks: PX_FULL when all are in use. */
-PX_MUST_CHECK px_status px_ticket_take(px_client *client, px_ticket **out, px_error *err);
+/* Which copies of a range a request goes to. */
+typedef enum {
+  PX_TO_WHOLE_COPIES,
+  PX_TO_EMPTY_COPIES /* those being refilled; they give no replies, only receipts */
+} px_audience;
 
-/* An empty packet of this request for one server. */
-PX_MUST_CHECK px_status px_ticket_packet(px_ticket *ticket, uint32_t server, px_message_type type,
+/* Takes a credit. Never blocks: PX_FULL when all are in use. */
+PX_MUST_CHECK px_status px_ticket_take(px_client *client, px_audience audience, px_ticket **out,
+                                       px_error *err);
+
+/* An empty packet of this request for one range. */
+PX_MUST_CHECK px_status px_ticket_packet(px_ticket *ticket, uint32_t range, px_message_type type,
                                          px_packet **out, px_error *err);
 
 /* Adds a frame without a copy; see PX_TICKET_RELEASED. */
 PX_MUST_CHECK px_status px_ticket_lend(px_ticket *ticket, px_packet *packet, const void *bytes,
                                        size_t size, px_error *err);
 
-/* Sends a chunk. Send them all before waiting for the ticket. */
-void px_ticket_send(px_ticket *ticket, px_packet **packet);
+/* Sends a chunk, and numbers it and its step. Send them all before waiting for the ticket. */
+void px_ticket_send(px_ticket *ticket, uint32_t range, px_packet **packet);
 
 enum {
   PX_TICKET_RELEASED = 1, /* nothing reads the lent bytes any more */
@@ -72,8 +86,8 @@ PX_MUST_CHECK px_status px_ticket_poll(px_ticket *ticket, unsigned states, void 
 /* Blocks until the ticket is released and answered. Not on a pool thread. */
 PX_MUST_CHECK px_status px_ticket_wait(px_ticket *ticket, px_error *err);
 
-/* An answered ticket's replies from one server, in chunk order: the first when `after` is NULL. */
-px_packet *px_ticket_reply(px_ticket *ticket, uint32_t server, const px_packet *after);
+/* An answered ticket's replies from one range, in chunk order: the first when `after` is NULL. */
+px_packet *px_ticket_reply(px_ticket *ticket, uint32_t range, const px_packet *after);
 
 /* The longest that any server worked on one chunk of an answered ticket. */
 int64_t px_ticket_serving_ns(const px_ticket *ticket);

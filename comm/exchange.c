@@ -10,11 +10,17 @@
 #include <inttypes.h>
 
 typedef struct {
+  px_ticket *ticket;
+  bool pulls_dense;
+} in_flight;
+
+typedef struct {
   px_exchange_spec spec;
   px_binding *bindings;
   px_transfer *transfers; /* room for a push and a pull of each binding */
   uint32_t n_id_tables;
-  px_ticket *ticket; /* the request whose reply the recv actor takes next */
+  in_flight requests[PX_MAX_STALENESS + 1]; /* a ring; the recv actor takes the oldest */
+  uint64_t n_started, n_finished;
 } shared_state;
 
 static shared_state *state_of(const px_node *node) { return *(shared_state **)node->state; }
@@ -44,29 +50,48 @@ static uint32_t describe(const shared_state *self, px_op_kind kind, const px_ten
   return count;
 }
 
-/* Outside training the dense weights do not change, so a loop pulls them once. */
-static bool pulls_dense(const px_node *node) {
-  return state_of(node)->spec.training || node->set->step.first;
+static in_flight *request_at(shared_state *self, uint64_t number) {
+  return &self->requests[number % PX_COUNT(self->requests)];
+}
+
+/* With staleness the next step reuses the inputs' memory long before the servers are through with
+ * them, so they are copied. */
+static px_status start(shared_state *self, px_request request, bool pulls_dense, px_error *err) {
+  in_flight *newest = request_at(self, self->n_started++);
+  newest->pulls_dense = pulls_dense;
+  request.lend = !self->spec.staleness;
+  return px_request_start(self->spec.client, &request, &newest->ticket, err);
 }
 
 static px_status await_release(px_node *node, px_error *err) {
-  return px_ticket_poll(state_of(node)->ticket, PX_TICKET_RELEASED, wake, node, err);
+  shared_state *self = state_of(node);
+  return px_ticket_poll(request_at(self, self->n_started - 1)->ticket, PX_TICKET_RELEASED, wake,
+                        node, err);
 }
 
+/* Inputs: the keys of this step and of the next k. */
 static px_status fire_pull(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
-  if (self->ticket) return PX_OK; /* it went out with the last push */
-  const px_request request = {
-      self->transfers, describe(self, PX_OP_PULL, node->in, pulls_dense(node), self->transfers),
-      .lend = true};
-  PX_TRY(px_request_start(self->spec.client, &request, &self->ticket, err));
+  const px_step *step = &node->set->step;
+  if (self->n_finished < self->n_started) return PX_OK; /* it went out earlier */
+  for (uint64_t i = 0; i <= PX_MIN(self->spec.staleness, step->n_after); i++) {
+    const bool dense = step->first && !i; /* the others would get the same weights */
+    const uint32_t count =
+        describe(self, PX_OP_PULL, node->in + i * self->n_id_tables, dense, self->transfers);
+    PX_TRY(
+        start(self, (px_request){.transfers = self->transfers, .n_transfers = count}, dense, err));
+  }
   return await_release(node, err);
 }
 
 static px_status fire_recv(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
-  PX_TRY(px_ticket_poll(self->ticket, PX_TICKET_ANSWERED, wake, node, err));
-  const uint32_t count = describe(self, PX_OP_PULL, node->in, pulls_dense(node), self->transfers);
+  /* A push could overtake the pulls that opened the loop, so the first step waits for them all. */
+  const uint64_t end = node->set->step.first ? self->n_started : self->n_finished + 1;
+  for (uint64_t i = self->n_finished; i < end; i++)
+    PX_TRY(px_ticket_poll(request_at(self, i)->ticket, PX_TICKET_ANSWERED, wake, node, err));
+  in_flight *oldest = request_at(self, self->n_finished++);
+  const uint32_t count = describe(self, PX_OP_PULL, node->in, oldest->pulls_dense, self->transfers);
   for (uint32_t i = 0; i < count; i++) {
     const px_tensor *stored = self->bindings[i].stored;
     if (!stored)
@@ -75,20 +100,23 @@ static px_status fire_recv(px_node *node, px_error *err) {
       node->outputs[i].tensor = *stored;
     self->transfers[i].pulled = node->outputs[i].tensor.data;
   }
-  node->set->serving_ns += px_ticket_serving_ns(self->ticket);
-  return px_request_finish(self->spec.client, &self->ticket, self->transfers, count, err);
+  node->set->serving_ns += px_ticket_serving_ns(oldest->ticket);
+  return px_request_finish(self->spec.client, &oldest->ticket, self->transfers, count, err);
 }
 
 static px_status resume_push(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
-  if (!node->set->step.last) return await_release(node, err);
-  PX_TRY(px_ticket_poll(self->ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, wake, node, err));
-  node->set->serving_ns += px_ticket_serving_ns(self->ticket);
-  px_ticket_return(&self->ticket);
+  if (node->set->step.n_after) return await_release(node, err);
+  for (; self->n_finished < self->n_started; self->n_finished++) {
+    px_ticket **ticket = &request_at(self, self->n_finished)->ticket;
+    PX_TRY(px_ticket_poll(*ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, wake, node, err));
+    node->set->serving_ns += px_ticket_serving_ns(*ticket);
+    px_ticket_return(ticket);
+  }
   return PX_OK;
 }
 
-/* Inputs: the gradients, the keys, the next keys, the batch. */
+/* Inputs: the gradients, the keys, those of step s + 1 + k, the batch. */
 static px_status fire_push(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
   const px_step *step = &node->set->step;
@@ -104,15 +132,11 @@ static px_status fire_push(px_node *node, px_error *err) {
                      "  Lower --lr, or look for extreme values in the data.",
                      step->number + 1, self->bindings[i].name);
   }
-  if (!step->last)
+  if (step->n_after > self->spec.staleness)
     count += describe(self, PX_OP_PULL, keys + self->n_id_tables, true, self->transfers + count);
-  const px_request request = {self->transfers,
-                              count,
-                              .is_step = true,
-                              .step = step->number,
-                              .weight = (double)px_rows(node->in[node->n_inputs - 1]),
-                              .lend = true};
-  PX_TRY(px_request_start(self->spec.client, &request, &self->ticket, err));
+  const px_request request = {self->transfers, count, .is_step = true,
+                              .weight = (double)px_rows(node->in[node->n_inputs - 1])};
+  PX_TRY(start(self, request, true, err));
   return resume_push(node, err);
 }
 
@@ -131,6 +155,11 @@ static px_status feed(px_node *node, uint32_t slot, px_port from, px_error *err)
   return px_set_connect(from, node, slot, err);
 }
 
+static px_port keys_ahead(const px_binding *binding, uint32_t n_steps) {
+  return n_steps ? (px_port){binding->next_keys.node, binding->next_keys.output + n_steps - 1}
+                 : binding->keys;
+}
+
 px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, px_error *err) {
   static const px_kind pull_kind = {.name = "send",
                                     .fire = fire_pull,
@@ -145,8 +174,10 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
                                     .waits = PX_FOR_NETWORK};
   uint32_t n_id_tables = 0;
   for (uint32_t i = 0; i < spec.n_bindings; i++) n_id_tables += !spec.bindings[i].stored;
-  PX_TRY(px_set_add(set, (px_node_spec){&pull_kind, "pull", n_id_tables, 0, sizeof(void *)},
-                    &out->pull, err));
+  PX_TRY(px_set_add(
+      set,
+      (px_node_spec){&pull_kind, "pull", n_id_tables * (spec.staleness + 1), 0, sizeof(void *)},
+      &out->pull, err));
   PX_TRY(px_set_add(
       set, (px_node_spec){&recv_kind, "rows", n_id_tables, spec.n_bindings, sizeof(void *)},
       &out->recv, err));
@@ -168,7 +199,8 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
     out->recv->outputs[i] =
         (px_output){.name = binding->name,
                     .plan = px_matrix(PX_F32, plan_of(binding->keys).dims[0], binding->width)};
-    PX_TRY(feed(out->pull, slot, binding->keys, err));
+    for (uint32_t ahead = 0; ahead <= spec.staleness; ahead++)
+      PX_TRY(feed(out->pull, ahead * n_id_tables + slot, keys_ahead(binding, ahead), err));
     PX_TRY(feed(out->recv, slot++, binding->keys, err));
   }
   return px_set_order(out->pull, out->recv, err);
@@ -193,7 +225,8 @@ px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, p
     push->inputs[i].plan = exchange.recv->outputs[i].plan;
     PX_TRY(px_set_connect(gradients[i], push, i, err));
     if (self->bindings[i].stored) continue;
-    PX_TRY(feed(push, slot + self->n_id_tables, self->bindings[i].next_keys, err));
+    PX_TRY(feed(push, slot + self->n_id_tables,
+                keys_ahead(&self->bindings[i], self->spec.staleness + 1), err));
     PX_TRY(feed(push, slot++, self->bindings[i].keys, err));
   }
   PX_TRY(feed(push, n_inputs - 1, batch, err));

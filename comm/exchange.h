@@ -1,12 +1,15 @@
 /* The send and recv actors through which a step reaches the servers.
  *
- * A training step costs one round trip: the push of step s carries the pull for step s + 1. Only a
- * loop's first step pulls on its own, and its last step waits for its push, so nothing is in flight
- * between loops. */
+ * A training step costs one round trip: with a staleness of k, the push of step s carries the pull
+ * for step s + 1 + k. A loop's first k + 1 steps pull on their own, before any push, and its last
+ * step waits for every push. So step s sees exactly the steps before max(loop start, s - k), and
+ * nothing is in flight between loops. */
 #pragma once
 
 #include "actors/schedule/set.h"
 #include "comm/request.h"
+
+enum { PX_MAX_STALENESS = 16 }; /* within a client's credits */
 
 /* One table's part in a step. */
 typedef struct {
@@ -14,7 +17,8 @@ typedef struct {
   uint32_t table, width;
   float rate;
 
-  /* A table of ids: each step names the rows it wants. */
+  /* A table of ids: each step names the rows it wants. `next_keys` is the first of 1 + k outputs
+   * that show the keys of the following steps. */
   px_port keys, next_keys;
 
   /* A dense table, when `stored` is set: always the same rows, pulled into the tensor store. */
@@ -27,6 +31,7 @@ typedef struct {
   const px_binding *bindings;
   uint32_t n_bindings;
   bool training; /* if not, every step pulls on its own, and unknown keys read as zeros */
+  uint32_t staleness;
 } px_exchange_spec;
 
 typedef struct {

@@ -47,6 +47,7 @@ static px_status await(px_group *group, px_status own, px_error *err) {
     *err = group->failure = cause;
     return cause.status;
   }
+  group->met_at_ms = px_now_ms();
   return PX_OK;
 }
 
@@ -96,6 +97,13 @@ px_status px_group_broadcast(px_group *group, void *bytes, size_t size, uint32_t
   return await(group, PX_OK, err);
 }
 
+px_status px_group_share(px_group *group, char **bytes, size_t *size, uint32_t root,
+                         px_error *err) {
+  PX_TRY(px_group_broadcast(group, size, sizeof *size, root, err));
+  if (group->rank != root) PX_ALLOC(*bytes, *size + 1, err);
+  return px_group_broadcast(group, *bytes, *size, root, err);
+}
+
 px_status px_group_sum(px_group *group, double *values, size_t count, px_error *err) {
   double *all = NULL;
   PX_ALLOC(all, count * group->size, err);
@@ -108,13 +116,38 @@ px_status px_group_sum(px_group *group, double *values, size_t count, px_error *
   return status;
 }
 
-px_status px_group_lead(px_group *group, bool done, px_error *err) {
-  if (!done && px_now_ms() - group->led_at_ms < group->timeout_ms / 2) return PX_OK;
-  group->led_at_ms = px_now_ms();
-  return px_group_broadcast(group, &done, sizeof done, 0, err);
+px_status px_group_sum_counts(px_group *group, uint64_t *values, size_t count, px_error *err) {
+  uint64_t *all = NULL;
+  PX_ALLOC(all, count * group->size, err);
+  const px_status status = px_group_gather(group, values, count * sizeof *values, all, err);
+  memset(values, 0, count * sizeof *values);
+  for (size_t i = 0; i < count * group->size; i++) values[i % count] += all[i];
+  free(all);
+  return status;
 }
 
-px_status px_group_follow(px_group *group, px_error *err) {
-  for (bool done = false; !done;) PX_TRY(px_group_broadcast(group, &done, sizeof done, 0, err));
+px_status px_group_volunteer(px_group *group, bool able, px_share *out, px_error *err) {
+  bool *all = NULL;
+  PX_ALLOC(all, group->size, err);
+  const px_status status = px_group_gather(group, &able, sizeof able, all, err);
+  *out = (px_share){0};
+  for (uint32_t rank = 0; rank < group->size; rank++) {
+    out->index += all[rank] && (rank < group->rank || !able);
+    out->count += all[rank];
+  }
+  free(all);
+  return status;
+}
+
+px_status px_group_at_work(px_group *group, px_error *err) {
+  if (px_now_ms() - group->met_at_ms < group->timeout_ms / 2) return PX_OK;
+  return px_group_sum(group, &(double){1}, 1, err);
+}
+
+px_status px_group_done(px_group *group, px_error *err) {
+  for (double n_at_work = 1; n_at_work > 0;) {
+    n_at_work = 0;
+    PX_TRY(px_group_sum(group, &n_at_work, 1, err));
+  }
   return PX_OK;
 }

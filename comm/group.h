@@ -31,7 +31,7 @@ struct px_group {
   px_status (*check)(void *context, px_error *err);
   void *check_context;
 
-  int64_t led_at_ms;
+  int64_t met_at_ms; /* when the members last heard from each other */
   px_error failure;
   bool broken; /* a member never came, so the others may not know of the failure */
 };
@@ -49,13 +49,30 @@ PX_MUST_CHECK px_status px_group_gather(px_group *group, const void *mine, size_
 PX_MUST_CHECK px_status px_group_broadcast(px_group *group, void *bytes, size_t size, uint32_t root,
                                            px_error *err);
 
+/* The same for bytes whose size only `root` knows. The others get them on the heap, with a zero
+ * after them. */
+PX_MUST_CHECK px_status px_group_share(px_group *group, char **bytes, size_t *size, uint32_t root,
+                                       px_error *err);
+
 /* Replaces each value by its sum over the members, added in rank order. */
 PX_MUST_CHECK px_status px_group_sum(px_group *group, double *values, size_t count, px_error *err);
 
-/* For work that rank 0 does alone, however long it takes: the others call px_group_follow, and rank
- * 0 calls px_group_lead now and then, the last time with `done`. */
-PX_MUST_CHECK px_status px_group_lead(px_group *group, bool done, px_error *err);
-PX_MUST_CHECK px_status px_group_follow(px_group *group, px_error *err);
+/* The same for whole numbers, which wrap around. */
+PX_MUST_CHECK px_status px_group_sum_counts(px_group *group, uint64_t *values, size_t count,
+                                            px_error *err);
+
+typedef struct {
+  uint32_t index, count; /* the index is `count` for a member that takes no part */
+} px_share;
+
+/* Numbers the members that are able to take part in some work. */
+PX_MUST_CHECK px_status px_group_volunteer(px_group *group, bool able, px_share *out,
+                                           px_error *err);
+
+/* For work that takes some members much longer than others, however long that is. Each calls
+ * px_group_at_work now and then, and at last px_group_done, which returns when all are done. */
+PX_MUST_CHECK px_status px_group_at_work(px_group *group, px_error *err);
+PX_MUST_CHECK px_status px_group_done(px_group *group, px_error *err);
 
 /* Whether this member is the one to print the group's failure. */
 static inline bool px_group_speaks(const px_group *group) {

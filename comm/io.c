@@ -11,6 +11,9 @@
 
 enum { MAX_SOCKETS = 4096, READS_A_TURN = 16, SCRATCH_BYTES = 32768 };
 
+/* Left to TCP, the tries to reach a host that was cut off would end up minutes apart. */
+enum { CONNECT_AGAIN_MS = 3000 };
+
 struct px_socket {
   px_io *io;
   void *handle, *monitor;
@@ -197,6 +200,7 @@ static bool configure(px_socket *socket, const px_credentials *credentials) {
   return handle && set_int(handle, ZMQ_LINGER, 0) &&
          set_int(handle, ZMQ_SNDHWM, 2 * PX_CREDITS * PX_MAX_CHUNKS) &&
          set_int(handle, ZMQ_TCP_KEEPALIVE, 1) && set_int(handle, ZMQ_BACKLOG, 1024) &&
+         set_int(handle, ZMQ_CONNECT_TIMEOUT, CONNECT_AGAIN_MS) &&
          zmq_setsockopt(handle, ZMQ_MAXMSGSIZE, &max_frame_bytes, sizeof max_frame_bytes) == 0 &&
          (!socket->routed ||
           (set_int(handle, ZMQ_ROUTER_MANDATORY, 1) && set_int(handle, ZMQ_ROUTER_HANDOVER, 1))) &&

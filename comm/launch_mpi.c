@@ -7,6 +7,7 @@
 #include <mpi.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 enum { DEFAULT_TIMEOUT_MS = 30000 };
 
@@ -49,6 +50,18 @@ static px_status open_group(MPI_Comm communicator, px_group *group, px_error *er
   return PX_OK;
 }
 
+/* The first collective has no form that does not block, and MPI waits in it for ever when the ranks
+ * cannot reach each other. */
+static void give_up(int number) {
+  static const char text[] =
+      "paramux: MPI has not reached the job's other processes in a minute\n  Name its network, "
+      "with paramux-launch --interface or mpirun --mca btl_tcp_if_include.\n";
+  (void)number;
+  const ssize_t ignored = write(STDERR_FILENO, text, sizeof text - 1);
+  (void)ignored;
+  _exit(1);
+}
+
 px_status px_launch_join(bool is_server, px_launch *launch, px_error *err) {
   launch->world = launch->peers = px_group_single();
   /* Without a launcher MPI_Init is slow, and can fail. */
@@ -59,7 +72,11 @@ px_status px_launch_join(bool is_server, px_launch *launch, px_error *err) {
   int provided = 0;
   MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
   MPI_Comm peers;
+  signal(SIGALRM, give_up);
+  alarm(2 * DEFAULT_TIMEOUT_MS / 1000);
   MPI_Comm_split(MPI_COMM_WORLD, is_server, 0, &peers);
+  alarm(0);
+  signal(SIGALRM, SIG_DFL);
   PX_TRY(open_group(MPI_COMM_WORLD, &launch->world, err));
   return open_group(peers, &launch->peers, err);
 }

@@ -19,12 +19,11 @@ typedef struct {
 static px_status next_chunk(chunker *self, px_error *err) {
   if (self->packet) {
     self->packet->header.last = false;
-    px_ticket_send(self->ticket, &self->packet);
+    px_ticket_send(self->ticket, self->server, &self->packet);
   }
   PX_TRY(px_ticket_packet(self->ticket, self->server,
                           self->request->is_step ? PX_MSG_STEP : PX_MSG_REQUEST, &self->packet,
                           err));
-  self->packet->header.step = self->request->step;
   self->packet->header.weight = self->request->weight;
   self->used_bytes = 0;
   return PX_OK;
@@ -86,13 +85,13 @@ static px_status send_share(chunker *self, uint32_t n_servers, px_error *err) {
       PX_TRY(add_rows(self, transfer, n_pulls, begin, end, err));
     n_pulls += transfer->op.op == PX_OP_PULL;
   }
-  if (self->packet) px_ticket_send(self->ticket, &self->packet);
+  if (self->packet) px_ticket_send(self->ticket, self->server, &self->packet);
   return PX_OK;
 }
 
 px_status px_request_start(px_client *client, const px_request *request, px_ticket **out,
                            px_error *err) {
-  PX_TRY(px_ticket_take(client, out, err));
+  PX_TRY(px_ticket_take(client, request->audience, out, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     chunker share = {.request = request, .ticket = *out, .server = server};
     const px_status status = send_share(&share, px_client_servers(client), err);
@@ -151,14 +150,16 @@ px_status px_request_run(px_client *client, const px_request *request, px_error 
   return px_request_finish(client, &ticket, request->transfers, request->n_transfers, err);
 }
 
-px_status px_open_table(px_client *client, const px_table_spec *spec, px_error *err) {
+px_status px_open_table(px_client *client, const px_opening *opening, px_error *err) {
   px_ticket *ticket = NULL;
-  PX_TRY(px_ticket_take(client, &ticket, err));
+  PX_TRY(px_ticket_take(client, opening->audience, &ticket, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     px_packet *packet = NULL;
     PX_TRY(px_ticket_packet(ticket, server, PX_MSG_OPEN, &packet, err));
-    packet->header.table = *spec;
-    px_ticket_send(ticket, &packet);
+    packet->header.table = opening->spec;
+    packet->header.step = opening->n_steps;
+    packet->header.run = opening->run;
+    px_ticket_send(ticket, server, &packet);
   }
   PX_TRY(px_ticket_wait(ticket, err));
   px_ticket_return(&ticket);
@@ -169,36 +170,44 @@ px_status px_open_table(px_client *client, const px_table_spec *spec, px_error *
 static px_status ask(px_client *client, uint32_t server, px_message_type type, const px_wire_op *op,
                      px_ticket **ticket, px_error *err) {
   px_packet *packet = NULL;
-  PX_TRY(px_ticket_take(client, ticket, err));
+  PX_TRY(px_ticket_take(client, PX_TO_WHOLE_COPIES, ticket, err));
   PX_TRY(px_ticket_packet(*ticket, server, type, &packet, err));
   if (op) packet->header.ops[packet->header.n_ops++] = *op;
-  px_ticket_send(*ticket, &packet);
+  px_ticket_send(*ticket, server, &packet);
   return px_ticket_wait(*ticket, err);
 }
 
-px_status px_scan_table(px_client *client, const px_table_spec *spec, px_scan_page *visit,
-                        void *context, px_error *err) {
-  const size_t value_bytes = px_table_spec_stride(spec) * sizeof(float);
-  const uint32_t page_rows = (uint32_t)(PX_MAX_PAYLOAD_BYTES / (sizeof(uint64_t) + value_bytes));
-  for (uint32_t server = 0; server < px_client_servers(client); server++) {
-    px_wire_op page = {.cursor = 0};
-    while (!page.done) {
-      const px_wire_op scan = {.op = PX_OP_SCAN,
-                               .table = spec->id,
-                               .rows = page_rows,
-                               .state = true,
-                               .cursor = page.cursor};
+static px_status visit_page(px_packet *reply, const px_wire_op *asked, size_t value_bytes,
+                            px_scan_page *visit, void *context, px_error *err) {
+  const px_wire_op *page = reply->header.ops;
+  if (page->rows > asked->rows || px_frame_size(reply, 0) != page->rows * sizeof(uint64_t) ||
+      px_frame_size(reply, 1) != page->rows * value_bytes ||
+      (!page->done && page->cursor <= asked->cursor))
+    return wrong_reply(err);
+  return visit(context, page->rows, px_frame_bytes(reply, 0), px_frame_bytes(reply, 1), err);
+}
+
+px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit, void *context,
+                        px_error *err) {
+  const size_t value_bytes = px_table_spec_stride(scan.spec) * sizeof(float);
+  const uint32_t n_servers = px_client_servers(client);
+  for (uint32_t server = 0; server < n_servers; server++) {
+    const uint32_t first = PX_MAX(scan.first_partition, px_first_partition(server, n_servers)),
+                   end = PX_MIN(scan.end_partition, px_first_partition(server + 1, n_servers));
+    px_wire_op op = {.op = PX_OP_SCAN,
+                     .table = scan.spec->id,
+                     .rows = (uint32_t)(PX_MAX_PAYLOAD_BYTES / (sizeof(uint64_t) + value_bytes)),
+                     .state = true,
+                     .cursor = px_partition_start(first),
+                     .until = px_partition_start(end),
+                     .since = scan.since};
+    for (bool done = first >= end; !done;) {
       px_ticket *ticket = NULL;
-      PX_TRY(ask(client, server, PX_MSG_REQUEST, &scan, &ticket, err));
+      PX_TRY(ask(client, server, PX_MSG_REQUEST, &op, &ticket, err));
       px_packet *reply = px_ticket_reply(ticket, server, NULL);
-      page = reply->header.ops[0];
-      px_status status = PX_OK;
-      if (px_frame_size(reply, 0) != page.rows * sizeof(uint64_t) ||
-          px_frame_size(reply, 1) != page.rows * value_bytes ||
-          (!page.done && page.cursor <= scan.cursor))
-        status = wrong_reply(err);
-      else if (page.rows)
-        status = visit(context, page.rows, px_frame_bytes(reply, 0), px_frame_bytes(reply, 1), err);
+      const px_status status = visit_page(reply, &op, value_bytes, visit, context, err);
+      op.cursor = reply->header.ops->cursor;
+      done = reply->header.ops->done;
       px_ticket_return(&ticket);
       PX_TRY(status);
     }

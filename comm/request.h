@@ -17,9 +17,9 @@ typedef struct {
   const px_transfer *transfers;
   uint32_t n_transfers;
   bool is_step; /* waits for every worker's step, and only then pulls */
-  uint64_t step;
   double weight;
   bool lend; /* keys and values are not copied: keep them until PX_TICKET_RELEASED */
+  px_audience audience;
 } px_request;
 
 /* Sends the request without blocking. */
@@ -37,16 +37,29 @@ PX_MUST_CHECK px_status px_request_finish(px_client *client, px_ticket **ticket,
 /* Starts, waits and finishes. */
 PX_MUST_CHECK px_status px_request_run(px_client *client, const px_request *request, px_error *err);
 
+typedef struct {
+  px_table_spec spec;
+  uint64_t n_steps; /* that the table has had */
+  uint64_t run;     /* unless 0, the servers end what is left of this run's earlier attempts */
+  px_audience audience;
+} px_opening;
+
 /* Creates the table, or checks that the one another worker opened is the same. */
-PX_MUST_CHECK px_status px_open_table(px_client *client, const px_table_spec *spec, px_error *err);
+PX_MUST_CHECK px_status px_open_table(px_client *client, const px_opening *opening, px_error *err);
 
 /* `keys` and `rows` may be unaligned. */
 typedef px_status px_scan_page(void *context, size_t n_rows, const void *keys, const void *rows,
                                px_error *err);
 
-/* Visits every whole row of a table by rising hash of its key, a bounded page at a time. */
-PX_MUST_CHECK px_status px_scan_table(px_client *client, const px_table_spec *spec,
-                                      px_scan_page *visit, void *context, px_error *err);
+typedef struct {
+  const px_table_spec *spec;
+  uint32_t first_partition, end_partition;
+  uint64_t since; /* only the rows written after this many of the table's steps; 0 for all */
+} px_scan;
+
+/* Visits whole rows by rising hash of their key, a bounded page at a time. A page may be empty. */
+PX_MUST_CHECK px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit,
+                                      void *context, px_error *err);
 
 /* Asks the first server how it is. The caller frees report->jobs. */
 PX_MUST_CHECK px_status px_ask_report(px_client *client, px_server_report *report, px_error *err);

@@ -10,6 +10,7 @@ static const px_field op_fields[] = {
     PX_FIELD(px_wire_op, rows, U32),         PX_FIELD(px_wire_op, tag, U32),
     PX_FIELD(px_wire_op, rate, F32),         PX_FIELD(px_wire_op, zeros, BOOL),
     PX_FIELD(px_wire_op, state, BOOL),       PX_FIELD(px_wire_op, cursor, U64),
+    PX_FIELD(px_wire_op, until, U64),        PX_FIELD(px_wire_op, since, U64),
     PX_FIELD(px_wire_op, done, BOOL),        {0},
 };
 
@@ -21,6 +22,7 @@ const px_field px_header_fields[] = {
     PX_FIELD(px_header, ack, U64),
     PX_FIELD(px_header, chunk, U32),
     PX_FIELD(px_header, last, BOOL),
+    PX_FIELD(px_header, quiet, BOOL),
     PX_FIELD(px_header, step, U64),
     PX_FIELD(px_header, weight, F64),
     PX_ITEMS_FIELD(px_header, ops, ARRAY, op_fields),
@@ -35,6 +37,8 @@ const px_field px_header_fields[] = {
     PX_FIELD(px_header, first_partition, U32),
     PX_FIELD(px_header, end_partition, U32),
     PX_RECORD_FIELD(px_header, table, px_table_spec_fields),
+    PX_FIELD(px_header, async, BOOL),
+    PX_FIELD(px_header, run, U64),
     PX_FIELD(px_header, code, U32),
     PX_FIELD(px_header, text, TEXT),
     {0},

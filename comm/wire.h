@@ -7,7 +7,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames and files are little-endian");
 
 enum {
-  PX_WIRE_VERSION = 1,
+  PX_WIRE_VERSION = 2,
+  PX_OLDEST_WIRE_VERSION = 1, /* that a server still speaks */
   PX_MAX_HEADER_BYTES = 4096,
   PX_MAX_PAYLOAD_BYTES = 4 << 20, /* all frames of one message; larger ones are much slower */
   PX_MAX_OPS = 16,
@@ -41,6 +42,8 @@ typedef struct {
   bool zeros;      /* pull: unknown keys read as zeros, not as new rows would */
   bool state;      /* set, scan: whole rows, with the optimizer's state */
   uint64_t cursor; /* scan: the lowest hash wanted; in the reply, where to go on */
+  uint64_t until;  /* scan: the first hash that is not wanted; 0 for no end */
+  uint64_t since;  /* scan: only rows written after this many of the table's steps; 0 for all */
   bool done;       /* scan reply: nothing is left */
 } px_wire_op;
 
@@ -51,14 +54,17 @@ typedef struct {
   uint64_t ack; /* every request below this has had its answer */
   uint32_t chunk;
   bool last;
+  bool quiet; /* asks for a receipt in place of the reply, which is kept; marks that receipt */
 
   uint32_t version, oldest_version; /* hello */
   uint64_t job;
   uint32_t rank, workers, timeout_ms, credits, first_partition, end_partition;
+  bool async;
 
   px_table_spec table; /* open */
+  uint64_t run;        /* open: unless 0, earlier attempts of this run are ended */
 
-  uint64_t step;
+  uint64_t step; /* open: the steps that the table has had */
   double weight; /* this worker's share of the step's divisor */
   uint32_t n_ops;
   px_wire_op ops[PX_MAX_OPS];

@@ -14,7 +14,7 @@ fi
 
 folders=(actors comm server worker tests)
 find "${folders[@]}" -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run -Werror
-shellcheck .ci/run scripts/*.sh examples/*.sh
+shellcheck .ci/run scripts/*.sh scripts/*.sbatch examples/*.sh
 build/lint/bin/ruff check --quiet tests
 build/lint/bin/ruff format --quiet --diff tests
 # clang's own warnings come out of this too.

@@ -17,6 +17,7 @@ override it, and its relative paths start at the working folder.
 | 0 | Done. |
 | 1 | A failure worth a retry: a lost peer, a full disk. |
 | 2 | A retry would fail the same way: bad options or data, a wrong key, a diverged model. |
+| 75 | Stopped on request, after a checkpoint. |
 
 Results go to stdout; progress and errors go to stderr.
 TEXT

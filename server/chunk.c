@@ -25,7 +25,9 @@ px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *
   const bool is_step = request->header.type == PX_MSG_STEP;
   uint32_t frame = 0;
   size_t reply_bytes = 0;
-  *chunk = (px_chunk){.n_operations = request->header.n_ops};
+  *chunk = (px_chunk){.wants_receipt = request->header.quiet,
+                      .wants_reply = !request->header.quiet,
+                      .n_operations = request->header.n_ops};
   for (uint32_t i = 0; i < chunk->n_operations; i++) {
     const px_wire_op *op = &request->header.ops[i];
     px_sharded_table *table = op->table < PX_MAX_TABLES ? tables[op->table] : NULL;
@@ -40,6 +42,7 @@ px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *
     *operation = (px_operation){
         .op = *op,
         .table = table,
+        .stamp = px_stamp_of(table->n_steps),
         .row_bytes =
             (whole ? px_table_spec_stride(&table->spec) : table->spec.width) * sizeof(float)};
     const size_t key_bytes = op->rows * sizeof(uint64_t),

@@ -61,10 +61,12 @@ static void plan_updates(px_task *task, double divisor) {
     }
 }
 
-static px_task *gather_step(px_server *server, px_job *job) {
-  const size_t slot = job->next_step % PX_CREDITS;
+/* One task for this step of the ranks from `first` up to `end`. */
+static px_task *gather_step(px_server *server, px_job *job, uint64_t number, uint32_t first,
+                            uint32_t end) {
+  const size_t slot = number % PX_CREDITS;
   size_t n_chunks = 0;
-  for (uint32_t rank = 0; rank < job->n_workers; rank++)
+  for (uint32_t rank = first; rank < end; rank++)
     n_chunks += job->sessions[rank]->steps[slot]->n_chunks;
   px_task *task = new_task(server, job, n_chunks);
   if (!task ||
@@ -73,7 +75,7 @@ static px_task *gather_step(px_server *server, px_job *job) {
     return NULL;
   }
   double divisor = 0;
-  for (uint32_t rank = 0; rank < job->n_workers; rank++) {
+  for (uint32_t rank = first; rank < end; rank++) {
     const px_pending *step = job->sessions[rank]->steps[slot];
     divisor += step->weight;
     for (px_chunk *chunk = step->first; chunk; chunk = chunk->next)
@@ -85,16 +87,37 @@ static px_task *gather_step(px_server *server, px_job *job) {
 
 static void pass_barrier(px_server *server, px_job *job) {
   while (!job->over && job->n_arrived[job->next_step % PX_CREDITS] == job->n_workers) {
-    launch(server, job, gather_step(server, job));
+    launch(server, job, gather_step(server, job, job->next_step, 0, job->n_workers));
     job->n_arrived[job->next_step++ % PX_CREDITS] = 0;
   }
   px_job_check_barrier(server, job);
+}
+
+static void take_step(px_server *server, const px_session *session, uint64_t number) {
+  px_job *job = session->job;
+  if (job->async) {
+    launch(server, job, gather_step(server, job, number, session->rank, session->rank + 1));
+    job->next_step++;
+  } else {
+    job->n_arrived[number % PX_CREDITS]++;
+    pass_barrier(server, job);
+  }
 }
 
 static void send_kept_reply(px_server *server, const px_chunk *chunk, const px_route *route) {
   px_packet *copy = px_packet_share(px_io_packets(server->io), chunk->reply);
   if (copy) copy->route = *route;
   px_mux_reply(server->mux, &copy);
+}
+
+static px_status send_receipt(px_server *server, const px_chunk *chunk, px_error *err) {
+  px_packet *receipt = px_packet_new(px_io_packets(server->io), &chunk->route);
+  if (!receipt) return PX_OUT_OF_MEMORY(err);
+  receipt->header = chunk->reply->header;
+  receipt->header.n_ops = 0;
+  receipt->header.quiet = true;
+  px_mux_reply(server->mux, &receipt);
+  return PX_OK;
 }
 
 /* The reply goes to where the repeat came from, now or when it is ready. */
@@ -105,6 +128,7 @@ static void repeat(px_server *server, const px_pending *request, px_packet **pac
     send_kept_reply(server, chunk, &(*packet)->route);
   else
     chunk->route = (*packet)->route;
+  chunk->wants_reply = true;
   px_packet_free(packet);
 }
 
@@ -163,10 +187,7 @@ px_status px_dispatch_chunk(px_server *server, px_session *session, px_packet **
   const bool was_idle = !request->unanswered;
   if (was_idle) request->unanswered = chunk;
   if (!request->is_step && was_idle) launch_next_chunk(server, job, request);
-  if (request->is_step && request->complete) {
-    job->n_arrived[request->step % PX_CREDITS]++;
-    pass_barrier(server, job);
-  }
+  if (request->is_step && request->complete) take_step(server, session, request->step);
   return PX_OK;
 }
 
@@ -180,12 +201,13 @@ void px_dispatch_finish(px_server *server, px_task *task) {
   for (size_t i = 0; i < task->n_chunks && !job->over; i++) {
     px_chunk *chunk = task->chunks[i];
     px_error err;
-    if (px_chunk_answer(chunk, px_io_packets(server->io), &err) != PX_OK) {
+    if (px_chunk_answer(chunk, px_io_packets(server->io), &err) != PX_OK ||
+        (chunk->wants_receipt && send_receipt(server, chunk, &err) != PX_OK)) {
       px_job_fail(server, job, &err);
       break;
     }
     chunk->reply->header.busy_us = busy_us;
-    send_kept_reply(server, chunk, &chunk->route);
+    if (chunk->wants_reply) send_kept_reply(server, chunk, &chunk->route);
     chunk->owner->unanswered = chunk->next;
     if (chunk->next && !chunk->owner->is_step) launch_next_chunk(server, job, chunk->owner);
   }

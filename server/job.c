@@ -27,6 +27,7 @@ static px_status find_job(px_server *server, const px_header *hello, px_job **ou
     PX_ALLOC(job, 1, err);
     *job = (px_job){.next = server->jobs,
                     .id = hello->job,
+                    .async = hello->async,
                     .first_partition = hello->first_partition,
                     .end_partition = hello->end_partition,
                     .timeout_ms = hello->timeout_ms,
@@ -51,11 +52,12 @@ static px_status find_job(px_server *server, const px_header *hello, px_job **ou
 px_status px_session_begin(px_server *server, const px_packet *hello, px_session **out,
                            px_error *err) {
   const px_header *header = &hello->header;
-  if (header->oldest_version > PX_WIRE_VERSION || header->version < PX_WIRE_VERSION)
+  if (header->oldest_version > PX_WIRE_VERSION || header->version < PX_OLDEST_WIRE_VERSION)
     return PX_FAIL(err, PX_INVALID,
-                   "this server speaks protocol version %d, the client %u to %u\n  Upgrade the "
-                   "older of the two.",
-                   PX_WIRE_VERSION, header->oldest_version, header->version);
+                   "this server speaks protocol version %d to %d, the client %u to %u\n  Upgrade "
+                   "the older of the two.",
+                   PX_OLDEST_WIRE_VERSION, PX_WIRE_VERSION, header->oldest_version,
+                   header->version);
   if (header->timeout_ms < MIN_TIMEOUT_MS || header->timeout_ms > MAX_TIMEOUT_MS)
     return PX_FAIL(err, PX_PROTOCOL, "timeout_ms must be from %d to %d", MIN_TIMEOUT_MS,
                    MAX_TIMEOUT_MS);
@@ -170,9 +172,21 @@ static void free_table(px_sharded_table **table) {
   *table = NULL;
 }
 
-px_status px_job_open_table(px_server *server, px_job *job, const px_table_spec *spec,
-                            px_error *err) {
+/* Replicas are jobs of one run too, but on one server they never share a partition. */
+static void fence_earlier_attempts(px_server *server, px_job *job, uint64_t run) {
+  px_error why;
+  px_error_set(&why, PX_PEER, "a later attempt of the same run has taken over");
+  job->run = run;
+  for (px_job *other = server->jobs; other; other = other->next)
+    if (other != job && other->run == run && other->first_partition < job->end_partition &&
+        job->first_partition < other->end_partition)
+      px_job_fail(server, other, &why);
+}
+
+px_status px_job_open_table(px_server *server, px_job *job, const px_header *open, px_error *err) {
+  const px_table_spec *spec = &open->table;
   PX_TRY(px_table_spec_check(spec, err));
+  if (open->run && !job->run) fence_earlier_attempts(server, job, open->run);
   px_sharded_table **table = &job->tables[spec->id];
   if (*table) {
     if (px_table_spec_equal(&(*table)->spec, spec)) return PX_OK;
@@ -180,6 +194,7 @@ px_status px_job_open_table(px_server *server, px_job *job, const px_table_spec 
   }
   PX_ALLOC(*table, 1, err);
   (*table)->spec = *spec;
+  (*table)->n_steps = open->step;
   px_status status = PX_OK;
   for (uint32_t i = 0; i < server->n_shards && status == PX_OK; i++)
     status = px_table_new(px_table_spec_stride(spec), &(*table)->parts[i], err);

@@ -29,7 +29,8 @@ typedef struct {
 
 typedef struct px_job {
   struct px_job *next;
-  uint64_t id;
+  uint64_t id, run;
+  bool async;
   uint32_t n_workers, n_joined, n_left, first_partition, end_partition;
   uint32_t timeout_ms, incomplete_ms;
   px_session **sessions; /* by rank; they live as long as the job */
@@ -70,7 +71,8 @@ void px_session_end(px_server *server, px_session *session, const px_error *fail
 /* Frees the answered requests below `ack`. */
 void px_session_acknowledge(px_session *session, uint64_t ack);
 
-PX_MUST_CHECK px_status px_job_open_table(px_server *server, px_job *job, const px_table_spec *spec,
+/* Also ends the earlier attempts of the job's run, so their tables go before this one fills. */
+PX_MUST_CHECK px_status px_job_open_table(px_server *server, px_job *job, const px_header *open,
                                           px_error *err);
 
 /* Ends a job and tells its workers why. */

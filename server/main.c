@@ -31,6 +31,8 @@ static const px_option table[] = {
              "$XDG_CONFIG_HOME/paramux/key."},
     {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), SERVE | STATUS, "options", NULL, NULL,
      .help = "Encrypt all traffic, or none. Default: all but loopback and ipc."},
+    {"interface", PX_OPTION_TEXT, AT(process.interface), SERVE, "options", "NAME", NULL,
+     .help = PX_INTERFACE_HELP},
     {"dump", PX_OPTION_CHOICE, AT(dump), GRAPH, "options", "FORMAT", "text",
      .help = "How to print it.", .choices = px_dump_names},
     {"json", PX_OPTION_SWITCH, AT(json), STATUS, "options", NULL, "false",
@@ -100,6 +102,7 @@ static px_status serve_job(const px_options *options, px_launch *launch, px_proc
   if (px_options_given(options, &given->listen))
     return PX_FAIL(err, PX_INVALID,
                    "a server in an MPI job with workers picks its own port\n  Leave out --listen.");
+  signal(SIGTERM, SIG_IGN);  /* the workers get it too, and need their servers to save */
   launch->world.wait_ms = 0; /* the workers watch the time, and the launcher ends us with them */
   const px_job_start start = {&launch->world, &launch->peers, .is_server = true,
                               .options = given->process};
@@ -118,6 +121,10 @@ static px_status run(px_options *options, px_launch *launch, px_process *process
                    "unknown command \"%s\"\n  The commands are status and graph; an address goes "
                    "after --listen.",
                    options->operand);
+  if (given->process.interface && launch->world.size == launch->peers.size)
+    return PX_FAIL(err, PX_INVALID,
+                   "--interface is for a server in an MPI job with workers\n  Give a stand-alone "
+                   "one its address with --listen.");
   if (options->command == GRAPH) return show_graph(given, process, err);
   return launch->world.size > launch->peers.size ? serve_job(options, launch, process, err)
                                                  : serve_alone(given, process, log, err);
@@ -143,6 +150,7 @@ int main(int argc, char **argv) {
   if (strcmp(first, "--reference") == 0) return print_reference(options), 0;
 
   signal(SIGPIPE, SIG_IGN); /* a server outlives whoever reads its log */
+  signal(SIGUSR1, SIG_IGN); /* mpirun passes the request to save and stop to every rank */
   px_log log = px_log_open(stderr, "paramux-server");
   px_launch launch = {px_group_single(), px_group_single()};
   px_process process = {0};

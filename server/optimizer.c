@@ -2,6 +2,7 @@
 #include "server/optimizer.h"
 
 #include "actors/base/hash.h"
+#include "server/table.h"
 
 /* By squaring: pow() may differ between C libraries. */
 static double power(double base, uint64_t exponent) {
@@ -13,9 +14,12 @@ static double power(double base, uint64_t exponent) {
 
 px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double divisor,
                                   uint64_t n_steps) {
-  return (px_update_rule){*spec, rate, (float)(1 / divisor),
+  return (px_update_rule){*spec,
+                          rate,
+                          (float)(1 / divisor),
                           (float)(1 / (1 - power(spec->beta1, n_steps))),
-                          (float)(1 / (1 - power(spec->beta2, n_steps)))};
+                          (float)(1 / (1 - power(spec->beta2, n_steps))),
+                          px_stamp_of(n_steps)};
 }
 
 void px_row_initialise(const px_table_spec *spec, uint64_t key, float *weights) {

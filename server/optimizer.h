@@ -2,7 +2,7 @@
  *
  * They use only correctly rounded operations and are never contracted, so every build gives the
  * same bits wherever in a vector a weight falls. A row is its weights and then each array of state,
- * all of the same width; new state is zero. */
+ * all of the same width, and then its stamp (table.h); new state is zero. */
 #pragma once
 
 #include "actors/base/simd.h"
@@ -17,6 +17,7 @@ typedef struct {
   float rate;
   float scale;                      /* one over the step's divisor */
   float unbias_mean, unbias_square; /* Adam's 1 / (1 - beta^t) */
+  uint32_t stamp;
 } px_update_rule;
 
 /* `n_steps` counts the table's steps, this one included. */

@@ -70,8 +70,9 @@ static void update(const px_update_rule *shared, float *const *rows,
   const px_update_rule rule = *shared; /* a local copy cannot alias the rows */
   const size_t n = rule.spec.width, stride = px_table_spec_stride(&shared->spec);
   for (size_t i = 0; i < count; i++) {
-    if (i + PREFETCH_AHEAD < count) px_row_prefetch(rows[i + PREFETCH_AHEAD], stride);
+    if (i + PREFETCH_AHEAD < count) px_row_prefetch(rows[i + PREFETCH_AHEAD], stride + 1);
     float *row = rows[i];
+    px_row_stamp(row, stride, rule.stamp);
     switch (rule.spec.optimizer) {
     case PX_SGD: sgd(&rule, n, gradients[i], row); break;
     case PX_MOMENTUM: momentum(&rule, n, gradients[i], row, row + n); break;

@@ -4,6 +4,7 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
+#include "comm/route.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@ typedef struct {
   bool is_server;
   uint64_t job;
   char host[256];
+  px_addresses addresses;
   cpu_set_t cores;
   px_key key;
   px_endpoint near, far; /* for workers on the same host, and on others */
@@ -122,6 +124,16 @@ static px_status listen_on(joining *self, const char *where, px_endpoint *endpoi
                           &(px_credentials){.encrypt = *encrypted, .own = self->keys}, err);
 }
 
+static px_status listen_far(joining *self, px_error *err) {
+  card *mine = &self->mine;
+  px_route_vote vote = {&mine->addresses, {0}};
+  for (const card *other = self->cards; other < self->cards + self->start->world->size; other++)
+    if (!other->is_server && !is_near(self, other)) px_route_vote_for(&vote, &other->addresses);
+  char where[PX_ENDPOINT_BYTES];
+  PX_TRY(px_route_choose(&vote, mine->host, where, err));
+  return listen_on(self, where, &mine->far, &mine->far_encrypted, err);
+}
+
 static px_status start_here(joining *self, px_error *err) {
   px_process *process = self->process;
   const px_group *world = self->start->world;
@@ -145,22 +157,15 @@ static px_status start_here(joining *self, px_error *err) {
   }
   if (any_near)
     PX_TRY(listen_on(self, "tcp://127.0.0.1:0", &mine->near, &mine->near_encrypted, err));
-  return any_far ? listen_on(self, "tcp://*:0", &mine->far, &mine->far_encrypted, err) : PX_OK;
+  return any_far ? listen_far(self, err) : PX_OK;
 }
 
-static px_status address_of(const joining *self, const card *server, px_server_address *address,
-                            px_error *err) {
-  if (server == &self->cards[self->start->world->rank]) {
-    *address = (px_server_address){.endpoint = own_server, .embedded = true};
-  } else if (is_near(self, server)) {
-    *address = (px_server_address){server->near, server->key, false, server->near_encrypted};
-  } else {
-    char named[PX_ENDPOINT_BYTES];
-    snprintf(named, sizeof named, "%s%s", server->host, strrchr(server->far.text, ':'));
-    *address = (px_server_address){.key = server->key, .encrypt = server->far_encrypted};
-    return px_endpoint_parse(px_span_of(named), false, &address->endpoint, err);
-  }
-  return PX_OK;
+static px_server_address address_of(const joining *self, const card *server) {
+  if (server == &self->cards[self->start->world->rank])
+    return (px_server_address){.endpoint = own_server, .embedded = true};
+  if (is_near(self, server))
+    return (px_server_address){server->near, server->key, false, server->near_encrypted};
+  return (px_server_address){server->far, server->key, false, server->far_encrypted};
 }
 
 static px_status connect_worker(joining *self, px_error *err) {
@@ -169,13 +174,14 @@ static px_status connect_worker(joining *self, px_error *err) {
                              .job = self->cards[0].job,
                              .rank = start->peers->rank,
                              .n_workers = start->peers->size,
-                             .timeout_ms = start->timeout_ms};
+                             .timeout_ms = start->timeout_ms,
+                             .n_replicas = start->n_replicas,
+                             .async = start->async};
   if (start->servers)
     return px_process_connect(self->process, &start->options, start->servers, config, err);
   PX_ALLOC(self->addresses, start->world->size, err);
   for (const card *other = self->cards; other < self->cards + start->world->size; other++)
-    if (serves(self, other))
-      PX_TRY(address_of(self, other, &self->addresses[config.n_servers++], err));
+    if (serves(self, other)) self->addresses[config.n_servers++] = address_of(self, other);
   config.servers = self->addresses;
   return px_client_connect(self->process->io, &config, &self->process->client, err);
 }
@@ -185,6 +191,7 @@ static px_status fill_card(joining *self, px_error *err) {
   mine->is_server = self->start->is_server;
   gethostname(mine->host, sizeof mine->host - 1);
   sched_getaffinity(0, sizeof mine->cores, &mine->cores);
+  PX_TRY(px_addresses_list(&mine->addresses, self->start->options.interface, mine->host, err));
   PX_TRY(px_random_id(&mine->job, err));
   PX_TRY(px_key_pair_make(&self->keys, err));
   mine->key = self->keys.public_key;

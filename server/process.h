@@ -10,9 +10,13 @@
 /* The options that both programs have. */
 typedef struct {
   uint64_t threads; /* 0: this process's share of its cores */
-  const char *key_file;
+  const char *key_file, *interface;
   bool encrypt, encrypt_given; /* when not given: only what leaves the host */
 } px_process_options;
+
+#define PX_INTERFACE_HELP                                                                          \
+  "In an MPI job, where other hosts reach this process: an interface's name, an address, or a "    \
+  "subnet such as 10.1.0.0/16. Default: by the route to them."
 
 typedef struct {
   px_pool *pool;
@@ -35,7 +39,8 @@ typedef struct {
   bool is_server;
   px_process_options options;
   const char *servers; /* a comma list of stand-alone servers, or NULL */
-  uint32_t timeout_ms;
+  uint32_t timeout_ms, n_replicas;
+  bool async;
 } px_job_start;
 
 /* A collective of the world. Starts this process, and a server in it if the job needs one here; a

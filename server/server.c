@@ -10,7 +10,10 @@ static px_status new_reply(px_server *server, const px_packet *request, px_packe
                            px_error *err) {
   *reply = px_packet_new(px_io_packets(server->io), &request->route);
   if (!*reply) return PX_OUT_OF_MEMORY(err);
-  (*reply)->header = (px_header){.type = PX_MSG_REPLY, .seq = request->header.seq, .last = true};
+  (*reply)->header = (px_header){.type = PX_MSG_REPLY,
+                                 .seq = request->header.seq,
+                                 .last = true,
+                                 .quiet = request->header.quiet};
   return PX_OK;
 }
 
@@ -19,7 +22,7 @@ static px_status greet(px_server *server, const px_packet *hello, px_packet **re
   px_session *session = NULL;
   PX_TRY(px_session_begin(server, hello, &session, err));
   PX_TRY(new_reply(server, hello, reply, err));
-  (*reply)->header.version = PX_WIRE_VERSION;
+  (*reply)->header.version = PX_MIN(hello->header.version, PX_WIRE_VERSION);
   (*reply)->header.server = server->id;
   (*reply)->header.client = session->id;
   (*reply)->header.credits = PX_CREDITS;
@@ -67,8 +70,7 @@ static px_status serve(px_server *server, px_packet **packet, px_packet **reply,
   if (header->type == PX_MSG_REQUEST || header->type == PX_MSG_STEP)
     return px_dispatch_chunk(server, session, packet, err);
   PX_TRY(new_reply(server, *packet, reply, err));
-  if (header->type == PX_MSG_OPEN)
-    return px_job_open_table(server, session->job, &header->table, err);
+  if (header->type == PX_MSG_OPEN) return px_job_open_table(server, session->job, header, err);
   if (header->type == PX_MSG_STATUS) return add_report(server, *reply, err);
   take_leave(server, session, header);
   return PX_OK;

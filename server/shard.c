@@ -102,9 +102,12 @@ static px_status set_rows(shard *self, const px_operation *operation, px_error *
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
   PX_TRY(find_or_add(self, operation->table, count, err));
-  for (size_t i = 0; i < count; i++)
+  const size_t stride = px_table_spec_stride(&operation->table->spec);
+  for (size_t i = 0; i < count; i++) {
     memcpy(self->rows[i], operation->values + self->positions[i] * operation->row_bytes,
            operation->row_bytes);
+    px_row_stamp(self->rows[i], stride, operation->stamp);
+  }
   return PX_OK;
 }
 
@@ -114,8 +117,10 @@ static px_status scan(shard *self, px_operation *operation, const px_wire_op *as
                       px_error *err) {
   if (asked->cursor < self->first_hash || asked->cursor > self->last_hash) return PX_OK;
   PX_TRY(reserve_items(self, asked->rows, err));
-  const size_t count = px_table_scan(operation->table->parts[self->index], asked->cursor,
-                                     asked->rows, self->hashes, self->rows);
+  px_table_page page = {asked->cursor, PX_MIN(self->last_hash, asked->until - 1), asked->since,
+                        asked->rows};
+  const size_t count =
+      px_table_scan(operation->table->parts[self->index], &page, self->hashes, self->rows);
   for (size_t i = 0; i < count; i++) {
     if (i + PREFETCH_AHEAD < count)
       px_row_prefetch(self->rows[i + PREFETCH_AHEAD], operation->row_bytes / sizeof(float));
@@ -124,8 +129,8 @@ static px_status scan(shard *self, px_operation *operation, const px_wire_op *as
     memcpy(operation->values_out + i * operation->row_bytes, self->rows[i], operation->row_bytes);
   }
   operation->op.rows = (uint32_t)count;
-  operation->op.cursor = (count == asked->rows ? self->hashes[count - 1] : self->last_hash) + 1;
-  operation->op.done = operation->op.cursor == 0;
+  operation->op.cursor = page.last + 1;
+  operation->op.done = operation->op.cursor == asked->until;
   return PX_OK;
 }
 

@@ -15,6 +15,7 @@ enum {
   MAX_FILL = SLOTS * 4 / 5,
   MAX_DEPTH = 28,
   PREFETCH_AHEAD = 24,
+  SEGMENTS_A_SCAN = 256, /* a few milliseconds, however few rows have changed */
   MIN_BLOCK_BYTES = 4 << 20
 };
 
@@ -77,7 +78,7 @@ px_status px_table_new(uint32_t stride, px_table **out, px_error *err) {
   PX_ALLOC(*out, 1, err);
   px_table *table = *out;
   table->segments = slab_of(sizeof(segment));
-  table->rows = slab_of(stride * sizeof(float));
+  table->rows = slab_of(stride * sizeof(float) + sizeof(uint32_t));
   PX_ALLOC(table->directory, 1, err);
   void *first = NULL;
   PX_TRY(slab_add(&table->segments, &first, err));
@@ -178,23 +179,44 @@ static int by_hash(const void *a, const void *b) {
   return (left > right) - (left < right);
 }
 
-size_t px_table_scan(const px_table *table, uint64_t from, size_t limit, uint64_t *hashes,
-                     float **rows) {
+static const char *stamp_at(const px_table *table, const entry *item) {
+  return (char *)slab_item(&table->rows, item->row - 1) + table->rows.item_bytes - sizeof(uint32_t);
+}
+
+static size_t keep_changed(const px_table *table, uint64_t since, entry *items, size_t count) {
+  size_t n_kept = 0;
+  for (size_t i = 0; i < count; i++) {
+    if (i + PREFETCH_AHEAD < count) __builtin_prefetch(stamp_at(table, &items[i + PREFETCH_AHEAD]));
+    uint32_t stamp;
+    memcpy(&stamp, stamp_at(table, &items[i]), sizeof stamp);
+    items[n_kept] = items[i];
+    n_kept += stamp > since || stamp == UINT32_MAX;
+  }
+  return n_kept;
+}
+
+size_t px_table_scan(const px_table *table, px_table_page *page, uint64_t *hashes, float **rows) {
   size_t n_listed = 0;
-  do {
+  for (uint64_t from = page->first, n_segments = 1;; n_segments++) {
     const segment *in = segment_of(table, from);
     entry sorted[MAX_FILL];
     size_t count = 0;
     for (const entry *item = in->slots; item < in->slots + SLOTS; item++)
-      if (item->row && item->hash >= from) sorted[count++] = *item;
+      if (item->row && item->hash >= from && item->hash <= page->last) sorted[count++] = *item;
+    if (page->since) count = keep_changed(table, page->since, sorted, count);
     qsort(sorted, count, sizeof *sorted, by_hash);
-    for (size_t i = 0; i < count && n_listed < limit; i++) {
+    for (size_t i = 0; i < count && n_listed < page->limit; i++) {
       hashes[n_listed] = sorted[i].hash;
       rows[n_listed++] = slab_item(&table->rows, sorted[i].row - 1);
     }
-    from = (from | UINT64_MAX >> in->depth) + 1; /* wraps to 0 behind the last segment */
-  } while (from && n_listed < limit);
-  return n_listed;
+    const uint64_t covered =
+        n_listed == page->limit ? hashes[n_listed - 1] : from | UINT64_MAX >> in->depth;
+    if (covered >= page->last || n_listed == page->limit || n_segments == SEGMENTS_A_SCAN) {
+      page->last = PX_MIN(page->last, covered);
+      return n_listed;
+    }
+    from = covered + 1;
+  }
 }
 
 size_t px_table_rows(const px_table *table) { return table->rows.count; }

@@ -10,10 +10,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 typedef struct px_table px_table;
 
-/* `stride` is the floats in a row. */
+/* `stride` is the floats in a row. Behind them each row has a stamp: how many steps its table had
+ * had when it was last written. */
 PX_MUST_CHECK px_status px_table_new(uint32_t stride, px_table **out, px_error *err);
 void px_table_free(px_table **table);
 
@@ -24,14 +26,29 @@ void px_table_find(const px_table *table, const uint64_t *hashes, size_t count, 
 PX_MUST_CHECK px_status px_table_add(px_table *table, uint64_t hash, float **row, bool *added,
                                      px_error *err);
 
-/* Lists up to `limit` rows from the hash `from` on, by rising hash. Returns how many. */
-size_t px_table_scan(const px_table *table, uint64_t from, size_t limit, uint64_t *hashes,
-                     float **rows);
+typedef struct {
+  uint64_t first, last; /* hashes */
+  uint64_t since;       /* only rows with a later stamp; 0 for all */
+  size_t limit;
+} px_table_page;
+
+/* Lists a page's rows by rising hash, and returns how many. It stops at the limit, and also after a
+ * bounded amount of work; page->last is then lowered to the last hash that it covered. */
+size_t px_table_scan(const px_table *table, px_table_page *page, uint64_t *hashes, float **rows);
 
 size_t px_table_rows(const px_table *table);
 
 /* The memory in use, index included. */
 size_t px_table_bytes(const px_table *table);
+
+/* Stamps stop at their highest value, and a row with that one always counts as changed. */
+static inline uint32_t px_stamp_of(uint64_t n_steps) {
+  return n_steps < UINT32_MAX ? (uint32_t)n_steps : UINT32_MAX;
+}
+
+PX_INLINE void px_row_stamp(float *row, size_t stride, uint32_t stamp) {
+  memcpy(row + stride, &stamp, sizeof stamp);
+}
 
 /* Starts loading the first `count` floats of a row, or as many as a prefetch is worth. */
 PX_INLINE void px_row_prefetch(const float *row, size_t count) {

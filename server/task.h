@@ -22,6 +22,7 @@ typedef struct {
   px_wire_op op; /* a scan's shard turns it into the reply's */
   px_sharded_table *table;
   size_t row_bytes;
+  uint32_t stamp; /* for a set */
   const char *keys, *values;
   char *keys_out, *values_out;
 } px_operation;
@@ -29,7 +30,8 @@ typedef struct {
 typedef struct px_chunk {
   struct px_chunk *next;
   struct px_pending *owner;
-  px_route route;     /* where the reply goes */
+  px_route route; /* where the reply goes */
+  bool wants_receipt, wants_reply;
   px_packet *request; /* until its task is done */
   px_packet *reply;   /* from then until it is acknowledged */
   uint32_t n_operations;

@@ -1,6 +1,7 @@
 /* paramux-worker: picks the command and reads its options. */
 #include "actors/base/memory.h"
 #include "worker/train/commands.h"
+#include "worker/train/interrupt.h"
 
 typedef struct {
   const char *name, *usage, *summary;
@@ -14,6 +15,8 @@ static const command commands[] = {
      PX_TRAIN, px_train},
     {"predict", "--from RUN --data FILE...", "Prints one prediction for each row, in input order.",
      PX_PREDICT, px_predict},
+    {"inspect", "RUN", "Lists a run's checkpoints and verifies every byte of them.", PX_INSPECT,
+     px_inspect},
     {"graph", "[train's options] [--dump text|json|dot]",
      "Prints the actor set that train would run for each step.", PX_GRAPH, px_show_graph},
 };
@@ -74,6 +77,7 @@ int main(int argc, char **argv) {
     return print_overview(), 0;
   if (strcmp(first, "--version") == 0) return puts("paramux-worker " PX_VERSION) < 0;
   if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings), 0;
+  if (strcmp(first, "train") == 0) px_interrupt_expect();
   const px_status status = run(&worker, first, argc, argv);
   px_process_free(&worker.process);
   px_options_free(&worker.options);

@@ -5,6 +5,7 @@
 #include "actors/base/text.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <string.h>
 
 static void *value_of(const px_options *options, const px_option *option) {
@@ -102,6 +103,27 @@ px_status px_options_store(px_options *options, const px_option *option, const c
     return px_options_keep(options, text, &files->paths[files->count++], err);
   }
   default: return store_number(option, value, px_span_of(text), err);
+  }
+}
+
+const char *px_options_text(const px_options *options, const px_option *option,
+                            char number[PX_NUMBER_TEXT_BYTES]) {
+  const void *value = value_of(options, option);
+  if (!options->given[option - options->table] && !option->fallback) return NULL;
+  switch (option->type) {
+  case PX_OPTION_SWITCH: return *(const bool *)value ? "true" : "false";
+  case PX_OPTION_CHOICE: return option->choices[*(const uint32_t *)value];
+  case PX_OPTION_TEXT: return *(const char *const *)value;
+  case PX_OPTION_COUNT:
+    snprintf(number, PX_NUMBER_TEXT_BYTES, "%" PRIu64, *(const uint64_t *)value);
+    return number;
+  case PX_OPTION_REAL:
+    for (int digits = 15; digits <= 17; digits++) { /* the fewest that read back the same */
+      snprintf(number, PX_NUMBER_TEXT_BYTES, "%.*g", digits, *(const double *)value);
+      if (strtod(number, NULL) == *(const double *)value) break;
+    }
+    return number;
+  default: return NULL;
   }
 }
 

@@ -34,9 +34,10 @@ typedef struct {
   double min, max;            /* COUNT and REAL */
   const char *const *choices; /* ends with NULL */
   bool per_process;           /* about this start, not the job: never saved or compared */
+  bool may_change;            /* when the job is resumed */
 } px_option;
 
-enum { PX_MAX_OPTIONS = 128 };
+enum { PX_MAX_OPTIONS = 128, PX_NUMBER_TEXT_BYTES = 32 };
 
 typedef struct {
   const px_option *table;
@@ -70,6 +71,10 @@ PX_MUST_CHECK px_status px_options_find(const px_options *options, const char *n
 /* Checks and stores one value; FILES values add up. */
 PX_MUST_CHECK px_status px_options_store(px_options *options, const px_option *option,
                                          const char *text, px_error *err);
+
+/* A value as a user would type it, perhaps in `number`. NULL for FILES, and when it has none. */
+const char *px_options_text(const px_options *options, const px_option *option,
+                            char number[PX_NUMBER_TEXT_BYTES]);
 
 /* A copy of `text` that lives as long as the options. */
 PX_MUST_CHECK px_status px_options_keep(px_options *options, const char *text, const char **out,

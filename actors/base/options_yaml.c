@@ -4,7 +4,6 @@
 #include "actors/base/text.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <string.h>
 #include <yaml.h>
 
@@ -108,24 +107,12 @@ static int add_scalar(yaml_document_t *document, const char *text) {
 }
 
 /* Returns the new node, or 0 on failure. */
-static int add_value(yaml_document_t *document, const px_option *option, const void *value) {
-  char number[32];
-  switch (option->type) {
-  case PX_OPTION_SWITCH: return add_scalar(document, *(const bool *)value ? "true" : "false");
-  case PX_OPTION_CHOICE: return add_scalar(document, option->choices[*(const uint32_t *)value]);
-  case PX_OPTION_TEXT: return add_scalar(document, *(const char *const *)value);
-  case PX_OPTION_COUNT:
-    snprintf(number, sizeof number, "%" PRIu64, *(const uint64_t *)value);
-    return add_scalar(document, number);
-  case PX_OPTION_REAL:
-    for (int digits = 15; digits <= 17; digits++) { /* the fewest that read back the same */
-      snprintf(number, sizeof number, "%.*g", digits, *(const double *)value);
-      if (strtod(number, NULL) == *(const double *)value) break;
-    }
-    return add_scalar(document, number);
-  default: break;
-  }
-  const px_files *files = value;
+static int add_value(yaml_document_t *document, const px_options *options,
+                     const px_option *option) {
+  char number[PX_NUMBER_TEXT_BYTES];
+  if (option->type != PX_OPTION_FILES)
+    return add_scalar(document, px_options_text(options, option, number));
+  const px_files *files = (const void *)((const char *)options->values + option->offset);
   const int list = yaml_document_add_sequence(document, NULL, YAML_ANY_SEQUENCE_STYLE);
   for (size_t i = 0; list && i < files->count; i++) {
     const int item = add_scalar(document, files->paths[i]);
@@ -147,7 +134,7 @@ static px_status fill_document(const px_options *options, yaml_document_t *docum
     px_text_copy(name, sizeof name, px_span_of(option->name));
     for (char *c = name; (c = strchr(c, '-'));) *c = '_';
     const int key = add_scalar(document, name);
-    const int value = add_value(document, option, (const char *)options->values + option->offset);
+    const int value = add_value(document, options, option);
     if (!key || !value || !yaml_document_append_mapping_pair(document, root, key, value))
       return PX_FAIL(err, PX_INVALID, "the value of --%s is not UTF-8, so no job file can hold it",
                      option->name);

@@ -22,6 +22,7 @@ static const struct {
     [PX_ABORTED] = {"stopped by another worker", 1},
     [PX_FULL] = {"limit reached", 1},
     [PX_INTERNAL] = {"internal error", 1},
+    [PX_STOPPED] = {"stopped on request", 75},
 };
 
 const char *px_status_name(px_status status) { return statuses[status].name; }

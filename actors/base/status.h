@@ -23,6 +23,7 @@ typedef enum {
   PX_ABORTED = 10, /* another worker failed and knows why */
   PX_FULL = 11,
   PX_INTERNAL = 12,
+  PX_STOPPED = 13, /* on request, after a checkpoint */
   PX_STATUS_COUNT
 } px_status;
 
@@ -33,7 +34,7 @@ typedef struct {
 
 const char *px_status_name(px_status status);
 
-/* 0 done, 1 worth a retry, 2 a retry would fail the same way. */
+/* 0 done, 1 worth a retry, 2 a retry would fail the same way, 75 stopped on request. */
 int px_status_exit_code(px_status status);
 
 PX_PRINTF(3) void px_error_set(px_error *err, px_status status, const char *format, ...);

@@ -12,7 +12,7 @@ static px_status fire_prepare(px_node *node, px_error *err) {
   (void)err;
   const counter *steps = node->set->loop_count->state;
   node->set->step = (px_step){steps->next, steps->next == steps->first,
-                              steps->next + 1 == steps->end, node->set->recorder ? px_now_ns() : 0};
+                              steps->end - steps->next - 1, node->set->recorder ? px_now_ns() : 0};
   return PX_OK;
 }
 

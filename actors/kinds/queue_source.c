@@ -95,23 +95,30 @@ static px_actor *read_batch(px_actor *actor, px_message *message) {
 
 static px_status take(px_node *node, px_error *err) {
   queue *self = node->state;
+  const uint64_t now = self->n_taken,
+                 last = now + PX_MIN(self->spec.n_previews, node->set->step.n_after);
   px_lock(&self->monitor);
-  if (self->n_released < self->n_taken) slot_of(self, self->n_released++)->full = false;
+  if (self->n_released < now) slot_of(self, self->n_released++)->full = false;
   start_readers(self);
-  const slot *now = slot_of(self, self->n_taken);
-  const slot *next = node->set->step.last ? now : slot_of(self, self->n_taken + 1);
-  const bool ready = now->full && (now->failure.status != PX_OK || next->full);
+  uint64_t batch = now; /* ends on the first that is missing or has failed, or else on the last */
+  while (batch < last && slot_of(self, batch)->full &&
+         slot_of(self, batch)->failure.status == PX_OK)
+    batch++;
+  const bool ready = slot_of(self, batch)->full;
   self->waiting = !ready;
   self->n_taken += ready;
   px_unlock(&self->monitor);
   if (!ready) return PX_PENDING;
 
-  const px_error *failure = now->failure.status != PX_OK ? &now->failure : &next->failure;
+  const px_error *failure = &slot_of(self, batch)->failure;
   if (failure->status != PX_OK) return (*err = *failure).status;
-  for (uint32_t i = 0; i < self->spec.n_tensors; i++) node->outputs[i].tensor = now->tensors[i];
-  px_tensor *preview = &node->outputs[self->spec.n_tensors].tensor;
-  *preview = next->tensors[self->spec.preview];
-  if (next == now) preview->shape.dims[0] = 0;
+  for (uint32_t i = 0; i < self->spec.n_tensors; i++)
+    node->outputs[i].tensor = slot_of(self, now)->tensors[i];
+  for (uint32_t i = 0; i < self->spec.n_previews; i++) {
+    px_tensor *preview = &node->outputs[self->spec.n_tensors + i].tensor;
+    *preview = slot_of(self, PX_MIN(now + 1 + i, last))->tensors[self->spec.preview];
+    if (now + 1 + i > last) preview->shape.dims[0] = 0;
+  }
   return PX_OK;
 }
 
@@ -134,15 +141,16 @@ px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px
                                .clean_up = clean_up,
                                .waits = PX_FOR_INPUT};
   const size_t state_bytes = sizeof(queue) + spec.n_slots * sizeof(slot);
-  PX_TRY(px_set_add(set, (px_node_spec){&kind, "batches", 0, spec.n_tensors + 1, state_bytes}, out,
-                    err));
+  PX_TRY(px_set_add(
+      set, (px_node_spec){&kind, "batches", 0, spec.n_tensors + spec.n_previews, state_bytes}, out,
+      err));
   px_node *node = *out;
   queue *self = node->state;
   self->spec = spec;
   node->device = spec.device;
   px_monitor_init(&self->monitor);
   pthread_mutex_init(&self->stream_lock, NULL);
-  for (uint32_t i = 0; i <= spec.n_tensors; i++)
+  for (uint32_t i = 0; i < node->n_outputs; i++)
     node->outputs[i] =
         (px_output){.plan = spec.plans[i < spec.n_tensors ? i : spec.preview], .borrowed = true};
   for (uint32_t i = 0; i < spec.n_slots; i++) {

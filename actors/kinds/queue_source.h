@@ -10,9 +10,9 @@
 typedef struct {
   const px_shape *plans;
   uint32_t n_tensors;
-  uint32_t n_slots; /* batches in the queue, at least 2 */
-  /* One more output shows this tensor of the next batch, or no rows in a loop's last step. */
-  uint32_t preview;
+  uint32_t n_slots; /* batches in the queue, more than `n_previews` */
+  /* More outputs show this tensor of each of the next batches, or no rows past the loop's end. */
+  uint32_t preview, n_previews;
   /* Fills a batch and points `tensors` at it. The memory belongs to the slot, and must stay as it
    * is until that slot is filled again. Runs for several slots at once, and must not block. */
   px_status (*fill)(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,

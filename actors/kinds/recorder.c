@@ -51,7 +51,7 @@ static px_status fire(px_node *node, px_error *err) {
   recorder *self = node->state;
   px_set *set = node->set;
   end_compute(set);
-  if (!set->step.last) return PX_OK;
+  if (set->step.n_after) return PX_OK;
   /* A wait may straddle two steps, so the servers' part is taken out loop by loop. */
   const int64_t server_ns = PX_MIN(set->serving_ns, self->network_ns);
   self->split->server_s += (double)server_ns / 1e9;

@@ -111,7 +111,8 @@ struct px_node {
 
 typedef struct {
   uint64_t number;
-  bool first, last; /* of its loop */
+  bool first;       /* of its loop */
+  uint64_t n_after; /* the steps that follow in its loop */
   int64_t start_ns; /* only with a recorder */
 } px_step;
 

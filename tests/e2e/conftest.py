@@ -6,7 +6,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Server, clicks  # noqa: E402
+from harness import Server, clicks, long_tail  # noqa: E402
+from hosts import Network, may_unshare  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -36,8 +37,8 @@ def serve(start):
     """Starts stand-alone servers. Those still running at the end must stop cleanly."""
     servers = []
 
-    def launch(*args):
-        servers.append(Server(start, *args))
+    def launch(*args, **options):
+        servers.append(Server(start, *args, **options))
         return servers[-1]
 
     yield launch
@@ -50,6 +51,23 @@ def serve(start):
 def job():
     """The arguments of a small training job."""
     return ["--data", clicks("train.csv", 3000), "--label", "clicked"]
+
+
+@pytest.fixture
+def sparse_job():
+    """600 steps in loops of 10, each of which changes few rows. Adam needs its step count back."""
+    model = ["--dim", 4, "--hidden", 8, "--optimizer", "adam"]
+    length = ["--batch-size", 40, "--epochs", 2, "--loop-steps", 10]
+    return ["--data", long_tail("tail.csv", 11990), *model, *length]
+
+
+@pytest.fixture
+def network():
+    """Three hosts."""
+    if not may_unshare():
+        pytest.skip("there is no right to make namespaces")
+    with Network(3) as made:
+        yield made
 
 
 @pytest.fixture

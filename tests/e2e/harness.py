@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import random
 import re
 import select
 import subprocess
@@ -11,6 +12,7 @@ import time
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 BIN = pathlib.Path(os.environ.get("PARAMUX_BIN", ROOT / "build/bin"))
 WORKER, SERVER = BIN / "paramux-worker", BIN / "paramux-server"
+LAUNCH = ["env", "LSAN_OPTIONS=detect_leaks=0", f"PARAMUX_BIN={BIN}", ROOT / "scripts/launch.sh"]
 LIMIT = 90  # seconds; past it a test calls a process hung
 
 # Open MPI itself leaks.
@@ -36,7 +38,44 @@ def run(words, status=0, **options):
 def train(*args, out="run", **where):
     """Returns the run's summary, with what it logged under "log"."""
     done = run(command("train", *args, "--out", out, "--overwrite", **where))
-    return {**json.loads(pathlib.Path(out, "summary.json").read_text()), "log": done.stderr}
+    return {**summary(out), "log": done.stderr}
+
+
+def summary(out="run"):
+    return json.loads(pathlib.Path(out, "summary.json").read_text())
+
+
+def loops(out="run"):
+    """The whole lines of a run's metrics so far."""
+    try:
+        lines = pathlib.Path(out, "metrics.jsonl").read_text().split("\n")[:-1]
+    except FileNotFoundError:
+        return []
+    return [json.loads(line) for line in lines]
+
+
+def steps_done(out="run"):
+    return max((loop["steps"] for loop in loops(out)), default=0)
+
+
+def checkpoints(out="run"):
+    return sorted(pathlib.Path(out).glob("checkpoints/step-" + "[0-9]" * 12))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in pathlib.Path(folder).rglob("*") if path.is_file()}
+
+
+def last_words(process, status=1):
+    log = process.communicate(timeout=LIMIT)[1]
+    assert process.returncode == status, log
+    assert "Sanitizer" not in log, log
+    return log
+
+
+def await_step(process, step, out="run"):
+    wait_for(lambda: steps_done(out) >= step or process.poll() is not None)
+    assert process.poll() is None, process.stderr.read()
 
 
 def digest(*args, **where):
@@ -60,6 +99,14 @@ def write(name, lines):
 def clicks(name, rows, seed=1):
     pathlib.Path(name).write_text(run([ROOT / "examples/make-clicks.sh", rows, seed]).stdout)
     return name
+
+
+def long_tail(name, rows):
+    """A click log whose ids are mostly rare, so that a few steps change few of a table's rows."""
+    dice = random.Random(rows)
+    pairs = [(dice.randrange(50), dice.randrange(10**9)) for _ in range(rows)]
+    lines = [f"{int(dice.random() < 0.2 + a / 100)},a{a},b{b},{b % 97}" for a, b in pairs]
+    return write(name, ["label,common,rare,amount", *lines])
 
 
 def wait_for(condition):
@@ -88,16 +135,32 @@ def children(pid):
     return sorted(found)
 
 
+def descendants(pid):
+    return [found for child in children(pid) for found in (child, *descendants(child))]
+
+
+def launched_pid(name, logs="logs"):
+    """The process that launch.sh last started under this name, or None."""
+    log = pathlib.Path(logs, f"{name}.log")
+    pids = re.findall(r"as process (\d+)\n", log.read_text()) if log.exists() else []
+    return int(pids[-1]) if pids else None
+
+
 class Server:
     """A stand-alone server on a free loopback port."""
 
-    def __init__(self, start, *args):
-        self.process = start([SERVER, "--listen", "tcp://127.0.0.1:0", *args])
+    def __init__(self, start, *args, on=()):
+        self.on = on
+        self.process = start([*on, SERVER, "--listen", "tcp://127.0.0.1:0", *args])
         assert select.select([self.process.stdout], [], [], LIMIT)[0]
         self.endpoint = re.fullmatch(r"listening on (\S+)\n", self.process.stdout.readline())[1]
 
     def status(self):
-        return json.loads(run([SERVER, "status", self.endpoint, "--json"]).stdout)
+        return json.loads(run([*self.on, SERVER, "status", self.endpoint, "--json"]).stdout)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     def stop(self):
         """Returns its log. A sanitizer's finding shows in the exit status."""

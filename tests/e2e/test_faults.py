@@ -13,6 +13,7 @@ from harness import (
     command,
     digest,
     is_running,
+    last_words,
     refusal,
     run,
     train,
@@ -38,12 +39,6 @@ def endless(job, start):
     return launch
 
 
-def last_words(process, status=1):
-    log = process.communicate(timeout=LIMIT)[1]
-    assert process.returncode == status, log
-    return log
-
-
 def rank_pid(mpirun, rank):
     marker = f"OMPI_COMM_WORLD_RANK={rank}".encode()
     return next(
@@ -64,8 +59,7 @@ def test_a_lost_server(endless, serve, blow, message):
     lost.process.send_signal(blow)
     assert f"the server at {lost.endpoint} {message}" in last_words(worker)
     assert other.status()["jobs"] == []
-    lost.process.kill()
-    lost.process.wait()
+    lost.kill()
 
 
 @pytest.mark.threaded

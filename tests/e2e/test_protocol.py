@@ -231,7 +231,8 @@ def test_malformed_messages_are_answered_and_harm_nobody(connect, server):
     assert "the width must be" in client.call("open", table={"id": 1})["text"]
     assert "other settings" in client.call("open", table={"width": 2})["text"]
     assert "speaks protocol version 1" in connect().hello(version=9, oldest_version=8)["text"]
-    assert connect().hello(job=5, version=9)["version"] == 1
+    assert connect().hello(job=5, version=9)["version"] == 2
+    assert connect().hello(job=6)["version"] == 1
     client.step(1, 0, 7, 2.0)
     assert client.receive()["frames"] == [floats(-2)]
     assert server.status()["refused"] == 20
@@ -255,3 +256,44 @@ def test_a_worker_that_never_comes_or_leaves_early_is_named(connect):
     leaver.call("bye")
     stayer.step(1, 0, 7, 1.0)
     assert "worker 1 left while step 1 was waiting" in stayer.receive()["text"]
+
+
+def test_a_quiet_step_gets_a_receipt_and_its_reply_is_kept(connect):
+    client = connect().join(version=2)
+    client.step(1, 0, 7, 2.0, quiet=True)
+    client.step(2, 1, 7, 1.0, quiet=True)
+    receipts = [client.receive() for _ in range(2)]
+    assert [(r["seq"], r["quiet"], r["frames"]) for r in receipts] == [(1, True, []), (2, True, [])]
+    assert client.call("request", seq=1)["frames"] == [floats(-2)]
+
+
+def test_an_async_step_waits_for_nobody(connect):
+    first, second = (connect().join(rank=rank, workers=2, **{"async": True}) for rank in range(2))
+    for step in range(2):
+        first.step(1 + step, step, 7, 2.0, weight=2)
+        assert first.receive()["frames"] == [floats(-1 - step)]
+    second.step(1, 0, 7, 4.0)
+    assert second.receive()["frames"] == [floats(-6)]
+
+
+def test_a_scan_can_ask_for_the_changes_since_a_step(connect):
+    client = connect().join(version=2)
+    for step, key in enumerate([1, 2, 3, 1]):
+        client.step(1 + step, step, key, 1.0)
+        client.receive()
+    found, page = b"", {}
+    while not page.get("done"):
+        scan = {"op": "scan", "rows": 9, "since": 2, "cursor": page.get("cursor", 0)}
+        reply = client.call(
+            "request", seq=10 + page.get("tag", 0), ops=[{**scan, "tag": page.get("tag", 0) + 1}]
+        )
+        found, page = found + reply["frames"][0], reply["ops"][0]
+    assert found in (keys(1, 3), keys(3, 1))
+
+
+def test_a_later_attempt_of_a_run_ends_the_earlier_one(connect, server):
+    earlier, other, later = (connect().join(job=number) for number in range(3))
+    for client, run in [(earlier, 5), (other, 6), (later, 5)]:
+        assert client.call("open", table={"width": 1}, run=run)["type"] == "reply"
+    assert "later attempt" in earlier.receive()["text"]
+    assert sorted(int(job["job"], 16) for job in server.status()["jobs"]) == [1, 2]

@@ -5,13 +5,9 @@ import resource
 import signal
 
 import pytest
-from harness import ROOT, command, predict, refusal, run, train, write
+from harness import ROOT, command, contents, predict, refusal, run, train, write
 
 FIXTURES = ROOT / "tests/fixtures"
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in pathlib.Path(folder).rglob("*") if path.is_file()}
 
 
 def numbers(lines):

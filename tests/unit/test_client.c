@@ -36,10 +36,10 @@ static void begin(uint32_t n_workers, const px_table_spec *spec) {
                         &(px_credentials){.encrypt = i > 0, .own = keys}, &err));
   }
   for (uint32_t rank = 0; rank < n_workers; rank++) {
-    OK(px_client_connect(io,
-                         &(px_client_config){addresses, SERVERS, keys, 1, rank, n_workers, 60000},
-                         &clients[rank], &err));
-    OK(px_open_table(clients[rank], spec, &err));
+    OK(px_client_connect(
+        io, &(px_client_config){addresses, SERVERS, keys, 1, rank, n_workers, .timeout_ms = 60000},
+        &clients[rank], &err));
+    OK(px_open_table(clients[rank], &(px_opening){.spec = *spec}, &err));
   }
 }
 
@@ -83,7 +83,8 @@ Test(client, a_step_larger_than_a_message_is_applied_whole_and_seen_by_its_pull_
       {{.op = PX_OP_PUSH, .rate = 3}, WIDTH, BLOCKS, keys, .values = values}};
   px_ticket *tickets[2];
   for (size_t rank = 0; rank < 2; rank++)
-    OK(px_request_start(clients[rank], &(px_request){transfers, 2, true, 0, rank ? 3 : 1, true},
+    OK(px_request_start(clients[rank],
+                        &(px_request){transfers, 2, true, rank ? 3 : 1, .lend = true},
                         &tickets[rank], &err));
   for (size_t rank = 0; rank < 2; rank++) {
     memset(pulled, 0, FLOATS * sizeof *pulled);
@@ -95,7 +96,7 @@ Test(client, a_step_larger_than_a_message_is_applied_whole_and_seen_by_its_pull_
     cr_assert_eq(n_wrong, 0);
   }
   const float *next = pulled;
-  OK(px_scan_table(clients[1], &spec, compare_page, &next, &err));
+  OK(px_scan_table(clients[1], (px_scan){&spec, 0, PX_PARTITIONS, 0}, compare_page, &next, &err));
   cr_assert_eq(next, pulled + FLOATS);
   end();
   free(keys);
@@ -115,7 +116,7 @@ Test(client, a_nan_gradient_fails_the_step_before_any_of_it_reaches_a_weight) {
   px_results results = {0};
   OK(px_set_new(pool, NULL, &set, &err));
   OK(px_host_source_add(set, &input.shape, 1, &source, &err));
-  OK(px_exchange_add(set, (px_exchange_spec){clients[0], &binding, 1, true}, &exchange, &err));
+  OK(px_exchange_add(set, (px_exchange_spec){clients[0], &binding, 1, true, 0}, &exchange, &err));
   OK(px_exchange_add_push(exchange, &(px_port){source, 0}, (px_port){source, 0}, &err));
   OK(px_set_compile(set, NULL, &err));
   OK(px_host_source_push(source, &input, &err));
@@ -144,14 +145,14 @@ Test(client, credits_bound_the_requests_in_flight) {
   begin(2, &(px_table_spec){.width = 1});
   px_ticket *tickets[PX_CREDITS + 1];
   for (uint64_t step = 0; step < PX_CREDITS; step++)
-    OK(px_request_start(clients[0], &(px_request){.is_step = true, .step = step}, &tickets[step],
-                        &err));
-  FAILS(px_ticket_take(clients[0], &tickets[PX_CREDITS], &err), PX_FULL, "in flight");
+    OK(px_request_start(clients[0], &(px_request){.is_step = true}, &tickets[step], &err));
+  FAILS(px_ticket_take(clients[0], PX_TO_WHOLE_COPIES, &tickets[PX_CREDITS], &err), PX_FULL,
+        "in flight");
   for (uint64_t step = 0; step < PX_CREDITS; step++) {
-    OK(px_request_run(clients[1], &(px_request){.is_step = true, .step = step}, &err));
+    OK(px_request_run(clients[1], &(px_request){.is_step = true}, &err));
     OK(px_ticket_wait(tickets[step], &err));
     px_ticket_return(&tickets[step]);
   }
-  OK(px_ticket_take(clients[0], &tickets[0], &err));
+  OK(px_ticket_take(clients[0], PX_TO_WHOLE_COPIES, &tickets[0], &err));
   end();
 }

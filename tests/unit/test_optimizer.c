@@ -38,7 +38,7 @@ static void reference_step(const px_table_spec *spec, double rate, int t, double
 
 static void compare(px_table_spec spec) {
   const px_optimizer_kernels *builds[] = {&px_optimizers_portable, PX_SIMD_PICK(px_optimizers)};
-  float rows[2][3 * WIDTH] = {{0}};
+  float rows[2][3 * WIDTH + 1] = {{0}};
   reference expected[WIDTH] = {{0}};
   for (size_t b = 0; b < 2; b++) px_row_initialise(&spec, 7, rows[b]);
   for (size_t i = 0; i < WIDTH; i++) expected[i].w = rows[0][i];

@@ -24,27 +24,68 @@ static void open_numbered(px_dataset *data, uint64_t n_rows, int padding) {
   cr_assert_eq(data->n_rows, n_rows);
 }
 
-/* Writes the epoch's rows as they are trained: step by step, and rank by rank within a step. */
-static void list_epoch(px_order order, const px_dataset *data, uint64_t epoch, long *listed) {
-  uint64_t *filled = must_alloc(px_order_steps(&order), sizeof *filled);
+/* Writes the rows of some steps of one epoch as they are trained: step by step, and rank by rank
+ * within a step. */
+static void list_steps(px_order order, const px_dataset *data, px_position from, uint64_t end_step,
+                       long *listed) {
+  const uint64_t n_steps = px_order_steps(&order);
+  uint64_t *filled = must_alloc(n_steps, sizeof *filled);
   px_window window = {0};
   for (order.rank = 0; order.rank < order.n_workers; order.rank++)
-    for (uint64_t r = 0; r < px_order_rounds(&order); r++) {
-      const px_round round = px_order_round(&order, r);
-      OK(px_order_load(&order, data, epoch, r, &window, &err));
-      for (uint64_t step = round.first_step; step < round.first_step + round.n_steps; step++) {
+    for (px_position at = from, end; at.step < end_step; at = end) {
+      end = px_order_round_end(&order, at);
+      OK(px_order_load(&order, data, at, &window, &err));
+      for (uint64_t step = at.step; step < PX_MIN(end.step, end_step); step++) {
         size_t count = 0;
-        const px_row *rows = px_order_batch(&order, &window, step - round.first_step, &count);
+        const px_row *rows = px_order_batch(&order, &window, step - at.step, &count);
         for (size_t i = 0; i < count; i++)
-          listed[step * order.batch_size + filled[step]++] =
+          listed[step % n_steps * order.batch_size + filled[step % n_steps]++] =
               strtol(window.bytes + rows[i].at, NULL, 10);
       }
     }
-  for (uint64_t step = 0; step < px_order_steps(&order); step++)
-    if (filled[step] != PX_MIN(order.batch_size, order.n_rows - step * order.batch_size))
-      cr_assert_fail("step %d has %d rows", (int)step, (int)filled[step]);
+  for (uint64_t step = from.step; step < end_step; step++)
+    if (filled[step % n_steps] !=
+        PX_MIN(order.batch_size, order.n_rows - step % n_steps * order.batch_size))
+      cr_assert_fail("step %d has %d rows", (int)step, (int)filled[step % n_steps]);
   px_window_free(&window);
   free(filled);
+}
+
+static void list_epoch(px_order order, const px_dataset *data, uint64_t epoch, long *listed) {
+  const uint64_t n_steps = px_order_steps(&order);
+  list_steps(order, data, px_order_advance(&order, px_order_start(&order), epoch * n_steps),
+             (epoch + 1) * n_steps, listed);
+}
+
+Test(order, resuming_keeps_the_order_and_with_other_workers_still_every_row_once) {
+  enum { ROWS = 150001 };
+  px_dataset data;
+  open_numbered(&data, ROWS, 0);
+  long *whole = must_alloc(ROWS, sizeof *whole), *listed = must_alloc(ROWS, sizeof *listed);
+  dice d = {.seed = 2};
+  for (uint64_t trial = 0; trial < 24; trial++) {
+    px_order order = {ROWS, 1 + roll(&d, trial % 3 ? 3000 : 9), 0, 1 + roll(&d, 3), true, trial};
+    const uint64_t n_steps = px_order_steps(&order);
+    list_epoch(order, &data, 0, whole);
+    px_position at = px_order_start(&order);
+    while (at.step < n_steps) {
+      const uint64_t stride = roll(&d, 3) ? 1 + roll(&d, n_steps / 3)
+                                          : px_order_round_end(&order, at).step - at.step,
+                     stop = PX_MIN(at.step + stride, n_steps);
+      list_steps(order, &data, at, stop, listed);
+      at = px_order_advance(&order, at, stop);
+      if (trial % 4) order.n_workers = 1 + roll(&d, 5);
+      at = px_order_resume(&order, at);
+    }
+    cr_assert(at.plan_step == 0 && at.n_lanes == order.n_workers);
+    if (trial % 4 == 0) cr_assert(same_bits(whole, listed, ROWS * sizeof *whole));
+    memset(whole, 0, ROWS * sizeof *whole);
+    for (size_t i = 0; i < ROWS; i++)
+      if (whole[listed[i]]++) cr_assert_fail("trial %d repeats row %ld", (int)trial, listed[i]);
+  }
+  free(whole);
+  free(listed);
+  px_dataset_close(&data);
 }
 
 Test(order, every_row_comes_once_an_epoch_in_full_batches) {

@@ -42,7 +42,10 @@ Test(table, rows_survive_growth_and_a_paged_scan_lists_each_once_in_order) {
   size_t n_seen = 0, n_wrong = 0;
   uint64_t hashes[PAGE], from = 0;
   float *rows[PAGE], *found[PAGE];
-  for (size_t count; (count = px_table_scan(table, from, PAGE, hashes, rows)); n_seen += count) {
+  for (px_table_page page = {0}; page.last != UINT64_MAX; from = page.last + 1) {
+    page = (px_table_page){from, UINT64_MAX, 0, PAGE};
+    const size_t count = px_table_scan(table, &page, hashes, rows);
+    n_seen += count;
     px_table_find(table, hashes, count, found);
     for (size_t i = 0; i < count; from = hashes[i++] + 1)
       n_wrong +=
@@ -50,6 +53,30 @@ Test(table, rows_survive_growth_and_a_paged_scan_lists_each_once_in_order) {
   }
   cr_assert_eq(n_seen, COUNT);
   cr_assert_eq(n_wrong, 0);
+  px_table_free(&table);
+}
+
+Test(table, a_scan_for_changes_lists_only_those_in_its_range_and_does_bounded_work) {
+  enum { COUNT = 1000000, PAGE = 1000 };
+  const uint64_t first = UINT64_MAX / 5, last = UINT64_MAX / 5 * 4;
+  px_table *table = NULL;
+  OK(px_table_new(1, &table, &err));
+  size_t n_expected = 0, n_seen = 0, n_pages = 0;
+  for (uint64_t key = 0; key < COUNT; key++) {
+    const uint64_t hash = px_mix(key);
+    px_row_stamp(add_new(table, hash), 1, key % 5000 ? (uint32_t)(key % 8) : 8);
+    n_expected += key % 5000 == 0 && hash >= first && hash <= last;
+  }
+  uint64_t hashes[PAGE];
+  float *rows[PAGE];
+  for (px_table_page page = {.last = first - 1}; page.last != last; n_pages++) {
+    page = (px_table_page){page.last + 1, last, 7, PAGE};
+    const size_t count = px_table_scan(table, &page, hashes, rows);
+    for (size_t i = 0; i < count; i++) cr_assert_eq(px_unmix(hashes[i]) % 5000, 0);
+    n_seen += count;
+  }
+  cr_assert_eq(n_seen, n_expected);
+  cr_assert_gt(n_pages, 1);
   px_table_free(&table);
 }
 

@@ -7,6 +7,10 @@
 #include "worker/data/source.h"
 #include "worker/graph/weights.h"
 
+#include <stdarg.h>
+
+enum { MAX_BYTES = 256 << 20 }; /* far above what the most columns and classes take */
+
 typedef struct {
   char magic[8];
   uint32_t version, body_bytes;
@@ -17,6 +21,8 @@ static const char magic[8] = "paramux";
 
 static const px_field table_fields[] = {PX_RECORD_FIELD(px_saved_table, spec, px_table_spec_fields),
                                         PX_FIELD(px_saved_table, rows, U64),
+                                        PX_FIELD(px_saved_table, steps, U64),
+                                        PX_FIELD(px_saved_table, since, U64),
                                         {0}};
 
 static const px_field weight_fields[] = {
@@ -32,15 +38,30 @@ static const px_field file_fields[] = {PX_FIELD(px_saved_file, name, TEXT),
                                        PX_FIELD(px_saved_file, checksum, U64),
                                        {0}};
 
+static const px_field base_fields[] = {
+    PX_FIELD(px_saved_base, steps, U64), PX_FIELD(px_saved_base, checksum, U64), {0}};
+
+static const px_field setting_fields[] = {
+    PX_FIELD(px_saved_setting, name, TEXT), PX_FIELD(px_saved_setting, value, TEXT), {0}};
+
 static const px_field fields[] = {
     PX_FIELD(px_manifest, steps, U64),
     PX_FIELD(px_manifest, rows_trained, U64),
+    PX_FIELD(px_manifest, finished, BOOL),
+    PX_RECORD_FIELD(px_manifest, base, base_fields),
     PX_FIELD(px_manifest, digest, TEXT),
+    PX_FIELD(px_manifest, data_rows, U64),
+    PX_FIELD(px_manifest, data_fingerprint, U64),
+    PX_FIELD(px_manifest, plan_step, U64),
+    PX_FIELD(px_manifest, lanes, U32),
+    PX_FIELD(px_manifest, train_seconds, F64),
+    PX_FIELD(px_manifest, epoch_loss_sum, F64),
     PX_RECORD_FIELD(px_manifest, schema, px_schema_fields),
     PX_RECORD_FIELD(px_manifest, model, px_model_config_fields),
     PX_ITEMS_FIELD(px_manifest, tables, LIST, table_fields),
     PX_ITEMS_FIELD(px_manifest, weights, LIST, weight_fields),
     PX_ITEMS_FIELD(px_manifest, files, LIST, file_fields),
+    PX_ITEMS_FIELD(px_manifest, settings, LIST, setting_fields),
     {0},
 };
 
@@ -80,29 +101,93 @@ px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *g
                         px_model_names[manifest->model.kind]);
 }
 
-px_status px_manifest_write(const px_manifest *manifest, const char *folder, px_error *err) {
+uint64_t px_manifest_bytes(const px_manifest *manifest) {
+  uint64_t sum = 0;
+  for (uint32_t i = 0; i < manifest->n_files; i++) sum += manifest->files[i].bytes;
+  return sum;
+}
+
+uint64_t px_manifest_id_rows(const px_manifest *manifest) {
+  uint64_t sum = 0;
+  for (uint32_t i = PX_DENSE_TABLE + 1; i < manifest->n_tables; i++)
+    sum += manifest->tables[i].rows;
+  return sum;
+}
+
+const char *px_manifest_setting(const px_manifest *manifest, const char *name) {
+  for (uint32_t i = 0; i < manifest->n_settings; i++)
+    if (strcmp(manifest->settings[i].name, name) == 0) return manifest->settings[i].value;
+  return NULL;
+}
+
+/* It depends on the version, so that a damaged version is not taken for a newer one. */
+static uint64_t checksum_of(const prefix *head, const char *body) {
+  return px_hash_bytes(body, head->body_bytes, head->version - UINT64_C(1));
+}
+
+px_status px_manifest_encode(px_manifest *manifest, char **bytes, size_t *size, px_error *err) {
+  prefix head = {.version = manifest->version ? manifest->version : PX_FORMAT_VERSION};
+  msgpack_sbuffer buffer = {0};
+  const bool written = msgpack_sbuffer_write(&buffer, (const char *)&head, sizeof head) == 0 &&
+                       px_record_write(fields, manifest, msgpack_sbuffer_write, &buffer);
+  *bytes = buffer.data;
+  *size = buffer.size;
+  if (!written) return PX_OUT_OF_MEMORY(err);
+  memcpy(head.magic, magic, sizeof magic);
+  head.body_bytes = (uint32_t)(buffer.size - sizeof head);
+  head.checksum = manifest->checksum = checksum_of(&head, buffer.data + sizeof head);
+  memcpy(buffer.data, &head, sizeof head);
+  return PX_OK;
+}
+
+px_status px_manifest_write(px_manifest *manifest, const char *folder, px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/manifest", folder));
-  prefix head = {.version = PX_FORMAT_VERSION};
-  msgpack_sbuffer bytes = {0};
-  px_status status = PX_OK;
-  if (msgpack_sbuffer_write(&bytes, (const char *)&head, sizeof head) == 0 &&
-      px_record_write(fields, manifest, msgpack_sbuffer_write, &bytes)) {
-    memcpy(head.magic, magic, sizeof magic);
-    head.body_bytes = (uint32_t)(bytes.size - sizeof head);
-    head.checksum = px_hash_bytes(bytes.data + sizeof head, head.body_bytes, 0);
-    memcpy(bytes.data, &head, sizeof head);
-    status = px_file_replace(path.text, bytes.data, bytes.size, err);
-  } else {
-    status = PX_OUT_OF_MEMORY(err);
-  }
-  msgpack_sbuffer_destroy(&bytes);
+  char *bytes = NULL;
+  size_t size = 0;
+  px_status status = px_manifest_encode(manifest, &bytes, &size, err);
+  if (status == PX_OK) status = px_file_replace(path.text, bytes, size, err);
+  free(bytes);
   return status;
 }
 
-static px_status decode(px_manifest *manifest, const char *body, size_t size, px_error *err) {
+PX_PRINTF(3)
+static void add_setting(px_manifest *manifest, const char *name, const char *format, ...) {
+  px_saved_setting *setting = &manifest->settings[manifest->n_settings++];
+  px_text_copy(setting->name, sizeof setting->name, px_span_of(name));
+  va_list args;
+  va_start(args, format);
+  vsnprintf(setting->value, sizeof setting->value, format, args);
+  va_end(args);
+}
+
+/* Format 1 has finished models alone, and no settings but those that its other fields imply. */
+static px_status upgrade_from_1(px_manifest *manifest, px_error *err) {
+  enum { MOST_SETTINGS = 8 };
+  const px_model_config *model = &manifest->model;
+  manifest->finished = true;
+  for (uint32_t i = 0; i < manifest->n_tables; i++) manifest->tables[i].steps = manifest->steps;
+  free(manifest->settings);
+  manifest->n_settings = 0;
+  PX_ALLOC(manifest->settings, MOST_SETTINGS, err);
+  px_error hidden = {PX_OK, ""};
+  for (uint32_t i = 0; i < model->n_hidden; i++)
+    px_error_append(&hidden, "%s%u", i ? "," : "", model->hidden[i].units);
+  add_setting(manifest, "model", "%s", px_model_names[model->kind]);
+  add_setting(manifest, "task", "%s", px_task_names[manifest->schema.task]);
+  add_setting(manifest, "dim", "%u", model->dim);
+  add_setting(manifest, "hidden", "%s", hidden.text);
+  if (manifest->schema.n_columns) add_setting(manifest, "buckets", "%u", manifest->schema.buckets);
+  add_setting(manifest, "optimizer", "%s", px_optimizer_names[manifest->tables->spec.optimizer]);
+  add_setting(manifest, "sparse-optimizer", "%s",
+              px_optimizer_names[manifest->tables[manifest->n_tables - 1].spec.optimizer]);
+  return PX_OK;
+}
+
+static px_status decode_body(px_manifest *manifest, const char *body, size_t size, px_error *err) {
   PX_TRY(px_record_read_once(fields, body, size, manifest, err));
   PX_TRY(px_schema_check(&manifest->schema, err));
+  if (!manifest->n_tables) return PX_FAIL(err, PX_INVALID, "it has no tables");
   for (uint32_t i = 0; i < manifest->n_tables; i++) {
     PX_TRY(px_table_spec_check(&manifest->tables[i].spec, err));
     if (manifest->tables[i].spec.id != i)
@@ -111,40 +196,50 @@ static px_status decode(px_manifest *manifest, const char *body, size_t size, px
   for (uint32_t i = 0; i < manifest->n_files; i++)
     if (strchr(manifest->files[i].name, '/'))
       return PX_FAIL(err, PX_INVALID, "it names a file outside its folder");
-  return PX_OK;
+  if (manifest->base.steps && manifest->base.steps >= manifest->steps)
+    return PX_FAIL(err, PX_INVALID, "it builds on a later checkpoint");
+  return manifest->version == 1 ? upgrade_from_1(manifest, err) : PX_OK;
 }
 
-static px_status read_source(px_manifest *manifest, const px_source *source, char **body,
-                             px_error *err) {
-  const char *path = source->path;
+px_status px_manifest_decode(px_manifest *manifest, const char *bytes, size_t size,
+                             const char *path, px_error *err) {
   prefix head = {0};
-  PX_TRY(px_source_read(source, 0, &head, PX_MIN(sizeof head, source->size), err));
+  memcpy(&head, bytes, PX_MIN(sizeof head, size));
   if (memcmp(head.magic, magic, sizeof magic) != 0)
-    return PX_FAIL(err, PX_INVALID, "%s is not a paramux manifest", path);
-  if (head.version != PX_FORMAT_VERSION)
+    return PX_FAIL(err, PX_INVALID, "%s is damaged, or is not a paramux manifest", path);
+  if (size != sizeof head + head.body_bytes)
+    return PX_FAIL(err, PX_INVALID, "%s is damaged: it has the wrong size", path);
+  if (checksum_of(&head, bytes + sizeof head) != head.checksum || !head.version)
+    return PX_FAIL(err, PX_INVALID, "%s is damaged: its checksum is wrong for format version %u",
+                   path, head.version);
+  manifest->version = head.version;
+  manifest->checksum = head.checksum;
+  if (head.version > PX_FORMAT_VERSION)
     return PX_FAIL(
         err, PX_INVALID,
-        "%s has format version %u, and this release reads version %d\n  Use a newer paramux.", path,
+        "%s has format version %u, and this release reads 1 to %d\n  Use a newer paramux.", path,
         head.version, PX_FORMAT_VERSION);
-  if (source->size != sizeof head + head.body_bytes)
-    return PX_FAIL(err, PX_INVALID, "%s is damaged: it has the wrong size", path);
-  PX_ALLOC(*body, head.body_bytes, err);
-  PX_TRY(px_source_read(source, sizeof head, *body, head.body_bytes, err));
-  if (px_hash_bytes(*body, head.body_bytes, 0) != head.checksum)
-    return PX_FAIL(err, PX_INVALID, "%s is damaged: its checksum is wrong", path);
-  if (decode(manifest, *body, head.body_bytes, err) == PX_OK) return PX_OK;
+  if (decode_body(manifest, bytes + sizeof head, head.body_bytes, err) == PX_OK) return PX_OK;
   px_error_prefix(err, "cannot use %s: ", path);
-  return err->status = PX_INVALID;
+  return err->status == PX_NO_MEMORY ? PX_NO_MEMORY : (err->status = PX_INVALID);
+}
+
+static px_status read_source(px_manifest *manifest, const px_source *source, char **bytes,
+                             px_error *err) {
+  const size_t size = PX_MIN(source->size, MAX_BYTES);
+  PX_ALLOC(*bytes, size, err);
+  PX_TRY(px_source_read(source, 0, *bytes, size, err));
+  return px_manifest_decode(manifest, *bytes, size, source->path, err);
 }
 
 px_status px_manifest_read(px_manifest *manifest, const char *folder, px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/manifest", folder));
   px_source source;
-  char *body = NULL;
+  char *bytes = NULL;
   px_status status = px_source_open(&source, path.text, err);
-  if (status == PX_OK) status = read_source(manifest, &source, &body, err);
-  free(body);
+  if (status == PX_OK) status = read_source(manifest, &source, &bytes, err);
+  free(bytes);
   px_source_close(&source);
   return status;
 }
@@ -154,5 +249,6 @@ void px_manifest_free(px_manifest *manifest) {
   free(manifest->tables);
   free(manifest->weights);
   free(manifest->files);
+  free(manifest->settings);
   *manifest = (px_manifest){0};
 }

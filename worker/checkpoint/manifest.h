@@ -1,14 +1,16 @@
-/* What a saved model is, apart from its rows. docs/saved-model.md describes the format. */
+/* What a checkpoint is, apart from its rows. docs/saved-model.md describes the format. */
 #pragma once
 
 #include "comm/table_spec.h"
 #include "worker/models/models.h"
 
-enum { PX_FORMAT_VERSION = 1, PX_DIGEST_TEXT_BYTES = 33 };
+enum { PX_FORMAT_VERSION = 2, PX_DIGEST_TEXT_BYTES = 33 };
 
 typedef struct {
   px_table_spec spec;
-  uint64_t rows;
+  uint64_t rows;  /* in this checkpoint's files */
+  uint64_t steps; /* the updates that it has had */
+  uint64_t since; /* the files hold the rows written after this many; 0 for all */
 } px_saved_table;
 
 /* Where a weight lies in the dense vector, in floats. */
@@ -23,14 +25,37 @@ typedef struct {
 } px_saved_file;
 
 typedef struct {
+  char name[64], value[256];
+} px_saved_setting;
+
+/* A checkpoint that another builds on. */
+typedef struct {
+  uint64_t steps, checksum;
+} px_saved_base;
+
+typedef struct {
+  /* Not in the body: set by writing or reading it. The version is set only once the checksum has
+   * vouched for it, and then even if it is too new. */
+  uint32_t version;
+  uint64_t checksum;
+
   uint64_t steps, rows_trained;
-  char digest[PX_DIGEST_TEXT_BYTES];
+  bool finished;
+  px_saved_base base;                /* zero in a full checkpoint */
+  char digest[PX_DIGEST_TEXT_BYTES]; /* of a full one */
+
+  uint64_t data_rows, data_fingerprint;
+  uint64_t plan_step; /* with `steps` and `lanes`, a px_position */
+  uint32_t lanes;
+  double train_seconds, epoch_loss_sum;
+
   px_schema schema;
   px_model_config model;
-  uint32_t n_tables, n_weights, n_files;
+  uint32_t n_tables, n_weights, n_files, n_settings;
   px_saved_table *tables; /* by id */
   px_saved_weight *weights;
   px_saved_file *files;
+  px_saved_setting *settings;
 } px_manifest;
 
 /* Lists the graph's weights. */
@@ -41,10 +66,21 @@ PX_MUST_CHECK px_status px_manifest_add_weights(px_manifest *manifest, const px_
 PX_MUST_CHECK px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *graph,
                                                 px_error *err);
 
-PX_MUST_CHECK px_status px_manifest_write(const px_manifest *manifest, const char *folder,
-                                          px_error *err);
+/* Of its own files. */
+uint64_t px_manifest_bytes(const px_manifest *manifest);
+uint64_t px_manifest_id_rows(const px_manifest *manifest);
 
-/* Into a zeroed manifest. */
+/* NULL if it has none of that name. */
+const char *px_manifest_setting(const px_manifest *manifest, const char *name);
+
+/* The bytes of its file, which the caller frees. One that was read keeps its version. */
+PX_MUST_CHECK px_status px_manifest_encode(px_manifest *manifest, char **bytes, size_t *size,
+                                           px_error *err);
+PX_MUST_CHECK px_status px_manifest_write(px_manifest *manifest, const char *folder, px_error *err);
+
+/* Both fill a zeroed manifest, from any format version. `path` is for messages. */
+PX_MUST_CHECK px_status px_manifest_decode(px_manifest *manifest, const char *bytes, size_t size,
+                                           const char *path, px_error *err);
 PX_MUST_CHECK px_status px_manifest_read(px_manifest *manifest, const char *folder, px_error *err);
 
 void px_manifest_free(px_manifest *manifest);

@@ -86,6 +86,7 @@ static px_status open_files(px_dataset *data, const px_files *paths, const px_da
     data->size = px_file_end(file);
   }
   data->format = schema->format;
+  data->n_columns = schema->n_columns;
   return draft ? PX_FAIL(err, PX_INVALID, "%s is empty", paths->paths[0]) : PX_OK;
 }
 

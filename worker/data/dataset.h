@@ -38,11 +38,13 @@ typedef struct {
 } px_data_file;
 
 typedef struct {
-  uint32_t format;
+  uint32_t format, n_columns;
   px_data_file *files;
   size_t n_files;
   uint64_t size; /* the data bytes of all files */
   uint64_t n_rows;
+  /* Of every row with its number. How they are split into files, or compressed, does not count. */
+  uint64_t fingerprint;
   uint64_t *block_positions; /* one for each block, then `size` */
 } px_dataset;
 
@@ -60,7 +62,8 @@ PX_MUST_CHECK px_status px_dataset_open(px_dataset *data, const px_files *paths,
 /* Fails unless every file has labels. */
 PX_MUST_CHECK px_status px_dataset_need_labels(const px_dataset *data, px_error *err);
 
-/* Counts the rows and finds the blocks. A collective: each member reads its share. */
+/* Counts the rows, finds the blocks and takes the fingerprint. A collective: each member reads its
+ * share. */
 PX_MUST_CHECK px_status px_dataset_index(px_dataset *data, px_group *group, px_error *err);
 
 void px_dataset_close(px_dataset *data);

@@ -6,7 +6,7 @@
 #include "actors/kinds/queue_source.h"
 #include "worker/data/parser.h"
 
-enum { MAX_SLOTS = 16 };
+enum { MAX_READERS = 14 };
 
 typedef struct {
   px_window window;
@@ -17,9 +17,11 @@ typedef struct {
 struct px_feed {
   const px_dataset *data;
   px_order order;
-  uint64_t n_epochs;
+  px_position from;
+  uint64_t end_step;
   px_node *source;
-  px_parser *parsers[MAX_SLOTS];
+  px_parser **parsers;
+  uint32_t n_slots;
   px_thread loader;
   px_monitor monitor;
   bool stopping;
@@ -47,50 +49,56 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
 
 static void *load(void *argument) {
   px_feed *self = argument;
-  const uint64_t n_rounds = px_order_rounds(&self->order);
-  for (uint64_t n = 0, n_batches = 0; n < self->n_epochs * n_rounds; n++) {
+  px_position at = self->from;
+  for (uint64_t n = 0, n_batches = 0; at.step < self->end_step; n++) {
     loaded_round *round = &self->rounds[n % 2];
     px_lock(&self->monitor);
     while (round->n_unparsed && !self->stopping) px_wait(&self->monitor);
     const bool stopping = self->stopping;
     px_unlock(&self->monitor);
     if (stopping) break;
-    round->failure.status = px_order_load(&self->order, self->data, n / n_rounds, n % n_rounds,
-                                          &round->window, &round->failure);
+    round->failure.status =
+        px_order_load(&self->order, self->data, at, &round->window, &round->failure);
+    const px_position end = px_order_round_end(&self->order, at);
     px_lock(&self->monitor);
-    round->n_unparsed = px_order_round(&self->order, n % n_rounds).n_steps;
+    round->n_unparsed = end.step - at.step;
     round->first_batch = n_batches;
     round->end_batch = n_batches += round->n_unparsed;
     px_unlock(&self->monitor);
     px_queue_source_allow(self->source, n_batches);
+    at = end;
   }
   return NULL;
 }
 
 px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *schema, px_order order,
-                      px_feed **out, px_error *err) {
+                      uint32_t n_previews, px_feed **out, px_error *err) {
   PX_ALLOC(*out, 1, err);
   px_feed *self = *out;
   self->data = data;
   self->order = order;
   px_monitor_init(&self->monitor);
-  /* A step holds two batches, and every thread should find another to parse. */
-  const uint32_t n_slots = PX_MIN(px_pool_threads(set->pool) + 2, MAX_SLOTS);
-  for (uint32_t i = 0; i < n_slots; i++)
-    PX_TRY(px_parser_new(data, schema, false, &self->parsers[i], err));
+  /* A step holds its own batch and those it previews; every thread should find another to parse. */
+  const uint32_t n_slots = 1 + n_previews + PX_MIN(px_pool_threads(set->pool), MAX_READERS);
+  PX_ALLOC(self->parsers, n_slots, err);
+  while (self->n_slots < n_slots)
+    PX_TRY(px_parser_new(data, schema, false, &self->parsers[self->n_slots++], err));
   px_shape plans[PX_BATCH_TENSORS];
   px_parser_plans(schema, px_order_batch_rows(&order), plans);
-  PX_TRY(px_queue_source_add(
-      set, (px_queue_spec){plans, PX_BATCH_TENSORS, n_slots, PX_BATCH_KEYS, fill, self, NULL},
-      &self->source, err));
-  self->source->outputs[PX_BATCH_TENSORS].name = "next keys";
+  PX_TRY(px_queue_source_add(set,
+                             (px_queue_spec){plans, PX_BATCH_TENSORS, n_slots, PX_BATCH_KEYS,
+                                             n_previews, fill, self, NULL},
+                             &self->source, err));
+  for (uint32_t i = 0; i < n_previews; i++)
+    self->source->outputs[PX_BATCH_TENSORS + i].name = i ? "later keys" : "next keys";
   return PX_OK;
 }
 
 px_node *px_feed_source(const px_feed *feed) { return feed->source; }
 
-px_status px_feed_start(px_feed *feed, uint64_t n_epochs, px_error *err) {
-  feed->n_epochs = n_epochs;
+px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs, px_error *err) {
+  feed->from = from;
+  feed->end_step = n_epochs * px_order_steps(&feed->order);
   return px_thread_start(&feed->loader, "px-loader", load, feed, err);
 }
 
@@ -102,7 +110,8 @@ void px_feed_free(px_feed **feed) {
   px_notify(&self->monitor);
   px_unlock(&self->monitor);
   px_thread_join(&self->loader);
-  for (size_t i = 0; i < MAX_SLOTS; i++) px_parser_free(&self->parsers[i]);
+  for (size_t i = 0; i < self->n_slots; i++) px_parser_free(&self->parsers[i]);
+  free(self->parsers);
   for (size_t i = 0; i < PX_COUNT(self->rounds); i++) px_window_free(&self->rounds[i].window);
   px_monitor_destroy(&self->monitor);
   free(self);

@@ -7,14 +7,17 @@
 
 typedef struct px_feed px_feed;
 
-/* Adds the source to a set. Its outputs are a batch's tensors, and then the next batch's keys. */
+/* Adds the source to a set. Its outputs are a batch's tensors, and then the keys of the next
+ * `n_previews` batches. */
 PX_MUST_CHECK px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *schema,
-                                    px_order order, px_feed **out, px_error *err);
+                                    px_order order, uint32_t n_previews, px_feed **out,
+                                    px_error *err);
 
 px_node *px_feed_source(const px_feed *feed);
 
-/* Starts reading, for this many passes over the data. */
-PX_MUST_CHECK px_status px_feed_start(px_feed *feed, uint64_t n_epochs, px_error *err);
+/* Starts reading, from a position to the end of epoch `n_epochs`. */
+PX_MUST_CHECK px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs,
+                                      px_error *err);
 
 /* After its pool has stopped, and before its set is freed. */
 void px_feed_free(px_feed **feed);

@@ -5,7 +5,9 @@
  * guessed wrong scans again. */
 #include "worker/data/dataset.h"
 
+#include "actors/base/hash.h"
 #include "actors/base/memory.h"
+#include "worker/data/window.h"
 
 enum { READ_BYTES = 1 << 18 };
 
@@ -13,7 +15,7 @@ typedef struct {
   px_dataset *data;
   char *buffer;
   size_t buffer_bytes, capacity;
-  uint64_t next_row;
+  uint64_t next_row, fingerprint;
   bool noting; /* the row numbers are the true ones, so block starts are recorded */
 } scanner;
 
@@ -32,6 +34,12 @@ static px_status note_row(scanner *self, uint64_t position, px_error *err) {
   return PX_OK;
 }
 
+/* A sum, so that the members can take it in parts. `meaning` is what else decides how the bytes are
+ * read. */
+static void fingerprint_row(scanner *self, px_span row, uint64_t number, uint64_t meaning) {
+  self->fingerprint += px_random(px_hash_bytes(row.at, row.size, 0) + meaning, number);
+}
+
 /* Scans the rows that start in [*position, until) and in one buffer, and moves *position behind
  * them. */
 static px_status scan_buffer(scanner *self, uint64_t *position, uint64_t until, bool quoted,
@@ -40,6 +48,8 @@ static px_status scan_buffer(scanner *self, uint64_t *position, uint64_t until, 
   const uint64_t offset = file->begin + *position - file->position,
                  left = file->source.size - offset;
   const char separator = (char)(quoted ? file->separator : 0);
+  const uint64_t layout =
+      px_hash_bytes(file->field_of, self->data->n_columns * sizeof(uint32_t), 0);
   for (size_t wanted = READ_BYTES; wanted <= PX_MAX_ROW_BYTES; wanted *= 2) {
     const size_t size = PX_MIN(wanted, left);
     PX_RESERVE(self->buffer, self->buffer_bytes, size, err);
@@ -50,7 +60,10 @@ static px_status scan_buffer(scanner *self, uint64_t *position, uint64_t until, 
       if (!stop && size < left) break;
       const px_span row = {self->buffer + at,
                            stop ? (size_t)(stop - self->buffer) - at : size - at};
-      if (!px_row_is_blank(row, file->separator)) PX_TRY(note_row(self, *position + at, err));
+      if (!px_row_is_blank(row, file->separator)) {
+        if (self->noting) fingerprint_row(self, row, self->next_row, layout);
+        PX_TRY(note_row(self, *position + at, err));
+      }
       at += row.size + (stop != NULL);
     }
     *position += at;
@@ -132,6 +145,22 @@ static px_status index_rows(scanner *self, px_group *group, share *shares, px_er
   return PX_OK;
 }
 
+/* Images are indexed without being read, so this reads a share of them. */
+static px_status fingerprint_images(scanner *self, const px_group *group, px_error *err) {
+  px_window window = {0};
+  px_status status = PX_OK;
+  for (uint64_t block = group->rank; status == PX_OK && block < px_dataset_blocks(self->data);
+       block += group->size) {
+    window.size = window.n_rows = 0;
+    status = px_window_add(&window, self->data, block, 0, PX_BLOCK_ROWS, err);
+    for (size_t i = 0; status == PX_OK && i < window.n_rows; i++)
+      fingerprint_row(self, px_window_text(&window, &window.rows[i]), block * PX_BLOCK_ROWS + i,
+                      window.rows[i].label);
+  }
+  px_window_free(&window);
+  return status;
+}
+
 px_status px_dataset_index(px_dataset *data, px_group *group, px_error *err) {
   scanner self = {.data = data};
   share *shares = NULL;
@@ -142,5 +171,7 @@ px_status px_dataset_index(px_dataset *data, px_group *group, px_error *err) {
   PX_TRY(status);
   PX_RESERVE(data->block_positions, self.capacity, px_dataset_blocks(data) + 1, err);
   data->block_positions[px_dataset_blocks(data)] = data->size;
-  return PX_OK;
+  if (data->format == PX_FORMAT_IDX) PX_TRY(fingerprint_images(&self, group, err));
+  data->fingerprint = self.fingerprint;
+  return px_group_sum_counts(group, &data->fingerprint, 1, err);
 }

@@ -20,28 +20,48 @@ uint64_t px_order_steps(const px_order *order) {
   return PX_CEIL_DIV(order->n_rows, order->batch_size);
 }
 
-uint64_t px_order_rounds(const px_order *order) {
-  const uint64_t steps_a_round =
-      PX_MAX(WINDOW_ROWS / PX_CEIL_DIV(order->batch_size, order->n_workers), 1);
-  return PX_CEIL_DIV(px_order_steps(order), steps_a_round);
-}
-
 uint64_t px_order_batch_rows(const px_order *order) {
   return dealt_to(order->batch_size, order->rank, order->n_workers);
 }
 
-px_round px_order_round(const px_order *order, uint64_t round) {
-  const uint64_t n_steps = px_order_steps(order), n_rounds = px_order_rounds(order),
-                 batch = order->batch_size;
-  px_round mine = {.first_step = dealt_before(n_steps, round, n_rounds),
-                   .n_steps = dealt_to(n_steps, round, n_rounds)};
-  const uint64_t n_rows = PX_MIN(mine.n_steps * batch, order->n_rows - mine.first_step * batch);
-  const uint64_t n_full = n_rows / batch, rest = n_rows % batch;
-  mine.first_row = mine.first_step * batch +
-                   n_full * dealt_before(batch, order->rank, order->n_workers) +
-                   dealt_before(rest, order->rank, order->n_workers);
-  mine.n_rows = n_full * px_order_batch_rows(order) + dealt_to(rest, order->rank, order->n_workers);
-  return mine;
+/* What is left of a round. Steps are counted within the epoch. */
+typedef struct {
+  uint64_t epoch, first_step, next_step, end_step;
+  uint32_t n_lanes;
+} round_rest;
+
+static round_rest find_round(const px_order *order, px_position at) {
+  const uint64_t n_steps = px_order_steps(order) - at.plan_step,
+                 step = at.step % px_order_steps(order) - at.plan_step,
+                 most = PX_MAX(WINDOW_ROWS / PX_CEIL_DIV(order->batch_size, at.n_lanes), 1),
+                 n_rounds = PX_CEIL_DIV(n_steps, most);
+  const uint64_t length = n_steps / n_rounds, n_longer = n_steps % n_rounds,
+                 round = step < n_longer * (length + 1) ? step / (length + 1)
+                                                        : (step - n_longer) / length;
+  return (round_rest){at.step / px_order_steps(order),
+                      at.plan_step + dealt_before(n_steps, round, n_rounds), at.plan_step + step,
+                      at.plan_step + dealt_before(n_steps, round + 1, n_rounds), at.n_lanes};
+}
+
+px_position px_order_resume(const px_order *order, px_position saved) {
+  const round_rest round = find_round(order, saved);
+  if (saved.n_lanes == order->n_workers || round.next_step > round.first_step) return saved;
+  return (px_position){saved.step, round.first_step, order->n_workers};
+}
+
+px_position px_order_round_end(const px_order *order, px_position from) {
+  const round_rest round = find_round(order, from);
+  const uint64_t step = from.step + round.end_step - round.next_step;
+  const bool plan_holds =
+      from.n_lanes == order->n_workers && round.end_step < px_order_steps(order);
+  return (px_position){step, plan_holds ? from.plan_step : step % px_order_steps(order),
+                       order->n_workers};
+}
+
+px_position px_order_advance(const px_order *order, px_position from, uint64_t step) {
+  for (px_position end; (end = px_order_round_end(order, from)).step <= step;) from = end;
+  from.step = step;
+  return from;
 }
 
 /* A permutation of [0, count) that needs no memory: a Feistel network, applied until it lands
@@ -58,13 +78,20 @@ static uint64_t permute(uint64_t value, uint64_t count, uint64_t seed) {
   return value;
 }
 
-px_status px_order_load(const px_order *order, const px_dataset *data, uint64_t epoch,
-                        uint64_t round, px_window *window, px_error *err) {
-  const px_round mine = px_order_round(order, round);
-  const uint64_t seed = px_random(order->seed, epoch), end = mine.first_row + mine.n_rows;
+/* Replaces the window's rows with a lane's, in training order. Its bytes are kept. */
+static px_status load_lane(const px_order *order, const px_dataset *data, const round_rest *round,
+                           uint32_t lane, px_window *window, px_error *err) {
+  const uint64_t batch = order->batch_size, start = round->first_step * batch,
+                 n_rows = PX_MIN(round->end_step * batch, order->n_rows) - start,
+                 n_full = n_rows / batch, rest = n_rows % batch;
+  const uint64_t first = start + n_full * dealt_before(batch, lane, round->n_lanes) +
+                         dealt_before(rest, lane, round->n_lanes),
+                 end = first + n_full * dealt_to(batch, lane, round->n_lanes) +
+                       dealt_to(rest, lane, round->n_lanes);
+  const uint64_t seed = px_random(order->seed, round->epoch);
   const uint64_t n_full_blocks = order->n_rows / PX_BLOCK_ROWS; /* a short block stays last */
-  window->size = window->n_rows = 0;
-  for (uint64_t row = mine.first_row; row < end; row = mine.first_row + window->n_rows) {
+  window->n_rows = 0;
+  for (uint64_t row = first; row < end; row = first + window->n_rows) {
     const uint64_t place = row / PX_BLOCK_ROWS;
     const uint64_t block =
         order->shuffle && place < n_full_blocks ? permute(place, n_full_blocks, seed) : place;
@@ -72,7 +99,7 @@ px_status px_order_load(const px_order *order, const px_dataset *data, uint64_t 
         px_window_add(window, data, block, row % PX_BLOCK_ROWS, end - place * PX_BLOCK_ROWS, err));
   }
   for (size_t i = 1; order->shuffle && i < window->n_rows; i++) {
-    px_row *other = &window->rows[px_random_below(px_random(~seed, mine.first_row + i), i + 1)];
+    px_row *other = &window->rows[px_random_below(px_random(~seed, first + i), i + 1)];
     const px_row moved = *other;
     *other = window->rows[i];
     window->rows[i] = moved;
@@ -80,9 +107,46 @@ px_status px_order_load(const px_order *order, const px_dataset *data, uint64_t 
   return PX_OK;
 }
 
+/* A step is its lanes' shares one after another, and a worker's share is a stretch of that. */
+static px_status deal_lane(const px_order *order, const px_dataset *data, const round_rest *round,
+                           uint32_t lane, px_window *window, px_error *err) {
+  const uint64_t batch = order->batch_size;
+  bool loaded = false;
+  for (uint64_t step = round->next_step; step < round->end_step; step++) {
+    const uint64_t size = PX_MIN(batch, order->n_rows - step * batch),
+                   theirs = dealt_before(size, lane, round->n_lanes),
+                   mine = dealt_before(size, order->rank, order->n_workers),
+                   first = PX_MAX(theirs, mine),
+                   end = PX_MIN(dealt_before(size, lane + 1, round->n_lanes),
+                                dealt_before(size, order->rank + 1, order->n_workers));
+    if (first >= end) continue;
+    if (!loaded) PX_TRY(load_lane(order, data, round, lane, window, err));
+    loaded = true;
+    memcpy(window->dealt + (step - round->next_step) * px_order_batch_rows(order) + first - mine,
+           window->rows + (step - round->first_step) * dealt_to(batch, lane, round->n_lanes) +
+               first - theirs,
+           (end - first) * sizeof(px_row));
+    window->n_dealt += end - first;
+  }
+  return PX_OK;
+}
+
+px_status px_order_load(const px_order *order, const px_dataset *data, px_position from,
+                        px_window *window, px_error *err) {
+  const round_rest round = find_round(order, from);
+  window->size = window->n_dealt = 0;
+  PX_RESERVE(window->dealt, window->dealt_capacity,
+             (round.end_step - round.next_step) * px_order_batch_rows(order), err);
+  const bool own_lane = round.n_lanes == order->n_workers;
+  for (uint32_t lane = own_lane ? order->rank : 0;
+       lane < (own_lane ? order->rank + 1 : round.n_lanes); lane++)
+    PX_TRY(deal_lane(order, data, &round, lane, window, err));
+  return PX_OK;
+}
+
 const px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n,
                              size_t *n_rows) {
-  const uint64_t full = px_order_batch_rows(order), first = PX_MIN(n * full, window->n_rows);
-  *n_rows = PX_MIN(full, window->n_rows - first);
-  return *n_rows ? window->rows + first : NULL;
+  const uint64_t full = px_order_batch_rows(order), first = PX_MIN(n * full, window->n_dealt);
+  *n_rows = PX_MIN(full, window->n_dealt - first);
+  return *n_rows ? window->dealt + first : NULL;
 }

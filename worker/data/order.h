@@ -2,8 +2,12 @@
  * the seed, the epoch and the number of workers: never on bytes or timing.
  *
  * An epoch lines up the blocks in a random order and deals that line out in rounds of whole steps.
- * In a round each worker takes one stretch, which it holds in memory and shuffles. No row is
- * dropped or repeated; a worker with none left has empty steps. */
+ * A round is cut into lanes: stretches that are held in memory and shuffled. A step takes its share
+ * of each lane. No row is dropped or repeated; a worker with none left has empty steps.
+ *
+ * Each worker has one lane, except when a job resumes with another number of workers. The round
+ * under way then keeps its lanes, and the workers split each of its steps anew. The rest of the
+ * epoch gets a new plan. */
 #pragma once
 
 #include "worker/data/window.h"
@@ -16,23 +20,37 @@ typedef struct {
   uint64_t seed;
 } px_order;
 
-/* One worker's part of a round. */
+/* A place between two steps, which a checkpoint stores. */
 typedef struct {
-  uint64_t first_step, n_steps; /* within the epoch */
-  uint64_t first_row, n_rows;   /* within the epoch's line */
-} px_round;
+  uint64_t step; /* over all epochs */
+  /* The plan in force there: from this step of the epoch on, rounds have this many lanes. */
+  uint64_t plan_step;
+  uint32_t n_lanes;
+} px_position;
 
+/* In an epoch. */
 uint64_t px_order_steps(const px_order *order);
-uint64_t px_order_rounds(const px_order *order);
-px_round px_order_round(const px_order *order, uint64_t round);
 
 /* This worker's rows in a full step. Only an epoch's last step can have fewer. */
 uint64_t px_order_batch_rows(const px_order *order);
 
-/* Replaces the window's rows with those of a round, in training order. */
-PX_MUST_CHECK px_status px_order_load(const px_order *order, const px_dataset *data, uint64_t epoch,
-                                      uint64_t round, px_window *window, px_error *err);
+static inline px_position px_order_start(const px_order *order) {
+  return (px_position){.n_lanes = order->n_workers};
+}
 
-/* The rows of a loaded round's n-th step. */
+/* A stored position, for this number of workers. */
+px_position px_order_resume(const px_order *order, px_position saved);
+
+/* Where the round that holds the next step ends. */
+px_position px_order_round_end(const px_order *order, px_position from);
+
+/* The position at a later step. */
+px_position px_order_advance(const px_order *order, px_position from, uint64_t step);
+
+/* Fills the window with this worker's rows from here to the round's end. */
+PX_MUST_CHECK px_status px_order_load(const px_order *order, const px_dataset *data,
+                                      px_position from, px_window *window, px_error *err);
+
+/* The rows of the n-th step that was loaded. */
 const px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n,
                              size_t *n_rows);

@@ -69,6 +69,7 @@ px_status px_window_add(px_window *window, const px_dataset *data, uint64_t bloc
 void px_window_free(px_window *window) {
   free(window->bytes);
   free(window->rows);
+  free(window->dealt);
   *window = (px_window){0};
 }
 

@@ -17,6 +17,8 @@ typedef struct {
   size_t size, capacity;
   px_row *rows;
   size_t n_rows, row_capacity;
+  px_row *dealt; /* for order.c: those of the rows that are to be used, in their order */
+  size_t n_dealt, dealt_capacity;
 } px_window;
 
 /* Reads a block and appends its rows [first, end). An `end` past the block's last row is fine. */

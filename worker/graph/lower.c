@@ -51,7 +51,7 @@ static px_status add_exchange(lowerer *self, px_error *err) {
                        .keys = {lowering->source, self->graph->nodes[node->inputs[0]].index},
                        .next_keys = {lowering->source, lowering->next_keys}};
   const px_exchange_spec spec = {lowering->client, bindings, self->graph->n_tables + 1,
-                                 lowering->gradients != NULL};
+                                 lowering->gradients != NULL, lowering->staleness};
   return px_exchange_add(lowering->source->set, spec, &self->exchange, err);
 }
 

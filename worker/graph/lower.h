@@ -14,7 +14,8 @@ typedef struct {
   /* For training; `gradients` is NULL otherwise. */
   const px_value *gradients; /* by table id */
   float dense_rate, sparse_rate;
-  uint32_t next_keys; /* the source's output that previews the next step's keys */
+  uint32_t staleness;
+  uint32_t next_keys; /* the first of the source's outputs that preview later steps' keys */
   px_value batch;     /* its rows are this worker's share of the divisor */
 } px_lowering;
 

@@ -6,4 +6,5 @@
 
 px_status px_train(px_worker *worker);
 px_status px_predict(px_worker *worker);
+px_status px_inspect(px_worker *worker);
 px_status px_show_graph(px_worker *worker);

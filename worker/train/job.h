@@ -1,7 +1,7 @@
 /* A training job, from its settings to actor sets and tables that are ready for the first step. */
 #pragma once
 
-#include "worker/checkpoint/manifest.h"
+#include "worker/checkpoint/restore.h"
 #include "worker/train/pass.h"
 #include "worker/train/run_folder.h"
 #include "worker/train/timeline.h"
@@ -10,7 +10,12 @@
 typedef struct {
   px_worker *worker;
   px_dataset data, eval_data;
-  px_manifest manifest; /* holds the schema and the model's config from the start */
+  px_manifest manifest; /* holds the schema and the model's config from the start, and the
+                         * progress of the last loop that ended */
+  px_restore origin;    /* the checkpoint that it resumes or starts from, if one is found */
+  bool resumed;
+  px_history history;
+  px_position position;
   px_pass training, evaluation;
   px_run_folder folder;
   px_timeline timeline;
@@ -19,6 +24,14 @@ typedef struct {
 
 /* A collective. */
 PX_MUST_CHECK px_status px_training_job_prepare(px_training_job *job, px_error *err);
+
+/* A collective, after each loop and before anything is read from the servers. */
+PX_MUST_CHECK px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps,
+                                                 px_error *err);
+
+static inline uint64_t px_training_job_steps(const px_training_job *job) {
+  return job->worker->settings.epochs * px_order_steps(&job->training.order);
+}
 
 /* A collective that stops at the compiled sets: no server is joined and no file written. */
 PX_MUST_CHECK px_status px_training_job_plan(px_training_job *job, px_error *err);

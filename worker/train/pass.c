@@ -41,6 +41,7 @@ px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_
     lowering.gradients = gradients;
     lowering.dense_rate = (float)settings->lr;
     lowering.sparse_rate = (float)settings->sparse_lr;
+    lowering.staleness = (uint32_t)settings->staleness;
     lowering.next_keys = PX_BATCH_TENSORS;
     lowering.batch = model.labels;
   }
@@ -48,7 +49,8 @@ px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_
   PX_TRY(px_weights_new(&pass->weights, &pass->graph, settings->seed, err));
   PX_TRY(px_set_new(worker->process.pool, pass->weights.store, &pass->set, err));
   if (spec.data)
-    PX_TRY(px_feed_new(pass->set, spec.data, spec.schema, spec.order, &pass->feed, err));
+    PX_TRY(px_feed_new(pass->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,
+                       &pass->feed, err));
   else
     PX_TRY(px_host_source_add(pass->set, plans, PX_BATCH_TENSORS, &pass->source, err));
   lowering.source = pass->source = spec.data ? px_feed_source(pass->feed) : pass->source;

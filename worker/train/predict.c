@@ -1,8 +1,8 @@
 /* Loads a saved model into the servers and prints a prediction for each row, in input order. Under
- * mpirun the first worker does that, and the others only lend their memory as servers. */
+ * mpirun all workers load it, and the first one predicts. */
 #include "actors/base/memory.h"
 #include "actors/kinds/host_source.h"
-#include "worker/checkpoint/checkpoint.h"
+#include "worker/checkpoint/restore.h"
 #include "worker/data/parser.h"
 #include "worker/ops/link.h"
 #include "worker/train/commands.h"
@@ -13,8 +13,7 @@
 
 typedef struct {
   px_worker *worker;
-  px_path folder;
-  px_manifest manifest;
+  px_restore model;
   px_dataset data;
   px_pass pass;
   px_window window;
@@ -47,7 +46,7 @@ static void print_row(const px_schema *schema, const float *scores, int64_t coun
 }
 
 static px_status predict_batch(predictor *self, uint64_t step, uint64_t in_round, px_error *err) {
-  const px_schema *schema = &self->manifest.schema;
+  const px_schema *schema = &self->model.manifest.schema;
   px_pass *pass = &self->pass;
   size_t n_rows = 0;
   const px_row *rows = px_order_batch(&pass->order, &self->window, in_round, &n_rows);
@@ -61,52 +60,71 @@ static px_status predict_batch(predictor *self, uint64_t step, uint64_t in_round
   for (int64_t row = 0; row < px_rows(scores); row++)
     print_row(schema, (const float *)scores->data + row * px_width(scores), px_width(scores));
   if (fflush(stdout) != 0) return px_file_error("write", "the predictions", err);
-  return px_group_lead(px_worker_group(self->worker), false, err);
+  return px_group_at_work(px_worker_group(self->worker), err);
+}
+
+static px_status prepare(predictor *self, px_error *err) {
+  px_worker *worker = self->worker;
+  const px_schema *schema = &self->model.manifest.schema;
+  px_group alone = px_group_single();
+  PX_TRY(
+      px_dataset_open(&self->data, &worker->settings.data, &worker->settings.reading, schema, err));
+  PX_TRY(px_dataset_index(&self->data, &alone, err));
+  const px_order order = {self->data.n_rows, PX_SCORING_BATCH_ROWS, .n_workers = 1};
+  PX_TRY(px_pass_build(&self->pass, worker,
+                       (px_pass_spec){schema, &self->model.manifest.model, .order = order}, err));
+  PX_TRY(px_manifest_check_graph(&self->model.manifest, &self->pass.graph, err));
+  return px_parser_new(&self->data, schema, true, &self->parser, err);
+}
+
+static px_status load_weights(predictor *self, px_error *err) {
+  px_client *client = self->worker->process.client;
+  const px_manifest *manifest = &self->model.manifest;
+  px_opening tables[PX_MAX_TABLES];
+  for (uint32_t i = 0; i < manifest->n_tables; i++) {
+    /* SGD has no state, so rows are their weights alone. */
+    tables[i] = (px_opening){
+        .spec = {.id = i, .width = manifest->tables[i].spec.width, .optimizer = PX_SGD}};
+    PX_TRY(px_open_table(client, &tables[i], err));
+  }
+  return px_restore_load(&self->model, client, tables, err);
 }
 
 static px_status predict_all(predictor *self, px_error *err) {
   px_worker *worker = self->worker;
-  const px_schema *schema = &self->manifest.schema;
-  px_group alone = px_group_single();
-  PX_TRY(px_dataset_index(&self->data, &alone, err));
-  const px_order order = {self->data.n_rows, PX_SCORING_BATCH_ROWS, .n_workers = 1};
-  PX_TRY(px_pass_build(&self->pass, worker,
-                       (px_pass_spec){schema, &self->manifest.model, .order = order}, err));
-  PX_TRY(px_manifest_check_graph(&self->manifest, &self->pass.graph, err));
-  PX_TRY(px_checkpoint_load_weights(&self->manifest, self->folder.text, worker->process.client,
-                                    px_worker_group(worker), err));
-  PX_TRY(px_parser_new(&self->data, schema, true, &self->parser, err));
+  const px_schema *schema = &self->model.manifest.schema;
+  const px_order *order = &self->pass.order;
+  if (!self->model.manifest.finished)
+    px_log_line(&worker->log, "%s is a checkpoint from before training ended",
+                self->model.folder.text);
   px_dataset_describe(&self->data, "predicting on", &worker->log);
-  for (uint64_t i = 0; i < px_order_rounds(&order); i++) {
-    const px_round round = px_order_round(&order, i);
-    PX_TRY(px_order_load(&order, &self->data, 0, i, &self->window, err));
-    for (uint64_t n = 0; n < round.n_steps; n++)
-      PX_TRY(predict_batch(self, round.first_step + n, n, err));
+  for (px_position at = px_order_start(order), end; at.step < px_order_steps(order); at = end) {
+    end = px_order_round_end(order, at);
+    PX_TRY(px_order_load(order, &self->data, at, &self->window, err));
+    for (uint64_t step = at.step; step < end.step; step++)
+      PX_TRY(predict_batch(self, step, step - at.step, err));
   }
+  px_group alone = px_group_single();
   px_metrics metrics;
   px_error text;
   PX_TRY(px_metrics_finish(&self->tally, schema, &alone, &metrics, err));
   px_metrics_describe(&metrics, &text);
   if (metrics.rows) px_log_line(&worker->log, "against the labels: %s", text.text);
-  return px_group_lead(px_worker_group(worker), true, err);
+  return PX_OK;
 }
 
 static px_status predict(predictor *self, px_error *err) {
   px_worker *worker = self->worker;
-  const px_settings *settings = &worker->settings;
-  if (px_worker_leads(worker)) {
-    PX_TRY(px_checkpoint_find(settings->from, &self->folder, err));
-    PX_TRY(px_manifest_read(&self->manifest, self->folder.text, err));
-    PX_TRY(px_dataset_open(&self->data, &settings->data, &settings->reading, &self->manifest.schema,
-                           err));
-  }
   PX_TRY(px_worker_join(worker, err));
-  return px_worker_leads(worker) ? predict_all(self, err)
-                                 : px_group_follow(px_worker_group(worker), err);
+  PX_TRY(px_restore_open(&self->model, worker->settings.from, err));
+  if (px_worker_leads(worker)) PX_TRY(prepare(self, err));
+  PX_TRY(load_weights(self, err));
+  if (px_worker_leads(worker)) PX_TRY(predict_all(self, err));
+  return px_group_done(px_worker_group(worker), err);
 }
 
 px_status px_predict(px_worker *worker) {
-  predictor self = {.worker = worker};
+  predictor self = {.worker = worker, .model = {.group = px_worker_group(worker)}};
   px_error err = {PX_OK, ""};
   const px_status status = px_worker_finish(worker, predict(&self, &err), &err);
   px_process_stop(&worker->process);
@@ -115,6 +133,6 @@ px_status px_predict(px_worker *worker) {
   px_window_free(&self.window);
   px_auc_free(&self.tally.auc);
   px_dataset_close(&self.data);
-  px_manifest_free(&self.manifest);
+  px_restore_free(&self.model);
   return status;
 }

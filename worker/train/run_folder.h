@@ -9,6 +9,8 @@
 typedef struct {
   px_path path, metrics_path;
   FILE *metrics;
+  FILE *lock;
+  uint64_t id; /* the same for every attempt of the run */
   bool claimed, made, has_results;
 } px_run_folder;
 
@@ -22,10 +24,16 @@ typedef struct {
 /* Fails at once if --out holds something that must not be overwritten. Changes nothing. */
 PX_MUST_CHECK px_status px_run_folder_check(const px_settings *settings, px_error *err);
 
-/* Takes the folder, or the first free runs/N, and writes the job file. With --overwrite, an earlier
- * run's files go; nothing else in the folder is touched. */
-PX_MUST_CHECK px_status px_run_folder_open(px_run_folder *folder, px_options *options,
+/* For --resume: keeps other jobs out of --out, if that holds a run. A job that is still there is
+ * waited for, since it may have just been killed. */
+PX_MUST_CHECK px_status px_run_folder_hold(px_run_folder *folder, const px_settings *settings,
                                            px_error *err);
+
+/* Takes the folder, or the first free runs/N, and writes the job file. With --overwrite, an earlier
+ * run's files go; nothing else in the folder is touched. With --resume, they are taken back to
+ * `first_step` instead. */
+PX_MUST_CHECK px_status px_run_folder_open(px_run_folder *folder, px_options *options,
+                                           uint64_t first_step, px_error *err);
 
 PX_MUST_CHECK px_status px_run_folder_record_loop(px_run_folder *folder,
                                                   const px_progress *progress, px_error *err);

@@ -4,6 +4,7 @@
 #include "actors/base/memory.h"
 #include "actors/schedule/compile.h"
 #include "actors/schedule/dump.h"
+#include "comm/exchange.h"
 
 #define AT(member) offsetof(px_settings, member)
 
@@ -11,9 +12,10 @@ enum { BOTH = PX_TRAIN | PX_PREDICT };
 
 static const px_option table[] = {
     {"data", PX_OPTION_FILES, AT(data), BOTH, "data", "FILE...", NULL,
-     .help = "The rows to train on or to predict; plain or gzip. - is standard input."},
+     .help = "The rows to train on or to predict; plain or gzip. - is standard input.",
+     .may_change = true},
     {"eval", PX_OPTION_FILES, AT(eval), PX_TRAIN, "data", "FILE...", NULL,
-     .help = "Held-out rows to evaluate on after each epoch."},
+     .help = "Held-out rows to evaluate on after each epoch.", .may_change = true},
     {"format", PX_OPTION_CHOICE, AT(reading.format), PX_TRAIN, "data", "NAME", NULL,
      .help = "Recognised if not given; csv covers any separator.", .choices = px_format_names},
     {"separator", PX_OPTION_TEXT, AT(reading.separator), BOTH, "data", "CHAR", NULL,
@@ -70,7 +72,7 @@ static const px_option table[] = {
      .min = 1e-20, .max = 1e20},
     {"epochs", PX_OPTION_COUNT, AT(epochs), PX_TRAIN, "training", "N", NULL,
      .help = "Passes over the data. Default: 2, or 10 for data without ids; more for small data.",
-     .min = 1, .max = 1e6},
+     .min = 1, .max = 1e6, .may_change = true},
     {"batch-size", PX_OPTION_COUNT, AT(batch_size), PX_TRAIN, "training", "N", NULL,
      .help = "Rows in a step, over all workers. Default: 256, or 128 for data without ids; less "
              "for small data.",
@@ -78,28 +80,56 @@ static const px_option table[] = {
     {"seed", PX_OPTION_COUNT, AT(seed), PX_TRAIN, "training", "N", "0",
      .help = "Decides the starting weights and the order of the rows.", .max = 0x1p64},
     {"loop-steps", PX_OPTION_COUNT, AT(loop_steps), PX_TRAIN, "training", "N", "100",
-     .help = "Steps between two reports. It does not change the model.", .min = 1, .max = 1e6},
+     .help = "Steps in a loop. Reports and checkpoints come between loops. It changes the model "
+             "only with --staleness.",
+     .min = 1, .max = 1e6},
 
     {"servers", PX_OPTION_TEXT, AT(servers), BOTH, "cluster", "A,B", NULL,
      .help = "Stand-alone servers, as tcp://HOST:PORT. Default: those of the MPI job, or one "
-             "inside each worker."},
+             "inside each worker.",
+     .may_change = true},
     {"threads", PX_OPTION_COUNT, AT(process.threads), BOTH, "cluster", "N", NULL,
      .help = "Threads in this process. Default: its share of the cores.", .min = 1, .max = 1024,
      .per_process = true},
     {"timeout", PX_OPTION_REAL, AT(timeout), BOTH, "cluster", "SECONDS", "30",
-     .help = "How long a peer may be silent before the job fails.", .min = 0.5, .max = 86400},
+     .help = "How long a peer may be silent before it is given up.", .min = 0.5, .max = 86400,
+     .may_change = true},
     {"key-file", PX_OPTION_TEXT, AT(process.key_file), BOTH, "cluster", "FILE", NULL,
      .help = "The key of the stand-alone servers. Default: $XDG_CONFIG_HOME/paramux/key.",
      .per_process = true},
     {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), BOTH, "cluster", NULL, NULL,
-     .help = "Encrypt all traffic, or none. Default: what leaves the host."},
+     .help = "Encrypt all traffic, or none. Default: what leaves the host.", .may_change = true},
+    {"interface", PX_OPTION_TEXT, AT(process.interface), BOTH, "cluster", "NAME", NULL,
+     .help = PX_INTERFACE_HELP, .per_process = true},
+    {"staleness", PX_OPTION_COUNT, AT(staleness), PX_TRAIN, "cluster", "K", "0",
+     .help = "A step does not see the K steps before it, so network and compute overlap. Still "
+             "deterministic.",
+     .max = PX_MAX_STALENESS},
+    {"async", PX_OPTION_SWITCH, AT(async), PX_TRAIN, "cluster", NULL, "false",
+     .help = "Apply each worker's gradient as it arrives. The model then depends on timing."},
+    {"replicas", PX_OPTION_COUNT, AT(replicas), PX_TRAIN, "cluster", "N", "1",
+     .help = "Keep each row on N of the --servers, and train on when one is lost.", .min = 1,
+     .max = PX_MAX_REPLICAS, .may_change = true},
 
     {"out", PX_OPTION_TEXT, AT(out), PX_TRAIN, "run", "RUN", NULL,
-     .help = "The folder for the model and its records. Default: the first free runs/N."},
+     .help = "The folder for the model and its records. Default: the first free runs/N.",
+     .may_change = true},
     {"overwrite", PX_OPTION_SWITCH, AT(overwrite), PX_TRAIN, "run", NULL, "false",
      .help = "Replace the run that is in that folder.", .per_process = true},
+    {"checkpoint-every", PX_OPTION_TEXT, AT(checkpoint_every), PX_TRAIN, "run", "STEPS|TIME", "10m",
+     .help = "Save at the first loop end after this many steps, or after a time such as 30s, 10m "
+             "or 2h. 0: only at the end.",
+     .may_change = true},
+    {"keep", PX_OPTION_COUNT, AT(keep), PX_TRAIN, "run", "N", "2",
+     .help = "Keep the newest N checkpoints, and those that they build on.", .min = 1, .max = 1e9,
+     .may_change = true},
+    {"resume", PX_OPTION_SWITCH, AT(resume), PX_TRAIN, "run", NULL, "false",
+     .help = "Go on from the newest whole checkpoint in --out, or start if there is none.",
+     .per_process = true},
+    {"init-from", PX_OPTION_TEXT, AT(init_from), PX_TRAIN, "run", "RUN", NULL,
+     .help = "Start from another run's model, to train it on new data.", .may_change = true},
     {"from", PX_OPTION_TEXT, AT(from), PX_PREDICT, "run", "RUN", NULL,
-     .help = "The folder of a finished run."},
+     .help = "The folder of a run, or of one of its checkpoints."},
 
     {"check-numerics", PX_OPTION_SWITCH, AT(check_numerics), PX_TRAIN, "looking inside", NULL,
      "false", .help = "Stop at the first operator that yields a NaN or an infinity, and name it.",
@@ -137,19 +167,62 @@ static px_status parse_hidden(const char *text, px_model_config *model, px_error
   return PX_OK;
 }
 
+static px_status parse_interval(px_settings *settings, px_error *err) {
+  static const char units[] = "smh";
+  static const double unit_seconds[] = {1, 60, 3600};
+  const px_span text = px_span_of(settings->checkpoint_every);
+  const char *unit = text.size ? strchr(units, text.at[text.size - 1]) : NULL;
+  double count = 0;
+  if (unit ? !px_parse_double((px_span){text.at, text.size - 1}, &count) || count < 0
+           : !px_parse_u64(text, &settings->checkpoint_steps))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "--checkpoint-every: \"%s\" is neither a number of steps nor a time such as 30s, 10m or 2h",
+        text.at);
+  if (unit) settings->checkpoint_seconds = count * unit_seconds[unit - units];
+  return PX_OK;
+}
+
+static px_status check_combinations(const px_options *options, px_error *err) {
+  const px_settings *settings = options->values;
+  if (!settings->data.count)
+    return PX_FAIL(err, PX_INVALID, "there is no data\n  %s",
+                   settings->resume
+                       ? "Repeat the job's options, or give its job file, RUN/job.yaml."
+                       : "Name its files with --data.");
+  if (options->command == PX_PREDICT && !settings->from)
+    return PX_FAIL(err, PX_INVALID, "there is no model\n  Name a finished run with --from.");
+  if (settings->out && !*settings->out) return PX_FAIL(err, PX_INVALID, "--out is empty");
+  if (settings->init_from && !*settings->init_from)
+    return PX_FAIL(err, PX_INVALID, "--init-from is empty");
+  if (settings->resume && !settings->out)
+    return PX_FAIL(err, PX_INVALID, "--resume needs the run's folder\n  Name it with --out.");
+  if (settings->replicas > 1 && !(settings->servers && *settings->servers))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "--replicas needs stand-alone servers, since an MPI job ends when any of its processes "
+        "dies\n  Start paramux-server on each host, and name them in --servers.");
+  if (settings->replicas > 1 && settings->async)
+    return PX_FAIL(err, PX_INVALID,
+                   "--replicas cannot go with --async: the copies would apply gradients in "
+                   "different orders\n  Use --staleness instead.");
+  return PX_OK;
+}
+
 px_status px_settings_read(px_options *options, int argc, char *const *argv, px_error *err) {
   px_settings *settings = options->values;
   PX_TRY(px_options_parse(options, argc, argv, err));
   if (options->help) return PX_OK;
+  if (options->command == PX_INSPECT)
+    return options->operand
+               ? PX_OK
+               : PX_FAIL(err, PX_INVALID, "there is nothing to inspect\n  Name a run's folder.");
   if (options->operand && options->command == PX_PREDICT)
     return PX_FAIL(err, PX_INVALID, "unexpected argument \"%s\"\n  The run goes after --from.",
                    options->operand);
   if (options->operand) PX_TRY(px_options_read_yaml(options, options->operand, err));
-  if (!settings->data.count)
-    return PX_FAIL(err, PX_INVALID, "there is no data\n  Name its files with --data.");
-  if (options->command == PX_PREDICT && !settings->from)
-    return PX_FAIL(err, PX_INVALID, "there is no model\n  Name a finished run with --from.");
-  if (settings->out && !*settings->out) return PX_FAIL(err, PX_INVALID, "--out is empty");
+  PX_TRY(check_combinations(options, err));
+  PX_TRY(parse_interval(settings, err));
   settings->reading.format_given = px_options_given(options, &settings->reading.format);
   settings->reading.task_given = px_options_given(options, &settings->reading.task);
   settings->reading.header_given = px_options_given(options, &settings->reading.header);

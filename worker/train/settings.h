@@ -6,7 +6,13 @@
 #include "worker/models/models.h"
 
 /* The commands, as masks. graph takes all of train's options. */
-enum { PX_TRAIN = 1, PX_PREDICT = 2, PX_GRAPH_ONLY = 4, PX_GRAPH = PX_TRAIN | PX_GRAPH_ONLY };
+enum {
+  PX_TRAIN = 1,
+  PX_PREDICT = 2,
+  PX_GRAPH_ONLY = 4,
+  PX_GRAPH = PX_TRAIN | PX_GRAPH_ONLY,
+  PX_INSPECT = 8
+};
 
 typedef struct {
   px_files data, eval;
@@ -24,9 +30,14 @@ typedef struct {
   const char *servers;
   px_process_options process;
   double timeout;
+  uint64_t staleness, replicas;
+  bool async;
 
-  const char *out, *from;
-  bool overwrite;
+  const char *out, *from, *init_from, *checkpoint_every;
+  bool overwrite, resume;
+  uint64_t keep;
+  uint64_t checkpoint_steps; /* from checkpoint_every; at most one of the two is not 0 */
+  double checkpoint_seconds;
 
   bool check_numerics;
   const char *dump_tensors, *trace, *skip_passes;

@@ -26,9 +26,7 @@ static px_status pass_on(px_timeline *timeline, px_worker *worker, uint32_t rank
     if (to) px_trace_write(px_pool_trace(worker->process.pool), rank, name, to);
     if (!to || fclose(to) != 0) return PX_OUT_OF_MEMORY(err);
   }
-  PX_TRY(px_group_broadcast(group, &size, sizeof size, rank, err));
-  if (!*events) PX_ALLOC(*events, size, err);
-  PX_TRY(px_group_broadcast(group, *events, size, rank, err));
+  PX_TRY(px_group_share(group, events, &size, rank, err));
   if (timeline->file)
     fprintf(timeline->file, "%s%.*s", rank ? ",\n" : "{\"traceEvents\":[\n", (int)size, *events);
   return PX_OK;

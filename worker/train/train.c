@@ -1,21 +1,40 @@
 /* The loops of a training run, and what happens between them: reports, evaluation, saving. The
  * steps themselves run in the actor set. */
 #include "actors/base/memory.h"
-#include "worker/checkpoint/checkpoint.h"
 #include "worker/train/commands.h"
+#include "worker/train/interrupt.h"
 #include "worker/train/job.h"
 
 #include <inttypes.h>
 
 enum { EVAL_LOOP_STEPS = 32 };
 
+/* The loops that this process has run. */
+typedef struct {
+  double rows, seconds;
+} pace;
+
 typedef struct {
   px_training_job job;
   px_progress progress;
-  double epoch_loss_sum, loop_seconds;
+  pace overall, epoch;
+  int64_t saved_at_ns;
+  bool stopping, time_is_up; /* as the workers agreed at the last loop's end */
   px_metric_tally tally;
   px_metrics metrics;
 } trainer;
+
+static void add_to_pace(pace *sum, double n_rows, int64_t loop_ns) {
+  sum->rows += n_rows;
+  sum->seconds += (double)loop_ns / 1e9;
+}
+
+static void note_progress(trainer *self) {
+  const px_manifest *manifest = &self->job.manifest;
+  self->progress = (px_progress){
+      PX_CEIL_DIV(manifest->steps, px_order_steps(&self->job.training.order)), manifest->steps,
+      manifest->rows_trained, .train_seconds = manifest->train_seconds};
+}
 
 static px_status evaluate(trainer *self, px_error *err) {
   px_worker *worker = self->job.worker;
@@ -35,26 +54,36 @@ static px_status evaluate(trainer *self, px_error *err) {
 }
 
 static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
+  enum { LOSS, ROWS, INTERRUPTED, TIME_IS_UP, N_SUMS };
   px_training_job *job = &self->job;
-  px_progress *progress = &self->progress;
+  px_manifest *manifest = &job->manifest;
+  const double interval_s = job->worker->settings.checkpoint_seconds;
+  const uint64_t epoch_steps = px_order_steps(&job->training.order), first = job->position.step;
   const int64_t start_ns = px_now_ns();
-  PX_TRY(px_pass_run(&job->training, job->worker, progress->steps, n_steps, err));
+  PX_TRY(px_pass_run(&job->training, job->worker, first, n_steps, err));
   const px_results *results = &job->training.results;
-  double sums[2] = {0, (double)px_rows(&results->tensors[PX_RESULT_LABELS])};
+  double sums[N_SUMS] = {[ROWS] = (double)px_rows(&results->tensors[PX_RESULT_LABELS]),
+                         [INTERRUPTED] = px_interrupted(),
+                         [TIME_IS_UP] =
+                             interval_s > 0 &&
+                             (double)(px_now_ns() - self->saved_at_ns) >= interval_s * 1e9};
   for (uint64_t i = 0; i < n_steps; i++)
-    sums[0] += ((const float *)results->tensors[PX_RESULT_LOSS].data)[i];
-  PX_TRY(px_group_sum(px_worker_group(job->worker), sums, 2, err));
+    sums[LOSS] += ((const float *)results->tensors[PX_RESULT_LOSS].data)[i];
+  PX_TRY(px_group_sum(px_worker_group(job->worker), sums, N_SUMS, err));
+  self->stopping = sums[INTERRUPTED] > 0;
+  self->time_is_up = sums[TIME_IS_UP] > 0;
+
   const int64_t loop_ns = px_now_ns() - start_ns;
   job->train_ns += loop_ns;
-  self->loop_seconds += (double)loop_ns / 1e9;
-  self->epoch_loss_sum += sums[0];
-  *progress = (px_progress){progress->epoch,
-                            progress->steps + n_steps,
-                            progress->rows_trained + (uint64_t)sums[1],
-                            (double)job->train_ns / 1e9,
-                            px_reported_loss(&job->manifest.schema, sums[0] / sums[1]),
-                            sums[1] * 1e9 / (double)loop_ns,
-                            NULL};
+  if (first % epoch_steps == 0) manifest->epoch_loss_sum = 0, self->epoch = (pace){0};
+  manifest->epoch_loss_sum += sums[LOSS];
+  manifest->rows_trained += (uint64_t)sums[ROWS];
+  add_to_pace(&self->overall, sums[ROWS], loop_ns);
+  add_to_pace(&self->epoch, sums[ROWS], loop_ns);
+  PX_TRY(px_training_job_end_loop(job, n_steps, err));
+  note_progress(self);
+  self->progress.loss = px_reported_loss(&manifest->schema, sums[LOSS] / sums[ROWS]);
+  self->progress.rows_per_second = sums[ROWS] * 1e9 / (double)loop_ns;
   return PX_OK;
 }
 
@@ -62,84 +91,117 @@ static void show_progress(trainer *self) {
   px_worker *worker = self->job.worker;
   const px_progress *progress = &self->progress;
   const double total = (double)self->job.data.n_rows * (double)worker->settings.epochs,
-               done = (double)progress->rows_trained;
-  const uint64_t left = (uint64_t)((total - done) * self->loop_seconds / done + 0.5);
+               done = (double)progress->rows_trained,
+               rate = self->overall.rows / self->overall.seconds;
+  const uint64_t left = (uint64_t)((total - done) / rate + 0.5);
   px_log_progress(px_worker_log(worker),
                   "epoch %" PRIu64 "/%" PRIu64 ", %.0f%%: loss %.5g, %.0f rows/s, %" PRIu64
                   ":%02" PRIu64 ":%02" PRIu64 " left",
                   progress->epoch, worker->settings.epochs, 100 * done / total, progress->loss,
-                  done / self->loop_seconds, left / 3600, left / 60 % 60, left % 60);
+                  rate, left / 3600, left / 60 % 60, left % 60);
 }
 
-static void show_epoch(trainer *self, double seconds) {
+static px_status end_epoch(trainer *self, px_error *err) {
   px_worker *worker = self->job.worker;
-  const double n_rows = (double)self->job.data.n_rows;
+  const px_manifest *manifest = &self->job.manifest;
   px_error eval = {PX_OK, ""};
-  if (self->progress.eval)
-    px_metrics_describe(self->progress.eval, &eval), px_error_prefix(&eval, "; eval: ");
-  px_log_line(px_worker_log(worker), "epoch %" PRIu64 "/%" PRIu64 ": loss %.5g, %.0f rows/s%s",
-              self->progress.epoch, worker->settings.epochs,
-              px_reported_loss(&self->job.manifest.schema, self->epoch_loss_sum / n_rows),
-              n_rows / seconds, eval.text);
-}
-
-static px_status run_epoch(trainer *self, px_error *err) {
-  px_training_job *job = &self->job;
-  px_progress *progress = &self->progress;
-  const uint64_t loop_steps = job->worker->settings.loop_steps,
-                 end = ++progress->epoch * px_order_steps(&job->training.order);
-  const double seconds_before = self->loop_seconds;
-  self->epoch_loss_sum = 0;
-  while (progress->steps < end) {
-    PX_TRY(run_loop(self, PX_MIN(loop_steps - progress->steps % loop_steps, end - progress->steps),
-                    err));
-    if (progress->steps < end)
-      show_progress(self);
-    else if (job->evaluation.set)
-      PX_TRY(evaluate(self, err));
-    if (px_worker_leads(job->worker))
-      PX_TRY(px_run_folder_record_loop(&job->folder, progress, err));
+  if (self->job.evaluation.set) {
+    PX_TRY(evaluate(self, err));
+    px_metrics_describe(self->progress.eval, &eval);
+    px_error_prefix(&eval, "; eval: ");
   }
-  show_epoch(self, self->loop_seconds - seconds_before);
+  px_log_line(
+      px_worker_log(worker), "epoch %" PRIu64 "/%" PRIu64 ": loss %.5g, %.0f rows/s%s",
+      self->progress.epoch, worker->settings.epochs,
+      px_reported_loss(&manifest->schema, manifest->epoch_loss_sum / (double)manifest->data_rows),
+      self->epoch.rows / self->epoch.seconds, eval.text);
   return PX_OK;
 }
 
 static px_status save(trainer *self, px_error *err) {
   px_training_job *job = &self->job;
-  px_manifest *manifest = &job->manifest;
+  px_worker *worker = job->worker;
+  const px_manifest *manifest = &job->manifest;
+  const int64_t start_ns = px_now_ns();
+  const px_save_target target = {job->folder.path.text, worker->settings.keep,
+                                 worker->process.client, px_worker_group(worker)};
+  PX_TRY(px_checkpoint_save(&job->manifest, &job->history, target, err));
+  self->saved_at_ns = px_now_ns();
+  if (!manifest->finished)
+    px_log_line(px_worker_log(worker), "checkpoint at step %" PRIu64 ": %s, %.1f MB in %.2f s",
+                manifest->steps, manifest->base.steps ? "changes" : "full",
+                (double)px_manifest_bytes(manifest) / 1e6,
+                (double)(self->saved_at_ns - start_ns) / 1e9);
+  return PX_OK;
+}
+
+/* A loop, and all that happens at its end. */
+static px_status advance(trainer *self, px_error *err) {
+  px_training_job *job = &self->job;
+  const px_settings *settings = &job->worker->settings;
+  const uint64_t first = job->position.step, epoch_steps = px_order_steps(&job->training.order),
+                 every = settings->checkpoint_steps;
+  PX_TRY(run_loop(self,
+                  PX_MIN(settings->loop_steps - first % settings->loop_steps,
+                         epoch_steps - first % epoch_steps),
+                  err));
+  if (job->position.step % epoch_steps)
+    show_progress(self);
+  else
+    PX_TRY(end_epoch(self, err));
+  if (px_worker_leads(job->worker))
+    PX_TRY(px_run_folder_record_loop(&job->folder, &self->progress, err));
+  const bool due = self->time_is_up || (every && job->position.step / every > first / every);
+  return due || self->stopping || job->manifest.finished ? save(self, err) : PX_OK;
+}
+
+static px_status summarise(trainer *self, const px_manifest *saved, px_error *err) {
+  px_run_folder *folder = &self->job.folder;
   const px_progress *progress = &self->progress;
-  px_group *group = px_worker_group(job->worker);
-  if (!px_worker_leads(job->worker)) return px_group_follow(group, err);
-  manifest->steps = progress->steps;
-  manifest->rows_trained = progress->rows_trained;
-  PX_TRY(
-      px_checkpoint_save(manifest, job->folder.path.text, job->worker->process.client, group, err));
-  uint64_t table_rows = 0;
-  for (uint32_t i = PX_DENSE_TABLE + 1; i < manifest->n_tables; i++)
-    table_rows += manifest->tables[i].rows;
-  PX_TRY(px_run_folder_summarise(&job->folder, progress, table_rows, manifest->digest, err));
+  const uint64_t table_rows = px_manifest_id_rows(saved);
+  PX_TRY(px_run_folder_summarise(folder, progress, table_rows, saved->digest, err));
   printf("trained on %" PRIu64 " rows in %.2f s (%.0f rows/s)\n", progress->rows_trained,
          progress->train_seconds, (double)progress->rows_trained / progress->train_seconds);
   px_error eval;
   if (progress->eval) px_metrics_describe(progress->eval, &eval), printf("eval: %s\n", eval.text);
-  printf("saved in %s: %" PRIu64 " id rows, digest %s\n", job->folder.path.text, table_rows,
-         manifest->digest);
+  printf("saved in %s: %" PRIu64 " id rows, digest %s\n", folder->path.text, table_rows,
+         saved->digest);
   fflush(stdout);
-  return px_group_lead(group, true, err);
+  return PX_OK;
+}
+
+/* A job that is resumed from its last step lacks at most its summary. */
+static px_status conclude(trainer *self, px_error *err) {
+  const px_manifest *saved = &self->job.origin.manifest;
+  note_progress(self);
+  self->progress.train_seconds = saved->train_seconds;
+  if (self->job.evaluation.set) PX_TRY(evaluate(self, err));
+  return px_worker_leads(self->job.worker) ? summarise(self, saved, err) : PX_OK;
 }
 
 static px_status train(trainer *self, px_error *err) {
-  PX_TRY(px_training_job_prepare(&self->job, err));
-  while (self->progress.epoch < self->job.worker->settings.epochs) PX_TRY(run_epoch(self, err));
-  PX_TRY(px_timeline_show_split(self->job.worker, &self->job.training.time_split, err));
-  PX_TRY(save(self, err));
-  return px_timeline_write(&self->job.timeline, self->job.worker, err);
+  px_training_job *job = &self->job;
+  PX_TRY(px_training_job_prepare(job, err));
+  if (job->manifest.finished) return conclude(self, err);
+  px_interrupt_widen();
+  self->saved_at_ns = px_now_ns();
+  while (!job->manifest.finished && !self->stopping) PX_TRY(advance(self, err));
+  PX_TRY(px_timeline_show_split(job->worker, &job->training.time_split, err));
+  if (!job->manifest.finished)
+    px_log_line(px_worker_log(job->worker),
+                "stopped at step %" PRIu64 " of %" PRIu64
+                "; to go on: paramux-worker train %s/job.yaml --resume",
+                job->position.step, px_training_job_steps(job), job->folder.path.text);
+  else if (px_worker_leads(job->worker))
+    PX_TRY(summarise(self, &job->manifest, err));
+  return px_timeline_write(&job->timeline, job->worker, err);
 }
 
 px_status px_train(px_worker *worker) {
   trainer self = {.job = {.worker = worker}};
   px_error err = {PX_OK, ""};
-  const px_status status = px_worker_finish(worker, train(&self, &err), &err);
+  px_status status = px_worker_finish(worker, train(&self, &err), &err);
+  if (status == PX_OK && !self.job.manifest.finished) status = PX_STOPPED;
   px_training_job_free(&self.job);
   px_auc_free(&self.tally.auc);
   return status;

@@ -3,6 +3,8 @@
 
 #include "actors/base/memory.h"
 
+#include <unistd.h>
+
 static uint32_t timeout_ms(const px_worker *worker) {
   return (uint32_t)(worker->settings.timeout * 1000);
 }
@@ -28,10 +30,12 @@ static px_status name_difference(const char *mine, const char *first, uint32_t r
 static px_status compare_settings(px_worker *worker, char **mine, char **first, px_error *err) {
   px_group *group = px_worker_group(worker);
   PX_TRY(px_options_to_yaml(&worker->options, mine, err));
-  uint64_t size = strlen(*mine) + 1;
-  PX_TRY(px_group_broadcast(group, &size, sizeof size, 0, err));
-  PX_ALLOC(*first, size, err);
-  PX_TRY(px_group_broadcast(group, group->rank ? *first : *mine, size, 0, err));
+  size_t size = strlen(*mine);
+  PX_TRY(px_group_share(group, group->rank ? first : mine, &size, 0, err));
+  bool resume = worker->settings.resume; /* not in a job file, but all must do it or none */
+  PX_TRY(px_group_broadcast(group, &resume, sizeof resume, 0, err));
+  if (resume != worker->settings.resume)
+    return PX_FAIL(err, PX_INVALID, "only one of workers 0 and %u was given --resume", group->rank);
   return group->rank ? name_difference(*mine, *first, group->rank, err) : PX_OK;
 }
 
@@ -49,9 +53,11 @@ px_status px_worker_join(px_worker *worker, px_error *err) {
   /* Either all workers go on to meet the servers, or none does. */
   PX_TRY(px_group_agree(group, compared, err));
   const char *servers = settings->servers && *settings->servers ? settings->servers : NULL;
-  PX_TRY(px_process_join_job(
-      &worker->process,
-      &(px_job_start){world, group, false, settings->process, servers, timeout_ms(worker)}, err));
+  PX_TRY(px_process_join_job(&worker->process,
+                             &(px_job_start){world, group, false, settings->process, servers,
+                                             timeout_ms(worker), (uint32_t)settings->replicas,
+                                             settings->async},
+                             err));
   /* From here on the servers' leases notice a frozen worker long before a collective would. */
   group->check = check_client;
   group->check_context = worker->process.client;
@@ -67,6 +73,14 @@ px_status px_worker_check_same(px_worker *worker, uint64_t value, const char *wh
                  "worker %u sees other %s than worker 0\n  Every worker must read the same files; "
                  "a pipe reaches only one.",
                  group->rank, what);
+}
+
+px_status px_worker_locate(px_worker *worker, px_status status, px_error *err) {
+  if (status == PX_OK || px_worker_leads(worker)) return status;
+  char host[256] = "";
+  gethostname(host, sizeof host - 1);
+  px_error_prefix(err, "worker %u on %s: ", px_worker_group(worker)->rank, host);
+  return status;
 }
 
 px_status px_worker_finish(px_worker *worker, px_status status, px_error *err) {

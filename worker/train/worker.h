@@ -33,6 +33,10 @@ PX_MUST_CHECK px_status px_worker_join(px_worker *worker, px_error *err);
 PX_MUST_CHECK px_status px_worker_check_same(px_worker *worker, uint64_t value, const char *what,
                                              px_error *err);
 
+/* Passes a status through. A failure on any but the first worker, which may be about its own host's
+ * files, is made to say where it was. */
+PX_MUST_CHECK px_status px_worker_locate(px_worker *worker, px_status status, px_error *err);
+
 /* Ends this worker's part in the job, however it went, and prints a failure once for all processes.
  * Returns the job's status. The process still has to be stopped. */
 px_status px_worker_finish(px_worker *worker, px_status status, px_error *err);

@@ -1,0 +1,164 @@
+/* Damage is no failure of the group, since an older checkpoint may do: it is shared as a finding.
+ */
+#include "worker/checkpoint/restore.h"
+
+#include "actors/base/memory.h"
+#include "worker/checkpoint/rows.h"
+
+typedef struct {
+  px_error why;   /* PX_OK if nothing is damaged */
+  uint64_t steps; /* of the checkpoint that is; 0 for the one being opened */
+} damage;
+
+static px_status share_damage(px_group *group, damage *found, px_error *err) {
+  damage *all = NULL;
+  PX_ALLOC(all, group->size, err);
+  const px_status status = px_group_gather(group, found, sizeof *found, all, err);
+  for (uint32_t rank = group->size; rank--;)
+    if (all[rank].why.status != PX_OK) *found = all[rank];
+  free(all);
+  return status;
+}
+
+static px_status share_manifest(px_restore *self, px_error *err) {
+  char *bytes = NULL;
+  size_t size = 0;
+  px_status status = self->group->rank
+                         ? PX_OK
+                         : px_manifest_encode(&self->chain.items->manifest, &bytes, &size, err);
+  if (status == PX_OK) status = px_group_share(self->group, &bytes, &size, 0, err);
+  if (status == PX_OK)
+    status = px_manifest_decode(&self->manifest, bytes, size, self->folder.text, err);
+  free(bytes);
+  return status;
+}
+
+static px_status read_first(px_restore *self, damage *found, px_error *err) {
+  px_chain *chain = &self->chain;
+  if (px_chain_read(chain, self->folder.text, &found->why) == PX_OK) {
+    for (size_t i = chain->count; i--;) px_history_add(&self->history, &chain->items[i].manifest);
+    return PX_OK;
+  }
+  if (chain->count > 1) found->steps = chain->items[chain->count - 2].manifest.base.steps;
+  const bool is_damage = found->why.status != PX_NO_MEMORY && chain->count &&
+                         chain->items[chain->count - 1].manifest.version <= PX_FORMAT_VERSION;
+  return is_damage ? PX_OK : (*err = found->why).status;
+}
+
+/* Opens the first worker's self->folder. */
+static px_status open_folder(px_restore *self, damage *found, px_error *err) {
+  px_group *group = self->group;
+  if (group->rank == 0) PX_TRY(read_first(self, found, err));
+  PX_TRY(share_damage(group, found, err));
+  if (found->why.status != PX_OK) return PX_OK;
+  PX_TRY(px_group_broadcast(group, &self->folder, sizeof self->folder, 0, err));
+  PX_TRY(px_group_broadcast(group, &self->history, sizeof self->history, 0, err));
+  PX_TRY(share_manifest(self, err));
+  px_error unseen;
+  if (group->rank && (px_chain_read(&self->chain, self->folder.text, &unseen) != PX_OK ||
+                      self->chain.items->manifest.checksum != self->history.newest.checksum))
+    px_chain_free(&self->chain);
+  return px_group_volunteer(group, self->chain.count > 0, &self->readers, err);
+}
+
+px_status px_restore_open(px_restore *self, const char *from, px_error *err) {
+  if (self->group->rank == 0) PX_TRY(px_shelf_find(from, &self->folder, err));
+  damage found = {0};
+  PX_TRY(open_folder(self, &found, err));
+  self->found = found.why.status == PX_OK;
+  return self->found ? PX_OK : (*err = found.why).status;
+}
+
+/* Reads this worker's share of one checkpoint of the chain. */
+static px_status read_share(const px_restore *self, size_t item, px_rows_visitor *visit,
+                            void *context, px_error *err) {
+  if (item >= self->chain.count) return PX_OK;
+  const px_checkpoint *checkpoint = &self->chain.items[item];
+  const px_manifest *manifest = &checkpoint->manifest;
+  for (uint32_t i = self->readers.index; i < manifest->n_files; i += self->readers.count)
+    PX_TRY(
+        px_rows_read(manifest, checkpoint->folder.text, &manifest->files[i], visit, context, err));
+  return PX_OK;
+}
+
+static px_status pass_over(void *group, const px_table_spec *table, size_t n_rows,
+                           const uint64_t *keys, float *rows, px_error *err) {
+  (void)table, (void)n_rows, (void)keys, (void)rows;
+  return px_group_at_work(group, err);
+}
+
+static px_status verify(px_restore *self, damage *found, px_error *err) {
+  for (size_t i = self->chain.count; found->why.status == PX_OK && i--;)
+    if (read_share(self, i, pass_over, self->group, &found->why) != PX_OK)
+      found->steps = self->chain.items[i].manifest.steps;
+  if (found->why.status == PX_NO_MEMORY) return (*err = found->why).status;
+  PX_TRY(px_group_done(self->group, err));
+  return share_damage(self->group, found, err);
+}
+
+static px_status try_each(px_restore *self, const char *run, px_shelf *shelf, px_log *log,
+                          px_error *err) {
+  if (self->group->rank == 0) PX_TRY(px_shelf_list(shelf, run, err));
+  for (uint64_t below = UINT64_MAX; !self->found;) {
+    uint64_t steps = 0;
+    for (size_t i = 0; i < shelf->count && !steps; i++)
+      if (shelf->steps[i] < below) steps = shelf->steps[i];
+    px_restore_free(self);
+    PX_TRY(px_group_broadcast(self->group, &steps, sizeof steps, 0, err));
+    if (!steps) return PX_OK;
+    PX_TRY(px_shelf_path(run, steps, "", &self->folder, err));
+    damage found = {0};
+    PX_TRY(open_folder(self, &found, err));
+    if (found.why.status == PX_OK) PX_TRY(verify(self, &found, err));
+    self->found = found.why.status == PX_OK;
+    if (!self->found) px_log_line(log, "passing over a checkpoint: %s", found.why.text);
+    below = found.steps && found.steps < steps ? found.steps : steps;
+  }
+  return PX_OK;
+}
+
+px_status px_restore_open_whole(px_restore *self, const char *run, px_log *log, px_error *err) {
+  px_shelf shelf = {0};
+  const px_status status = try_each(self, run, &shelf, log, err);
+  free(shelf.steps);
+  return status;
+}
+
+typedef struct {
+  const px_restore *restore;
+  px_client *client;
+  const px_opening *tables;
+} loader;
+
+static px_status load_page(void *context, const px_table_spec *saved, size_t n_rows,
+                           const uint64_t *keys, float *rows, px_error *err) {
+  const loader *self = context;
+  if (saved->id >= self->restore->manifest.n_tables ||
+      saved->width != self->tables[saved->id].spec.width)
+    return PX_FAIL(err, PX_INVALID, "%s builds on a checkpoint with other tables",
+                   self->restore->folder.text);
+  const bool state = saved->optimizer == self->tables[saved->id].spec.optimizer;
+  const uint32_t stride = px_table_spec_stride(saved), width = state ? stride : saved->width;
+  for (size_t i = 0; !state && i < n_rows; i++)
+    memmove(rows + i * width, rows + i * stride, width * sizeof(float));
+  const px_transfer set = {
+      {.op = PX_OP_SET, .table = saved->id, .state = state}, width, n_rows, keys, .values = rows};
+  PX_TRY(px_request_run(self->client, &(px_request){.transfers = &set, .n_transfers = 1}, err));
+  return px_group_at_work(self->restore->group, err);
+}
+
+px_status px_restore_load(px_restore *self, px_client *client, const px_opening *tables,
+                          px_error *err) {
+  /* Oldest first, and one at a time, so that each row ends with its newest value. */
+  for (size_t i = self->history.n_changes + 1; i--;) {
+    PX_TRY(read_share(self, i, load_page, &(loader){self, client, tables}, err));
+    PX_TRY(px_group_done(self->group, err));
+  }
+  return PX_OK;
+}
+
+void px_restore_free(px_restore *self) {
+  px_manifest_free(&self->manifest);
+  px_chain_free(&self->chain);
+  *self = (px_restore){.group = self->group};
+}

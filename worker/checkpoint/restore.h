@@ -1,0 +1,32 @@
+/* Brings a checkpoint back into the servers. The first worker finds it; those that see the same
+ * files share the reading. Every function but px_restore_free is a collective. */
+#pragma once
+
+#include "comm/request.h"
+#include "worker/checkpoint/save.h"
+
+/* Start it as {group}. */
+typedef struct {
+  px_group *group;
+  bool found;
+  px_path folder;
+  px_manifest manifest;
+  px_history history;
+  px_chain chain; /* empty on a worker that does not read */
+  px_share readers;
+} px_restore;
+
+/* Opens a run's newest checkpoint, or one that is named. Damaged rows show only while loading. */
+PX_MUST_CHECK px_status px_restore_open(px_restore *self, const char *from, px_error *err);
+
+/* Opens the newest checkpoint in which every byte is whole, and logs what is wrong with later ones.
+ * It may find none. */
+PX_MUST_CHECK px_status px_restore_open_whole(px_restore *self, const char *run, px_log *log,
+                                              px_error *err);
+
+/* Fills open tables, given by id. One with another optimizer than was saved gets the weights alone.
+ */
+PX_MUST_CHECK px_status px_restore_load(px_restore *self, px_client *client,
+                                        const px_opening *tables, px_error *err);
+
+void px_restore_free(px_restore *self);

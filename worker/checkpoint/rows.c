@@ -1,0 +1,133 @@
+/* A file is a run of pages: a page_head, the keys, then the whole rows. */
+#include "worker/checkpoint/rows.h"
+
+#include "actors/base/hash.h"
+#include "actors/base/memory.h"
+#include "worker/data/source.h"
+
+typedef struct {
+  uint32_t table, n_rows;
+} page_head;
+
+typedef struct {
+  XXH3_state_t checksum;
+  FILE *file;
+  const char *path;
+  uint64_t n_bytes;
+  const px_table_spec *table;
+  px_rows_written *written;
+  px_group *group;
+} writer;
+
+static px_status put(writer *self, const void *bytes, size_t size, px_error *err) {
+  XXH3_64bits_update(&self->checksum, bytes, size);
+  self->n_bytes += size;
+  return fwrite(bytes, 1, size, self->file) == size ? PX_OK
+                                                    : px_file_error("write", self->path, err);
+}
+
+static px_status write_page(void *context, size_t n_rows, const void *keys, const void *rows,
+                            px_error *err) {
+  writer *self = context;
+  const px_table_spec *spec = self->table;
+  const size_t row_bytes = px_table_spec_stride(spec) * sizeof(float);
+  for (size_t i = 0; i < n_rows; i++) {
+    uint64_t key;
+    float weights[PX_MAX_ROW_WIDTH];
+    memcpy(&key, (const char *)keys + i * sizeof key, sizeof key);
+    memcpy(weights, (const char *)rows + i * row_bytes, spec->width * sizeof(float));
+    if (!px_floats_finite(weights, spec->width))
+      return PX_FAIL(err, PX_NUMERIC,
+                     "a weight has overflowed, so the model was not saved\n  Lower --lr.");
+    /* A sum, so that it does not depend on the order of the rows. */
+    const XXH128_hash_t hash =
+        XXH3_128bits_withSeed(weights, spec->width * sizeof(float), px_random(spec->id, key));
+    self->written->digest_low += hash.low64;
+    self->written->digest_high += hash.high64;
+  }
+  if (n_rows) {
+    self->written->n_rows[spec->id] += n_rows;
+    PX_TRY(put(self, &(page_head){spec->id, (uint32_t)n_rows}, sizeof(page_head), err));
+    PX_TRY(put(self, keys, n_rows * sizeof(uint64_t), err));
+    PX_TRY(put(self, rows, n_rows * row_bytes, err));
+  }
+  return px_group_at_work(self->group, err);
+}
+
+px_status px_rows_write(px_rows_source source, const char *folder, px_saved_file *file,
+                        px_rows_written *written, px_error *err) {
+  px_path path;
+  PX_TRY(px_path_format(&path, err, "%s/%s", folder, file->name));
+  writer self = {
+      .file = fopen(path.text, "we"), .path = path.text, .written = written, .group = source.group};
+  if (!self.file) return px_file_error("create", path.text, err);
+  XXH3_64bits_reset(&self.checksum);
+  px_status status = PX_OK;
+  for (uint32_t i = 0; i < source.manifest->n_tables && status == PX_OK; i++) {
+    const px_saved_table *table = &source.manifest->tables[i];
+    self.table = &table->spec;
+    const px_scan scan = {self.table, source.first_partition, source.end_partition, table->since};
+    status = px_scan_table(source.client, scan, write_page, &self, err);
+  }
+  if (status != PX_OK) return fclose(self.file), status;
+  file->bytes = self.n_bytes;
+  file->checksum = XXH3_64bits_digest(&self.checksum);
+  return px_file_close_synced(&self.file, path.text, err);
+}
+
+typedef struct {
+  XXH3_state_t checksum;
+  const px_manifest *manifest;
+  px_rows_visitor *visit;
+  void *context;
+  px_source source;
+  uint64_t offset, *page;
+} reader;
+
+static px_status damaged(const reader *self, const char *how, px_error *err) {
+  return PX_FAIL(err, PX_INVALID, "%s is damaged: %s", self->source.path, how);
+}
+
+static px_status get(reader *self, void *bytes, size_t size, px_error *err) {
+  if (size > PX_MAX_PAYLOAD_BYTES || size > self->source.size - self->offset)
+    return damaged(self, "a page has an impossible size", err);
+  PX_TRY(px_source_read(&self->source, self->offset, bytes, size, err));
+  self->offset += size;
+  XXH3_64bits_update(&self->checksum, bytes, size);
+  return PX_OK;
+}
+
+static px_status read_page(reader *self, px_error *err) {
+  page_head head = {0};
+  PX_TRY(get(self, &head, sizeof head, err));
+  if (head.table >= self->manifest->n_tables) return damaged(self, "a page names no table", err);
+  const px_table_spec *spec = &self->manifest->tables[head.table].spec;
+  PX_TRY(get(self, self->page,
+             head.n_rows * (sizeof(uint64_t) + px_table_spec_stride(spec) * sizeof(float)), err));
+  return self->visit(self->context, spec, head.n_rows, self->page,
+                     (void *)(self->page + head.n_rows), err);
+}
+
+static px_status read_file(reader *self, const px_saved_file *file, const char *path,
+                           px_error *err) {
+  PX_TRY(px_source_open(&self->source, path, err));
+  if (self->source.size != file->bytes)
+    return damaged(self, self->source.size < file->bytes ? "it is cut off" : "it is too long", err);
+  PX_ALLOC(self->page, PX_MAX_PAYLOAD_BYTES / sizeof(uint64_t), err);
+  XXH3_64bits_reset(&self->checksum);
+  while (self->offset < file->bytes) PX_TRY(read_page(self, err));
+  return XXH3_64bits_digest(&self->checksum) == file->checksum
+             ? PX_OK
+             : damaged(self, "its checksum is wrong", err);
+}
+
+px_status px_rows_read(const px_manifest *manifest, const char *folder, const px_saved_file *file,
+                       px_rows_visitor *visit, void *context, px_error *err) {
+  px_path path;
+  PX_TRY(px_path_format(&path, err, "%s/%s", folder, file->name));
+  reader self = {.manifest = manifest, .visit = visit, .context = context};
+  const px_status status = read_file(&self, file, path.text, err);
+  px_source_close(&self.source);
+  free(self.page);
+  return status;
+}

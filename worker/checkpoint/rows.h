@@ -1,0 +1,32 @@
+/* A checkpoint's files of rows, written and read a page at a time. */
+#pragma once
+
+#include "comm/group.h"
+#include "comm/request.h"
+#include "worker/checkpoint/manifest.h"
+
+/* What one file added to a checkpoint. All are sums, so that the parts can be added up. */
+typedef struct {
+  uint64_t digest_high, digest_low;
+  uint64_t n_rows[PX_MAX_TABLES];
+} px_rows_written;
+
+typedef struct {
+  const px_manifest *manifest; /* its tables say which rows are wanted */
+  uint32_t first_partition, end_partition;
+  px_client *client;
+  px_group *group; /* hears now and then that this member is at work */
+} px_rows_source;
+
+/* Writes and syncs `file`, which has its name, and fills in the rest of it. */
+PX_MUST_CHECK px_status px_rows_write(px_rows_source source, const char *folder,
+                                      px_saved_file *file, px_rows_written *written, px_error *err);
+
+/* The rows are whole, and may be changed in place. */
+typedef px_status px_rows_visitor(void *context, const px_table_spec *table, size_t n_rows,
+                                  const uint64_t *keys, float *rows, px_error *err);
+
+/* Fails with PX_INVALID if any byte is damaged, but perhaps only after the last page. */
+PX_MUST_CHECK px_status px_rows_read(const px_manifest *manifest, const char *folder,
+                                     const px_saved_file *file, px_rows_visitor *visit,
+                                     void *context, px_error *err);

@@ -1,0 +1,29 @@
+/* Writes checkpoints. The workers that see the first one's folder share the work. */
+#pragma once
+
+#include "comm/client.h"
+#include "comm/group.h"
+#include "worker/checkpoint/shelf.h"
+
+/* What the next checkpoint can build on. Zeroed, there is nothing. */
+typedef struct {
+  px_saved_base newest;
+  uint64_t table_steps[PX_MAX_TABLES];           /* in the newest */
+  uint64_t full_bytes, changes_bytes, n_changes; /* the last full one, and all since */
+} px_history;
+
+/* Notes a checkpoint, which is full or builds on the one that was noted last. */
+void px_history_add(px_history *history, const px_manifest *manifest);
+
+typedef struct {
+  const char *run; /* read by the first worker alone */
+  uint64_t keep;
+  px_client *client;
+  px_group *group;
+} px_save_target;
+
+/* A collective. Writes the manifest's tables and fills in its base, row counts, files and digest.
+ * The checkpoint of a finished job is always full. It appears whole, by one rename, or not at all;
+ * only then do older ones go. */
+PX_MUST_CHECK px_status px_checkpoint_save(px_manifest *manifest, px_history *history,
+                                           px_save_target target, px_error *err);

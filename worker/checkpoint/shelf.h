@@ -1,0 +1,45 @@
+/* The folders under RUN/checkpoints: finding, following and removing them.
+ *
+ * A checkpoint is full, or holds the changes since the one just before it. A folder has its plain
+ * name only while it is complete. */
+#pragma once
+
+#include "actors/base/file.h"
+#include "worker/checkpoint/manifest.h"
+
+typedef struct {
+  px_path folder;
+  px_manifest manifest;
+} px_checkpoint;
+
+/* A checkpoint and then those that it builds on, down to a full one. Start it zeroed. */
+typedef struct {
+  px_checkpoint *items;
+  size_t count, capacity;
+} px_chain;
+
+/* After a failure, the last item is the one that could not be read. */
+PX_MUST_CHECK px_status px_chain_read(px_chain *chain, const char *folder, px_error *err);
+void px_chain_free(px_chain *chain);
+
+/* The steps of a run's checkpoints, newest first. Start it zeroed, and free `steps`. */
+typedef struct {
+  uint64_t *steps;
+  size_t count, capacity;
+} px_shelf;
+
+PX_MUST_CHECK px_status px_shelf_list(px_shelf *shelf, const char *run, px_error *err);
+
+PX_MUST_CHECK px_status px_shelf_path(const char *run, uint64_t steps, const char *suffix,
+                                      px_path *folder, px_error *err);
+
+/* The run's newest checkpoint, or `from` itself if that is one. */
+PX_MUST_CHECK px_status px_shelf_find(const char *from, px_path *folder, px_error *err);
+
+/* Removes all but the newest `keep` and those that they build on. Unless `keep` is 1, two full ones
+ * stay, so that no single damaged file loses the run. */
+PX_MUST_CHECK px_status px_shelf_prune(const char *run, uint64_t keep, px_error *err);
+
+/* Before a run goes on from `steps`: removes unfinished folders, and renames later ones, which
+ * could not be used, to NAME.damaged. */
+PX_MUST_CHECK px_status px_shelf_rewind(const char *run, uint64_t steps, px_error *err);

@@ -1,0 +1,13 @@
+/* Signals that ask a training job to save and stop. Only paramux-worker uses this: it holds the one
+ * flag that a signal handler must reach. */
+#pragma once
+
+#include <stdbool.h>
+
+/* SIGUSR1, from the start of the process. */
+void px_interrupt_expect(void);
+
+/* SIGTERM and the first SIGINT too, once there is something to save. */
+void px_interrupt_widen(void);
+
+bool px_interrupted(void);
