@@ -8,6 +8,9 @@
 #include "actors/schedule/run.h"
 
 #include <inttypes.h>
+#include <math.h>
+
+const char *const px_decay_names[] = {"none", "linear", "cosine", NULL};
 
 typedef struct {
   px_ticket *ticket;
@@ -34,11 +37,10 @@ static uint32_t describe(const shared_state *self, px_op_kind kind, const px_ten
   for (const px_binding *binding = self->bindings; binding < self->bindings + self->spec.n_bindings;
        binding++) {
     px_transfer *transfer = &transfers[count++];
-    *transfer = (px_transfer){.op = {.op = kind, .table = binding->table}, .width = binding->width};
-    if (kind == PX_OP_PUSH)
-      transfer->op.rate = binding->rate;
-    else
-      transfer->op.zeros = !self->spec.training;
+    *transfer = (px_transfer){.op = {.op = kind, .table = binding->table},
+                              .width = binding->width + (kind == PX_OP_PUSH && binding->counted),
+                              .row_type = binding->row_type};
+    transfer->op.zeros = kind == PX_OP_PULL && !self->spec.training;
     if (!binding->stored) {
       transfer->n_rows = (size_t)px_rows(*keys);
       transfer->keys = (*keys++)->data;
@@ -111,12 +113,28 @@ static px_status resume_push(px_node *node, px_error *err) {
     px_ticket **ticket = &request_at(self, self->n_finished)->ticket;
     PX_TRY(px_ticket_poll(*ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, wake, node, err));
     node->set->serving_ns += px_ticket_serving_ns(*ticket);
+    for (const px_binding *it = self->bindings; it < self->bindings + self->spec.n_bindings; it++)
+      if (it->held) *it->held = px_request_held(self->spec.client, *ticket, it->table);
     px_ticket_return(ticket);
   }
   return PX_OK;
 }
 
-/* Inputs: the gradients, the keys, those of step s + 1 + k, the batch. */
+static double rate_factor(const px_schedule *schedule, uint64_t step) {
+  if (step < schedule->warmup) return (double)(step + 1) / (double)schedule->warmup;
+  if (schedule->decay == PX_DECAY_NONE) return 1;
+  const double done =
+      (double)(step - schedule->warmup) / (double)(schedule->n_steps - schedule->warmup);
+  return schedule->decay == PX_DECAY_LINEAR ? 1 - done : (1 + cos(M_PI * done)) / 2;
+}
+
+static double sum_of(const px_tensor *weights) {
+  double sum = 0;
+  for (int64_t i = 0; i < px_rows(weights); i++) sum += ((const float *)weights->data)[i];
+  return sum;
+}
+
+/* Inputs: the gradients, the keys, those of step s + 1 + k, the rows' weights. */
 static px_status fire_push(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
   const px_step *step = &node->set->step;
@@ -125,6 +143,8 @@ static px_status fire_push(px_node *node, px_error *err) {
   for (uint32_t i = 0; i < count; i++) {
     px_transfer *push = &self->transfers[i];
     push->values = node->in[i]->data;
+    push->op.rate =
+        (float)(self->bindings[i].rate * rate_factor(&self->spec.schedule, step->number));
     if (!px_floats_finite(push->values, push->n_rows * push->width))
       return PX_FAIL(err, PX_NUMERIC,
                      "step %" PRIu64
@@ -135,7 +155,7 @@ static px_status fire_push(px_node *node, px_error *err) {
   if (step->n_after > self->spec.staleness)
     count += describe(self, PX_OP_PULL, keys + self->n_id_tables, true, self->transfers + count);
   const px_request request = {self->transfers, count, .is_step = true,
-                              .weight = (double)px_rows(node->in[node->n_inputs - 1])};
+                              .weight = sum_of(node->in[node->n_inputs - 1])};
   PX_TRY(start(self, request, true, err));
   return resume_push(node, err);
 }
@@ -206,7 +226,7 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
   return px_set_order(out->pull, out->recv, err);
 }
 
-px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, px_port batch,
+px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, px_port weights,
                                px_error *err) {
   static const px_kind kind = {.name = "send",
                                .fire = fire_push,
@@ -223,12 +243,13 @@ px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, p
   push->channel = self;
   for (uint32_t i = 0, slot = n_bindings; i < n_bindings; i++) {
     push->inputs[i].plan = exchange.recv->outputs[i].plan;
+    push->inputs[i].plan.dims[1] += self->bindings[i].counted;
     PX_TRY(px_set_connect(gradients[i], push, i, err));
     if (self->bindings[i].stored) continue;
     PX_TRY(feed(push, slot + self->n_id_tables,
                 keys_ahead(&self->bindings[i], self->spec.staleness + 1), err));
     PX_TRY(feed(push, slot++, self->bindings[i].keys, err));
   }
-  PX_TRY(feed(push, n_inputs - 1, batch, err));
+  PX_TRY(feed(push, n_inputs - 1, weights, err));
   return px_set_order(exchange.recv, push, err);
 }

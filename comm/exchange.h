@@ -11,6 +11,16 @@
 
 enum { PX_MAX_STALENESS = 16 }; /* within a client's credits */
 
+typedef enum { PX_DECAY_NONE, PX_DECAY_LINEAR, PX_DECAY_COSINE } px_decay;
+
+extern const char *const px_decay_names[];
+
+/* Rates rise evenly over the first `warmup` steps, and then decay towards 0 at step `n_steps`. */
+typedef struct {
+  uint64_t warmup, n_steps;
+  uint32_t decay; /* a px_decay */
+} px_schedule;
+
 /* One table's part in a step. */
 typedef struct {
   const char *name;
@@ -20,6 +30,10 @@ typedef struct {
   /* A table of ids: each step names the rows it wants. `next_keys` is the first of 1 + k outputs
    * that show the keys of the following steps. */
   px_port keys, next_keys;
+
+  uint32_t row_type;
+  bool counted;   /* its gradient ends with a column of sightings */
+  uint64_t *held; /* unless NULL, gets its rows on the servers as each loop ends */
 
   /* A dense table, when `stored` is set: always the same rows, pulled into the tensor store. */
   const px_tensor *stored;
@@ -32,6 +46,7 @@ typedef struct {
   uint32_t n_bindings;
   bool training; /* if not, every step pulls on its own, and unknown keys read as zeros */
   uint32_t staleness;
+  px_schedule schedule;
 } px_exchange_spec;
 
 typedef struct {
@@ -42,8 +57,8 @@ typedef struct {
 PX_MUST_CHECK px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out,
                                         px_error *err);
 
-/* Adds the send actor that ends a training step. `gradients` has a port for each binding. The rows
- * of `batch` are this worker's share of the divisor. A gradient that is not finite fails the step
+/* Adds the send actor that ends a training step. `gradients` has a port for each binding. The sum
+ * of `weights` is this worker's share of the divisor. A gradient that is not finite fails the step
  * before anything is sent. */
 PX_MUST_CHECK px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients,
-                                             px_port batch, px_error *err);
+                                             px_port weights, px_error *err);

@@ -35,7 +35,8 @@ static int pack_value(msgpack_packer *packer, const px_field *field, const char 
   case PX_FIELD_U32: return msgpack_pack_uint32(packer, *(const uint32_t *)value);
   case PX_FIELD_U64: return msgpack_pack_uint64(packer, *(const uint64_t *)value);
   case PX_FIELD_F32: return msgpack_pack_float(packer, *(const float *)value);
-  case PX_FIELD_F64: return msgpack_pack_double(packer, *(const double *)value);
+  case PX_FIELD_F64:
+  case PX_FIELD_F64_OR_NAN: return msgpack_pack_double(packer, *(const double *)value);
   case PX_FIELD_NAME: return pack_text(packer, field->names[*(const uint32_t *)value]);
   case PX_FIELD_TEXT: return pack_text(packer, value);
   case PX_FIELD_RECORD: return pack_record(packer, field->fields, value);
@@ -107,7 +108,9 @@ static bool read_float(const px_field *field, const msgpack_object *from, void *
   if (from->type == MSGPACK_OBJECT_NEGATIVE_INTEGER) number = (double)from->via.i64;
   if (from->type == MSGPACK_OBJECT_FLOAT32 || from->type == MSGPACK_OBJECT_FLOAT64)
     number = from->via.f64;
-  if (!(fabs(number) <= (field->type == PX_FIELD_F32 ? FLT_MAX : DBL_MAX))) return false;
+  if (field->type != PX_FIELD_F64_OR_NAN &&
+      !(fabs(number) <= (field->type == PX_FIELD_F32 ? FLT_MAX : DBL_MAX)))
+    return false;
   if (field->type == PX_FIELD_F32)
     *(float *)value = (float)number;
   else

@@ -14,6 +14,7 @@ typedef enum {
   PX_FIELD_U64,
   PX_FIELD_F32, /* floats must be finite */
   PX_FIELD_F64,
+  PX_FIELD_F64_OR_NAN,
   PX_FIELD_NAME,   /* uint32_t, written as its entry in `names` */
   PX_FIELD_TEXT,   /* char[size] */
   PX_FIELD_RECORD, /* a nested struct */

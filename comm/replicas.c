@@ -34,9 +34,26 @@ static px_link_state agreed(const tending *self, const px_link *link) {
   return self->mine[link - self->client->links];
 }
 
+static uint32_t server_of(const px_link *link) {
+  return (link->range + link->copy) % link->client->config.n_servers;
+}
+
+/* A server comes back with all its lost links or with none, so that "back" means whole. */
+static void insist_on_all(tending *self, px_link_state state) {
+  PX_EACH_LINK (link, self->client) {
+    if (!link->standing_by || agreed(self, link) == state) continue;
+    const uint32_t n_servers = self->client->config.n_servers;
+    for (uint32_t copy = 0; copy < self->client->config.n_replicas; copy++) {
+      const px_link *other =
+          px_range_links(self->client, (server_of(link) + n_servers - copy) % n_servers) + copy;
+      if (other->standing_by) self->mine[other - self->client->links] = PX_LINK_CLOSED;
+    }
+  }
+}
+
 /* A server has several links, and is reported once. */
 static px_log *log_about(tending *self, const px_link *link) {
-  bool *mentioned = &self->mentioned[(link->range + link->copy) % self->client->config.n_servers];
+  bool *mentioned = &self->mentioned[server_of(link)];
   px_log *log = *mentioned ? NULL : self->log;
   *mentioned = true;
   return log;
@@ -68,6 +85,7 @@ static px_status drop_lost(tending *self, px_error *err) {
 static bool greet_returned(tending *self) {
   px_client *client = self->client;
   bool any = false;
+  insist_on_all(self, PX_LINK_REACHED);
   PX_EACH_LINK (link, client) any |= agreed(self, link) == PX_LINK_REACHED;
   client->n_refills += any;
   PX_EACH_LINK (link, client)
@@ -98,7 +116,7 @@ static px_status copy_table(tending *self, px_opening table, px_error *err) {
   px_client *client = self->client;
   const px_group *group = self->group;
   table.audience = PX_TO_EMPTY_COPIES;
-  PX_TRY(px_open_table(client, &table, err));
+  PX_TRY(px_open_tables(client, &table, 1, err));
   self->spec = &table.spec;
   for (uint32_t range = 0; range < client->config.n_servers; range++) {
     bool wanted = false;
@@ -107,7 +125,7 @@ static px_status copy_table(tending *self, px_opening table, px_error *err) {
     const uint32_t first = px_first_partition(range, client->config.n_servers),
                    count = px_first_partition(range + 1, client->config.n_servers) - first;
     const px_scan share = {&table.spec, first + count * group->rank / group->size,
-                           first + count * (group->rank + 1) / group->size, 0};
+                           first + count * (group->rank + 1) / group->size, .since = 0};
     if (wanted) PX_TRY(px_scan_table(client, share, copy_page, self, err));
   }
   self->spec = NULL;
@@ -116,6 +134,7 @@ static px_status copy_table(tending *self, px_opening table, px_error *err) {
 
 /* A copy that one worker lost on the way lacks that worker's share. */
 static void admit_refilled(tending *self, int64_t start_ms) {
+  insist_on_all(self, PX_LINK_EMPTY);
   PX_EACH_LINK (link, self->client) {
     if (agreed(self, link) != PX_LINK_EMPTY) {
       if (link->state == PX_LINK_EMPTY) give_up(link);
@@ -143,7 +162,7 @@ static px_status tend(tending *self, const px_opening *tables, uint32_t n_tables
   if (!returned) return status;
 
   PX_ALLOC(self->page, PX_MAX_PAYLOAD_BYTES / sizeof(uint64_t), err);
-  for (uint32_t i = 0; i < n_tables; i++) PX_TRY(copy_table(self, tables[i], err));
+  for (uint32_t i = n_tables; i--;) PX_TRY(copy_table(self, tables[i], err));
   PX_TRY(px_group_done(self->group, err));
   PX_TRY(compare_links(self, err));
   px_lock(&client->monitor);

@@ -112,10 +112,18 @@ static px_status copy_pulled(px_packet *reply, const px_transfer *pull, uint32_t
   for (const px_wire_op *op = reply->header.ops; op < reply->header.ops + reply->header.n_ops;
        op++) {
     if (op->op == PX_OP_PULL && op->tag == tag && op->rows) {
-      const size_t size = (size_t)op->rows * pull->width * sizeof(float);
-      if (op->rows > pull->n_rows - *n_copied || px_frame_size(reply, frame) != size)
+      const size_t row_bytes = px_weight_words(pull->row_type, pull->width) * sizeof(float);
+      if (op->rows > pull->n_rows - *n_copied ||
+          px_frame_size(reply, frame) != op->rows * row_bytes)
         return wrong_reply(err);
-      memcpy(pull->pulled + *n_copied * pull->width, px_frame_bytes(reply, frame), size);
+      const char *from = px_frame_bytes(reply, frame);
+      float *to = pull->pulled + *n_copied * pull->width;
+      if (pull->row_type == PX_ROW_F32)
+        memcpy(to, from, op->rows * row_bytes);
+      else
+        for (size_t i = 0; i < op->rows; i++)
+          px_weights_unpack(pull->row_type, from + i * row_bytes, pull->width,
+                            to + i * pull->width);
       *n_copied += op->rows;
     }
     frame += op->op == PX_OP_PULL;
@@ -142,6 +150,19 @@ px_status px_request_finish(px_client *client, px_ticket **ticket, const px_tran
   return status;
 }
 
+uint64_t px_request_held(px_client *client, px_ticket *ticket, uint32_t table) {
+  uint64_t sum = 0;
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    uint64_t held = 0;
+    for (px_packet *reply = NULL; (reply = px_ticket_reply(ticket, server, reply));)
+      for (const px_wire_op *op = reply->header.ops; op < reply->header.ops + reply->header.n_ops;
+           op++)
+        if (op->op == PX_OP_PUSH && op->table == table) held = op->held;
+    sum += held;
+  }
+  return sum;
+}
+
 px_status px_request_run(px_client *client, const px_request *request, px_error *err) {
   assert(!request->lend); /* after a failure, lent bytes would outlive the call */
   px_ticket *ticket = NULL;
@@ -150,7 +171,7 @@ px_status px_request_run(px_client *client, const px_request *request, px_error 
   return px_request_finish(client, &ticket, request->transfers, request->n_transfers, err);
 }
 
-px_status px_open_table(px_client *client, const px_opening *opening, px_error *err) {
+static px_status open_table(px_client *client, const px_opening *opening, px_error *err) {
   px_ticket *ticket = NULL;
   PX_TRY(px_ticket_take(client, opening->audience, &ticket, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
@@ -163,6 +184,12 @@ px_status px_open_table(px_client *client, const px_opening *opening, px_error *
   }
   PX_TRY(px_ticket_wait(ticket, err));
   px_ticket_return(&ticket);
+  return PX_OK;
+}
+
+px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t count,
+                         px_error *err) {
+  while (count) PX_TRY(open_table(client, &tables[--count], err));
   return PX_OK;
 }
 
@@ -189,7 +216,7 @@ static px_status visit_page(px_packet *reply, const px_wire_op *asked, size_t va
 
 px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit, void *context,
                         px_error *err) {
-  const size_t value_bytes = px_table_spec_stride(scan.spec) * sizeof(float);
+  const size_t value_bytes = scan.forgotten ? 0 : px_table_spec_stride(scan.spec) * sizeof(float);
   const uint32_t n_servers = px_client_servers(client);
   for (uint32_t server = 0; server < n_servers; server++) {
     const uint32_t first = PX_MAX(scan.first_partition, px_first_partition(server, n_servers)),
@@ -200,7 +227,8 @@ px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit, vo
                      .state = true,
                      .cursor = px_partition_start(first),
                      .until = px_partition_start(end),
-                     .since = scan.since};
+                     .since = scan.since,
+                     .removed = scan.forgotten != NULL};
     for (bool done = first >= end; !done;) {
       px_ticket *ticket = NULL;
       PX_TRY(ask(client, server, PX_MSG_REQUEST, &op, &ticket, err));
@@ -208,6 +236,7 @@ px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit, vo
       const px_status status = visit_page(reply, &op, value_bytes, visit, context, err);
       op.cursor = reply->header.ops->cursor;
       done = reply->header.ops->done;
+      if (scan.forgotten) *scan.forgotten |= reply->header.ops->forgotten;
       px_ticket_return(&ticket);
       PX_TRY(status);
     }

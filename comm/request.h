@@ -6,11 +6,12 @@
 /* A pull, push or set of some rows. */
 typedef struct {
   px_wire_op op;  /* its kind, table and flags; `rows` and `tag` are filled in */
-  uint32_t width; /* floats in a row */
+  uint32_t width; /* floats in a row; for a set, its 32-bit words */
   size_t n_rows;
   const uint64_t *keys; /* by rising partition */
   const float *values;  /* push, set */
   float *pulled;        /* pull: where px_request_finish puts the rows */
+  uint32_t row_type;    /* pull: the table's; the rows are widened */
 } px_transfer;
 
 typedef struct {
@@ -32,6 +33,9 @@ PX_MUST_CHECK px_status px_request_finish(px_client *client, px_ticket **ticket,
                                           const px_transfer *transfers, uint32_t n_transfers,
                                           px_error *err);
 
+/* The rows that the servers hold of a table, after an answered step that pushed to it. */
+uint64_t px_request_held(px_client *client, px_ticket *ticket, uint32_t table);
+
 /* The calls below block, so they are not for pool threads. */
 
 /* Starts, waits and finishes. */
@@ -44,8 +48,10 @@ typedef struct {
   px_audience audience;
 } px_opening;
 
-/* Creates the table, or checks that the one another worker opened is the same. */
-PX_MUST_CHECK px_status px_open_table(px_client *client, const px_opening *opening, px_error *err);
+/* Creates the tables, or checks that those another worker opened are the same. It goes from the
+ * last to the first, so a table's counts may follow it. */
+PX_MUST_CHECK px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t count,
+                                       px_error *err);
 
 /* `keys` and `rows` may be unaligned. */
 typedef px_status px_scan_page(void *context, size_t n_rows, const void *keys, const void *rows,
@@ -55,6 +61,9 @@ typedef struct {
   const px_table_spec *spec;
   uint32_t first_partition, end_partition;
   uint64_t since; /* only the rows written after this many of the table's steps; 0 for all */
+  /* Unless NULL, the keys that were removed since then are visited instead, with rows of no size.
+   * It is set if the servers have forgotten some. */
+  bool *forgotten;
 } px_scan;
 
 /* Visits whole rows by rising hash of their key, a bounded page at a time. A page may be empty. */

@@ -3,6 +3,8 @@
 
 const char *const px_optimizer_names[] = {"sgd", "momentum", "adagrad", "adam", "ftrl", NULL};
 
+const char *const px_row_type_names[] = {"f32", "f16", "bf16", NULL};
+
 const px_field px_table_spec_fields[] = {
     PX_FIELD(px_table_spec, id, U32),
     PX_FIELD(px_table_spec, width, U32),
@@ -16,13 +18,19 @@ const px_field px_table_spec_fields[] = {
     PX_FIELD(px_table_spec, beta2, F32),
     PX_FIELD(px_table_spec, epsilon, F32),
     PX_FIELD(px_table_spec, initial_accumulator, F32),
+    PX_NAME_FIELD(px_table_spec, row_type, px_row_type_names),
+    PX_FIELD(px_table_spec, max_rows, U64),
+    PX_FIELD(px_table_spec, ttl, U64),
+    PX_FIELD(px_table_spec, min_count, U32),
+    PX_FIELD(px_table_spec, counter, U32),
+    PX_FIELD(px_table_spec, counts, BOOL),
     {0},
 };
 
-uint32_t px_table_spec_stride(const px_table_spec *spec) {
+uint32_t px_table_spec_values(const px_table_spec *spec) {
   static const uint32_t n_arrays[] = {
-      [PX_SGD] = 1, [PX_MOMENTUM] = 2, [PX_ADAGRAD] = 2, [PX_ADAM] = 3, [PX_FTRL] = 3};
-  return spec->width * n_arrays[spec->optimizer];
+      [PX_SGD] = 0, [PX_MOMENTUM] = 1, [PX_ADAGRAD] = 1, [PX_ADAM] = 2, [PX_FTRL] = 2};
+  return px_weight_words(spec->row_type, spec->width) + spec->width * n_arrays[spec->optimizer];
 }
 
 bool px_table_spec_equal(const px_table_spec *a, const px_table_spec *b) {
@@ -44,6 +52,12 @@ px_status px_table_spec_check(const px_table_spec *spec, px_error *err) {
       spec->beta2 >= 1)
     return PX_FAIL(err, PX_INVALID,
                    "l1 and l2 must not be negative, and beta1 and beta2 must be in [0, 1)");
+  if (spec->counter >= PX_MAX_TABLES || spec->min_count > 1 << 24 || spec->ttl > UINT32_MAX ||
+      (spec->counts && (px_table_spec_values(spec) != 1 || spec->width != 1 || spec->random_width ||
+                        spec->row_type != PX_ROW_F32 || spec->min_count)))
+    return PX_FAIL(err, PX_INVALID,
+                   "min_count must be at most 2^24, ttl below 2^32, and a table of counts one "
+                   "plain float wide");
   /* Each keeps a divisor above zero when a gradient is zero. */
   if (spec->optimizer == PX_ADAM && spec->epsilon < 1e-30F)
     return PX_FAIL(err, PX_INVALID, "adam needs an epsilon above 0");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "comm/record.h"
+#include "comm/row_type.h"
 
 typedef enum { PX_SGD, PX_MOMENTUM, PX_ADAGRAD, PX_ADAM, PX_FTRL } px_optimizer;
 
@@ -21,12 +22,29 @@ typedef struct {
   float l1, l2;
   float beta1, beta2, epsilon; /* momentum uses beta1; Adam all three */
   float initial_accumulator;   /* Adagrad's first sum of squares; FTRL's beta is its square root */
+  uint32_t row_type;           /* a px_row_type */
+  /* Unless 0: the coldest rows go when there are more than this, and any that no step has touched
+   * for this many. */
+  uint64_t max_rows, ttl;
+  /* Unless 0, a key gets a row only once it has been sighted this often. Each pushed row then ends
+   * with one more float, its sightings, and they add up in the table `counter`. */
+  uint32_t min_count, counter;
+  bool counts; /* this is such a table: one float wide, and no part of the model */
 } px_table_spec;
 
 extern const px_field px_table_spec_fields[];
 
-/* Floats in a whole row: the weights, then each of the optimizer's arrays. */
-uint32_t px_table_spec_stride(const px_table_spec *spec);
+static inline bool px_table_spec_removes(const px_table_spec *spec) {
+  return spec->max_rows || spec->ttl || spec->counts;
+}
+
+/* The 32-bit words of a row's weights and of the optimizer's arrays behind them. */
+uint32_t px_table_spec_values(const px_table_spec *spec);
+
+/* The words of a whole row. Where rows can be removed, it ends with the step of its last write. */
+static inline uint32_t px_table_spec_stride(const px_table_spec *spec) {
+  return px_table_spec_values(spec) + px_table_spec_removes(spec);
+}
 
 bool px_table_spec_equal(const px_table_spec *a, const px_table_spec *b);
 

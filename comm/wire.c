@@ -6,12 +6,21 @@ static const char *const type_names[] = {"",     "hello", "open",  "request", "s
 static const char *const op_names[] = {"", "pull", "push", "set", "scan", NULL};
 
 static const px_field op_fields[] = {
-    PX_NAME_FIELD(px_wire_op, op, op_names), PX_FIELD(px_wire_op, table, U32),
-    PX_FIELD(px_wire_op, rows, U32),         PX_FIELD(px_wire_op, tag, U32),
-    PX_FIELD(px_wire_op, rate, F32),         PX_FIELD(px_wire_op, zeros, BOOL),
-    PX_FIELD(px_wire_op, state, BOOL),       PX_FIELD(px_wire_op, cursor, U64),
-    PX_FIELD(px_wire_op, until, U64),        PX_FIELD(px_wire_op, since, U64),
-    PX_FIELD(px_wire_op, done, BOOL),        {0},
+    PX_NAME_FIELD(px_wire_op, op, op_names),
+    PX_FIELD(px_wire_op, table, U32),
+    PX_FIELD(px_wire_op, rows, U32),
+    PX_FIELD(px_wire_op, tag, U32),
+    PX_FIELD(px_wire_op, rate, F32),
+    PX_FIELD(px_wire_op, zeros, BOOL),
+    PX_FIELD(px_wire_op, state, BOOL),
+    PX_FIELD(px_wire_op, cursor, U64),
+    PX_FIELD(px_wire_op, until, U64),
+    PX_FIELD(px_wire_op, since, U64),
+    PX_FIELD(px_wire_op, done, BOOL),
+    PX_FIELD(px_wire_op, removed, BOOL),
+    PX_FIELD(px_wire_op, forgotten, BOOL),
+    PX_FIELD(px_wire_op, held, U64),
+    {0},
 };
 
 const px_field px_header_fields[] = {
@@ -44,17 +53,31 @@ const px_field px_header_fields[] = {
     {0},
 };
 
+static const px_field awaited_fields[] = {PX_FIELD(px_awaited, rank, U32), {0}};
+
 static const px_field job_fields[] = {
-    PX_FIELD(px_job_report, job, U64),     PX_FIELD(px_job_report, steps, U64),
-    PX_FIELD(px_job_report, rows, U64),    PX_FIELD(px_job_report, bytes, U64),
-    PX_FIELD(px_job_report, workers, U32), PX_FIELD(px_job_report, connected, U32),
-    PX_FIELD(px_job_report, tables, U32),  {0},
+    PX_FIELD(px_job_report, job, U64),
+    PX_FIELD(px_job_report, steps, U64),
+    PX_FIELD(px_job_report, rows, U64),
+    PX_FIELD(px_job_report, bytes, U64),
+    PX_FIELD(px_job_report, workers, U32),
+    PX_FIELD(px_job_report, connected, U32),
+    PX_FIELD(px_job_report, tables, U32),
+    PX_FIELD(px_job_report, requests_per_second, F64),
+    PX_FIELD(px_job_report, median_ms, F64),
+    PX_FIELD(px_job_report, p99_ms, F64),
+    PX_FIELD(px_job_report, waited_ms, U64),
+    PX_FIELD(px_job_report, n_late, U32),
+    PX_ITEMS_FIELD(px_job_report, awaited, ARRAY, awaited_fields),
+    {0},
 };
 
 const px_field px_server_report_fields[] = {
     PX_FIELD(px_server_report, uptime_ms, U64),
     PX_FIELD(px_server_report, requests, U64),
     PX_FIELD(px_server_report, refused, U64),
+    PX_FIELD(px_server_report, bytes, U64),
+    PX_FIELD(px_server_report, max_bytes, U64),
     PX_FIELD(px_server_report, shards, U32),
     PX_ITEMS_FIELD(px_server_report, jobs, LIST, job_fields),
     {0},

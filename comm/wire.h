@@ -45,6 +45,9 @@ typedef struct {
   uint64_t until;  /* scan: the first hash that is not wanted; 0 for no end */
   uint64_t since;  /* scan: only rows written after this many of the table's steps; 0 for all */
   bool done;       /* scan reply: nothing is left */
+  bool removed;    /* set, scan: the keys of rows that are to go, or have gone, with no values */
+  bool forgotten;  /* such a scan's reply: it may lack some */
+  uint64_t held;   /* push reply: the table's rows on this server */
 } px_wire_op;
 
 typedef struct {
@@ -76,14 +79,24 @@ typedef struct {
 
 extern const px_field px_header_fields[];
 
+typedef struct {
+  uint32_t rank;
+} px_awaited;
+
 /* The frame that answers PX_MSG_STATUS. */
 typedef struct {
   uint64_t job, steps, rows, bytes;
   uint32_t workers, connected, tables;
+  double requests_per_second, median_ms, p99_ms; /* from a chunk's arrival to its reply */
+  /* The workers that the oldest open step is waiting for, and the first of them. */
+  uint64_t waited_ms;
+  uint32_t n_late, n_awaited;
+  px_awaited awaited[16];
 } px_job_report;
 
 typedef struct {
   uint64_t uptime_ms, requests, refused;
+  uint64_t bytes, max_bytes;
   uint32_t shards, n_jobs;
   px_job_report *jobs;
 } px_server_report;

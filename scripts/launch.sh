@@ -163,7 +163,6 @@ script() {
 # Files each line under its process, and shows the workers' lines and the servers' errors.
 sort_lines() {
   local line name
-  trap '' INT TERM USR1
   while IFS= read -r line; do
     if [[ $line =~ ^([@#])((worker|server)-[0-9]+)\ (.*) ]]; then
       name=${BASH_REMATCH[2]}
@@ -180,9 +179,23 @@ sort_lines() {
 }
 
 declare -A sorter_of=() # the mpiruns that we started, each the leader of a session
-stopping=0 n_urgings=0
-exec {idle}<> <(:)
-nap() { read -rt 0.05 -u "$idle"; }
+stopping=0 n_urgings=0 leaving=0
+exec {idle}<> <(:) {requests}<> <(:)
+
+# Waits a moment, takes note of the signals that came, and leaves if the launcher was killed.
+nap() {
+  local signal fields
+  read -rt 0.05 -u "$idle"
+  ((leaving)) && return
+  read -r fields <"/proc/$BASHPID/stat"
+  [[ ${fields##*) } == ?" $$ "* ]] || exit 1
+  while read -rt 0 -u "$requests" && read -ru "$requests" signal; do
+    [[ $signal == USR1 ]] || ((++n_urgings < 2)) || exit 1
+    ((stopping)) || say "saving at the end of this loop, and then stopping"
+    stopping=1
+  done
+}
+
 alive() { kill -0 "$1" 2>/dev/null; }
 
 # await PID SECONDS
@@ -199,7 +212,10 @@ start() {
   local sorted sorter
   exec {sorted}> >(sort_lines)
   sorter=$!
-  setsid setpriv --pdeathsig TERM "${mpirun[@]}" "$@" 2>&"$sorted" {sorted}>&- {idle}>&- </dev/null &
+  (
+    trap - TERM
+    exec setsid setpriv --pdeathsig TERM "${mpirun[@]}" "$@"
+  ) 2>&"$sorted" {sorted}>&- {idle}>&- {requests}>&- </dev/null &
   started=$!
   sorter_of[$started]=$sorter
   exec {sorted}>&-
@@ -224,16 +240,9 @@ finish() {
 # shellcheck disable=SC2317 # a trap calls it
 finish_all() {
   local pid
-  trap '' INT TERM HUP USR1
+  leaving=1
   for pid in "${!sorter_of[@]}"; do alive "$pid" && kill -TERM "$pid"; done
   for pid in "${!sorter_of[@]}"; do finish "$pid"; done 2>/dev/null
-}
-
-# shellcheck disable=SC2317 # a trap calls it
-on_signal() {
-  [[ $1 == USR1 ]] || ((++n_urgings < 2)) || exit 1
-  ((stopping)) || say "saving at the end of this loop, and then stopping"
-  stopping=1
 }
 
 # What mpirun itself wrote after its log had SIZE lines.
@@ -257,7 +266,7 @@ check_hosts() {
     for name in paramux-worker paramux-server; do
       [[ $("$bin/$name" --version 2>&1) == "$name $version" ]] || lacks "a working $bin/$name $version"
     done
-    for file in "${files[@]}"; do [[ -r $file ]] || lacks "$file"; done'
+    for file in "${files[@]}"; do [[ -r $file ]] || compgen -G "$file" >/dev/null || lacks "$file"; done'
   start --host "$(place ${#hosts[@]} "${hosts[@]}")" -n ${#hosts[@]} bash -c "$check" >"$logs/check.log"
   await "$started" 120
   finish "$started"
@@ -365,6 +374,33 @@ print_plan() {
   echo "${mpirun[*]@Q} ${command[*]@Q}" | sed -E "s/(^| )'([-[:alnum:]_.,:/]+)'/\1\2/g"
 }
 
+supervise() {
+  local restart logged ticks
+  trap '' INT TERM HUP USR1
+  trap finish_all EXIT
+  say "hosts: ${#hosts[@]}, workers: $workers, dedicated servers: $servers; logs in $logs"
+  check_hosts
+  ((stand_alone)) && start_servers
+
+  for ((restart = 0; ; restart++)); do
+    logged=$(wc -l <"$logs/mpirun.log")
+    attempt
+    case $status in 0 | 2 | 75) exit "$status" ;; esac
+    ((stopping)) && break
+    show_mpirun "$logged"
+    if ((restart == restarts)); then
+      say "the job failed with status $status, after $restarts restarts"
+      exit 1
+    fi
+    say "the job failed with status $status; restart $((restart + 1)) of $restarts"
+    ((restart)) || job+=(--resume)
+    for ((ticks = 0; ticks < 10 * restart && ticks < 600 && !stopping; ticks++)); do nap; done
+    ((stopping)) && break
+  done
+  say "stopped before it could save; --resume goes on from the last checkpoint, if there is one"
+  exit 75
+}
+
 read_options "$@"
 read_hosts
 find_programs
@@ -384,29 +420,14 @@ for program in mpirun setsid setpriv; do
 done
 logs=${logs:-paramux-logs/$(date +%Y%m%d-%H%M%S)-$$}
 { mkdir -p -- "$logs" && : >>"$logs/mpirun.log"; } || refuse "cannot write logs in $logs"
-trap finish_all EXIT
+
+# The work runs in a subshell that ignores signals, and this shell only passes them on: bash 5.2
+# loses a trap that falls due inside a command substitution.
 for signal in INT TERM HUP USR1; do
   # shellcheck disable=SC2064 # the name is meant to be fixed now
-  trap "on_signal $signal" $signal
+  trap "echo $signal >&$requests" $signal
 done
-say "hosts: ${#hosts[@]}, workers: $workers, dedicated servers: $servers; logs in $logs"
-check_hosts
-((stand_alone)) && start_servers
-
-for ((restart = 0; ; restart++)); do
-  logged=$(wc -l <"$logs/mpirun.log")
-  attempt
-  case $status in 0 | 2 | 75) exit "$status" ;; esac
-  ((stopping)) && break
-  show_mpirun "$logged"
-  if ((restart == restarts)); then
-    say "the job failed with status $status, after $restarts restarts"
-    exit 1
-  fi
-  say "the job failed with status $status; restart $((restart + 1)) of $restarts"
-  ((restart)) || job+=(--resume)
-  for ((ticks = 0; ticks < 10 * restart && ticks < 600 && !stopping; ticks++)); do nap; done
-  ((stopping)) && break
-done
-say "stopped before it could save; --resume goes on from the last checkpoint, if there is one"
-exit 75
+supervise &
+supervisor=$!
+while alive $supervisor; do read -rt 0.05 -u "$idle"; done # a wait can sleep through a trap
+wait $supervisor

@@ -11,7 +11,7 @@ chaos)
   PARAMUX_CHAOS_ROUNDS=${PARAMUX_CHAOS_ROUNDS:-200} \
     "${pytest[@]}" tests/e2e/test_chaos.py --numprocesses 4 -rPf |
     awk '/^killed / { kills[$2 " " $5 " a checkpoint"]++; next }
-      !/^(_+|-+) (test_|Captured)/ { print }
+      !/^(_+ test_|-+ Captured|\[gw)/ { print }
       END { for (kind in kills) print kills[kind], "kills:", kind }'
   ;;
 cycles) "${pytest[@]}" tests/e2e/soak_cycles.py --numprocesses 3 ;;

@@ -20,6 +20,20 @@ static bool has_answer(const px_wire_op *op) {
   return op->op == PX_OP_PULL || op->op == PX_OP_SCAN;
 }
 
+static size_t words_in_row(const px_wire_op *op, const px_table_spec *spec) {
+  if (op->op == PX_OP_PUSH) return spec->width + (spec->min_count > 0);
+  if (op->op != PX_OP_PULL && op->removed) return 0;
+  return op->op != PX_OP_PULL && op->state ? px_table_spec_stride(spec)
+                                           : px_weight_words(spec->row_type, spec->width);
+}
+
+uint64_t px_sharded_table_rows(const px_sharded_table *table) {
+  uint64_t sum = 0;
+  for (size_t i = 0; i < PX_MAX_SHARDS; i++)
+    sum += atomic_load_explicit(&table->n_rows[i], memory_order_relaxed);
+  return sum;
+}
+
 px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *const *tables,
                          px_error *err) {
   const bool is_step = request->header.type == PX_MSG_STEP;
@@ -37,14 +51,13 @@ px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *
                      "a step may push and pull; a request may pull, set and scan");
     if (op->rate < 0 || (op->op == PX_OP_SCAN && !op->rows))
       return PX_FAIL(err, PX_PROTOCOL, "a rate must not be negative, and a scan must ask for rows");
-    const bool whole = op->state && (op->op == PX_OP_SET || op->op == PX_OP_SCAN);
+    if (op->op == PX_OP_PUSH && table->spec.counts)
+      return PX_FAIL(err, PX_PROTOCOL, "a table of counts takes no push");
     px_operation *operation = &chunk->operations[i];
-    *operation = (px_operation){
-        .op = *op,
-        .table = table,
-        .stamp = px_stamp_of(table->n_steps),
-        .row_bytes =
-            (whole ? px_table_spec_stride(&table->spec) : table->spec.width) * sizeof(float)};
+    *operation = (px_operation){.op = *op,
+                                .table = table,
+                                .n_steps = table->n_steps,
+                                .row_bytes = words_in_row(op, &table->spec) * sizeof(float)};
     const size_t key_bytes = op->rows * sizeof(uint64_t),
                  value_bytes = op->rows * operation->row_bytes;
     if (op->op == PX_OP_SCAN)
@@ -62,6 +75,17 @@ px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *
   if (reply_bytes > PX_MAX_PAYLOAD_BYTES)
     return PX_FAIL(err, PX_PROTOCOL, "its reply would have %zu bytes, over the limit of %d",
                    reply_bytes, PX_MAX_PAYLOAD_BYTES);
+  return PX_OK;
+}
+
+px_status px_chunk_charge(px_chunk *chunk, px_budget *budget, px_error *err) {
+  size_t size = sizeof *chunk;
+  for (const px_operation *it = chunk->operations; it < chunk->operations + chunk->n_operations;
+       it++)
+    size += it->op.rows * (sizeof(uint64_t) + it->row_bytes);
+  PX_TRY(px_budget_take(budget, size, err));
+  chunk->budget = budget;
+  chunk->charged_bytes = size;
   return PX_OK;
 }
 
@@ -101,6 +125,7 @@ px_status px_chunk_answer(px_chunk *chunk, px_recycler *packets, px_error *err) 
   for (uint32_t i = 0; i < chunk->n_operations; i++) {
     px_operation *it = &chunk->operations[i];
     reply->header.ops[i] = it->op;
+    if (it->op.op == PX_OP_PUSH) reply->header.ops[i].held = px_sharded_table_rows(it->table);
     PX_TRY(move_into(reply, &it->keys_out, it->op.rows * sizeof(uint64_t), err));
     PX_TRY(move_into(reply, &it->values_out, it->op.rows * it->row_bytes, err));
   }
@@ -114,5 +139,6 @@ void px_chunk_free(px_chunk *chunk) {
   }
   px_packet_free(&chunk->request);
   px_packet_free(&chunk->reply);
+  px_budget_give(chunk->budget, chunk->charged_bytes);
   px_recycler_give(chunk);
 }

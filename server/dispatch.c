@@ -55,6 +55,7 @@ static void plan_updates(px_task *task, double divisor) {
       const px_operation *push = &task->chunks[c]->operations[o];
       if (push->op.op != PX_OP_PUSH || planned[push->op.table]) continue;
       planned[push->op.table] = true;
+      if (push->table->counter) push->table->counter->n_steps = push->table->n_steps + 1;
       task->updates[task->n_updates++] =
           (px_update){push->table, px_update_rule_for(&push->table->spec, push->op.rate, divisor,
                                                       ++push->table->n_steps)};
@@ -146,6 +147,24 @@ static px_status check_turn(const px_session *session, const px_pending *request
   return PX_OK;
 }
 
+/* Takes the packet, unless it fails and returns NULL. */
+static px_chunk *admit(px_server *server, const px_job *job, px_packet **packet, px_error *err) {
+  px_chunk *chunk = px_recycler_take(server->buffers, sizeof *chunk);
+  px_status status =
+      chunk ? px_chunk_parse(chunk, *packet, job->tables, err) : PX_OUT_OF_MEMORY(err);
+  if (status == PX_PROTOCOL) px_error_prefix(err, "malformed message: ");
+  if (status == PX_OK) status = px_chunk_charge(chunk, &server->budget, err);
+  if (status != PX_OK) {
+    px_recycler_give(chunk);
+    return NULL;
+  }
+  chunk->arrived_ns = px_now_ns();
+  chunk->route = (*packet)->route;
+  chunk->request = *packet;
+  *packet = NULL;
+  return chunk;
+}
+
 px_status px_dispatch_chunk(px_server *server, px_session *session, px_packet **packet,
                             px_error *err) {
   const px_header *header = &(*packet)->header;
@@ -161,16 +180,8 @@ px_status px_dispatch_chunk(px_server *server, px_session *session, px_packet **
     return PX_FAIL(err, PX_FULL, "request %" PRIu64 " is past the client's %d credits", header->seq,
                    PX_CREDITS);
   PX_TRY(check_turn(session, request, header, err));
-  px_chunk *chunk = px_recycler_take(server->buffers, sizeof *chunk);
-  if (!chunk) return PX_OUT_OF_MEMORY(err);
-  if (px_chunk_parse(chunk, *packet, job->tables, err) != PX_OK) {
-    px_recycler_give(chunk);
-    px_error_prefix(err, "malformed message: ");
-    return err->status;
-  }
-  chunk->route = (*packet)->route;
-  chunk->request = *packet;
-  *packet = NULL;
+  px_chunk *chunk = admit(server, job, packet, err);
+  if (!chunk) return err->status;
 
   if (!request->seq) {
     *request = (px_pending){.seq = header->seq,
@@ -207,6 +218,7 @@ void px_dispatch_finish(px_server *server, px_task *task) {
       break;
     }
     chunk->reply->header.busy_us = busy_us;
+    px_meter_add(&job->meter, px_now_ns() - chunk->arrived_ns);
     if (chunk->wants_reply) send_kept_reply(server, chunk, &chunk->route);
     chunk->owner->unanswered = chunk->next;
     if (chunk->next && !chunk->owner->is_step) launch_next_chunk(server, job, chunk->owner);

@@ -154,6 +154,7 @@ void px_jobs_expire(px_server *server) {
     px_session_end(server, session, &why);
   }
   for (px_job *job = server->jobs; job; job = job->next) {
+    px_meter_tick(&job->meter);
     if (job->n_joined == job->n_workers || (job->incomplete_ms += PX_TICK_MS) <= job->timeout_ms)
       continue;
     uint32_t rank = 0;
@@ -167,7 +168,7 @@ void px_jobs_expire(px_server *server) {
 }
 
 static void free_table(px_sharded_table **table) {
-  for (size_t i = 0; *table && i < PX_MAX_SHARDS; i++) px_table_free(&(*table)->parts[i]);
+  for (size_t i = 0; *table && i < PX_MAX_SHARDS; i++) px_part_close(&(*table)->parts[i]);
   free(*table);
   *table = NULL;
 }
@@ -192,12 +193,16 @@ px_status px_job_open_table(px_server *server, px_job *job, const px_header *ope
     if (px_table_spec_equal(&(*table)->spec, spec)) return PX_OK;
     return PX_FAIL(err, PX_INVALID, "table %u is open already, with other settings", spec->id);
   }
+  px_sharded_table *counter = spec->min_count ? job->tables[spec->counter] : NULL;
+  if (spec->min_count && !(counter && counter->spec.counts))
+    return PX_FAIL(err, PX_INVALID, "table %u is not open as a table of counts", spec->counter);
   PX_ALLOC(*table, 1, err);
+  (*table)->counter = counter;
   (*table)->spec = *spec;
   (*table)->n_steps = open->step;
   px_status status = PX_OK;
   for (uint32_t i = 0; i < server->n_shards && status == PX_OK; i++)
-    status = px_table_new(px_table_spec_stride(spec), &(*table)->parts[i], err);
+    status = px_part_open(&(*table)->parts[i], spec, open->step, &server->budget, err);
   if (status != PX_OK) free_table(table);
   return status;
 }
@@ -234,12 +239,36 @@ void px_jobs_free(px_server *server) {
   free(server->sessions);
 }
 
+/* A worker is late if it has not joined, or has not sent all of a step that another has begun. */
+static void report_late(const px_job *job, px_job_report *report) {
+  int64_t since_ns = INT64_MAX;
+  for (uint32_t rank = 0; rank < job->n_workers && !job->async; rank++) {
+    const px_session *session = job->sessions[rank];
+    if (session && session->next_step > job->next_step)
+      since_ns = PX_MIN(since_ns, session->steps[job->next_step % PX_CREDITS]->first->arrived_ns);
+  }
+  const bool step_open = since_ns != INT64_MAX;
+  for (uint32_t rank = 0; rank < job->n_workers; rank++) {
+    const px_session *session = job->sessions[rank];
+    if (session && (!step_open || (session->next_step > job->next_step &&
+                                   session->steps[job->next_step % PX_CREDITS]->complete)))
+      continue;
+    if (report->n_late++ < PX_COUNT(report->awaited))
+      report->awaited[report->n_awaited++].rank = rank;
+  }
+  if (report->n_late)
+    report->waited_ms =
+        step_open ? (uint64_t)(px_now_ns() - since_ns) / 1000000 : job->incomplete_ms;
+}
+
 px_status px_jobs_report(const px_server *server, px_server_report *report, px_error *err) {
   size_t n_jobs = 0;
   for (const px_job *job = server->jobs; job; job = job->next) n_jobs++;
   *report = (px_server_report){(uint64_t)(px_now_ms() - server->started_ms),
                                server->n_requests,
                                px_mux_refusals(server->mux),
+                               atomic_load(&server->budget.used_bytes),
+                               server->budget.limit_bytes,
                                server->n_shards,
                                0,
                                NULL};
@@ -251,12 +280,14 @@ px_status px_jobs_report(const px_server *server, px_server_report *report, px_e
                              .steps = job->next_step,
                              .workers = job->n_workers,
                              .connected = job->n_joined - job->n_left};
+    px_meter_report(&job->meter, entry);
+    report_late(job, entry);
     for (size_t t = 0; t < PX_MAX_TABLES; t++) {
-      entry->tables += job->tables[t] != NULL;
-      for (uint32_t i = 0; job->tables[t] && i < server->n_shards; i++) {
-        entry->rows += atomic_load_explicit(&job->tables[t]->n_rows[i], memory_order_relaxed);
+      if (!job->tables[t]) continue;
+      entry->tables++;
+      if (!job->tables[t]->spec.counts) entry->rows += px_sharded_table_rows(job->tables[t]);
+      for (uint32_t i = 0; i < server->n_shards; i++)
         entry->bytes += atomic_load_explicit(&job->tables[t]->n_bytes[i], memory_order_relaxed);
-      }
     }
   }
   return PX_OK;

@@ -3,6 +3,7 @@
 
 #include "actors/base/log.h"
 #include "comm/mux.h"
+#include "server/meter.h"
 #include "server/task.h"
 
 /* A request, from its first chunk until the client acknowledges its answer. */
@@ -38,7 +39,8 @@ typedef struct px_job {
   uint64_t next_step;
   uint32_t n_arrived[PX_CREDITS]; /* whole steps, by step, modulo */
   uint32_t n_tasks;               /* on the shards now */
-  bool over;                      /* it is freed once its tasks are back */
+  px_meter meter;
+  bool over; /* it is freed once its tasks are back */
 } px_job;
 
 struct px_server {
@@ -47,6 +49,7 @@ struct px_server {
   px_set *set;
   px_mux mux;
   px_recycler *buffers;
+  px_budget budget;
   uint32_t n_shards;
   px_node *shards[PX_MAX_SHARDS];
   uint64_t id, n_sessions_ever, n_requests;

@@ -11,7 +11,7 @@
 enum { SERVE = 1, STATUS = 2, GRAPH = 4 };
 
 typedef struct {
-  const char *listen;
+  const char *listen, *max_memory;
   px_process_options process;
   bool json;
   uint32_t dump;
@@ -26,6 +26,9 @@ static const px_option table[] = {
              "picks a free one."},
     {"threads", PX_OPTION_COUNT, AT(process.threads), SERVE | GRAPH, "options", "N", NULL,
      .help = "Threads, and so shards. Default: one for each core.", .min = 1, .max = 1024},
+    {"max-memory", PX_OPTION_TEXT, AT(max_memory), SERVE, "options", "SIZE", NULL,
+     .help = "A cap on the server's memory, such as 500M or 8G (powers of 1000). A job that would "
+             "pass it fails. Default: none."},
     {"key-file", PX_OPTION_TEXT, AT(process.key_file), SERVE | STATUS, "options", "FILE", NULL,
      .help = "The key that clients must have; the server makes it if it is missing. Default: "
              "$XDG_CONFIG_HOME/paramux/key."},
@@ -110,6 +113,19 @@ static px_status serve_job(const px_options *options, px_launch *launch, px_proc
   return px_group_agree(&launch->world, PX_OK, err);
 }
 
+static px_status parse_cap(settings *given, px_error *err) {
+  if (!given->max_memory) return PX_OK;
+  px_span text = px_span_of(given->max_memory);
+  if (text.size > 2 && (text.at[text.size - 1] | 0x20) == 'b') text.size--;
+  double bytes = 0;
+  if (!px_parse_measure(text, "kmgt", (const double[]){1e3, 1e6, 1e9, 1e12}, &bytes) || bytes < 1 ||
+      bytes > 1e18)
+    return PX_FAIL(err, PX_INVALID, "--max-memory: \"%s\" is not a size such as 500M or 8G",
+                   given->max_memory);
+  given->process.max_memory_bytes = (size_t)bytes;
+  return PX_OK;
+}
+
 static px_status run(px_options *options, px_launch *launch, px_process *process, px_log *log,
                      px_error *err) {
   settings *given = options->values;
@@ -121,6 +137,7 @@ static px_status run(px_options *options, px_launch *launch, px_process *process
                    "unknown command \"%s\"\n  The commands are status and graph; an address goes "
                    "after --listen.",
                    options->operand);
+  PX_TRY(parse_cap(given, err));
   if (given->process.interface && launch->world.size == launch->peers.size)
     return PX_FAIL(err, PX_INVALID,
                    "--interface is for a server in an MPI job with workers\n  Give a stand-alone "

@@ -2,7 +2,6 @@
 #include "server/optimizer.h"
 
 #include "actors/base/hash.h"
-#include "server/table.h"
 
 /* By squaring: pow() may differ between C libraries. */
 static double power(double base, uint64_t exponent) {
@@ -19,10 +18,10 @@ px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double 
                           (float)(1 / divisor),
                           (float)(1 / (1 - power(spec->beta1, n_steps))),
                           (float)(1 / (1 - power(spec->beta2, n_steps))),
-                          px_stamp_of(n_steps)};
+                          n_steps};
 }
 
-void px_row_initialise(const px_table_spec *spec, uint64_t key, float *weights) {
+static void draw_weights(const px_table_spec *spec, uint64_t key, float *weights) {
   const uint64_t stream = px_random(px_random(spec->seed, spec->id), key);
   for (uint32_t i = 0; i < spec->random_width; i += 2) {
     const uint64_t random = px_mix(stream + i * PX_GOLDEN);
@@ -31,4 +30,17 @@ void px_row_initialise(const px_table_spec *spec, uint64_t key, float *weights) 
       weights[i + 1] = px_random_signed(random << 32) * spec->random_limit;
   }
   for (uint32_t i = spec->random_width; i < spec->width; i++) weights[i] = 0;
+}
+
+static void draw_halves(const px_table_spec *spec, uint64_t key, void *packed) {
+  float weights[PX_MAX_ROW_WIDTH];
+  draw_weights(spec, key, weights);
+  px_weights_pack(spec->row_type, weights, spec->width, 0, packed);
+}
+
+void px_row_initialise(const px_table_spec *spec, uint64_t key, void *packed) {
+  if (spec->row_type == PX_ROW_F32)
+    draw_weights(spec, key, packed);
+  else
+    draw_halves(spec, key, packed);
 }

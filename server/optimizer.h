@@ -17,7 +17,7 @@ typedef struct {
   float rate;
   float scale;                      /* one over the step's divisor */
   float unbias_mean, unbias_square; /* Adam's 1 / (1 - beta^t) */
-  uint32_t stamp;
+  uint64_t n_steps;
 } px_update_rule;
 
 /* `n_steps` counts the table's steps, this one included. */
@@ -25,10 +25,10 @@ px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double 
                                   uint64_t n_steps);
 
 /* The weights of a row that has never been updated. */
-void px_row_initialise(const px_table_spec *spec, uint64_t key, float *weights);
+void px_row_initialise(const px_table_spec *spec, uint64_t key, void *packed);
 
 typedef struct {
-  void (*update)(const px_update_rule *rule, float *const *rows,
+  void (*update)(const px_update_rule *rule, const uint64_t *hashes, float *const *rows,
                  const px_loose_float *const *gradients, size_t count);
   /* sum = a + b; `sum` may be `a`. */
   void (*add)(float *sum, const px_loose_float *a, const px_loose_float *b, size_t count);

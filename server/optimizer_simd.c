@@ -65,21 +65,32 @@ PX_INLINE void ftrl(const px_update_rule *rule, size_t n, const px_loose_float *
   }
 }
 
-static void update(const px_update_rule *shared, float *const *rows,
+PX_INLINE void update_row(const px_update_rule *rule, const px_loose_float *gradient, float *w,
+                          float *state) {
+  const size_t n = rule->spec.width;
+  switch (rule->spec.optimizer) {
+  case PX_SGD: sgd(rule, n, gradient, w); break;
+  case PX_MOMENTUM: momentum(rule, n, gradient, w, state); break;
+  case PX_ADAGRAD: adagrad(rule, n, gradient, w, state); break;
+  case PX_ADAM: adam(rule, n, gradient, w, state, state + n); break;
+  default: ftrl(rule, n, gradient, w, state, state + n); break;
+  }
+}
+
+static void update(const px_update_rule *shared, const uint64_t *hashes, float *const *rows,
                    const px_loose_float *const *gradients, size_t count) {
   const px_update_rule rule = *shared; /* a local copy cannot alias the rows */
-  const size_t n = rule.spec.width, stride = px_table_spec_stride(&shared->spec);
+  const uint32_t type = rule.spec.row_type, n = rule.spec.width, stamp = px_stamp_of(rule.n_steps),
+                 n_values = px_table_spec_values(&shared->spec), n_words = px_weight_words(type, n);
+  const uint64_t stream = px_random(rule.spec.seed, rule.n_steps);
+  float wide[PX_MAX_ROW_WIDTH];
   for (size_t i = 0; i < count; i++) {
-    if (i + PREFETCH_AHEAD < count) px_row_prefetch(rows[i + PREFETCH_AHEAD], stride + 1);
+    if (i + PREFETCH_AHEAD < count) px_row_prefetch(rows[i + PREFETCH_AHEAD], n_values + 1);
     float *row = rows[i];
-    px_row_stamp(row, stride, rule.stamp);
-    switch (rule.spec.optimizer) {
-    case PX_SGD: sgd(&rule, n, gradients[i], row); break;
-    case PX_MOMENTUM: momentum(&rule, n, gradients[i], row, row + n); break;
-    case PX_ADAGRAD: adagrad(&rule, n, gradients[i], row, row + n); break;
-    case PX_ADAM: adam(&rule, n, gradients[i], row, row + n, row + 2 * n); break;
-    default: ftrl(&rule, n, gradients[i], row, row + n, row + 2 * n); break;
-    }
+    px_row_stamp(row, n_values, stamp);
+    if (type != PX_ROW_F32) px_weights_unpack(type, row, n, wide);
+    update_row(&rule, gradients[i], type == PX_ROW_F32 ? row : wide, row + n_words);
+    if (type != PX_ROW_F32) px_weights_pack(type, wide, n, px_mix(stream + hashes[i]), row);
   }
 }
 

@@ -124,6 +124,19 @@ void px_server_free(px_server **server) {
   *server = NULL;
 }
 
+px_status px_server_cap_memory(px_server *server, size_t limit_bytes, px_error *err) {
+  /* For what is not counted: queues inside ZeroMQ, the shards' scratch, buffers kept for reuse. */
+  enum { RESERVE_BYTES = 8 << 20, RESERVE_SHARE = 32 };
+  if (!limit_bytes) return PX_OK;
+  const size_t own_bytes = px_resident_bytes() + RESERVE_BYTES + limit_bytes / RESERVE_SHARE;
+  if (own_bytes >= limit_bytes)
+    return PX_FAIL(err, PX_INVALID, "--max-memory: the server itself needs %.0f MB",
+                   (double)own_bytes / 1e6);
+  server->budget.limit_bytes = limit_bytes;
+  px_recycler_limit_idle(server->buffers, limit_bytes / RESERVE_SHARE / 2);
+  return px_budget_take(&server->budget, own_bytes, err);
+}
+
 px_status px_server_listen(px_server *server, px_endpoint *endpoint,
                            const px_credentials *credentials, px_error *err) {
   return px_mux_listen(server->mux, endpoint, credentials, err);

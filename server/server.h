@@ -14,6 +14,9 @@ PX_MUST_CHECK px_status px_server_new(px_pool *pool, px_io *io, px_log *log, px_
                                       px_error *err);
 void px_server_free(px_server **server);
 
+/* Before it listens. The cap covers tables, messages, and what the process uses now. */
+PX_MUST_CHECK px_status px_server_cap_memory(px_server *server, size_t limit_bytes, px_error *err);
+
 /* As px_io_listen; may be called for several endpoints. */
 PX_MUST_CHECK px_status px_server_listen(px_server *server, px_endpoint *endpoint,
                                          const px_credentials *credentials, px_error *err);

@@ -70,13 +70,14 @@ static px_status pull(shard *self, const px_operation *operation, px_error *err)
   const px_table_spec *spec = &operation->table->spec;
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
-  px_table_find(operation->table->parts[self->index], self->hashes, count, self->rows);
+  px_table_find(operation->table->parts[self->index].rows, self->hashes, count, self->rows);
   for (size_t i = 0; i < count; i++) {
-    if (i + PREFETCH_AHEAD < count) px_row_prefetch(self->rows[i + PREFETCH_AHEAD], spec->width);
+    if (i + PREFETCH_AHEAD < count)
+      px_row_prefetch(self->rows[i + PREFETCH_AHEAD], operation->row_bytes / sizeof(float));
     void *to = operation->values_out + self->positions[i] * operation->row_bytes;
     if (self->rows[i])
       memcpy(to, self->rows[i], operation->row_bytes);
-    else if (operation->op.zeros)
+    else if (operation->op.zeros || spec->min_count)
       memset(to, 0, operation->row_bytes);
     else
       px_row_initialise(spec, px_unmix(self->hashes[i]), to);
@@ -84,30 +85,41 @@ static px_status pull(shard *self, const px_operation *operation, px_error *err)
   return PX_OK;
 }
 
-/* Finds the rows of the items, and creates those that are new. */
-static px_status find_or_add(shard *self, px_sharded_table *table, size_t count, px_error *err) {
-  px_table *part = table->parts[self->index];
-  px_table_find(part, self->hashes, count, self->rows);
+static void publish_size(const shard *self, px_sharded_table *table) {
+  const px_part *part = &table->parts[self->index];
+  atomic_store_explicit(&table->n_rows[self->index], px_table_rows(part->rows),
+                        memory_order_relaxed);
+  atomic_store_explicit(&table->n_bytes[self->index], px_part_bytes(part), memory_order_relaxed);
+}
+
+/* Creates the rows of the items that were not found. */
+static px_status add_missing(shard *self, px_sharded_table *table, size_t count, px_error *err) {
+  px_table *rows = table->parts[self->index].rows;
   for (size_t i = 0; i < count; i++) {
     bool added = false;
-    if (!self->rows[i]) PX_TRY(px_table_add(part, self->hashes[i], &self->rows[i], &added, err));
+    if (!self->rows[i]) PX_TRY(px_table_add(rows, self->hashes[i], &self->rows[i], &added, err));
     if (added) px_row_initialise(&table->spec, px_unmix(self->hashes[i]), self->rows[i]);
   }
-  atomic_store_explicit(&table->n_rows[self->index], px_table_rows(part), memory_order_relaxed);
-  atomic_store_explicit(&table->n_bytes[self->index], px_table_bytes(part), memory_order_relaxed);
   return PX_OK;
 }
 
 static px_status set_rows(shard *self, const px_operation *operation, px_error *err) {
+  px_sharded_table *table = operation->table;
+  px_part *part = &table->parts[self->index];
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
-  PX_TRY(find_or_add(self, operation->table, count, err));
-  const size_t stride = px_table_spec_stride(&operation->table->spec);
+  for (; operation->op.removed && count; count--)
+    PX_TRY(px_part_remove(part, self->hashes[count - 1], operation->n_steps, err));
+  px_table_find(part->rows, self->hashes, count, self->rows);
+  PX_TRY(add_missing(self, table, count, err));
+  const size_t n_values = px_table_spec_values(&table->spec);
   for (size_t i = 0; i < count; i++) {
+    px_row_stamp(self->rows[i], n_values,
+                 px_stamp_of(operation->n_steps)); /* it may bring its own */
     memcpy(self->rows[i], operation->values + self->positions[i] * operation->row_bytes,
            operation->row_bytes);
-    px_row_stamp(self->rows[i], stride, operation->stamp);
   }
+  publish_size(self, table);
   return PX_OK;
 }
 
@@ -119,10 +131,12 @@ static px_status scan(shard *self, px_operation *operation, const px_wire_op *as
   PX_TRY(reserve_items(self, asked->rows, err));
   px_table_page page = {asked->cursor, PX_MIN(self->last_hash, asked->until - 1), asked->since,
                         asked->rows};
-  const size_t count =
-      px_table_scan(operation->table->parts[self->index], &page, self->hashes, self->rows);
+  const px_part *part = &operation->table->parts[self->index];
+  const px_table *table = asked->removed ? part->removed : part->rows;
+  const size_t count = table ? px_table_scan(table, &page, self->hashes, self->rows) : 0;
+  operation->op.forgotten = asked->removed && asked->since < part->removals_known_since;
   for (size_t i = 0; i < count; i++) {
-    if (i + PREFETCH_AHEAD < count)
+    if (i + PREFETCH_AHEAD < count && operation->row_bytes)
       px_row_prefetch(self->rows[i + PREFETCH_AHEAD], operation->row_bytes / sizeof(float));
     const uint64_t key = px_unmix(self->hashes[i]);
     memcpy(operation->keys_out + i * sizeof key, &key, sizeof key);
@@ -166,6 +180,41 @@ static px_status merge_gradients(shard *self, size_t width, size_t *count, px_er
   return PX_OK;
 }
 
+/* Counts the sightings of the items that have no row, and drops those that have too few. */
+static px_status admit(shard *self, const px_update *update, size_t *count, px_error *err) {
+  const px_update_rule *rule = &update->rule;
+  px_part *counter = &update->table->counter->parts[self->index];
+  size_t n_kept = 0;
+  for (size_t i = 0; i < *count; i++) {
+    if (!self->rows[i]) {
+      float *total = NULL;
+      bool added = false;
+      px_table_find(counter->rows, &self->hashes[i], 1, &total);
+      const float sightings = (total ? *total : 0) + self->gradients[i][rule->spec.width];
+      if (!(sightings >= (float)rule->spec.min_count)) {
+        if (!total) PX_TRY(px_table_add(counter->rows, self->hashes[i], &total, &added, err));
+        *total = sightings;
+        px_row_stamp(total, 1, px_stamp_of(rule->n_steps));
+        continue;
+      }
+      if (total) PX_TRY(px_part_remove(counter, self->hashes[i], rule->n_steps, err));
+    }
+    self->hashes[n_kept] = self->hashes[i];
+    self->rows[n_kept] = self->rows[i];
+    self->gradients[n_kept++] = self->gradients[i];
+  }
+  *count = n_kept;
+  return PX_OK;
+}
+
+static px_status end_step(const shard *self, px_sharded_table *table, uint64_t n_steps,
+                          px_error *err) {
+  if (table->spec.max_rows || table->spec.ttl)
+    PX_TRY(px_part_evict(&table->parts[self->index], &table->spec, n_steps, err));
+  publish_size(self, table);
+  return PX_OK;
+}
+
 static px_status apply(shard *self, const px_task *task, const px_update *update, px_error *err) {
   size_t count = 0;
   for (size_t c = 0; c < task->n_chunks; c++)
@@ -177,10 +226,14 @@ static px_status apply(shard *self, const px_task *task, const px_update *update
       for (; i < count; i++)
         self->gradients[i] = (const void *)(push->values + self->positions[i] * push->row_bytes);
     }
-  PX_TRY(merge_gradients(self, update->rule.spec.width, &count, err));
-  PX_TRY(find_or_add(self, update->table, count, err));
-  self->kernels->update(&update->rule, self->rows, self->gradients, count);
-  return PX_OK;
+  px_sharded_table *table = update->table;
+  PX_TRY(merge_gradients(self, table->spec.width + (table->counter != NULL), &count, err));
+  px_table_find(table->parts[self->index].rows, self->hashes, count, self->rows);
+  if (table->counter) PX_TRY(admit(self, update, &count, err));
+  PX_TRY(add_missing(self, table, count, err));
+  self->kernels->update(&update->rule, self->hashes, self->rows, self->gradients, count);
+  if (table->counter) PX_TRY(end_step(self, table->counter, update->rule.n_steps, err));
+  return end_step(self, table, update->rule.n_steps, err);
 }
 
 static px_status work(shard *self, const px_task *task, px_error *err) {

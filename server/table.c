@@ -1,31 +1,22 @@
 /* Extendible hashing. The top bits of a hash pick a segment through a directory; inside it, probing
- * is linear. A full segment splits in two, so growth is a few microseconds at a time. A segment
- * covers a run of hashes, so a partition is a run of segments and a scan can go on from any hash.
- * Segments and rows come from slabs on huge pages. */
+ * is linear. A full segment gains a page of slots, and at the most pages it splits in two. So
+ * growth is a few microseconds at a time, and a large index is always from 64% to 80% full. A
+ * segment covers a run of hashes, so a scan can go on from any hash. */
 #include "server/table.h"
 
-#include "actors/base/hash.h"
 #include "actors/base/memory.h"
-
-#include <string.h>
+#include "comm/partition.h"
+#include "server/slab.h"
 
 enum {
-  SLOT_BITS = 11,
-  SLOTS = 1 << SLOT_BITS,
-  MAX_FILL = SLOTS * 4 / 5,
+  PAGE_SLOTS = 512,
+  MAX_PAGES = 7,
+  PAGE_FILL = PAGE_SLOTS * 4 / 5,
+  MAX_FILL = MAX_PAGES * PAGE_FILL,
   MAX_DEPTH = 28,
   PREFETCH_AHEAD = 24,
-  SEGMENTS_A_SCAN = 256, /* a few milliseconds, however few rows have changed */
-  MIN_BLOCK_BYTES = 4 << 20
+  SEGMENTS_A_SCAN = 128 /* a few milliseconds, however few rows have changed */
 };
-
-/* Items of one size, by number. */
-typedef struct {
-  size_t item_bytes, count;
-  unsigned block_bits;
-  char **blocks;
-  size_t n_blocks, block_capacity;
-} slab;
 
 typedef struct __attribute__((packed, aligned(4))) {
   uint64_t hash;
@@ -33,63 +24,46 @@ typedef struct __attribute__((packed, aligned(4))) {
 } entry;
 
 typedef struct {
-  entry slots[SLOTS];
-  uint32_t count, depth; /* all its hashes share their top `depth` bits */
+  entry *pages[MAX_PAGES];
+  uint16_t n_pages, depth; /* all its hashes share their top `depth` bits */
+  uint32_t count;
 } segment;
 
 struct px_table {
   segment **directory;
   uint32_t depth;
-  slab segments, rows;
+  px_slab segments, pages, rows;
+  uint32_t first_free; /* as in an entry; each free row starts with the next */
+  size_t n_rows;
+  uint32_t partition_rows[PX_PARTITIONS];
 };
 
-static slab slab_of(size_t item_bytes) {
-  slab self = {.item_bytes = item_bytes};
-  while (item_bytes << self.block_bits < MIN_BLOCK_BYTES) self.block_bits++;
-  return self;
-}
-
-static void *slab_item(const slab *self, size_t number) {
-  return self->blocks[number >> self->block_bits] +
-         (number & (((size_t)1 << self->block_bits) - 1)) * self->item_bytes;
-}
-
-static px_status slab_add(slab *self, void **item, px_error *err) {
-  if (self->count == self->n_blocks << self->block_bits) {
-    PX_RESERVE(self->blocks, self->block_capacity, self->n_blocks + 1, err);
-    /* The first block is on small pages, so that a small table stays small. */
-    self->blocks[self->n_blocks] =
-        px_pages_map(self->item_bytes << self->block_bits, self->n_blocks > 0);
-    if (!self->blocks[self->n_blocks])
-      return PX_FAIL(err, PX_NO_MEMORY, "no memory left for more rows\n  Use more servers.");
-    self->n_blocks++;
-  }
-  *item = slab_item(self, self->count++);
+static px_status add_page(px_table *table, entry **page, px_error *err) {
+  void *item = NULL;
+  PX_TRY(px_slab_add(&table->pages, &item, err));
+  *page = item;
   return PX_OK;
 }
 
-static void slab_free(slab *self) {
-  for (size_t i = 0; i < self->n_blocks; i++)
-    px_pages_unmap(self->blocks[i], self->item_bytes << self->block_bits);
-  free(self->blocks);
-}
-
-px_status px_table_new(uint32_t stride, px_table **out, px_error *err) {
+px_status px_table_new(uint32_t stride, px_budget *budget, px_table **out, px_error *err) {
   PX_ALLOC(*out, 1, err);
   px_table *table = *out;
-  table->segments = slab_of(sizeof(segment));
-  table->rows = slab_of(stride * sizeof(float) + sizeof(uint32_t));
+  table->segments = px_slab_of(sizeof(segment), budget);
+  table->pages = px_slab_of(PAGE_SLOTS * sizeof(entry), budget);
+  table->rows = px_slab_of(stride * sizeof(float) + sizeof(uint32_t), budget);
   PX_ALLOC(table->directory, 1, err);
   void *first = NULL;
-  PX_TRY(slab_add(&table->segments, &first, err));
+  PX_TRY(px_slab_add(&table->segments, &first, err));
   table->directory[0] = first;
-  return PX_OK;
+  table->directory[0]->n_pages = 1;
+  return add_page(table, table->directory[0]->pages, err);
 }
 
 void px_table_free(px_table **table) {
   if (!*table) return;
-  slab_free(&(*table)->segments);
-  slab_free(&(*table)->rows);
+  px_slab_free(&(*table)->segments);
+  px_slab_free(&(*table)->pages);
+  px_slab_free(&(*table)->rows);
   free((*table)->directory);
   free(*table);
   *table = NULL;
@@ -101,26 +75,58 @@ static segment *segment_of(const px_table *table, uint64_t hash) {
   return table->directory[top_bits(hash, table->depth)];
 }
 
-static size_t home_slot(uint64_t hash) { return hash * PX_GOLDEN >> (64 - SLOT_BITS); }
+static size_t slots_in(const segment *in) { return (size_t)in->n_pages * PAGE_SLOTS; }
+
+static size_t home_slot(const segment *in, uint64_t hash) {
+  return (hash * PX_GOLDEN >> 32) * slots_in(in) >> 32;
+}
+
+static size_t next_slot(const segment *in, size_t slot) {
+  return slot + 1 == slots_in(in) ? 0 : slot + 1;
+}
+
+static entry *entry_at(const segment *in, size_t slot) {
+  return &in->pages[slot / PAGE_SLOTS][slot % PAGE_SLOTS];
+}
 
 /* The hash's entry, or the empty one where it belongs. */
-static entry *probe(segment *in, uint64_t hash) {
-  size_t slot = home_slot(hash);
-  while (in->slots[slot].hash != hash && in->slots[slot].row) slot = (slot + 1) % SLOTS;
-  return &in->slots[slot];
+PX_INLINE entry *probe(const segment *in, uint64_t hash) {
+  for (size_t page = home_slot(in, hash) / PAGE_SLOTS, at = home_slot(in, hash) % PAGE_SLOTS;;
+       page = page + 1 == in->n_pages ? 0 : page + 1, at = 0)
+    for (entry *item = in->pages[page] + at; item < in->pages[page] + PAGE_SLOTS; item++)
+      if (item->hash == hash || !item->row) return item;
+}
+
+static float *row_of(const px_table *table, uint32_t row) {
+  return px_slab_item(&table->rows, row - 1);
 }
 
 void px_table_find(const px_table *table, const uint64_t *hashes, size_t count, float **rows) {
   for (size_t i = 0; i < count; i++) {
+    if (i + 2 * PREFETCH_AHEAD < count)
+      __builtin_prefetch(segment_of(table, hashes[i + 2 * PREFETCH_AHEAD]));
     if (i + PREFETCH_AHEAD < count) {
       const uint64_t ahead = hashes[i + PREFETCH_AHEAD];
-      const char *slot = (const char *)&segment_of(table, ahead)->slots[home_slot(ahead)];
+      const segment *in = segment_of(table, ahead);
+      const char *slot = (const char *)entry_at(in, home_slot(in, ahead));
       __builtin_prefetch(slot);
-      __builtin_prefetch(slot + 3 * sizeof(entry));
+      __builtin_prefetch(slot + 5 * sizeof(entry));
     }
     const uint32_t row = probe(segment_of(table, hashes[i]), hashes[i])->row;
-    rows[i] = row ? slab_item(&table->rows, row - 1) : NULL;
+    rows[i] = row ? row_of(table, row) : NULL;
   }
+}
+
+/* Lists a segment's entries with hashes from `first` to `last`. `items` has room for MAX_FILL + 1.
+ */
+static size_t list_entries(const segment *in, uint64_t first, uint64_t last, entry *items) {
+  size_t count = 0;
+  for (size_t page = 0; page < in->n_pages; page++)
+    for (const entry *item = in->pages[page]; item < in->pages[page] + PAGE_SLOTS; item++) {
+      items[count] = *item;
+      count += (item->row != 0) & (item->hash - first <= last - first);
+    }
+  return count;
 }
 
 static px_status double_directory(px_table *table, px_error *err) {
@@ -136,42 +142,102 @@ static px_status double_directory(px_table *table, px_error *err) {
   return PX_OK;
 }
 
-static px_status split(px_table *table, uint64_t hash, px_error *err) {
-  segment *low = segment_of(table, hash);
+/* Shares an emptied segment's pages, and as many more as it takes, with a new upper half. A shard's
+ * hashes may all lie in one half, and then the other needs only one page. */
+static px_status split(px_table *table, segment *low, const entry *items, size_t count,
+                       px_error *err) {
+  const uint64_t upper_bit = UINT64_C(1) << (63 - low->depth);
+  size_t n_upper = 0;
+  for (size_t i = 0; i < count; i++) n_upper += (items[i].hash & upper_bit) != 0;
+  const size_t n_high = PX_MIN(n_upper / PAGE_FILL + 1, MAX_PAGES),
+               n_low = PX_MIN((count - n_upper) / PAGE_FILL + 1, MAX_PAGES);
+  entry *pages[2 * MAX_PAGES];
+  memcpy(pages, low->pages, sizeof low->pages);
+  for (size_t i = MAX_PAGES; i < n_low + n_high; i++) PX_TRY(add_page(table, &pages[i], err));
   if (low->depth == table->depth) PX_TRY(double_directory(table, err));
   void *added = NULL;
-  PX_TRY(slab_add(&table->segments, &added, err));
+  PX_TRY(px_slab_add(&table->segments, &added, err));
   segment *high = added;
-  const segment old = *low;
-  memset(low, 0, sizeof *low);
-  low->depth = high->depth = old.depth + 1;
-  const size_t half = (size_t)1 << (table->depth - high->depth),
-               first = top_bits(hash, old.depth) * 2 * half;
+  memcpy(high->pages, pages + n_low, n_high * sizeof *pages);
+  high->n_pages = (uint16_t)n_high;
+  low->n_pages = (uint16_t)n_low;
+  const size_t half = (size_t)1 << (table->depth - low->depth - 1),
+               first = top_bits(items->hash, low->depth) * 2 * half;
+  high->depth = ++low->depth;
   for (size_t i = 0; i < half; i++) table->directory[first + half + i] = high;
-  for (const entry *item = old.slots; item < old.slots + SLOTS; item++) {
-    if (!item->row) continue;
-    segment *to = segment_of(table, item->hash);
-    *probe(to, item->hash) = *item;
+  return PX_OK;
+}
+
+/* A failure leaves the segment as it was. */
+static px_status make_room(px_table *table, segment *in, px_error *err) {
+  entry items[MAX_FILL + 1], *old_pages[MAX_PAGES];
+  const size_t count = list_entries(in, 0, UINT64_MAX, items), n_old = in->n_pages;
+  memcpy(old_pages, in->pages, sizeof old_pages);
+  PX_TRY(n_old < MAX_PAGES ? add_page(table, &in->pages[n_old], err)
+                           : split(table, in, items, count, err));
+  if (n_old < MAX_PAGES) in->n_pages++;
+  for (size_t i = 0; i < n_old; i++) memset(old_pages[i], 0, PAGE_SLOTS * sizeof(entry));
+  in->count = 0;
+  for (size_t i = 0; i < count; i++) {
+    segment *to = segment_of(table, items[i].hash);
+    *probe(to, items[i].hash) = items[i];
     to->count++;
   }
   return PX_OK;
 }
 
+static px_status take_row(px_table *table, uint32_t *row, px_error *err) {
+  if ((*row = table->first_free)) {
+    memcpy(&table->first_free, row_of(table, *row), sizeof *row);
+    memset(row_of(table, *row), 0, table->rows.item_bytes);
+    return PX_OK;
+  }
+  if (table->rows.count == UINT32_MAX)
+    return PX_FAIL(err, PX_FULL, "a shard holds 2^32 rows of one table\n  Use more servers.");
+  void *unused = NULL;
+  PX_TRY(px_slab_add(&table->rows, &unused, err));
+  *row = (uint32_t)table->rows.count;
+  return PX_OK;
+}
+
 px_status px_table_add(px_table *table, uint64_t hash, float **row, bool *added, px_error *err) {
-  while (segment_of(table, hash)->count >= MAX_FILL) PX_TRY(split(table, hash, err));
   segment *in = segment_of(table, hash);
+  for (; in->count >= (uint32_t)in->n_pages * PAGE_FILL; in = segment_of(table, hash))
+    PX_TRY(make_room(table, in, err));
   entry *item = probe(in, hash);
   *added = !item->row;
   if (*added) {
-    if (table->rows.count == UINT32_MAX)
-      return PX_FAIL(err, PX_FULL, "a shard holds 2^32 rows of one table\n  Use more servers.");
-    void *unused = NULL;
-    PX_TRY(slab_add(&table->rows, &unused, err));
-    *item = (entry){hash, (uint32_t)table->rows.count};
+    uint32_t number = 0;
+    PX_TRY(take_row(table, &number, err));
+    *item = (entry){hash, number};
     in->count++;
+    table->n_rows++;
+    table->partition_rows[px_partition_of_hash(hash)]++;
   }
-  *row = slab_item(&table->rows, item->row - 1);
+  *row = row_of(table, item->row);
   return PX_OK;
+}
+
+bool px_table_remove(px_table *table, uint64_t hash) {
+  segment *in = segment_of(table, hash);
+  size_t gap = home_slot(in, hash);
+  while (entry_at(in, gap)->row && entry_at(in, gap)->hash != hash) gap = next_slot(in, gap);
+  const uint32_t row = entry_at(in, gap)->row;
+  if (!row) return false;
+  memcpy(row_of(table, row), &table->first_free, sizeof row);
+  table->first_free = row;
+  /* Later entries of the run move back, unless that would put one before its home. */
+  for (size_t slot = next_slot(in, gap); entry_at(in, slot)->row; slot = next_slot(in, slot)) {
+    const size_t home = home_slot(in, entry_at(in, slot)->hash);
+    if (gap < slot ? home > gap && home <= slot : home > gap || home <= slot) continue;
+    *entry_at(in, gap) = *entry_at(in, slot);
+    gap = slot;
+  }
+  *entry_at(in, gap) = (entry){0};
+  in->count--;
+  table->n_rows--;
+  table->partition_rows[px_partition_of_hash(hash)]--;
+  return true;
 }
 
 static int by_hash(const void *a, const void *b) {
@@ -179,49 +245,73 @@ static int by_hash(const void *a, const void *b) {
   return (left > right) - (left < right);
 }
 
-static const char *stamp_at(const px_table *table, const entry *item) {
-  return (char *)slab_item(&table->rows, item->row - 1) + table->rows.item_bytes - sizeof(uint32_t);
+/* Reads the stamp of items[i], and starts loading a later one. */
+PX_INLINE uint32_t read_stamp(const px_table *table, const entry *items, size_t i, size_t count) {
+  const size_t offset = table->rows.item_bytes - sizeof(uint32_t);
+  if (i + PREFETCH_AHEAD < count)
+    __builtin_prefetch((char *)row_of(table, items[i + PREFETCH_AHEAD].row) + offset);
+  uint32_t stamp;
+  memcpy(&stamp, (char *)row_of(table, items[i].row) + offset, sizeof stamp);
+  return stamp;
 }
 
 static size_t keep_changed(const px_table *table, uint64_t since, entry *items, size_t count) {
   size_t n_kept = 0;
   for (size_t i = 0; i < count; i++) {
-    if (i + PREFETCH_AHEAD < count) __builtin_prefetch(stamp_at(table, &items[i + PREFETCH_AHEAD]));
-    uint32_t stamp;
-    memcpy(&stamp, stamp_at(table, &items[i]), sizeof stamp);
+    const uint32_t stamp = read_stamp(table, items, i, count);
     items[n_kept] = items[i];
     n_kept += stamp > since || stamp == UINT32_MAX;
   }
   return n_kept;
 }
 
+static uint64_t last_hash_of(const segment *in, uint64_t any) {
+  return any | UINT64_MAX >> in->depth;
+}
+
 size_t px_table_scan(const px_table *table, px_table_page *page, uint64_t *hashes, float **rows) {
   size_t n_listed = 0;
-  for (uint64_t from = page->first, n_segments = 1;; n_segments++) {
+  for (uint64_t from = page->first, n_segments = 1; from <= page->last; n_segments++) {
     const segment *in = segment_of(table, from);
-    entry sorted[MAX_FILL];
-    size_t count = 0;
-    for (const entry *item = in->slots; item < in->slots + SLOTS; item++)
-      if (item->row && item->hash >= from && item->hash <= page->last) sorted[count++] = *item;
+    entry sorted[MAX_FILL + 1];
+    size_t count = list_entries(in, from, page->last, sorted);
     if (page->since) count = keep_changed(table, page->since, sorted, count);
     qsort(sorted, count, sizeof *sorted, by_hash);
     for (size_t i = 0; i < count && n_listed < page->limit; i++) {
       hashes[n_listed] = sorted[i].hash;
-      rows[n_listed++] = slab_item(&table->rows, sorted[i].row - 1);
+      rows[n_listed++] = row_of(table, sorted[i].row);
     }
     const uint64_t covered =
-        n_listed == page->limit ? hashes[n_listed - 1] : from | UINT64_MAX >> in->depth;
+        n_listed == page->limit ? hashes[n_listed - 1] : last_hash_of(in, from);
     if (covered >= page->last || n_listed == page->limit || n_segments == SEGMENTS_A_SCAN) {
       page->last = PX_MIN(page->last, covered);
-      return n_listed;
+      break;
     }
     from = covered + 1;
   }
+  return n_listed;
 }
 
-size_t px_table_rows(const px_table *table) { return table->rows.count; }
+void px_table_list_ages(const px_table *table, uint32_t partition, px_row_age *ages) {
+  const uint64_t last = px_partition_start(partition + 1) - 1;
+  for (uint64_t from = px_partition_start(partition);;) {
+    const segment *in = segment_of(table, from);
+    entry items[MAX_FILL + 1];
+    const size_t count = list_entries(in, from, last, items);
+    for (size_t i = 0; i < count; i++)
+      *ages++ = (px_row_age){items[i].hash, read_stamp(table, items, i, count)};
+    if (last_hash_of(in, from) >= last) return;
+    from = last_hash_of(in, from) + 1;
+  }
+}
+
+size_t px_table_rows(const px_table *table) { return table->n_rows; }
+
+size_t px_table_rows_in(const px_table *table, uint32_t partition) {
+  return table->partition_rows[partition];
+}
 
 size_t px_table_bytes(const px_table *table) {
-  return table->rows.count * table->rows.item_bytes + table->segments.count * sizeof(segment) +
-         (sizeof(void *) << table->depth);
+  return table->rows.count * table->rows.item_bytes + table->pages.count * table->pages.item_bytes +
+         table->segments.count * sizeof(segment) + (sizeof(void *) << table->depth);
 }

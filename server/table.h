@@ -6,6 +6,7 @@
 #pragma once
 
 #include "actors/base/simd.h"
+#include "server/budget.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -14,9 +15,10 @@
 
 typedef struct px_table px_table;
 
-/* `stride` is the floats in a row. Behind them each row has a stamp: how many steps its table had
- * had when it was last written. */
-PX_MUST_CHECK px_status px_table_new(uint32_t stride, px_table **out, px_error *err);
+/* `stride` is the 32-bit words in a row. Behind them each row has a stamp: how many steps its table
+ * had had when it was last written. */
+PX_MUST_CHECK px_status px_table_new(uint32_t stride, px_budget *budget, px_table **out,
+                                     px_error *err);
 void px_table_free(px_table **table);
 
 /* Looks up many at once, which hides the memory latency. An unknown hash gives NULL. */
@@ -25,6 +27,9 @@ void px_table_find(const px_table *table, const uint64_t *hashes, size_t count, 
 /* Finds a row or adds one of zeros; `added` tells which. */
 PX_MUST_CHECK px_status px_table_add(px_table *table, uint64_t hash, float **row, bool *added,
                                      px_error *err);
+
+/* Returns whether there was such a row. Its memory serves a later one. */
+bool px_table_remove(px_table *table, uint64_t hash);
 
 typedef struct {
   uint64_t first, last; /* hashes */
@@ -36,7 +41,16 @@ typedef struct {
  * bounded amount of work; page->last is then lowered to the last hash that it covered. */
 size_t px_table_scan(const px_table *table, px_table_page *page, uint64_t *hashes, float **rows);
 
+typedef struct {
+  uint64_t hash;
+  uint32_t stamp;
+} px_row_age;
+
+/* Lists all of a partition's rows, in no fixed order. */
+void px_table_list_ages(const px_table *table, uint32_t partition, px_row_age *ages);
+
 size_t px_table_rows(const px_table *table);
+size_t px_table_rows_in(const px_table *table, uint32_t partition);
 
 /* The memory in use, index included. */
 size_t px_table_bytes(const px_table *table);

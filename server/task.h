@@ -4,25 +4,28 @@
 
 #include "comm/packet.h"
 #include "server/optimizer.h"
-#include "server/table.h"
+#include "server/part.h"
 
 enum { PX_MAX_SHARDS = 32 };
 
 /* One job's table on this server. */
-typedef struct {
+typedef struct px_sharded_table {
   px_table_spec spec;
   uint64_t n_steps;
-  px_table *parts[PX_MAX_SHARDS];
+  struct px_sharded_table *counter; /* with a min_count */
+  px_part parts[PX_MAX_SHARDS];
   /* Each shard's size after its last task, for reports. */
   atomic_size_t n_rows[PX_MAX_SHARDS], n_bytes[PX_MAX_SHARDS];
 } px_sharded_table;
+
+uint64_t px_sharded_table_rows(const px_sharded_table *table);
 
 /* One operation with its frames found and checked. */
 typedef struct {
   px_wire_op op; /* a scan's shard turns it into the reply's */
   px_sharded_table *table;
   size_t row_bytes;
-  uint32_t stamp; /* for a set */
+  uint64_t n_steps; /* the table's, for a set */
   const char *keys, *values;
   char *keys_out, *values_out;
 } px_operation;
@@ -34,6 +37,9 @@ typedef struct px_chunk {
   bool wants_receipt, wants_reply;
   px_packet *request; /* until its task is done */
   px_packet *reply;   /* from then until it is acknowledged */
+  px_budget *budget;
+  size_t charged_bytes; /* for both */
+  int64_t arrived_ns;
   uint32_t n_operations;
   px_operation operations[PX_MAX_OPS];
 } px_chunk;
@@ -68,6 +74,9 @@ struct px_task {
 /* Checks a request's operations against its frames and the tables, and fills in the chunk. */
 PX_MUST_CHECK px_status px_chunk_parse(px_chunk *chunk, px_packet *request,
                                        px_sharded_table *const *tables, px_error *err);
+
+/* Counts the chunk's request and reply against a budget, until it is freed. */
+PX_MUST_CHECK px_status px_chunk_charge(px_chunk *chunk, px_budget *budget, px_error *err);
 
 /* Takes the memory that the shards write the chunk's answers into. */
 PX_MUST_CHECK px_status px_chunk_reserve(px_chunk *chunk, px_recycler *buffers, px_error *err);

@@ -3,6 +3,7 @@ pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c support/*.c)
 add_executable(paramux-unit-tests ${unit_sources})
 target_link_libraries(paramux-unit-tests PRIVATE px_worker PkgConfig::CRITERION)
+target_compile_definitions(paramux-unit-tests PRIVATE PX_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 # For unit/test_steady_state.c.
 foreach(allocator malloc calloc realloc reallocarray aligned_alloc strdup mmap)
   target_link_options(paramux-unit-tests PRIVATE LINKER:--wrap=${allocator})
@@ -10,3 +11,15 @@ endforeach()
 
 add_executable(paramux-bench-hop bench/hop.c)
 target_link_libraries(paramux-bench-hop PRIVATE px_comm)
+
+add_executable(paramux-bench-table bench/table.c)
+target_link_libraries(paramux-bench-table PRIVATE px_server)
+
+# Without libFuzzer it is only compiled, so that the linters know it.
+if(PARAMUX_SANITIZE MATCHES fuzzer)
+  add_executable(paramux-fuzz fuzz/fuzz.c)
+  target_link_options(paramux-fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(paramux-fuzz OBJECT fuzz/fuzz.c)
+endif()
+target_link_libraries(paramux-fuzz PRIVATE px_worker)

@@ -3,6 +3,8 @@
 #include "worker/train/commands.h"
 #include "worker/train/interrupt.h"
 
+#include <sys/resource.h>
+
 typedef struct {
   const char *name, *usage, *summary;
   uint32_t mask;
@@ -15,8 +17,10 @@ static const command commands[] = {
      PX_TRAIN, px_train},
     {"predict", "--from RUN --data FILE...", "Prints one prediction for each row, in input order.",
      PX_PREDICT, px_predict},
-    {"inspect", "RUN", "Lists a run's checkpoints and verifies every byte of them.", PX_INSPECT,
-     px_inspect},
+    {"inspect", "RUN|DATA",
+     "Lists and verifies a run's checkpoints, or shows what train would read from a file or "
+     "folder.",
+     PX_INSPECT, px_inspect},
     {"graph", "[train's options] [--dump text|json|dot]",
      "Prints the actor set that train would run for each step.", PX_GRAPH, px_show_graph},
 };
@@ -70,6 +74,14 @@ static px_status run(px_worker *worker, const char *name, int argc, char **argv)
   return px_worker_finish(worker, status, &err);
 }
 
+/* Every data file stays open, and a folder can hold thousands. */
+static void allow_many_files(void) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = PX_MAX(limit.rlim_cur, PX_MIN(limit.rlim_max, 1U << 16));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 int main(int argc, char **argv) {
   const char *first = argc > 1 ? argv[1] : "";
   px_worker worker = {.log = px_log_open(stderr, "paramux-worker")};
@@ -77,6 +89,7 @@ int main(int argc, char **argv) {
     return print_overview(), 0;
   if (strcmp(first, "--version") == 0) return puts("paramux-worker " PX_VERSION) < 0;
   if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings), 0;
+  allow_many_files();
   if (strcmp(first, "train") == 0) px_interrupt_expect();
   const px_status status = run(&worker, first, argc, argv);
   px_process_free(&worker.process);

@@ -13,9 +13,6 @@
 #define ASAN_UNPOISON_MEMORY_REGION(block, size) ((void)0)
 #endif
 
-/* Idle blocks past this go back to the system, so one burst does not pin memory for good. */
-static const size_t max_idle_bytes = (size_t)512 << 20;
-
 typedef struct header {
   px_recycler *owner;
   struct header *next_idle;
@@ -29,13 +26,14 @@ struct px_recycler {
   void (*abandon)(void *block);
   header all;
   header *idle[64];
-  size_t idle_bytes;
+  size_t idle_bytes, max_idle_bytes;
 };
 
 px_status px_recycler_new(void (*abandon)(void *block), px_recycler **out, px_error *err) {
   PX_ALLOC(*out, 1, err);
   pthread_mutex_init(&(*out)->lock, NULL);
   (*out)->abandon = abandon;
+  (*out)->max_idle_bytes = (size_t)512 << 20;
   (*out)->all.previous = (*out)->all.next = &(*out)->all;
   return PX_OK;
 }
@@ -51,6 +49,12 @@ void px_recycler_free(px_recycler **recycler) {
   pthread_mutex_destroy(&self->lock);
   free(self);
   *recycler = NULL;
+}
+
+void px_recycler_limit_idle(px_recycler *recycler, size_t size_bytes) {
+  pthread_mutex_lock(&recycler->lock);
+  recycler->max_idle_bytes = PX_MIN(recycler->max_idle_bytes, size_bytes);
+  pthread_mutex_unlock(&recycler->lock);
 }
 
 void *px_recycler_take(px_recycler *recycler, size_t size_bytes) {
@@ -84,7 +88,7 @@ void px_recycler_give(void *block) {
   ASAN_POISON_MEMORY_REGION(block, size);
 
   pthread_mutex_lock(&recycler->lock);
-  if (recycler->idle_bytes > max_idle_bytes) {
+  if (recycler->idle_bytes > recycler->max_idle_bytes) {
     head->previous->next = head->next;
     head->next->previous = head->previous;
     free(head);

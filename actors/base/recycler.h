@@ -15,6 +15,10 @@ PX_MUST_CHECK px_status px_recycler_new(void (*abandon)(void *block), px_recycle
 /* Also frees the blocks that were never given back: after a failure they may sit in any mailbox. */
 void px_recycler_free(px_recycler **recycler);
 
+/* Idle blocks past this, by default 512 MB, go back to the system, so one burst does not pin memory
+ * for good. */
+void px_recycler_limit_idle(px_recycler *recycler, size_t size_bytes);
+
 /* A block aligned to a cache line, with undefined contents. NULL when memory runs out. */
 void *px_recycler_take(px_recycler *recycler, size_t size_bytes);
 

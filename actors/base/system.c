@@ -4,10 +4,12 @@
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 int64_t px_now_ns(void) {
   struct timespec now;
@@ -18,6 +20,14 @@ int64_t px_now_ns(void) {
 uint32_t px_core_count(void) {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (uint32_t)CPU_COUNT(&cores) : 1;
+}
+
+size_t px_resident_bytes(void) {
+  char line[128] = "";
+  FILE *file = fopen("/proc/self/statm", "re");
+  const char *pages = file && fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
+  if (file) fclose(file);
+  return pages ? strtoull(pages, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE) : 0;
 }
 
 bool px_cpu_has_avx2(void) {

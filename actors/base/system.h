@@ -14,6 +14,9 @@ static inline int64_t px_now_ms(void) { return px_now_ns() / 1000000; }
 /* The cores this process may run on. */
 uint32_t px_core_count(void);
 
+/* The memory that this process occupies; 0 if the system does not say. */
+size_t px_resident_bytes(void);
+
 /* Whether the AVX2 builds of the kernels can run. PARAMUX_PORTABLE=1 in the environment says no. */
 bool px_cpu_has_avx2(void);
 

@@ -79,6 +79,15 @@ bool px_parse_double(px_span span, double *out) {
   return n_digits > 0;
 }
 
+bool px_parse_measure(px_span span, const char *units, const double *factors, double *out) {
+  const char *unit =
+      span.size ? strchr(units, tolower((unsigned char)span.at[span.size - 1])) : NULL;
+  if (!unit || !*unit || !px_parse_double((px_span){span.at, span.size - 1}, out) || *out < 0)
+    return false;
+  *out *= factors[unit - units];
+  return true;
+}
+
 bool px_text_copy(char *to, size_t capacity, px_span from) {
   const size_t size = PX_MIN(from.size, capacity - 1);
   if (size) memcpy(to, from.at, size);

@@ -32,6 +32,10 @@ bool px_parse_u64(px_span span, uint64_t *out);
 /* A finite decimal number, with an optional sign, fraction and exponent. */
 bool px_parse_double(px_span span, double *out);
 
+/* A number that is not negative, and then one of the letters in `units`, in either case. It is
+ * multiplied by that letter's factor. */
+bool px_parse_measure(px_span span, const char *units, const double *factors, double *out);
+
 /* Copies as much as fits and terminates it. Returns whether all of it fitted. */
 bool px_text_copy(char *to, size_t capacity, px_span from);
 

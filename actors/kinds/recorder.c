@@ -67,3 +67,11 @@ px_status px_recorder_add(px_set *set, px_time_split *split, px_error *err) {
   ((recorder *)set->recorder->state)->split = split;
   return PX_OK;
 }
+
+const char *const px_time_part_names[PX_TIME_PARTS] = {"input", "compute", "network wait",
+                                                       "server"};
+
+double px_time_split_list(const px_time_split *split, double seconds[PX_TIME_PARTS]) {
+  return (seconds[0] = split->input_s) + (seconds[1] = split->compute_s) +
+         (seconds[2] = split->network_s) + (seconds[3] = split->server_s);
+}

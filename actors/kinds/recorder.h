@@ -11,6 +11,13 @@ typedef struct {
   double server_s;  /* the part of those that the slowest server spent on the rows */
 } px_time_split;
 
+enum { PX_TIME_PARTS = 4 };
+
+extern const char *const px_time_part_names[PX_TIME_PARTS];
+
+/* Lists the parts in the order of their names, and returns their sum. */
+double px_time_split_list(const px_time_split *split, double seconds[PX_TIME_PARTS]);
+
 /* Adds set->recorder. */
 PX_MUST_CHECK px_status px_recorder_add(px_set *set, px_time_split *split, px_error *err);
 

@@ -56,8 +56,9 @@ def test_a_job_saves_before_its_time_limit_is_requeued_and_finishes(slurm, spars
     number = slurm("sbatch", "--parsable", *limits, ROOT / "scripts/job.sbatch", *launch).strip()
     wait_for(lambda: checkpoints() or "COMPLETED" in slurm("scontrol", "show", "job", number))
     wait_for(lambda: "JobState=PENDING" in slurm("scontrol", "show", "job", number))
-    slurm("scontrol", "update", f"job={number}", "TimeLimit=30:00", "StartTime=now")
-    wait_for(lambda: "JobState=COMPLETED" in slurm("scontrol", "show", "job", number))
+    slurm("scontrol", "update", f"job={number}", "TimeLimit=30:00")
+    wait_for(lambda: not slurm("squeue", "--noheader"))
+    assert "JobState=COMPLETED" in slurm("scontrol", "show", "job", number)
     log = pathlib.Path("out").read_text()
     assert "out of time: requeueing" in log
     assert "resuming at step" in log

@@ -14,6 +14,7 @@ from harness import (
     LAUNCH,
     LIMIT,
     children,
+    descendants,
     digest,
     is_running,
     last_words,
@@ -47,6 +48,7 @@ def test_killed_jobs_end_with_the_same_bits(sparse_job, start, seed):
     dice = random.Random(seed)
     workers, servers = dice.choice([2, 3]), dice.choice([1, 2] if seed % 3 == 1 else [0, 1, 2])
     job = [*sparse_job, "--epochs", 4, "--staleness", 2 * (seed % 2)]
+    job += ["--max-rows", 5000, "--row-type", "f16", "--dropout", 0.1] * (seed % 4 == 3)
     expected = digest(*job, out="calm", workers=workers)
     launcher = start(
         [*LAUNCH, "--workers", workers, "--servers", servers, "--restarts", 2, "--logs", "logs"]
@@ -57,7 +59,7 @@ def test_killed_jobs_end_with_the_same_bits(sparse_job, start, seed):
     for victim in (VICTIMS[seed % 3], dice.choice(VICTIMS)):
         wait_for(lambda old=earlier: all(launched_pid(name) not in old for name in names))
         ranks = [launched_pid(name) for name in names]
-        (mpirun,) = [pid for pid in children(launcher.pid) if ranks[0] in children(pid)]
+        (mpirun,) = [pid for pid in descendants(launcher.pid) if ranks[0] in children(pid)]
         moment = dice.choice(["training", "saving", "saving", "start"])
         await_moment(dice, moment, launcher)
         pool = ranks[workers:] if victim == "server" and servers else ranks[:workers]

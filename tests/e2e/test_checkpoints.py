@@ -227,6 +227,7 @@ def test_more_epochs_extend_a_finished_run(sparse_job):
 def test_resume_needs_a_run(job):
     assert "Name it with --out" in refusal("train", *job, "--resume")
     assert "holds no run to resume" in refusal("train", *job, "--resume", "--out", ".")
+    pathlib.Path("checkpoints").mkdir()
     assert "holds no saved model" in refusal("inspect", ".")
 
 

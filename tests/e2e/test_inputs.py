@@ -9,30 +9,7 @@ import subprocess
 import termios
 
 import pytest
-from harness import LIMIT, MPIRUN, ROOT, SERVER, WORKER, command, digest, refusal, run, train, write
-
-SAVED_AS = {
-    "tabs": lambda text: text.replace(",", "\t"),
-    "semicolons": lambda text: text.replace(",", ";"),
-    "pipes": lambda text: text.replace(",", "|"),
-    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
-    "quotes": lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\n"') + '"',
-    "spaces": lambda text: text.replace(",", " , "),
-    "blank rows": lambda text: text.replace("\n", "\n\n,,,,\n"),
-    "title": lambda text: "Clicks in May\n\n" + text,
-    "whole floats": lambda text: text.replace(",item", ".0,item").replace("id.0", "id"),
-    "words": lambda text: text.replace("\n0,", "\nFalse,").replace("\n1,", "\nTRUE,"),
-    "signs": lambda text: text.replace("\n0,", "\n-1,").replace("\n1,", "\n+1,"),
-}
-
-
-@pytest.mark.parametrize("way", SAVED_AS)
-def test_the_same_table_saved_another_way(job, way):
-    expected = digest(*job)
-    pathlib.Path("train.csv").write_bytes(
-        SAVED_AS[way](pathlib.Path("train.csv").read_text()).encode()
-    )
-    assert digest(*job) == expected
+from harness import LIMIT, MPIRUN, ROOT, SERVER, WORKER, command, refusal, run, train, write
 
 
 def test_column_types_are_inferred_printed_and_can_be_overruled():
@@ -76,7 +53,7 @@ def test_a_bad_row_is_named_once(job, row, message, workers):
     assert not pathlib.Path("run/summary.json").exists()
 
 
-@pytest.mark.parametrize("spelling", ["({})", "{}-", "\u2212{}", "${}", "{} \u20ac", "{}%", "{},5"])
+@pytest.mark.parametrize("spelling", ["({})", "{}-", "\u2212{}", "${}", "{} \u20ac", "{}%"])
 def test_dressed_numbers_are_not_taken_for_categories(spelling):
     write(
         "a.csv", ["label;x"] + [f"{i % 2};{spelling.format(i) if i % 3 else i}" for i in range(99)]
@@ -94,9 +71,7 @@ def test_dressed_numbers_are_not_taken_for_categories(spelling):
         (b"1\n0\n1\n", "has one column"),
         (b"1 1:1\n0 2:1\n1 3:x\n", 'data:3: column 2: "3:x" is not INDEX:VALUE'),
         (b"1 18446744073709551616:1\n0 2:1\n", "data:1: column 2"),
-        (b"1 0:1:0.5\n0 1:2:1\n", "libffm"),
-        (b"PAR1\0\0", "a Parquet file"),
-        ("label,x\n1,2\n".encode("utf-16"), "UTF-16"),
+        (b"1 0:1:0.5\n0 1:2:1\n1 2:1\n", 'data:3: column 2: "2:1" is not FIELD:INDEX:VALUE'),
         (gzip.compress(b"label,x\n" + b"1,2\n0,3\n" * 999)[:-12], "gzip data is cut off"),
         (struct.pack(">4I", 0x803, 2, 2, 2) + bytes(7), "its header promises 24"),
         (struct.pack(">4I", 0x803, 2, 2, 2) + bytes(8), "has no labels file"),

@@ -4,6 +4,7 @@ import os
 import pathlib
 import shutil
 import signal
+import time
 
 import pytest
 from harness import (
@@ -186,3 +187,13 @@ def test_bad_options_are_refused(job):
     ]:
         assert message in run([*LAUNCH, *flags, "--", "train", *job], status=2).stderr
     assert 'none that fits "none0"' in refusal("train", *job, "--interface", "none0")
+
+
+@pytest.mark.optimised_only
+def test_a_signal_during_start_up_is_not_lost(sparse_job, start):
+    for delay in range(8):
+        launcher = start([*LAUNCH, "--", "train", *sparse_job, "--epochs", 10**5])
+        assert "logs in" in launcher.stderr.readline()
+        time.sleep(delay / 25)
+        launcher.send_signal(signal.SIGUSR1)
+        last_words(launcher, 75)

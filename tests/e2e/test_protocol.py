@@ -8,7 +8,7 @@ import struct
 import msgpack
 import pytest
 import zmq
-from harness import LIMIT
+from harness import LIMIT, SERVER, run, wait_for
 
 pytestmark = pytest.mark.threaded
 
@@ -293,7 +293,39 @@ def test_a_scan_can_ask_for_the_changes_since_a_step(connect):
 
 def test_a_later_attempt_of_a_run_ends_the_earlier_one(connect, server):
     earlier, other, later = (connect().join(job=number) for number in range(3))
-    for client, run in [(earlier, 5), (other, 6), (later, 5)]:
-        assert client.call("open", table={"width": 1}, run=run)["type"] == "reply"
+    for client, number in [(earlier, 5), (other, 6), (later, 5)]:
+        assert client.call("open", table={"width": 1}, run=number)["type"] == "reply"
     assert "later attempt" in earlier.receive()["text"]
     assert sorted(int(job["job"], 16) for job in server.status()["jobs"]) == [1, 2]
+
+
+def test_the_status_shows_rates_latency_and_who_is_waited_for(connect, server):
+    clients = [connect().join(rank=rank, workers=3) for rank in range(2)]
+    assert server.status()["jobs"][0]["waiting_for"] == [2]
+    clients.append(connect().join(rank=2, workers=3))
+    clients[1].step(1, 0, 7, 1.0)
+    clients[1].call("status")
+    (job,) = wait_for(
+        lambda: [job for job in server.status()["jobs"] if job["waited_seconds"] > 0.2]
+    )
+    assert (job["waiting_for"], job["requests_per_second"]) == ([0, 2], 0)
+    assert "worker 0,2 (" in run([SERVER, "status", server.endpoint]).stdout
+    for client in clients[::2]:
+        client.step(1, 0, 7, 1.0)
+    clients[1].receive()
+    (job,) = server.status()["jobs"]
+    assert job["waiting_for"] == []
+    assert job["requests_per_second"] > 0
+    assert 0 < job["median_ms"] <= job["p99_ms"]
+    assert job["p99_ms"] > 180
+
+
+def test_half_rows_travel_as_halves(connect):
+    client = connect().join(version=2)
+    client.call("open", table={"id": 1, "width": 3, "row_type": "f16"})
+    ops = [
+        {"op": "push", "table": 1, "rows": 1, "rate": 1.0},
+        {"op": "pull", "table": 1, "rows": 1},
+    ]
+    reply = client.call("step", keys(9), floats(1, -0.25, 3), keys(9), seq=1, ops=ops)
+    assert reply["frames"] == [struct.pack("<4e", -1, 0.25, -3, 0)]

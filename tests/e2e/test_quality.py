@@ -7,6 +7,8 @@ import random
 import pytest
 from harness import clicks, train, write
 
+MODELS = ["lr", "fm", "mlp", "deepfm", "wide-deep", "dcn", "dlrm"]
+
 
 @pytest.mark.optimised_only
 def test_fashion_mnist():
@@ -32,10 +34,10 @@ def test_fashion_mnist():
     [
         ("a9a/a9a", "a9a/a9a.t", "lr", 16281, 0.900),
         ("a9a/a9a", "a9a/a9a.t", "fm", 16281, 0.900),
-        ("criteo/train.tsv", "criteo/test.tsv", "lr", 10902, 0.745),
-        ("criteo/train.tsv", "criteo/test.tsv", "deepfm", 10902, 0.745),
+        *(("criteo/train.tsv", "criteo/test.tsv", model, 10902, 0.745) for model in MODELS),
     ],
 )
+@pytest.mark.optimised_only
 def test_public_data(real_data, training, held_out, model, rows, auc):
     data = ["--data", real_data / training, "--eval", real_data / held_out]
     metrics = train(*data, "--model", model, workers=2)["eval"]
@@ -44,13 +46,14 @@ def test_public_data(real_data, training, held_out, model, rows, auc):
 
 
 def test_adult(real_data):
-    rows = (real_data / "adult/adult.data").read_text().splitlines()
-    data = ["--data", write("a.csv", rows[:26000]), "--eval", write("b.csv", rows[26000:])]
-    assert train(*data, "--label", 15, "--model", "deepfm", workers=2)["eval"]["auc"] >= 0.915
+    data = ["--data", real_data / "adult/adult.data", "--eval", real_data / "adult/adult.test"]
+    label = ["--label", 15, "--positive", ">50K,>50K."]
+    assert train(*data, *label, "--model", "deepfm", workers=2)["eval"]["auc"] >= 0.915
 
 
 @pytest.mark.parametrize(
-    ("model", "low", "high"), [("lr", 0.5, 0.6), ("fm", 0.85, 1), ("deepfm", 0.85, 1)]
+    ("model", "low", "high"),
+    [("lr", 0.5, 0.6), ("fm", 0.85, 1), ("deepfm", 0.85, 1)],
 )
 def test_planted_interaction(model, low, high):
     data = ["--data", clicks("a.csv", 60000), "--eval", clicks("b.csv", 5000, seed=2)]
@@ -69,7 +72,7 @@ def houses(name, count, scale):
     return write(name, rows)
 
 
-@pytest.mark.parametrize("model", ["lr", "fm", "mlp", "deepfm"])
+@pytest.mark.parametrize("model", MODELS)
 def test_regression_works_at_any_scale(model):
     errors = []
     for scale in (1, 100000):
@@ -77,11 +80,12 @@ def test_regression_works_at_any_scale(model):
         errors.append(
             train(*data, "--label", "price", "--model", model, workers=2)["eval"]["rmse"] / scale
         )
-    assert errors[0] < 0.115  # the noise is 0.1, and the label's deviation 0.6
+    # The noise is 0.1, and the label's deviation 0.6. dlrm sees a town only through products.
+    assert errors[0] < (0.13 if model == "dlrm" else 0.115)
     assert errors[1] == pytest.approx(errors[0], rel=0.01)
 
 
-@pytest.mark.parametrize("model", ["fm", "mlp", "deepfm"])
+@pytest.mark.parametrize("model", MODELS[1:])
 def test_classes_that_depend_on_a_pair(model):
     dice = random.Random(1)
     pairs = [(dice.randrange(6), dice.randrange(6)) for _ in range(30000)]

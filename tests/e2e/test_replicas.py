@@ -64,6 +64,9 @@ def on_servers(servers, workers):
 def test_each_server_is_killed_in_turn_and_refilled(sparse_job, serve, start, workers, staleness):
     servers = [serve("--threads", 1), serve("--threads", 3)]
     job = [*sparse_job, "--staleness", staleness]
+    job += ["--min-count", 2, "--max-rows", 5000, "--ttl", 400, "--row-type", "bf16"] * (
+        workers == 2
+    )
     training = Training(start, job, workers, on_servers(servers, workers))
     for server in servers:
         server.kill()

@@ -70,6 +70,7 @@ def test_predictions_reproduce_binary_metrics(job):
         {
             "rows": len(pairs),
             "loss": -sum(math.log(p if y else 1 - p) for p, y in pairs) / len(pairs),
+            "calibration": sum(p for p, _ in pairs) / len(positives),
             "auc": ordered / len(positives) / len(negatives),
             "accuracy": sum((p > 0.5) == y for p, y in pairs) / len(pairs),
         },
@@ -82,7 +83,13 @@ def test_metrics_merge_over_workers_that_each_see_one_class(job):
     metrics = train(*job, "--eval", write("sorted.csv", [header, *sorted(rows)]), workers=3)["eval"]
     logged = run(command("predict", "--from", "run", "--data", "train.csv")).stderr.splitlines()[-1]
     found = [float(part.split()[-1]) for part in logged.split(", ")[1:]]
-    assert found == pytest.approx([metrics["loss"], metrics["auc"], metrics["accuracy"]], abs=2e-6)
+    expected = [
+        metrics["loss"],
+        metrics["auc"],
+        metrics["accuracy"],
+        round(metrics["calibration"], 4),
+    ]
+    assert found == pytest.approx(expected, abs=2e-6)
 
 
 def test_predictions_reproduce_regression_metrics():

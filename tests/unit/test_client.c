@@ -39,7 +39,7 @@ static void begin(uint32_t n_workers, const px_table_spec *spec) {
     OK(px_client_connect(
         io, &(px_client_config){addresses, SERVERS, keys, 1, rank, n_workers, .timeout_ms = 60000},
         &clients[rank], &err));
-    OK(px_open_table(clients[rank], &(px_opening){.spec = *spec}, &err));
+    OK(px_open_tables(clients[rank], &(px_opening){.spec = *spec}, 1, &err));
   }
 }
 
@@ -96,7 +96,8 @@ Test(client, a_step_larger_than_a_message_is_applied_whole_and_seen_by_its_pull_
     cr_assert_eq(n_wrong, 0);
   }
   const float *next = pulled;
-  OK(px_scan_table(clients[1], (px_scan){&spec, 0, PX_PARTITIONS, 0}, compare_page, &next, &err));
+  OK(px_scan_table(clients[1], (px_scan){&spec, 0, PX_PARTITIONS, 0, NULL}, compare_page, &next,
+                   &err));
   cr_assert_eq(next, pulled + FLOATS);
   end();
   free(keys);
@@ -116,7 +117,8 @@ Test(client, a_nan_gradient_fails_the_step_before_any_of_it_reaches_a_weight) {
   px_results results = {0};
   OK(px_set_new(pool, NULL, &set, &err));
   OK(px_host_source_add(set, &input.shape, 1, &source, &err));
-  OK(px_exchange_add(set, (px_exchange_spec){clients[0], &binding, 1, true, 0}, &exchange, &err));
+  OK(px_exchange_add(set, (px_exchange_spec){clients[0], &binding, 1, .training = true}, &exchange,
+                     &err));
   OK(px_exchange_add_push(exchange, &(px_port){source, 0}, (px_port){source, 0}, &err));
   OK(px_set_compile(set, NULL, &err));
   OK(px_host_source_push(source, &input, &err));

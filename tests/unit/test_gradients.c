@@ -7,7 +7,7 @@
 
 SUITE(gradients);
 
-enum { ROWS = 5, CLASSES = 3, NUMBERS = 2, FIELDS = 3, MAX_VALUES = 128 };
+enum { ROWS = 5, CLASSES = 3, NUMBERS = 2, FIELDS = 3, MAX_VALUES = 160 };
 
 static px_error err;
 
@@ -29,7 +29,7 @@ static float run_through(bench *b, px_value last) {
   for (px_value value = 0; value <= last; value++) {
     const px_graph_node *node = &b->graph.nodes[value];
     if (node->kind != PX_VALUE_OP) continue;
-    const px_tensor *in[16];
+    const px_tensor *in[32];
     for (uint32_t i = 0; i < node->n_inputs; i++) in[i] = &b->values[node->inputs[i]];
     const px_call call = {in, node->n_inputs, &b->values[value], &node->attributes};
     const int64_t rows = px_rows(call.out), tile = node->op->kernel.tile_rows ? 2 : rows;
@@ -49,6 +49,8 @@ static void make_batch(px_batch *batch, uint32_t task, dice *d, px_tensor *tenso
     batch->labels[row] =
         task == PX_REGRESSION ? roll_float(d) : (float)roll(d, task == PX_BINARY ? 2 : CLASSES);
     for (size_t i = 0; i < NUMBERS; i++) batch->numbers[row * NUMBERS + i] = roll_float(d);
+    batch->groups[row] = 0;
+    batch->weights[row] = 1 - (float)(row % 3) / 4;
     batch->row_spans[row].begin = (uint32_t)batch->n_ids;
     for (uint32_t field = 0; field < FIELDS; field++)
       for (uint32_t n = roll(d, 3); n; n--) {
@@ -60,7 +62,26 @@ static void make_batch(px_batch *batch, uint32_t task, dice *d, px_tensor *tenso
   OK(px_batch_finish(batch, tensors, &err));
 }
 
-static void set_up(bench *b, uint32_t kind, uint32_t task, uint32_t dim) {
+/* As in tests/reference/models.py. */
+static void make_reference_batch(px_batch *batch, uint32_t task, dice *d, px_tensor *tensors) {
+  (void)task, (void)d;
+  OK(px_batch_begin(batch, ROWS, NUMBERS, &err));
+  OK(px_batch_reserve_ids(batch, (size_t)ROWS * FIELDS, &err));
+  for (uint32_t row = 0; row < ROWS; row++) {
+    batch->labels[row] = (float)(row % 2);
+    batch->weights[row] = 1;
+    for (size_t i = 0; i < NUMBERS; i++)
+      batch->numbers[row * NUMBERS + i] = ((float)row - 2) / 4 + (float)i / 2;
+    batch->row_spans[row] = (px_id_span){row * FIELDS, (row + 1) * FIELDS};
+    for (uint32_t field = 0; field < FIELDS; field++)
+      px_batch_add_id(batch, 3 * field + (row * (field + 1) + field) % 3, field,
+                      1 + (float)((row + field) % 3) / 4);
+  }
+  OK(px_batch_finish(batch, tensors, &err));
+}
+
+static void set_up_on(bench *b, uint32_t kind, uint32_t task, uint32_t dim,
+                      void (*make)(px_batch *, uint32_t, dice *, px_tensor *)) {
   px_column columns[NUMBERS + FIELDS];
   for (size_t i = 0; i < PX_COUNT(columns); i++)
     columns[i] = (px_column){.role = i < NUMBERS ? PX_NUMERIC_COLUMN : PX_CATEGORICAL};
@@ -70,14 +91,15 @@ static void set_up(bench *b, uint32_t kind, uint32_t task, uint32_t dim) {
   px_tensor inputs[PX_BATCH_TENSORS];
   px_shape plans[PX_BATCH_TENSORS];
   *b = (bench){0};
-  make_batch(&b->batch, task, &d, inputs);
+  make(&b->batch, task, &d, inputs);
   for (size_t i = 0; i < PX_BATCH_TENSORS; i++) plans[i] = inputs[i].shape;
   px_model model;
-  OK(px_model_build(&b->graph, &(px_model_config){kind, dim, 2, {{7}, {5}}}, &schema, plans, &model,
-                    &err));
+  OK(px_model_build(
+      &b->graph, &(px_model_config){kind, dim, 2, {{7}, {5}}, 2, 1, {{4}}, dim == 16 ? 0.25F : 0},
+      &schema, plans, &model, &err));
   b->scores = model.scores;
-  b->loss =
-      PX_APPLY_WITH(&b->graph, loss, (px_attributes){.task = task}, model.scores, model.labels);
+  b->loss = PX_APPLY_WITH(&b->graph, loss, (px_attributes){.task = task}, model.scores,
+                          model.in[PX_BATCH_LABELS], model.in[PX_BATCH_WEIGHTS]);
   OK(px_graph_add_gradients(&b->graph, b->loss, b->gradients, &err));
   cr_assert_leq(b->graph.n_nodes, MAX_VALUES);
   for (px_value value = 0; value < b->graph.n_nodes; value++) {
@@ -88,11 +110,16 @@ static void set_up(bench *b, uint32_t kind, uint32_t task, uint32_t dim) {
     }
     b->values[value] = (px_tensor){node->shape, must_alloc(px_shape_bytes(&node->shape), 1)};
     for (size_t i = 0; i < count_of(b, value); i++)
-      floats(b, value)[i] = node->kind == PX_VALUE_OP         ? NAN
-                            : node->kind == PX_VALUE_CONSTANT ? node->start.offset
-                                                              : 0.4F * roll_float(&d);
+      floats(b, value)[i] = node->kind == PX_VALUE_OP ? NAN
+                            : node->kind == PX_VALUE_CONSTANT
+                                ? node->start.offset
+                                : (kind >= PX_MODEL_DCN ? 0.2F : 0.4F) * roll_float(&d);
   }
   run_through(b, (px_value)b->graph.n_nodes - 1);
+}
+
+static void set_up(bench *b, uint32_t kind, uint32_t task, uint32_t dim) {
+  set_up_on(b, kind, task, dim, make_batch);
 }
 
 static void tear_down(bench *b) {
@@ -134,9 +161,9 @@ static size_t check_slopes(bench *b, px_value value, const float *analytic) {
 
 Test(gradients, every_weight_of_every_model_agrees_with_finite_differences) {
   size_t n_checked = 0, n_kinks = 0;
-  for (uint32_t kind = PX_MODEL_LR; kind <= PX_MODEL_DEEPFM; kind++)
+  for (uint32_t kind = PX_MODEL_LR; kind <= PX_MODEL_DLRM; kind++)
     for (uint32_t task = PX_BINARY; task <= PX_REGRESSION; task++)
-      for (uint32_t dim = 3; dim < 30; dim += 13) {
+      for (uint32_t dim = 3; dim < (kind == PX_MODEL_DCN ? 17 : 30); dim += 13) {
         bench b;
         set_up(&b, kind, task, dim);
         const float *packed = floats(&b, b.gradients[PX_DENSE_TABLE]);
@@ -182,12 +209,95 @@ Test(gradients, fm_scores_are_the_sum_over_all_pairs) {
   tear_down(&b);
 }
 
-Test(gradients, the_portable_kernels_give_the_same_bits) {
-  if (!px_cpu_has_avx2()) cr_skip_test("this CPU runs only the portable kernels");
+/* Reads a line of the stored values, and returns how many it has. */
+static size_t read_reference(uint32_t kind, const char *name, const char *suffix, float *values,
+                             size_t most) {
+  FILE *file = fopen(PX_TESTS_FOLDER "/reference/models.txt", "r");
+  cr_assert(file);
+  char start[200], line[8192];
+  const size_t size =
+      (size_t)snprintf(start, sizeof start, "%s %s%s ", px_model_names[kind], name, suffix);
+  size_t count = 0;
+  while (!count && fgets(line, sizeof line, file))
+    for (char *at = line + size; strncmp(line, start, size) == 0 && *at != '\n' && count < most;)
+      values[count++] = strtof(at, &at);
+  fclose(file);
+  cr_assert(count, "nothing is stored for %s", start);
+  return count;
+}
+
+/* In the order of a graph's value: a table has only the batch's keys. */
+static void stored_values(const bench *b, uint32_t kind, px_value value, const char *suffix,
+                          float *out) {
+  const px_graph_node *node = &b->graph.nodes[value];
+  float all[256];
+  const size_t count = read_reference(kind, node->kind == PX_VALUE_TABLE ? "id_table" : node->name,
+                                      suffix, all, PX_COUNT(all)),
+               width = (size_t)px_shape_width(&node->shape);
+  cr_assert_eq(count, node->kind == PX_VALUE_TABLE ? 3 * FIELDS * width : count_of(b, value));
+  for (size_t i = 0; i < count_of(b, value); i++)
+    out[i] = all[node->kind == PX_VALUE_TABLE ? b->batch.keys[i / width] * width + i % width : i];
+}
+
+static void check_close(const float *found, const float *expected, size_t count, uint32_t kind,
+                        const char *name) {
+  for (size_t i = 0; i < count; i++)
+    cr_assert(fabsf(found[i] - expected[i]) < 1e-5F, "%s, %s[%zu]: %g, not %g",
+              px_model_names[kind], name, i, found[i], expected[i]);
+}
+
+static bool learns(const bench *b, px_value value) {
+  return b->graph.nodes[value].kind == PX_VALUE_WEIGHT ||
+         b->graph.nodes[value].kind == PX_VALUE_TABLE;
+}
+
+Test(gradients, every_model_agrees_with_its_paper_in_pytorch) {
+  for (uint32_t kind = PX_MODEL_LR; kind <= PX_MODEL_DLRM; kind++) {
+    bench b;
+    set_up_on(&b, kind, PX_BINARY, 3, make_reference_batch);
+    for (px_value value = 0; value < b.loss; value++)
+      if (learns(&b, value)) stored_values(&b, kind, value, "", floats(&b, value));
+    run_through(&b, (px_value)b.graph.n_nodes - 1);
+    float expected[256];
+    cr_assert_eq(read_reference(kind, "scores", "", expected, PX_COUNT(expected)), ROWS);
+    check_close(floats(&b, b.scores), expected, ROWS, kind, "scores");
+    const float *packed = floats(&b, b.gradients[PX_DENSE_TABLE]);
+    for (px_value value = 0; value < b.loss; value++) {
+      if (!learns(&b, value)) continue;
+      const px_graph_node *node = &b.graph.nodes[value];
+      stored_values(&b, kind, value, ".gradient", expected);
+      check_close(node->kind == PX_VALUE_TABLE ? floats(&b, b.gradients[node->index]) : packed,
+                  expected, count_of(&b, value), kind, node->name);
+      if (node->kind == PX_VALUE_WEIGHT) packed += px_weight_room(&node->shape);
+    }
+    tear_down(&b);
+  }
+}
+
+Test(gradients, dots_cover_more_vectors_and_factors_than_one_pass_holds) {
+  enum { VECTORS = 35, DIM = 70, PAIRS = VECTORS * (VECTORS - 1) / 2 };
+  float x[VECTORS][DIM], products[PAIRS], *next = products;
+  dice d = {.seed = 1};
+  for (size_t i = 0; i < (size_t)VECTORS * DIM; i++) x[i / DIM][i % DIM] = roll_float(&d);
+  const px_tensor in = {px_matrix(PX_F32, 1, (int64_t)VECTORS * DIM), x};
+  px_tensor out = {px_matrix(PX_F32, 1, PAIRS), products};
+  OK(PX_SIMD_PICK(px_op_dots)
+         ->kernel.run(
+             &(px_call){&(const px_tensor *){&in}, 1, &out, &(px_attributes){.first = DIM}}, 0, 1));
+  for (size_t i = 0; i < VECTORS; i++)
+    for (size_t j = 0; j < i; j++) {
+      double sum = 0;
+      for (size_t k = 0; k < DIM; k++) sum += (double)x[i][k] * x[j][k];
+      cr_assert(fabs(*next++ - sum) < 1e-4);
+    }
+}
+
+static void compare_builds(uint32_t kind) {
   bench fast, portable;
-  set_up(&fast, PX_MODEL_DEEPFM, PX_MULTICLASS, 29);
+  unsetenv("PARAMUX_PORTABLE");
+  set_up(&fast, kind, PX_MULTICLASS, 29);
   setenv("PARAMUX_PORTABLE", "1", 1);
-  set_up(&portable, PX_MODEL_DEEPFM, PX_MULTICLASS, 29);
+  set_up(&portable, kind, PX_MULTICLASS, 29);
   cr_assert_neq(fast.graph.nodes[fast.loss].op, portable.graph.nodes[fast.loss].op);
   for (px_value value = 0; value < fast.graph.n_nodes; value++)
     cr_assert(same_bits(floats(&fast, value), floats(&portable, value),
@@ -195,4 +305,9 @@ Test(gradients, the_portable_kernels_give_the_same_bits) {
               "%s", fast.graph.nodes[value].name);
   tear_down(&fast);
   tear_down(&portable);
+}
+
+Test(gradients, the_portable_kernels_give_the_same_bits) {
+  if (!px_cpu_has_avx2()) cr_skip_test("this CPU runs only the portable kernels");
+  for (uint32_t kind = PX_MODEL_DEEPFM; kind <= PX_MODEL_DLRM; kind++) compare_builds(kind);
 }

@@ -52,7 +52,8 @@ static void compare(px_table_spec spec) {
     }
     const px_update_rule rule = px_update_rule_for(&spec, 0.05F, 24, (uint64_t)t);
     const px_loose_float *gradient = (const void *)(frame + 1);
-    for (size_t b = 0; b < 2; b++) builds[b]->update(&rule, &(float *){rows[b]}, &gradient, 1);
+    for (size_t b = 0; b < 2; b++)
+      builds[b]->update(&rule, &(uint64_t){7}, &(float *){rows[b]}, &gradient, 1);
     cr_assert(same_bits(rows[0], rows[1], sizeof rows[0]), "the builds of %s differ",
               px_optimizer_names[spec.optimizer]);
     for (size_t i = 0; i < WIDTH; i++)

@@ -44,10 +44,17 @@ static const px_field base_fields[] = {
 static const px_field setting_fields[] = {
     PX_FIELD(px_saved_setting, name, TEXT), PX_FIELD(px_saved_setting, value, TEXT), {0}};
 
+static const px_field best_fields[] = {PX_FIELD(px_best, steps, U64),
+                                       PX_FIELD(px_best, n_worse, U64),
+                                       PX_RECORD_FIELD(px_best, eval, px_metrics_fields),
+                                       {0}};
+
 static const px_field fields[] = {
     PX_FIELD(px_manifest, steps, U64),
     PX_FIELD(px_manifest, rows_trained, U64),
     PX_FIELD(px_manifest, finished, BOOL),
+    PX_FIELD(px_manifest, planned_steps, U64),
+    PX_RECORD_FIELD(px_manifest, best, best_fields),
     PX_RECORD_FIELD(px_manifest, base, base_fields),
     PX_FIELD(px_manifest, digest, TEXT),
     PX_FIELD(px_manifest, data_rows, U64),
@@ -56,6 +63,8 @@ static const px_field fields[] = {
     PX_FIELD(px_manifest, lanes, U32),
     PX_FIELD(px_manifest, train_seconds, F64),
     PX_FIELD(px_manifest, epoch_loss_sum, F64),
+    PX_FIELD(px_manifest, epoch_weight, F64),
+    PX_FIELD(px_manifest, eval_fingerprint, U64),
     PX_RECORD_FIELD(px_manifest, schema, px_schema_fields),
     PX_RECORD_FIELD(px_manifest, model, px_model_config_fields),
     PX_ITEMS_FIELD(px_manifest, tables, LIST, table_fields),
@@ -79,11 +88,18 @@ px_status px_manifest_add_weights(px_manifest *manifest, const px_graph *graph, 
   return PX_OK;
 }
 
+uint32_t px_manifest_model_tables(const px_manifest *manifest) {
+  uint32_t count = 0;
+  while (count < manifest->n_tables && !manifest->tables[count].spec.counts) count++;
+  return count;
+}
+
 px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *graph,
                                   px_error *err) {
   px_manifest built = {0};
   PX_TRY(px_manifest_add_weights(&built, graph, err));
-  bool same = built.n_weights == manifest->n_weights && manifest->n_tables == graph->n_tables + 1 &&
+  bool same = built.n_weights == manifest->n_weights &&
+              px_manifest_model_tables(manifest) == graph->n_tables + 1 &&
               manifest->tables[PX_DENSE_TABLE].spec.width == PX_DENSE_BLOCK;
   for (uint32_t i = 0; same && i < built.n_weights; i++) {
     const px_saved_weight *a = &built.weights[i], *b = &manifest->weights[i];
@@ -110,7 +126,7 @@ uint64_t px_manifest_bytes(const px_manifest *manifest) {
 uint64_t px_manifest_id_rows(const px_manifest *manifest) {
   uint64_t sum = 0;
   for (uint32_t i = PX_DENSE_TABLE + 1; i < manifest->n_tables; i++)
-    sum += manifest->tables[i].rows;
+    if (!manifest->tables[i].spec.counts) sum += manifest->tables[i].rows;
   return sum;
 }
 
@@ -187,7 +203,7 @@ static px_status upgrade_from_1(px_manifest *manifest, px_error *err) {
 static px_status decode_body(px_manifest *manifest, const char *body, size_t size, px_error *err) {
   PX_TRY(px_record_read_once(fields, body, size, manifest, err));
   PX_TRY(px_schema_check(&manifest->schema, err));
-  if (!manifest->n_tables) return PX_FAIL(err, PX_INVALID, "it has no tables");
+  if (!px_manifest_model_tables(manifest)) return PX_FAIL(err, PX_INVALID, "it has no tables");
   for (uint32_t i = 0; i < manifest->n_tables; i++) {
     PX_TRY(px_table_spec_check(&manifest->tables[i].spec, err));
     if (manifest->tables[i].spec.id != i)

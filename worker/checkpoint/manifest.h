@@ -2,6 +2,7 @@
 #pragma once
 
 #include "comm/table_spec.h"
+#include "worker/eval/metrics.h"
 #include "worker/models/models.h"
 
 enum { PX_FORMAT_VERSION = 2, PX_DIGEST_TEXT_BYTES = 33 };
@@ -33,6 +34,12 @@ typedef struct {
   uint64_t steps, checksum;
 } px_saved_base;
 
+/* With early stopping: the evaluation with the lowest loss so far, and how many have come since. */
+typedef struct {
+  uint64_t steps, n_worse;
+  px_metrics eval;
+} px_best;
+
 typedef struct {
   /* Not in the body: set by writing or reading it. The version is set only once the checksum has
    * vouched for it, and then even if it is too new. */
@@ -40,14 +47,17 @@ typedef struct {
   uint64_t checksum;
 
   uint64_t steps, rows_trained;
+  uint64_t planned_steps; /* the most that its job would train */
   bool finished;
+  px_best best;
   px_saved_base base;                /* zero in a full checkpoint */
   char digest[PX_DIGEST_TEXT_BYTES]; /* of a full one */
 
   uint64_t data_rows, data_fingerprint;
-  uint64_t plan_step; /* with `steps` and `lanes`, a px_position */
+  uint64_t eval_fingerprint; /* with early stopping */
+  uint64_t plan_step;        /* with `steps` and `lanes`, a px_position */
   uint32_t lanes;
-  double train_seconds, epoch_loss_sum;
+  double train_seconds, epoch_loss_sum, epoch_weight;
 
   px_schema schema;
   px_model_config model;
@@ -61,6 +71,9 @@ typedef struct {
 /* Lists the graph's weights. */
 PX_MUST_CHECK px_status px_manifest_add_weights(px_manifest *manifest, const px_graph *graph,
                                                 px_error *err);
+
+/* Tables of counts come after those that hold weights. */
+uint32_t px_manifest_model_tables(const px_manifest *manifest);
 
 /* Fails unless the graph has the weights and tables that were saved. */
 PX_MUST_CHECK px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *graph,

@@ -82,7 +82,7 @@ static px_status read_share(const px_restore *self, size_t item, px_rows_visitor
 }
 
 static px_status pass_over(void *group, const px_table_spec *table, size_t n_rows,
-                           const uint64_t *keys, float *rows, px_error *err) {
+                           const uint64_t *keys, const float *rows, px_error *err) {
   (void)table, (void)n_rows, (void)keys, (void)rows;
   return px_group_at_work(group, err);
 }
@@ -128,33 +128,70 @@ typedef struct {
   const px_restore *restore;
   px_client *client;
   const px_opening *tables;
+  uint32_t n_tables;
+  float *converted;
+  size_t capacity;
 } loader;
 
+/* To another row type, optimizer or eviction. State that is not carried over starts at zero. */
+static px_status convert(loader *self, const px_table_spec *from, const px_opening *table,
+                         size_t n_rows, const float *rows, px_error *err) {
+  const px_table_spec *to = &table->spec;
+  const size_t stride = px_table_spec_stride(to), n_values = px_table_spec_values(to),
+               n_words = px_weight_words(to->row_type, to->width);
+  const bool same_optimizer = from->optimizer == to->optimizer;
+  const uint32_t now = (uint32_t)PX_MIN(table->n_steps, UINT32_MAX);
+  PX_RESERVE(self->converted, self->capacity, n_rows * stride, err);
+  float weights[PX_MAX_ROW_WIDTH],
+      *out = memset(self->converted, 0, n_rows * stride * sizeof(float));
+  for (size_t i = 0; i < n_rows; i++, rows += px_table_spec_stride(from), out += stride) {
+    px_weights_unpack(from->row_type, rows, from->width, weights);
+    px_weights_pack(to->row_type, weights, to->width, 0, out);
+    if (same_optimizer)
+      memcpy(out + n_words, rows + px_weight_words(from->row_type, from->width),
+             (n_values - n_words) * sizeof(float));
+    if (stride > n_values) memcpy(out + n_values, &now, sizeof now);
+  }
+  return PX_OK;
+}
+
 static px_status load_page(void *context, const px_table_spec *saved, size_t n_rows,
-                           const uint64_t *keys, float *rows, px_error *err) {
-  const loader *self = context;
-  if (saved->id >= self->restore->manifest.n_tables ||
+                           const uint64_t *keys, const float *rows, px_error *err) {
+  loader *self = context;
+  if (saved->counts && saved->id >= self->n_tables)
+    return px_group_at_work(self->restore->group, err);
+  if (saved->id >= PX_MIN(self->n_tables, self->restore->manifest.n_tables) ||
       saved->width != self->tables[saved->id].spec.width)
     return PX_FAIL(err, PX_INVALID, "%s builds on a checkpoint with other tables",
                    self->restore->folder.text);
-  const bool state = saved->optimizer == self->tables[saved->id].spec.optimizer;
-  const uint32_t stride = px_table_spec_stride(saved), width = state ? stride : saved->width;
-  for (size_t i = 0; !state && i < n_rows; i++)
-    memmove(rows + i * width, rows + i * stride, width * sizeof(float));
-  const px_transfer set = {
-      {.op = PX_OP_SET, .table = saved->id, .state = state}, width, n_rows, keys, .values = rows};
+  const px_opening *table = &self->tables[saved->id];
+  const px_table_spec *spec = &table->spec;
+  const bool as_is = saved->optimizer == spec->optimizer && saved->row_type == spec->row_type &&
+                     px_table_spec_removes(saved) == px_table_spec_removes(spec) &&
+                     table->n_steps == self->restore->manifest.tables[saved->id].steps;
+  if (rows && !as_is) PX_TRY(convert(self, saved, table, n_rows, rows, err));
+  const px_transfer set = {{.op = PX_OP_SET, .table = saved->id, .state = true, .removed = !rows},
+                           rows ? px_table_spec_stride(spec) : 0,
+                           n_rows,
+                           keys,
+                           .values = !rows   ? (const void *)keys
+                                     : as_is ? rows
+                                             : self->converted};
   PX_TRY(px_request_run(self->client, &(px_request){.transfers = &set, .n_transfers = 1}, err));
   return px_group_at_work(self->restore->group, err);
 }
 
 px_status px_restore_load(px_restore *self, px_client *client, const px_opening *tables,
-                          px_error *err) {
+                          uint32_t n_tables, px_error *err) {
+  loader context = {self, client, tables, n_tables, NULL, 0};
+  px_status status = PX_OK;
   /* Oldest first, and one at a time, so that each row ends with its newest value. */
-  for (size_t i = self->history.n_changes + 1; i--;) {
-    PX_TRY(read_share(self, i, load_page, &(loader){self, client, tables}, err));
-    PX_TRY(px_group_done(self->group, err));
+  for (size_t i = self->history.n_changes + 1; status == PX_OK && i--;) {
+    status = read_share(self, i, load_page, &context, err);
+    if (status == PX_OK) status = px_group_done(self->group, err);
   }
-  return PX_OK;
+  free(context.converted);
+  return status;
 }
 
 void px_restore_free(px_restore *self) {

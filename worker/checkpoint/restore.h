@@ -24,9 +24,10 @@ PX_MUST_CHECK px_status px_restore_open(px_restore *self, const char *from, px_e
 PX_MUST_CHECK px_status px_restore_open_whole(px_restore *self, const char *run, px_log *log,
                                               px_error *err);
 
-/* Fills open tables, given by id. One with another optimizer than was saved gets the weights alone.
+/* Fills open tables, given by id. One with another optimizer than was saved gets the weights alone,
+ * and counts that have no table are left out.
  */
 PX_MUST_CHECK px_status px_restore_load(px_restore *self, px_client *client,
-                                        const px_opening *tables, px_error *err);
+                                        const px_opening *tables, uint32_t n_tables, px_error *err);
 
 void px_restore_free(px_restore *self);

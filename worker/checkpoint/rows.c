@@ -6,7 +6,8 @@
 #include "worker/data/source.h"
 
 typedef struct {
-  uint32_t table, n_rows;
+  uint16_t table, removals;
+  uint32_t n_rows;
 } page_head;
 
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
   const char *path;
   uint64_t n_bytes;
   const px_table_spec *table;
+  bool removals;
   px_rows_written *written;
   px_group *group;
 } writer;
@@ -26,32 +28,55 @@ static px_status put(writer *self, const void *bytes, size_t size, px_error *err
                                                     : px_file_error("write", self->path, err);
 }
 
+/* A sum, so that it does not depend on the order of the rows. */
+static px_status digest_row(const writer *self, const char *key_bytes, const char *row,
+                            px_error *err) {
+  const px_table_spec *spec = self->table;
+  uint64_t key;
+  float weights[PX_MAX_ROW_WIDTH];
+  memcpy(&key, key_bytes, sizeof key);
+  px_weights_unpack(spec->row_type, row, spec->width, weights);
+  if (!px_floats_finite(weights, spec->width))
+    return PX_FAIL(err, PX_NUMERIC,
+                   "a weight has overflowed, so the model was not saved\n  Lower --lr.");
+  const XXH128_hash_t hash =
+      XXH3_128bits_withSeed(weights, spec->width * sizeof(float), px_random(spec->id, key));
+  self->written->digest_low += hash.low64;
+  self->written->digest_high += hash.high64;
+  return PX_OK;
+}
+
 static px_status write_page(void *context, size_t n_rows, const void *keys, const void *rows,
                             px_error *err) {
   writer *self = context;
   const px_table_spec *spec = self->table;
-  const size_t row_bytes = px_table_spec_stride(spec) * sizeof(float);
-  for (size_t i = 0; i < n_rows; i++) {
-    uint64_t key;
-    float weights[PX_MAX_ROW_WIDTH];
-    memcpy(&key, (const char *)keys + i * sizeof key, sizeof key);
-    memcpy(weights, (const char *)rows + i * row_bytes, spec->width * sizeof(float));
-    if (!px_floats_finite(weights, spec->width))
-      return PX_FAIL(err, PX_NUMERIC,
-                     "a weight has overflowed, so the model was not saved\n  Lower --lr.");
-    /* A sum, so that it does not depend on the order of the rows. */
-    const XXH128_hash_t hash =
-        XXH3_128bits_withSeed(weights, spec->width * sizeof(float), px_random(spec->id, key));
-    self->written->digest_low += hash.low64;
-    self->written->digest_high += hash.high64;
-  }
+  const size_t row_bytes = self->removals ? 0 : px_table_spec_stride(spec) * sizeof(float);
+  for (size_t i = 0; i < n_rows && row_bytes && !spec->counts; i++)
+    PX_TRY(digest_row(self, (const char *)keys + i * sizeof(uint64_t),
+                      (const char *)rows + i * row_bytes, err));
   if (n_rows) {
-    self->written->n_rows[spec->id] += n_rows;
-    PX_TRY(put(self, &(page_head){spec->id, (uint32_t)n_rows}, sizeof(page_head), err));
+    const page_head head = {(uint16_t)spec->id, self->removals, (uint32_t)n_rows};
+    if (!self->removals) self->written->n_rows[spec->id] += n_rows;
+    PX_TRY(put(self, &head, sizeof head, err));
     PX_TRY(put(self, keys, n_rows * sizeof(uint64_t), err));
     PX_TRY(put(self, rows, n_rows * row_bytes, err));
   }
   return px_group_at_work(self->group, err);
+}
+
+/* Removals come first, since a removed key may have got a new row. */
+static px_status write_tables(writer *self, px_rows_source source, px_error *err) {
+  for (int pass = 0; pass < 2 && !self->written->forgotten; pass++)
+    for (uint32_t i = 0; i < source.manifest->n_tables; i++) {
+      const px_saved_table *table = &source.manifest->tables[i];
+      self->table = &table->spec;
+      self->removals = pass == 0;
+      if (self->removals && !(table->since && px_table_spec_removes(self->table))) continue;
+      const px_scan scan = {self->table, source.first_partition, source.end_partition, table->since,
+                            self->removals ? &self->written->forgotten : NULL};
+      PX_TRY(px_scan_table(source.client, scan, write_page, self, err));
+    }
+  return PX_OK;
 }
 
 px_status px_rows_write(px_rows_source source, const char *folder, px_saved_file *file,
@@ -62,13 +87,7 @@ px_status px_rows_write(px_rows_source source, const char *folder, px_saved_file
       .file = fopen(path.text, "we"), .path = path.text, .written = written, .group = source.group};
   if (!self.file) return px_file_error("create", path.text, err);
   XXH3_64bits_reset(&self.checksum);
-  px_status status = PX_OK;
-  for (uint32_t i = 0; i < source.manifest->n_tables && status == PX_OK; i++) {
-    const px_saved_table *table = &source.manifest->tables[i];
-    self.table = &table->spec;
-    const px_scan scan = {self.table, source.first_partition, source.end_partition, table->since};
-    status = px_scan_table(source.client, scan, write_page, &self, err);
-  }
+  const px_status status = write_tables(&self, source, err);
   if (status != PX_OK) return fclose(self.file), status;
   file->bytes = self.n_bytes;
   file->checksum = XXH3_64bits_digest(&self.checksum);
@@ -102,10 +121,10 @@ static px_status read_page(reader *self, px_error *err) {
   PX_TRY(get(self, &head, sizeof head, err));
   if (head.table >= self->manifest->n_tables) return damaged(self, "a page names no table", err);
   const px_table_spec *spec = &self->manifest->tables[head.table].spec;
-  PX_TRY(get(self, self->page,
-             head.n_rows * (sizeof(uint64_t) + px_table_spec_stride(spec) * sizeof(float)), err));
+  const size_t row_bytes = head.removals ? 0 : px_table_spec_stride(spec) * sizeof(float);
+  PX_TRY(get(self, self->page, head.n_rows * (sizeof(uint64_t) + row_bytes), err));
   return self->visit(self->context, spec, head.n_rows, self->page,
-                     (void *)(self->page + head.n_rows), err);
+                     head.removals ? NULL : (void *)(self->page + head.n_rows), err);
 }
 
 static px_status read_file(reader *self, const px_saved_file *file, const char *path,

@@ -8,6 +8,7 @@
 /* What one file added to a checkpoint. All are sums, so that the parts can be added up. */
 typedef struct {
   uint64_t digest_high, digest_low;
+  bool forgotten; /* the servers no longer know every removal, so the file is of no use */
   uint64_t n_rows[PX_MAX_TABLES];
 } px_rows_written;
 
@@ -22,9 +23,9 @@ typedef struct {
 PX_MUST_CHECK px_status px_rows_write(px_rows_source source, const char *folder,
                                       px_saved_file *file, px_rows_written *written, px_error *err);
 
-/* The rows are whole, and may be changed in place. */
+/* The rows are whole. They are NULL for keys that were removed. */
 typedef px_status px_rows_visitor(void *context, const px_table_spec *table, size_t n_rows,
-                                  const uint64_t *keys, float *rows, px_error *err);
+                                  const uint64_t *keys, const float *rows, px_error *err);
 
 /* Fails with PX_INVALID if any byte is damaged, but perhaps only after the last page. */
 PX_MUST_CHECK px_status px_rows_read(const px_manifest *manifest, const char *folder,

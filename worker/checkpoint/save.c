@@ -25,9 +25,11 @@ void px_history_add(px_history *history, const px_manifest *manifest) {
 }
 
 /* A full one is due once the changes weigh as much, which about doubles a restore at worst. */
-static void choose_base(px_manifest *manifest, const px_history *history) {
-  const bool full = manifest->finished || history->changes_bytes >= history->full_bytes ||
-                    history->n_changes >= MAX_CHANGES;
+static bool is_full_due(const px_history *history) {
+  return history->changes_bytes >= history->full_bytes || history->n_changes >= MAX_CHANGES;
+}
+
+static void choose_base(px_manifest *manifest, const px_history *history, bool full) {
   manifest->base = full ? (px_saved_base){0} : history->newest;
   for (uint32_t i = 0; i < manifest->n_tables; i++)
     manifest->tables[i].since = full ? 0 : history->table_steps[i];
@@ -51,20 +53,27 @@ static px_status find_writers(px_save_target target, px_path *partial, px_share 
   return target.group->rank ? PX_OK : px_remove_tree(probe.text, err);
 }
 
-static px_status write_rows(px_manifest *manifest, px_save_target target, px_path *partial,
-                            px_error *err) {
+static px_status write_rows(px_manifest *manifest, const px_history *history, px_save_target target,
+                            px_path *partial, px_error *err) {
   px_share writers;
   PX_TRY(find_writers(target, partial, &writers, err));
   px_saved_file mine = {.name = ""};
   px_rows_written written = {0};
-  if (writers.index < writers.count) {
+  if (writers.index < writers.count)
     snprintf(mine.name, sizeof mine.name, "rows-%u", writers.index);
-    const px_rows_source source = {manifest, px_first_partition(writers.index, writers.count),
-                                   px_first_partition(writers.index + 1, writers.count),
-                                   target.client, target.group};
-    PX_TRY(px_rows_write(source, partial->text, &mine, &written, err));
+  const px_rows_source source = {manifest, px_first_partition(writers.index, writers.count),
+                                 px_first_partition(writers.index + 1, writers.count),
+                                 target.client, target.group};
+  /* Where the servers have forgotten removals, it takes a second try, in full. */
+  for (bool full = target.full || is_full_due(history);; full = true) {
+    choose_base(manifest, history, full);
+    written = (px_rows_written){0};
+    if (mine.name[0]) PX_TRY(px_rows_write(source, partial->text, &mine, &written, err));
+    PX_TRY(px_group_done(target.group, err));
+    uint64_t n_forgotten = written.forgotten;
+    PX_TRY(px_group_sum_counts(target.group, &n_forgotten, 1, err));
+    if (!n_forgotten) break;
   }
-  PX_TRY(px_group_done(target.group, err));
 
   free(manifest->files);
   manifest->n_files = 0;
@@ -97,8 +106,7 @@ px_status px_checkpoint_save(px_manifest *manifest, px_history *history, px_save
   const bool leads = target.group->rank == 0;
   px_path partial = {""};
   if (leads) PX_TRY(px_shelf_path(target.run, manifest->steps, ".partial", &partial, err));
-  choose_base(manifest, history);
-  px_status status = write_rows(manifest, target, &partial, err);
+  px_status status = write_rows(manifest, history, target, &partial, err);
   if (status == PX_OK && leads) status = commit(manifest, target.run, partial.text, err);
   px_error leftover;
   if (status != PX_OK && leads && px_remove_tree(partial.text, &leftover) != PX_OK)
@@ -108,7 +116,7 @@ px_status px_checkpoint_save(px_manifest *manifest, px_history *history, px_save
                     "\n  The checkpoint of step %" PRIu64 " is intact; --resume goes on from it.",
                     history->newest.steps);
   PX_TRY(status);
-  if (leads) PX_TRY(px_shelf_prune(target.run, target.keep, err));
+  if (leads) PX_TRY(px_shelf_prune(target.run, target.keep, manifest->best.steps, err));
   PX_TRY(px_group_broadcast(target.group, &manifest->checksum, sizeof manifest->checksum, 0, err));
   px_history_add(history, manifest);
   return PX_OK;

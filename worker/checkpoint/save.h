@@ -20,10 +20,11 @@ typedef struct {
   uint64_t keep;
   px_client *client;
   px_group *group;
+  bool full; /* even if none is due */
 } px_save_target;
 
 /* A collective. Writes the manifest's tables and fills in its base, row counts, files and digest.
- * The checkpoint of a finished job is always full. It appears whole, by one rename, or not at all;
+ * The checkpoint appears whole, by one rename, or not at all;
  * only then do older ones go. */
 PX_MUST_CHECK px_status px_checkpoint_save(px_manifest *manifest, px_history *history,
                                            px_save_target target, px_error *err);

@@ -102,7 +102,14 @@ static px_status set_aside(const char *run, uint64_t steps, const char *suffix, 
   return px_rename_synced(folder.text, moved->text, err);
 }
 
-static px_status prune(const px_shelf *shelf, const char *run, uint64_t keep, px_error *err) {
+static px_status discard(const char *run, uint64_t steps, px_error *err) {
+  px_path moved;
+  PX_TRY(set_aside(run, steps, ".partial", &moved, err));
+  return px_remove_tree(moved.text, err);
+}
+
+static px_status prune(const px_shelf *shelf, const char *run, uint64_t keep, uint64_t best,
+                       px_error *err) {
   uint64_t n_kept = 0, n_full = 0, needed = 0;
   for (size_t i = 0; i < shelf->count; i++) {
     px_path folder;
@@ -112,24 +119,40 @@ static px_status prune(const px_shelf *shelf, const char *run, uint64_t keep, px
     const uint64_t base = manifest.base.steps;
     px_manifest_free(&manifest);
     const bool full = readable && !base;
-    if (n_kept < keep || shelf->steps[i] == needed || (full && n_full < PX_MIN(keep, 2))) {
+    if (n_kept < keep || shelf->steps[i] == needed || shelf->steps[i] == best ||
+        (full && n_full < PX_MIN(keep, 2))) {
       n_kept += readable;
       n_full += full;
       needed = base;
       continue;
     }
-    PX_TRY(set_aside(run, shelf->steps[i], ".partial", &folder, err));
-    PX_TRY(px_remove_tree(folder.text, err));
+    PX_TRY(discard(run, shelf->steps[i], err));
   }
   return PX_OK;
 }
 
-px_status px_shelf_prune(const char *run, uint64_t keep, px_error *err) {
+px_status px_shelf_prune(const char *run, uint64_t keep, uint64_t best, px_error *err) {
   px_shelf shelf = {0};
   px_status status = px_shelf_list(&shelf, run, err);
-  if (status == PX_OK) status = prune(&shelf, run, keep, err);
+  if (status == PX_OK) status = prune(&shelf, run, keep, best, err);
   free(shelf.steps);
   return status;
+}
+
+/* A crash half way leaves an unfinished run, which trains on to the same end. */
+px_status px_shelf_finish_at(const char *run, uint64_t steps, px_manifest *manifest,
+                             uint64_t planned_steps, px_error *err) {
+  px_path folder;
+  PX_TRY(px_shelf_path(run, steps, "", &folder, err));
+  PX_TRY(px_manifest_read(manifest, folder.text, err));
+  px_shelf shelf = {0};
+  px_status status = px_shelf_list(&shelf, run, err);
+  for (size_t i = 0; status == PX_OK && i < shelf.count && shelf.steps[i] > steps; i++)
+    status = discard(run, shelf.steps[i], err);
+  free(shelf.steps);
+  manifest->finished = true;
+  manifest->planned_steps = planned_steps;
+  return status == PX_OK ? px_manifest_write(manifest, folder.text, err) : status;
 }
 
 static px_status rewind_shelf(px_shelf *shelf, const char *run, uint64_t steps, px_error *err) {

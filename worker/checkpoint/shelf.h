@@ -36,9 +36,15 @@ PX_MUST_CHECK px_status px_shelf_path(const char *run, uint64_t steps, const cha
 /* The run's newest checkpoint, or `from` itself if that is one. */
 PX_MUST_CHECK px_status px_shelf_find(const char *from, px_path *folder, px_error *err);
 
-/* Removes all but the newest `keep` and those that they build on. Unless `keep` is 1, two full ones
- * stay, so that no single damaged file loses the run. */
-PX_MUST_CHECK px_status px_shelf_prune(const char *run, uint64_t keep, px_error *err);
+/* Removes all but the newest `keep`, those that they build on, and that of step `best`. Unless
+ * `keep` is 1, two full ones stay, so that no single damaged file loses the run. */
+PX_MUST_CHECK px_status px_shelf_prune(const char *run, uint64_t keep, uint64_t best,
+                                       px_error *err);
+
+/* Removes the checkpoints after `steps`, and marks that one as the end of a job of `planned_steps`.
+ * It is left in `manifest`, which starts zeroed. */
+PX_MUST_CHECK px_status px_shelf_finish_at(const char *run, uint64_t steps, px_manifest *manifest,
+                                           uint64_t planned_steps, px_error *err);
 
 /* Before a run goes on from `steps`: removes unfinished folders, and renames later ones, which
  * could not be used, to NAME.damaged. */

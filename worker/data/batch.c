@@ -10,7 +10,9 @@
 
 void px_batch_shapes(int64_t n_rows, int64_t n_numbers, int64_t n_ids, int64_t n_keys,
                      px_shape shapes[PX_BATCH_TENSORS]) {
-  shapes[PX_BATCH_LABELS] = px_matrix(PX_F32, n_rows, 1);
+  shapes[PX_BATCH_GROUPS] = px_matrix(PX_U64, n_rows, 1);
+  shapes[PX_BATCH_DRAW] = px_matrix(PX_U64, 1, 1);
+  shapes[PX_BATCH_LABELS] = shapes[PX_BATCH_WEIGHTS] = px_matrix(PX_F32, n_rows, 1);
   shapes[PX_BATCH_NUMBERS] = px_matrix(PX_F32, n_rows, n_numbers);
   shapes[PX_BATCH_ROW_SPANS] = px_matrix(PX_U32, n_rows, 2);
   shapes[PX_BATCH_IDS] = shapes[PX_BATCH_USES] = px_matrix(PX_U32, n_ids, 3);
@@ -20,6 +22,8 @@ void px_batch_shapes(int64_t n_rows, int64_t n_numbers, int64_t n_ids, int64_t n
 
 px_status px_batch_begin(px_batch *batch, size_t n_rows, size_t n_numbers, px_error *err) {
   PX_RESERVE(batch->labels, batch->label_capacity, n_rows, err);
+  PX_RESERVE(batch->weights, batch->weight_capacity, n_rows, err);
+  PX_RESERVE(batch->groups, batch->group_capacity, n_rows, err);
   PX_RESERVE(batch->numbers, batch->number_capacity, n_rows * n_numbers, err);
   PX_RESERVE(batch->row_spans, batch->row_span_capacity, n_rows, err);
   batch->n_rows = n_rows;
@@ -36,6 +40,33 @@ px_status px_batch_reserve_ids(px_batch *batch, size_t n_more, px_error *err) {
   PX_RESERVE(batch->ids, batch->id_capacity, count, err);
   PX_RESERVE(batch->raw_keys, batch->raw_key_capacity, count, err);
   return PX_OK;
+}
+
+static bool comes_before(const px_batch *batch, size_t a, size_t b) {
+  if (batch->ids[a].field != batch->ids[b].field) return batch->ids[a].field < batch->ids[b].field;
+  if (batch->raw_keys[a] != batch->raw_keys[b]) return batch->raw_keys[a] < batch->raw_keys[b];
+  return batch->ids[a].value < batch->ids[b].value;
+}
+
+static void swap_ids(px_batch *batch, size_t a, size_t b) {
+  const px_id id = batch->ids[a];
+  const uint64_t key = batch->raw_keys[a];
+  batch->ids[a] = batch->ids[b];
+  batch->raw_keys[a] = batch->raw_keys[b];
+  batch->ids[b] = id;
+  batch->raw_keys[b] = key;
+}
+
+/* Shell's sort: it moves two arrays in place, where qsort would allocate. Most rows come sorted. */
+void px_batch_sort_ids(px_batch *batch, size_t first) {
+  size_t sorted = first + 1;
+  while (sorted < batch->n_ids && !comes_before(batch, sorted, sorted - 1)) sorted++;
+  for (size_t gap = sorted < batch->n_ids ? batch->n_ids - first : 1; gap > 1;) {
+    gap = PX_MAX(gap * 5 / 11, 1);
+    for (size_t i = first + gap; i < batch->n_ids; i++)
+      for (size_t j = i; j >= first + gap && comes_before(batch, j, j - gap); j -= gap)
+        swap_ids(batch, j, j - gap);
+  }
 }
 
 /* Moves the distinct keys to the front of raw_keys, counts their uses, and numbers the ids by them.
@@ -106,9 +137,9 @@ px_status px_batch_finish(px_batch *batch, px_tensor tensors[PX_BATCH_TENSORS], 
   px_shape shapes[PX_BATCH_TENSORS];
   px_batch_shapes((int64_t)batch->n_rows, (int64_t)batch->n_numbers, (int64_t)batch->n_ids, n_keys,
                   shapes);
-  void *const data[PX_BATCH_TENSORS] = {batch->labels, batch->numbers, batch->row_spans,
-                                        batch->ids,    batch->keys,    batch->key_spans,
-                                        batch->uses};
+  void *const data[PX_BATCH_TENSORS] = {
+      batch->labels,    batch->numbers, batch->row_spans, batch->ids,    batch->keys,
+      batch->key_spans, batch->uses,    batch->weights,   batch->groups, &batch->draw};
   for (size_t i = 0; i < PX_BATCH_TENSORS; i++) tensors[i] = (px_tensor){shapes[i], data[i]};
   return PX_OK;
 }
@@ -116,7 +147,7 @@ px_status px_batch_finish(px_batch *batch, px_tensor tensors[PX_BATCH_TENSORS], 
 void px_batch_free(px_batch *batch) {
   void *const arrays[] = {batch->labels,   batch->numbers, batch->row_spans, batch->ids,
                           batch->raw_keys, batch->keys,    batch->key_spans, batch->uses,
-                          batch->seen,     batch->counts};
+                          batch->seen,     batch->counts,  batch->weights,   batch->groups};
   for (size_t i = 0; i < PX_COUNT(arrays); i++) free(arrays[i]);
   *batch = (px_batch){0};
 }

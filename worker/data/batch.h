@@ -13,6 +13,9 @@ enum {
   PX_BATCH_KEYS,      /* u64[keys, 1]: distinct, by rising partition */
   PX_BATCH_KEY_SPANS, /* px_id_span[keys]: each key's part of USES */
   PX_BATCH_USES,      /* px_id[ids], by key and then row; `index` is the row */
+  PX_BATCH_WEIGHTS,   /* f32[rows, 1] */
+  PX_BATCH_GROUPS,    /* u64[rows, 1], for evaluation */
+  PX_BATCH_DRAW,      /* u64[1, 1]: a random number of this step and worker */
   PX_BATCH_TENSORS
 };
 
@@ -32,7 +35,8 @@ void px_batch_shapes(int64_t n_rows, int64_t n_numbers, int64_t n_ids, int64_t n
 /* Start it zeroed. Its memory only grows. A parser fills the members up to `raw_keys`. */
 typedef struct {
   size_t n_rows, n_numbers, n_ids;
-  float *labels, *numbers;
+  float *labels, *numbers, *weights;
+  uint64_t *groups, draw;
   px_id_span *row_spans;
   px_id *ids;
   uint64_t *raw_keys; /* one for each id */
@@ -41,6 +45,7 @@ typedef struct {
   px_id_span *key_spans;
   px_id *uses;
   uint32_t *seen, *counts;
+  size_t weight_capacity, group_capacity;
   size_t label_capacity, number_capacity, row_span_capacity, id_capacity, raw_key_capacity;
   size_t key_capacity, key_span_capacity, use_capacity, seen_capacity, count_capacity;
 } px_batch;
@@ -56,6 +61,10 @@ static inline void px_batch_add_id(px_batch *batch, uint64_t key, uint32_t field
   batch->raw_keys[batch->n_ids] = key;
   batch->ids[batch->n_ids++] = (px_id){0, field, value};
 }
+
+/* Sorts the ids from `first` on by field and key, so that their order in the file does not count.
+ */
+void px_batch_sort_ids(px_batch *batch, size_t first);
 
 /* Lists the distinct keys, links ids and keys both ways, and points `tensors` at the batch. */
 PX_MUST_CHECK px_status px_batch_finish(px_batch *batch, px_tensor tensors[PX_BATCH_TENSORS],

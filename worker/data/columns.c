@@ -1,13 +1,25 @@
-/* Headers, the column lists of the options, and matching between files. */
+/* Headers, and matching between files. */
 #include "worker/data/columns.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/roles.h"
 
 enum { CRITEO_COLUMNS = 40, CRITEO_FIRST_HASH = 14 };
 
+static void find_spelling(px_data_file *file, px_head *head, const px_data_options *options,
+                          const px_schema *schema) {
+  const char *in_lists = schema->columns ? schema->list_separator : options->list_separator;
+  file->spelling.keep_bytes = !schema->respells;
+  if (options->decimal_given)
+    file->spelling.decimal = options->decimal;
+  else if (schema->respells && !(in_lists && *in_lists == ','))
+    file->spelling.decimal = px_head_find_decimal(head, file->separator, schema->decimal);
+  head->first.spelling = head->other.spelling = file->spelling;
+}
+
 /* Finds the separator and the first row of the table, and splits that into head->first. */
 static px_status find_table(px_data_file *file, px_head *head, const px_data_options *options,
-                            px_error *err) {
+                            const px_schema *schema, px_error *err) {
   const char *given = options->separator;
   if (given && (strcmp(given, "tab") == 0 || strcmp(given, "\\t") == 0)) given = "\t";
   if (given && (strlen(given) != 1 || strchr("\"\r\n", *given)))
@@ -17,6 +29,7 @@ static px_status find_table(px_data_file *file, px_head *head, const px_data_opt
   if (given) file->separator = *given;
   if (!file->separator) file->separator = ',';
   px_head_cut(head, file->separator);
+  find_spelling(file, head, options, schema);
   file->n_titles = px_head_drop_titles(head, file->separator);
   file->n_fields = px_head_width(head, file->separator);
   file->begin = head->n_rows ? (uint64_t)(head->rows[0].at - head->bytes) : file->source.size;
@@ -31,96 +44,6 @@ static void skip_header(px_data_file *file, const px_head *head) {
   file->has_header = true;
   file->n_fields = (uint32_t)head->first.count;
   file->begin = PX_MIN(file->begin + head->rows[0].size + 1, file->source.size);
-}
-
-static px_status find_column(const px_schema *schema, px_span name, uint32_t *column,
-                             px_error *err) {
-  for (int caseless = 0; caseless < 2; caseless++)
-    for (*column = 0; name.size && *column < schema->n_columns; ++*column)
-      if ((caseless ? px_span_is_caseless : px_span_is)(name, schema->columns[*column].name))
-        return PX_OK;
-  uint64_t number = 0;
-  if (px_parse_u64(name, &number)) {
-    *column = (uint32_t)(number - 1);
-    if (number >= 1 && number <= schema->n_columns) return PX_OK;
-    return PX_FAIL(err, PX_INVALID, "there is no column %.*s: they are numbered from 1 to %u",
-                   PX_SPAN_ARGS(name), schema->n_columns);
-  }
-  px_nearest nearest = {.typed = name};
-  for (uint32_t i = 0; i < schema->n_columns; i++)
-    px_nearest_offer(&nearest, schema->columns[i].name);
-  px_error_set(err, PX_INVALID, "no column is named \"%.*s\"\n  ", PX_SPAN_ARGS(name));
-  if (nearest.best) px_error_append(err, "Did you mean \"%s\"? ", nearest.best);
-  px_error_append(err, "Give a name from the header, or a number from 1 to %u.", schema->n_columns);
-  for (uint32_t i = 0;
-       i < PX_MIN(schema->n_columns, 20) && schema->columns[schema->n_columns - 1].name[0]; i++)
-    px_error_append(err, "%s%s", i ? ", " : "\n  The first row reads: ", schema->columns[i].name);
-  return PX_INVALID;
-}
-
-/* A column, or FIRST-LAST. A name may itself hold dashes. */
-static px_status find_range(const px_schema *schema, px_span item, uint32_t *first, uint32_t *last,
-                            px_error *err) {
-  if (find_column(schema, item, first, err) == PX_OK) return *last = *first, PX_OK;
-  px_error ignored;
-  for (size_t dash = 1; dash + 1 < item.size; dash++)
-    if (item.at[dash] == '-' &&
-        find_column(schema, (px_span){item.at, dash}, first, &ignored) == PX_OK &&
-        find_column(schema, (px_span){item.at + dash + 1, item.size - dash - 1}, last, err) ==
-            PX_OK)
-      return *first <= *last
-                 ? PX_OK
-                 : PX_FAIL(err, PX_INVALID, "the range %.*s runs backwards", PX_SPAN_ARGS(item));
-  return PX_INVALID;
-}
-
-static px_status assign_role(px_schema *schema, const char *flag, const char *list, px_role role,
-                             px_error *err) {
-  for (px_span item; px_list_next(&list, &item);) {
-    uint32_t first = 0, last = 0;
-    if (find_range(schema, item, &first, &last, err) != PX_OK)
-      return px_error_prefix(err, "%s: ", flag), PX_INVALID;
-    for (uint32_t i = first; i <= last; i++) {
-      uint32_t *current = &schema->columns[i].role;
-      if (*current == PX_LABEL && first < last) continue; /* a range may span the label */
-      if (*current != PX_UNDECIDED && *current != role) {
-        px_error_set(err, PX_INVALID, "%s: ", flag);
-        px_schema_name_column(schema, i, err);
-        px_error_append(err, " is named by another option too");
-        return PX_INVALID;
-      }
-      *current = role;
-    }
-  }
-  return PX_OK;
-}
-
-static px_status assign_roles(px_schema *schema, const px_data_options *options, const char *path,
-                              px_error *err) {
-  const bool criteo = schema->format == PX_FORMAT_CRITEO;
-  uint32_t label = 0;
-  if (find_column(schema,
-                  px_span_of(options->label ? options->label
-                             : criteo       ? "1"
-                                            : "label"),
-                  &label, err) != PX_OK) {
-    if (options->label)
-      px_error_prefix(err, "%s: --label: ", path);
-    else
-      px_error_set(err, PX_INVALID,
-                   "%s: which column is the label?\n  Give --label with its name, or its number "
-                   "from 1 to %u.",
-                   path, schema->n_columns);
-    return PX_INVALID;
-  }
-  schema->columns[label].role = PX_LABEL;
-  PX_TRY(assign_role(schema, "--ignore", options->ignore, PX_IGNORED, err));
-  PX_TRY(assign_role(schema, "--categorical", options->categorical, PX_CATEGORICAL, err));
-  PX_TRY(assign_role(schema, "--numeric", options->numeric, PX_NUMERIC_COLUMN, err));
-  for (uint32_t i = 0; criteo && i < schema->n_columns; i++)
-    if (schema->columns[i].role == PX_UNDECIDED)
-      schema->columns[i].role = i < CRITEO_FIRST_HASH ? PX_NUMERIC_COLUMN : PX_CATEGORICAL;
-  return PX_OK;
 }
 
 static bool looks_like_criteo(const px_data_file *file, px_head *head) {
@@ -138,10 +61,46 @@ static bool looks_like_criteo(const px_data_file *file, px_head *head) {
   return any_letter;
 }
 
+/* A field of this file, which need not be a column of the training data. */
+static px_status find_field(const px_data_file *file, const px_head *head, const px_schema *schema,
+                            px_span name, uint32_t *field, px_error *err) {
+  char wanted[sizeof schema->columns->name];
+  px_text_copy(wanted, sizeof wanted, name);
+  for (int caseless = 0; file->has_header && caseless < 2; caseless++)
+    for (*field = 0; *field < head->first.count; ++*field)
+      if ((caseless ? px_span_is_caseless : px_span_is)(head->first.items[*field], wanted))
+        return PX_OK;
+  uint64_t number = 0;
+  uint32_t column = 0;
+  *field = px_parse_u64(name, &number) ? (uint32_t)PX_MIN(number - 1, PX_NO_COLUMN)
+           : px_column_find(schema, name, &column, err) == PX_OK ? file->field_of[column]
+                                                                 : PX_NO_COLUMN;
+  if (*field < file->n_fields || !head->n_rows) return PX_OK;
+  return PX_FAIL(err, PX_INVALID, "%s has no column \"%s\"", file->source.path, wanted);
+}
+
+static px_status find_extras(px_data_file *file, const px_head *head,
+                             const px_data_options *options, const px_schema *schema,
+                             px_error *err) {
+  if (options->group &&
+      find_field(file, head, schema, px_span_of(options->group), &file->group_field, err) != PX_OK)
+    return px_error_prefix(err, "--group: "), PX_INVALID;
+  const char *list = options->carry;
+  size_t capacity = 0;
+  for (px_span item; px_list_next(&list, &item);) {
+    PX_RESERVE(file->carried, capacity, file->n_carried + 1, err);
+    if (find_field(file, head, schema, item, &file->carried[file->n_carried++], err) != PX_OK)
+      return px_error_prefix(err, "--carry: "), PX_INVALID;
+  }
+  return PX_OK;
+}
+
 px_status px_columns_define(px_data_file *file, px_head *head, const px_data_options *options,
                             px_schema *schema, px_error *err) {
   const char *path = file->source.path;
-  PX_TRY(find_table(file, head, options, err));
+  schema->respells = true;
+  PX_TRY(find_table(file, head, options, schema, err));
+  schema->decimal = file->spelling.decimal;
   if (!head->n_rows) return PX_FAIL(err, PX_INVALID, "%s has no rows", path);
   uint64_t number = 0;
   const bool label_is_named = options->label && !px_parse_u64(px_span_of(options->label), &number);
@@ -167,7 +126,11 @@ px_status px_columns_define(px_data_file *file, px_head *head, const px_data_opt
       return PX_FAIL(err, PX_INVALID, "%s: the name of column %u is longer than %zu bytes", path,
                      i + 1, sizeof column->name - 1);
   }
-  return assign_roles(schema, options, path, err);
+  PX_TRY(px_roles_assign(schema, options, path, err));
+  for (uint32_t i = 0; schema->format == PX_FORMAT_CRITEO && i < schema->n_columns; i++)
+    if (schema->columns[i].role == PX_UNDECIDED)
+      schema->columns[i].role = i < CRITEO_FIRST_HASH ? PX_NUMERIC_COLUMN : PX_CATEGORICAL;
+  return find_extras(file, head, options, schema, err);
 }
 
 /* The field with this column's name. Columns that share a name match in their order. */
@@ -216,7 +179,7 @@ static px_status match_by_position(px_data_file *file, px_head *head, const px_s
 
 px_status px_columns_match(px_data_file *file, px_head *head, const px_data_options *options,
                            const px_schema *schema, px_error *err) {
-  PX_TRY(find_table(file, head, options, err));
+  PX_TRY(find_table(file, head, options, schema, err));
   PX_ALLOC(file->field_of, schema->n_columns, err);
   uint32_t n_named = 0, n_found = 0;
   for (uint32_t i = 0; i < schema->n_columns; i++) {
@@ -231,14 +194,13 @@ px_status px_columns_match(px_data_file *file, px_head *head, const px_data_opti
   if (!file->has_header || !n_named) PX_TRY(match_by_position(file, head, schema, err));
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     if (file->field_of[i] != PX_NO_COLUMN || schema->columns[i].role == PX_IGNORED) continue;
-    if (schema->columns[i].role == PX_LABEL) {
-      file->has_label = false;
-      continue;
-    }
+    file->has_label &= schema->columns[i].role != PX_LABEL;
+    file->lacks_weight |= schema->columns[i].role == PX_WEIGHT;
+    if (schema->columns[i].role == PX_LABEL || schema->columns[i].role == PX_WEIGHT) continue;
     px_error_set(err, PX_INVALID, "%s lacks ", file->source.path);
     px_schema_name_column(schema, i, err);
     px_error_append(err, " of the training data");
     return PX_INVALID;
   }
-  return PX_OK;
+  return find_extras(file, head, options, schema, err);
 }

@@ -4,9 +4,6 @@
 #include "worker/data/dataset.h"
 #include "worker/data/head.h"
 
-/* While a schema is a draft, the role of a column that nothing has fixed yet. */
-enum { PX_UNDECIDED = PX_NUMERIC_COLUMN + 1 };
-
 /* Reads the file's layout and fills in the schema's columns. */
 PX_MUST_CHECK px_status px_columns_define(px_data_file *file, px_head *head,
                                           const px_data_options *options, px_schema *schema,

@@ -113,12 +113,15 @@ static px_status split_quoted(px_fields *fields, px_span row, char separator, px
 px_status px_fields_split(px_fields *fields, px_span row, char separator, px_error *err) {
   fields->count = 0;
   if (row.size && row.at[row.size - 1] == '\r') row.size--;
-  return (memchr(row.at, '"', row.size) ? split_quoted : split_plain)(fields, row, separator, err);
+  PX_TRY((memchr(row.at, '"', row.size) ? split_quoted : split_plain)(fields, row, separator, err));
+  if (fields->count > PX_MAX_COLUMNS) return too_many_fields(err);
+  return px_respell(&fields->speller, fields->spelling, row, fields->items, fields->count, err);
 }
 
 void px_fields_free(px_fields *fields) {
   free(fields->items);
   free(fields->unquoted);
+  px_speller_free(&fields->speller);
   *fields = (px_fields){0};
 }
 
@@ -127,6 +130,18 @@ bool px_field_is_missing(px_span field) {
   return field.size <= 4 && (field.at[0] | 0x20) == 'n' &&
          (px_span_is_caseless(field, "na") || px_span_is_caseless(field, "n/a") ||
           px_span_is_caseless(field, "nan") || px_span_is_caseless(field, "null"));
+}
+
+bool px_items_next(px_span *list, const char *separator, px_span *item) {
+  while (list->size) {
+    const char *stop = *separator ? memchr(list->at, *separator, list->size) : NULL;
+    const size_t size = stop ? (size_t)(stop - list->at) : list->size,
+                 taken = size + (stop != NULL);
+    *item = px_field_canonical(px_span_trim((px_span){list->at, size}));
+    *list = (px_span){list->at + taken, list->size - taken};
+    if (item->size) return true;
+  }
+  return false;
 }
 
 px_span px_field_canonical_slow(px_span field) {

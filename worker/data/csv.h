@@ -5,12 +5,12 @@
  */
 #pragma once
 
-#include "actors/base/status.h"
-#include "actors/base/text.h"
+#include "worker/data/spelling.h"
 
 enum {
   PX_MAX_ROW_BYTES = 16 << 20,
   PX_MAX_COLUMNS = 65536,
+  PX_MAX_ROW_IDS = 1000000,
   PX_TEXT_PADDING = 16 /* readable bytes that px_fields_split needs behind a row */
 };
 
@@ -22,7 +22,9 @@ bool px_row_is_blank(px_span row, char separator);
 
 /* Start it zeroed. */
 typedef struct {
-  px_span *items; /* unquoted and trimmed */
+  px_spelling spelling; /* of the rows that it is given */
+  px_speller speller;
+  px_span *items; /* unquoted, trimmed and respelled */
   size_t count, capacity;
   char *unquoted;
   size_t unquoted_capacity;
@@ -35,6 +37,10 @@ void px_fields_free(px_fields *fields);
 
 /* Empty, ?, NA, N/A, NaN or null, in any letter case. */
 bool px_field_is_missing(px_span field);
+
+/* Takes the next item off a list, in its canonical spelling. Missing ones are passed over. With an
+ * empty separator the whole is one item. */
+bool px_items_next(px_span *list, const char *separator, px_span *item);
 
 /* The spelling that is hashed: nothing for a missing value, and 260 for 260.0. */
 px_span px_field_canonical_slow(px_span field);

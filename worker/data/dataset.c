@@ -5,6 +5,8 @@
 #include "worker/data/columns.h"
 #include "worker/data/idx.h"
 #include "worker/data/libsvm.h"
+#include "worker/data/paths.h"
+#include "worker/data/spool.h"
 
 #include <inttypes.h>
 
@@ -13,35 +15,41 @@ static px_status refuse_unread_formats(const px_head *head, const char *path, px
     const char *magic, *what, *advice;
   } unread[] = {
       {"PAR1", "a Parquet file", "Export it as CSV."},
+      {"ORC\x0a", "an ORC file", "Export it as CSV."},
+      {"Obj\x01", "an Avro file", "Export it as CSV."},
+      {"ARROW1", "an Arrow or Feather file", "Export it as CSV."},
+      {"\x89HDF", "an HDF5 file", "Export it as CSV."},
+      {"\x93NUMPY", "a NumPy array", "Export it as CSV."},
+      {"\x80\x04\x95", "a Python pickle", "Export it as CSV."},
+      {"SQLite format 3", "an SQLite database", "Export a table as CSV."},
+      {"\xd0\xcf\x11\xe0", "an Excel workbook", "Export it as CSV."},
+      {"{\"", "JSON", "Export it as CSV."},
+      {"[{\"", "JSON", "Export it as CSV."},
       {"PK\x03\x04", "a zip archive or a spreadsheet", "Unpack it, or export it as CSV."},
-      {"\x28\xb5\x2f\xfd", "compressed with zstd", "Unpack it, or compress it with gzip."},
-      {"\xfd\x37zXZ", "compressed with xz", "Unpack it, or compress it with gzip."},
-      {"BZh91AY", "compressed with bzip2", "Unpack it, or compress it with gzip."},
-      {"\xff\xfe", "UTF-16 text", "Save it as UTF-8."},
-      {"\xfe\xff", "UTF-16 text", "Save it as UTF-8."},
+      {"\xfd\x37zXZ", "compressed with xz", "Unpack it, or compress it with gzip or zstd."},
+      {"BZh91AY", "compressed with bzip2", "Unpack it, or compress it with gzip or zstd."},
+      {"\x04\x22\x4d\x18", "compressed with lz4", "Unpack it, or compress it with gzip or zstd."},
+      {"\xff\xfe", "UTF-32 text", "Save it as UTF-8."},
   };
   for (size_t i = 0; i < PX_COUNT(unread); i++)
     if (strncmp(head->bytes, unread[i].magic, strlen(unread[i].magic)) == 0)
       return PX_FAIL(err, PX_INVALID, "%s is %s, which paramux does not read\n  %s", path,
                      unread[i].what, unread[i].advice);
+  if (head->size > 262 && memcmp(head->bytes + 257, "ustar", 5) == 0)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s is a tar archive, which paramux does not read\n  Unpack it.", path);
   if (memchr(head->bytes, '\0', PX_MIN(head->size, 1024)))
     return PX_FAIL(err, PX_INVALID,
-                   "%s is not UTF-8 text and not an IDX file\n  paramux reads CSV, TSV, Criteo, "
-                   "LIBSVM and IDX, plain or gzip.",
+                   "%s is not text and not an IDX file\n  paramux reads CSV, TSV, Criteo, LIBSVM, "
+                   "libffm and IDX, plain, gzip or zstd.",
                    path);
-  const char *carriage = memchr(head->bytes, '\r', head->size);
-  if (carriage && carriage + 1 < head->bytes + head->size && !memchr(head->bytes, '\n', head->size))
-    return PX_FAIL(
-        err, PX_INVALID,
-        "%s ends its lines with carriage returns alone\n  Save it with Unix or Windows line ends.",
-        path);
   return PX_OK;
 }
 
 static px_format recognise(px_head *head) {
   if (px_idx_recognise(head->bytes, head->size)) return PX_FORMAT_IDX;
   px_head_cut(head, 0);
-  return px_libsvm_recognise(head->rows, head->n_rows) ? PX_FORMAT_LIBSVM : PX_FORMAT_CSV;
+  return px_libsvm_recognise(head->rows, head->n_rows);
 }
 
 /* `draft` is the schema when this file defines it, and otherwise NULL. */
@@ -60,20 +68,22 @@ static px_status read_layout(px_data_file *file, px_head *head, const px_data_op
   PX_TRY(refuse_unread_formats(head, path, err));
   file->begin = head->start;
   file->has_label = true;
-  if (schema->format == PX_FORMAT_LIBSVM) return PX_OK;
-  if (found == PX_FORMAT_LIBSVM && !draft && !options->format_given)
+  if (px_format_has_pairs(schema->format)) return PX_OK;
+  if (px_format_has_pairs(found) && !draft && !options->format_given)
     return PX_FAIL(err, PX_INVALID,
-                   "%s is a LIBSVM file, but the training data is a table with columns", path);
+                   "%s is a %s file, but the training data is a table with columns", path,
+                   px_format_names[found]);
   return draft ? px_columns_define(file, head, options, draft, err)
                : px_columns_match(file, head, options, schema, err);
 }
 
 static px_status open_files(px_dataset *data, const px_files *paths, const px_data_options *options,
                             px_schema *draft, const px_schema *schema, px_error *err) {
-  PX_ALLOC(data->files, paths->count, err);
-  for (size_t i = 0; i < paths->count; i++) {
+  PX_TRY(px_paths_expand(paths, &data->paths, err));
+  PX_ALLOC(data->files, data->paths.count, err);
+  for (size_t i = 0; i < data->paths.count; i++) {
     px_data_file *file = &data->files[data->n_files++];
-    PX_TRY(px_source_open(&file->source, paths->paths[i], err));
+    PX_TRY(px_spool_open(&file->source, data->paths.paths[i], err));
     file->position = data->size;
     file->has_label = true;
     if (!file->source.size) continue; /* as jobs that write many parts leave some */
@@ -87,19 +97,25 @@ static px_status open_files(px_dataset *data, const px_files *paths, const px_da
   }
   data->format = schema->format;
   data->n_columns = schema->n_columns;
-  return draft ? PX_FAIL(err, PX_INVALID, "%s is empty", paths->paths[0]) : PX_OK;
+  data->grouped = options->group != NULL;
+  if (draft) return PX_FAIL(err, PX_INVALID, "%s is empty", paths->paths[0]);
+  if (px_format_has_columns(schema->format)) return PX_OK;
+  if (options->label || options->categorical || options->numeric || options->ignore ||
+      options->list || options->share || options->cross || options->weight || options->carry)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s data has no columns to name\n  Leave out the options that name them.",
+                   px_format_names[schema->format]);
+  if (options->group &&
+      !(px_format_has_pairs(schema->format) && strcmp(options->group, "qid") == 0))
+    return PX_FAIL(err, PX_INVALID,
+                   "--group: %s data has no columns; only a LIBSVM qid can be the group",
+                   px_format_names[schema->format]);
+  return PX_OK;
 }
 
 px_status px_dataset_open_first(px_dataset *data, const px_files *paths,
                                 const px_data_options *options, px_schema *schema, px_error *err) {
-  PX_TRY(open_files(data, paths, options, schema, schema, err));
-  if (!px_format_has_columns(schema->format) &&
-      (options->label || options->categorical || options->numeric || options->ignore))
-    return PX_FAIL(err, PX_INVALID,
-                   "%s data has no columns to name\n  Leave out --label, --categorical, --numeric "
-                   "and --ignore.",
-                   px_format_names[schema->format]);
-  return PX_OK;
+  return open_files(data, paths, options, schema, schema, err);
 }
 
 px_status px_dataset_open(px_dataset *data, const px_files *paths, const px_data_options *options,
@@ -121,12 +137,17 @@ px_status px_dataset_need_labels(const px_dataset *data, px_error *err) {
 }
 
 void px_dataset_close(px_dataset *data) {
+  free(data->selection.block_starts);
+  if (data->selection.takes_held) *data = (px_dataset){0};
   for (size_t i = 0; i < data->n_files; i++) {
     px_source_close(&data->files[i].source);
     px_source_close(&data->files[i].labels);
     free(data->files[i].labels_path);
     free(data->files[i].field_of);
+    free(data->files[i].carried);
   }
+  px_paths_free(&data->paths);
+  free(data->selection.bad);
   free(data->files);
   free(data->block_positions);
   *data = (px_dataset){0};
@@ -143,6 +164,7 @@ void px_dataset_describe(const px_dataset *data, const char *purpose, px_log *lo
   px_error_append(&text, " (%s", px_format_names[data->format]);
   if (first->separator)
     px_error_append(&text, first->has_header ? ", with a header" : ", no header");
+  if (first->spelling.decimal == PX_DECIMAL_COMMA) px_error_append(&text, ", decimal commas");
   if (first->n_titles)
     px_error_append(&text, ", %u title line%s skipped", first->n_titles,
                     first->n_titles > 1 ? "s" : "");

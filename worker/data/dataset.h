@@ -3,6 +3,7 @@
  * Open it, bind its columns to a schema, index it; after that any thread may read it. */
 #pragma once
 
+#include "actors/base/hash.h"
 #include "actors/base/options.h"
 #include "comm/group.h"
 #include "worker/data/csv.h"
@@ -13,39 +14,65 @@ enum { PX_BLOCK_ROWS = 512, PX_NO_COLUMN = UINT32_MAX >> 1 };
 
 /* What the user said about the data; the rest is inferred. */
 typedef struct {
-  uint32_t format, task;
+  uint32_t format, task, decimal, pooling;
   bool header;
-  bool format_given, task_given, header_given;
+  bool format_given, task_given, header_given, decimal_given;
+  bool label_optional; /* the data is only to be looked at */
   const char *separator, *label, *positive, *classes, *categorical, *numeric, *ignore;
-  uint64_t buckets;
+  const char *list, *list_separator, *share, *cross, *weight, *group, *carry;
+  uint64_t buckets, fields, skip_bad_rows;
 } px_data_options;
 
 typedef struct {
   px_source source;
   uint64_t begin;    /* the offset of its first row */
   uint64_t position; /* of that row among the data bytes of all files */
-  bool has_label;
+  bool has_label, lacks_weight;
 
   char separator; /* 0 unless the format has columns */
+  px_spelling spelling;
   bool has_header;
   uint32_t n_titles; /* lines skipped above the table */
   uint32_t n_fields;
   uint32_t *field_of; /* for each column of the schema; PX_NO_COLUMN if this file lacks it */
+  uint32_t group_field;
+  uint32_t n_carried, *carried; /* fields that predict prints */
 
   uint32_t image_bytes; /* IDX */
   px_source labels;
   char *labels_path;
 } px_data_file;
 
+/* Which of the stored rows count; selection.h fills it in. */
+typedef struct {
+  uint64_t *bad; /* their numbers, rising */
+  size_t n_bad;
+  uint64_t
+      held_below;  /* a good row is held out if the hash of its number among those is below this */
+  bool takes_held; /* the data set is those rows, and borrows all but `block_starts` */
+  uint64_t *block_starts; /* each block's first stored row; NULL if all rows count */
+} px_selection;
+
+/* `n_bad_before` is moved up to the row, so for rising rows it can be kept. */
+static inline bool px_selection_takes(const px_selection *selection, uint64_t row,
+                                      size_t *n_bad_before) {
+  while (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] < row) ++*n_bad_before;
+  if (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] == row) return false;
+  return (px_random(0, row - *n_bad_before) < selection->held_below) == selection->takes_held;
+}
+
 typedef struct {
   uint32_t format, n_columns;
+  bool grouped; /* its rows have groups, for evaluation */
+  px_files paths;
   px_data_file *files;
   size_t n_files;
   uint64_t size; /* the data bytes of all files */
-  uint64_t n_rows;
+  uint64_t n_rows, n_stored_rows;
+  px_selection selection;
   /* Of every row with its number. How they are split into files, or compressed, does not count. */
   uint64_t fingerprint;
-  uint64_t *block_positions; /* one for each block, then `size` */
+  uint64_t *block_positions; /* one for each block of stored rows, then `size` */
 } px_dataset;
 
 /* Opens the files that a model is trained on. The first one's columns go into `schema`, with the

@@ -41,6 +41,9 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
       px_order_batch(&self->order, &round->window, batch - round->first_batch, &n_rows);
   const px_status status =
       px_parser_run(self->parsers[slot], &round->window, rows, n_rows, tensors, err);
+  if (status == PX_OK)
+    *(uint64_t *)tensors[PX_BATCH_DRAW].data = px_random(
+        px_random(self->order.seed + PX_GOLDEN, self->order.rank), self->from.step + batch);
   px_lock(&self->monitor);
   if (--round->n_unparsed == 0) px_notify(&self->monitor);
   px_unlock(&self->monitor);

@@ -138,3 +138,32 @@ bool px_head_has_header(px_head *head, char separator) {
       ++*(px_parse_double(head->first.items[i], &number) ? &n_unnamed : &n_named);
   return n_named + n_unnamed ? n_named > n_unnamed : !recurs;
 }
+
+px_decimal px_head_find_decimal(px_head *head, char separator, px_decimal otherwise) {
+  enum { WORD = 1, COMMA = 2, POINT = 4, GROUPED = 8, EITHER_COMMA = 16, EITHER_POINT = 32 };
+  unsigned signs[JUDGED_COLUMNS] = {0}, all = 0;
+  for (size_t row = head->n_rows > 1; row < head->n_rows; row++) {
+    split(head, row, separator);
+    for (size_t i = 0; i < PX_MIN(JUDGED_COLUMNS, head->other.count); i++) {
+      const px_span field = head->other.items[i];
+      const bool as_comma = px_is_number_in(PX_DECIMAL_COMMA, field),
+                 as_point = px_is_number_in(PX_DECIMAL_POINT, field),
+                 comma = memchr(field.at, ',', field.size),
+                 point = memchr(field.at, '.', field.size);
+      if (as_comma && as_point)
+        signs[i] |= comma ? EITHER_COMMA : point ? EITHER_POINT : 0;
+      else if (as_comma && comma)
+        signs[i] |= COMMA;
+      else if (as_point && point)
+        signs[i] |= comma ? GROUPED | POINT : POINT;
+      else if (!as_comma && !as_point && !px_field_is_missing(field))
+        signs[i] |=
+            WORD; /* 1.234.567 and 1,234,567 show nothing: they may be a version or a list */
+    }
+  }
+  for (size_t i = 0; i < JUDGED_COLUMNS; i++) all |= signs[i] & WORD ? 0 : signs[i];
+  if (all & COMMA) return all & POINT ? PX_DECIMAL_PLAIN : PX_DECIMAL_COMMA;
+  if (all & GROUPED) return PX_DECIMAL_POINT;
+  const bool has_points = (all & POINT) || (all & (EITHER_POINT | EITHER_COMMA)) == EITHER_POINT;
+  return otherwise == PX_DECIMAL_COMMA && has_points ? PX_DECIMAL_PLAIN : otherwise;
+}

@@ -32,6 +32,9 @@ uint32_t px_head_drop_titles(px_head *head, char separator);
 /* The fields in a full row. Rows may be cut short, and a stray long one does not count. */
 uint32_t px_head_width(px_head *head, char separator);
 
+/* The style of the numbers below the first row, or `otherwise` if they do not show it. */
+px_decimal px_head_find_decimal(px_head *head, char separator, px_decimal otherwise);
+
 /* Whether the first row names columns, judged by how it differs from the rest. */
 bool px_head_has_header(px_head *head, char separator);
 

@@ -2,6 +2,7 @@
 #include "worker/data/idx.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/spool.h"
 
 #include <arpa/inet.h>
 #include <inttypes.h>
@@ -42,7 +43,7 @@ static px_status open_labels(px_data_file *file, uint32_t n_images, px_error *er
   }
   file->has_label = file->has_label && access(path, F_OK) == 0;
   if (!file->has_label) return PX_OK;
-  PX_TRY(px_source_open(&file->labels, path, err));
+  PX_TRY(px_spool_open(&file->labels, path, err));
   char head[PX_IDX_LABELS_BEGIN] = {0};
   PX_TRY(px_source_read(&file->labels, 0, head, PX_MIN(sizeof head, file->labels.size), err));
   if (memcmp(head, "\0\0\x08\x01", 4) != 0 || dimension(head, 0) != n_images ||

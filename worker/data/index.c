@@ -169,6 +169,7 @@ px_status px_dataset_index(px_dataset *data, px_group *group, px_error *err) {
   free(shares);
   free(self.buffer);
   PX_TRY(status);
+  data->n_stored_rows = data->n_rows;
   PX_RESERVE(data->block_positions, self.capacity, px_dataset_blocks(data) + 1, err);
   data->block_positions[px_dataset_blocks(data)] = data->size;
   if (data->format == PX_FORMAT_IDX) PX_TRY(fingerprint_images(&self, group, err));

@@ -2,10 +2,10 @@
 #include "worker/data/infer.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/columns.h"
 #include "worker/data/labels.h"
 #include "worker/data/libsvm.h"
 #include "worker/data/parser.h"
+#include "worker/data/roles.h"
 
 #include <ctype.h>
 #include <strings.h>
@@ -22,6 +22,8 @@ typedef struct {
 typedef struct {
   px_schema *schema;
   const px_dataset *data;
+  bool forgiving; /* bad rows will be skipped */
+  uint64_t n_fields;
   px_window window;
   px_fields fields;
   column_tally *columns;
@@ -79,12 +81,13 @@ static px_status tally_columns(sample *self, const px_row *row, px_span text, px
 static px_status tally_row(sample *self, const px_row *row, px_error *err) {
   px_span text = px_window_text(&self->window, row);
   if (px_format_has_columns(self->schema->format)) return tally_columns(self, row, text, err);
-  if (self->schema->format == PX_FORMAT_LIBSVM) {
+  if (px_format_has_pairs(self->schema->format)) {
     PX_TRY(px_label_tally_add(&self->labels, px_libsvm_label(&text), err));
-    uint64_t index = 0;
     /* A bad pair is reported when its row is trained on. */
-    for (double value = 0; px_libsvm_next(&text, &index, &value, err) == PX_OK;)
-      if (value != 0) px_moments_add(&self->values, log2(fabs(value)));
+    for (px_pair pair; px_libsvm_next(&text, self->schema->format, &pair, err) == PX_OK;) {
+      if (pair.value != 0) px_moments_add(&self->values, log2(fabs(pair.value)));
+      if (pair.field < PX_MAX_COLUMNS) self->n_fields = PX_MAX(self->n_fields, pair.field + 1);
+    }
     return PX_OK;
   }
   /* A stride that shares no factor with the usual widths visits every part of the images. */
@@ -128,12 +131,14 @@ static px_status settle_columns(const sample *self, px_error *err) {
   for (uint32_t i = 0; i < self->schema->n_columns; i++) {
     px_column *column = &self->schema->columns[i];
     const column_tally *tally = &self->columns[i];
-    if (column->role == PX_UNDECIDED && tally->n_dressed && tally->n_dressed == tally->n_words) {
+    if (column->role == PX_UNDECIDED && tally->n_dressed && tally->n_dressed == tally->n_words &&
+        !(self->forgiving && tally->n_words <= tally->squashed.count / 50)) {
       px_error_set(err, PX_INVALID, "%s", "");
       px_schema_name_column(self->schema, i, err);
       px_error_append(
           err, " holds numbers with commas, brackets or symbols, which could mean several things\n"
-               "  Write numbers as -1234.5, or name the column in --categorical or --ignore.");
+               "  Give --decimal comma or point, write numbers as -1234.5, or name the column in "
+               "--categorical or --ignore.");
       return px_row_locate(self->data, &tally->dressed_row, err);
     }
     if (column->role == PX_UNDECIDED) column->role = choose_role(self, column, tally);
@@ -155,23 +160,27 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
                          PX_BLOCK_ROWS, err));
     for (const px_row *row = self->window.rows; row < self->window.rows + self->window.n_rows;
          row++)
-      if (tally_row(self, row, err) != PX_OK) return px_row_locate(self->data, row, err);
+      if (tally_row(self, row, err) != PX_OK && !(self->forgiving && err->status == PX_INVALID))
+        return px_row_locate(self->data, row, err);
   }
   PX_TRY(settle_columns(self, err));
   if (px_format_has_columns(schema->format)) schema->buckets = (uint32_t)options->buckets;
   if (schema->format == PX_FORMAT_IDX)
     schema->value_mean = self->values.mean, schema->value_scale = scale_of(&self->values);
   /* One power of two for all values keeps a linear model linear, and leaves values near 1 alone. */
-  if (schema->format == PX_FORMAT_LIBSVM)
+  if (px_format_has_pairs(schema->format))
     schema->value_scale =
         exp2(-floor(fmax(self->values.mean + px_moments_deviation(&self->values) - 1, 0)));
+  if (schema->format == PX_FORMAT_LIBFFM)
+    schema->fields = (uint32_t)(options->fields ? options->fields : PX_MAX(self->n_fields, 1));
+  if (!px_schema_has_label(schema)) return PX_OK;
   PX_TRY(px_label_tally_settle(&self->labels, options, n_taken == n_blocks, schema, err));
   return px_schema_check(schema, err);
 }
 
 px_status px_schema_infer(px_schema *schema, const px_dataset *data, const px_data_options *options,
                           px_error *err) {
-  sample self = {.schema = schema, .data = data};
+  sample self = {.schema = schema, .data = data, .forgiving = options->skip_bad_rows > 0};
   const px_status status = infer(&self, options, err);
   px_window_free(&self.window);
   px_fields_free(&self.fields);

@@ -134,6 +134,11 @@ static px_status settle_binary(const px_label_tally *tally, const char *positive
       if (schema->classes[c].positive &&
           strcmp(schema->classes[c].name, tally->distinct[i].name) == 0)
         n_positive += tally->distinct[i].count;
+  /* So that the parser does not take one of these for a misspelt positive. */
+  for (uint32_t c = 0, n_listed = schema->n_classes; positive && c < n_listed; c++)
+    for (size_t i = 0; i < tally->n_distinct; i++)
+      if (px_labels_alike(px_span_of(schema->classes[c].name), px_span_of(tally->distinct[i].name)))
+        PX_TRY(add_class(schema, px_span_of(tally->distinct[i].name), false, err));
   if (positive && !n_positive && (whole || tally->n_distinct > 1))
     return refuse(tally, "no label matches --positive", "Spell it as the file does.", err);
   schema->label_mean = (double)n_positive / (double)tally->n_rows;
@@ -164,6 +169,8 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
     schema->label_deviation = deviation > 0 ? deviation : 1;
     return PX_OK;
   }
+  free(schema->classes); /* of an earlier sample */
+  schema->n_classes = 0;
   PX_ALLOC(schema->classes, PX_MAX_CLASSES, err);
   if (schema->task == PX_BINARY) return settle_binary(tally, options->positive, whole, schema, err);
   PX_TRY(add_listed(schema, options->classes, false, err));

@@ -5,9 +5,12 @@
 #include "actors/base/memory.h"
 #include "worker/data/libsvm.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 enum { SMALL_COUNTS = 1024, PREFETCH_ROWS = 2 };
+
+#define CROSS_SEED (UINT64_C(1) << 32) /* past any column's */
 
 /* A rare value in a nearly constant column would otherwise be hundreds of deviations. */
 static const double max_deviations = 8;
@@ -18,6 +21,7 @@ struct px_parser {
   bool labels_optional;
   uint32_t n_numbers, n_id_fields;
   uint64_t *class_hashes;
+  uint64_t *column_keys;         /* of the current row, for crosses */
   double squashed[SMALL_COUNTS]; /* most numbers in click logs are small counts */
   px_fields fields;
   px_batch batch;
@@ -33,6 +37,7 @@ px_status px_parser_new(const px_dataset *data, const px_schema *schema, bool la
                       .n_numbers = px_schema_numbers(schema),
                       .n_id_fields = px_schema_id_fields(schema)};
   for (size_t i = 0; i < SMALL_COUNTS; i++) self->squashed[i] = px_squash((double)i);
+  PX_ALLOC(self->column_keys, schema->n_columns, err);
   PX_ALLOC(self->class_hashes, schema->n_classes, err);
   for (uint32_t i = 0; i < schema->n_classes; i++)
     self->class_hashes[i] =
@@ -45,12 +50,13 @@ void px_parser_free(px_parser **parser) {
   px_fields_free(&(*parser)->fields);
   px_batch_free(&(*parser)->batch);
   free((*parser)->class_hashes);
+  free((*parser)->column_keys);
   free(*parser);
   *parser = NULL;
 }
 
 void px_parser_plans(const px_schema *schema, uint64_t max_rows, px_shape plans[PX_BATCH_TENSORS]) {
-  const int64_t n_ids = schema->format == PX_FORMAT_LIBSVM
+  const int64_t n_ids = px_format_has_pairs(schema->format) || px_schema_count(schema, PX_LIST)
                             ? PX_UNBOUNDED
                             : (int64_t)(max_rows * px_schema_id_fields(schema));
   px_batch_shapes((int64_t)max_rows, px_schema_numbers(schema), n_ids, n_ids, plans);
@@ -67,6 +73,18 @@ static px_status unknown_label(const px_schema *schema, px_span text, px_error *
   return PX_INVALID;
 }
 
+/* Any label that is not listed is negative, unless it looks like one that is positive. */
+static px_status check_unlike_positives(const px_schema *schema, px_span name, px_error *err) {
+  for (const px_class *known = schema->classes; known < schema->classes + schema->n_classes;
+       known++)
+    if (known->positive && px_labels_alike(name, px_span_of(known->name)))
+      return PX_FAIL(err, PX_INVALID,
+                     "the label \"%.*s\" is new, but much like the positive \"%.60s\"\n  Fix the "
+                     "row, or list both in --positive.",
+                     PX_SPAN_ARGS(name), known->name);
+  return PX_OK;
+}
+
 static px_status read_label(const px_parser *self, px_span text, float *label, px_error *err) {
   const px_schema *schema = self->schema;
   const px_span name = px_label_canonical(text);
@@ -81,8 +99,9 @@ static px_status read_label(const px_parser *self, px_span text, float *label, p
   const uint64_t hash = px_hash_bytes(name.at, name.size, 0);
   uint32_t found = 0;
   while (found < schema->n_classes && self->class_hashes[found] != hash) found++;
-  if (found == schema->n_classes && !schema->others_negative)
-    return unknown_label(schema, text, err);
+  if (found == schema->n_classes)
+    PX_TRY(schema->others_negative ? check_unlike_positives(schema, name, err)
+                                   : unknown_label(schema, text, err));
   *label = (float)(schema->task == PX_MULTICLASS
                        ? found
                        : found < schema->n_classes && schema->classes[found].positive);
@@ -113,10 +132,12 @@ static px_status parse_number(px_parser *self, px_span text, uint32_t column, fl
     *number = 0;
     *bucket = INT64_MIN;
     if (px_field_is_missing(text)) return PX_OK;
-    return PX_FAIL(
-        err, PX_INVALID,
-        "\"%.*s\" is not a number\n  Fix the row, or name the column in --categorical or --ignore.",
-        PX_SPAN_ARGS(text));
+    return PX_FAIL(err, PX_INVALID, "\"%.*s\" is not a number\n  %s", PX_SPAN_ARGS(text),
+                   px_is_number_in(PX_DECIMAL_COMMA, text) ||
+                           px_is_number_in(PX_DECIMAL_POINT, text)
+                       ? "Say what its comma means, with --decimal comma or point."
+                       : "Fix the row, name the column in --categorical or --ignore, or allow it "
+                         "with --skip-bad-rows.");
   }
   const bool small = value >= 0 && value < SMALL_COUNTS && value == (int)value;
   const double scaled =
@@ -127,6 +148,7 @@ static px_status parse_number(px_parser *self, px_span text, uint32_t column, fl
 }
 
 px_status px_split_row(const px_data_file *file, px_span row, px_fields *fields, px_error *err) {
+  fields->spelling = file->spelling;
   if (px_fields_split(fields, row, file->separator, err) != PX_OK)
     return px_error_prefix(err, "column %zu: ", fields->count + 1), err->status;
   for (size_t i = file->n_fields; i < fields->count; i++)
@@ -138,55 +160,127 @@ px_status px_split_row(const px_data_file *file, px_span row, px_fields *fields,
   return PX_OK;
 }
 
-static px_status parse_columns(px_parser *self, const px_data_file *file, px_span row, float *label,
-                               float *numbers, px_error *err) {
+static px_status too_many_ids(px_error *err) {
+  return PX_FAIL(err, PX_INVALID, "the row has more than %d ids", PX_MAX_ROW_IDS);
+}
+
+static bool is_overfull(const px_batch *batch, size_t row) {
+  return batch->n_ids - batch->row_spans[row].begin > PX_MAX_ROW_IDS;
+}
+
+/* An empty list has the id of a missing value. */
+static px_status parse_list(px_parser *self, px_span text, uint64_t seed, uint32_t field,
+                            size_t row, px_error *err) {
+  px_batch *batch = &self->batch;
+  const size_t first = batch->n_ids;
+  PX_TRY(px_batch_reserve_ids(
+      batch, PX_MIN(text.size / 2 + 1, PX_MAX_ROW_IDS + 1) + self->n_id_fields, err));
+  for (px_span item; px_items_next(&text, self->schema->list_separator, &item);) {
+    px_batch_add_id(batch, px_hash_bytes(item.at, item.size, seed), field, 1);
+    if (is_overfull(batch, row)) return too_many_ids(err);
+  }
+  if (batch->n_ids == first) px_batch_add_id(batch, px_hash_bytes("", 0, seed), field, 1);
+  for (size_t i = first; self->schema->pooling == PX_POOL_MEAN && i < batch->n_ids; i++)
+    batch->ids[i].value = 1 / (float)(batch->n_ids - first);
+  px_batch_sort_ids(batch, first);
+  return PX_OK;
+}
+
+static px_status parse_weight(const px_parser *self, px_span text, float *weight, px_error *err) {
+  double value = 0;
+  if (px_parse_double(text, &value) && value >= 0 && value <= 1e18)
+    *weight = (float)value;
+  else if (!self->labels_optional)
+    return PX_FAIL(err, PX_INVALID, "the weight \"%.*s\" is not a number from 0 to 1e18",
+                   PX_SPAN_ARGS(text));
+  return PX_OK;
+}
+
+static void add_crosses(px_parser *self, uint32_t field) {
+  for (uint32_t i = 0; i < self->schema->n_crosses; i++) {
+    const px_cross *cross = &self->schema->crosses[i];
+    uint64_t keys[PX_MAX_CROSSED];
+    for (uint32_t m = 0; m < cross->n_members; m++)
+      keys[m] = self->column_keys[cross->members[m].column];
+    px_batch_add_id(&self->batch,
+                    px_hash_bytes(keys, cross->n_members * sizeof *keys, CROSS_SEED + i + 1),
+                    field++, 1);
+  }
+}
+
+static px_status blame_column(const px_schema *schema, const px_data_file *file, uint32_t column,
+                              px_error *err) {
+  px_error place = {PX_OK, ""};
+  const bool by_schema = schema->columns[column].name[0] || file->field_of[column] == PX_NO_COLUMN;
+  px_schema_name_column(schema, by_schema ? column : file->field_of[column], &place);
+  px_error_prefix(err, "%s: ", place.text);
+  return err->status;
+}
+
+static uint64_t group_of(px_span text) {
+  text = px_field_canonical(text);
+  return px_hash_bytes(text.at, text.size, 0);
+}
+
+static px_status parse_columns(px_parser *self, const px_data_file *file, px_span text, size_t row,
+                               px_error *err) {
   const px_schema *schema = self->schema;
-  PX_TRY(px_split_row(file, row, &self->fields, err));
-  PX_TRY(px_batch_reserve_ids(&self->batch, self->n_id_fields, err));
-  for (uint32_t column = 0, field = 0; column < schema->n_columns; column++) {
-    const px_span text = px_column_text(file, &self->fields, column);
-    const uint32_t role = schema->columns[column].role;
+  px_batch *batch = &self->batch;
+  PX_TRY(px_split_row(file, text, &self->fields, err));
+  PX_TRY(px_batch_reserve_ids(batch, self->n_id_fields, err));
+  float *numbers = &batch->numbers[row * self->n_numbers];
+  uint32_t field = 0;
+  for (uint32_t column = 0; column < schema->n_columns; column++) {
+    text = px_column_text(file, &self->fields, column);
+    const uint32_t role = schema->columns[column].role, shares = schema->columns[column].shares,
+                   seed = shares ? shares : column + 1;
+    uint64_t *key = &self->column_keys[column];
     px_status status = PX_OK;
     if (role == PX_CATEGORICAL) {
       const px_span name = px_field_canonical(text);
-      px_batch_add_id(&self->batch, px_hash_bytes(name.at, name.size, column + 1), field++, 1);
+      px_batch_add_id(batch, *key = px_hash_bytes(name.at, name.size, seed), field++, 1);
     } else if (role == PX_NUMERIC_COLUMN) {
       int64_t bucket = 0;
       status = parse_number(self, text, column, numbers++, &bucket, err);
       if (schema->buckets)
-        px_batch_add_id(&self->batch, px_hash_bytes(&bucket, sizeof bucket, column + 1), field++,
-                        1);
+        px_batch_add_id(batch, *key = px_hash_bytes(&bucket, sizeof bucket, seed), field++, 1);
     } else if (role == PX_LABEL) {
-      status = parse_label(self, text, label, err);
+      status = parse_label(self, text, &batch->labels[row], err);
+    } else if (role == PX_LIST) {
+      status = parse_list(self, text, seed, field++, row, err);
+    } else if (role == PX_WEIGHT && !file->lacks_weight) {
+      status = parse_weight(self, text, &batch->weights[row], err);
     }
-    if (status == PX_OK) continue;
-    px_error place = {PX_OK, ""};
-    px_schema_name_column(schema,
-                          schema->columns[column].name[0] || file->field_of[column] == PX_NO_COLUMN
-                              ? column
-                              : file->field_of[column],
-                          &place);
-    px_error_prefix(err, "%s: ", place.text);
-    return status;
+    if (status != PX_OK) return blame_column(schema, file, column, err);
   }
+  add_crosses(self, field);
+  if (self->data->grouped)
+    batch->groups[row] = group_of(px_field_text(&self->fields, file->group_field));
   return PX_OK;
 }
 
-static px_status parse_pairs(px_parser *self, px_span row, float *label, px_error *err) {
+static px_status parse_pairs(px_parser *self, px_span text, size_t row, px_error *err) {
+  px_batch *batch = &self->batch;
   size_t column = 1;
-  px_status status = parse_label(self, px_libsvm_label(&row), label, err);
-  PX_TRY(px_batch_reserve_ids(&self->batch, row.size / 4 + 1, err));
-  while (status == PX_OK) {
-    uint64_t index = 0;
-    double value = 0;
+  px_status status = parse_label(self, px_libsvm_label(&text), &batch->labels[row], err);
+  if (self->data->grouped) batch->groups[row] = group_of(px_libsvm_qid(&text));
+  PX_TRY(px_batch_reserve_ids(batch, PX_MIN(text.size / 4, PX_MAX_ROW_IDS) + 1, err));
+  for (px_pair pair; status == PX_OK;) {
     column++;
-    status = px_libsvm_next(&row, &index, &value, err);
-    if (status == PX_OK && value != 0)
-      px_batch_add_id(&self->batch, index, 0, (float)(value * self->schema->value_scale));
+    if ((status = px_libsvm_next(&text, self->schema->format, &pair, err)) != PX_OK) break;
+    if (pair.field >= self->n_id_fields)
+      status = PX_FAIL(err, PX_INVALID,
+                       "field %" PRIu64
+                       " is not among the model's %u\n  Fix the row, or train with more --fields.",
+                       pair.field, self->n_id_fields);
+    else if (pair.value != 0)
+      px_batch_add_id(batch, pair.index, (uint32_t)pair.field,
+                      (float)(pair.value * self->schema->value_scale));
+    if (is_overfull(batch, row)) return too_many_ids(err);
   }
-  if (status == PX_PENDING) return PX_OK;
-  px_error_prefix(err, "column %zu: ", column);
-  return status;
+  if (status != PX_PENDING) return px_error_prefix(err, "column %zu: ", column), status;
+  px_batch_sort_ids(batch, batch->row_spans[row].begin);
+  return PX_OK;
 }
 
 static px_status parse_image(const px_parser *self, const px_row *row, px_span pixels, float *label,
@@ -200,27 +294,42 @@ static px_status parse_image(const px_parser *self, const px_row *row, px_span p
   return parse_label(self, px_span_of(name), label, err);
 }
 
+/* Fills row `i` of the batch. */
+static px_status parse_row(px_parser *self, const px_window *window, const px_row *row, size_t i,
+                           px_error *err) {
+  px_batch *batch = &self->batch;
+  const uint32_t format = self->schema->format;
+  const px_span text = px_window_text(window, row);
+  batch->labels[i] = NAN;
+  batch->weights[i] = 1;
+  batch->groups[i] = 0;
+  batch->row_spans[i].begin = (uint32_t)batch->n_ids;
+  PX_TRY(format == PX_FORMAT_IDX ? parse_image(self, row, text, &batch->labels[i],
+                                               &batch->numbers[i * self->n_numbers], err)
+         : px_format_has_pairs(format)
+             ? parse_pairs(self, text, i, err)
+             : parse_columns(self, &self->data->files[row->file], text, i, err));
+  batch->row_spans[i].end = (uint32_t)batch->n_ids;
+  return PX_OK;
+}
+
+px_status px_parser_check(px_parser *parser, const px_window *window, const px_row *row,
+                          px_error *err) {
+  PX_TRY(px_batch_begin(&parser->batch, 1, parser->n_numbers, err));
+  return parse_row(parser, window, row, 0, err);
+}
+
 px_status px_parser_run(px_parser *parser, const px_window *window, const px_row *rows,
                         size_t n_rows, px_tensor tensors[PX_BATCH_TENSORS], px_error *err) {
-  px_batch *batch = &parser->batch;
-  const uint32_t format = parser->schema->format;
-  PX_TRY(px_batch_begin(batch, n_rows, parser->n_numbers, err));
+  PX_TRY(px_batch_begin(&parser->batch, n_rows, parser->n_numbers, err));
   for (size_t i = 0; i < n_rows; i++) {
     /* Shuffled rows lie all over the window. */
     for (size_t at = 0; i + PREFETCH_ROWS < n_rows &&
                         at < PX_MIN(rows[i + PREFETCH_ROWS].size, 512U) + PX_CACHE_LINE;
          at += PX_CACHE_LINE)
       __builtin_prefetch(window->bytes + rows[i + PREFETCH_ROWS].at + at);
-    const px_span text = px_window_text(window, &rows[i]);
-    float *label = &batch->labels[i], *numbers = &batch->numbers[i * parser->n_numbers];
-    batch->row_spans[i].begin = (uint32_t)batch->n_ids;
-    const px_status status =
-        format == PX_FORMAT_IDX ? parse_image(parser, &rows[i], text, label, numbers, err)
-        : format == PX_FORMAT_LIBSVM
-            ? parse_pairs(parser, text, label, err)
-            : parse_columns(parser, &parser->data->files[rows[i].file], text, label, numbers, err);
-    if (status != PX_OK) return px_row_locate(parser->data, &rows[i], err);
-    batch->row_spans[i].end = (uint32_t)batch->n_ids;
+    if (parse_row(parser, window, &rows[i], i, err) != PX_OK)
+      return px_row_locate(parser->data, &rows[i], err);
   }
-  return px_batch_finish(batch, tensors, err);
+  return px_batch_finish(&parser->batch, tensors, err);
 }

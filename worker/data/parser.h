@@ -20,11 +20,19 @@ PX_MUST_CHECK px_status px_parser_run(px_parser *parser, const px_window *window
                                       const px_row *rows, size_t n_rows,
                                       px_tensor tensors[PX_BATCH_TENSORS], px_error *err);
 
-/* A row's fields by the schema's columns. Fields that a short row lacks are empty. */
+/* Whether one row would parse. The error does not yet name the line. */
+PX_MUST_CHECK px_status px_parser_check(px_parser *parser, const px_window *window,
+                                        const px_row *row, px_error *err);
+
+/* Fields that a short row lacks are empty. */
+static inline px_span px_field_text(const px_fields *fields, uint32_t field) {
+  return field < fields->count ? fields->items[field] : (px_span){"", 0};
+}
+
+/* A row's fields by the schema's columns. */
 static inline px_span px_column_text(const px_data_file *file, const px_fields *fields,
                                      uint32_t column) {
-  return file->field_of[column] < fields->count ? fields->items[file->field_of[column]]
-                                                : (px_span){"", 0};
+  return px_field_text(fields, file->field_of[column]);
 }
 
 /* Splits a row of a table and checks its width. The error does not yet name the line. */

@@ -5,26 +5,37 @@
 #include "worker/data/csv.h"
 
 #include <math.h>
+#include <strings.h>
 
-const char *const px_format_names[] = {"csv", "criteo", "libsvm", "idx", NULL};
+const char *const px_format_names[] = {"csv", "criteo", "libsvm", "idx", "libffm", NULL};
 const char *const px_task_names[] = {"binary", "multiclass", "regression", NULL};
-static const char *const role_names[] = {"ignored", "label", "categorical", "numeric", NULL};
+const char *const px_role_names[] = {"ignored", "label",  "categorical", "numeric",
+                                     "list",    "weight", NULL};
+const char *const px_pooling_names[] = {"mean", "sum", NULL};
 
 static const px_field column_fields[] = {
-    PX_FIELD(px_column, name, TEXT),
-    PX_NAME_FIELD(px_column, role, role_names),
-    PX_FIELD(px_column, mean, F64),
-    PX_FIELD(px_column, scale, F64),
-    {0},
+    PX_FIELD(px_column, name, TEXT),  PX_NAME_FIELD(px_column, role, px_role_names),
+    PX_FIELD(px_column, mean, F64),   PX_FIELD(px_column, scale, F64),
+    PX_FIELD(px_column, shares, U32), {0},
 };
 
 static const px_field class_fields[] = {
     PX_FIELD(px_class, name, TEXT), PX_FIELD(px_class, positive, BOOL), {0}};
 
+static const px_field crossed_fields[] = {PX_FIELD(px_crossed, column, U32), {0}};
+static const px_field cross_fields[] = {PX_ITEMS_FIELD(px_cross, members, ARRAY, crossed_fields),
+                                        {0}};
+
 const px_field px_schema_fields[] = {
     PX_NAME_FIELD(px_schema, format, px_format_names),
     PX_NAME_FIELD(px_schema, task, px_task_names),
     PX_ITEMS_FIELD(px_schema, columns, LIST, column_fields),
+    PX_ITEMS_FIELD(px_schema, crosses, LIST, cross_fields),
+    PX_FIELD(px_schema, list_separator, TEXT),
+    PX_NAME_FIELD(px_schema, pooling, px_pooling_names),
+    PX_FIELD(px_schema, respells, BOOL),
+    PX_NAME_FIELD(px_schema, decimal, px_decimal_names),
+    PX_FIELD(px_schema, fields, U32),
     PX_FIELD(px_schema, buckets, U32),
     PX_FIELD(px_schema, pixels, U32),
     PX_FIELD(px_schema, value_mean, F64),
@@ -39,23 +50,43 @@ const px_field px_schema_fields[] = {
 void px_schema_free(px_schema *schema) {
   free(schema->columns);
   free(schema->classes);
+  free(schema->crosses);
   *schema = (px_schema){0};
 }
 
-static uint32_t count_role(const px_schema *schema, px_role role) {
+uint32_t px_schema_count(const px_schema *schema, px_role role) {
   uint32_t count = 0;
   for (uint32_t i = 0; i < schema->n_columns; i++) count += schema->columns[i].role == role;
   return count;
 }
 
+static px_status check_cross(const px_schema *schema, const px_cross *cross, px_error *err) {
+  for (uint32_t i = 0; i < cross->n_members; i++) {
+    const uint32_t column = cross->members[i].column,
+                   role = column < schema->n_columns ? schema->columns[column].role : PX_IGNORED;
+    if (role == PX_CATEGORICAL || (role == PX_NUMERIC_COLUMN && schema->buckets)) continue;
+    px_error_set(err, PX_INVALID, "--cross: ");
+    px_schema_name_column(schema, column, err);
+    px_error_append(err,
+                    " has the type %s\n  Only categorical columns, and numeric ones with "
+                    "--buckets, can be crossed.",
+                    px_role_names[role]);
+    return PX_INVALID;
+  }
+  return PX_OK;
+}
+
 px_status px_schema_check(const px_schema *schema, px_error *err) {
   const bool has_columns = px_format_has_columns(schema->format);
-  if (schema->n_columns > (has_columns ? PX_MAX_COLUMNS : 0) ||
-      count_role(schema, PX_LABEL) != has_columns ||
+  if (schema->n_columns > (has_columns ? PX_MAX_COLUMNS : 0) || !px_schema_has_label(schema) ||
+      schema->buckets > 4096 || schema->fields > PX_MAX_COLUMNS ||
+      schema->n_crosses > PX_MAX_COLUMNS ||
       schema->pixels > (schema->format == PX_FORMAT_IDX ? PX_MAX_ROW_BYTES : 0) ||
       schema->n_classes > PX_MAX_CLASSES ||
       (schema->task == PX_MULTICLASS && schema->n_classes < 2))
     return PX_FAIL(err, PX_INVALID, "its description of the data contradicts itself");
+  for (uint32_t i = 0; i < schema->n_crosses; i++)
+    PX_TRY(check_cross(schema, &schema->crosses[i], err));
   if (px_schema_numbers(schema) + px_schema_id_fields(schema) == 0)
     return PX_FAIL(err, PX_INVALID,
                    "no column is left to learn from\n  Check the separator and --ignore.");
@@ -63,13 +94,14 @@ px_status px_schema_check(const px_schema *schema, px_error *err) {
 }
 
 uint32_t px_schema_numbers(const px_schema *schema) {
-  return schema->pixels + count_role(schema, PX_NUMERIC_COLUMN);
+  return schema->pixels + px_schema_count(schema, PX_NUMERIC_COLUMN);
 }
 
 uint32_t px_schema_id_fields(const px_schema *schema) {
   if (schema->format == PX_FORMAT_LIBSVM) return 1;
-  return count_role(schema, PX_CATEGORICAL) +
-         (schema->buckets ? count_role(schema, PX_NUMERIC_COLUMN) : 0);
+  if (schema->format == PX_FORMAT_LIBFFM) return schema->fields;
+  return px_schema_count(schema, PX_CATEGORICAL) + px_schema_count(schema, PX_LIST) +
+         schema->n_crosses + (schema->buckets ? px_schema_count(schema, PX_NUMERIC_COLUMN) : 0);
 }
 
 void px_schema_name_column(const px_schema *schema, uint32_t column, px_error *text) {
@@ -96,11 +128,11 @@ static void describe_role(const px_schema *schema, px_role role, px_log *log) {
     if (i > first) px_error_append(&list, "-%u", i + 1);
   }
   if (list.text[0])
-    px_log_line(log, "  %s (%u): %s%s", role_names[role], count_role(schema, role), list.text,
-                strlen(list.text) < LISTED_BYTES ? "" : " ...");
+    px_log_line(log, "  %s (%u): %s%s", px_role_names[role], px_schema_count(schema, role),
+                list.text, strlen(list.text) < LISTED_BYTES ? "" : " ...");
 }
 
-static void describe_label(const px_schema *schema, px_log *log) {
+void px_schema_describe_label(const px_schema *schema, px_log *log) {
   px_error text = {PX_OK, ""};
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     if (schema->columns[i].role != PX_LABEL) continue;
@@ -126,10 +158,14 @@ static void describe_label(const px_schema *schema, px_log *log) {
 }
 
 void px_schema_describe(const px_schema *schema, px_log *log) {
-  describe_label(schema, log);
+  px_schema_describe_label(schema, log);
   describe_role(schema, PX_NUMERIC_COLUMN, log);
   describe_role(schema, PX_CATEGORICAL, log);
+  describe_role(schema, PX_LIST, log);
+  describe_role(schema, PX_WEIGHT, log);
   describe_role(schema, PX_IGNORED, log);
+  if (schema->n_crosses) px_log_line(log, "  crosses: %u", schema->n_crosses);
+  if (schema->fields) px_log_line(log, "  fields: %u", schema->fields);
   if (schema->pixels) px_log_line(log, "  numeric (%u): pixels", schema->pixels);
 }
 
@@ -139,6 +175,17 @@ px_span px_label_canonical(px_span label) {
   for (size_t i = 0; label.size > 1 && label.size < 6 && i < PX_COUNT(words); i++)
     if (px_span_is_caseless(label, words[i])) return px_span_of(words[i]);
   return px_field_canonical(label);
+}
+
+static px_span without_ending(px_span label) {
+  while (label.size > 1 && strchr(".,;:!", label.at[label.size - 1])) label.size--;
+  return label;
+}
+
+bool px_labels_alike(px_span a, px_span b) {
+  a = without_ending(a);
+  b = without_ending(b);
+  return a.size == b.size && strncasecmp(a.at, b.at, a.size) == 0;
 }
 
 double px_squash(double value) { return copysign(log1p(fabs(value)), value); }

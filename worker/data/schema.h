@@ -6,19 +6,44 @@
 #include "actors/base/text.h"
 #include "comm/record.h"
 
-typedef enum { PX_FORMAT_CSV, PX_FORMAT_CRITEO, PX_FORMAT_LIBSVM, PX_FORMAT_IDX } px_format;
+typedef enum {
+  PX_FORMAT_CSV,
+  PX_FORMAT_CRITEO,
+  PX_FORMAT_LIBSVM,
+  PX_FORMAT_IDX,
+  PX_FORMAT_LIBFFM
+} px_format;
 typedef enum { PX_BINARY, PX_MULTICLASS, PX_REGRESSION } px_task_type;
-typedef enum { PX_IGNORED, PX_LABEL, PX_CATEGORICAL, PX_NUMERIC_COLUMN } px_role;
+typedef enum { PX_POOL_MEAN, PX_POOL_SUM } px_pooling;
+typedef enum {
+  PX_IGNORED,
+  PX_LABEL,
+  PX_CATEGORICAL,
+  PX_NUMERIC_COLUMN,
+  PX_LIST,
+  PX_WEIGHT
+} px_role;
 
-extern const char *const px_format_names[], *const px_task_names[];
+extern const char *const px_format_names[], *const px_task_names[], *const px_role_names[],
+                                                                        *const px_pooling_names[];
 
-enum { PX_LABEL_BYTES = 256, PX_MAX_CLASSES = 10000 };
+enum { PX_LABEL_BYTES = 256, PX_MAX_CLASSES = 10000, PX_MAX_CROSSED = 8 };
 
 typedef struct {
   char name[256];     /* empty without a header */
   uint32_t role;      /* a px_role */
   double mean, scale; /* a number x enters as (signed log1p(x) - mean) * scale */
+  uint32_t shares;    /* unless 0, its keys are those of the column with this number */
 } px_column;
+
+typedef struct {
+  uint32_t column; /* from 0 */
+} px_crossed;
+
+typedef struct {
+  uint32_t n_members;
+  px_crossed members[PX_MAX_CROSSED];
+} px_cross;
 
 typedef struct {
   char name[PX_LABEL_BYTES];
@@ -29,7 +54,14 @@ typedef struct {
   uint32_t format; /* a px_format */
   uint32_t task;   /* a px_task_type */
   uint32_t n_columns;
-  px_column *columns;             /* as in the first training file; none for LIBSVM and IDX */
+  px_column *columns; /* as in the first training file; none for LIBSVM and IDX */
+  uint32_t n_crosses;
+  px_cross *crosses; /* each is a field of ids, after those of the columns */
+  char list_separator[2];
+  uint32_t pooling;               /* of lists: a px_pooling */
+  bool respells;                  /* see px_spelling */
+  uint32_t decimal;               /* the first training file's, for files that do not show theirs */
+  uint32_t fields;                /* in LIBFFM data */
   uint32_t buckets;               /* to each doubling */
   uint32_t pixels;                /* in an IDX image */
   double value_mean, value_scale; /* for pixels and LIBSVM values */
@@ -52,6 +84,17 @@ static inline bool px_format_has_columns(uint32_t format) {
   return format == PX_FORMAT_CSV || format == PX_FORMAT_CRITEO;
 }
 
+static inline bool px_format_has_pairs(uint32_t format) {
+  return format == PX_FORMAT_LIBSVM || format == PX_FORMAT_LIBFFM;
+}
+
+uint32_t px_schema_count(const px_schema *schema, px_role role);
+
+/* Only data that is just looked at may have none. */
+static inline bool px_schema_has_label(const px_schema *schema) {
+  return !px_format_has_columns(schema->format) || px_schema_count(schema, PX_LABEL) == 1;
+}
+
 /* What a model sees of a row: scaled numbers, and fields of ids. */
 uint32_t px_schema_numbers(const px_schema *schema);
 uint32_t px_schema_id_fields(const px_schema *schema);
@@ -66,9 +109,13 @@ void px_schema_name_column(const px_schema *schema, uint32_t column, px_error *t
 
 /* Tells the user how their data will be read. */
 void px_schema_describe(const px_schema *schema, px_log *log);
+void px_schema_describe_label(const px_schema *schema, px_log *log);
 
 /* A label's one spelling: 1 for +1 and 1.0, true for TRUE. */
 px_span px_label_canonical(px_span label);
+
+/* Whether two labels differ at most in letter case and in the punctuation behind them. */
+bool px_labels_alike(px_span a, px_span b);
 
 /* signed log1p */
 double px_squash(double value);

@@ -1,4 +1,4 @@
-/* Opens, spools and reads data files. */
+/* Opens and reads files. */
 #include "worker/data/source.h"
 
 #include "actors/base/file.h"
@@ -10,47 +10,8 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 enum { BUFFER_BYTES = 1 << 16 };
-
-static px_status copy_out(gzFile from, const char *path, FILE *to, const char *folder,
-                          px_error *err) {
-  char buffer[BUFFER_BYTES];
-  gzbuffer(from, BUFFER_BYTES);
-  for (int size; (size = gzread(from, buffer, sizeof buffer)) > 0;)
-    if (fwrite(buffer, 1, (size_t)size, to) != (size_t)size) break;
-  if (fflush(to) != 0 || ferror(to))
-    return PX_FAIL(err, PX_IO,
-                   "cannot spool %s to %s: %s\n  Set TMPDIR to a folder with more room.", path,
-                   folder, strerror(errno));
-  int code = Z_OK;
-  gzerror(from, &code);
-  if (code == Z_ERRNO) return px_file_error("read", path, err);
-  return code == Z_OK ? PX_OK
-                      : PX_FAIL(err, PX_INVALID, "%s: the gzip data is %s", path,
-                                code == Z_BUF_ERROR ? "cut off" : "damaged");
-}
-
-/* zlib passes data that is not gzip through as it is. */
-static px_status spool(px_source *source, px_error *err) {
-  const char *folder = getenv("TMPDIR");
-  if (!folder || !*folder) folder = "/tmp";
-  px_path name;
-  PX_TRY(px_path_format(&name, err, "%s/paramux-XXXXXX", folder));
-  const int copy = mkostemp(name.text, O_CLOEXEC);
-  if (copy < 0) return px_file_error("create a spool file in", folder, err);
-  unlink(name.text);
-  gzFile from = gzdopen(source->descriptor, "rb");
-  if (!from) close(source->descriptor);
-  source->descriptor = copy;
-  FILE *to = fdopen(dup(copy), "w");
-  const px_status status =
-      from && to ? copy_out(from, source->path, to, folder, err) : PX_OUT_OF_MEMORY(err);
-  if (to) fclose(to);
-  if (from) gzclose(from);
-  return status;
-}
 
 px_status px_source_open(px_source *source, const char *path, px_error *err) {
   *source = (px_source){.path = path,
@@ -60,15 +21,8 @@ px_status px_source_open(px_source *source, const char *path, px_error *err) {
   struct stat info;
   if (!source->is_open || fstat(source->descriptor, &info) != 0)
     return PX_FAIL(err, PX_INVALID, "cannot open %s: %s", path, strerror(errno));
-  if (S_ISDIR(info.st_mode))
-    return PX_FAIL(err, PX_INVALID, "%s is a folder\n  Name the files in it, as in %s/*.", path,
-                   path);
-  unsigned char magic[2] = {0};
-  if (!S_ISREG(info.st_mode) ||
-      (pread(source->descriptor, magic, 2, 0) == 2 && magic[0] == 0x1f && magic[1] == 0x8b)) {
-    PX_TRY(spool(source, err));
-    if (fstat(source->descriptor, &info) != 0) return px_file_error("read", path, err);
-  }
+  if (S_ISDIR(info.st_mode)) return PX_FAIL(err, PX_INVALID, "%s is a folder", path);
+  source->is_stream = !S_ISREG(info.st_mode);
   source->size = (uint64_t)info.st_size;
   return PX_OK;
 }

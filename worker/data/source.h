@@ -1,5 +1,4 @@
-/* A data file that can be read at any offset. Compressed or piped input is spooled once, to a file
- * in $TMPDIR that has no name and so never outlives the process. */
+/* A file that is read at any offset. */
 #pragma once
 
 #include "actors/base/status.h"
@@ -11,6 +10,7 @@
 typedef struct {
   const char *path; /* must outlive the source; "-" is standard input */
   bool is_open;
+  bool is_stream; /* it came as a pipe, which has to be spooled first */
   int descriptor;
   uint64_t size;
 } px_source;

@@ -46,10 +46,9 @@ static px_status add_piece(px_window *window, const px_dataset *data, const px_d
   return PX_OK;
 }
 
-px_status px_window_add(px_window *window, const px_dataset *data, uint64_t block, size_t first,
-                        size_t end, px_error *err) {
-  const size_t before = window->n_rows,
-               count = PX_MIN(data->n_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS);
+static px_status add_stored_block(px_window *window, const px_dataset *data, uint64_t block,
+                                  px_error *err) {
+  const size_t before = window->n_rows;
   const uint64_t start = data->block_positions[block], stop = data->block_positions[block + 1];
   for (uint64_t position = start; position < stop;) {
     const px_data_file *file = px_dataset_file_at(data, position);
@@ -57,12 +56,56 @@ px_status px_window_add(px_window *window, const px_dataset *data, uint64_t bloc
     PX_TRY(add_piece(window, data, file, position, piece_end, err));
     position = piece_end;
   }
-  if (window->n_rows - before != count)
-    return PX_FAIL(err, PX_IO, "%s changed while it was being read",
-                   px_dataset_file_at(data, start)->source.path);
-  window->n_rows = before + PX_MIN(end, count) - first;
-  memmove(window->rows + before, window->rows + before + first,
-          (window->n_rows - before) * sizeof(px_row));
+  if (window->n_rows - before == PX_MIN(data->n_stored_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS))
+    return PX_OK;
+  return PX_FAIL(err, PX_IO, "%s changed while it was being read",
+                 px_dataset_file_at(data, start)->source.path);
+}
+
+static size_t count_bad_before(const px_selection *selection, uint64_t row) {
+  size_t low = 0;
+  for (size_t high = selection->n_bad; low < high;)
+    if (selection->bad[(low + high) / 2] < row)
+      low = (low + high) / 2 + 1;
+    else
+      high = (low + high) / 2;
+  return low;
+}
+
+/* Appends `count` selected rows from the stored row `from` on, and keeps only their bytes. */
+static px_status add_selected(px_window *window, const px_dataset *data, uint64_t from,
+                              size_t count, px_error *err) {
+  size_t n_bad_before = count_bad_before(&data->selection, from);
+  for (uint64_t block = from / PX_BLOCK_ROWS; count; block++) {
+    const size_t before = window->n_rows;
+    size_t size = window->size;
+    PX_TRY(add_stored_block(window, data, block, err));
+    const size_t n_read = window->n_rows - before;
+    window->n_rows = before;
+    for (size_t i = 0; i < n_read && count; i++) {
+      const uint64_t number = block * PX_BLOCK_ROWS + i;
+      if (number < from || !px_selection_takes(&data->selection, number, &n_bad_before)) continue;
+      px_row row = window->rows[before + i];
+      memmove(window->bytes + size, window->bytes + row.at, row.size);
+      row.at = size;
+      size += row.size;
+      window->rows[window->n_rows++] = row;
+      count--;
+    }
+    window->size = size;
+  }
+  return PX_OK;
+}
+
+px_status px_window_add(px_window *window, const px_dataset *data, uint64_t block, size_t first,
+                        size_t end, px_error *err) {
+  const size_t before = window->n_rows,
+               count = PX_MIN(PX_MIN(data->n_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS), end);
+  const uint64_t *starts = data->selection.block_starts;
+  PX_TRY(starts ? add_selected(window, data, starts[block], count, err)
+                : add_stored_block(window, data, block, err));
+  window->n_rows = before + count - first;
+  memmove(window->rows + before, window->rows + before + first, (count - first) * sizeof(px_row));
   return PX_OK;
 }
 

@@ -15,6 +15,7 @@ typedef uint32_t px_value; /* a position in the graph */
 /* Each operator says which of these it reads. */
 typedef struct {
   int64_t first, count, width;
+  float amount;
   uint32_t task;
   bool relu;
 } px_attributes;

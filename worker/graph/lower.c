@@ -2,7 +2,6 @@
 #include "worker/graph/lower.h"
 
 #include "actors/base/memory.h"
-#include "comm/exchange.h"
 #include "worker/ops/ops.h"
 
 px_status px_graph_add_gradients(px_graph *graph, px_value loss, px_value gradients[PX_MAX_TABLES],
@@ -49,9 +48,13 @@ static px_status add_exchange(lowerer *self, px_error *err) {
                        (uint32_t)px_shape_width(&node->shape),
                        lowering->sparse_rate,
                        .keys = {lowering->source, self->graph->nodes[node->inputs[0]].index},
-                       .next_keys = {lowering->source, lowering->next_keys}};
-  const px_exchange_spec spec = {lowering->client, bindings, self->graph->n_tables + 1,
-                                 lowering->gradients != NULL, lowering->staleness};
+                       .next_keys = {lowering->source, lowering->next_keys},
+                       .row_type = lowering->row_type,
+                       .counted = lowering->counted,
+                       .held = lowering->table_rows ? &lowering->table_rows[node->index] : NULL};
+  const px_exchange_spec spec = {lowering->client,          bindings,
+                                 self->graph->n_tables + 1, lowering->gradients != NULL,
+                                 lowering->staleness,       lowering->schedule};
   return px_exchange_add(lowering->source->set, spec, &self->exchange, err);
 }
 
@@ -96,7 +99,7 @@ static px_status lower(lowerer *self, px_error *err) {
   px_port gradients[PX_MAX_TABLES];
   for (uint32_t table = 0; table <= graph->n_tables; table++)
     gradients[table] = self->ports[lowering->gradients[table]];
-  return px_exchange_add_push(self->exchange, gradients, self->ports[lowering->batch], err);
+  return px_exchange_add_push(self->exchange, gradients, self->ports[lowering->row_weights], err);
 }
 
 px_status px_graph_lower(const px_graph *graph, const px_lowering *lowering, px_error *err) {

@@ -1,7 +1,7 @@
 /* Turns a graph into the actors of a set. The graph and the weights must outlive the set. */
 #pragma once
 
-#include "comm/client.h"
+#include "comm/exchange.h"
 #include "worker/graph/weights.h"
 
 typedef struct {
@@ -10,13 +10,17 @@ typedef struct {
   const px_weights *weights;
   const px_value *results; /* by position */
   uint32_t n_results;
+  uint32_t row_type; /* of the tables of ids */
 
   /* For training; `gradients` is NULL otherwise. */
   const px_value *gradients; /* by table id */
   float dense_rate, sparse_rate;
   uint32_t staleness;
-  uint32_t next_keys; /* the first of the source's outputs that preview later steps' keys */
-  px_value batch;     /* its rows are this worker's share of the divisor */
+  uint32_t next_keys;   /* the first of the source's outputs that preview later steps' keys */
+  px_value row_weights; /* their sum is this worker's share of the divisor */
+  px_schedule schedule;
+  bool counted;         /* see px_binding */
+  uint64_t *table_rows; /* by table id; see px_binding's `held` */
 } px_lowering;
 
 /* Differentiates `loss`, and leaves in `gradients` one value for each table: first the dense one,

@@ -14,11 +14,11 @@ static size_t room_for(const px_graph *graph, px_value_kind kind) {
 }
 
 static px_status place(px_store *store, const px_graph *graph, px_value_kind kind, float *values,
-                       uint64_t seed, px_error *err) {
+                       const uint64_t *seed, px_error *err) {
   for (const px_graph_node *node = graph->nodes; node < graph->nodes + graph->n_nodes; node++) {
     if (node->kind != kind) continue;
-    const uint64_t stream = px_hash_bytes(node->name, strlen(node->name), seed);
-    for (size_t i = 0; i < px_shape_bytes(&node->shape) / sizeof(float); i++)
+    const uint64_t stream = px_hash_bytes(node->name, strlen(node->name), seed ? *seed : 0);
+    for (size_t i = 0; seed && i < px_shape_bytes(&node->shape) / sizeof(float); i++)
       values[i] = px_random_signed(px_random(stream, i)) * node->start.limit + node->start.offset;
     PX_TRY(px_store_put(store, node->name, (px_tensor){node->shape, values}, err));
     values += px_weight_room(&node->shape);
@@ -26,10 +26,13 @@ static px_status place(px_store *store, const px_graph *graph, px_value_kind kin
   return PX_OK;
 }
 
-px_status px_weights_new(px_weights *weights, const px_graph *graph, uint64_t seed, px_error *err) {
+px_status px_weights_new(px_weights *weights, const px_graph *graph, const uint64_t *seed,
+                         const px_weights *twin, px_error *err) {
   const size_t n_blocks = PX_CEIL_DIV(room_for(graph, PX_VALUE_WEIGHT), PX_DENSE_BLOCK);
   weights->blocks.shape = px_matrix(PX_F32, (int64_t)n_blocks, PX_DENSE_BLOCK);
-  weights->blocks.data = px_pages_map(px_shape_bytes(&weights->blocks.shape), true);
+  weights->borrows_blocks = twin != NULL;
+  weights->blocks.data =
+      twin ? twin->blocks.data : px_pages_map(px_shape_bytes(&weights->blocks.shape), true);
   if (!weights->blocks.data)
     return PX_FAIL(err, PX_NO_MEMORY, "no memory for %zu MB of dense weights",
                    px_shape_bytes(&weights->blocks.shape) >> 20);
@@ -38,12 +41,13 @@ px_status px_weights_new(px_weights *weights, const px_graph *graph, uint64_t se
   PX_ALLOC(weights->constants, room_for(graph, PX_VALUE_CONSTANT), err);
   PX_TRY(px_store_new(&weights->store, err));
   PX_TRY(place(weights->store, graph, PX_VALUE_WEIGHT, weights->blocks.data, seed, err));
-  return place(weights->store, graph, PX_VALUE_CONSTANT, weights->constants, seed, err);
+  return place(weights->store, graph, PX_VALUE_CONSTANT, weights->constants, &(uint64_t){0}, err);
 }
 
 void px_weights_free(px_weights *weights) {
   px_store_free(&weights->store);
-  px_pages_unmap(weights->blocks.data, px_shape_bytes(&weights->blocks.shape));
+  if (!weights->borrows_blocks)
+    px_pages_unmap(weights->blocks.data, px_shape_bytes(&weights->blocks.shape));
   free(weights->keys);
   free(weights->constants);
   *weights = (px_weights){0};

@@ -1,11 +1,12 @@
-/* Each model is a sum of up to three terms: linear, pairwise and deep. */
+/* Each model is a sum of terms: linear, pairwise, deep and crossed. */
 #include "worker/models/models.h"
 
 #include "worker/ops/ops.h"
 
 #include <math.h>
 
-const char *const px_model_names[] = {"lr", "fm", "mlp", "deepfm", NULL};
+const char *const px_model_names[] = {"lr",        "fm",  "mlp",  "deepfm",
+                                      "wide-deep", "dcn", "dlrm", NULL};
 
 static const px_field layer_fields[] = {PX_FIELD(px_layer, units, U32), {0}};
 
@@ -13,6 +14,8 @@ const px_field px_model_config_fields[] = {
     PX_NAME_FIELD(px_model_config, kind, px_model_names),
     PX_FIELD(px_model_config, dim, U32),
     PX_ITEMS_FIELD(px_model_config, hidden, ARRAY, layer_fields),
+    PX_FIELD(px_model_config, cross_layers, U32),
+    PX_ITEMS_FIELD(px_model_config, bottom, ARRAY, layer_fields),
     {0},
 };
 
@@ -22,7 +25,7 @@ typedef struct {
   px_graph *graph;
   const px_model_config *config;
   const px_schema *schema;
-  px_value in[PX_BATCH_TENSORS];
+  const px_value *in;
   int64_t n_outputs, n_fields, dim;
   px_value rows; /* of the one table of ids */
 } builder;
@@ -53,9 +56,8 @@ static float base_rate(const builder *b) {
   return b->schema->task == PX_BINARY ? (float)log(share / (1 - share)) : 0;
 }
 
-/* The bias, the linear weights of numbers and ids, and all pairs of ids if the rows have factors.
- */
-static px_value shallow_term(const builder *b) {
+/* The bias, the linear weights of numbers and ids, and perhaps all pairs of ids. */
+static px_value shallow_term(const builder *b, bool with_pairs) {
   px_graph *graph = b->graph;
   const px_value numeric =
       layer(b, "linear", b->in[PX_BATCH_NUMBERS], b->n_outputs, (px_start){0}, base_rate(b), false);
@@ -65,6 +67,7 @@ static px_value shallow_term(const builder *b) {
   const px_value moments = PX_APPLY_WITH(graph, moments, factors, LOOKUP(b));
   if (!b->dim) return PX_APPLY(graph, add, numeric, moments);
   const px_value linear = PX_APPLY_WITH(graph, columns, linear_part, moments);
+  if (!with_pairs) return PX_APPLY(graph, add, numeric, linear);
   const px_value pairs = PX_APPLY_WITH(graph, pairs, factors, moments);
   /* One score sums the factors; classes must weigh them differently to tell each other apart. */
   const px_value mix = b->n_outputs == 1 ? px_graph_constant(graph, "pairs.sum", b->dim, 1, 1)
@@ -75,55 +78,116 @@ static px_value shallow_term(const builder *b) {
   return PX_APPLY(graph, add, first_order, pairwise);
 }
 
-static px_value deep_term(const builder *b, float bias) {
+/* Each field's pooled factors, and then `numbers`. */
+static px_value embedded(const builder *b, px_value numbers) {
   const px_attributes fields = {.first = b->dim, .count = b->n_fields};
-  px_value x = b->in[PX_BATCH_NUMBERS];
-  if (b->n_fields) x = PX_APPLY_WITH(b->graph, embed, fields, LOOKUP(b), x);
+  return b->n_fields ? PX_APPLY_WITH(b->graph, embed, fields, LOOKUP(b), numbers) : numbers;
+}
+
+static px_value numbered_layer(const builder *b, const char *kind, uint32_t number, px_value x,
+                               int64_t units, bool relu) {
+  char name[32];
+  snprintf(name, sizeof name, "%s%u", kind, number + 1);
+  return layer(b, name, x, units, by_fan_in(b, x), 0, relu);
+}
+
+static px_value deep_term(const builder *b, px_value x, float bias) {
   for (uint32_t i = 0; i < b->config->n_hidden; i++) {
-    char name[32];
-    snprintf(name, sizeof name, "hidden%u", i + 1);
-    x = layer(b, name, x, b->config->hidden[i].units, by_fan_in(b, x), 0, true);
+    x = numbered_layer(b, "hidden", i, x, b->config->hidden[i].units, true);
+    const px_attributes dropped = {.first = i, .amount = b->config->dropout};
+    if (dropped.amount > 0) x = PX_APPLY_WITH(b->graph, dropout, dropped, x, b->in[PX_BATCH_DRAW]);
   }
   return layer(b, "output", x, b->n_outputs, by_fan_in(b, x), bias, false);
 }
 
+static px_value shallow_and_deep(const builder *b, bool with_pairs) {
+  const px_value shallow = shallow_term(b, with_pairs),
+                 deep = deep_term(b, embedded(b, b->in[PX_BATCH_NUMBERS]), 0);
+  return PX_APPLY(b->graph, add, shallow, deep);
+}
+
+/* The parallel form: one output layer over both nets is the sum of one over each. */
+static px_value dcn(const builder *b) {
+  const px_value first = embedded(b, b->in[PX_BATCH_NUMBERS]);
+  const int64_t width = px_graph_width(b->graph, first);
+  px_value x = first;
+  for (uint32_t i = 0; i < b->config->cross_layers; i++) {
+    const px_value mixed = numbered_layer(b, "cross", i, x, width, false),
+                   crossed = PX_APPLY(b->graph, multiply, first, mixed);
+    x = PX_APPLY(b->graph, add, crossed, x);
+  }
+  const px_value weight = px_graph_weight(b->graph, "crossed.weight", width, b->n_outputs,
+                                          by_fan_in(b, x)),
+                 crossed = PX_APPLY(b->graph, dense, x, weight),
+                 deep = deep_term(b, first, base_rate(b));
+  return PX_APPLY(b->graph, add, crossed, deep);
+}
+
+static px_value dlrm(const builder *b) {
+  const uint32_t n_bottom = b->config->n_bottom;
+  px_value x = b->in[PX_BATCH_NUMBERS];
+  for (uint32_t i = 0; px_graph_width(b->graph, x) && i <= n_bottom; i++)
+    x = numbered_layer(b, "bottom", i, x, i < n_bottom ? b->config->bottom[i].units : b->dim, true);
+  const px_attributes vectors = {.first = b->dim, .count = px_graph_width(b->graph, x)};
+  const px_value all = embedded(b, x);
+  return deep_term(b, PX_APPLY_WITH(b->graph, dots, vectors, all), base_rate(b));
+}
+
+static bool are_sized(const px_layer *layers, uint32_t count) {
+  for (uint32_t i = 0; i < count; i++)
+    if (layers[i].units < 1 || layers[i].units > PX_MAX_UNITS) return false;
+  return true;
+}
+
 static px_status check(const px_model_config *config, const px_schema *schema, px_error *err) {
-  bool sized = config->dim >= 1 && config->dim <= PX_MAX_DIM;
-  for (uint32_t i = 0; i < config->n_hidden; i++)
-    sized &= config->hidden[i].units >= 1 && config->hidden[i].units <= PX_MAX_UNITS;
-  if (!sized)
-    return PX_FAIL(err, PX_INVALID, "a model needs a dim from 1 to %d and layers of 1 to %d units",
-                   PX_MAX_DIM, PX_MAX_UNITS);
-  if ((config->kind == PX_MODEL_FM || config->kind == PX_MODEL_DEEPFM) &&
-      !px_schema_id_fields(schema))
+  const uint32_t kind = config->kind, n_fields = px_schema_id_fields(schema);
+  if (config->dim < 1 || config->dim > PX_MAX_DIM || config->cross_layers > PX_MAX_LAYERS ||
+      !are_sized(config->hidden, config->n_hidden) || !are_sized(config->bottom, config->n_bottom))
+    return PX_FAIL(err, PX_INVALID,
+                   "a model needs a dim from 1 to %d and up to %d layers of 1 to %d units",
+                   PX_MAX_DIM, PX_MAX_LAYERS, PX_MAX_UNITS);
+  if ((kind == PX_MODEL_FM || kind == PX_MODEL_DEEPFM || kind == PX_MODEL_DLRM) && !n_fields)
     return PX_FAIL(err, PX_INVALID,
                    "%s pairs up ids, and this data has none\n  Use --model mlp or lr%s.",
-                   px_model_names[config->kind], schema->pixels ? "" : ", or --buckets above 0");
+                   px_model_names[kind], schema->pixels ? "" : ", or --buckets above 0");
+  if (kind == PX_MODEL_DLRM && n_fields == 1 && !px_schema_numbers(schema))
+    return PX_FAIL(err, PX_INVALID,
+                   "dlrm pairs up fields, and this data has one\n  Use --model deepfm.");
   return PX_OK;
+}
+
+static px_value scores_of(const builder *b) {
+  switch (b->config->kind) {
+  case PX_MODEL_MLP: return deep_term(b, embedded(b, b->in[PX_BATCH_NUMBERS]), base_rate(b));
+  case PX_MODEL_DEEPFM: return shallow_and_deep(b, true);
+  case PX_MODEL_WIDE_DEEP: return shallow_and_deep(b, false);
+  case PX_MODEL_DCN: return dcn(b);
+  case PX_MODEL_DLRM: return dlrm(b);
+  default: return shallow_term(b, true);
+  }
 }
 
 px_status px_model_build(px_graph *graph, const px_model_config *config, const px_schema *schema,
                          const px_shape plans[PX_BATCH_TENSORS], px_model *out, px_error *err) {
   static const char *const input_names[PX_BATCH_TENSORS] = {
-      "labels", "numbers", "row spans", "ids", "keys", "key spans", "uses"};
+      "labels",    "numbers", "row spans",   "ids",    "keys",
+      "key spans", "uses",    "row weights", "groups", "draw"};
   PX_TRY(check(config, schema, err));
+  const uint32_t kind = config->kind;
   builder b = {graph,
                config,
                schema,
+               out->in,
                .n_outputs = px_schema_outputs(schema),
                .n_fields = px_schema_id_fields(schema),
-               .dim = config->kind == PX_MODEL_LR ? 0 : config->dim};
+               .dim = kind == PX_MODEL_LR ? 0 : config->dim};
   for (uint32_t i = 0; i < PX_BATCH_TENSORS; i++)
-    b.in[i] = px_graph_input(graph, input_names[i], i, plans[i]);
-  const int64_t width = b.dim + (config->kind == PX_MODEL_MLP ? 0 : b.n_outputs);
+    out->in[i] = px_graph_input(graph, input_names[i], i, plans[i]);
+  const bool linear = kind != PX_MODEL_MLP && kind != PX_MODEL_DCN && kind != PX_MODEL_DLRM;
   if (b.n_fields)
-    b.rows = px_graph_table(graph, "id table", b.in[PX_BATCH_KEYS], (uint32_t)width,
+    b.rows = px_graph_table(graph, "id table", b.in[PX_BATCH_KEYS],
+                            (uint32_t)(b.dim + linear * b.n_outputs),
                             (px_start){.limit = factor_limit, .width = (uint32_t)b.dim});
-  out->labels = b.in[PX_BATCH_LABELS];
-  out->scores = config->kind == PX_MODEL_MLP ? deep_term(&b, base_rate(&b)) : shallow_term(&b);
-  if (config->kind == PX_MODEL_DEEPFM) {
-    const px_value deep = deep_term(&b, 0);
-    out->scores = PX_APPLY(graph, add, out->scores, deep);
-  }
+  out->scores = scores_of(&b);
   return px_graph_check(graph, err);
 }

@@ -8,7 +8,15 @@
 #include "worker/data/schema.h"
 #include "worker/graph/graph.h"
 
-typedef enum { PX_MODEL_LR, PX_MODEL_FM, PX_MODEL_MLP, PX_MODEL_DEEPFM } px_model_kind;
+typedef enum {
+  PX_MODEL_LR,
+  PX_MODEL_FM,
+  PX_MODEL_MLP,
+  PX_MODEL_DEEPFM,
+  PX_MODEL_WIDE_DEEP,
+  PX_MODEL_DCN,
+  PX_MODEL_DLRM
+} px_model_kind;
 
 extern const char *const px_model_names[];
 
@@ -23,12 +31,20 @@ typedef struct {
   uint32_t dim;
   uint32_t n_hidden;
   px_layer hidden[PX_MAX_LAYERS];
+  uint32_t cross_layers; /* of dcn */
+  uint32_t n_bottom;
+  px_layer bottom[PX_MAX_LAYERS]; /* of dlrm, before the one that gives `dim` outputs */
+  float dropout;                  /* for training alone, and so not saved */
 } px_model_config;
 
 extern const px_field px_model_config_fields[];
 
+static inline bool px_model_is_deep(uint32_t kind) {
+  return kind != PX_MODEL_LR && kind != PX_MODEL_FM;
+}
+
 typedef struct {
-  px_value labels, scores;
+  px_value in[PX_BATCH_TENSORS], scores;
 } px_model;
 
 /* Adds the model for batches of these shapes. Input i of the graph is tensor i of a batch. */

@@ -68,8 +68,10 @@ static px_status run_embed(const px_call *call, int64_t begin, int64_t end) {
 
 static void embed_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
                            px_value *gradients) {
-  (void)wanted;
   px_graph_node node = graph->nodes[self];
+  const px_attributes numbers = {.first = node.attributes.count * node.attributes.first,
+                                 .count = px_graph_width(graph, node.inputs[IN_NUMBERS])};
+  if (wanted[IN_NUMBERS]) gradients[IN_NUMBERS] = PX_APPLY_WITH(graph, columns, numbers, upstream);
   node.attributes.width = px_graph_width(graph, node.inputs[PX_IN_ROWS]);
   gradients[PX_IN_ROWS] = PX_APPLY_OWN(graph, embed_back, node.attributes, upstream,
                                        node.inputs[PX_IN_KEY_SPANS], node.inputs[PX_IN_USES]);

@@ -2,14 +2,16 @@
 #include "worker/ops/link.h"
 #include "worker/ops/support.h"
 
-/* scores, labels, dy (1, 1) -> dy * (prediction - label), with a one-hot label for classes. */
+/* scores, labels, weights, dy (1, 1) -> dy * weight * (prediction - label), with a one-hot label
+ * for classes. */
 static px_status run_loss_back(const px_call *call, int64_t begin, int64_t end) {
   const uint32_t task = px_attributes_of(call)->task;
   const int64_t width = px_width(call->out);
-  const float *labels = call->in[1]->data, upstream = *px_row_of(call->in[2], 0),
+  const float *labels = call->in[1]->data, *weights = call->in[2]->data,
               *scores = px_row_of(call->in[0], begin);
   float *out = px_row_of(call->out, begin);
   for (int64_t row = begin; row < end; row++, scores += width, out += width) {
+    const float upstream = *px_row_of(call->in[3], 0) * weights[row];
     if (task == PX_MULTICLASS) {
       const double total = px_log_sum_exp(scores, width);
       for (int64_t i = 0; i < width; i++)
@@ -26,19 +28,16 @@ static int64_t loss_back_tile(const px_call *call) { return 2048 / px_width(call
 static const px_op loss_back = {
     .kernel = {"loss_back", px_same_shape, loss_back_tile, run_loss_back}};
 
-/* scores (batch, n), labels (batch, 1) -> (1, 1): the sum of the rows' losses for `task`. */
-static px_shape loss_shape(const px_call *call) {
-  (void)call;
-  return px_matrix(PX_F32, 1, 1);
-}
-
+/* scores (batch, n), labels and weights (batch, 1) -> (1, 1): the weighted sum of the rows' losses
+ * for `task`. */
 static px_status run_loss(const px_call *call, int64_t begin, int64_t end) {
   (void)begin, (void)end;
   const int64_t width = px_width(call->in[0]);
   const float *scores = call->in[0]->data, *labels = call->in[1]->data;
   double sum = 0;
   for (int64_t row = 0; row < px_rows(call->in[0]); row++)
-    sum += px_row_loss(px_attributes_of(call)->task, scores + row * width, width, labels[row]);
+    sum += *px_row_of(call->in[2], row) *
+           px_row_loss(px_attributes_of(call)->task, scores + row * width, width, labels[row]);
   *px_row_of(call->out, 0) = (float)sum;
   return PX_OK;
 }
@@ -47,8 +46,9 @@ static void loss_gradient(px_graph *graph, px_value self, px_value upstream, con
                           px_value *gradients) {
   (void)wanted;
   const px_graph_node node = graph->nodes[self];
-  gradients[0] =
-      PX_APPLY_OWN(graph, loss_back, node.attributes, node.inputs[0], node.inputs[1], upstream);
+  gradients[0] = PX_APPLY_OWN(graph, loss_back, node.attributes, node.inputs[0], node.inputs[1],
+                              node.inputs[2], upstream);
 }
 
-const px_op PX_SIMD_NAME(px_op_loss) = {{"loss", loss_shape, NULL, run_loss}, loss_gradient, 0};
+const px_op PX_SIMD_NAME(px_op_loss) = {
+    {"loss", px_scalar_shape, NULL, run_loss}, loss_gradient, 0};

@@ -1,4 +1,4 @@
-/* Operators that add or move floats. */
+/* Operators that add, multiply or move floats. */
 #include "worker/graph/weights.h"
 #include "worker/ops/support.h"
 
@@ -20,6 +20,25 @@ static void add_gradient(px_graph *graph, px_value self, px_value upstream, cons
 
 const px_op PX_SIMD_NAME(px_op_add) = {
     {"add", px_same_shape, px_streaming_tile, run_add}, add_gradient, 0};
+
+/* a, b of one shape -> a b, item by item. */
+static px_status run_multiply(const px_call *call, int64_t begin, int64_t end) {
+  const float *a = px_row_of(call->in[0], begin), *b = px_row_of(call->in[1], begin);
+  float *restrict out = px_row_of(call->out, begin);
+  for (int64_t i = 0, count = (end - begin) * px_width(call->out); i < count; i++)
+    out[i] = a[i] * b[i];
+  return PX_OK;
+}
+
+static void multiply_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
+                              px_value *gradients) {
+  const px_graph_node node = graph->nodes[self];
+  for (size_t i = 0; i < 2; i++)
+    if (wanted[i]) gradients[i] = PX_APPLY(graph, multiply, upstream, node.inputs[1 - i]);
+}
+
+const px_op PX_SIMD_NAME(px_op_multiply) = {
+    {"multiply", px_same_shape, px_streaming_tile, run_multiply}, multiply_gradient, 0};
 
 /* dy (batch, count) -> (batch, width), with dy from column `first` and zeros around it. */
 static px_shape columns_back_shape(const px_call *call) {

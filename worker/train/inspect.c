@@ -1,10 +1,13 @@
-/* The inspect command: lists a run's checkpoints, oldest first, and reads every byte of them. */
+/* The inspect command. It reads every byte: of a run's checkpoints, oldest first, or of data. */
 #include "actors/base/memory.h"
 #include "worker/checkpoint/rows.h"
 #include "worker/checkpoint/shelf.h"
+#include "worker/data/profile.h"
 #include "worker/train/commands.h"
+#include "worker/train/inputs.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 typedef struct {
   px_log out;
@@ -13,10 +16,12 @@ typedef struct {
   uint64_t verified;     /* the checksum of the manifest that was last found whole */
   uint64_t newest_whole; /* in steps */
   unsigned n_unusable;
+  px_dataset data;
+  px_schema schema;
 } inspector;
 
 static px_status pass_over(void *context, const px_table_spec *table, size_t n_rows,
-                           const uint64_t *keys, float *rows, px_error *err) {
+                           const uint64_t *keys, const float *rows, px_error *err) {
   (void)context, (void)table, (void)n_rows, (void)keys, (void)rows, (void)err;
   return PX_OK;
 }
@@ -54,7 +59,7 @@ static void show(inspector *self, const char *folder, uint64_t steps) {
               manifest->digest);
 }
 
-static px_status inspect(inspector *self, const char *run, px_error *err) {
+static px_status inspect_run(inspector *self, const char *run, px_error *err) {
   px_path folder;
   PX_TRY(px_shelf_find(run, &folder, err));
   PX_TRY(px_shelf_list(&self->shelf, run, err));
@@ -73,12 +78,36 @@ static px_status inspect(inspector *self, const char *run, px_error *err) {
   return PX_INVALID;
 }
 
+static px_status inspect_data(inspector *self, px_worker *worker, px_error *err) {
+  const px_files paths = {&worker->options.operand, 1, 1};
+  PX_TRY(px_dataset_open_first(&self->data, &paths, &worker->settings.reading, &self->schema, err));
+  PX_TRY(px_inputs_settle(worker, &self->data, &self->schema, true, NULL, err));
+  if (!px_worker_leads(worker)) return PX_OK;
+  px_dataset_describe(&self->data, "data", &self->out);
+  return px_dataset_profile(&self->data, &self->schema, &self->out, err);
+}
+
+static bool is_run(const char *folder) {
+  static const char *const signs[] = {"checkpoints", "manifest", "metrics.jsonl"};
+  px_path path;
+  px_error ignored;
+  for (size_t i = 0; i < PX_COUNT(signs); i++)
+    if (px_path_format(&path, &ignored, "%s/%s", folder, signs[i]) == PX_OK &&
+        access(path.text, F_OK) == 0)
+      return true;
+  return false;
+}
+
 px_status px_inspect(px_worker *worker) {
   inspector self = {.out = px_log_open(stdout, "")};
   px_error err = {PX_OK, ""};
-  const px_status status =
-      px_worker_leads(worker) ? inspect(&self, worker->options.operand, &err) : PX_OK;
+  const char *named = worker->options.operand;
+  const px_status status = !is_run(named)            ? inspect_data(&self, worker, &err)
+                           : px_worker_leads(worker) ? inspect_run(&self, named, &err)
+                                                     : PX_OK;
   px_chain_free(&self.chain);
   free(self.shelf.steps);
+  px_dataset_close(&self.data);
+  px_schema_free(&self.schema);
   return px_worker_finish(worker, status, &err);
 }

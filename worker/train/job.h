@@ -29,10 +29,6 @@ PX_MUST_CHECK px_status px_training_job_prepare(px_training_job *job, px_error *
 PX_MUST_CHECK px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps,
                                                  px_error *err);
 
-static inline uint64_t px_training_job_steps(const px_training_job *job) {
-  return job->worker->settings.epochs * px_order_steps(&job->training.order);
-}
-
 /* A collective that stops at the compiled sets: no server is joined and no file written. */
 PX_MUST_CHECK px_status px_training_job_plan(px_training_job *job, px_error *err);
 

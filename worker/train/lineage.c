@@ -21,7 +21,10 @@ static px_saved_setting setting_of(const px_options *options, const px_option *o
 
 static bool decides_model(const px_options *options, const px_option *option) {
   const px_settings *settings = options->values;
-  if (option->offset == offsetof(px_settings, loop_steps)) return settings->staleness > 0;
+  if (option->offset == offsetof(px_settings, loop_steps))
+    return settings->staleness || (settings->patience && settings->eval_every);
+  if (option->offset == offsetof(px_settings, eval_every)) return settings->patience;
+  if (option->offset == offsetof(px_settings, epochs)) return settings->decay;
   return (option->commands & PX_TRAIN) && !option->per_process && !option->may_change;
 }
 
@@ -57,6 +60,8 @@ px_status px_lineage_check(const px_options *options, const px_manifest *now,
                     saved->data_rows, now->data_rows);
   else if (now->data_fingerprint != saved->data_fingerprint)
     px_error_append(err, "\n  the training data has as many rows, but their text or order differs");
+  else if (now->eval_fingerprint != saved->eval_fingerprint)
+    px_error_append(err, "\n  the held-out rows, by which --patience judges, differ");
   for (const px_option *option = options->table; option < options->table + options->n_options;
        option++) {
     const px_saved_setting setting = setting_of(options, option);
@@ -103,18 +108,21 @@ static px_status inherit_optimizers(px_options *options, const px_manifest *save
   const uint32_t sparse =
       px_options_given(options, &s->sparse_optimizer) ? s->sparse_optimizer : s->optimizer;
   if (s->optimizer == saved->tables->spec.optimizer) PX_TRY(adopt(options, saved, "lr", err));
-  if (sparse == saved->tables[saved->n_tables - 1].spec.optimizer &&
+  if (sparse == saved->tables[px_manifest_model_tables(saved) - 1].spec.optimizer &&
       (!rate_given || sparse != s->optimizer))
     PX_TRY(adopt(options, saved, "sparse-lr", err));
   return PX_OK;
 }
 
 px_status px_lineage_inherit(px_options *options, const px_restore *from, px_error *err) {
-  static const char *const fixed[] = {"model",   "task",   "dim",        "hidden",
-                                      "buckets", "label",  "positive",   "classes",
-                                      "numeric", "ignore", "categorical"};
-  static const char *const adopted[] = {"model", "dim", "hidden",   "buckets",
-                                        "l1",    "l2",  "momentum", "initial-accumulator"};
+  static const char *const fixed[] = {
+      "model",   "task",    "dim",    "hidden",      "buckets",      "label",          "positive",
+      "classes", "numeric", "ignore", "categorical", "list",         "list-separator", "pooling",
+      "share",   "cross",   "weight", "fields",      "cross-layers", "bottom"};
+  static const char *const adopted[] = {"model",        "dim",    "hidden",   "buckets",
+                                        "l1",           "l2",     "momentum", "initial-accumulator",
+                                        "cross-layers", "bottom", "pooling",  "min-count",
+                                        "max-rows",     "ttl",    "row-type"};
   for (size_t i = 0; i < PX_COUNT(fixed); i++)
     PX_TRY(check_unopposed(options, from, fixed[i], err));
   for (size_t i = 0; i < PX_COUNT(adopted); i++)

@@ -20,33 +20,61 @@ static px_status compile(px_pass *pass, px_worker *worker, bool training, px_err
   return px_set_compile(pass->set, &options, err);
 }
 
+/* Clips this worker's gradient, and adds the sightings that the servers count. */
+static void finish_gradients(px_graph *graph, const px_settings *settings, const px_model *model,
+                             px_value *gradients) {
+  const uint32_t n_tables = graph->n_tables + 1;
+  if (settings->clip > 0) {
+    px_value inputs[PX_MAX_TABLES + 1] = {model->in[PX_BATCH_WEIGHTS]};
+    memcpy(inputs + 1, gradients, n_tables * sizeof *gradients);
+    const px_value factor =
+        px_graph_apply(graph, PX_SIMD_PICK(px_op_clip_factor),
+                       (px_attributes){.amount = (float)settings->clip}, inputs, n_tables + 1);
+    for (uint32_t i = 0; i < n_tables; i++)
+      gradients[i] = PX_APPLY(graph, scale, gradients[i], factor);
+  }
+  for (uint32_t i = PX_DENSE_TABLE + 1; settings->min_count > 1 && i < n_tables; i++)
+    gradients[i] = PX_APPLY(graph, sightings, gradients[i], model->in[PX_BATCH_KEY_SPANS]);
+}
+
 px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_error *err) {
   const px_settings *settings = &worker->settings;
   px_shape plans[PX_BATCH_TENSORS];
   px_model model;
+  px_model_config config = *spec.model;
+  config.dropout = spec.training ? (float)settings->dropout : 0;
   pass->order = spec.order;
   px_parser_plans(spec.schema, px_order_batch_rows(&spec.order), plans);
-  PX_TRY(px_model_build(&pass->graph, spec.model, spec.schema, plans, &model, err));
+  PX_TRY(px_model_build(&pass->graph, &config, spec.schema, plans, &model, err));
 
-  px_value results[] = {[PX_RESULT_SCORES] = model.scores, [PX_RESULT_LABELS] = model.labels},
+  const px_value weights = model.in[PX_BATCH_WEIGHTS], labels = model.in[PX_BATCH_LABELS];
+  px_value results[PX_RESULTS] = {model.scores, weights, labels, model.in[PX_BATCH_GROUPS]},
            gradients[PX_MAX_TABLES];
   px_lowering lowering = {.client = worker->process.client,
                           .weights = &pass->weights,
                           .results = results,
-                          .n_results = 2};
+                          .n_results = spec.training ? PX_RESULT_WEIGHTS + 1 : PX_RESULTS,
+                          .row_type = spec.row_type};
   if (spec.training) {
-    results[PX_RESULT_LOSS] = PX_APPLY_WITH(
-        &pass->graph, loss, (px_attributes){.task = spec.schema->task}, model.scores, model.labels);
+    results[PX_RESULT_LOSS] =
+        PX_APPLY_WITH(&pass->graph, loss, (px_attributes){.task = spec.schema->task}, model.scores,
+                      labels, weights);
     PX_TRY(px_graph_add_gradients(&pass->graph, results[PX_RESULT_LOSS], gradients, err));
+    finish_gradients(&pass->graph, settings, &model, gradients);
     lowering.gradients = gradients;
     lowering.dense_rate = (float)settings->lr;
     lowering.sparse_rate = (float)settings->sparse_lr;
     lowering.staleness = (uint32_t)settings->staleness;
     lowering.next_keys = PX_BATCH_TENSORS;
-    lowering.batch = model.labels;
+    lowering.row_weights = weights;
+    lowering.schedule = (px_schedule){
+        settings->warmup, settings->epochs * px_order_steps(&spec.order), settings->decay};
+    lowering.counted = settings->min_count > 1;
+    lowering.table_rows = pass->table_rows;
   }
 
-  PX_TRY(px_weights_new(&pass->weights, &pass->graph, settings->seed, err));
+  PX_TRY(px_weights_new(&pass->weights, &pass->graph, spec.training ? &settings->seed : NULL,
+                        spec.twin, err));
   PX_TRY(px_set_new(worker->process.pool, pass->weights.store, &pass->set, err));
   if (spec.data)
     PX_TRY(px_feed_new(pass->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,

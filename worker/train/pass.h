@@ -4,12 +4,9 @@
 #include "actors/schedule/compile.h"
 #include "actors/schedule/run.h"
 #include "worker/data/feed.h"
+#include "worker/eval/metrics.h"
 #include "worker/graph/lower.h"
 #include "worker/train/worker.h"
-
-/* Scoring gives each row's scores and label. Training gives each step's summed loss in place of the
- * scores, and the labels count the rows that were really trained on. */
-enum { PX_RESULT_SCORES = 0, PX_RESULT_LOSS = 0, PX_RESULT_LABELS = 1 };
 
 enum { PX_SCORING_BATCH_ROWS = 1024 };
 
@@ -21,7 +18,8 @@ typedef struct {
   px_feed *feed; /* NULL when the caller hands in the batches */
   px_order order;
   px_results results;
-  px_time_split time_split; /* of training */
+  px_time_split time_split;           /* of training */
+  uint64_t table_rows[PX_MAX_TABLES]; /* after its last loop */
   px_path dump_folder;
 } px_pass;
 
@@ -31,6 +29,8 @@ typedef struct {
   const px_dataset *data; /* NULL for a host-queue source */
   px_order order;
   bool training;
+  uint32_t row_type;
+  const px_weights *twin; /* see px_weights_new */
 } px_pass_spec;
 
 PX_MUST_CHECK px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec,

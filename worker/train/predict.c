@@ -6,7 +6,6 @@
 #include "worker/data/parser.h"
 #include "worker/ops/link.h"
 #include "worker/train/commands.h"
-#include "worker/train/metrics.h"
 #include "worker/train/pass.h"
 
 #include <inttypes.h>
@@ -18,19 +17,38 @@ typedef struct {
   px_pass pass;
   px_window window;
   px_parser *parser;
+  px_fields fields;
   px_metric_tally tally;
 } predictor;
 
-/* One CSV field. A name that a spreadsheet would run as a formula gets an apostrophe. */
-static void print_class(const char *name) {
+/* One CSV field. Text that a spreadsheet would run as a formula gets an apostrophe. */
+static void print_field(px_span text, bool quoted) {
   double number = 0;
   const bool formula =
-      *name && strchr("=+-@", *name) && !px_parse_double(px_span_of(name), &number);
-  const bool quoted = name[strcspn(name, ",;\"\t\r\n")];
+      text.size && text.at[0] && strchr("=+-@\t\r", text.at[0]) && !px_parse_double(text, &number);
   fputs(quoted ? "\"" : "", stdout);
   fputs(formula ? "'" : "", stdout);
-  for (; *name; name++) printf(*name == '"' ? "\"%c" : "%c", *name);
+  for (size_t i = 0; i < text.size; i++) {
+    if (text.at[i] == '"') putchar('"');
+    putchar(text.at[i]);
+  }
   fputs(quoted ? "\"" : "", stdout);
+}
+
+static void print_class(const char *name) {
+  print_field(px_span_of(name), name[strcspn(name, ",;\"\t\r\n")]);
+}
+
+/* As the file has them, whatever its style of numbers. */
+static px_status print_carried(predictor *self, const px_row *row, px_error *err) {
+  const px_data_file *file = &self->data.files[row->file];
+  if (!file->n_carried) return PX_OK;
+  PX_TRY(px_fields_split(&self->fields, px_window_text(&self->window, row), file->separator, err));
+  for (uint32_t i = 0; i < file->n_carried; i++) {
+    print_field(px_field_text(&self->fields, file->carried[i]), true);
+    putchar(',');
+  }
+  return PX_OK;
 }
 
 static void print_row(const px_schema *schema, const float *scores, int64_t count) {
@@ -55,10 +73,11 @@ static px_status predict_batch(predictor *self, uint64_t step, uint64_t in_round
   PX_TRY(px_host_source_push(pass->source, batch, err));
   PX_TRY(px_pass_run(pass, self->worker, step, 1, err));
   const px_tensor *scores = &pass->results.tensors[PX_RESULT_SCORES];
-  PX_TRY(
-      px_metrics_add(&self->tally, schema, scores, &pass->results.tensors[PX_RESULT_LABELS], err));
-  for (int64_t row = 0; row < px_rows(scores); row++)
+  PX_TRY(px_metrics_add(&self->tally, schema, pass->results.tensors, err));
+  for (int64_t row = 0; row < px_rows(scores); row++) {
+    PX_TRY(print_carried(self, &rows[row], err));
     print_row(schema, (const float *)scores->data + row * px_width(scores), px_width(scores));
+  }
   if (fflush(stdout) != 0) return px_file_error("write", "the predictions", err);
   return px_group_at_work(px_worker_group(self->worker), err);
 }
@@ -71,8 +90,13 @@ static px_status prepare(predictor *self, px_error *err) {
       px_dataset_open(&self->data, &worker->settings.data, &worker->settings.reading, schema, err));
   PX_TRY(px_dataset_index(&self->data, &alone, err));
   const px_order order = {self->data.n_rows, PX_SCORING_BATCH_ROWS, .n_workers = 1};
-  PX_TRY(px_pass_build(&self->pass, worker,
-                       (px_pass_spec){schema, &self->model.manifest.model, .order = order}, err));
+  PX_TRY(px_pass_build(
+      &self->pass, worker,
+      (px_pass_spec){schema, &self->model.manifest.model, .order = order,
+                     .row_type = self->model.manifest
+                                     .tables[px_manifest_model_tables(&self->model.manifest) - 1]
+                                     .spec.row_type},
+      err));
   PX_TRY(px_manifest_check_graph(&self->model.manifest, &self->pass.graph, err));
   return px_parser_new(&self->data, schema, true, &self->parser, err);
 }
@@ -81,13 +105,15 @@ static px_status load_weights(predictor *self, px_error *err) {
   px_client *client = self->worker->process.client;
   const px_manifest *manifest = &self->model.manifest;
   px_opening tables[PX_MAX_TABLES];
-  for (uint32_t i = 0; i < manifest->n_tables; i++) {
+  const uint32_t n_tables = px_manifest_model_tables(manifest);
+  for (uint32_t i = 0; i < n_tables; i++) {
+    const px_table_spec *saved = &manifest->tables[i].spec;
     /* SGD has no state, so rows are their weights alone. */
     tables[i] = (px_opening){
-        .spec = {.id = i, .width = manifest->tables[i].spec.width, .optimizer = PX_SGD}};
-    PX_TRY(px_open_table(client, &tables[i], err));
+        .spec = {.id = i, .width = saved->width, .optimizer = PX_SGD, .row_type = saved->row_type}};
   }
-  return px_restore_load(&self->model, client, tables, err);
+  PX_TRY(px_open_tables(client, tables, n_tables, err));
+  return px_restore_load(&self->model, client, tables, n_tables, err);
 }
 
 static px_status predict_all(predictor *self, px_error *err) {
@@ -107,7 +133,7 @@ static px_status predict_all(predictor *self, px_error *err) {
   px_group alone = px_group_single();
   px_metrics metrics;
   px_error text;
-  PX_TRY(px_metrics_finish(&self->tally, schema, &alone, &metrics, err));
+  PX_TRY(px_metrics_finish(&self->tally, schema, self->data.grouped, &alone, &metrics, err));
   px_metrics_describe(&metrics, &text);
   if (metrics.rows) px_log_line(&worker->log, "against the labels: %s", text.text);
   return PX_OK;
@@ -131,7 +157,8 @@ px_status px_predict(px_worker *worker) {
   px_pass_free(&self.pass);
   px_parser_free(&self.parser);
   px_window_free(&self.window);
-  px_auc_free(&self.tally.auc);
+  px_ranking_free(&self.tally.ranking);
+  px_fields_free(&self.fields);
   px_dataset_close(&self.data);
   px_restore_free(&self.model);
   return status;

@@ -12,7 +12,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const char *const own_files[] = {"summary.json", "checkpoints", "job.yaml", "metrics.jsonl"};
+static const char *const own_files[] = {"summary.json", "report.html", "checkpoints", "job.yaml",
+                                        "metrics.jsonl"};
+
+enum { N_FINAL_FILES = 2 }; /* the first ones, which only a finished run has */
 
 static const char lock_name[] = ".paramux-lock";
 
@@ -51,8 +54,8 @@ px_status px_run_folder_check(const px_settings *settings, px_error *err) {
   return PX_OK;
 }
 
-static px_status remove_own_files(const px_run_folder *folder, px_error *err) {
-  for (size_t i = 0; i < PX_COUNT(own_files); i++) {
+static px_status remove_own_files(const px_run_folder *folder, size_t count, px_error *err) {
+  for (size_t i = 0; i < count; i++) {
     px_path path;
     PX_TRY(px_path_format(&path, err, "%s/%s", folder->path.text, own_files[i]));
     PX_TRY(px_remove_tree(path.text, err));
@@ -120,16 +123,14 @@ static px_status rewind_metrics(px_run_folder *folder, uint64_t steps, px_error 
   return PX_OK;
 }
 
-static px_status rewind_run(px_run_folder *folder, uint64_t steps, px_error *err) {
-  px_path summary;
-  PX_TRY(px_path_format(&summary, err, "%s/summary.json", folder->path.text));
-  PX_TRY(px_remove_tree(summary.text, err));
+static px_status rewind_run(px_run_folder *folder, uint64_t steps, bool finished, px_error *err) {
+  PX_TRY(remove_own_files(folder, N_FINAL_FILES, err));
   PX_TRY(px_shelf_rewind(folder->path.text, steps, err));
-  return rewind_metrics(folder, steps, err);
+  return rewind_metrics(folder, finished ? UINT64_MAX : steps, err);
 }
 
 static px_status begin_run(px_run_folder *folder, const px_settings *settings, px_error *err) {
-  if (settings->overwrite) PX_TRY(remove_own_files(folder, err));
+  if (settings->overwrite) PX_TRY(remove_own_files(folder, PX_COUNT(own_files), err));
   /* Of two jobs that want the same folder at once, only one can create this file. */
   folder->metrics = fopen(folder->metrics_path.text, "wxe");
   if (!folder->metrics)
@@ -173,7 +174,7 @@ static px_status replace_file(const px_run_folder *folder, const char *name, con
 }
 
 px_status px_run_folder_open(px_run_folder *folder, px_options *options, uint64_t first_step,
-                             px_error *err) {
+                             bool finished, px_error *err) {
   px_settings *settings = options->values;
   PX_TRY(make_absolute(options, &settings->data, err));
   PX_TRY(make_absolute(options, &settings->eval, err));
@@ -184,7 +185,7 @@ px_status px_run_folder_open(px_run_folder *folder, px_options *options, uint64_
   PX_TRY(px_path_format(&folder->metrics_path, err, "%s/metrics.jsonl", folder->path.text));
   const bool held = folder->lock != NULL;
   if (!held) PX_TRY(lock(folder, settings, err));
-  PX_TRY(held ? rewind_run(folder, first_step, err) : begin_run(folder, settings, err));
+  PX_TRY(held ? rewind_run(folder, first_step, finished, err) : begin_run(folder, settings, err));
   char *job = NULL;
   px_status status = px_options_to_yaml(options, &job, err);
   if (status == PX_OK) status = replace_file(folder, "job.yaml", job, err);
@@ -193,8 +194,10 @@ px_status px_run_folder_open(px_run_folder *folder, px_options *options, uint64_
 }
 
 static void print_totals(const px_progress *progress, FILE *to) {
-  fprintf(to, "{\"steps\": %" PRIu64 ", \"rows_trained\": %" PRIu64 ", \"train_seconds\": %.6f",
-          progress->steps, progress->rows_trained, progress->train_seconds);
+  fprintf(to,
+          "{\"steps\": %" PRIu64 ", \"rows_trained\": %" PRIu64
+          ", \"train_seconds\": %.6f, \"table_rows\": %" PRIu64,
+          progress->steps, progress->rows_trained, progress->train_seconds, progress->table_rows);
 }
 
 static void print_eval_and_end(const px_progress *progress, FILE *to) {
@@ -216,12 +219,12 @@ px_status px_run_folder_record_loop(px_run_folder *folder, const px_progress *pr
 }
 
 px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *progress,
-                                  uint64_t table_rows, const char *digest, px_error *err) {
+                                  const char *digest, uint64_t n_skipped, px_error *err) {
   char text[1024] = "";
   FILE *to = fmemopen(text, sizeof text - 1, "w");
   if (!to) return PX_OUT_OF_MEMORY(err);
   print_totals(progress, to);
-  fprintf(to, ", \"table_rows\": %" PRIu64 ", \"model_digest\": \"%s\"", table_rows, digest);
+  fprintf(to, ", \"model_digest\": \"%s\", \"rows_skipped\": %" PRIu64, digest, n_skipped);
   print_eval_and_end(progress, to);
   fclose(to);
   return replace_file(folder, "summary.json", text, err);
@@ -231,7 +234,8 @@ void px_run_folder_close(px_run_folder *folder) {
   if (folder->metrics) fclose(folder->metrics);
   px_error ignored;
   px_path lock_path;
-  if (folder->claimed && !folder->has_results && remove_own_files(folder, &ignored) == PX_OK &&
+  if (folder->claimed && !folder->has_results &&
+      remove_own_files(folder, PX_COUNT(own_files), &ignored) == PX_OK &&
       px_path_format(&lock_path, &ignored, "%s/%s", folder->path.text, lock_name) == PX_OK &&
       unlink(lock_path.text) == 0 && folder->made)
     rmdir(folder->path.text);

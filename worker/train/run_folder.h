@@ -3,7 +3,7 @@
 #pragma once
 
 #include "actors/base/file.h"
-#include "worker/train/metrics.h"
+#include "worker/eval/metrics.h"
 #include "worker/train/settings.h"
 
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
 } px_run_folder;
 
 typedef struct {
-  uint64_t epoch, steps, rows_trained;
+  uint64_t epoch, steps, rows_trained, table_rows;
   double train_seconds;
   double loss, rows_per_second; /* of the last loop */
   const px_metrics *eval;       /* NULL if there was none */
@@ -31,15 +31,15 @@ PX_MUST_CHECK px_status px_run_folder_hold(px_run_folder *folder, const px_setti
 
 /* Takes the folder, or the first free runs/N, and writes the job file. With --overwrite, an earlier
  * run's files go; nothing else in the folder is touched. With --resume, they are taken back to
- * `first_step` instead. */
+ * `first_step` instead, though a run that is `finished` there keeps all its metrics. */
 PX_MUST_CHECK px_status px_run_folder_open(px_run_folder *folder, px_options *options,
-                                           uint64_t first_step, px_error *err);
+                                           uint64_t first_step, bool finished, px_error *err);
 
 PX_MUST_CHECK px_status px_run_folder_record_loop(px_run_folder *folder,
                                                   const px_progress *progress, px_error *err);
 
 PX_MUST_CHECK px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *progress,
-                                                uint64_t table_rows, const char *digest,
+                                                const char *digest, uint64_t n_skipped,
                                                 px_error *err);
 
 /* A run that failed before it had any result leaves nothing behind, so the command can be run

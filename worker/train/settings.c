@@ -5,36 +5,67 @@
 #include "actors/schedule/compile.h"
 #include "actors/schedule/dump.h"
 #include "comm/exchange.h"
+#include "comm/partition.h"
 
 #define AT(member) offsetof(px_settings, member)
 
-enum { BOTH = PX_TRAIN | PX_PREDICT };
+enum { BOTH = PX_TRAIN | PX_PREDICT, READING = PX_TRAIN | PX_INSPECT, ALL = BOTH | PX_INSPECT };
 
 static const px_option table[] = {
     {"data", PX_OPTION_FILES, AT(data), BOTH, "data", "FILE...", NULL,
-     .help = "The rows to train on or to predict; plain or gzip. - is standard input.",
+     .help = "The rows to train on or to predict: files, folders or globs; plain, gzip or zstd. - "
+             "is standard input.",
      .may_change = true},
     {"eval", PX_OPTION_FILES, AT(eval), PX_TRAIN, "data", "FILE...", NULL,
      .help = "Held-out rows to evaluate on after each epoch.", .may_change = true},
-    {"format", PX_OPTION_CHOICE, AT(reading.format), PX_TRAIN, "data", "NAME", NULL,
+    {"eval-split", PX_OPTION_REAL, AT(eval_split), PX_TRAIN, "data", "FRACTION", "0",
+     .help = "Hold out this share of the data's rows instead.", .max = 0.99},
+    {"format", PX_OPTION_CHOICE, AT(reading.format), READING, "data", "NAME", NULL,
      .help = "Recognised if not given; csv covers any separator.", .choices = px_format_names},
-    {"separator", PX_OPTION_TEXT, AT(reading.separator), BOTH, "data", "CHAR", NULL,
+    {"separator", PX_OPTION_TEXT, AT(reading.separator), ALL, "data", "CHAR", NULL,
      .help = "One character, or tab. Default: found among tab, semicolon, comma and pipe."},
-    {"header", PX_OPTION_SWITCH, AT(reading.header), BOTH, "data", NULL, NULL,
+    {"header", PX_OPTION_SWITCH, AT(reading.header), ALL, "data", NULL, NULL,
      .help = "Whether each file's first row names the columns. Default: judged for each file."},
-    {"label", PX_OPTION_TEXT, AT(reading.label), PX_TRAIN, "data", "COL", NULL,
+    {"decimal", PX_OPTION_CHOICE, AT(reading.decimal), ALL, "data", "STYLE", NULL,
+     .help = "How numbers are written: 1234.5, 1,234.5 or 1.234,5. Default: judged for each file.",
+     .choices = px_decimal_names},
+    {"skip-bad-rows", PX_OPTION_COUNT, AT(reading.skip_bad_rows), READING, "data", "N", "0",
+     .help = "Leave out up to N rows that cannot be read, in the training and in the held-out "
+             "files. It takes one more pass.",
+     .max = 1e8, .may_change = true},
+    {"label", PX_OPTION_TEXT, AT(reading.label), READING, "data", "COL", NULL,
      .help = "The column to predict: a name, or a number from 1. Default: the one named label."},
-    {"positive", PX_OPTION_TEXT, AT(reading.positive), PX_TRAIN, "data", "VALUE,...", NULL,
+    {"positive", PX_OPTION_TEXT, AT(reading.positive), READING, "data", "VALUE,...", NULL,
      .help = "The labels that count as positive; all others are negative."},
-    {"classes", PX_OPTION_TEXT, AT(reading.classes), PX_TRAIN, "data", "VALUE,...", NULL,
+    {"classes", PX_OPTION_TEXT, AT(reading.classes), READING, "data", "VALUE,...", NULL,
      .help = "Every class of a multiclass task, for when a sample would miss a rare one."},
-    {"categorical", PX_OPTION_TEXT, AT(reading.categorical), PX_TRAIN, "data", "COLS", NULL,
+    {"categorical", PX_OPTION_TEXT, AT(reading.categorical), READING, "data", "COLS", NULL,
      .help = "Columns to read as ids: a comma list with ranges, as in user,3,7-9."},
-    {"numeric", PX_OPTION_TEXT, AT(reading.numeric), PX_TRAIN, "data", "COLS", NULL,
+    {"numeric", PX_OPTION_TEXT, AT(reading.numeric), READING, "data", "COLS", NULL,
      .help = "Columns to read as numbers."},
-    {"ignore", PX_OPTION_TEXT, AT(reading.ignore), PX_TRAIN, "data", "COLS", NULL,
+    {"ignore", PX_OPTION_TEXT, AT(reading.ignore), READING, "data", "COLS", NULL,
      .help = "Columns to leave out."},
-    {"buckets", PX_OPTION_COUNT, AT(reading.buckets), PX_TRAIN, "data", "N", "16",
+    {"list", PX_OPTION_TEXT, AT(reading.list), READING, "data", "COLS", NULL,
+     .help = "Columns with several ids in a field, as in a|b|c."},
+    {"list-separator", PX_OPTION_TEXT, AT(reading.list_separator), READING, "data", "CHAR", NULL,
+     .help = "What parts them: one character, or space. Default: the vertical bar."},
+    {"pooling", PX_OPTION_CHOICE, AT(reading.pooling), READING, "data", "NAME", "mean",
+     .help = "How a list's ids are combined.", .choices = px_pooling_names},
+    {"share", PX_OPTION_TEXT, AT(reading.share), READING, "data", "COL+COL,...", NULL,
+     .help = "Columns in which the same text is the same id, as in item+history."},
+    {"cross", PX_OPTION_TEXT, AT(reading.cross), READING, "data", "COL+COL,...", NULL,
+     .help = "Add an id for each combination of these columns' values."},
+    {"weight", PX_OPTION_TEXT, AT(reading.weight), READING, "data", "COL", NULL,
+     .help = "The column with each row's weight in the loss and the metrics."},
+    {"group", PX_OPTION_TEXT, AT(reading.group), BOTH, "data", "COL", NULL,
+     .help = "Also report the mean AUC within each value of this column, or of a LIBSVM qid.",
+     .may_change = true},
+    {"carry", PX_OPTION_TEXT, AT(reading.carry), PX_PREDICT, "data", "COL,...", NULL,
+     .help = "Print these columns before each prediction, as quoted CSV fields."},
+    {"fields", PX_OPTION_COUNT, AT(reading.fields), READING, "data", "N", NULL,
+     .help = "The fields of libffm data. Default: as many as a sample has.", .min = 1,
+     .max = PX_MAX_COLUMNS},
+    {"buckets", PX_OPTION_COUNT, AT(reading.buckets), READING, "data", "N", "16",
      .help = "A number also enters as the id of its bucket, with N to each doubling; 0 for none.",
      .max = 4096},
     {"shuffle", PX_OPTION_SWITCH, AT(shuffle), PX_TRAIN, "data", NULL, "true",
@@ -42,12 +73,28 @@ static const px_option table[] = {
 
     {"model", PX_OPTION_CHOICE, AT(model), PX_TRAIN, "model", "NAME", NULL,
      .help = "If not given: deepfm, or mlp for data without ids.", .choices = px_model_names},
-    {"task", PX_OPTION_CHOICE, AT(reading.task), PX_TRAIN, "model", "NAME", NULL,
+    {"task", PX_OPTION_CHOICE, AT(reading.task), READING, "model", "NAME", NULL,
      .help = "Inferred from the labels if not given.", .choices = px_task_names},
     {"dim", PX_OPTION_COUNT, AT(dim), PX_TRAIN, "model", "N", "16",
      .help = "The length of an id's embedding.", .min = 1, .max = PX_MAX_DIM},
     {"hidden", PX_OPTION_TEXT, AT(hidden), PX_TRAIN, "model", "N,...", NULL,
      .help = "The units of each hidden layer. Default: 64,32, or 256,128 for data without ids."},
+    {"cross-layers", PX_OPTION_COUNT, AT(cross_layers), PX_TRAIN, "model", "N", "2",
+     .help = "The cross layers of dcn.", .min = 1, .max = PX_MAX_LAYERS},
+    {"bottom", PX_OPTION_TEXT, AT(bottom), PX_TRAIN, "model", "N,...", "64",
+     .help = "The hidden layers that dlrm puts the numbers through."},
+
+    {"min-count", PX_OPTION_COUNT, AT(min_count), PX_TRAIN, "tables of ids", "N", "1",
+     .help = "An id gets a row once it has been seen N times, and reads as zeros before.", .min = 1,
+     .max = 1e7},
+    {"max-rows", PX_OPTION_COUNT, AT(max_rows), PX_TRAIN, "tables of ids", "N", NULL,
+     .help = "Keep at most N rows, by removing those that were used longest ago.",
+     .min = PX_PARTITIONS, .max = 1e15},
+    {"ttl", PX_OPTION_COUNT, AT(ttl), PX_TRAIN, "tables of ids", "STEPS", NULL,
+     .help = "Remove rows that no step has used for this long.", .min = 1, .max = 1e9},
+    {"row-type", PX_OPTION_CHOICE, AT(row_type), PX_TRAIN, "tables of ids", "NAME", "f32",
+     .help = "How weights are kept and pulled. The optimizer's state stays f32.",
+     .choices = px_row_type_names},
 
     {"optimizer", PX_OPTION_CHOICE, AT(optimizer), PX_TRAIN, "training", "NAME", NULL,
      .help = "If not given: adagrad, or adam for data without ids.", .choices = px_optimizer_names},
@@ -59,6 +106,14 @@ static const px_option table[] = {
      .help =
          "For tables of ids. Default: --lr, or the default rate of a different --sparse-optimizer.",
      .max = 1e30},
+    {"warmup", PX_OPTION_COUNT, AT(warmup), PX_TRAIN, "training", "STEPS", "0",
+     .help = "Raise the rates evenly over the first steps.", .max = 1e15},
+    {"decay", PX_OPTION_CHOICE, AT(decay), PX_TRAIN, "training", "NAME", "none",
+     .help = "Then lower them towards 0 at the last step.", .choices = px_decay_names},
+    {"clip", PX_OPTION_REAL, AT(clip), PX_TRAIN, "training", "NORM", "0",
+     .help = "Scale each worker's mean gradient down to this norm; 0 for never.", .max = 1e30},
+    {"dropout", PX_OPTION_REAL, AT(dropout), PX_TRAIN, "training", "SHARE", "0",
+     .help = "The share of hidden units that each training row leaves out.", .max = 0.99},
     {"l1", PX_OPTION_REAL, AT(l1), PX_TRAIN, "training", "X", "0",
      .help = "The L1 penalty on the weights that a step touches.", .max = 1e30},
     {"l2", PX_OPTION_REAL, AT(l2), PX_TRAIN, "training", "X", "0",
@@ -77,6 +132,12 @@ static const px_option table[] = {
      .help = "Rows in a step, over all workers. Default: 256, or 128 for data without ids; less "
              "for small data.",
      .min = 1, .max = 1e9},
+    {"eval-every", PX_OPTION_COUNT, AT(eval_every), PX_TRAIN, "training", "STEPS", "0",
+     .help = "Also evaluate at the first loop end after this many steps.", .max = 1e15,
+     .may_change = true},
+    {"patience", PX_OPTION_COUNT, AT(patience), PX_TRAIN, "training", "N", "0",
+     .help = "Stop after N evaluations without a lower loss, and keep the best model; 0 for never.",
+     .max = 1e9},
     {"seed", PX_OPTION_COUNT, AT(seed), PX_TRAIN, "training", "N", "0",
      .help = "Decides the starting weights and the order of the rows.", .max = 0x1p64},
     {"loop-steps", PX_OPTION_COUNT, AT(loop_steps), PX_TRAIN, "training", "N", "100",
@@ -152,35 +213,30 @@ px_options px_settings_options(px_settings *settings, uint32_t command) {
   return (px_options){table, PX_COUNT(table), command, .values = settings};
 }
 
-static px_status parse_hidden(const char *text, px_model_config *model, px_error *err) {
+static px_status parse_layers(const char *flag, const char *text, px_layer *layers, uint32_t *count,
+                              px_error *err) {
   const char *list = text;
-  model->n_hidden = 0;
+  *count = 0;
   for (px_span item; px_list_next(&list, &item);) {
     uint64_t units = 0;
-    if (!px_parse_u64(item, &units) || units < 1 || units > PX_MAX_UNITS ||
-        model->n_hidden == PX_MAX_LAYERS)
+    if (!px_parse_u64(item, &units) || units < 1 || units > PX_MAX_UNITS || *count == PX_MAX_LAYERS)
       return PX_FAIL(err, PX_INVALID,
-                     "--hidden: \"%s\" is not a comma list of up to %d numbers from 1 to %d", text,
+                     "%s: \"%s\" is not a comma list of up to %d numbers from 1 to %d", flag, text,
                      PX_MAX_LAYERS, PX_MAX_UNITS);
-    model->hidden[model->n_hidden++].units = (uint32_t)units;
+    layers[(*count)++].units = (uint32_t)units;
   }
   return PX_OK;
 }
 
 static px_status parse_interval(px_settings *settings, px_error *err) {
-  static const char units[] = "smh";
-  static const double unit_seconds[] = {1, 60, 3600};
   const px_span text = px_span_of(settings->checkpoint_every);
-  const char *unit = text.size ? strchr(units, text.at[text.size - 1]) : NULL;
-  double count = 0;
-  if (unit ? !px_parse_double((px_span){text.at, text.size - 1}, &count) || count < 0
-           : !px_parse_u64(text, &settings->checkpoint_steps))
-    return PX_FAIL(
-        err, PX_INVALID,
-        "--checkpoint-every: \"%s\" is neither a number of steps nor a time such as 30s, 10m or 2h",
-        text.at);
-  if (unit) settings->checkpoint_seconds = count * unit_seconds[unit - units];
-  return PX_OK;
+  if (px_parse_u64(text, &settings->checkpoint_steps) ||
+      px_parse_measure(text, "smh", (const double[]){1, 60, 3600}, &settings->checkpoint_seconds))
+    return PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "--checkpoint-every: \"%s\" is neither a number of steps nor a time such as 30s, 10m or 2h",
+      text.at);
 }
 
 static px_status check_combinations(const px_options *options, px_error *err) {
@@ -195,6 +251,13 @@ static px_status check_combinations(const px_options *options, px_error *err) {
   if (settings->out && !*settings->out) return PX_FAIL(err, PX_INVALID, "--out is empty");
   if (settings->init_from && !*settings->init_from)
     return PX_FAIL(err, PX_INVALID, "--init-from is empty");
+  if (settings->eval.count && settings->eval_split > 0)
+    return PX_FAIL(err, PX_INVALID,
+                   "--eval and --eval-split both say what to evaluate on\n  Use one or the other.");
+  if ((settings->patience || settings->eval_every) && !settings->eval.count &&
+      settings->eval_split == 0)
+    return PX_FAIL(err, PX_INVALID, "%s needs held-out rows\n  Give --eval or --eval-split.",
+                   settings->patience ? "--patience" : "--eval-every");
   if (settings->resume && !settings->out)
     return PX_FAIL(err, PX_INVALID, "--resume needs the run's folder\n  Name it with --out.");
   if (settings->replicas > 1 && !(settings->servers && *settings->servers))
@@ -213,24 +276,27 @@ px_status px_settings_read(px_options *options, int argc, char *const *argv, px_
   px_settings *settings = options->values;
   PX_TRY(px_options_parse(options, argc, argv, err));
   if (options->help) return PX_OK;
-  if (options->command == PX_INSPECT)
-    return options->operand
-               ? PX_OK
-               : PX_FAIL(err, PX_INVALID, "there is nothing to inspect\n  Name a run's folder.");
+  if (options->command == PX_INSPECT && !options->operand)
+    return PX_FAIL(err, PX_INVALID, "there is nothing to inspect\n  Name a run's folder, or data.");
   if (options->operand && options->command == PX_PREDICT)
     return PX_FAIL(err, PX_INVALID, "unexpected argument \"%s\"\n  The run goes after --from.",
                    options->operand);
-  if (options->operand) PX_TRY(px_options_read_yaml(options, options->operand, err));
-  PX_TRY(check_combinations(options, err));
+  settings->reading.label_optional = options->command == PX_INSPECT;
+  if (options->command != PX_INSPECT) {
+    if (options->operand) PX_TRY(px_options_read_yaml(options, options->operand, err));
+    PX_TRY(check_combinations(options, err));
+  }
   PX_TRY(parse_interval(settings, err));
   settings->reading.format_given = px_options_given(options, &settings->reading.format);
   settings->reading.task_given = px_options_given(options, &settings->reading.task);
   settings->reading.header_given = px_options_given(options, &settings->reading.header);
+  settings->reading.decimal_given = px_options_given(options, &settings->reading.decimal);
   settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
   if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)
     return px_error_prefix(err, "--skip-passes: "), PX_INVALID;
   px_model_config unused;
-  return parse_hidden(settings->hidden, &unused, err);
+  PX_TRY(parse_layers("--bottom", settings->bottom, unused.bottom, &unused.n_bottom, err));
+  return parse_layers("--hidden", settings->hidden, unused.hidden, &unused.n_hidden, err);
 }
 
 static double default_rate(uint32_t optimizer, uint32_t model) {
@@ -276,8 +342,16 @@ px_status px_settings_settle(px_options *options, const px_schema *schema, uint6
     s->initial_accumulator = s->model == PX_MODEL_LR ? 1e-3 : 1e-5;
   settle_length(options, has_ids, n_rows);
   *model = (px_model_config){.kind = s->model, .dim = (uint32_t)s->dim};
-  return parse_hidden(s->model == PX_MODEL_MLP || s->model == PX_MODEL_DEEPFM ? s->hidden : NULL,
-                      model, err);
+  if (s->dropout > 0 && !px_model_is_deep(s->model))
+    return PX_FAIL(err, PX_INVALID, "--dropout: %s has no hidden layers", px_model_names[s->model]);
+  if (s->reading.group && schema->task != PX_BINARY)
+    return PX_FAIL(err, PX_INVALID, "--group is for binary tasks, but the task is %s",
+                   px_task_names[schema->task]);
+  if (s->model == PX_MODEL_DCN) model->cross_layers = (uint32_t)s->cross_layers;
+  PX_TRY(parse_layers("--bottom", s->model == PX_MODEL_DLRM ? s->bottom : NULL, model->bottom,
+                      &model->n_bottom, err));
+  return parse_layers("--hidden", px_model_is_deep(s->model) ? s->hidden : NULL, model->hidden,
+                      &model->n_hidden, err);
 }
 
 px_table_spec px_settings_optimizer(const px_settings *settings, bool sparse) {

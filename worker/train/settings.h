@@ -18,14 +18,21 @@ typedef struct {
   px_files data, eval;
   px_data_options reading;
   bool shuffle;
+  double eval_split;
+  uint64_t eval_every, patience;
 
   uint32_t model;
-  uint64_t dim;
-  const char *hidden;
+  uint64_t dim, cross_layers;
+  const char *hidden, *bottom;
+
+  uint64_t min_count, max_rows, ttl;
+  uint32_t row_type;
 
   uint32_t optimizer, sparse_optimizer;
   double lr, sparse_lr, l1, l2, momentum, initial_accumulator;
-  uint64_t epochs, batch_size, seed, loop_steps;
+  uint64_t epochs, batch_size, seed, loop_steps, warmup;
+  uint32_t decay;
+  double dropout, clip;
 
   const char *servers;
   px_process_options process;

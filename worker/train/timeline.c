@@ -54,16 +54,18 @@ void px_timeline_close(px_timeline *timeline) {
   timeline->file = NULL;
 }
 
-px_status px_timeline_show_split(px_worker *worker, const px_time_split *split, px_error *err) {
-  static const char *const names[] = {"input", "compute", "network wait", "server"};
-  double seconds[] = {split->input_s, split->compute_s, split->network_s, split->server_s};
+px_status px_timeline_show_split(px_worker *worker, px_time_split *split, px_error *err) {
   px_group *group = px_worker_group(worker);
-  PX_TRY(px_group_sum(group, seconds, PX_COUNT(seconds), err));
-  const double total = seconds[0] + seconds[1] + seconds[2] + seconds[3];
+  double seconds[PX_TIME_PARTS];
+  px_time_split_list(split, seconds);
+  PX_TRY(px_group_sum(group, seconds, PX_TIME_PARTS, err));
+  *split = (px_time_split){seconds[0] / group->size, seconds[1] / group->size,
+                           seconds[2] / group->size, seconds[3] / group->size};
+  const double total = px_time_split_list(split, seconds);
   px_log_line(px_worker_log(worker),
               "where the steps' time went%s:", group->size > 1 ? ", on the mean worker" : "");
-  for (size_t i = 0; i < PX_COUNT(names); i++)
-    px_log_line(px_worker_log(worker), "  %-13s%9.3f s %4.0f%%", names[i], seconds[i] / group->size,
+  for (size_t i = 0; i < PX_TIME_PARTS; i++)
+    px_log_line(px_worker_log(worker), "  %-13s%9.3f s %4.0f%%", px_time_part_names[i], seconds[i],
                 100 * seconds[i] / total);
   return PX_OK;
 }

@@ -20,5 +20,5 @@ PX_MUST_CHECK px_status px_timeline_write(px_timeline *timeline, px_worker *work
 void px_timeline_close(px_timeline *timeline);
 
 /* A collective. Logs the workers' mean. */
-PX_MUST_CHECK px_status px_timeline_show_split(px_worker *worker, const px_time_split *split,
+PX_MUST_CHECK px_status px_timeline_show_split(px_worker *worker, px_time_split *split,
                                                px_error *err);

@@ -2,6 +2,7 @@
  * steps themselves run in the actor set. */
 #include "actors/base/memory.h"
 #include "worker/train/commands.h"
+#include "worker/train/ending.h"
 #include "worker/train/interrupt.h"
 #include "worker/train/job.h"
 
@@ -34,6 +35,8 @@ static void note_progress(trainer *self) {
   self->progress = (px_progress){
       PX_CEIL_DIV(manifest->steps, px_order_steps(&self->job.training.order)), manifest->steps,
       manifest->rows_trained, .train_seconds = manifest->train_seconds};
+  for (uint32_t i = 0; i < manifest->n_tables; i++)
+    self->progress.table_rows += self->job.training.table_rows[i];
 }
 
 static px_status evaluate(trainer *self, px_error *err) {
@@ -43,18 +46,18 @@ static px_status evaluate(trainer *self, px_error *err) {
   const uint64_t n_steps = px_order_steps(&pass->order);
   for (uint64_t step = 0; step < n_steps; step += EVAL_LOOP_STEPS) {
     PX_TRY(px_pass_run(pass, worker, step, PX_MIN(n_steps - step, EVAL_LOOP_STEPS), err));
-    PX_TRY(px_metrics_add(&self->tally, schema, &pass->results.tensors[PX_RESULT_SCORES],
-                          &pass->results.tensors[PX_RESULT_LABELS], err));
+    PX_TRY(px_metrics_add(&self->tally, schema, pass->results.tensors, err));
     px_log_progress(px_worker_log(worker),
                     "epoch %" PRIu64 "/%" PRIu64 ": evaluating, %" PRIu64 "%%",
                     self->progress.epoch, worker->settings.epochs, 100 * step / n_steps);
   }
   self->progress.eval = &self->metrics;
-  return px_metrics_finish(&self->tally, schema, px_worker_group(worker), &self->metrics, err);
+  return px_metrics_finish(&self->tally, schema, self->job.eval_data.grouped,
+                           px_worker_group(worker), &self->metrics, err);
 }
 
 static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
-  enum { LOSS, ROWS, INTERRUPTED, TIME_IS_UP, N_SUMS };
+  enum { LOSS, ROWS, WEIGHT, INTERRUPTED, TIME_IS_UP, N_SUMS };
   px_training_job *job = &self->job;
   px_manifest *manifest = &job->manifest;
   const double interval_s = job->worker->settings.checkpoint_seconds;
@@ -62,27 +65,31 @@ static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
   const int64_t start_ns = px_now_ns();
   PX_TRY(px_pass_run(&job->training, job->worker, first, n_steps, err));
   const px_results *results = &job->training.results;
-  double sums[N_SUMS] = {[ROWS] = (double)px_rows(&results->tensors[PX_RESULT_LABELS]),
+  double sums[N_SUMS] = {[ROWS] = (double)px_rows(&results->tensors[PX_RESULT_WEIGHTS]),
                          [INTERRUPTED] = px_interrupted(),
                          [TIME_IS_UP] =
                              interval_s > 0 &&
                              (double)(px_now_ns() - self->saved_at_ns) >= interval_s * 1e9};
   for (uint64_t i = 0; i < n_steps; i++)
     sums[LOSS] += ((const float *)results->tensors[PX_RESULT_LOSS].data)[i];
+  for (int64_t i = 0; i < px_rows(&results->tensors[PX_RESULT_WEIGHTS]); i++)
+    sums[WEIGHT] += ((const float *)results->tensors[PX_RESULT_WEIGHTS].data)[i];
   PX_TRY(px_group_sum(px_worker_group(job->worker), sums, N_SUMS, err));
   self->stopping = sums[INTERRUPTED] > 0;
   self->time_is_up = sums[TIME_IS_UP] > 0;
 
   const int64_t loop_ns = px_now_ns() - start_ns;
   job->train_ns += loop_ns;
-  if (first % epoch_steps == 0) manifest->epoch_loss_sum = 0, self->epoch = (pace){0};
+  if (first % epoch_steps == 0)
+    manifest->epoch_loss_sum = manifest->epoch_weight = 0, self->epoch = (pace){0};
   manifest->epoch_loss_sum += sums[LOSS];
+  manifest->epoch_weight += sums[WEIGHT];
   manifest->rows_trained += (uint64_t)sums[ROWS];
   add_to_pace(&self->overall, sums[ROWS], loop_ns);
   add_to_pace(&self->epoch, sums[ROWS], loop_ns);
   PX_TRY(px_training_job_end_loop(job, n_steps, err));
   note_progress(self);
-  self->progress.loss = px_reported_loss(&manifest->schema, sums[LOSS] / sums[ROWS]);
+  self->progress.loss = px_reported_loss(&manifest->schema, sums[LOSS] / sums[WEIGHT]);
   self->progress.rows_per_second = sums[ROWS] * 1e9 / (double)loop_ns;
   return PX_OK;
 }
@@ -101,30 +108,29 @@ static void show_progress(trainer *self) {
                   rate, left / 3600, left / 60 % 60, left % 60);
 }
 
-static px_status end_epoch(trainer *self, px_error *err) {
+static void show_results(trainer *self, bool ends_epoch) {
   px_worker *worker = self->job.worker;
   const px_manifest *manifest = &self->job.manifest;
-  px_error eval = {PX_OK, ""};
-  if (self->job.evaluation.set) {
-    PX_TRY(evaluate(self, err));
+  px_error place = {PX_OK, ""}, eval = place;
+  if (!ends_epoch) px_error_append(&place, ", step %" PRIu64, manifest->steps);
+  if (self->progress.eval) {
     px_metrics_describe(self->progress.eval, &eval);
     px_error_prefix(&eval, "; eval: ");
   }
   px_log_line(
-      px_worker_log(worker), "epoch %" PRIu64 "/%" PRIu64 ": loss %.5g, %.0f rows/s%s",
-      self->progress.epoch, worker->settings.epochs,
-      px_reported_loss(&manifest->schema, manifest->epoch_loss_sum / (double)manifest->data_rows),
+      px_worker_log(worker), "epoch %" PRIu64 "/%" PRIu64 "%s: loss %.5g, %.0f rows/s%s",
+      self->progress.epoch, worker->settings.epochs, place.text,
+      px_reported_loss(&manifest->schema, manifest->epoch_loss_sum / manifest->epoch_weight),
       self->epoch.rows / self->epoch.seconds, eval.text);
-  return PX_OK;
 }
 
-static px_status save(trainer *self, px_error *err) {
+static px_status save(trainer *self, bool full, px_error *err) {
   px_training_job *job = &self->job;
   px_worker *worker = job->worker;
   const px_manifest *manifest = &job->manifest;
   const int64_t start_ns = px_now_ns();
   const px_save_target target = {job->folder.path.text, worker->settings.keep,
-                                 worker->process.client, px_worker_group(worker)};
+                                 worker->process.client, px_worker_group(worker), full};
   PX_TRY(px_checkpoint_save(&job->manifest, &job->history, target, err));
   self->saved_at_ns = px_now_ns();
   if (!manifest->finished)
@@ -135,65 +141,91 @@ static px_status save(trainer *self, px_error *err) {
   return PX_OK;
 }
 
+/* Returns whether the last evaluation was the best so far. */
+static bool judge(trainer *self) {
+  px_best *best = &self->job.manifest.best;
+  const bool better = !best->steps || self->metrics.loss < best->eval.loss;
+  if (better)
+    *best = (px_best){self->job.position.step, 0, self->metrics};
+  else
+    best->n_worse++;
+  return better;
+}
+
+static bool passed_multiple(uint64_t every, uint64_t from, uint64_t to) {
+  return every && to / every > from / every;
+}
+
 /* A loop, and all that happens at its end. */
 static px_status advance(trainer *self, px_error *err) {
   px_training_job *job = &self->job;
+  px_manifest *manifest = &job->manifest;
   const px_settings *settings = &job->worker->settings;
-  const uint64_t first = job->position.step, epoch_steps = px_order_steps(&job->training.order),
-                 every = settings->checkpoint_steps;
+  const uint64_t first = job->position.step, epoch_steps = px_order_steps(&job->training.order);
   PX_TRY(run_loop(self,
                   PX_MIN(settings->loop_steps - first % settings->loop_steps,
                          epoch_steps - first % epoch_steps),
                   err));
-  if (job->position.step % epoch_steps)
-    show_progress(self);
+  const bool ends_epoch = manifest->steps % epoch_steps == 0;
+  if (job->evaluation.set &&
+      (ends_epoch || passed_multiple(settings->eval_every, first, manifest->steps)))
+    PX_TRY(evaluate(self, err));
+  if (ends_epoch || self->progress.eval)
+    show_results(self, ends_epoch);
   else
-    PX_TRY(end_epoch(self, err));
+    show_progress(self);
   if (px_worker_leads(job->worker))
     PX_TRY(px_run_folder_record_loop(&job->folder, &self->progress, err));
-  const bool due = self->time_is_up || (every && job->position.step / every > first / every);
-  return due || self->stopping || job->manifest.finished ? save(self, err) : PX_OK;
+  const bool best = settings->patience && self->progress.eval && judge(self);
+  if (settings->patience && manifest->best.n_worse >= settings->patience) manifest->finished = true;
+  if (manifest->finished && manifest->best.n_worse) return PX_OK; /* an earlier one is kept */
+  const bool due =
+      self->time_is_up || passed_multiple(settings->checkpoint_steps, first, manifest->steps);
+  return due || best || self->stopping || manifest->finished
+             ? save(self, best || manifest->finished, err)
+             : PX_OK;
 }
 
-static px_status summarise(trainer *self, const px_manifest *saved, px_error *err) {
-  px_run_folder *folder = &self->job.folder;
-  const px_progress *progress = &self->progress;
-  const uint64_t table_rows = px_manifest_id_rows(saved);
-  PX_TRY(px_run_folder_summarise(folder, progress, table_rows, saved->digest, err));
-  printf("trained on %" PRIu64 " rows in %.2f s (%.0f rows/s)\n", progress->rows_trained,
-         progress->train_seconds, (double)progress->rows_trained / progress->train_seconds);
-  px_error eval;
-  if (progress->eval) px_metrics_describe(progress->eval, &eval), printf("eval: %s\n", eval.text);
-  printf("saved in %s: %" PRIu64 " id rows, digest %s\n", folder->path.text, table_rows,
-         saved->digest);
-  fflush(stdout);
-  return PX_OK;
+static px_status keep_best(trainer *self, px_error *err) {
+  px_training_job *job = &self->job;
+  const px_best *best = &job->manifest.best;
+  px_log_line(&job->worker->log,
+              "no lower held-out loss by step %" PRIu64 "; keeping the model of step %" PRIu64,
+              job->position.step, best->steps);
+  px_manifest saved = {0};
+  px_status status = px_shelf_finish_at(job->folder.path.text, best->steps, &saved,
+                                        job->manifest.planned_steps, err);
+  if (status == PX_OK) status = px_ending_write(job, &saved, &best->eval, err);
+  px_manifest_free(&saved);
+  return status;
 }
 
-/* A job that is resumed from its last step lacks at most its summary. */
+/* A job that is resumed from its end lacks at most its summary. */
 static px_status conclude(trainer *self, px_error *err) {
-  const px_manifest *saved = &self->job.origin.manifest;
   note_progress(self);
-  self->progress.train_seconds = saved->train_seconds;
   if (self->job.evaluation.set) PX_TRY(evaluate(self, err));
-  return px_worker_leads(self->job.worker) ? summarise(self, saved, err) : PX_OK;
+  return px_worker_leads(self->job.worker)
+             ? px_ending_write(&self->job, &self->job.origin.manifest, self->progress.eval, err)
+             : PX_OK;
 }
 
 static px_status train(trainer *self, px_error *err) {
   px_training_job *job = &self->job;
+  const px_manifest *manifest = &job->manifest;
   PX_TRY(px_training_job_prepare(job, err));
-  if (job->manifest.finished) return conclude(self, err);
+  if (manifest->finished) return conclude(self, err);
   px_interrupt_widen();
   self->saved_at_ns = px_now_ns();
-  while (!job->manifest.finished && !self->stopping) PX_TRY(advance(self, err));
+  while (!manifest->finished && !self->stopping) PX_TRY(advance(self, err));
   PX_TRY(px_timeline_show_split(job->worker, &job->training.time_split, err));
-  if (!job->manifest.finished)
+  if (!manifest->finished)
     px_log_line(px_worker_log(job->worker),
                 "stopped at step %" PRIu64 " of %" PRIu64
                 "; to go on: paramux-worker train %s/job.yaml --resume",
-                job->position.step, px_training_job_steps(job), job->folder.path.text);
+                manifest->steps, manifest->planned_steps, job->folder.path.text);
   else if (px_worker_leads(job->worker))
-    PX_TRY(summarise(self, &job->manifest, err));
+    PX_TRY(manifest->best.n_worse ? keep_best(self, err)
+                                  : px_ending_write(job, manifest, self->progress.eval, err));
   return px_timeline_write(&job->timeline, job->worker, err);
 }
 
@@ -203,6 +235,6 @@ px_status px_train(px_worker *worker) {
   px_status status = px_worker_finish(worker, train(&self, &err), &err);
   if (status == PX_OK && !self.job.manifest.finished) status = PX_STOPPED;
   px_training_job_free(&self.job);
-  px_auc_free(&self.tally.auc);
+  px_ranking_free(&self.tally.ranking);
   return status;
 }

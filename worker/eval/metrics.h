@@ -3,28 +3,38 @@
 
 #include "actors/base/tensor.h"
 #include "worker/data/schema.h"
-#include "worker/train/auc.h"
+#include "worker/eval/ranking.h"
 
 /* Start it zeroed. */
 typedef struct {
-  double n_rows, loss_sum, n_correct;
-  px_auc auc;
+  double n_rows, weight, loss_sum, correct, predicted, observed; /* all but the first by weight */
+  px_ranking ranking;
 } px_metric_tally;
 
 typedef struct {
   uint32_t task;
   uint64_t rows;
-  double loss, auc, accuracy, rmse;
+  bool grouped;
+  double loss, accuracy, rmse;
+  double calibration; /* the mean prediction over the share of positives */
+  px_ranking_result ranks;
 } px_metrics;
+
+extern const px_field px_metrics_fields[];
+
+/* The results of scoring, by position. Training has each step's summed loss, and then the weights.
+ */
+enum { PX_RESULT_SCORES, PX_RESULT_WEIGHTS, PX_RESULT_LABELS, PX_RESULT_GROUPS, PX_RESULTS };
+enum { PX_RESULT_LOSS = PX_RESULT_SCORES };
 
 /* Counts the rows that have a label. */
 PX_MUST_CHECK px_status px_metrics_add(px_metric_tally *tally, const px_schema *schema,
-                                       const px_tensor *scores, const px_tensor *labels,
-                                       px_error *err);
+                                       const px_tensor results[PX_RESULTS], px_error *err);
 
-/* A collective that leaves everyone's result with rank 0, and empties the tally. */
+/* A collective that gives everyone the result, and empties the tally. */
 PX_MUST_CHECK px_status px_metrics_finish(px_metric_tally *tally, const px_schema *schema,
-                                          px_group *group, px_metrics *out, px_error *err);
+                                          bool grouped, px_group *group, px_metrics *out,
+                                          px_error *err);
 
 /* A mean of px_row_loss as it is reported: for a regression, the squared error in the label's
  * units. */

@@ -1,0 +1,160 @@
+/* libFuzzer targets for everything that reads untrusted bytes. PARAMUX_FUZZ names one; it works in
+ * the current folder. scripts/fuzz.sh runs them. */
+#include "actors/base/memory.h"
+#include "comm/packet.h"
+#include "server/task.h"
+#include "worker/checkpoint/rows.h"
+#include "worker/data/infer.h"
+#include "worker/data/parser.h"
+#include "worker/data/profile.h"
+#include "worker/data/selection.h"
+#include "worker/train/settings.h"
+
+static px_error failure, *const err = &failure;
+
+static const char *as_file(const char *name, const uint8_t *bytes, size_t size) {
+  FILE *file = fopen(name, "w");
+  if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) != 0) abort();
+  return name;
+}
+
+static px_status read_data(px_dataset *data, px_dataset *again, px_schema *schema,
+                           const px_data_options *options) {
+  const px_files paths = {(const char *[]){"data"}, 1, 1};
+  px_group alone = px_group_single();
+  PX_TRY(px_dataset_open_first(data, &paths, options, schema, err));
+  PX_TRY(px_dataset_index(data, &alone, err));
+  if (!data->n_rows) return PX_OK;
+  PX_TRY(px_schema_infer(schema, data, options, err));
+  if (options->skip_bad_rows) PX_TRY(px_dataset_skip_bad(data, schema, 100, &alone, NULL, err));
+  PX_TRY(px_dataset_profile(data, schema, NULL, err));
+  PX_TRY(px_dataset_open(again, &paths, options, schema, err));
+  PX_TRY(px_dataset_index(again, &alone, err));
+  return px_dataset_profile(again, schema, NULL, err);
+}
+
+/* The size picks the options, so that any data file is a seed. */
+static void fuzz_data(const uint8_t *bytes, size_t size) {
+  const px_data_options choices[] = {{.label_optional = true, .buckets = 2},
+                                     {.label = "1", .skip_bad_rows = 100},
+                                     {.label = "1",
+                                      .list = "2",
+                                      .share = "2+3",
+                                      .cross = "3+4",
+                                      .group = "3",
+                                      .buckets = 1,
+                                      .skip_bad_rows = 100},
+                                     {.label = "2",
+                                      .weight = "1",
+                                      .positive = "1",
+                                      .decimal = PX_DECIMAL_COMMA,
+                                      .decimal_given = true}};
+  px_dataset data = {0}, again = {0};
+  px_schema schema = {0};
+  as_file("data", bytes, size);
+  if (read_data(&data, &again, &schema, &choices[size % PX_COUNT(choices)]) == PX_INTERNAL) abort();
+  px_dataset_close(&again);
+  px_dataset_close(&data);
+  px_schema_free(&schema);
+}
+
+static void fuzz_job(const uint8_t *bytes, size_t size) {
+  px_settings settings = {0};
+  px_options options = px_settings_options(&settings, PX_TRAIN);
+  char *arguments[] = {(char *)as_file("job.yaml", bytes, size)}, *written = NULL;
+  if (px_settings_read(&options, 1, arguments, err) == PX_OK &&
+      px_options_to_yaml(&options, &written, err) == PX_OK && !*written)
+    abort();
+  free(written);
+  px_options_free(&options);
+}
+
+/* Frames are parted by the bytes "||". It goes as far as a server does before its shards. */
+static void fuzz_wire(const uint8_t *bytes, size_t size) {
+  static px_sharded_table table = {.spec = {.width = 1, .optimizer = PX_ADAM}};
+  px_sharded_table *const tables[PX_MAX_TABLES] = {&table};
+  px_packet *packet = calloc(1, sizeof *packet);
+  if (!packet) abort();
+  const uint8_t *end = bytes + size, *stop = memmem(bytes, size, "||", 2);
+  const size_t header_size = stop ? (size_t)(stop - bytes) : size;
+  px_status status =
+      px_record_read_once(px_header_fields, bytes, header_size, &packet->header, err);
+  while (status == PX_OK && stop && packet->n_frames < PX_MAX_FRAMES) {
+    const uint8_t *frame = stop + 2;
+    stop = memmem(frame, (size_t)(end - frame), "||", 2);
+    status = px_packet_add_copy(packet, frame, (size_t)((stop ? stop : end) - frame), err);
+  }
+  px_chunk chunk;
+  if (status == PX_OK && px_chunk_parse(&chunk, packet, tables, err) == PX_OK)
+    for (const px_operation *it = chunk.operations; it < chunk.operations + chunk.n_operations;
+         it++) {
+      volatile uint64_t sum = 0; /* reading all that it promises shows a length that is wrong */
+      if (it->keys) sum += px_hash_bytes(it->keys, it->op.rows * sizeof(uint64_t), 0);
+      if (it->values) sum += px_hash_bytes(it->values, it->op.rows * it->row_bytes, 0);
+    }
+  if (px_table_spec_check(&packet->header.table, err) == PX_OK &&
+      !px_table_spec_stride(&packet->header.table))
+    abort();
+  while (packet->n_frames) zmq_msg_close(&packet->frames[--packet->n_frames]);
+  free(packet);
+  px_server_report report = {0};
+  if (px_record_read_once(px_server_report_fields, bytes, header_size, &report, err) == PX_INTERNAL)
+    abort();
+  free(report.jobs);
+}
+
+static px_status hash_page(void *sum, const px_table_spec *table, size_t n_rows,
+                           const uint64_t *keys, const float *rows, px_error *unused) {
+  (void)unused;
+  *(uint64_t *)sum += px_hash_bytes(keys, n_rows * sizeof *keys, 0);
+  if (rows)
+    *(uint64_t *)sum += px_hash_bytes(rows, n_rows * px_table_spec_stride(table) * sizeof *rows, 0);
+  return PX_OK;
+}
+
+static px_status use_manifest(const px_manifest *manifest, px_graph *graph, size_t rows_size) {
+  px_shape plans[PX_BATCH_TENSORS];
+  px_model model;
+  px_parser_plans(&manifest->schema, 8, plans);
+  PX_TRY(px_model_build(graph, &manifest->model, &manifest->schema, plans, &model, err));
+  PX_TRY(px_manifest_check_graph(manifest, graph, err));
+  return px_rows_read(manifest, ".", &(px_saved_file){"rows", rows_size, 0}, hash_page,
+                      &(uint64_t){0}, err);
+}
+
+/* A manifest and then a file of rows. The manifest's checksum is mended, or little would get past
+ * it. */
+static void fuzz_checkpoint(const uint8_t *bytes, size_t size) {
+  enum { PREFIX = 24, VERSION_AT = 8, CHECKSUM_AT = 16 };
+  uint32_t numbers[2]; /* the version and the body's size */
+  if (size < PREFIX) return;
+  memcpy(numbers, bytes + VERSION_AT, sizeof numbers);
+  const size_t manifest_size = PX_MIN(size, (size_t)PREFIX + numbers[1]);
+  char *mended = malloc(manifest_size);
+  if (!mended) abort();
+  memcpy(mended, bytes, manifest_size);
+  const uint64_t checksum =
+      px_hash_bytes(bytes + PREFIX, manifest_size - PREFIX, numbers[0] - UINT64_C(1));
+  memcpy(mended + CHECKSUM_AT, &checksum, sizeof checksum);
+  as_file("rows", bytes + manifest_size, size - manifest_size);
+  px_manifest manifest = {0};
+  px_graph graph = {0};
+  if (px_manifest_decode(&manifest, mended, manifest_size, "manifest", err) == PX_OK &&
+      use_manifest(&manifest, &graph, size - manifest_size) == PX_INTERNAL)
+    abort();
+  px_graph_free(&graph);
+  px_manifest_free(&manifest);
+  free(mended);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+  static const struct {
+    const char *name;
+    void (*run)(const uint8_t *bytes, size_t size);
+  } targets[] = {
+      {"data", fuzz_data}, {"job", fuzz_job}, {"wire", fuzz_wire}, {"checkpoint", fuzz_checkpoint}};
+  const char *name = getenv("PARAMUX_FUZZ");
+  for (size_t i = 0; name && i < PX_COUNT(targets); i++)
+    if (strcmp(name, targets[i].name) == 0) return targets[i].run(bytes, size), 0;
+  abort();
+}

@@ -1,0 +1,97 @@
+/* Each field is judged alone, so a stray byte or a file joined from several changes no other. */
+#include "worker/data/spelling.h"
+
+#include "actors/base/memory.h"
+
+#include <errno.h>
+#include <string.h>
+
+const char *const px_decimal_names[] = {"plain", "point", "comma", NULL};
+
+static bool is_ascii(px_span text) {
+  unsigned char all = 0;
+  for (size_t i = 0; i < text.size; i++) all |= (unsigned char)text.at[i];
+  return all < 0x80;
+}
+
+static bool failed_to_open(iconv_t converter) { return (intptr_t)converter == -1; }
+
+static px_status open_converters(px_speller *self, px_error *err) {
+  self->from_utf8 = iconv_open("UTF-16LE", "UTF-8");
+  self->from_windows = iconv_open("UTF-8", "WINDOWS-1252");
+  self->is_open = true;
+  if (!failed_to_open(self->from_utf8) && !failed_to_open(self->from_windows)) return PX_OK;
+  return PX_FAIL(err, PX_INTERNAL, "the C library cannot convert text: %s", strerror(errno));
+}
+
+/* `spare` has three bytes for each of the field's. Returns whether all of it was converted. */
+static bool convert(iconv_t converter, px_span field, char *spare, px_span *out) {
+  char *from = (char *)field.at, *to = spare;
+  size_t room = 3 * field.size;
+  const bool whole = iconv(converter, &from, &field.size, &to, &room) != (size_t)-1;
+  *out = (px_span){spare, (size_t)(to - spare)};
+  return whole;
+}
+
+static size_t count_digits(px_span text, size_t at) {
+  size_t end = at;
+  while (end < text.size && text.at[end] >= '0' && text.at[end] <= '9') end++;
+  return end - at;
+}
+
+bool px_is_number_in(px_decimal style, px_span text) {
+  const char mark = style == PX_DECIMAL_COMMA ? ',' : '.',
+             group = style == PX_DECIMAL_COMMA ? '.' : ',';
+  size_t at = text.size && (text.at[0] == '-' || text.at[0] == '+'),
+         n_digits = count_digits(text, at);
+  const bool groups =
+      style != PX_DECIMAL_PLAIN && n_digits >= 1 && n_digits <= 3 && text.at[at] != '0';
+  for (at += n_digits;
+       groups && at < text.size && text.at[at] == group && count_digits(text, at + 1) == 3;)
+    at += 4;
+  if (at < text.size && text.at[at] == mark) {
+    n_digits += count_digits(text, ++at);
+    at += count_digits(text, at);
+  }
+  if (at + 1 < text.size && (text.at[at] | 0x20) == 'e') {
+    at += 1 + (size_t)(text.at[at + 1] == '-' || text.at[at + 1] == '+');
+    if (!count_digits(text, at)) return false;
+    at += count_digits(text, at);
+  }
+  return n_digits && at == text.size;
+}
+
+static px_span plain_number(px_decimal style, px_span number, char *spare) {
+  size_t size = 0;
+  for (const char *c = number.at; c < number.at + number.size; c++)
+    if (*c != (style == PX_DECIMAL_COMMA ? '.' : ',')) spare[size++] = (char)(*c == ',' ? '.' : *c);
+  return (px_span){spare, size};
+}
+
+px_status px_respell(px_speller *speller, px_spelling spelling, px_span row, px_span *fields,
+                     size_t count, px_error *err) {
+  const bool recoding = !spelling.keep_bytes && !is_ascii(row);
+  if (!recoding && spelling.decimal == PX_DECIMAL_PLAIN) return PX_OK;
+  if (recoding && !speller->is_open) PX_TRY(open_converters(speller, err));
+  PX_RESERVE(speller->bytes, speller->capacity, 3 * row.size, err);
+  char *spare = speller->bytes;
+  for (px_span *field = fields, recoded; field < fields + count; field++) {
+    if (spelling.decimal != PX_DECIMAL_PLAIN && px_is_number_in(spelling.decimal, *field))
+      *field = plain_number(spelling.decimal, *field, spare);
+    else if (recoding && !is_ascii(*field) &&
+             !convert(speller->from_utf8, *field, spare, &recoded) &&
+             convert(speller->from_windows, *field, spare, &recoded))
+      *field = recoded;
+    else
+      continue;
+    spare += field->size;
+  }
+  return PX_OK;
+}
+
+void px_speller_free(px_speller *speller) {
+  if (speller->is_open && !failed_to_open(speller->from_utf8)) iconv_close(speller->from_utf8);
+  if (speller->is_open && !failed_to_open(speller->from_windows))
+    iconv_close(speller->from_windows);
+  free(speller->bytes);
+}

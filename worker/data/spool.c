@@ -1,0 +1,171 @@
+/* One copy for each layer: the pipe or gzip, then zstd, then the text's encoding, then its line
+ * ends.
+ */
+#include "worker/data/spool.h"
+
+#include "actors/base/file.h"
+#include "actors/base/memory.h"
+#include "actors/base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <iconv.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+#include <zstd.h>
+
+enum { BUFFER_BYTES = 1 << 16 };
+
+/* Stops quietly at a failed write, which the caller finds in `to`. */
+typedef px_status decoder(const px_source *from, FILE *to, px_error *err);
+
+/* zlib passes data that is not gzip through as it is. */
+static px_status decode_gzip(const px_source *from, FILE *to, px_error *err) {
+  gzFile stream = gzdopen(dup(from->descriptor), "rb");
+  if (!stream) return px_file_error("read", from->path, err);
+  char buffer[BUFFER_BYTES];
+  gzbuffer(stream, BUFFER_BYTES);
+  for (int size; !ferror(to) && (size = gzread(stream, buffer, sizeof buffer)) > 0;)
+    fwrite(buffer, 1, (size_t)size, to);
+  int code = Z_OK;
+  gzerror(stream, &code);
+  const px_status status = code == Z_OK ? PX_OK
+                           : code == Z_ERRNO
+                               ? px_file_error("read", from->path, err)
+                               : PX_FAIL(err, PX_INVALID, "%s: the gzip data is %s", from->path,
+                                         code == Z_BUF_ERROR ? "cut off" : "damaged");
+  gzclose(stream);
+  return status;
+}
+
+static px_status pump_zstd(ZSTD_DCtx *stream, const px_source *from, FILE *to, px_error *err) {
+  char packed[BUFFER_BYTES], plain[BUFFER_BYTES];
+  size_t wanted = 0; /* 0 between frames */
+  for (uint64_t offset = 0; offset < from->size && !ferror(to); offset += sizeof packed) {
+    ZSTD_inBuffer in = {packed, PX_MIN(from->size - offset, sizeof packed), 0};
+    PX_TRY(px_source_read(from, offset, packed, in.size, err));
+    for (bool more = true; more && !ferror(to);) {
+      ZSTD_outBuffer out = {plain, sizeof plain, 0};
+      if (ZSTD_isError(wanted = ZSTD_decompressStream(stream, &out, &in)))
+        return PX_FAIL(err, PX_INVALID, "%s: the zstd data is damaged: %s", from->path,
+                       ZSTD_getErrorName(wanted));
+      fwrite(plain, 1, out.pos, to);
+      more = in.pos < in.size || (wanted && out.pos == out.size);
+    }
+  }
+  return wanted && !ferror(to)
+             ? PX_FAIL(err, PX_INVALID, "%s: the zstd data is cut off", from->path)
+             : PX_OK;
+}
+
+static px_status decode_zstd(const px_source *from, FILE *to, px_error *err) {
+  ZSTD_DCtx *stream = ZSTD_createDCtx();
+  const px_status status = stream ? pump_zstd(stream, from, to, err) : PX_OUT_OF_MEMORY(err);
+  ZSTD_freeDCtx(stream);
+  return status;
+}
+
+static px_status pump_utf16(iconv_t converter, const px_source *from, FILE *to, px_error *err) {
+  char wide[BUFFER_BYTES], plain[2 * BUFFER_BYTES];
+  for (uint64_t offset = 0; offset < from->size && !ferror(to);) {
+    char *in = wide, *out = plain;
+    size_t left = PX_MIN(from->size - offset, sizeof wide), room = sizeof plain;
+    PX_TRY(px_source_read(from, offset, wide, left, err));
+    iconv(converter, &in, &left, &out, &room); /* a character that is cut in two is read again */
+    if (in == wide)
+      return PX_FAIL(err, PX_INVALID, "%s: the UTF-16 text is damaged or cut off at byte %llu",
+                     from->path, (unsigned long long)offset);
+    fwrite(plain, 1, (size_t)(out - plain), to);
+    offset += (uint64_t)(in - wide);
+  }
+  return PX_OK;
+}
+
+static px_status decode_utf16(const px_source *from, FILE *to, px_error *err) {
+  unsigned char first = 0;
+  PX_TRY(px_source_read(from, 0, &first, 1, err));
+  iconv_t converter = iconv_open("UTF-8", first == 0 || first == 0xfe ? "UTF-16BE" : "UTF-16LE");
+  if ((intptr_t)converter == -1) return px_file_error("convert", from->path, err);
+  const px_status status = pump_utf16(converter, from, to, err);
+  iconv_close(converter);
+  return status;
+}
+
+static px_status decode_returns(const px_source *from, FILE *to, px_error *err) {
+  char buffer[BUFFER_BYTES];
+  for (uint64_t offset = 0; offset < from->size && !ferror(to); offset += sizeof buffer) {
+    const size_t size = PX_MIN(from->size - offset, sizeof buffer);
+    PX_TRY(px_source_read(from, offset, buffer, size, err));
+    for (size_t i = 0; i < size; i++) buffer[i] = (char)(buffer[i] == '\r' ? '\n' : buffer[i]);
+    fwrite(buffer, 1, size, to);
+  }
+  return PX_OK;
+}
+
+static px_status spool(px_source *source, decoder *decode, px_error *err) {
+  const char *folder = getenv("TMPDIR");
+  if (!folder || !*folder) folder = "/tmp";
+  px_path name;
+  PX_TRY(px_path_format(&name, err, "%s/paramux-XXXXXX", folder));
+  const int copy = mkostemp(name.text, O_CLOEXEC);
+  if (copy < 0) return px_file_error("create a spool file in", folder, err);
+  unlink(name.text);
+  FILE *to = fdopen(dup(copy), "w");
+  px_status status =
+      to ? decode(source, to, err) : px_file_error("create a spool file in", folder, err);
+  if (status == PX_OK && (fflush(to) != 0 || ferror(to)))
+    status =
+        PX_FAIL(err, PX_IO, "cannot spool %s to %s: %s\n  Set TMPDIR to a folder with more room.",
+                source->path, folder, strerror(errno));
+  if (status == PX_OK) source->size = (uint64_t)ftello(to);
+  if (to) fclose(to);
+  close(source->descriptor);
+  source->descriptor = copy;
+  return status;
+}
+
+static bool is_gzip(px_span start) { return strncmp(start.at, "\x1f\x8b", 2) == 0; }
+
+/* pzstd starts with a frame that is to be skipped. */
+static bool is_zstd(px_span start) {
+  return strncmp(start.at, "\x28\xb5\x2f\xfd", 4) == 0 ||
+         strncmp(start.at, "\x50\x2a\x4d\x18", 4) == 0;
+}
+
+/* By its byte order mark, or by a zero beside each of its first characters. */
+static bool is_utf16(px_span start) {
+  const char *c = start.at;
+  if (strncmp(c, "\xff\xfe", 2) == 0 || strncmp(c, "\xfe\xff", 2) == 0) return c[2] || c[3];
+  return start.size >= 8 && ((c[0] && !c[1] && c[2] && !c[3] && c[4] && !c[5]) ||
+                             (!c[0] && c[1] && !c[2] && c[3] && !c[4] && c[5]));
+}
+
+/* Text whose lines end in carriage returns alone, as old Macintosh programs write. */
+static bool has_only_returns(px_span start) {
+  return start.size > 1 && memchr(start.at, '\r', start.size - 1) &&
+         !memchr(start.at, '\n', start.size) && !memchr(start.at, '\0', start.size);
+}
+
+px_status px_spool_open(px_source *source, const char *path, px_error *err) {
+  static const struct {
+    bool (*shows)(px_span start);
+    decoder *decode;
+  } layers[] = {{is_gzip, decode_gzip},
+                {is_zstd, decode_zstd},
+                {is_utf16, decode_utf16},
+                {has_only_returns, decode_returns}};
+  PX_TRY(px_source_open(source, path, err));
+  if (source->is_stream) PX_TRY(spool(source, decode_gzip, err));
+  char start[BUFFER_BYTES];
+  for (size_t i = 0; i < PX_COUNT(layers); i++) {
+    const size_t size = PX_MIN(source->size, sizeof start);
+    memset(start, 0, 8);
+    PX_TRY(px_source_read(source, 0, start, size, err));
+    if (!layers[i].shows((px_span){start, size})) continue;
+    if (lseek(source->descriptor, 0, SEEK_SET) < 0) return px_file_error("read", path, err);
+    PX_TRY(spool(source, layers[i].decode, err));
+  }
+  return PX_OK;
+}

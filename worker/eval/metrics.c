@@ -1,0 +1,133 @@
+/* Sums in double precision, merged in rank order. */
+#include "worker/eval/metrics.h"
+
+#include "actors/base/memory.h"
+#include "worker/ops/link.h"
+
+#include <inttypes.h>
+
+static const px_field point_fields[] = {
+    PX_FIELD(px_point, x, F64), PX_FIELD(px_point, y, F64), {0}};
+
+static const px_field ranks_fields[] = {
+    PX_FIELD(px_ranking_result, auc, F64_OR_NAN),
+    PX_FIELD(px_ranking_result, group_auc, F64_OR_NAN),
+    PX_FIELD(px_ranking_result, n_groups, U64),
+    PX_ITEMS_FIELD(px_ranking_result, roc, ARRAY, point_fields),
+    PX_ITEMS_FIELD(px_ranking_result, calibration, ARRAY, point_fields),
+    {0},
+};
+
+const px_field px_metrics_fields[] = {
+    PX_NAME_FIELD(px_metrics, task, px_task_names),
+    PX_FIELD(px_metrics, rows, U64),
+    PX_FIELD(px_metrics, grouped, BOOL),
+    PX_FIELD(px_metrics, loss, F64_OR_NAN),
+    PX_FIELD(px_metrics, accuracy, F64_OR_NAN),
+    PX_FIELD(px_metrics, rmse, F64_OR_NAN),
+    PX_FIELD(px_metrics, calibration, F64_OR_NAN),
+    PX_RECORD_FIELD(px_metrics, ranks, ranks_fields),
+    {0},
+};
+
+int64_t px_best_class(const float *scores, int64_t count) {
+  int64_t best = 0;
+  for (int64_t i = 1; i < count; i++)
+    if (scores[i] > scores[best]) best = i;
+  return best;
+}
+
+px_status px_metrics_add(px_metric_tally *tally, const px_schema *schema,
+                         const px_tensor results[PX_RESULTS], px_error *err) {
+  const px_tensor *scores = &results[PX_RESULT_SCORES];
+  const int64_t width = px_width(scores);
+  if (!px_floats_finite(scores->data, (size_t)(px_rows(scores) * width)))
+    return PX_FAIL(err, PX_NUMERIC,
+                   "the model gave a score that is NaN or infinite\n  Lower --lr, or look for "
+                   "extreme values in the data.");
+  for (int64_t row = 0; row < px_rows(scores); row++) {
+    const float *score = (const float *)scores->data + row * width,
+                label = ((const float *)results[PX_RESULT_LABELS].data)[row],
+                weight = ((const float *)results[PX_RESULT_WEIGHTS].data)[row];
+    if (isnan(label)) continue;
+    tally->n_rows++;
+    tally->weight += weight;
+    tally->loss_sum += weight * px_row_loss(schema->task, score, width, label);
+    if (schema->task == PX_MULTICLASS && px_best_class(score, width) == (int64_t)label)
+      tally->correct += weight;
+    if (schema->task != PX_BINARY) continue;
+    if ((*score > 0) == (label > 0)) tally->correct += weight;
+    tally->predicted += weight * px_sigmoid(*score);
+    tally->observed += weight * label;
+    PX_TRY(px_ranking_add(&tally->ranking, ((const uint64_t *)results[PX_RESULT_GROUPS].data)[row],
+                          *score, label > 0, weight, err));
+  }
+  return PX_OK;
+}
+
+double px_reported_loss(const px_schema *schema, double mean_loss) {
+  return schema->task == PX_REGRESSION
+             ? 2 * mean_loss * schema->label_deviation * schema->label_deviation
+             : mean_loss;
+}
+
+px_status px_metrics_finish(px_metric_tally *tally, const px_schema *schema, bool grouped,
+                            px_group *group, px_metrics *out, px_error *err) {
+  double sums[] = {tally->n_rows,  tally->weight,    tally->loss_sum,
+                   tally->correct, tally->predicted, tally->observed};
+  PX_TRY(px_group_sum(group, sums, PX_COUNT(sums), err));
+  const double loss = px_reported_loss(schema, sums[2] / sums[1]);
+  *out = (px_metrics){schema->task,
+                      (uint64_t)sums[0],
+                      grouped,
+                      loss,
+                      sums[3] / sums[1],
+                      sqrt(loss),
+                      .calibration = sums[5] > 0 ? sums[4] / sums[5] : NAN};
+  if (schema->task == PX_BINARY)
+    PX_TRY(px_ranking_finish(&tally->ranking, grouped, group, &out->ranks, err));
+  px_ranking_free(&tally->ranking);
+  *tally = (px_metric_tally){0};
+  return PX_OK;
+}
+
+static void print_member(FILE *to, const char *name, double value) {
+  fprintf(to, ", \"%s\": ", name);
+  px_json_number(to, value);
+}
+
+void px_metrics_print_json(const px_metrics *metrics, FILE *to) {
+  fprintf(to, "{\"rows\": %" PRIu64, metrics->rows);
+  print_member(to, "loss", metrics->loss);
+  if (metrics->task == PX_BINARY) {
+    print_member(to, "auc", metrics->ranks.auc);
+    if (metrics->grouped) print_member(to, "group_auc", metrics->ranks.group_auc);
+    if (metrics->grouped) fprintf(to, ", \"groups\": %" PRIu64, metrics->ranks.n_groups);
+    print_member(to, "calibration", metrics->calibration);
+  }
+  if (metrics->task == PX_REGRESSION)
+    print_member(to, "rmse", metrics->rmse);
+  else
+    print_member(to, "accuracy", metrics->accuracy);
+  fputc('}', to);
+}
+
+void px_metrics_describe(const px_metrics *metrics, px_error *text) {
+  px_error_set(text, PX_OK, "%" PRIu64 " rows, loss %.6g", metrics->rows, metrics->loss);
+  if (metrics->task == PX_BINARY && isnan(metrics->ranks.auc))
+    px_error_append(text, ", no auc (all rows have one class; check --positive)");
+  else if (metrics->task == PX_BINARY)
+    px_error_append(text, ", auc %.6f", metrics->ranks.auc);
+  if (metrics->task == PX_REGRESSION)
+    px_error_append(text, ", rmse %.6g", metrics->rmse);
+  else
+    px_error_append(text, ", accuracy %.6f", metrics->accuracy);
+  if (metrics->task != PX_BINARY) return;
+  if (!isnan(metrics->calibration))
+    px_error_append(text, ", calibration %.4f", metrics->calibration);
+  if (metrics->ranks.n_groups)
+    px_error_append(text, ", group auc %.6f over %" PRIu64 " groups", metrics->ranks.group_auc,
+                    metrics->ranks.n_groups);
+  else if (metrics->grouped)
+    px_error_append(text, ", no group has both classes");
+}

@@ -1,0 +1,221 @@
+/* Whatever comes from the user's data or options goes through px_html_text. */
+#include "worker/report/report.h"
+
+#include "actors/base/file.h"
+#include "actors/base/memory.h"
+#include "worker/report/chart.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { MOST_POINTS = 400 };
+enum { LOSS, SPEED, TABLE_ROWS, EVAL_LOSS, AUC, GROUP_AUC, ACCURACY, RMSE, N_CURVES };
+
+typedef struct {
+  px_point *points;
+  size_t count, capacity;
+} curve;
+
+static const char head[] =
+    "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
+    "<meta name=viewport content='width=device-width,initial-scale=1'>\n"
+    "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src "
+    "'unsafe-inline'\">\n"
+    "<style>:root{color-scheme:light dark}"
+    "body{font:15px/1.4 system-ui,sans-serif;max-width:72em;margin:2em auto;padding:0 "
+    "1em;overflow-wrap:anywhere}"
+    "h2{margin-top:1.6em}dl{display:flex;flex-wrap:wrap;gap:1em "
+    "2.5em}dt{opacity:.7}dd{margin:0;font-size:1.5em}"
+    "section{display:grid;grid-template-columns:repeat(auto-fill,minmax(20em,1fr));gap:1.5em}"
+    "figure{margin:0}figcaption{font-weight:600}figcaption span{font-weight:400;margin-left:.6em}"
+    "svg "
+    "text{font-size:13px;fill:currentColor;opacity:.75}path{fill:none;stroke-width:2;stroke-"
+    "linejoin:round}"
+    ".grid{stroke:#8884;stroke-width:1}.even{stroke:#888;stroke-dasharray:4}.dots{stroke-width:6;"
+    "stroke-linecap:round}"
+    ".s0{stroke:#2b7bd6;color:#2b7bd6}.s1{stroke:#d9690a;color:#d9690a}"
+    "table{border-collapse:collapse}td,th{text-align:left;padding:.15em 1.2em .15em "
+    "0;border-bottom:1px solid #8883}"
+    ".bar{background:#2b7bd6;height:.8em}</style>\n";
+
+static px_status add_point(curve *to, double step, const char *line, const char *key,
+                           px_error *err) {
+  const char *found = line ? strstr(line, key) : NULL;
+  char *end = NULL;
+  const double value = found ? strtod(found + strlen(key), &end) : 0;
+  if (!found || end == found + strlen(key)) return PX_OK;
+  PX_RESERVE(to->points, to->capacity, to->count + 1, err);
+  to->points[to->count++] = (px_point){step, value};
+  return PX_OK;
+}
+
+/* Averages neighbours, so that the page stays small however long the run was. */
+static void thin_out(curve *self) {
+  const size_t run = PX_CEIL_DIV(self->count, MOST_POINTS), count = self->count;
+  self->count = 0;
+  for (size_t first = 0; first < count; first += run) {
+    px_point mean = {0};
+    const size_t n = PX_MIN(run, count - first);
+    for (size_t i = first; i < first + n; i++)
+      mean = (px_point){mean.x + self->points[i].x / (double)n,
+                        mean.y + self->points[i].y / (double)n};
+    self->points[self->count++] = mean;
+  }
+}
+
+static px_status read_curves(curve *curves, const char *run, px_error *err) {
+  static const char *const keys[N_CURVES] = {
+      "\"loss\": ", "\"rows_per_second\": ", "\"table_rows\": ", "\"loss\": ",
+      "\"auc\": ",  "\"group_auc\": ",       "\"accuracy\": ",   "\"rmse\": "};
+  px_path path;
+  PX_TRY(px_path_format(&path, err, "%s/metrics.jsonl", run));
+  FILE *file = fopen(path.text, "re");
+  if (!file) return px_file_error("open", path.text, err);
+  px_status status = PX_OK;
+  for (char line[2048]; status == PX_OK && fgets(line, sizeof line, file);) {
+    const double step = strtod(line + strcspn(line, " "), NULL);
+    for (size_t i = 0; status == PX_OK && i < N_CURVES; i++)
+      status = add_point(&curves[i], step, i < EVAL_LOSS ? line : strstr(line, "\"eval\": "),
+                         keys[i], err);
+  }
+  fclose(file);
+  for (size_t i = 0; i < N_CURVES; i++) thin_out(&curves[i]);
+  return status;
+}
+
+static void print_figure(const char *name, const char *format, double value, FILE *to) {
+  if (isnan(value)) return;
+  fprintf(to, "<div><dt>%s<dd>", name);
+  fprintf(to, format, value);
+  fputs("</div>", to);
+}
+
+static void print_headline(const px_report *report, const char *run, FILE *to) {
+  const px_manifest *saved = report->saved;
+  const px_metrics *eval = report->eval;
+  fputs("<title>", to);
+  px_html_text(run, to);
+  fprintf(to, "</title><h1>%s: ", px_model_names[saved->model.kind]);
+  px_html_text(run, to);
+  fprintf(to, "</h1><p>The model of step %" PRIu64 "%s, digest <code>%s</code>.<dl>", saved->steps,
+          saved->best.steps ? ", which had the lowest held-out loss" : "", saved->digest);
+  if (eval) {
+    print_figure("held-out loss", "%.5g", eval->loss, to);
+    if (eval->task == PX_BINARY) {
+      print_figure("AUC", "%.4f", eval->ranks.auc, to);
+      print_figure("AUC by group", "%.4f", eval->ranks.group_auc, to);
+      print_figure("predicted / observed", "%.3f", eval->calibration, to);
+    }
+    if (eval->task == PX_REGRESSION)
+      print_figure("RMSE", "%.5g", eval->rmse, to);
+    else
+      print_figure("accuracy", "%.2f%%", 100 * eval->accuracy, to);
+    print_figure("held-out rows", "%.0f", (double)eval->rows, to);
+  }
+  print_figure("rows trained", "%.0f", (double)saved->rows_trained, to);
+  print_figure("id rows", "%.0f", (double)px_manifest_id_rows(saved), to);
+  print_figure("training time", "%.1f s", saved->train_seconds, to);
+  fputs(eval ? "</dl>\n" : "</dl><p>No rows were held out; --eval or --eval-split does that.\n",
+        to);
+}
+
+static px_series series_of(const curve *from, const char *name) {
+  return (px_series){name, from->points, from->count};
+}
+
+static void print_charts(const px_report *report, const curve *curves, FILE *to) {
+  fputs("<h2>Quality</h2><section>\n", to);
+  px_chart_print(&(px_chart){"Loss", "step",
+                             .series = {series_of(&curves[LOSS], "training"),
+                                        series_of(&curves[EVAL_LOSS], "held out")}},
+                 to);
+  px_chart_print(&(px_chart){"AUC", "step",
+                             .series = {series_of(&curves[AUC], "all rows"),
+                                        series_of(&curves[GROUP_AUC], "by group")}},
+                 to);
+  px_chart_print(&(px_chart){"Accuracy", "step", .series = {series_of(&curves[ACCURACY], NULL)}},
+                 to);
+  px_chart_print(&(px_chart){"RMSE", "step", .series = {series_of(&curves[RMSE], NULL)}}, to);
+  if (report->eval) {
+    const px_ranking_result *ranks = &report->eval->ranks;
+    px_point roc[PX_ROC_POINTS + 1] = {{1, 1}};
+    memcpy(roc + 1, ranks->roc, sizeof ranks->roc);
+    px_chart_print(&(px_chart){"ROC: true positive rate",
+                               "false positive rate",
+                               {{NULL, roc, ranks->n_roc ? ranks->n_roc + 1 : 0}},
+                               .diagonal = true},
+                   to);
+    px_chart_print(&(px_chart){"Calibration: observed rate",
+                               "predicted rate",
+                               {{NULL, ranks->calibration, ranks->n_calibration}},
+                               .diagonal = true},
+                   to);
+  }
+  fputs("</section><h2>Cost</h2><section>\n", to);
+  if (px_schema_id_fields(&report->job->schema))
+    px_chart_print(&(px_chart){"Id rows on the servers",
+                               "step",
+                               {series_of(&curves[TABLE_ROWS], NULL)},
+                               .from_zero = true},
+                   to);
+  px_chart_print(
+      &(px_chart){"Rows a second", "step", {series_of(&curves[SPEED], NULL)}, .from_zero = true},
+      to);
+  double seconds[PX_TIME_PARTS], total = px_time_split_list(&report->time, seconds);
+  if (total > 0) fputs("<figure><figcaption>Where the time went</figcaption><table>", to);
+  for (size_t i = 0; total > 0 && i < PX_TIME_PARTS; i++)
+    fprintf(
+        to,
+        "<tr><td>%s<td>%.2f s<td>%.0f%%<td width=40%%><div class=bar style='width:%.1f%%'></div>",
+        px_time_part_names[i], seconds[i], 100 * seconds[i] / total, 100 * seconds[i] / total);
+  fputs(total > 0 ? "</table></figure></section>\n" : "</section>\n", to);
+}
+
+static void print_job(const px_manifest *job, FILE *to) {
+  const px_schema *schema = &job->schema;
+  fputs("<h2>The job</h2><section><div><table><tr><th>setting<th>value", to);
+  for (uint32_t i = 0; i < job->n_settings; i++) {
+    fprintf(to, "<tr><td>%s<td>", job->settings[i].name);
+    px_html_text(job->settings[i].value, to);
+  }
+  fputs("</table></div>", to);
+  if (schema->n_columns) fputs("<div><table><tr><th>column<th>name<th>type", to);
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    fprintf(to, "<tr><td>%u<td>", i + 1);
+    px_html_text(schema->columns[i].name, to);
+    fprintf(to, "<td>%s%s", px_role_names[schema->columns[i].role],
+            i + 1 == schema->n_columns ? "</table></div>" : "");
+  }
+  if (schema->n_classes) fputs("<div><table><tr><th>label<th>", to);
+  for (uint32_t i = 0; i < schema->n_classes; i++) {
+    fputs("<tr><td>", to);
+    px_html_text(schema->classes[i].name, to);
+    fprintf(to, "<td>%s%s", schema->classes[i].positive ? "positive" : "",
+            i + 1 == schema->n_classes ? "</table></div>" : "");
+  }
+  fputs("</section></html>\n", to);
+}
+
+static px_status write_page(const px_report *report, const char *run, curve *curves, char **page,
+                            px_error *err) {
+  px_path path;
+  PX_TRY(px_path_format(&path, err, "%s/report.html", run));
+  PX_TRY(read_curves(curves, run, err));
+  size_t size = 0;
+  FILE *to = open_memstream(page, &size);
+  if (!to) return PX_OUT_OF_MEMORY(err);
+  fputs(head, to);
+  print_headline(report, run, to);
+  print_charts(report, curves, to);
+  print_job(report->job, to);
+  return fclose(to) == 0 ? px_file_replace(path.text, *page, size, err) : PX_OUT_OF_MEMORY(err);
+}
+
+px_status px_report_write(const px_report *report, const char *run, px_error *err) {
+  curve curves[N_CURVES] = {0};
+  char *page = NULL;
+  const px_status status = write_page(report, run, curves, &page, err);
+  for (size_t i = 0; i < N_CURVES; i++) free(curves[i].points);
+  free(page);
+  return status;
+}
