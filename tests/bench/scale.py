@@ -1,5 +1,7 @@
-"""Time and memory against the size of the data, a stream of new ids under a cap, and what half-width
-rows cost in AUC. Usage: python3 tests/bench/scale.py TRAIN EVAL, both in Criteo's format."""
+"""Time and memory against the size of the data, a stream of new ids under a cap, and what
+half-width rows cost in AUC.
+
+Usage: python3 tests/bench/scale.py TRAIN EVAL, both in Criteo's format."""
 
 import os
 import pathlib
@@ -39,9 +41,8 @@ def ten_times_the_data(training):
         pathlib.Path("long.tsv").write_bytes(training.read_bytes() * copies)
         turns = [measure("--data", "long.tsv") for _ in range(3)]
         seconds = statistics.median(result["train_seconds"] for result, _, _ in turns)
-        print(
-            f"{turns[0][0]['rows_trained']} rows: {seconds:.2f} s, worker {max(t[1] for t in turns):.0f} MB"
-        )
+        rows, peak = turns[0][0]["rows_trained"], max(turn[1] for turn in turns)
+        print(f"{rows} rows: {seconds:.2f} s, worker {peak:.0f} MB")
 
 
 def new_ids_for_ever():

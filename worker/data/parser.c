@@ -222,8 +222,9 @@ static uint64_t group_of(px_span text) {
   return px_hash_bytes(text.at, text.size, 0);
 }
 
-static px_status parse_columns(px_parser *self, const px_data_file *file, px_span text, size_t row,
-                               px_error *err) {
+/* Flattened, or the hash is not inlined for short keys. */
+__attribute__((flatten)) static px_status parse_columns(px_parser *self, const px_data_file *file,
+                                                        px_span text, size_t row, px_error *err) {
   const px_schema *schema = self->schema;
   px_batch *batch = &self->batch;
   PX_TRY(px_split_row(file, text, &self->fields, err));

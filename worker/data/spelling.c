@@ -9,9 +9,14 @@
 const char *const px_decimal_names[] = {"plain", "point", "comma", NULL};
 
 static bool is_ascii(px_span text) {
-  unsigned char all = 0;
-  for (size_t i = 0; i < text.size; i++) all |= (unsigned char)text.at[i];
-  return all < 0x80;
+  uint64_t all = 0, word;
+  for (size_t i = 0; text.size < sizeof word && i < text.size; i++)
+    all |= (unsigned char)text.at[i];
+  for (size_t i = 0; text.size >= sizeof word && i < text.size; i += sizeof word) {
+    memcpy(&word, text.at + PX_MIN(i, text.size - sizeof word), sizeof word);
+    all |= word;
+  }
+  return !(all & UINT64_C(0x8080808080808080));
 }
 
 static bool failed_to_open(iconv_t converter) { return (intptr_t)converter == -1; }
