@@ -27,7 +27,7 @@ if(PARAMUX_WERROR)
 endif()
 if(PARAMUX_SANITIZE)
   add_compile_options(-fsanitize=${PARAMUX_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+                      -fno-omit-frame-pointer -O1) # builds in half the time
   add_link_options(-fsanitize=${PARAMUX_SANITIZE})
 endif()
 

@@ -7,7 +7,7 @@ source "$(dirname "$0")/common.sh"
 
 install_packages clang libclang-rt-dev
 cmake -B build-fuzz --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF \
-  -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Fuzz -DCMAKE_C_FLAGS="-O1 -g1" -DPARAMUX_TESTS=ON \
+  -DCMAKE_C_COMPILER=clang -DPARAMUX_TESTS=ON \
   -DPARAMUX_SANITIZE=address,undefined,fuzzer-no-link
 cmake --build build-fuzz --parallel "$(nproc)" --target paramux-fuzz
 

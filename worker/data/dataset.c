@@ -10,7 +10,8 @@
 
 #include <inttypes.h>
 
-static px_status refuse_unread_formats(const px_head *head, const char *path, px_error *err) {
+static px_status refuse_unread_formats(const px_head *head, const char *path, bool format_given,
+                                       px_error *err) {
   static const struct {
     const char *magic, *what, *advice;
   } unread[] = {
@@ -31,7 +32,7 @@ static px_status refuse_unread_formats(const px_head *head, const char *path, px
       {"\x04\x22\x4d\x18", "compressed with lz4", "Unpack it, or compress it with gzip or zstd."},
       {"\xff\xfe", "UTF-32 text", "Save it as UTF-8."},
   };
-  for (size_t i = 0; i < PX_COUNT(unread); i++)
+  for (size_t i = 0; i < PX_COUNT(unread) && !format_given; i++)
     if (strncmp(head->bytes, unread[i].magic, strlen(unread[i].magic)) == 0)
       return PX_FAIL(err, PX_INVALID, "%s is %s, which paramux does not read\n  %s", path,
                      unread[i].what, unread[i].advice);
@@ -65,7 +66,7 @@ static px_status read_layout(px_data_file *file, px_head *head, const px_data_op
     return PX_FAIL(err, PX_INVALID, "%s has images of %u pixels, but the training data has %u",
                    path, file->image_bytes, schema->pixels);
   }
-  PX_TRY(refuse_unread_formats(head, path, err));
+  PX_TRY(refuse_unread_formats(head, path, options->format_given, err));
   file->begin = head->start;
   file->has_label = true;
   if (px_format_has_pairs(schema->format)) return PX_OK;
