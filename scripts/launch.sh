@@ -77,7 +77,11 @@ values_of() {
   done
 }
 
-job_file() { [[ ${job[1]:---} != --* ]] && printf %s "${job[1]}"; }
+job_file() {
+  local word
+  [[ ${job[1]:---} != --* ]] && printf %s "${job[1]}" && return
+  for word in "${job[@]}"; do [[ $word =~ ^[^-].*\.ya?ml$ ]] && printf %s "$word" && return; done
+}
 
 # Prints a one-word setting of the job, from its flags or else from its job file.
 setting() {
@@ -93,7 +97,7 @@ read_hosts() {
   local text host rest round most=1 number=0
   local -A count=()
   if [[ -n $hostfile ]]; then
-    text=$(tr -d '\r' <"$hostfile") || refuse "cannot read the hostfile $hostfile"
+    text=$(sed 's/\r$//; s/\r/\n/g' <"$hostfile") || refuse "cannot read the hostfile $hostfile"
   elif [[ -n ${SLURM_JOB_NODELIST:-} ]]; then
     text=$(scontrol show hostnames "$SLURM_JOB_NODELIST") || refuse "cannot list Slurm's hosts"
   else
@@ -103,6 +107,7 @@ read_hosts() {
     ((number++))
     read -r host rest <<<"${rest%%#*}"
     [[ -n $host ]] || continue
+    [[ $rest =~ ^(.*)\ +max.slots=[0-9]+$ ]] && rest=${BASH_REMATCH[1]} # Open MPI's, and of no use here
     [[ $host =~ ^[[:alnum:]_][[:alnum:]_.-]*$ && ${rest:-slots=1} =~ ^slots=([1-9][0-9]{0,3})$ ]] ||
       refuse "$hostfile:$number: expected HOST or HOST slots=N, not \"$host${rest:+ }$rest\""
     [[ -n ${count[$host]:-} ]] || hosts+=("$host")
@@ -162,7 +167,7 @@ script() {
 
 # Files each line under its process, and shows the workers' lines and the servers' errors.
 sort_lines() {
-  local line name
+  local line name LC_ALL=C
   while IFS= read -r line; do
     if [[ $line =~ ^([@#])((worker|server)-[0-9]+)\ (.*) ]]; then
       name=${BASH_REMATCH[2]}
@@ -376,7 +381,7 @@ print_plan() {
 
 supervise() {
   local restart logged ticks
-  trap '' INT TERM HUP USR1
+  trap '' INT TERM HUP USR1 PIPE
   trap finish_all EXIT
   say "hosts: ${#hosts[@]}, workers: $workers, dedicated servers: $servers; logs in $logs"
   check_hosts

@@ -1,5 +1,7 @@
 #!/usr/bin/env bash
 # Checks the format of all code and runs the linters, tests included.
+# Usage: lint.sh [NODES], for how far the analyser follows each function. Its own default, 225000,
+# takes twice as long as this one.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -19,7 +21,9 @@ build/lint/bin/ruff check --quiet tests
 build/lint/bin/ruff format --quiet --diff tests
 # clang's own warnings come out of this too.
 find "${folders[@]}" -name '*.c' -print0 |
-  xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build --quiet 2> >(grep -v 'warnings generated' >&2)
+  xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build --quiet --extra-arg=-Xclang \
+    --extra-arg=-analyzer-config --extra-arg=-Xclang "--extra-arg=max-nodes=${1:-75000}" \
+    2> >(grep -v 'warnings generated' >&2)
 
 # Includes point one way: actors <- comm <- server <- worker.
 if grep -rnE '#include "(comm|server|worker)/' actors ||

@@ -44,6 +44,7 @@ def await_moment(dice, moment, launcher):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PARAMUX_CHAOS_ROUNDS", 4))))
+@pytest.mark.optimised_only
 def test_killed_jobs_end_with_the_same_bits(sparse_job, start, seed):
     dice = random.Random(seed)
     workers, servers = dice.choice([2, 3]), dice.choice([1, 2] if seed % 3 == 1 else [0, 1, 2])

@@ -53,8 +53,7 @@ def stable(records):
     return [{k: v for k, v in loop.items() if "second" not in k} for loop in records]
 
 
-@pytest.mark.threaded
-@pytest.mark.parametrize("staleness", [0, 2])
+@pytest.mark.parametrize("staleness", [0, pytest.param(2, marks=pytest.mark.threaded)])
 def test_saving_and_resuming_change_no_bit_and_no_record(sparse_job, staleness):
     job = [*sparse_job, "--staleness", staleness, "--eval", long_tail("held.csv", 300)]
     plain = train(*job, "--checkpoint-every", 0, out="plain")

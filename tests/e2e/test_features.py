@@ -37,6 +37,15 @@ def test_a_list_is_its_ids_pooled(pooling, divide):
         assert numbers("a.csv") == pytest.approx(expected, abs=1e-6)
 
 
+def test_a_list_is_never_taken_for_a_number():
+    write(
+        "a.csv", ["label;tags;x", *(f"{i % 2};{i % 3 + 1} 10{i % 2};{i % 2},5" for i in range(99))]
+    )
+    result = train("--data", "a.csv", "--list", "tags", "--list-separator", "space", "--buckets", 0)
+    assert "decimal commas" in result["log"]
+    assert result["table_rows"] == 3 + 2
+
+
 def test_columns_share_their_ids():
     write(
         "a.csv", ["label,item,history", *(f"{i % 2},{i % 7},{i % 5}|{i % 9}" for i in range(400))]

@@ -70,6 +70,8 @@ WAYS = {
     "quoted decimal commas": lambda: edited(3, lambda text: text.replace(".", ",")),
     "german thousands": lambda: edited(3, lambda text: grouped(text, ".,"), delimiter=";"),
     "english thousands": lambda: edited(3, lambda text: grouped(text, ",.")),
+    "french thousands": lambda: edited(3, lambda text: grouped(text, "\u202f,"), delimiter=";"),
+    "swiss thousands": lambda: edited(3, lambda text: grouped(text, "'.")),
     "NA": lambda: edited(3, lambda text: text or "NA"),
     "?": lambda: edited(4, lambda text: text or "?"),
     "null": lambda: saved([[field or "null" for field in row] for row in ROWS]),

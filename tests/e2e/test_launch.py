@@ -34,6 +34,7 @@ def across(network):
 
 
 @pytest.mark.parametrize("servers", [0, 2])
+@pytest.mark.optimised_only
 def test_three_hosts_and_arguments_that_arrive_unchanged(network, across, servers):
     label, name = """it's a "label" $HOME `id` \\ ; é""", "-- my : data*'.csv"
     escaped = label.replace('"', '""')
@@ -69,6 +70,7 @@ def test_without_a_shared_file_system_the_first_worker_saves_and_restores(
     assert summary("local/run")["model_digest"] == digest(*sparse_job, workers=3)
 
 
+@pytest.mark.optimised_only
 def test_what_a_host_lacks_is_named_before_the_job_starts(network, across, job):
     pathlib.Path("data").mkdir()
     shutil.copy("train.csv", "data")
@@ -115,6 +117,7 @@ def test_addresses_follow_the_route_and_strangers_get_nothing(
     assert network.processes() == []
 
 
+@pytest.mark.optimised_only
 def test_a_host_that_is_cut_off_fails_the_attempt_and_the_job_goes_on_later(
     network, across, sparse_job, start
 ):
@@ -139,6 +142,7 @@ def test_a_host_that_is_cut_off_fails_the_attempt_and_the_job_goes_on_later(
         ([signal.SIGKILL], -9),
     ],
 )
+@pytest.mark.optimised_only
 def test_nothing_is_left_running(sparse_job, start, blows, status):
     job = ["train", *sparse_job, "--epochs", 10**5, "--out", "run"]
     launcher = start([*LAUNCH, "--workers", 2, "--servers", 1, "--logs", "logs", "--", *job])
@@ -155,6 +159,7 @@ def test_nothing_is_left_running(sparse_job, start, blows, status):
     assert not any(map(is_running, started))
 
 
+@pytest.mark.optimised_only
 def test_only_failures_worth_a_retry_are_retried(job, serve):
     log = run([*LAUNCH, "--workers", 2, "--", "train", *job, "--lr", "x"], status=2).stderr
     assert log.count("is not a number") == 1
@@ -166,8 +171,9 @@ def test_only_failures_worth_a_retry_are_retried(job, serve):
     assert log.count("has not answered") == 2
 
 
+@pytest.mark.optimised_only
 def test_a_dry_run_prints_a_command_that_works(job):
-    write("hosts", ["a slots=2", "b"])
+    write("hosts", ["a slots=2 max_slots=4", "b"])
     plan = run([*LAUNCH, "--hostfile", "hosts", "--servers=1", "--dry-run", "--", "train", *job])
     assert "--host a -n 1 " in plan.stdout
     assert "--host a,b,a -n 3 " in plan.stdout

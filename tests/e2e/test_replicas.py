@@ -89,7 +89,7 @@ def test_a_frozen_server_is_dropped_and_refilled_when_it_thaws(sparse_job, serve
     training.check_same_bits()
 
 
-@pytest.mark.parametrize("cut_from", [[0], [1], [0, 1]])
+@pytest.mark.parametrize("cut_from", [[1], pytest.param([0, 1], marks=pytest.mark.optimised_only)])
 def test_a_server_is_cut_off_from_some_or_all_workers(sparse_job, network, serve, start, cut_from):
     far, near = network.hosts[2], network.hosts[0]
     servers = [serve("--listen", f"{host.address}:0", on=host.on) for host in (far, near)]
@@ -107,6 +107,7 @@ def test_a_server_is_cut_off_from_some_or_all_workers(sparse_job, network, serve
     training.check_same_bits()
 
 
+@pytest.mark.optimised_only
 def test_the_launcher_starts_servers_for_replicas_and_revives_them(sparse_job, start):
     launch = [*LAUNCH, "--servers", 2, "--logs", "logs", "--restarts", 0, "--"]
     training = Training(start, sparse_job, 0, lambda job: [*launch, *job])

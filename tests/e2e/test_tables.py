@@ -53,7 +53,7 @@ def zipf():
 
 
 @pytest.mark.parametrize(
-    "rule", [*list(RULES)[:-1], pytest.param("all", marks=pytest.mark.threaded)]
+    "rule", [*(pytest.param(r, marks=pytest.mark.optimised_only) for r in list(RULES)[:-1]), "all"]
 )
 def test_each_rule_gives_the_same_bits_on_any_servers_and_after_a_resume(zipf, serve, rule):
     job = [*zipf[0], *RULES[rule]]
@@ -71,6 +71,12 @@ def test_each_rule_gives_the_same_bits_on_any_servers_and_after_a_resume(zipf, s
         expected["model_digest"],
         expected["table_rows"],
     )
+
+
+@pytest.mark.threaded
+def test_shards_admit_and_evict_side_by_side(zipf):
+    job = [*zipf[0], *RULES["all"], "--batch-size", 800, "--ttl", 8, "--checkpoint-every", 5]
+    assert digest(*job, "--threads", 3) == digest(*job, "--threads", 1)
 
 
 def test_when_removals_were_forgotten_the_checkpoint_is_full(zipf):

@@ -12,6 +12,8 @@
 
 static px_error failure, *const err = &failure;
 
+volatile uint64_t sink; /* reading all that a parser promises shows a length that is wrong */
+
 static const char *as_file(const char *name, const uint8_t *bytes, size_t size) {
   FILE *file = fopen(name, "w");
   if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) != 0) abort();
@@ -88,9 +90,8 @@ static void fuzz_wire(const uint8_t *bytes, size_t size) {
   if (status == PX_OK && px_chunk_parse(&chunk, packet, tables, err) == PX_OK)
     for (const px_operation *it = chunk.operations; it < chunk.operations + chunk.n_operations;
          it++) {
-      volatile uint64_t sum = 0; /* reading all that it promises shows a length that is wrong */
-      if (it->keys) sum += px_hash_bytes(it->keys, it->op.rows * sizeof(uint64_t), 0);
-      if (it->values) sum += px_hash_bytes(it->values, it->op.rows * it->row_bytes, 0);
+      if (it->keys) sink += px_hash_bytes(it->keys, it->op.rows * sizeof(uint64_t), 0);
+      if (it->values) sink += px_hash_bytes(it->values, it->op.rows * it->row_bytes, 0);
     }
   if (px_table_spec_check(&packet->header.table, err) == PX_OK &&
       !px_table_spec_stride(&packet->header.table))
@@ -103,12 +104,11 @@ static void fuzz_wire(const uint8_t *bytes, size_t size) {
   free(report.jobs);
 }
 
-static px_status hash_page(void *sum, const px_table_spec *table, size_t n_rows,
+static px_status hash_page(void *context, const px_table_spec *table, size_t n_rows,
                            const uint64_t *keys, const float *rows, px_error *unused) {
-  (void)unused;
-  *(uint64_t *)sum += px_hash_bytes(keys, n_rows * sizeof *keys, 0);
-  if (rows)
-    *(uint64_t *)sum += px_hash_bytes(rows, n_rows * px_table_spec_stride(table) * sizeof *rows, 0);
+  (void)context, (void)unused;
+  sink += px_hash_bytes(keys, n_rows * sizeof *keys, 0);
+  if (rows) sink += px_hash_bytes(rows, n_rows * px_table_spec_stride(table) * sizeof *rows, 0);
   return PX_OK;
 }
 
@@ -118,8 +118,7 @@ static px_status use_manifest(const px_manifest *manifest, px_graph *graph, size
   px_parser_plans(&manifest->schema, 8, plans);
   PX_TRY(px_model_build(graph, &manifest->model, &manifest->schema, plans, &model, err));
   PX_TRY(px_manifest_check_graph(manifest, graph, err));
-  return px_rows_read(manifest, ".", &(px_saved_file){"rows", rows_size, 0}, hash_page,
-                      &(uint64_t){0}, err);
+  return px_rows_read(manifest, ".", &(px_saved_file){"rows", rows_size, 0}, hash_page, NULL, err);
 }
 
 /* A manifest and then a file of rows. The manifest's checksum is mended, or little would get past

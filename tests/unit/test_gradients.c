@@ -230,7 +230,7 @@ static size_t read_reference(uint32_t kind, const char *name, const char *suffix
 static void stored_values(const bench *b, uint32_t kind, px_value value, const char *suffix,
                           float *out) {
   const px_graph_node *node = &b->graph.nodes[value];
-  float all[256];
+  float all[256] = {0};
   const size_t count = read_reference(kind, node->kind == PX_VALUE_TABLE ? "id_table" : node->name,
                                       suffix, all, PX_COUNT(all)),
                width = (size_t)px_shape_width(&node->shape);

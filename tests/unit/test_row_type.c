@@ -14,7 +14,7 @@ static float through(uint32_t type, float value, uint64_t seed) {
 
 Test(row_type, every_f16_has_its_standard_value_and_comes_back_as_it_was) {
   for (uint32_t half = 0; half < 0x10000; half++) {
-    const int exponent = half >> 10 & 31, fraction = half & 1023;
+    const int exponent = (int)(half >> 10 & 31), fraction = (int)(half & 1023);
     float value = 0;
     px_weights_unpack(PX_ROW_F16, &half, 1, &value);
     const double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);

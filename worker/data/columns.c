@@ -79,12 +79,18 @@ static px_status find_field(const px_data_file *file, const px_head *head, const
   return PX_FAIL(err, PX_INVALID, "%s has no column \"%s\"", file->source.path, wanted);
 }
 
+/* The fields of the group, of the lists, and those to carry. */
 static px_status find_extras(px_data_file *file, const px_head *head,
                              const px_data_options *options, const px_schema *schema,
                              px_error *err) {
   if (options->group &&
       find_field(file, head, schema, px_span_of(options->group), &file->group_field, err) != PX_OK)
     return px_error_prefix(err, "--group: "), PX_INVALID;
+  PX_ALLOC(file->spelling.lists, file->n_fields, err);
+  file->spelling.n_lists = file->n_fields;
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    if (schema->columns[i].role == PX_LIST && file->field_of[i] < file->n_fields)
+      file->spelling.lists[file->field_of[i]] = true;
   const char *list = options->carry;
   size_t capacity = 0;
   for (px_span item; px_list_next(&list, &item);) {

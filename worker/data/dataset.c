@@ -146,6 +146,7 @@ void px_dataset_close(px_dataset *data) {
     free(data->files[i].labels_path);
     free(data->files[i].field_of);
     free(data->files[i].carried);
+    free(data->files[i].spelling.lists);
   }
   px_paths_free(&data->paths);
   free(data->selection.bad);

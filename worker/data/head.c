@@ -140,7 +140,15 @@ bool px_head_has_header(px_head *head, char separator) {
 }
 
 px_decimal px_head_find_decimal(px_head *head, char separator, px_decimal otherwise) {
-  enum { WORD = 1, COMMA = 2, POINT = 4, GROUPED = 8, EITHER_COMMA = 16, EITHER_POINT = 32 };
+  enum {
+    WORD = 1,
+    COMMA = 2,
+    POINT = 4,
+    GROUPED = 8,
+    EITHER_COMMA = 16,
+    EITHER_POINT = 32,
+    SPACED = 64
+  };
   unsigned signs[JUDGED_COLUMNS] = {0}, all = 0;
   for (size_t row = head->n_rows > 1; row < head->n_rows; row++) {
     split(head, row, separator);
@@ -148,14 +156,15 @@ px_decimal px_head_find_decimal(px_head *head, char separator, px_decimal otherw
       const px_span field = head->other.items[i];
       const bool as_comma = px_is_number_in(PX_DECIMAL_COMMA, field),
                  as_point = px_is_number_in(PX_DECIMAL_POINT, field),
+                 is_plain = px_is_number_in(PX_DECIMAL_PLAIN, field),
                  comma = memchr(field.at, ',', field.size),
                  point = memchr(field.at, '.', field.size);
       if (as_comma && as_point)
-        signs[i] |= comma ? EITHER_COMMA : point ? EITHER_POINT : 0;
+        signs[i] |= comma ? EITHER_COMMA : point ? EITHER_POINT : is_plain ? 0 : SPACED;
       else if (as_comma && comma)
         signs[i] |= COMMA;
       else if (as_point && point)
-        signs[i] |= comma ? GROUPED | POINT : POINT;
+        signs[i] |= is_plain ? POINT : GROUPED | POINT;
       else if (!as_comma && !as_point && !px_field_is_missing(field))
         signs[i] |=
             WORD; /* 1.234.567 and 1,234,567 show nothing: they may be a version or a list */
@@ -163,7 +172,8 @@ px_decimal px_head_find_decimal(px_head *head, char separator, px_decimal otherw
   }
   for (size_t i = 0; i < JUDGED_COLUMNS; i++) all |= signs[i] & WORD ? 0 : signs[i];
   if (all & COMMA) return all & POINT ? PX_DECIMAL_PLAIN : PX_DECIMAL_COMMA;
-  if (all & GROUPED) return PX_DECIMAL_POINT;
+  if ((all & GROUPED) || ((all & SPACED) && !(all & EITHER_COMMA) && otherwise != PX_DECIMAL_COMMA))
+    return PX_DECIMAL_POINT;
   const bool has_points = (all & POINT) || (all & (EITHER_POINT | EITHER_COMMA)) == EITHER_POINT;
   return otherwise == PX_DECIMAL_COMMA && has_points ? PX_DECIMAL_PLAIN : otherwise;
 }

@@ -44,16 +44,27 @@ static size_t count_digits(px_span text, size_t at) {
   return end - at;
 }
 
+/* The bytes of a mark and three digits at this place, or 0. The marks are the other style's decimal
+ * one, the apostrophe, and the plain, no-break and narrow spaces. */
+static size_t group_at(px_decimal style, px_span text, size_t at) {
+  const char *const marks[] = {
+      style == PX_DECIMAL_COMMA ? "." : ",", "'", " ", "\xc2\xa0", "\xa0", "\xe2\x80\xaf"};
+  for (size_t i = 0; at + 3 < text.size && i < PX_COUNT(marks); i++) {
+    const size_t size = strlen(marks[i]);
+    if (memcmp(text.at + at, marks[i], size) == 0 && count_digits(text, at + size) == 3)
+      return size + 3;
+  }
+  return 0;
+}
+
 bool px_is_number_in(px_decimal style, px_span text) {
-  const char mark = style == PX_DECIMAL_COMMA ? ',' : '.',
-             group = style == PX_DECIMAL_COMMA ? '.' : ',';
+  const char mark = style == PX_DECIMAL_COMMA ? ',' : '.';
   size_t at = text.size && (text.at[0] == '-' || text.at[0] == '+'),
          n_digits = count_digits(text, at);
   const bool groups =
       style != PX_DECIMAL_PLAIN && n_digits >= 1 && n_digits <= 3 && text.at[at] != '0';
-  for (at += n_digits;
-       groups && at < text.size && text.at[at] == group && count_digits(text, at + 1) == 3;)
-    at += 4;
+  at += n_digits;
+  for (size_t size; groups && (size = group_at(style, text, at));) at += size;
   if (at < text.size && text.at[at] == mark) {
     n_digits += count_digits(text, ++at);
     at += count_digits(text, at);
@@ -69,7 +80,10 @@ bool px_is_number_in(px_decimal style, px_span text) {
 static px_span plain_number(px_decimal style, px_span number, char *spare) {
   size_t size = 0;
   for (const char *c = number.at; c < number.at + number.size; c++)
-    if (*c != (style == PX_DECIMAL_COMMA ? '.' : ',')) spare[size++] = (char)(*c == ',' ? '.' : *c);
+    if (*c == (style == PX_DECIMAL_COMMA ? ',' : '.'))
+      spare[size++] = '.';
+    else if (strchr("0123456789+-eE", *c))
+      spare[size++] = *c;
   return (px_span){spare, size};
 }
 
@@ -81,7 +95,10 @@ px_status px_respell(px_speller *speller, px_spelling spelling, px_span row, px_
   PX_RESERVE(speller->bytes, speller->capacity, 3 * row.size, err);
   char *spare = speller->bytes;
   for (px_span *field = fields, recoded; field < fields + count; field++) {
-    if (spelling.decimal != PX_DECIMAL_PLAIN && px_is_number_in(spelling.decimal, *field))
+    const bool is_list =
+        (size_t)(field - fields) < spelling.n_lists && spelling.lists[field - fields];
+    if (spelling.decimal != PX_DECIMAL_PLAIN && !is_list &&
+        px_is_number_in(spelling.decimal, *field))
       *field = plain_number(spelling.decimal, *field, spare);
     else if (recoding && !is_ascii(*field) &&
              !convert(speller->from_utf8, *field, spare, &recoded) &&

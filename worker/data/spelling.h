@@ -9,8 +9,8 @@
 
 typedef enum {
   PX_DECIMAL_PLAIN, /* 1234.5, and nothing is rewritten */
-  PX_DECIMAL_POINT, /* 1,234.5 too */
-  PX_DECIMAL_COMMA  /* 1234,5 and 1.234,5 */
+  PX_DECIMAL_POINT, /* 1,234.5 and 1 234.5 too */
+  PX_DECIMAL_COMMA  /* 1234,5, 1.234,5 and 1 234,5 */
 } px_decimal;
 
 extern const char *const px_decimal_names[];
@@ -18,6 +18,10 @@ extern const char *const px_decimal_names[];
 typedef struct {
   uint32_t decimal; /* a px_decimal */
   bool keep_bytes;  /* for models of format 1, whose keys are of the bytes as they were */
+  /* Unless NULL, says of the first `n_lists` fields whether they are lists, and so never numbers.
+   */
+  bool *lists;
+  size_t n_lists;
 } px_spelling;
 
 /* Start it zeroed. */

@@ -97,7 +97,7 @@ static px_status merge(const px_ranking *ranking, px_group *group, px_ranked_row
   for (size_t next = 0;;) {
     const size_t count = PX_MIN(page_rows, ranking->count - next);
     memset(mine, 0, page_rows * sizeof *mine);
-    if (count) memcpy(mine, ranking->rows + next, count * sizeof *mine);
+    if (ranking->rows) memcpy(mine, ranking->rows + next, count * sizeof *mine);
     PX_TRY(px_group_gather(group, mine, page_rows * sizeof *mine, pages, err));
     px_ranked_row bound = {UINT64_MAX, INFINITY, 0};
     for (const px_ranked_row *last = pages + page_rows - 1; last < mine; last += page_rows)
@@ -121,7 +121,7 @@ static px_status sort_and_sweep(px_ranking *ranking, px_group *group, sweep *sel
   const size_t page_rows = PX_MAX(ROWS_A_ROUND / group->size, MIN_PAGE_ROWS);
   px_ranked_row *pages = NULL;
   PX_ALLOC(pages, (group->size + 1) * page_rows, err);
-  if (ranking->count) qsort(ranking->rows, ranking->count, sizeof *ranking->rows, in_order);
+  if (ranking->rows) qsort(ranking->rows, ranking->count, sizeof *ranking->rows, in_order);
   const px_status status = merge(ranking, group, pages, page_rows, self, err);
   free(pages);
   *area = self->n_areas ? self->area_sum / self->area_weight : NAN;

@@ -36,7 +36,7 @@ static const char head[] =
     ".s0{stroke:#2b7bd6;color:#2b7bd6}.s1{stroke:#d9690a;color:#d9690a}"
     "table{border-collapse:collapse}td,th{text-align:left;padding:.15em 1.2em .15em "
     "0;border-bottom:1px solid #8883}"
-    ".bar{background:#2b7bd6;height:.8em}</style>\n";
+    "figure td{white-space:nowrap}.bar{background:#2b7bd6;height:.8em}</style>\n";
 
 static px_status add_point(curve *to, double step, const char *line, const char *key,
                            px_error *err) {

@@ -36,7 +36,7 @@ static px_status compare_settings(px_worker *worker, char **mine, char **first, 
   PX_TRY(px_group_broadcast(group, &resume, sizeof resume, 0, err));
   if (resume != worker->settings.resume)
     return PX_FAIL(err, PX_INVALID, "only one of workers 0 and %u was given --resume", group->rank);
-  return group->rank ? name_difference(*mine, *first, group->rank, err) : PX_OK;
+  return *first ? name_difference(*mine, *first, group->rank, err) : PX_OK;
 }
 
 static px_status check_client(void *client, px_error *err) { return px_client_check(client, err); }
