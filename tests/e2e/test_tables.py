@@ -75,7 +75,18 @@ def test_each_rule_gives_the_same_bits_on_any_servers_and_after_a_resume(zipf, s
 
 @pytest.mark.threaded
 def test_shards_admit_and_evict_side_by_side(zipf):
-    job = [*zipf[0], *RULES["all"], "--batch-size", 800, "--ttl", 8, "--checkpoint-every", 5]
+    job = [
+        *zipf[0],
+        *RULES["all"],
+        "--batch-size",
+        800,
+        "--epochs",
+        1,
+        "--ttl",
+        8,
+        "--checkpoint-every",
+        5,
+    ]
     assert digest(*job, "--threads", 3) == digest(*job, "--threads", 1)
 
 
