@@ -55,7 +55,7 @@ static px_status find_writers(px_save_target target, px_path *partial, px_share 
 
 static px_status write_rows(px_manifest *manifest, const px_history *history, px_save_target target,
                             px_path *partial, px_error *err) {
-  px_share writers = {0};
+  px_share writers = {.count = 1};
   PX_TRY(find_writers(target, partial, &writers, err));
   px_saved_file mine = {.name = ""};
   px_rows_written written = {0};
