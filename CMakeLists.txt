@@ -37,7 +37,7 @@ find_package(ZLIB REQUIRED)
 find_package(MPI REQUIRED COMPONENTS C)
 pkg_check_modules(BASE REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(XXHASH REQUIRED libxxhash) # its header alone
-pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
+pkg_check_modules(FILES REQUIRED IMPORTED_TARGET libzstd libzip libprotobuf-c)
 pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq libczmq)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack) # renamed in version 6
 if(PARAMUX_CBLAS)
@@ -68,7 +68,9 @@ paramux_library(actors PkgConfig::BASE Threads::Threads m)
 target_include_directories(px_actors SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 paramux_library(comm px_actors PkgConfig::ZMQ PkgConfig::MSGPACK)
 paramux_library(server px_comm)
-paramux_library(worker px_server ZLIB::ZLIB PkgConfig::ZSTD ${GEMM_LIBRARY} ${CMAKE_DL_LIBS})
+add_subdirectory(worker/onnx)
+paramux_library(worker px_server px_onnx_messages ZLIB::ZLIB PkgConfig::FILES ${GEMM_LIBRARY}
+                ${CMAKE_DL_LIBS})
 
 add_library(px_launch STATIC comm/launch_mpi.c)
 target_link_libraries(px_launch PUBLIC px_comm PRIVATE MPI::MPI_C)

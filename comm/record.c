@@ -40,6 +40,8 @@ static int pack_value(msgpack_packer *packer, const px_field *field, const char 
   case PX_FIELD_NAME: return pack_text(packer, field->names[*(const uint32_t *)value]);
   case PX_FIELD_TEXT: return pack_text(packer, value);
   case PX_FIELD_RECORD: return pack_record(packer, field->fields, value);
+  case PX_FIELD_BYTES:
+    return msgpack_pack_bin_with_body(packer, *(const char *const *)value, count_of(field, record));
   default: break;
   }
   const char *items = field->type == PX_FIELD_LIST ? *(const char *const *)value : value;
@@ -148,13 +150,27 @@ static bool read_scalar(const px_field *field, const msgpack_object *from, void 
 static px_status read_record(const px_field *fields, const msgpack_object *map, char *record,
                              px_error *err);
 
+static px_status read_bytes(const px_field *field, const msgpack_object_bin *from, char *record,
+                            px_error *err) {
+  char *bytes = NULL;
+  if (!from->size) return PX_OK;
+  PX_ALLOC(bytes, from->size, err);
+  memcpy(bytes, from->ptr, from->size);
+  memcpy(record + field->offset, &bytes, sizeof bytes);
+  memcpy(record + field->count_offset, &from->size, sizeof(uint32_t));
+  return PX_OK;
+}
+
 static px_status read_value(const px_field *field, const msgpack_object *from, char *record,
                             px_error *err) {
   char *value = record + field->offset;
+  if (field->type == PX_FIELD_BYTES && from->type == MSGPACK_OBJECT_BIN && !count_of(field, record))
+    return read_bytes(field, &from->via.bin, record, err);
   if (field->type == PX_FIELD_RECORD) return read_record(field->fields, from, value, err);
   const bool valid = !field->item_bytes
                          ? read_scalar(field, from, value)
-                         : from->type == MSGPACK_OBJECT_ARRAY && count_of(field, record) == 0 &&
+                         : field->fields && from->type == MSGPACK_OBJECT_ARRAY &&
+                               count_of(field, record) == 0 &&
                                (field->type == PX_FIELD_LIST ||
                                 from->via.array.size <= field->size / field->item_bytes);
   if (!valid)

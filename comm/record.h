@@ -19,7 +19,8 @@ typedef enum {
   PX_FIELD_TEXT,   /* char[size] */
   PX_FIELD_RECORD, /* a nested struct */
   PX_FIELD_ARRAY,  /* structs stored in place */
-  PX_FIELD_LIST    /* structs on the heap: decoding allocates them and the caller frees them */
+  PX_FIELD_LIST,   /* structs on the heap: decoding allocates them and the caller frees them */
+  PX_FIELD_BYTES   /* as a list, but of plain bytes */
 } px_field_type;
 
 typedef struct px_field {

@@ -9,7 +9,7 @@
 
 #include <stdarg.h>
 
-enum { MAX_BYTES = 256 << 20 }; /* far above what the most columns and classes take */
+enum { MAX_BYTES = INT32_MAX }; /* an imported model's constants are in it */
 
 typedef struct {
   char magic[8];
@@ -262,6 +262,7 @@ px_status px_manifest_read(px_manifest *manifest, const char *folder, px_error *
 
 void px_manifest_free(px_manifest *manifest) {
   px_schema_free(&manifest->schema);
+  px_model_config_free(&manifest->model);
   free(manifest->tables);
   free(manifest->weights);
   free(manifest->files);

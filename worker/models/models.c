@@ -19,6 +19,8 @@ const px_field px_model_config_fields[] = {
     {0},
 };
 
+void px_model_config_free(px_model_config *config) { *config = (px_model_config){0}; }
+
 static const float factor_limit = 0.01732F; /* a deviation of 0.01 */
 
 typedef struct {

@@ -37,6 +37,8 @@ typedef struct {
   float dropout;                  /* for training alone, and so not saved */
 } px_model_config;
 
+void px_model_config_free(px_model_config *config);
+
 extern const px_field px_model_config_fields[];
 
 static inline bool px_model_is_deep(uint32_t kind) {
