@@ -44,13 +44,11 @@ static const px_option table[] = {
      .help = "How long to wait for the server.", .min = 0.1, .max = 86400},
 };
 
-static const struct {
-  const char *name, *usage, *summary;
-} commands[] = {
-    {"", "[options]", "Holds the weights of paramux jobs and applies their optimizers."},
-    {"status", "status [ENDPOINT] [options]", "Shows a running server's jobs."},
-    {"graph", "graph [options]", "Prints the server's actor set."},
-}; /* command i has the mask 1 << i */
+static const px_command commands[] = {
+    {"", "[options]", "Holds the weights of paramux jobs and applies their optimizers.", SERVE},
+    {"status", "[ENDPOINT] [options]", "Shows a running server's jobs.", STATUS},
+    {"graph", "[options]", "Prints the server's actor set.", GRAPH},
+};
 
 static px_status show_graph(const settings *given, px_process *process, px_error *err) {
   PX_TRY(px_process_start(process, given->process.threads, err));
@@ -60,11 +58,11 @@ static px_status show_graph(const settings *given, px_process *process, px_error
 
 static void print_help(const px_options *options) {
   for (size_t i = 0; i < PX_COUNT(commands); i++)
-    if (options->command == SERVE || options->command == 1U << i)
-      printf("%sparamux-server %s\n      %s\n",
-             i && options->command == SERVE ? "  " : "Usage:\n  ", commands[i].usage,
-             commands[i].summary);
-  px_options_describe(options, false, stdout);
+    if (options->command == SERVE || options->command == commands[i].mask)
+      printf("%sparamux-server %s%s%s\n      %s\n",
+             i && options->command == SERVE ? "  " : "Usage:\n  ", commands[i].name, i ? " " : "",
+             commands[i].usage, commands[i].summary);
+  px_options_describe(options, stdout);
 }
 
 static px_status show_status(const px_options *options, px_process *process, px_error *err) {
@@ -147,24 +145,23 @@ static px_status run(px_options *options, px_launch *launch, px_process *process
                                                  : serve_alone(given, process, log, err);
 }
 
-static void print_reference(px_options options) {
-  for (size_t i = 0; i < PX_COUNT(commands); i++) {
-    options.command = 1U << i;
-    printf("\n## `paramux-server %s`\n\n%s\n", commands[i].usage, commands[i].summary);
-    px_options_describe(&options, true, stdout);
-  }
+static int print_reference(px_options options, const char *form) {
+  const px_program program = {"paramux-server", "a parameter server", commands, PX_COUNT(commands),
+                              options};
+  if (px_program_describe(&program, form, stdout)) return 0;
+  return fputs("paramux-server: " PX_REFERENCE_USAGE, stderr), 2;
 }
 
 int main(int argc, char **argv) {
   const char *first = argc > 1 ? argv[1] : "";
   uint32_t command = SERVE;
   for (size_t i = 1; i < PX_COUNT(commands); i++)
-    if (strcmp(first, commands[i].name) == 0) command = 1U << i;
+    if (strcmp(first, commands[i].name) == 0) command = commands[i].mask;
   const int n_words = command == SERVE ? 1 : 2;
   settings given = {0};
   px_options options = {table, PX_COUNT(table), command, .values = &given};
   if (strcmp(first, "--version") == 0) return puts("paramux-server " PX_VERSION) < 0;
-  if (strcmp(first, "--reference") == 0) return print_reference(options), 0;
+  if (strcmp(first, "--reference") == 0) return print_reference(options, argv[2]);
 
   signal(SIGPIPE, SIG_IGN); /* a server outlives whoever reads its log */
   signal(SIGUSR1, SIG_IGN); /* mpirun passes the request to save and stop to every rank */

@@ -32,13 +32,14 @@ static void print_overview(void) {
   puts("\nparamux-worker COMMAND --help lists a command's options.");
 }
 
-static void print_reference(px_settings *settings) {
-  for (const command *it = commands; it < commands + PX_COUNT(commands); it++) {
-    printf("\n## `paramux-worker %s %s`\n\n%s\n", it->name, it->usage, it->summary);
-    const px_options options =
-        px_settings_options(settings, it->mask == PX_GRAPH ? PX_GRAPH_ONLY : it->mask);
-    px_options_describe(&options, true, stdout);
-  }
+static int print_reference(px_settings *settings, const char *form) {
+  px_command described[PX_COUNT(commands)];
+  for (const command *it = commands; it < commands + PX_COUNT(commands); it++)
+    described[it - commands] = (px_command){it->name, it->usage, it->summary, it->mask};
+  const px_program program = {"paramux-worker", "train models on parameter servers, and use them",
+                              described, PX_COUNT(commands), px_settings_options(settings, 0)};
+  if (px_program_describe(&program, form, stdout)) return 0;
+  return fputs("paramux-worker: " PX_REFERENCE_USAGE, stderr), 2;
 }
 
 static px_status find_command(const char *name, const command **out, px_error *err) {
@@ -69,7 +70,7 @@ static px_status run(px_worker *worker, const char *name, int argc, char **argv)
   if (status == PX_OK && !worker->options.help) return chosen->run(worker);
   if (status == PX_OK && px_worker_leads(worker)) {
     printf("Usage: paramux-worker %s %s\n\n%s\n", chosen->name, chosen->usage, chosen->summary);
-    px_options_describe(&worker->options, false, stdout);
+    px_options_describe(&worker->options, stdout);
   }
   return px_worker_finish(worker, status, &err);
 }
@@ -88,7 +89,7 @@ int main(int argc, char **argv) {
   if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
     return print_overview(), 0;
   if (strcmp(first, "--version") == 0) return puts("paramux-worker " PX_VERSION) < 0;
-  if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings), 0;
+  if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings, argv[2]);
   allow_many_files();
   if (strcmp(first, "train") == 0) px_interrupt_expect();
   const px_status status = run(&worker, first, argc, argv);

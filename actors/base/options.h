@@ -1,5 +1,6 @@
-/* Option tables. One table drives a program's flags, its YAML job files, --help and the reference
- * page. Values are stored in a struct of the program's, at the offsets that the table gives. */
+/* Option tables. One table drives a program's flags, its YAML job files, --help, the reference
+ * page, the man page and shell completion. Values are stored in a struct of the program's, at the
+ * offsets that the table gives. */
 #pragma once
 
 #include "actors/base/status.h"
@@ -80,8 +81,27 @@ const char *px_options_text(const px_options *options, const px_option *option,
 PX_MUST_CHECK px_status px_options_keep(px_options *options, const char *text, const char **out,
                                         px_error *err);
 
-/* The options of this command, as --help text or as Markdown tables. */
-void px_options_describe(const px_options *options, bool markdown, FILE *to);
+/* The options of this command, as --help text. */
+void px_options_describe(const px_options *options, FILE *to);
+
+typedef struct {
+  const char *name; /* empty for what the program does when none is named */
+  const char *usage, *summary;
+  uint32_t mask;
+} px_command;
+
+typedef struct {
+  const char *name, *summary;
+  const px_command *commands;
+  size_t n_commands;
+  px_options options; /* for its table alone */
+} px_program;
+
+/* Prints a whole program as a `form`: markdown (also for NULL), man, or bash for its completion.
+ * Returns false for any other. */
+bool px_program_describe(const px_program *program, const char *form, FILE *to);
+
+#define PX_REFERENCE_USAGE "--reference takes markdown, man or bash\n"
 
 /* Stores a job file's settings, except those already given. */
 PX_MUST_CHECK px_status px_options_read_yaml(px_options *options, const char *path, px_error *err);
