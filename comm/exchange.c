@@ -42,8 +42,10 @@ static uint32_t describe(const shared_state *self, px_op_kind kind, const px_ten
                               .row_type = binding->row_type};
     transfer->op.zeros = kind == PX_OP_PULL && !self->spec.training;
     if (!binding->stored) {
-      transfer->n_rows = (size_t)px_rows(*keys);
-      transfer->keys = (*keys++)->data;
+      const px_tensor mine = px_section(*keys, binding->section, **keys);
+      transfer->n_rows = (size_t)px_rows(&mine);
+      transfer->keys = mine.data;
+      keys++;
     } else if (with_dense) {
       transfer->n_rows = (size_t)px_rows(binding->stored);
       transfer->keys = binding->stored_keys;
@@ -144,7 +146,8 @@ static px_status fire_push(px_node *node, px_error *err) {
     px_transfer *push = &self->transfers[i];
     push->values = node->in[i]->data;
     push->op.rate =
-        (float)(self->bindings[i].rate * rate_factor(&self->spec.schedule, step->number));
+        (float)(self->bindings[i].rate *
+                (self->bindings[i].averaged ? 1 : rate_factor(&self->spec.schedule, step->number)));
     if (!px_floats_finite(push->values, push->n_rows * push->width))
       return PX_FAIL(err, PX_NUMERIC,
                      "step %" PRIu64
@@ -216,9 +219,8 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
           (px_output){.name = binding->name, .plan = binding->stored->shape, .borrowed = true};
       continue;
     }
-    out->recv->outputs[i] =
-        (px_output){.name = binding->name,
-                    .plan = px_matrix(PX_F32, plan_of(binding->keys).dims[0], binding->width)};
+    out->recv->outputs[i] = (px_output){
+        .name = binding->name, .plan = px_matrix(PX_F32, binding->most_keys, binding->width)};
     for (uint32_t ahead = 0; ahead <= spec.staleness; ahead++)
       PX_TRY(feed(out->pull, ahead * n_id_tables + slot, keys_ahead(binding, ahead), err));
     PX_TRY(feed(out->recv, slot++, binding->keys, err));

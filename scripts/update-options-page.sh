@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rewrites docs/options.md from the option tables of the programs in build/bin.
+# Rewrites docs/options.md and docs/operators.md from the tables of the programs in build/bin.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -24,3 +24,4 @@ TEXT
   build/bin/paramux-worker --reference
   build/bin/paramux-server --reference
 } >docs/options.md
+build/bin/paramux-worker --operators >docs/operators.md

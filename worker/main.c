@@ -1,5 +1,6 @@
 /* paramux-worker: picks the command and reads its options. */
 #include "actors/base/memory.h"
+#include "worker/onnx/operators.h"
 #include "worker/train/commands.h"
 #include "worker/train/interrupt.h"
 
@@ -12,11 +13,17 @@ typedef struct {
 } command;
 
 static const command commands[] = {
-    {"train", "[JOB.yaml] --data FILE... [--eval FILE...] [--model NAME] [--out RUN]",
+    {"train", "[JOB.yaml] --data FILE... [--eval FILE...] [--model NAME|FILE.onnx] [--out RUN]",
      "Trains a model. Flags override the job file. Start it under mpirun for several workers.",
      PX_TRAIN, px_train},
     {"predict", "--from RUN --data FILE...", "Prints one prediction for each row, in input order.",
      PX_PREDICT, px_predict},
+    {"export", "--from RUN --to FILE.onnx|FILE.safetensors",
+     "Writes a trained model for onnxruntime, or its weights alone.", PX_EXPORT, px_export},
+    {"encode", "--from RUN --data FILE... --to FILE.npz",
+     "Turns rows into the inputs of the exported model.", PX_ENCODE, px_encode},
+    {"run", "MODEL.onnx --data IN.npz --to OUT.npz",
+     "Runs an ONNX graph once, on arrays named as its inputs.", PX_RUN, px_run_model},
     {"inspect", "RUN|DATA",
      "Lists and verifies a run's checkpoints, or shows what train would read from a file or "
      "folder.",
@@ -90,6 +97,7 @@ int main(int argc, char **argv) {
     return print_overview(), 0;
   if (strcmp(first, "--version") == 0) return puts("paramux-worker " PX_VERSION) < 0;
   if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings, argv[2]);
+  if (strcmp(first, "--operators") == 0) return px_operators_describe(stdout), 0;
   allow_many_files();
   if (strcmp(first, "train") == 0) px_interrupt_expect();
   const px_status status = run(&worker, first, argc, argv);

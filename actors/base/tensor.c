@@ -7,18 +7,33 @@
 
 bool px_shape_equal(const px_shape *a, const px_shape *b) {
   return a->dtype == b->dtype && a->rank == b->rank &&
-         memcmp(a->dims, b->dims, a->rank * sizeof a->dims[0]) == 0;
+         memcmp(a->dims, b->dims, (a->rank ? a->rank : 1) * sizeof a->dims[0]) == 0;
 }
 
 const char *px_shape_text(const px_shape *shape, char text[PX_SHAPE_TEXT_BYTES]) {
-  static const char *const names[] = {[PX_F32] = "f32", [PX_U32] = "u32", [PX_U64] = "u64"};
+  static const char *const names[] = {
+      [PX_F32] = "f32", [PX_U32] = "u32", [PX_U64] = "u64", [PX_I64] = "i64"};
   char *end = text + sprintf(text, "%s[", names[shape->dtype]);
   for (uint32_t i = 0; i < shape->rank; i++) {
     if (i) *end++ = ',';
     end += shape->dims[i] < 0 ? sprintf(end, "?") : sprintf(end, "%" PRId64, shape->dims[i]);
   }
-  sprintf(end, "]");
+  sprintf(end, "%s]", shape->rank || shape->dims[0] == 1 ? "" : "...");
   return text;
+}
+
+px_status px_shape_check(const px_shape *shape, px_error *err) {
+  int64_t product = 1;
+  for (uint32_t i = 0; i < shape->rank; i++) {
+    if (shape->dims[i] < 0)
+      return PX_FAIL(err, PX_INVALID, "a tensor cannot have a size of %" PRId64, shape->dims[i]);
+    char text[PX_SHAPE_TEXT_BYTES];
+    if (shape->dims[i] > PX_MAX_ITEMS / product)
+      return PX_FAIL(err, PX_INVALID, "%s is too large: a tensor has at most 2^36 items",
+                     px_shape_text(shape, text));
+    if (shape->dims[i]) product *= shape->dims[i];
+  }
+  return PX_OK;
 }
 
 bool px_floats_finite(const float *values, size_t count) {

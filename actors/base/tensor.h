@@ -1,19 +1,26 @@
 /* A typed, row-major view of memory that someone else owns. */
 #pragma once
 
+#include "actors/base/status.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-typedef enum { PX_F32, PX_U32, PX_U64 } px_dtype;
+typedef enum { PX_F32, PX_U32, PX_U64, PX_I64 } px_dtype;
 
 enum {
-  PX_MAX_RANK = 6,
+  PX_MAX_RANK = 8,
   PX_UNBOUNDED = -1, /* as a plan's first dimension: no maximum is known before the run */
-  PX_SHAPE_TEXT_BYTES = 160
+  PX_SHAPE_TEXT_BYTES = 192
 };
 
-/* In a plan, dims[0] is the most rows a step can have; at run time it is the rows this step has. */
+#define PX_MAX_ITEMS (INT64_C(1) << 36)
+
+/* A plan is the shape with the most bytes that a step can have.
+ *
+ * With rank 0, dims[0] is 1 for a scalar; 0 for a tensor that this step lacks, as when a worker has
+ * no rows; and PX_UNBOUNDED in a plan of which only the type is known. */
 typedef struct {
   px_dtype dtype;
   uint32_t rank;
@@ -29,6 +36,18 @@ static inline px_shape px_matrix(px_dtype dtype, int64_t rows, int64_t columns) 
   return (px_shape){dtype, 2, {rows, columns}};
 }
 
+static inline px_shape px_scalar(px_dtype dtype) { return (px_shape){dtype, 0, {1}}; }
+static inline px_shape px_vector(px_dtype dtype, int64_t size) {
+  return (px_shape){dtype, 1, {size}};
+}
+static inline px_shape px_absent(px_dtype dtype) { return (px_shape){dtype, 0, {0}}; }
+static inline px_shape px_unknown(px_dtype dtype) { return (px_shape){dtype, 0, {PX_UNBOUNDED}}; }
+static inline bool px_is_absent(const px_shape *shape) { return !shape->rank && !shape->dims[0]; }
+
+static inline size_t px_dtype_bytes(px_dtype dtype) {
+  return dtype == PX_U64 || dtype == PX_I64 ? 8 : 4;
+}
+
 static inline int64_t px_rows(const px_tensor *tensor) { return tensor->shape.dims[0]; }
 
 /* Items in one row: the product of all dimensions but the first. */
@@ -40,10 +59,18 @@ static inline int64_t px_shape_width(const px_shape *shape) {
 
 static inline int64_t px_width(const px_tensor *tensor) { return px_shape_width(&tensor->shape); }
 
-/* Not for a shape that is PX_UNBOUNDED. */
-static inline size_t px_shape_bytes(const px_shape *shape) {
-  return (size_t)(shape->dims[0] * px_shape_width(shape)) * (shape->dtype == PX_U64 ? 8 : 4);
+/* These are not for a shape that is PX_UNBOUNDED. */
+static inline int64_t px_shape_items(const px_shape *shape) {
+  return shape->dims[0] * px_shape_width(shape);
 }
+static inline int64_t px_items(const px_tensor *tensor) { return px_shape_items(&tensor->shape); }
+static inline size_t px_shape_bytes(const px_shape *shape) {
+  return (size_t)px_shape_items(shape) * px_dtype_bytes(shape->dtype);
+}
+
+/* For a shape that came from outside: fails with PX_INVALID unless its sizes are safe to multiply.
+ */
+PX_MUST_CHECK px_status px_shape_check(const px_shape *shape, px_error *err);
 
 bool px_shape_equal(const px_shape *a, const px_shape *b);
 

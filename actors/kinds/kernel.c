@@ -11,11 +11,15 @@ typedef struct {
   px_actor actor;
   px_message go;
   px_node *node;
+  px_block scratch;
 } helper;
 
 typedef struct {
   const px_kernel *kernel;
   px_call call;
+  bool general;
+  size_t (*scratch_bytes)(const px_call *call);
+  px_block scratch;
   int64_t tile_rows;
   _Atomic int64_t next_row;
   atomic_uint n_working; /* each decrement releases its tiles; the last acquires them all */
@@ -25,12 +29,13 @@ typedef struct {
 } kernel_state;
 
 /* Returns true for the last to finish. */
-static bool take_tiles(kernel_state *self) {
+static bool take_tiles(kernel_state *self, const px_block *scratch) {
+  px_call call = self->call;
+  call.scratch = scratch->data;
   const int64_t rows = px_rows(self->call.out);
   for (int64_t begin; (begin = atomic_fetch_add_explicit(&self->next_row, self->tile_rows,
                                                          memory_order_relaxed)) < rows;) {
-    const px_status status =
-        self->kernel->run(&self->call, begin, PX_MIN(begin + self->tile_rows, rows));
+    const px_status status = self->kernel->run(&call, begin, PX_MIN(begin + self->tile_rows, rows));
     if (status != PX_OK) atomic_store_explicit(&self->failure, status, memory_order_relaxed);
   }
   return atomic_fetch_sub_explicit(&self->n_working, 1, memory_order_acq_rel) == 1;
@@ -38,10 +43,11 @@ static bool take_tiles(kernel_state *self) {
 
 static px_actor *help(px_actor *actor, px_message *message) {
   (void)message;
-  px_node *node = PX_CONTAINER(actor, helper, actor)->node;
+  const helper *mine = PX_CONTAINER(actor, helper, actor);
+  px_node *node = mine->node;
   px_trace *trace = px_pool_trace(actor->pool);
   const int64_t start_ns = trace ? px_now_ns() : 0;
-  const bool last = take_tiles(node->state);
+  const bool last = take_tiles(node->state, &mine->scratch);
   if (trace) px_trace_add(trace, node->name, "tiles", px_pool_thread_index(), start_ns);
   return last ? px_node_wake_here(node) : NULL;
 }
@@ -53,11 +59,28 @@ static px_status conclude(px_node *node, px_error *err) {
   return PX_FAIL(err, status, "operator \"%s\" failed: %s", node->name, px_status_name(status));
 }
 
+static px_status find_shape(px_node *node, px_shape *shape, px_error *err) {
+  kernel_state *self = node->state;
+  *shape = px_absent(node->outputs->plan.dtype);
+  for (uint32_t i = 0; self->general && i < node->n_inputs; i++)
+    if (px_is_absent(&node->in[i]->shape)) return PX_OK;
+  err->status = PX_OK;
+  self->call.err = err;
+  *shape = self->kernel->shape(&self->call);
+  if (err->status == PX_OK && (!self->general || px_shape_check(shape, err) == PX_OK)) return PX_OK;
+  px_error_prefix(err, "operator \"%s\": ", node->name);
+  return err->status;
+}
+
 static px_status fire(px_node *node, px_error *err) {
   kernel_state *self = node->state;
-  const int64_t rows = self->kernel->shape(&self->call).dims[0];
-  PX_TRY(px_node_size_output(node, 0, rows, err));
-  if (rows == 0) return PX_OK;
+  px_shape shape;
+  PX_TRY(find_shape(node, &shape, err));
+  if (!self->kernel->run)
+    return node->outputs->tensor = (px_tensor){shape, node->in[0]->data}, PX_OK;
+  PX_TRY(px_node_shape_output(node, 0, &shape, err));
+  if (!px_shape_items(&shape)) return PX_OK;
+  const int64_t rows = shape.dims[0];
   if (node->device) {
     node->device->launch(node->stream, self->kernel, &self->call);
     return px_node_await_stream(node);
@@ -65,15 +88,25 @@ static px_status fire(px_node *node, px_error *err) {
   self->tile_rows = self->kernel->tile_rows ? self->kernel->tile_rows(&self->call) : rows;
   const uint32_t n_helpers =
       (uint32_t)PX_MIN(PX_CEIL_DIV(rows, self->tile_rows) - 1, self->n_helpers);
+  for (uint32_t i = 0; self->scratch_bytes && i <= n_helpers; i++)
+    PX_TRY(px_block_reserve(i ? &self->helpers[i - 1].scratch : &self->scratch, NULL,
+                            self->scratch_bytes(&self->call), err));
   atomic_store_explicit(&self->next_row, 0, memory_order_relaxed);
   atomic_store_explicit(&self->n_working, n_helpers + 1, memory_order_relaxed);
   for (uint32_t i = 0; i < n_helpers; i++)
     px_actor_send(&self->helpers[i].actor, &self->helpers[i].go);
-  return take_tiles(self) ? conclude(node, err) : PX_PENDING;
+  return take_tiles(self, &self->scratch) ? conclude(node, err) : PX_PENDING;
+}
+
+static void clean_up(px_node *node) {
+  kernel_state *self = node->state;
+  px_block_free(&self->scratch);
+  for (uint32_t i = 0; i < self->n_helpers; i++) px_block_free(&self->helpers[i].scratch);
 }
 
 px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out, px_error *err) {
-  static const px_kind kind = {.name = "kernel", .fire = fire, .resume = conclude, .pure = true};
+  static const px_kind kind = {
+      .name = "kernel", .fire = fire, .resume = conclude, .clean_up = clean_up, .pure = true};
   const uint32_t n_helpers =
       spec.kernel->tile_rows && !spec.device ? px_pool_threads(set->pool) - 1 : 0;
   const size_t state_bytes = sizeof(kernel_state) + n_helpers * sizeof(helper);
@@ -83,10 +116,14 @@ px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out, px_erro
   for (uint32_t i = 0; i < spec.n_inputs; i++)
     node->inputs[i] = (px_input){.plan = spec.inputs[i], .unread = i < 32 && spec.unread >> i & 1};
   node->device = spec.device;
-  node->outputs[0].plan = spec.output;
+  node->outputs[0] =
+      (px_output){.plan = spec.output, .borrowed = !spec.kernel->run, .origin = spec.origin};
   kernel_state *self = node->state;
   self->kernel = spec.kernel;
-  self->call = (px_call){node->in, spec.n_inputs, &node->outputs[0].tensor, spec.attributes};
+  self->call =
+      (px_call){node->in, spec.n_inputs, &node->outputs[0].tensor, .attributes = spec.attributes};
+  self->scratch_bytes = spec.scratch_bytes;
+  self->general = spec.general;
   self->n_helpers = n_helpers;
   for (uint32_t i = 0; i < n_helpers; i++)
     self->helpers[i] = (helper){.actor = {.pool = set->pool, .handle = help}, .node = node};

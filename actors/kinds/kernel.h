@@ -11,6 +11,8 @@ typedef struct px_call {
   uint32_t n_in;
   px_tensor *out;
   const void *attributes;
+  void *scratch; /* for `run` alone: this thread's, if the kernel asked for some */
+  px_error *err; /* for `shape` alone, which sets it if the inputs do not fit */
 } px_call;
 
 typedef struct px_kernel {
@@ -19,7 +21,7 @@ typedef struct px_kernel {
   px_shape (*shape)(const px_call *call);
   /* Output rows in one tile; NULL for a single tile. */
   int64_t (*tile_rows)(const px_call *call);
-  /* Writes output rows [begin, end). */
+  /* Writes output rows [begin, end). NULL for a view: the bytes of input 0 in another shape. */
   px_status (*run)(const px_call *call, int64_t begin, int64_t end);
 } px_kernel;
 
@@ -31,6 +33,9 @@ typedef struct {
   const px_shape *inputs;
   px_shape output;
   uint32_t unread; /* a bit for each input that the kernel never looks at */
+  bool general;    /* it takes any shapes, and its output is absent if an input is */
+  size_t (*scratch_bytes)(const px_call *call);
+  const px_output *origin; /* for a view of input 0, unless that is stored: where its bytes are */
   px_device *device;
 } px_kernel_spec;
 

@@ -3,8 +3,6 @@
 
 #include "actors/base/memory.h"
 
-#include <inttypes.h>
-
 typedef struct {
   px_block block;
   px_device *device;
@@ -36,7 +34,8 @@ px_status px_memory_add(px_set *set, px_node **release, px_error *err) {
   static const px_kind give_back = {.name = "memory"};
   PX_TRY(px_set_add(set, (px_node_spec){&allocate, "allocate", 0, 0, sizeof(manager)}, &set->memory,
                     err));
-  return px_set_add(set, (px_node_spec){&give_back, "free", 0, 0, 0}, release, err);
+  return release ? px_set_add(set, (px_node_spec){&give_back, "free", 0, 0, 0}, release, err)
+                 : PX_OK;
 }
 
 static px_status assign_region(manager *self, px_device *device, px_output *output, px_error *err) {
@@ -71,17 +70,23 @@ size_t px_memory_arena_bytes(const px_set *set) {
   return total;
 }
 
-px_status px_node_size_output(px_node *node, uint32_t output, int64_t rows, px_error *err) {
+px_status px_node_shape_output(px_node *node, uint32_t output, const px_shape *shape,
+                               px_error *err) {
   px_output *out = &node->outputs[output];
   region *home = &((manager *)node->set->memory->state)->regions[out->region];
-  if (home->is_arena && rows > out->plan.dims[0])
-    return PX_FAIL(err, PX_INVALID,
-                   "actor \"%s\" would write %" PRId64 " rows, but was planned for %" PRId64,
-                   node->name, rows, out->plan.dims[0]);
-  out->tensor.shape = out->plan;
-  out->tensor.shape.dims[0] = rows;
+  char wanted[PX_SHAPE_TEXT_BYTES], planned[PX_SHAPE_TEXT_BYTES];
+  if (home->is_arena && px_shape_bytes(shape) > px_shape_bytes(&out->plan))
+    return PX_FAIL(err, PX_INVALID, "actor \"%s\" would write %s, but was planned for %s",
+                   node->name, px_shape_text(shape, wanted), px_shape_text(&out->plan, planned));
+  out->tensor.shape = *shape;
   if (!home->is_arena)
-    PX_TRY(px_block_reserve(&home->block, home->device, px_shape_bytes(&out->tensor.shape), err));
+    PX_TRY(px_block_reserve(&home->block, home->device, px_shape_bytes(shape), err));
   out->tensor.data = home->block.data + out->arena_offset;
   return PX_OK;
+}
+
+px_status px_node_size_output(px_node *node, uint32_t output, int64_t rows, px_error *err) {
+  px_shape shape = node->outputs[output].plan;
+  shape.dims[0] = rows;
+  return px_node_shape_output(node, output, &shape, err);
 }

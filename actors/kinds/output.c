@@ -19,10 +19,6 @@ static px_status begin_loop(const px_node *node, px_results *results, px_error *
     PX_ALLOC(results->capacities_bytes, node->n_inputs, err);
     results->count = node->n_inputs;
   }
-  for (uint32_t i = 0; i < results->count; i++) {
-    results->tensors[i].shape = node->inputs[i].plan;
-    results->tensors[i].shape.dims[0] = 0;
-  }
   return PX_OK;
 }
 
@@ -31,6 +27,10 @@ static px_status fire(px_node *node, px_error *err) {
   if (node->set->step.first) PX_TRY(begin_loop(node, results, err));
   for (uint32_t i = 0; i < results->count; i++) {
     px_tensor *gathered = &results->tensors[i];
+    if (node->set->step.first) {
+      gathered->shape = node->in[i]->shape;
+      gathered->shape.dims[0] = 0;
+    }
     const size_t used = px_shape_bytes(&gathered->shape),
                  more = px_shape_bytes(&node->in[i]->shape);
     char *bytes = gathered->data;

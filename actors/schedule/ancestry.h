@@ -27,3 +27,15 @@ static inline bool px_arrow_orders(const px_arrow *arrow) {
 static inline bool px_arrow_carries(const px_arrow *arrow) {
   return arrow->type == PX_ARROW_DATA || arrow->type == PX_ARROW_RESULT;
 }
+
+/* The output whose bytes such an arrow hands over, behind any views. */
+static inline const px_output *px_arrow_bytes(const px_set *set, const px_arrow *arrow) {
+  const px_output *output = &set->nodes[arrow->from]->outputs[arrow->output];
+  return output->origin ? output->origin : output;
+}
+
+/* The actor that has to finish before those bytes are free. */
+static inline uint32_t px_arrow_reader(const px_set *set, const px_arrow *arrow) {
+  const px_node *to = set->nodes[arrow->to];
+  return (to->hands_on ? to->hands_on : to)->id;
+}

@@ -38,14 +38,30 @@ static px_status add_frame(px_set *set, px_time_split *time_split, px_error *err
   return px_set_order(set->recorder ? set->recorder : release, set->loop_count, err);
 }
 
+/* entrance -> allocate -> (the body) -> exit */
+static px_status add_body_frame(px_set *set, px_error *err) {
+  const size_t n_inner = set->n_nodes;
+  PX_TRY(px_memory_add(set, NULL, err));
+  for (size_t i = 0; i < n_inner; i++) {
+    const px_node *node = set->nodes[i];
+    if (node != set->prepare) PX_TRY(px_set_order(set->memory, node, err));
+    if (node != set->output && !has_arrow(set, node, false))
+      PX_TRY(px_set_order(node, set->output, err));
+  }
+  return px_set_order(set->prepare, set->memory, err);
+}
+
 static px_status compile_steps(px_set *set, const px_compile_options *options,
                                px_ancestry *ancestry, px_lifetimes *lifetimes, px_error *err) {
   const unsigned wanted = ~options->skipped;
   if (wanted & PX_PASS_PRUNE) PX_TRY(px_pass_prune(set, err));
-  PX_TRY(px_output_add(set, err));
+  for (size_t i = 0; i < set->n_nodes; i++)
+    for (size_t j = 0; j < PX_MAX_BODIES && set->nodes[i]->bodies[j]; j++)
+      PX_TRY(px_set_compile(set->nodes[i]->bodies[j], options, err));
+  if (!set->caller) PX_TRY(px_output_add(set, err));
   PX_TRY(px_debug_add(set, &options->debug, err));
   PX_TRY(px_pass_insert_copies(set, err));
-  PX_TRY(add_frame(set, options->time_split, err));
+  PX_TRY(set->caller ? add_body_frame(set, err) : add_frame(set, options->time_split, err));
   PX_TRY(px_pass_validate(set, ancestry, err));
   if (wanted & PX_PASS_FUSE) PX_TRY(px_pass_fuse(set, ancestry, err));
   if (wanted & PX_PASS_BATCH) px_pass_batch_arrows(set, ancestry);

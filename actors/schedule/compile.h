@@ -20,8 +20,8 @@ typedef struct {
 } px_compile_options;
 
 /* Validates the set, runs the passes, puts the prepare, memory, output and loop count actors around
- * the step actors, and binds every input. The set cannot be changed afterwards. `options` may be
- * NULL. */
+ * the step actors, and binds every input. Bodies are compiled with it. The set cannot be changed
+ * afterwards. `options` may be NULL. */
 PX_MUST_CHECK px_status px_set_compile(px_set *set, const px_compile_options *options,
                                        px_error *err);
 

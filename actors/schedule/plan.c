@@ -19,11 +19,9 @@ static void mark_ends(px_lifetimes *self, size_t a, const px_set *set,
     row[b] = writer->device == self->tensors[b].writer->device &&
              px_precedes(ancestry, writer->id, self->tensors[b].writer->id);
   PX_EACH_ARROW (arrow, set) {
-    if (!px_arrow_carries(arrow) || arrow->from != writer->id ||
-        &writer->outputs[arrow->output] != self->tensors[a].output)
-      continue;
+    if (!px_arrow_carries(arrow) || px_arrow_bytes(set, arrow) != self->tensors[a].output) continue;
     for (size_t b = 0; b < self->count; b++)
-      row[b] &= px_precedes(ancestry, arrow->to, self->tensors[b].writer->id);
+      row[b] &= px_precedes(ancestry, px_arrow_reader(set, arrow), self->tensors[b].writer->id);
   }
 }
 

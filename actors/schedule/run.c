@@ -2,13 +2,15 @@
  * head's mailbox, and an actor on its own is a fusion of one.
  *
  * One step is in flight, and every actor is an ancestor of the loop count. So each signal has been
- * handled before its step ends, and the next step can send it again. */
+ * handled before its step ends, and the next step can send it again. In a body the same holds for
+ * one call and its exit. */
 #include "actors/schedule/run.h"
 
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "actors/kinds/loop.h"
 #include "actors/kinds/recorder.h"
+#include "actors/schedule/ancestry.h"
 
 #include <inttypes.h>
 
@@ -22,6 +24,7 @@ struct px_run {
 };
 
 static void fail(px_set *set, const px_error *err) {
+  while (set->caller) set = set->caller->set;
   px_lock(&set->run->monitor);
   if (set->run->failure.status == PX_OK) set->run->failure = *err;
   px_notify(&set->run->monitor);
@@ -144,8 +147,7 @@ px_status px_run_new(px_set *set, px_error *err) {
     PX_EACH_ARROW (arrow, set) {
       if (arrow->from != node->id || arrow->type == PX_ARROW_POST) continue;
       px_node *to = set->nodes[arrow->to];
-      if (arrow->type != PX_ARROW_CONTROL)
-        to->in[arrow->slot] = &node->outputs[arrow->output].tensor;
+      if (px_arrow_carries(arrow)) to->in[arrow->slot] = &node->outputs[arrow->output].tensor;
       if (arrow->silent) continue;
       *next_signal++ = (px_signal){{.type = SIGNAL_ARRIVAL}, to};
       node->n_signals++;
@@ -171,7 +173,10 @@ static unsigned steps_done(const px_node *node) {
 
 static unsigned count_progress(const px_set *set) {
   unsigned sum = 0;
-  for (size_t i = 0; i < set->n_nodes; i++) sum += steps_done(set->nodes[i]);
+  for (size_t i = 0; set && i < set->n_nodes; i++) {
+    sum += steps_done(set->nodes[i]);
+    for (size_t j = 0; j < PX_MAX_BODIES; j++) sum += count_progress(set->nodes[i]->bodies[j]);
+  }
   return sum;
 }
 
@@ -189,8 +194,7 @@ static void describe_stall(const px_set *set, int64_t stall_ms, px_error *err) {
       culprit = before->to != arrow->from || !is_unfinished(set, before->from);
     if (!culprit) continue;
     px_error_append(err, "\n  \"%s\" waits for ", set->nodes[arrow->to]->name);
-    if (arrow->type != PX_ARROW_CONTROL)
-      px_error_append(err, "input %" PRIu32 " from ", arrow->slot);
+    if (px_arrow_carries(arrow)) px_error_append(err, "input %" PRIu32 " from ", arrow->slot);
     px_error_append(err, "\"%s\"", set->nodes[arrow->from]->name);
   }
 }

@@ -30,7 +30,7 @@ static inline void px_node_post(px_node *node, px_message *message) {
   px_actor_send(&node->actor, message);
 }
 
-/* For the loop count actor. */
+/* For the loop count actor, and for those that call a body. */
 void px_run_start_step(px_set *set);
 void px_run_end_loop(px_set *set);
 

@@ -19,6 +19,7 @@ static void close_stream(px_node *node) {
 
 static void free_node(px_node *node) {
   close_stream(node);
+  for (size_t i = 0; i < PX_MAX_BODIES; i++) px_set_free(&node->bodies[i]);
   if (node->state && node->kind->clean_up) node->kind->clean_up(node);
   free(node->state);
   free(node->inputs);
@@ -75,6 +76,11 @@ px_status px_set_connect(px_port from, const px_node *to, uint32_t slot, px_erro
 
 px_status px_set_order(const px_node *before, const px_node *after, px_error *err) {
   return join(PX_ARROW_CONTROL, before, 0, after->id, 0, err);
+}
+
+px_status px_set_bind(px_node *gather, const px_node *to, px_error *err) {
+  gather->hands_on = to;
+  return join(PX_ARROW_PARTIAL, gather, 0, to->id, 0, err);
 }
 
 px_status px_set_result(px_port from, uint32_t position, px_error *err) {

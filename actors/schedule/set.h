@@ -30,6 +30,8 @@ typedef struct {
   px_actor *(*receive)(px_node *node, px_message *message);
   /* Frees what the state points to. */
   void (*clean_up)(px_node *node);
+  /* Its own part of validation. */
+  px_status (*check)(const px_node *node, px_error *err);
   bool pure; /* it has no effect but its outputs, so it can be dropped */
   px_link_role link;
   px_wait_reason waits;
@@ -41,13 +43,14 @@ typedef struct {
   bool unread;           /* the actor never looks at it, so the arrow may be a control arrow */
 } px_input;
 
-typedef struct {
+typedef struct px_output {
   const char *name; /* NULL: as its actor */
   px_shape plan;
-  bool borrowed;       /* the actor points tensor.data at memory of its own */
-  px_tensor tensor;    /* this step's */
-  size_t arena_offset; /* for outputs that px_output_in_arena accepts */
-  size_t region;       /* the memory manager's */
+  bool borrowed;                  /* the actor points tensor.data at memory of its own */
+  const struct px_output *origin; /* of a borrowed view: the output whose bytes it shows */
+  px_tensor tensor;               /* this step's */
+  size_t arena_offset;            /* for outputs that px_output_in_arena accepts */
+  size_t region;                  /* the memory manager's */
 } px_output;
 
 typedef struct {
@@ -59,7 +62,8 @@ typedef enum {
   PX_ARROW_DATA,    /* an output to an input slot */
   PX_ARROW_CONTROL, /* order alone */
   PX_ARROW_RESULT,  /* an output to a position of the loop's results */
-  PX_ARROW_POST     /* messages between service actors */
+  PX_ARROW_POST,    /* messages between service actors */
+  PX_ARROW_PARTIAL  /* a body with the values that it captures, from a gather to a switch */
 } px_arrow_type;
 
 typedef struct {
@@ -77,7 +81,7 @@ typedef struct {
   px_node *to;
 } px_signal;
 
-enum { PX_NAME_BYTES = 96 };
+enum { PX_NAME_BYTES = 96, PX_MAX_BODIES = 2 };
 
 struct px_node {
   uint32_t id;
@@ -94,6 +98,9 @@ struct px_node {
   const void *channel; /* shared by a send and its recv */
   px_device *stream_device;
   px_stream *stream;
+
+  px_set *bodies[PX_MAX_BODIES]; /* a switch's, which it owns (control.h) */
+  const px_node *hands_on;       /* a gather's switch, which reads the inputs for it */
 
   /* Its fusion actor: members in the order they fire, with one mailbox, which is the head's. An
    * actor on its own is its own head. */
@@ -126,7 +133,13 @@ struct px_set {
   size_t n_dropped, dropped_capacity;
   px_step step; /* the one being run */
 
-  /* Added by px_set_compile; NULL in a set of service actors alone. */
+  /* Of a body: the switch that calls it, and whether a loop-body arrow leads back to its entrance.
+   */
+  px_node *caller;
+  bool repeats;
+
+  /* Added by px_set_compile; NULL in a set of service actors alone. A body has its entrance as
+   * `prepare`, and its exit as `output`. */
   px_node *prepare, *memory, *output, *recorder, *loop_count;
   struct px_run *run;
 
@@ -158,6 +171,7 @@ PX_MUST_CHECK px_status px_set_add(px_set *set, px_node_spec spec, px_node **out
 PX_MUST_CHECK px_status px_set_connect(px_port from, const px_node *to, uint32_t slot,
                                        px_error *err);
 PX_MUST_CHECK px_status px_set_order(const px_node *before, const px_node *after, px_error *err);
+PX_MUST_CHECK px_status px_set_bind(px_node *gather, const px_node *to, px_error *err);
 PX_MUST_CHECK px_status px_set_result(px_port from, uint32_t position, px_error *err);
 PX_MUST_CHECK px_status px_set_route(const px_node *from, const px_node *to, px_error *err);
 

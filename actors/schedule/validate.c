@@ -14,6 +14,9 @@ static px_status check_arrow(const px_set *set, const px_arrow *arrow, px_error 
                    "the arrow from \"%s\" to \"%s\" can never deliver: service actors take posts, "
                    "and step actors all other arrows",
                    from->name, to ? to->name : "output");
+  if (arrow->type == PX_ARROW_PARTIAL && to && !to->bodies[0])
+    return PX_FAIL(err, PX_INVALID, "\"%s\" hands a body to \"%s\", which is no switch", from->name,
+                   to->name);
   if (!px_arrow_carries(arrow)) return PX_OK;
   if (arrow->output >= from->n_outputs)
     return PX_FAIL(err, PX_INVALID, "\"%s\" has no output %u", from->name, arrow->output);
@@ -142,6 +145,7 @@ px_status px_pass_validate(const px_set *set, px_ancestry *ancestry, px_error *e
     for (uint32_t slot = 0; slot < set->nodes[i]->n_inputs; slot++)
       PX_TRY(check_slot(set, set->nodes[i], slot, err));
     PX_TRY(check_pairing(set, ancestry, set->nodes[i], err));
+    if (set->nodes[i]->kind->check) PX_TRY(set->nodes[i]->kind->check(set->nodes[i], err));
   }
   return check_reach(set, err);
 }

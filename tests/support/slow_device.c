@@ -68,8 +68,8 @@ static px_status run_kernel(slow_device *self, const work *job) {
         (px_tensor){job->call->in[i]->shape, reach(&self->interface, job->call->in[i]->data)};
     in[i] = &tensors[i];
   }
-  return job->kernel->run(&(px_call){in, job->call->n_in, &out, job->call->attributes}, 0,
-                          px_rows(&out));
+  return job->kernel->run(
+      &(px_call){in, job->call->n_in, &out, .attributes = job->call->attributes}, 0, px_rows(&out));
 }
 
 static px_status run_copy(const work *job) {

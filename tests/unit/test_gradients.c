@@ -31,7 +31,7 @@ static float run_through(bench *b, px_value last) {
     if (node->kind != PX_VALUE_OP) continue;
     const px_tensor *in[32];
     for (uint32_t i = 0; i < node->n_inputs; i++) in[i] = &b->values[node->inputs[i]];
-    const px_call call = {in, node->n_inputs, &b->values[value], &node->attributes};
+    const px_call call = {in, node->n_inputs, &b->values[value], .attributes = &node->attributes};
     const int64_t rows = px_rows(call.out), tile = node->op->kernel.tile_rows ? 2 : rows;
     for (int64_t row = 0; row < rows; row += tile)
       if (node->op->kernel.run(&call, row, PX_MIN(row + tile, rows)) != PX_OK)
@@ -282,8 +282,9 @@ Test(gradients, dots_cover_more_vectors_and_factors_than_one_pass_holds) {
   const px_tensor in = {px_matrix(PX_F32, 1, (int64_t)VECTORS * DIM), x};
   px_tensor out = {px_matrix(PX_F32, 1, PAIRS), products};
   OK(PX_SIMD_PICK(px_op_dots)
-         ->kernel.run(
-             &(px_call){&(const px_tensor *){&in}, 1, &out, &(px_attributes){.first = DIM}}, 0, 1));
+         ->kernel.run(&(px_call){&(const px_tensor *){&in}, 1, &out,
+                                 .attributes = &(px_attributes){.first = DIM}},
+                      0, 1));
   for (size_t i = 0; i < VECTORS; i++)
     for (size_t j = 0; j < i; j++) {
       double sum = 0;

@@ -16,6 +16,7 @@ enum {
   PX_BATCH_WEIGHTS,   /* f32[rows, 1] */
   PX_BATCH_GROUPS,    /* u64[rows, 1], for evaluation */
   PX_BATCH_DRAW,      /* u64[1, 1]: a random number of this step and worker */
+  PX_BATCH_INTEGERS,  /* i64[rows, integers], for an imported model: see lookups.h */
   PX_BATCH_TENSORS
 };
 

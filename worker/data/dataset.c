@@ -6,6 +6,7 @@
 #include "worker/data/idx.h"
 #include "worker/data/libsvm.h"
 #include "worker/data/paths.h"
+#include "worker/data/records.h"
 #include "worker/data/spool.h"
 
 #include <inttypes.h>
@@ -42,13 +43,14 @@ static px_status refuse_unread_formats(const px_head *head, const char *path, bo
   if (memchr(head->bytes, '\0', PX_MIN(head->size, 1024)))
     return PX_FAIL(err, PX_INVALID,
                    "%s is not text and not an IDX file\n  paramux reads CSV, TSV, Criteo, LIBSVM, "
-                   "libffm and IDX, plain, gzip or zstd.",
+                   "libffm, IDX and .npz, plain, gzip or zstd.",
                    path);
   return PX_OK;
 }
 
 static px_format recognise(px_head *head) {
   if (px_idx_recognise(head->bytes, head->size)) return PX_FORMAT_IDX;
+  if (strncmp(head->bytes, "PK\x03\x04", 4) == 0) return PX_FORMAT_NPZ;
   px_head_cut(head, 0);
   return px_libsvm_recognise(head->rows, head->n_rows);
 }
@@ -59,12 +61,30 @@ static px_status read_layout(px_data_file *file, px_head *head, const px_data_op
   const char *path = file->source.path;
   const px_format found = recognise(head);
   if (draft) draft->format = options->format_given ? options->format : found;
+  if (schema->format == PX_FORMAT_NPZ && schema->n_inputs)
+    return px_records_open(file, options, draft, schema, err);
+  if (found == PX_FORMAT_NPZ && strcasestr(path, ".npz"))
+    return PX_FAIL(
+        err, PX_INVALID, "%s holds arrays, %s", path,
+        schema->n_inputs
+            ? "but the training data does not"
+            : "which only an imported model reads\n  Give --model FILE.onnx, or export it as CSV.");
+  if (schema->format == PX_FORMAT_NPZ) {
+    PX_TRY(refuse_unread_formats(head, path, options->format_given, err));
+    return PX_FAIL(err, PX_INVALID, "--format npz is for --model FILE.onnx");
+  }
+  if (schema->n_inputs && px_format_has_pairs(schema->format))
+    return PX_FAIL(err, PX_INVALID,
+                   "%s is a %s file, which an imported model does not read\n  Give it columns, IDX "
+                   "or an .npz.",
+                   path, px_format_names[schema->format]);
   if (schema->format == PX_FORMAT_IDX) {
     PX_TRY(px_idx_open(file, head->bytes, head->size, err));
-    if (draft) draft->pixels = file->image_bytes;
-    if (file->image_bytes == schema->pixels) return PX_OK;
+    file->has_label |= schema->task == PX_OWN_LOSS;
+    if (draft) draft->pixels = file->row_bytes;
+    if (file->row_bytes == schema->pixels) return PX_OK;
     return PX_FAIL(err, PX_INVALID, "%s has images of %u pixels, but the training data has %u",
-                   path, file->image_bytes, schema->pixels);
+                   path, file->row_bytes, schema->pixels);
   }
   PX_TRY(refuse_unread_formats(head, path, options->format_given, err));
   file->begin = head->start;
@@ -101,8 +121,9 @@ static px_status open_files(px_dataset *data, const px_files *paths, const px_da
   data->grouped = options->group != NULL;
   if (draft) return PX_FAIL(err, PX_INVALID, "%s is empty", paths->paths[0]);
   if (px_format_has_columns(schema->format)) return PX_OK;
-  if (options->label || options->categorical || options->numeric || options->ignore ||
-      options->list || options->share || options->cross || options->weight || options->carry)
+  if (((options->label || options->weight) && schema->format != PX_FORMAT_NPZ) ||
+      options->categorical || options->numeric || options->ignore || options->list ||
+      options->share || options->cross || options->carry || options->inputs.count)
     return PX_FAIL(err, PX_INVALID,
                    "%s data has no columns to name\n  Leave out the options that name them.",
                    px_format_names[schema->format]);
@@ -128,7 +149,9 @@ px_status px_dataset_need_labels(const px_dataset *data, px_error *err) {
   for (const px_data_file *file = data->files; file < data->files + data->n_files; file++) {
     if (file->has_label) continue;
     if (data->format != PX_FORMAT_IDX)
-      return PX_FAIL(err, PX_INVALID, "%s lacks the label column", file->source.path);
+      return PX_FAIL(err, PX_INVALID, "%s lacks %s", file->source.path,
+                     data->format == PX_FORMAT_NPZ ? "an array that the loss needs"
+                                                   : "the label column");
     return PX_FAIL(err, PX_INVALID,
                    "%s has no labels file beside it\n  For NAME-images-idx3-ubyte it is "
                    "NAME-labels-idx1-ubyte.",

@@ -21,6 +21,10 @@ typedef struct {
   const char *separator, *label, *positive, *classes, *categorical, *numeric, *ignore;
   const char *list, *list_separator, *share, *cross, *weight, *group, *carry;
   uint64_t buckets, fields, skip_bad_rows;
+  px_files inputs; /* NAME=COLS */
+  /* For an imported model: called once the columns' types are inferred, and before the task is. */
+  px_status (*fit)(void *context, px_schema *schema, px_error *err);
+  void *fit_context;
 } px_data_options;
 
 typedef struct {
@@ -38,7 +42,7 @@ typedef struct {
   uint32_t group_field;
   uint32_t n_carried, *carried; /* fields that predict prints */
 
-  uint32_t image_bytes; /* IDX */
+  uint32_t row_bytes; /* of a binary format */
   px_source labels;
   char *labels_path;
 } px_data_file;

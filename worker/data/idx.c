@@ -72,7 +72,7 @@ px_status px_idx_open(px_data_file *file, const char *head, size_t size, px_erro
   if (image_bytes < 1 || image_bytes > PX_MAX_ROW_BYTES)
     return PX_FAIL(err, PX_INVALID, "%s: an image must have from 1 to %d pixels", path,
                    PX_MAX_ROW_BYTES);
-  file->image_bytes = (uint32_t)image_bytes;
+  file->row_bytes = (uint32_t)image_bytes;
   file->begin = 4 + 4 * (uint64_t)head[3];
   const uint64_t promised = file->begin + dimension(head, 0) * image_bytes;
   if (file->source.size != promised)

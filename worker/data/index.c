@@ -133,20 +133,20 @@ static px_status index_together(scanner *self, px_group *group, share *shares, p
 
 static px_status index_rows(scanner *self, px_group *group, share *shares, px_error *err) {
   px_dataset *data = self->data;
-  if (data->format != PX_FORMAT_IDX && group->size > 1)
+  if (!px_format_is_binary(data->format) && group->size > 1)
     return index_together(self, group, shares, err);
   self->noting = true;
-  if (data->format != PX_FORMAT_IDX)
+  if (!px_format_is_binary(data->format))
     PX_TRY(scan(self, shares, data->size, err));
   else
-    for (uint64_t at = 0; at < data->size; at += px_dataset_file_at(data, at)->image_bytes)
+    for (uint64_t at = 0; at < data->size; at += px_dataset_file_at(data, at)->row_bytes)
       PX_TRY(note_row(self, at, err));
   data->n_rows = self->next_row;
   return PX_OK;
 }
 
-/* Images are indexed without being read, so this reads a share of them. */
-static px_status fingerprint_images(scanner *self, const px_group *group, px_error *err) {
+/* Rows of one size are indexed without being read, so this reads a share of them. */
+static px_status fingerprint_records(scanner *self, const px_group *group, px_error *err) {
   px_window window = {0};
   px_status status = PX_OK;
   for (uint64_t block = group->rank; status == PX_OK && block < px_dataset_blocks(self->data);
@@ -172,7 +172,7 @@ px_status px_dataset_index(px_dataset *data, px_group *group, px_error *err) {
   data->n_stored_rows = data->n_rows;
   PX_RESERVE(data->block_positions, self.capacity, px_dataset_blocks(data) + 1, err);
   data->block_positions[px_dataset_blocks(data)] = data->size;
-  if (data->format == PX_FORMAT_IDX) PX_TRY(fingerprint_images(&self, group, err));
+  if (px_format_is_binary(data->format)) PX_TRY(fingerprint_records(&self, group, err));
   data->fingerprint = self.fingerprint;
   return px_group_sum_counts(group, &data->fingerprint, 1, err);
 }

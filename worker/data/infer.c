@@ -5,6 +5,7 @@
 #include "worker/data/labels.h"
 #include "worker/data/libsvm.h"
 #include "worker/data/parser.h"
+#include "worker/data/records.h"
 #include "worker/data/roles.h"
 
 #include <ctype.h>
@@ -15,7 +16,7 @@ enum { SAMPLE_BLOCKS = 64, EXACT_DIGITS = 15 };
 typedef struct {
   px_moments squashed;
   uint64_t n_words, n_dressed, n_codes, n_fractions, n_rises;
-  double previous;
+  double previous, least, most;
   px_row dressed_row; /* the first with such a number */
 } column_tally;
 
@@ -55,6 +56,8 @@ static void tally_field(column_tally *tally, px_span text, const px_row *row) {
     tally->n_fractions += value != floor(value);
     tally->n_rises += value > tally->previous;
     tally->previous = value;
+    tally->least = fmin(tally->least, value);
+    tally->most = fmax(tally->most, value);
     /* Leading zeros, or more digits than a double keeps, mark a code and not a quantity. */
     const px_span whole = px_field_canonical(text);
     tally->n_codes += (whole.size > EXACT_DIGITS || (whole.size > 1 && whole.at[0] == '0')) &&
@@ -72,7 +75,7 @@ static px_status tally_columns(sample *self, const px_row *row, px_span text, px
     const uint32_t role = self->schema->columns[i].role;
     const px_span field = px_column_text(file, &self->fields, i);
     if (role == PX_LABEL) PX_TRY(px_label_tally_add(&self->labels, field, err));
-    if (role == PX_UNDECIDED || role == PX_NUMERIC_COLUMN)
+    if (role == PX_UNDECIDED || role == PX_NUMERIC_COLUMN || role == PX_INTEGER)
       tally_field(&self->columns[i], field, row);
   }
   return PX_OK;
@@ -91,11 +94,11 @@ static px_status tally_row(sample *self, const px_row *row, px_error *err) {
     return PX_OK;
   }
   /* A stride that shares no factor with the usual widths visits every part of the images. */
-  for (size_t i = self->labels.n_rows % PX_MIN(text.size, 37); i < text.size; i += 37)
+  for (size_t i = self->labels.n_rows % PX_MIN(text.size, 37);
+       self->schema->pixels && i < text.size; i += 37)
     px_moments_add(&self->values, (uint8_t)text.at[i]);
-  char name[4];
-  snprintf(name, sizeof name, "%u", (unsigned)row->label);
-  return px_label_tally_add(&self->labels, px_span_of(name), err);
+  char name[PX_NUMBER_TEXT_BYTES];
+  return px_label_tally_add(&self->labels, px_record_label(self->data, row, text, name), err);
 }
 
 /* id, user_id, "Item ID" and userId, but not "paid". */
@@ -142,6 +145,10 @@ static px_status settle_columns(const sample *self, px_error *err) {
       return px_row_locate(self->data, &tally->dressed_row, err);
     }
     if (column->role == PX_UNDECIDED) column->role = choose_role(self, column, tally);
+    column->whole =
+        tally->squashed.count && !tally->n_words && !tally->n_fractions && !tally->n_codes;
+    column->least = tally->least;
+    column->most = tally->most;
     if (column->role != PX_NUMERIC_COLUMN) continue;
     column->mean = tally->squashed.mean;
     column->scale = scale_of(&tally->squashed);
@@ -164,16 +171,20 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
         return px_row_locate(self->data, row, err);
   }
   PX_TRY(settle_columns(self, err));
-  if (px_format_has_columns(schema->format)) schema->buckets = (uint32_t)options->buckets;
+  if (px_format_has_columns(schema->format) && !schema->n_inputs)
+    schema->buckets = (uint32_t)options->buckets;
   if (schema->format == PX_FORMAT_IDX)
     schema->value_mean = self->values.mean, schema->value_scale = scale_of(&self->values);
+  if (schema->format == PX_FORMAT_IDX && schema->unscaled)
+    schema->value_mean = 0, schema->value_scale = 1. / UINT8_MAX;
   /* One power of two for all values keeps a linear model linear, and leaves values near 1 alone. */
   if (px_format_has_pairs(schema->format))
     schema->value_scale =
         exp2(-floor(fmax(self->values.mean + px_moments_deviation(&self->values) - 1, 0)));
   if (schema->format == PX_FORMAT_LIBFFM)
     schema->fields = (uint32_t)(options->fields ? options->fields : PX_MAX(self->n_fields, 1));
-  if (!px_schema_has_label(schema)) return PX_OK;
+  if (schema->n_inputs) PX_TRY(options->fit(options->fit_context, schema, err));
+  if (!px_schema_has_label(schema)) return schema->n_inputs ? px_schema_check(schema, err) : PX_OK;
   PX_TRY(px_label_tally_settle(&self->labels, options, n_taken == n_blocks, schema, err));
   return px_schema_check(schema, err);
 }

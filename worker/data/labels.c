@@ -63,13 +63,15 @@ static void drop_stray_words(px_label_tally *tally) {
 }
 
 static px_task_type guess_task(const px_label_tally *tally, const px_data_options *options,
-                               px_format format) {
+                               const px_schema *schema) {
   if (options->positive) return PX_BINARY;
-  if (options->classes) return PX_MULTICLASS;
+  if (options->classes || schema->n_scores > 1) return PX_MULTICLASS;
   if (tally->n_distinct <= 2) return PX_BINARY;
+  if (schema->n_scores && is_numeric(tally)) return PX_REGRESSION;
   const bool few_whole = !tally->n_fractions && tally->n_distinct <= MAX_NUMBERED_CLASSES &&
                          2 * tally->n_distinct <= tally->n_rows;
-  return !is_numeric(tally) || few_whole || format == PX_FORMAT_IDX ? PX_MULTICLASS : PX_REGRESSION;
+  return !is_numeric(tally) || few_whole || schema->format == PX_FORMAT_IDX ? PX_MULTICLASS
+                                                                            : PX_REGRESSION;
 }
 
 static px_status add_class(px_schema *schema, px_span name, bool positive, px_error *err) {
@@ -145,6 +147,21 @@ static px_status settle_binary(const px_label_tally *tally, const char *positive
   return PX_OK;
 }
 
+/* Labels that all number one of an imported model's scores mean those, seen in the sample or not.
+ */
+static px_status number_classes(const px_label_tally *tally, px_schema *schema, px_error *err) {
+  uint64_t number = 0;
+  for (size_t i = 0; i < tally->n_distinct; i++)
+    if (!px_parse_u64(px_span_of(tally->distinct[i].name), &number) || number >= schema->n_scores)
+      return PX_OK;
+  for (uint32_t i = 0; i < schema->n_scores; i++) {
+    char name[PX_NUMBER_TEXT_BYTES];
+    snprintf(name, sizeof name, "%u", i);
+    PX_TRY(add_class(schema, px_span_of(name), false, err));
+  }
+  return PX_OK;
+}
+
 px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *options, bool whole,
                                 px_schema *schema, px_error *err) {
   if (!tally->n_distinct)
@@ -152,21 +169,26 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
                    "the label is missing in every row that was sampled\n  Check --label.");
   qsort(tally->distinct, tally->n_distinct, sizeof *tally->distinct, by_name);
   if (!options->positive && tally->n_distinct > 2) drop_stray_words(tally);
-  schema->task = options->task_given ? options->task : guess_task(tally, options, schema->format);
+  schema->task = options->task_given ? options->task : guess_task(tally, options, schema);
   if ((options->positive && schema->task != PX_BINARY) ||
       (options->classes && schema->task != PX_MULTICLASS))
     return PX_FAIL(
         err, PX_INVALID,
         "--positive is for binary tasks and --classes for multiclass ones, but the task is %s",
         px_task_names[schema->task]);
+  if (schema->task != PX_MULTICLASS && schema->n_scores > 1)
+    return PX_FAIL(err, PX_INVALID,
+                   "the model gives %u scores for a row, but a %s task takes one\n  Use --task "
+                   "multiclass, or --loss.",
+                   schema->n_scores, px_task_names[schema->task]);
   if (schema->task == PX_REGRESSION) {
     if (!tally->numbers.count)
       return refuse(tally, "regression needs numbers", "Check --label and --task.", err);
     const double deviation = px_moments_deviation(&tally->numbers);
     if (!isfinite(deviation))
       return PX_FAIL(err, PX_INVALID, "the labels are too large to standardise");
-    schema->label_mean = tally->numbers.mean;
-    schema->label_deviation = deviation > 0 ? deviation : 1;
+    schema->label_mean = schema->n_inputs ? 0 : tally->numbers.mean;
+    schema->label_deviation = deviation > 0 && !schema->n_inputs ? deviation : 1;
     return PX_OK;
   }
   free(schema->classes); /* of an earlier sample */
@@ -174,8 +196,18 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
   PX_ALLOC(schema->classes, PX_MAX_CLASSES, err);
   if (schema->task == PX_BINARY) return settle_binary(tally, options->positive, whole, schema, err);
   PX_TRY(add_listed(schema, options->classes, false, err));
+  if (!options->classes) PX_TRY(number_classes(tally, schema, err));
   for (size_t i = 0; !options->classes && i < tally->n_distinct; i++)
     PX_TRY(add_class(schema, px_span_of(tally->distinct[i].name), false, err));
+  if (schema->n_scores && schema->n_scores != schema->n_classes) {
+    char problem[128];
+    snprintf(problem, sizeof problem,
+             "the model gives %u score%s for a row, but there are %u classes", schema->n_scores,
+             schema->n_scores == 1 ? "" : "s", schema->n_classes);
+    return refuse(
+        tally, problem,
+        "Check --label and --task, or list the classes in the model's order in --classes.", err);
+  }
   return schema->n_classes > 1 ? PX_OK
                                : refuse(tally, "a multiclass task needs two classes or more",
                                         "List them in --classes.", err);

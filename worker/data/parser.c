@@ -4,6 +4,8 @@
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
 #include "worker/data/libsvm.h"
+#include "worker/data/lookups.h"
+#include "worker/data/records.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -25,6 +27,7 @@ struct px_parser {
   double squashed[SMALL_COUNTS]; /* most numbers in click logs are small counts */
   px_fields fields;
   px_batch batch;
+  px_lookups lookups;
 };
 
 px_status px_parser_new(const px_dataset *data, const px_schema *schema, bool labels_optional,
@@ -36,6 +39,7 @@ px_status px_parser_new(const px_dataset *data, const px_schema *schema, bool la
                       .labels_optional = labels_optional,
                       .n_numbers = px_schema_numbers(schema),
                       .n_id_fields = px_schema_id_fields(schema)};
+  self->lookups = px_lookups_for(schema);
   for (size_t i = 0; i < SMALL_COUNTS; i++) self->squashed[i] = px_squash((double)i);
   PX_ALLOC(self->column_keys, schema->n_columns, err);
   PX_ALLOC(self->class_hashes, schema->n_classes, err);
@@ -49,6 +53,7 @@ void px_parser_free(px_parser **parser) {
   if (!*parser) return;
   px_fields_free(&(*parser)->fields);
   px_batch_free(&(*parser)->batch);
+  px_lookups_free(&(*parser)->lookups);
   free((*parser)->class_hashes);
   free((*parser)->column_keys);
   free(*parser);
@@ -60,6 +65,7 @@ void px_parser_plans(const px_schema *schema, uint64_t max_rows, px_shape plans[
                             ? PX_UNBOUNDED
                             : (int64_t)(max_rows * px_schema_id_fields(schema));
   px_batch_shapes((int64_t)max_rows, px_schema_numbers(schema), n_ids, n_ids, plans);
+  if (schema->n_inputs) px_lookups_plans(schema, plans);
 }
 
 static px_status unknown_label(const px_schema *schema, px_span text, px_error *err) {
@@ -110,6 +116,7 @@ static px_status read_label(const px_parser *self, px_span text, float *label, p
 
 static px_status parse_label(const px_parser *self, px_span text, float *label, px_error *err) {
   *label = NAN;
+  if (self->schema->task == PX_OWN_LOSS) return PX_OK;
   if (self->labels_optional && !text.size) return PX_OK;
   const px_status status = read_label(self, text, label, err);
   return self->labels_optional ? PX_OK : status;
@@ -143,6 +150,7 @@ static px_status parse_number(px_parser *self, px_span text, uint32_t column, fl
   const double scaled =
       ((small ? self->squashed[(int)value] : px_squash(value)) - scaling->mean) * scaling->scale;
   *number = (float)(scaled > max_deviations ? max_deviations : PX_MAX(scaled, -max_deviations));
+  if (self->schema->unscaled) *number = (float)value;
   if (self->schema->buckets) *bucket = bucket_of(value, self->schema->buckets);
   return PX_OK;
 }
@@ -260,6 +268,52 @@ __attribute__((flatten)) static px_status parse_columns(px_parser *self, const p
   return PX_OK;
 }
 
+static px_status parse_integer(px_span text, int64_t *integer, px_error *err) {
+  double value = 0;
+  if (!px_field_is_missing(text) &&
+      (!px_parse_double(text, &value) || value != floor(value) || fabs(value) > 0x1p53))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "\"%.*s\" is not a whole number\n  Fix the row, or name the column in --categorical.",
+        PX_SPAN_ARGS(text));
+  *integer = (int64_t)value;
+  return PX_OK;
+}
+
+/* A row of columns for an imported model. */
+__attribute__((flatten)) static px_status parse_inputs(px_parser *self, const px_data_file *file,
+                                                       px_span text, size_t row, px_error *err) {
+  const px_schema *schema = self->schema;
+  px_batch *batch = &self->batch;
+  int64_t *integers = px_lookups_row(&self->lookups, row);
+  PX_TRY(px_split_row(file, text, &self->fields, err));
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    const px_column *column = &schema->columns[i];
+    const uint32_t item =
+        column->input ? schema->inputs[column->input - 1].first + column->item : 0;
+    px_status status = PX_OK;
+    text = px_column_text(file, &self->fields, i);
+    if (column->role == PX_CATEGORICAL) {
+      text = px_field_canonical(text);
+      integers[item] =
+          column->shares && !text.size
+              ? 0
+              : (int64_t)px_hash_bytes(text.at, text.size, column->shares ? column->shares : i + 1);
+    }
+    if (column->role == PX_NUMERIC_COLUMN)
+      status = parse_number(self, text, i, &batch->numbers[row * self->n_numbers + item],
+                            &(int64_t){0}, err);
+    if (column->role == PX_INTEGER) status = parse_integer(text, &integers[item], err);
+    if (column->role == PX_LABEL) status = parse_label(self, text, &batch->labels[row], err);
+    if (column->role == PX_WEIGHT && !file->lacks_weight)
+      status = parse_weight(self, text, &batch->weights[row], err);
+    if (status != PX_OK) return blame_column(schema, file, i, err);
+  }
+  if (self->data->grouped)
+    batch->groups[row] = group_of(px_field_text(&self->fields, file->group_field));
+  return PX_OK;
+}
+
 static px_status parse_pairs(px_parser *self, px_span text, size_t row, px_error *err) {
   px_batch *batch = &self->batch;
   size_t column = 1;
@@ -284,45 +338,55 @@ static px_status parse_pairs(px_parser *self, px_span text, size_t row, px_error
   return PX_OK;
 }
 
-static px_status parse_image(const px_parser *self, const px_row *row, px_span pixels, float *label,
-                             float *restrict numbers, px_error *err) {
+static px_status parse_record(px_parser *self, const px_row *row, px_span record, size_t i,
+                              px_error *err) {
   const float mean = (float)self->schema->value_mean, scale = (float)self->schema->value_scale;
-  const uint8_t *restrict bytes = (const uint8_t *)pixels.at;
-  for (size_t i = 0; i < pixels.size; i++) numbers[i] = ((float)bytes[i] - mean) * scale;
-  char name[4] = "";
-  if (self->data->files[row->file].has_label)
-    snprintf(name, sizeof name, "%u", (unsigned)row->label);
-  return parse_label(self, px_span_of(name), label, err);
+  const uint8_t *restrict bytes = (const uint8_t *)record.at;
+  float *restrict numbers = &self->batch.numbers[i * self->n_numbers];
+  if (self->schema->format == PX_FORMAT_IDX)
+    for (size_t at = 0; at < record.size; at++) numbers[at] = ((float)bytes[at] - mean) * scale;
+  else
+    PX_TRY(px_record_unpack(self->schema, record, &self->batch.weights[i],
+                            px_lookups_row(&self->lookups, i), numbers, err));
+  char name[PX_NUMBER_TEXT_BYTES];
+  return parse_label(self, px_record_label(self->data, row, record, name), &self->batch.labels[i],
+                     err);
 }
 
 /* Fills row `i` of the batch. */
 static px_status parse_row(px_parser *self, const px_window *window, const px_row *row, size_t i,
                            px_error *err) {
   px_batch *batch = &self->batch;
-  const uint32_t format = self->schema->format;
+  const px_schema *schema = self->schema;
+  const px_data_file *file = &self->data->files[row->file];
   const px_span text = px_window_text(window, row);
   batch->labels[i] = NAN;
   batch->weights[i] = 1;
   batch->groups[i] = 0;
   batch->row_spans[i].begin = (uint32_t)batch->n_ids;
-  PX_TRY(format == PX_FORMAT_IDX ? parse_image(self, row, text, &batch->labels[i],
-                                               &batch->numbers[i * self->n_numbers], err)
-         : px_format_has_pairs(format)
-             ? parse_pairs(self, text, i, err)
-             : parse_columns(self, &self->data->files[row->file], text, i, err));
+  PX_TRY(px_format_is_binary(schema->format)   ? parse_record(self, row, text, i, err)
+         : px_format_has_pairs(schema->format) ? parse_pairs(self, text, i, err)
+         : schema->n_inputs                    ? parse_inputs(self, file, text, i, err)
+                                               : parse_columns(self, file, text, i, err));
   batch->row_spans[i].end = (uint32_t)batch->n_ids;
-  return PX_OK;
+  if (schema->task == PX_OWN_LOSS && file->has_label) batch->labels[i] = 0;
+  return schema->n_inputs ? px_lookups_check(&self->lookups, i, err) : PX_OK;
+}
+
+static px_status begin_batch(px_parser *self, size_t n_rows, px_error *err) {
+  PX_TRY(px_lookups_begin(&self->lookups, n_rows, err));
+  return px_batch_begin(&self->batch, n_rows, self->n_numbers, err);
 }
 
 px_status px_parser_check(px_parser *parser, const px_window *window, const px_row *row,
                           px_error *err) {
-  PX_TRY(px_batch_begin(&parser->batch, 1, parser->n_numbers, err));
+  PX_TRY(begin_batch(parser, 1, err));
   return parse_row(parser, window, row, 0, err);
 }
 
 px_status px_parser_run(px_parser *parser, const px_window *window, const px_row *rows,
                         size_t n_rows, px_tensor tensors[PX_BATCH_TENSORS], px_error *err) {
-  PX_TRY(px_batch_begin(&parser->batch, n_rows, parser->n_numbers, err));
+  PX_TRY(begin_batch(parser, n_rows, err));
   for (size_t i = 0; i < n_rows; i++) {
     /* Shuffled rows lie all over the window. */
     for (size_t at = 0; i + PREFETCH_ROWS < n_rows &&
@@ -332,5 +396,6 @@ px_status px_parser_run(px_parser *parser, const px_window *window, const px_row
     if (parse_row(parser, window, &rows[i], i, err) != PX_OK)
       return px_row_locate(parser->data, &rows[i], err);
   }
-  return px_batch_finish(&parser->batch, tensors, err);
+  PX_TRY(px_batch_finish(&parser->batch, tensors, err));
+  return parser->schema->n_inputs ? px_lookups_finish(&parser->lookups, tensors, err) : PX_OK;
 }

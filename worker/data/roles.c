@@ -2,6 +2,7 @@
 #include "worker/data/roles.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/binding.h"
 
 px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column, px_error *err) {
   for (int caseless = 0; caseless < 2; caseless++)
@@ -27,9 +28,8 @@ px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column
   return PX_INVALID;
 }
 
-/* A column, or FIRST-LAST. A name may itself hold dashes. */
-static px_status find_range(const px_schema *schema, px_span item, uint32_t *first, uint32_t *last,
-                            px_error *err) {
+px_status px_columns_find_range(const px_schema *schema, px_span item, uint32_t *first,
+                                uint32_t *last, px_error *err) {
   if (px_column_find(schema, item, first, err) == PX_OK) return *last = *first, PX_OK;
   px_error ignored;
   for (size_t dash = 1; dash + 1 < item.size; dash++)
@@ -47,7 +47,7 @@ static px_status assign_role(px_schema *schema, const char *flag, const char *li
                              px_error *err) {
   for (px_span item; px_list_next(&list, &item);) {
     uint32_t first = 0, last = 0;
-    if (find_range(schema, item, &first, &last, err) != PX_OK)
+    if (px_columns_find_range(schema, item, &first, &last, err) != PX_OK)
       return px_error_prefix(err, "%s: ", flag), PX_INVALID;
     for (uint32_t i = first; i <= last; i++) {
       uint32_t *current = &schema->columns[i].role;
@@ -133,7 +133,7 @@ static px_status assign_label(px_schema *schema, const px_data_options *options,
 
 px_status px_roles_assign(px_schema *schema, const px_data_options *options, const char *path,
                           px_error *err) {
-  PX_TRY(assign_label(schema, options, path, err));
+  if (schema->task != PX_OWN_LOSS) PX_TRY(assign_label(schema, options, path, err));
   PX_TRY(assign_role(schema, "--ignore", options->ignore, PX_IGNORED, err));
   PX_TRY(assign_role(schema, "--categorical", options->categorical, PX_CATEGORICAL, err));
   PX_TRY(assign_role(schema, "--numeric", options->numeric, PX_NUMERIC_COLUMN, err));
@@ -149,5 +149,6 @@ px_status px_roles_assign(px_schema *schema, const px_data_options *options, con
                    "--list-separator: \"%s\" is not one character, or the word space", separator);
   schema->pooling = options->pooling;
   PX_TRY(share_keys(schema, options->share, err));
-  return add_crosses(schema, options->cross, err);
+  PX_TRY(add_crosses(schema, options->cross, err));
+  return schema->n_inputs ? px_binding_assign(schema, options, err) : PX_OK;
 }

@@ -13,3 +13,7 @@ PX_MUST_CHECK px_status px_roles_assign(px_schema *schema, const px_data_options
 /* By name, or by number from 1. */
 PX_MUST_CHECK px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column,
                                        px_error *err);
+
+/* A column, or FIRST-LAST. A name may itself hold dashes. */
+PX_MUST_CHECK px_status px_columns_find_range(const px_schema *schema, px_span item,
+                                              uint32_t *first, uint32_t *last, px_error *err);

@@ -7,16 +7,17 @@
 #include <math.h>
 #include <strings.h>
 
-const char *const px_format_names[] = {"csv", "criteo", "libsvm", "idx", "libffm", NULL};
-const char *const px_task_names[] = {"binary", "multiclass", "regression", NULL};
+const char *const px_format_names[] = {"csv", "criteo", "libsvm", "idx", "libffm", "npz", NULL};
+const char *const px_task_names[] = {"binary", "multiclass", "regression", "own", NULL};
 const char *const px_role_names[] = {"ignored", "label",  "categorical", "numeric",
-                                     "list",    "weight", NULL};
+                                     "list",    "weight", "integer",     NULL};
 const char *const px_pooling_names[] = {"mean", "sum", NULL};
 
 static const px_field column_fields[] = {
     PX_FIELD(px_column, name, TEXT),  PX_NAME_FIELD(px_column, role, px_role_names),
     PX_FIELD(px_column, mean, F64),   PX_FIELD(px_column, scale, F64),
-    PX_FIELD(px_column, shares, U32), {0},
+    PX_FIELD(px_column, shares, U32), PX_FIELD(px_column, input, U32),
+    PX_FIELD(px_column, item, U32),   {0},
 };
 
 static const px_field class_fields[] = {
@@ -25,6 +26,25 @@ static const px_field class_fields[] = {
 static const px_field crossed_fields[] = {PX_FIELD(px_crossed, column, U32), {0}};
 static const px_field cross_fields[] = {PX_ITEMS_FIELD(px_cross, members, ARRAY, crossed_fields),
                                         {0}};
+
+static const px_field axis_fields[] = {PX_FIELD(px_axis, size, U64), {0}};
+static const px_field input_fields[] = {
+    PX_FIELD(px_model_input, name, TEXT),
+    PX_FIELD(px_model_input, type, U32),
+    PX_FIELD(px_model_input, integers, BOOL),
+    PX_FIELD(px_model_input, for_loss, BOOL),
+    PX_FIELD(px_model_input, first, U32),
+    PX_ITEMS_FIELD(px_model_input, axes, ARRAY, axis_fields),
+    {0},
+};
+static const px_field lookup_fields[] = {
+    PX_FIELD(px_lookup, item, U32), PX_FIELD(px_lookup, offset, U32), {0}};
+static const px_field table_fields[] = {
+    PX_FIELD(px_keyed_table, rows, U64),         PX_FIELD(px_keyed_table, width, U32),
+    PX_FIELD(px_keyed_table, n_lookups, U32),    PX_FIELD(px_keyed_table, averaged, BOOL),
+    PX_FIELD(px_keyed_table, grows, BOOL),       PX_FIELD(px_keyed_table, random_limit, F32),
+    PX_FIELD(px_keyed_table, random_width, U32), {0},
+};
 
 const px_field px_schema_fields[] = {
     PX_NAME_FIELD(px_schema, format, px_format_names),
@@ -44,6 +64,13 @@ const px_field px_schema_fields[] = {
     PX_FIELD(px_schema, others_negative, BOOL),
     PX_FIELD(px_schema, label_mean, F64),
     PX_FIELD(px_schema, label_deviation, F64),
+    PX_ITEMS_FIELD(px_schema, inputs, LIST, input_fields),
+    PX_ITEMS_FIELD(px_schema, lookups, LIST, lookup_fields),
+    PX_ITEMS_FIELD(px_schema, tables, LIST, table_fields),
+    PX_FIELD(px_schema, n_scores, U32),
+    PX_FIELD(px_schema, unscaled, BOOL),
+    PX_FIELD(px_schema, label_array, TEXT),
+    PX_FIELD(px_schema, weight_array, TEXT),
     {0},
 };
 
@@ -51,6 +78,9 @@ void px_schema_free(px_schema *schema) {
   free(schema->columns);
   free(schema->classes);
   free(schema->crosses);
+  free(schema->inputs);
+  free(schema->lookups);
+  free(schema->tables);
   *schema = (px_schema){0};
 }
 
@@ -76,28 +106,88 @@ static px_status check_cross(const px_schema *schema, const px_cross *cross, px_
   return PX_OK;
 }
 
+/* Everything that the parser uses as a place in a batch. */
+static bool inputs_fit(const px_schema *schema) {
+  uint64_t ends[2] = {0}, n_lookups = 0;
+  for (const px_model_input *input = schema->inputs; input < schema->inputs + schema->n_inputs;
+       input++) {
+    if (input->first != ends[input->integers] ||
+        (ends[input->integers] += px_input_items(input)) > PX_MAX_ROW_BYTES / 8)
+      return false;
+    for (uint32_t i = 0; i < input->n_axes; i++)
+      if (!input->axes[i].size) return false;
+  }
+  for (const px_column *column = schema->columns; column < schema->columns + schema->n_columns;
+       column++) {
+    const px_model_input *input = column->input && column->input <= schema->n_inputs
+                                      ? &schema->inputs[column->input - 1]
+                                      : NULL;
+    const bool integers = column->role == PX_CATEGORICAL || column->role == PX_INTEGER;
+    if (column->role == PX_LIST ||
+        ((integers || column->role == PX_NUMERIC_COLUMN) &&
+         (!input || input->integers != integers || column->item >= px_input_items(input))))
+      return false;
+  }
+  for (uint32_t i = 0; i < schema->n_tables; i++) n_lookups += schema->tables[i].n_lookups;
+  for (uint32_t i = 0; i < schema->n_lookups; i++)
+    if (schema->lookups[i].item >= ends[1]) return false;
+  return n_lookups == schema->n_lookups && schema->n_tables <= PX_MAX_KEYED_TABLES &&
+         !schema->n_crosses && !schema->buckets && !px_format_has_pairs(schema->format) &&
+         (schema->format != PX_FORMAT_IDX || schema->pixels == ends[0]);
+}
+
+static bool fits_built_in_models(const px_schema *schema) {
+  return schema->format != PX_FORMAT_NPZ && schema->task != PX_OWN_LOSS && !schema->n_tables &&
+         !px_schema_count(schema, PX_INTEGER);
+}
+
 px_status px_schema_check(const px_schema *schema, px_error *err) {
   const bool has_columns = px_format_has_columns(schema->format);
-  if (schema->n_columns > (has_columns ? PX_MAX_COLUMNS : 0) || !px_schema_has_label(schema) ||
-      schema->buckets > 4096 || schema->fields > PX_MAX_COLUMNS ||
-      schema->n_crosses > PX_MAX_COLUMNS ||
+  if (schema->n_columns > (has_columns ? PX_MAX_COLUMNS : 0) ||
+      (!px_schema_has_label(schema) && schema->task != PX_OWN_LOSS) ||
+      !(schema->n_inputs ? inputs_fit : fits_built_in_models)(schema) || schema->buckets > 4096 ||
+      schema->fields > PX_MAX_COLUMNS || schema->n_crosses > PX_MAX_COLUMNS ||
       schema->pixels > (schema->format == PX_FORMAT_IDX ? PX_MAX_ROW_BYTES : 0) ||
       schema->n_classes > PX_MAX_CLASSES ||
       (schema->task == PX_MULTICLASS && schema->n_classes < 2))
     return PX_FAIL(err, PX_INVALID, "its description of the data contradicts itself");
   for (uint32_t i = 0; i < schema->n_crosses; i++)
     PX_TRY(check_cross(schema, &schema->crosses[i], err));
-  if (px_schema_numbers(schema) + px_schema_id_fields(schema) == 0)
+  if (!schema->n_inputs && px_schema_numbers(schema) + px_schema_id_fields(schema) == 0)
     return PX_FAIL(err, PX_INVALID,
                    "no column is left to learn from\n  Check the separator and --ignore.");
   return PX_OK;
 }
 
+uint32_t px_input_items(const px_model_input *input) {
+  uint64_t count = 1;
+  for (uint32_t i = 0; i < input->n_axes; i++)
+    count =
+        PX_MIN(count * PX_MAX(PX_MIN(input->axes[i].size, PX_MAX_ROW_BYTES), 1), PX_MAX_ROW_BYTES);
+  return (uint32_t)count;
+}
+
+px_shape px_input_shape(const px_model_input *input, int64_t rows) {
+  px_shape shape = {input->integers ? PX_I64 : PX_F32, input->n_axes + 1, {rows}};
+  for (uint32_t i = 0; i < input->n_axes; i++)
+    shape.dims[i + 1] = input->axes[i].size ? (int64_t)input->axes[i].size : PX_UNBOUNDED;
+  return shape;
+}
+
+uint32_t px_schema_items(const px_schema *schema, bool integers) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < schema->n_inputs; i++)
+    if (schema->inputs[i].integers == integers) count += px_input_items(&schema->inputs[i]);
+  return count;
+}
+
 uint32_t px_schema_numbers(const px_schema *schema) {
+  if (schema->n_inputs) return px_schema_items(schema, false);
   return schema->pixels + px_schema_count(schema, PX_NUMERIC_COLUMN);
 }
 
 uint32_t px_schema_id_fields(const px_schema *schema) {
+  if (schema->n_inputs) return schema->n_lookups;
   if (schema->format == PX_FORMAT_LIBSVM) return 1;
   if (schema->format == PX_FORMAT_LIBFFM) return schema->fields;
   return px_schema_count(schema, PX_CATEGORICAL) + px_schema_count(schema, PX_LIST) +
@@ -139,8 +229,11 @@ void px_schema_describe_label(const px_schema *schema, px_log *log) {
     px_schema_name_column(schema, i, &text);
     px_error_append(&text, ", ");
   }
-  px_error_append(&text, "%s", px_task_names[schema->task]);
-  if (schema->task == PX_REGRESSION)
+  if (schema->label_array[0]) px_error_append(&text, "array \"%s\", ", schema->label_array);
+  px_error_append(&text, "%s",
+                  schema->task == PX_OWN_LOSS ? "none, as the model gives the loss"
+                                              : px_task_names[schema->task]);
+  if (schema->task == PX_REGRESSION && !schema->n_inputs)
     px_error_append(&text, ", mean %.6g, deviation %.6g", schema->label_mean,
                     schema->label_deviation);
   if (schema->task == PX_BINARY)
@@ -161,6 +254,7 @@ void px_schema_describe(const px_schema *schema, px_log *log) {
   px_schema_describe_label(schema, log);
   describe_role(schema, PX_NUMERIC_COLUMN, log);
   describe_role(schema, PX_CATEGORICAL, log);
+  describe_role(schema, PX_INTEGER, log);
   describe_role(schema, PX_LIST, log);
   describe_role(schema, PX_WEIGHT, log);
   describe_role(schema, PX_IGNORED, log);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "actors/base/log.h"
+#include "actors/base/tensor.h"
 #include "actors/base/text.h"
 #include "comm/record.h"
 
@@ -11,9 +12,10 @@ typedef enum {
   PX_FORMAT_CRITEO,
   PX_FORMAT_LIBSVM,
   PX_FORMAT_IDX,
-  PX_FORMAT_LIBFFM
+  PX_FORMAT_LIBFFM,
+  PX_FORMAT_NPZ
 } px_format;
-typedef enum { PX_BINARY, PX_MULTICLASS, PX_REGRESSION } px_task_type;
+typedef enum { PX_BINARY, PX_MULTICLASS, PX_REGRESSION, PX_OWN_LOSS } px_task_type;
 typedef enum { PX_POOL_MEAN, PX_POOL_SUM } px_pooling;
 typedef enum {
   PX_IGNORED,
@@ -21,7 +23,8 @@ typedef enum {
   PX_CATEGORICAL,
   PX_NUMERIC_COLUMN,
   PX_LIST,
-  PX_WEIGHT
+  PX_WEIGHT,
+  PX_INTEGER /* enters an imported model as it is */
 } px_role;
 
 extern const char *const px_format_names[], *const px_task_names[], *const px_role_names[],
@@ -34,6 +37,11 @@ typedef struct {
   uint32_t role;      /* a px_role */
   double mean, scale; /* a number x enters as (signed log1p(x) - mean) * scale */
   uint32_t shares;    /* unless 0, its keys are those of the column with this number */
+  uint32_t input,
+      item; /* unless 0, the number of the imported model's input that it feeds; where */
+  /* Of the sample, and not saved: it held whole numbers alone, and their bounds. */
+  bool whole;
+  double least, most;
 } px_column;
 
 typedef struct {
@@ -49,6 +57,40 @@ typedef struct {
   char name[PX_LABEL_BYTES];
   bool positive;
 } px_class;
+
+typedef struct {
+  uint64_t size; /* 0 until the data has settled it */
+} px_axis;
+
+/* One of an imported model's. A batch has the items of all float inputs in one matrix, and those of
+ * the integer inputs in another. */
+typedef struct {
+  char name[PX_LABEL_BYTES];
+  uint32_t type; /* ONNX's */
+  bool integers;
+  bool for_loss;  /* predictions do without it */
+  uint32_t first; /* of its columns in that matrix */
+  uint32_t n_axes;
+  px_axis axes[PX_MAX_RANK - 1]; /* behind the batch's */
+} px_model_input;
+
+/* An integer item that names a row, once `offset` is added to it. */
+typedef struct {
+  uint32_t item, offset;
+} px_lookup;
+
+/* One of an imported model's tables on the servers. They are numbered from 1. */
+typedef struct {
+  uint64_t rows; /* in the file; their keys are their numbers */
+  uint32_t width;
+  uint32_t n_lookups; /* those of the schema, after the earlier tables' */
+  bool averaged;      /* one row of running statistics, which every step reads */
+  bool grows;         /* its keys are hashes, and it starts empty */
+  float random_limit; /* for new rows */
+  uint32_t random_width;
+} px_keyed_table;
+
+enum { PX_MAX_KEYED_TABLES = 127 };
 
 typedef struct {
   uint32_t format; /* a px_format */
@@ -71,6 +113,15 @@ typedef struct {
   /* The label's mean, which for a binary task is the share of positives. A regression label y is
    * trained on as (y - mean) / deviation. */
   double label_mean, label_deviation;
+
+  /* For an imported model. */
+  uint32_t n_inputs, n_lookups, n_tables;
+  px_model_input *inputs;
+  px_lookup *lookups;
+  px_keyed_table *tables;
+  uint32_t n_scores; /* in a row of its output; 0 if only running it would tell */
+  bool unscaled;     /* numbers enter as they are */
+  char label_array[PX_LABEL_BYTES], weight_array[PX_LABEL_BYTES]; /* in an .npz */
 } px_schema;
 
 extern const px_field px_schema_fields[];
@@ -88,20 +139,35 @@ static inline bool px_format_has_pairs(uint32_t format) {
   return format == PX_FORMAT_LIBSVM || format == PX_FORMAT_LIBFFM;
 }
 
+/* Its rows all have one size. */
+static inline bool px_format_is_binary(uint32_t format) {
+  return format == PX_FORMAT_IDX || format == PX_FORMAT_NPZ;
+}
+
 uint32_t px_schema_count(const px_schema *schema, px_role role);
 
-/* Only data that is just looked at may have none. */
+/* Only data that is just looked at may have none, or that of a model with a loss of its own. */
 static inline bool px_schema_has_label(const px_schema *schema) {
-  return !px_format_has_columns(schema->format) || px_schema_count(schema, PX_LABEL) == 1;
+  return schema->task != PX_OWN_LOSS &&
+         (!px_format_has_columns(schema->format) || px_schema_count(schema, PX_LABEL) == 1);
 }
 
 /* What a model sees of a row: scaled numbers, and fields of ids. */
 uint32_t px_schema_numbers(const px_schema *schema);
 uint32_t px_schema_id_fields(const px_schema *schema);
 
+/* Sizes that are not settled count as 1. Stops growing past PX_MAX_ROW_BYTES. */
+uint32_t px_input_items(const px_model_input *input);
+px_shape px_input_shape(const px_model_input *input, int64_t rows);
+
+/* The items of an imported model's integer inputs, or of its float ones. */
+uint32_t px_schema_items(const px_schema *schema, bool integers);
+
 /* The scores that a model gives for a row. */
 static inline uint32_t px_schema_outputs(const px_schema *schema) {
-  return schema->task == PX_MULTICLASS ? schema->n_classes : 1;
+  return schema->task == PX_MULTICLASS ? schema->n_classes
+         : schema->task == PX_OWN_LOSS ? schema->n_scores
+                                       : 1;
 }
 
 /* Adds `column "price"` or `column 3` to a message. */

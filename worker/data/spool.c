@@ -104,26 +104,42 @@ static px_status decode_returns(const px_source *from, FILE *to, px_error *err) 
   return PX_OK;
 }
 
-static px_status spool(px_source *source, decoder *decode, px_error *err) {
+static const char *spool_folder(void) {
   const char *folder = getenv("TMPDIR");
-  if (!folder || !*folder) folder = "/tmp";
+  return folder && *folder ? folder : "/tmp";
+}
+
+px_status px_spool_create(FILE **out, px_error *err) {
   px_path name;
-  PX_TRY(px_path_format(&name, err, "%s/paramux-XXXXXX", folder));
-  const int copy = mkostemp(name.text, O_CLOEXEC);
-  if (copy < 0) return px_file_error("create a spool file in", folder, err);
-  unlink(name.text);
-  FILE *to = fdopen(dup(copy), "w");
-  px_status status =
-      to ? decode(source, to, err) : px_file_error("create a spool file in", folder, err);
-  if (status == PX_OK && (fflush(to) != 0 || ferror(to)))
+  PX_TRY(px_path_format(&name, err, "%s/paramux-XXXXXX", spool_folder()));
+  const int descriptor = mkostemp(name.text, O_CLOEXEC);
+  if (descriptor >= 0) unlink(name.text);
+  if (descriptor >= 0 && (*out = fdopen(descriptor, "w+"))) return PX_OK;
+  const px_status status = px_file_error("create a spool file in", spool_folder(), err);
+  if (descriptor >= 0) close(descriptor);
+  return status;
+}
+
+px_status px_spool_adopt(px_source *source, FILE *written, px_status status, px_error *err) {
+  int copy = -1;
+  if (status == PX_OK && (fflush(written) != 0 || ferror(written) ||
+                          (copy = fcntl(fileno(written), F_DUPFD_CLOEXEC, 0)) < 0))
     status =
         PX_FAIL(err, PX_IO, "cannot spool %s to %s: %s\n  Set TMPDIR to a folder with more room.",
-                source->path, folder, strerror(errno));
-  if (status == PX_OK) source->size = (uint64_t)ftello(to);
-  if (to) fclose(to);
-  close(source->descriptor);
-  source->descriptor = copy;
+                source->path, spool_folder(), strerror(errno));
+  if (status == PX_OK) {
+    close(source->descriptor);
+    source->descriptor = copy;
+    source->size = (uint64_t)ftello(written);
+  }
+  if (written) fclose(written);
   return status;
+}
+
+static px_status spool(px_source *source, decoder *decode, px_error *err) {
+  FILE *to = NULL;
+  PX_TRY(px_spool_create(&to, err));
+  return px_spool_adopt(source, to, decode(source, to, err), err);
 }
 
 static bool is_gzip(px_span start) { return strncmp(start.at, "\x1f\x8b", 2) == 0; }

@@ -10,14 +10,14 @@ static px_status cut_rows(px_window *window, const px_data_file *file, px_row ro
                           px_error *err) {
   while (row.at < end) {
     const char *at = window->bytes + row.at;
-    const char *stop = file->image_bytes ? at + file->image_bytes
-                                         : px_row_end(at, window->bytes + end, file->separator);
+    const char *stop = file->row_bytes ? at + file->row_bytes
+                                       : px_row_end(at, window->bytes + end, file->separator);
     row.size = (uint32_t)(stop ? (size_t)(stop - at) : end - row.at);
-    if (file->image_bytes || !px_row_is_blank((px_span){at, row.size}, file->separator)) {
+    if (file->row_bytes || !px_row_is_blank((px_span){at, row.size}, file->separator)) {
       PX_RESERVE(window->rows, window->row_capacity, window->n_rows + 1, err);
       window->rows[window->n_rows++] = row;
     }
-    const size_t advance = row.size + (size_t)!file->image_bytes;
+    const size_t advance = row.size + (size_t)!file->row_bytes;
     row.at += advance;
     row.position += advance;
   }
@@ -40,8 +40,8 @@ static px_status add_piece(px_window *window, const px_dataset *data, const px_d
   uint8_t labels[PX_BLOCK_ROWS];
   const size_t count = window->n_rows - first_row;
   PX_TRY(px_source_read(&file->labels,
-                        PX_IDX_LABELS_BEGIN + (position - file->position) / file->image_bytes,
-                        labels, count, err));
+                        PX_IDX_LABELS_BEGIN + (position - file->position) / file->row_bytes, labels,
+                        count, err));
   for (size_t i = 0; i < count; i++) window->rows[first_row + i].label = labels[i];
   return PX_OK;
 }
@@ -119,9 +119,9 @@ void px_window_free(px_window *window) {
 px_status px_row_locate(const px_dataset *data, const px_row *row, px_error *err) {
   const px_data_file *file = &data->files[row->file];
   const uint64_t offset = row->position - file->position;
-  if (file->image_bytes)
-    px_error_prefix(err, "%s: image %" PRIu64 ": ", file->source.path,
-                    offset / file->image_bytes + 1);
+  if (file->row_bytes)
+    px_error_prefix(err, "%s: %s %" PRIu64 ": ", file->source.path,
+                    data->format == PX_FORMAT_IDX ? "image" : "row", offset / file->row_bytes + 1);
   else
     px_source_locate(&file->source, file->begin + offset, err);
   return err->status;

@@ -107,7 +107,7 @@ void px_metrics_print_json(const px_metrics *metrics, FILE *to) {
   }
   if (metrics->task == PX_REGRESSION)
     print_member(to, "rmse", metrics->rmse);
-  else
+  else if (metrics->task != PX_OWN_LOSS)
     print_member(to, "accuracy", metrics->accuracy);
   fputc('}', to);
 }
@@ -120,7 +120,7 @@ void px_metrics_describe(const px_metrics *metrics, px_error *text) {
     px_error_append(text, ", auc %.6f", metrics->ranks.auc);
   if (metrics->task == PX_REGRESSION)
     px_error_append(text, ", rmse %.6g", metrics->rmse);
-  else
+  else if (metrics->task != PX_OWN_LOSS)
     px_error_append(text, ", accuracy %.6f", metrics->accuracy);
   if (metrics->task != PX_BINARY) return;
   if (!isnan(metrics->calibration))

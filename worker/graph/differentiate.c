@@ -1,70 +1,243 @@
 /* Reverse-mode differentiation. A value with several users gets the sum of their gradients, added
- * in the graph's order, so the bits are fixed. */
+ * in the graph's order, so the bits are fixed.
+ *
+ * The gradient of a branch or a loop is another one, whose body repeats the forward body and then
+ * goes back through it. So a loop has to keep only what it carried into each iteration. */
 #include "actors/base/memory.h"
-#include "worker/ops/ops.h"
+#include "worker/graph/bodies.h"
+#include "worker/ops/tensors.h"
 
-typedef struct {
-  bool *learns; /* by value: a weight or table is among its ancestors */
-  bool *wanted; /* by input */
-  px_value *partials;
-} scratch;
+#include <string.h>
 
-static px_status carry_back(px_graph *graph, px_value value, const scratch *work,
-                            px_value *gradients, px_error *err) {
-  const px_graph_node node = graph->nodes[value]; /* the array moves as operators are added */
-  if (!node.op->gradient)
-    return PX_FAIL(err, PX_INVALID, "operator \"%s\" has no gradient", node.name);
-  for (uint32_t i = 0; i < node.n_inputs; i++) {
-    work->wanted[i] = work->learns[node.inputs[i]];
-    work->partials[i] = PX_NO_VALUE;
-  }
-  node.op->gradient(graph, value, gradients[value], work->wanted, work->partials);
-  PX_TRY(px_graph_check(graph, err));
-  for (uint32_t i = 0; i < node.n_inputs; i++) {
-    if (!work->wanted[i]) continue;
-    if (work->partials[i] == PX_NO_VALUE)
-      return PX_FAIL(err, PX_INVALID, "operator \"%s\" has no gradient for input %u", node.name, i);
-    px_value *sum = &gradients[node.inputs[i]];
-    *sum = *sum == PX_NO_VALUE ? work->partials[i] : PX_APPLY(graph, add, *sum, work->partials[i]);
-  }
-  return px_graph_check(graph, err);
+static void go_back(px_graph *graph, px_value first, px_value end, px_value *gradients);
+
+static px_value *new_gradients(px_graph *graph, size_t count) {
+  px_value *values = px_graph_take(graph, count, sizeof *values);
+  return values ? memset(values, 0xff, count * sizeof *values) : NULL;
 }
 
-static px_status differentiate(px_graph *graph, px_value loss, scratch *work, px_value *gradients,
-                               px_error *err) {
-  const size_t n_forward = graph->n_nodes;
-  PX_ALLOC(work->learns, n_forward, err);
-  uint32_t most_inputs = 0;
-  for (size_t value = 0; value < n_forward; value++) {
-    const px_graph_node *node = &graph->nodes[value];
-    work->learns[value] = node->kind == PX_VALUE_WEIGHT || node->kind == PX_VALUE_TABLE;
-    for (uint32_t i = 0; i < node->n_inputs; i++)
-      work->learns[value] |= work->learns[node->inputs[i]];
-    most_inputs = PX_MAX(most_inputs, node->n_inputs);
-    gradients[value] = PX_NO_VALUE;
+static void accumulate(px_graph *graph, px_value *gradients, px_value value, px_value partial) {
+  if (partial == PX_NO_VALUE || !px_graph_at(graph, value)->learns) return;
+  px_value *sum = &gradients[value];
+  *sum = *sum == PX_NO_VALUE ? partial : px_add(graph, *sum, partial);
+}
+
+static px_value or_zeros(px_graph *graph, px_value gradient, px_value like) {
+  return gradient == PX_NO_VALUE ? px_zeros_like(graph, like) : gradient;
+}
+
+static void back_through_operator(px_graph *graph, px_value value, px_value *gradients) {
+  const px_graph_node node = graph->nodes[value]; /* the array moves as operators are added */
+  bool *wanted = px_graph_take(graph, node.n_inputs, sizeof *wanted);
+  px_value *partials = new_gradients(graph, node.n_inputs);
+  if (!node.op->gradient) px_graph_fail(graph, "operator \"%s\" has no gradient", node.name);
+  if (!node.op->gradient || !wanted || !partials) return;
+  for (uint32_t i = 0; i < node.n_inputs; i++) wanted[i] = graph->nodes[node.inputs[i]].learns;
+  node.op->gradient(graph, value, gradients[value], wanted, partials);
+  for (uint32_t i = 0; i < node.n_inputs; i++)
+    accumulate(graph, gradients, node.inputs[i], partials[i]);
+}
+
+/* tape, iteration -> what it kept of that iteration. */
+static px_shape unstack_shape(const px_call *call) {
+  return px_tape_entry(call->in[0], *(const int64_t *)call->in[1]->data).shape;
+}
+
+static px_status run_unstack(const px_call *call, int64_t begin, int64_t end) {
+  (void)begin, (void)end;
+  const px_tensor entry = px_tape_entry(call->in[0], *(const int64_t *)call->in[1]->data);
+  memcpy(call->out->data, entry.data, px_shape_bytes(&entry.shape));
+  return PX_OK;
+}
+
+static const px_op unstack = {.kernel = {"unstack", unstack_shape, NULL, run_unstack},
+                              .general = true};
+
+/* A copy of a body's values, in the body that is open. */
+typedef struct {
+  px_value first, end; /* the originals */
+  px_value copies;     /* of `first` */
+  px_value *parts;     /* stand-ins for those of the entrance */
+  px_value entrance;
+} replay;
+
+static px_value replayed(const replay *self, px_value value) {
+  if (value >= self->first) return value - self->first + self->copies;
+  return value > self->entrance ? self->parts[value - self->entrance - 1] : value;
+}
+
+/* Returns blank gradients for all values so far. */
+static px_value *repeat_body(px_graph *graph, replay *self) {
+  self->copies = (px_value)graph->n_nodes;
+  for (px_value value = self->first; value < self->end; value++) {
+    px_graph_node node = *px_graph_at(graph, value);
+    px_value *inputs = px_graph_take(graph, node.n_inputs, sizeof *inputs);
+    if (!inputs) return NULL;
+    for (uint32_t i = 0; i < node.n_inputs; i++) inputs[i] = replayed(self, node.inputs[i]);
+    node.name[0] = '\0';
+    px_graph_add(graph, node.op ? node.op->kernel.name : "again", node, inputs);
   }
-  PX_ALLOC(work->wanted, most_inputs, err);
-  PX_ALLOC(work->partials, most_inputs, err);
-  gradients[loss] = px_graph_constant(graph, "loss gradient", graph->nodes[loss].shape.dims[0],
-                                      px_graph_width(graph, loss), 1);
-  for (px_value value = loss + 1; value-- > 0;)
-    if (graph->nodes[value].kind == PX_VALUE_OP && work->learns[value] &&
-        gradients[value] != PX_NO_VALUE)
-      PX_TRY(carry_back(graph, value, work, gradients, err));
-  for (size_t value = 0; value < n_forward; value++)
-    if (graph->nodes[value].kind != PX_VALUE_OP && work->learns[value] &&
-        gradients[value] == PX_NO_VALUE)
-      return PX_FAIL(err, PX_INVALID, "\"%s\" has no effect on the loss", graph->nodes[value].name);
-  return px_graph_check(graph, err);
+  return new_gradients(graph, graph->n_nodes);
+}
+
+/* Appends those of a body's captures that learn and are not listed yet. */
+static px_value *add_learners(px_graph *graph, px_value exit, const px_value *listed,
+                              uint32_t *count) {
+  uint32_t n_captures = 0;
+  const px_value *captures = px_body_captures(graph, &graph->heap, exit, &n_captures);
+  px_value *all = px_graph_take(graph, *count + n_captures, sizeof *all);
+  if (!captures || !all) return px_graph_fail(graph, "out of memory"), NULL;
+  for (uint32_t i = 0; i < *count; i++) all[i] = listed[i];
+  for (const px_value *value = captures; value < captures + n_captures; value++) {
+    uint32_t i = 0;
+    while (i < *count && all[i] != *value) i++;
+    if (i == *count && graph->nodes[*value].learns) all[(*count)++] = *value;
+  }
+  return all;
+}
+
+static void back_through_branch(px_graph *graph, px_value branch, px_value *gradients) {
+  const px_graph_node node = graph->nodes[branch];
+  uint32_t count = 0;
+  const px_value *learners = add_learners(graph, node.inputs[1], NULL, &count);
+  if (learners) learners = add_learners(graph, node.inputs[2], learners, &count);
+  px_value *results = new_gradients(graph, count), exits[2];
+  if (!learners || !results) return;
+  for (size_t side = 0; side < 2; side++) {
+    const px_value exit = node.inputs[1 + side], forward = px_body_entrance(graph, exit),
+                   entrance = px_body_enter(graph);
+    replay body = {forward + 1, exit, .parts = results, .entrance = forward};
+    px_value *inner = repeat_body(graph, &body);
+    if (!inner) return;
+    const px_value end = (px_value)graph->n_nodes;
+    for (uint32_t i = 0; i < node.attributes.count; i++)
+      accumulate(graph, inner, replayed(&body, graph->nodes[exit].inputs[i]),
+                 gradients[px_part_of(branch, i)]);
+    go_back(graph, body.copies, end, inner);
+    for (uint32_t i = 0; i < count; i++)
+      results[i] = or_zeros(graph, inner[learners[i]], learners[i]);
+    exits[side] = px_body_leave(graph, entrance, results, count);
+  }
+  const px_value back = px_graph_branch(graph, node.inputs[0], exits[0], exits[1]);
+  for (uint32_t i = 0; i < count; i++)
+    accumulate(graph, gradients, learners[i],
+               px_shaped_like(graph, px_part_of(back, i), learners[i]));
+}
+
+/* A loop on its way back. It carries the gradient of each carried value, and then a sum for each
+ * captured one that learns. Integers have a zero in that place. */
+typedef struct {
+  px_value loop, exit;
+  uint32_t n_carried, n_scans, n_learners;
+  const px_value *learners;
+  px_value *inputs; /* of the backward loop */
+} reversal;
+
+static void recall_iteration(px_graph *graph, const reversal *self, px_value entrance,
+                             px_value *parts) {
+  const px_value last = px_subtract(graph, self->inputs[0], px_integer(graph, 1)),
+                 forward = px_body_entrance(graph, self->exit);
+  parts[0] = px_subtract(graph, last, px_part_of(entrance, 0));
+  parts[1] = self->inputs[1];
+  for (uint32_t i = 0; i < self->n_carried; i++) {
+    px_graph_node entry = *px_graph_at(graph, px_part_of(forward, PX_LOOP_CONTROLS + i));
+    entry.kind = PX_VALUE_OP;
+    entry.op = &unstack;
+    entry.name[0] = '\0';
+    entry.n_inputs = 2;
+    const px_value from[] = {px_part_of(self->loop, self->n_carried + 1 + self->n_scans + i),
+                             parts[0]};
+    parts[PX_LOOP_CONTROLS + i] = px_graph_add(graph, "unstack", entry, from);
+  }
+}
+
+static px_value reverse_body(px_graph *graph, const reversal *self, const px_value *gradients) {
+  const uint32_t count = self->n_carried + self->n_learners,
+                 n_parts = PX_LOOP_CONTROLS + self->n_carried;
+  px_value *parts = new_gradients(graph, n_parts), *results = new_gradients(graph, 1 + count);
+  if (!parts || !results) return PX_NO_VALUE;
+  const px_value forward = px_body_entrance(graph, self->exit),
+                 *given = graph->nodes[self->exit].inputs + 1,
+                 entrance =
+                     px_body_enter_loop(graph, self->inputs + PX_LOOP_CONTROLS, false, count),
+                 carried = px_part_of(entrance, PX_LOOP_CONTROLS);
+  recall_iteration(graph, self, entrance, parts);
+  replay body = {px_part_of(forward, n_parts), self->exit, .parts = parts, .entrance = forward};
+  px_value *inner = repeat_body(graph, &body);
+  if (!inner) return PX_NO_VALUE;
+  const px_value end = (px_value)graph->n_nodes;
+  for (uint32_t i = 0; i < self->n_carried + self->n_scans; i++) {
+    const px_value result = replayed(&body, given[i]),
+                   upstream =
+                       i < self->n_carried ? carried + i : gradients[px_part_of(self->loop, i + 1)];
+    if (upstream == PX_NO_VALUE || !px_graph_at(graph, result)->learns) continue;
+    const px_value mine = i < self->n_carried ? upstream : px_gather(graph, upstream, parts[0], 0);
+    accumulate(graph, inner, result, px_shaped_like(graph, mine, result));
+  }
+  for (uint32_t i = 0; i < self->n_learners; i++)
+    accumulate(graph, inner, self->learners[i], carried + self->n_carried + i);
+  go_back(graph, body.copies, end, inner);
+  results[0] = self->inputs[1];
+  for (uint32_t i = 0; i < count; i++) {
+    const px_value value =
+        i < self->n_carried ? parts[PX_LOOP_CONTROLS + i] : self->learners[i - self->n_carried];
+    results[1 + i] =
+        px_graph_is_float(graph, value) ? or_zeros(graph, inner[value], value) : carried + i;
+  }
+  return px_body_leave(graph, entrance, results, 1 + count);
+}
+
+static void back_through_loop(px_graph *graph, px_value loop, px_value *gradients) {
+  graph->nodes[loop].attributes.flag = true;
+  const px_graph_node node = graph->nodes[loop];
+  reversal self = {loop, node.inputs[node.n_inputs - 1], (uint32_t)node.attributes.count,
+                   .n_scans = (uint32_t)node.attributes.width};
+  self.learners = add_learners(graph, self.exit, NULL, &self.n_learners);
+  const uint32_t count = self.n_carried + self.n_learners;
+  self.inputs = new_gradients(graph, PX_LOOP_CONTROLS + count);
+  if (!self.learners || !self.inputs) return;
+  self.inputs[0] = px_part_of(loop, self.n_carried);
+  self.inputs[1] = px_integer(graph, 1);
+  px_value *starts = self.inputs + PX_LOOP_CONTROLS;
+  for (uint32_t i = 0; i < self.n_carried; i++) {
+    const px_value last = px_part_of(loop, i);
+    starts[i] = px_graph_is_float(graph, last) ? or_zeros(graph, gradients[last], last)
+                                               : px_integer(graph, 0);
+    if (!px_graph_knows_shape(graph, last)) starts[i] = px_forget_shape(graph, starts[i]);
+  }
+  for (uint32_t i = 0; i < self.n_learners; i++)
+    starts[self.n_carried + i] = px_zeros_like(graph, self.learners[i]);
+  const px_value back = px_graph_loop(graph, self.inputs, PX_LOOP_CONTROLS + count,
+                                      reverse_body(graph, &self, gradients));
+  for (uint32_t i = 0; i < count; i++) {
+    const px_value value =
+        i < self.n_carried ? node.inputs[PX_LOOP_CONTROLS + i] : self.learners[i - self.n_carried];
+    if (px_graph_at(graph, value)->learns)
+      accumulate(graph, gradients, value, px_shaped_like(graph, px_part_of(back, i), value));
+  }
+}
+
+static void go_back(px_graph *graph, px_value first, px_value end, px_value *gradients) {
+  for (px_value value = end; graph->failure.status == PX_OK && value-- > first;) {
+    const px_graph_node *node = &graph->nodes[value];
+    const px_value_kind kind = node->kind;
+    if (kind == PX_VALUE_EXIT) value = px_body_entrance(graph, value);
+    if (gradients[value] == PX_NO_VALUE) continue;
+    if (kind == PX_VALUE_PART) gradients[node->inputs[0]] = value; /* only marks its whole */
+    if (kind == PX_VALUE_OP) back_through_operator(graph, value, gradients);
+    if (kind == PX_VALUE_BRANCH) back_through_branch(graph, value, gradients);
+    if (kind == PX_VALUE_LOOP) back_through_loop(graph, value, gradients);
+  }
 }
 
 px_status px_graph_differentiate(px_graph *graph, px_value loss, px_value *gradients,
                                  px_error *err) {
   PX_TRY(px_graph_check(graph, err));
-  scratch work = {0};
-  const px_status status = differentiate(graph, loss, &work, gradients, err);
-  free(work.learns);
-  free(work.wanted);
-  free(work.partials);
-  return status;
+  memset(gradients, 0xff, graph->n_nodes * sizeof *gradients);
+  graph->origin = NULL;
+  accumulate(graph, gradients, loss,
+             px_graph_constant(graph, px_graph_at(graph, loss)->shape.dims[0],
+                               px_graph_width(graph, loss), 1));
+  go_back(graph, 0, loss + 1, gradients);
+  return px_graph_check(graph, err);
 }

@@ -3,11 +3,13 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
+#include "worker/graph/fold.h"
 
+#include <stdarg.h>
 #include <string.h>
 
 void px_graph_free(px_graph *graph) {
-  for (size_t i = 0; i < graph->n_nodes; i++) free(graph->nodes[i].inputs);
+  px_heap_free(&graph->heap);
   free(graph->nodes);
   *graph = (px_graph){0};
 }
@@ -17,87 +19,135 @@ px_status px_graph_check(const px_graph *graph, px_error *err) {
   return graph->failure.status;
 }
 
-static px_status append(px_graph *graph, const px_graph_node *node, const px_value *inputs,
-                        px_error *err) {
+px_value px_graph_fail(px_graph *graph, const char *format, ...) {
+  if (graph->failure.status != PX_OK) return PX_NO_VALUE;
+  va_list args;
+  va_start(args, format);
+  vsnprintf(graph->failure.text, sizeof graph->failure.text, format, args);
+  va_end(args);
+  graph->failure.status = PX_INVALID;
+  return PX_NO_VALUE;
+}
+
+void *px_graph_take(px_graph *graph, size_t count, size_t item_bytes) {
+  if (graph->failure.status != PX_OK) return NULL;
+  void *memory = px_heap_take(&graph->heap, count, item_bytes);
+  if (!memory) (void)PX_OUT_OF_MEMORY(&graph->failure);
+  return memory;
+}
+
+const px_graph_node *px_graph_at(const px_graph *graph, px_value value) {
+  static const px_graph_node blank = {.shape.dims = {PX_UNBOUNDED}};
+  return value < graph->n_nodes ? &graph->nodes[value] : &blank;
+}
+
+static px_status make_room(px_graph *graph, px_error *err) {
+  if (graph->n_nodes == PX_MAX_VALUES)
+    return PX_FAIL(err, PX_INVALID, "the model takes more than %d operators", PX_MAX_VALUES);
   PX_RESERVE(graph->nodes, graph->capacity, graph->n_nodes + 1, err);
-  px_graph_node *added = &graph->nodes[graph->n_nodes];
-  *added = *node;
-  PX_ALLOC(added->inputs, node->n_inputs, err);
-  for (uint32_t i = 0; i < node->n_inputs; i++) added->inputs[i] = inputs[i];
-  graph->n_nodes++;
   return PX_OK;
 }
 
-static px_value add(px_graph *graph, const char *name, px_graph_node node, const px_value *inputs) {
+static void settle_shape(px_graph_node *node) {
+  const bool probed = !px_is_absent(&node->probes[0]);
+  for (size_t p = 0; p < PX_PROBES; p++) {
+    if (!probed) node->probes[p] = node->shape;
+    if (!p || node->probes[p].dims[0] == PX_UNBOUNDED ||
+        px_shape_items(&node->probes[p]) >= px_shape_items(&node->shape))
+      node->shape = node->probes[p];
+  }
+}
+
+px_value px_graph_add(px_graph *graph, const char *stem, px_graph_node node,
+                      const px_value *inputs) {
+  node.inputs = px_graph_take(graph, node.n_inputs, sizeof(px_value));
+  if (!node.inputs || make_room(graph, &graph->failure) != PX_OK) return PX_NO_VALUE;
+  for (uint32_t i = 0; i < node.n_inputs; i++)
+    node.learns |= graph->nodes[node.inputs[i] = inputs[i]].learns;
+  settle_shape(&node);
+  node.learns &= node.shape.dtype == PX_F32;
+  const bool placed = graph->origin && node.kind != PX_VALUE_CONSTANT;
+  if (!node.name[0])
+    snprintf(node.name, sizeof node.name, "%.24s.%zu%s%.56s", stem, graph->n_nodes,
+             placed ? " of " : "", placed ? graph->origin : "");
+  graph->nodes[graph->n_nodes] = node;
+  return (px_value)graph->n_nodes++;
+}
+
+static px_value add_named(px_graph *graph, const char *name, px_graph_node node,
+                          const px_value *inputs) {
   px_text_copy(node.name, sizeof node.name, px_span_of(name));
-  if (graph->failure.status != PX_OK || append(graph, &node, inputs, &graph->failure) != PX_OK)
-    return PX_NO_VALUE;
-  return (px_value)graph->n_nodes - 1;
+  return px_graph_add(graph, "", node, inputs);
 }
 
 px_value px_graph_input(px_graph *graph, const char *name, uint32_t index, px_shape shape) {
-  return add(graph, name, (px_graph_node){.kind = PX_VALUE_INPUT, .shape = shape, .index = index},
-             NULL);
+  return add_named(graph, name,
+                   (px_graph_node){.kind = PX_VALUE_INPUT, .shape = shape, .index = index}, NULL);
 }
 
-px_value px_graph_constant(px_graph *graph, const char *name, int64_t rows, int64_t columns,
-                           float value) {
-  return add(graph, name,
-             (px_graph_node){.kind = PX_VALUE_CONSTANT,
-                             .shape = px_matrix(PX_F32, rows, columns),
-                             .start = {.offset = value}},
-             NULL);
+void px_graph_vary(px_graph *graph, px_value input) {
+  if (graph->failure.status != PX_OK) return;
+  px_graph_node *node = &graph->nodes[input];
+  node->probes[0].dims[0] = 1;
+  node->probes[1].dims[0] = (node->shape.dims[0] + 1) / 2;
 }
 
-px_value px_graph_weight(px_graph *graph, const char *name, int64_t rows, int64_t columns,
-                         px_start start) {
-  return add(graph, name,
-             (px_graph_node){.kind = PX_VALUE_WEIGHT,
-                             .shape = px_matrix(PX_F32, rows, columns),
-                             .start = start},
-             NULL);
+px_value px_graph_tensor(px_graph *graph, px_shape shape, const void *data) {
+  return px_graph_add(
+      graph, "constant",
+      (px_graph_node){.kind = PX_VALUE_CONSTANT, .shape = shape, .known = {data, data, data}},
+      NULL);
 }
 
-px_value px_graph_table(px_graph *graph, const char *name, px_value keys, uint32_t width,
+px_value px_graph_constant(px_graph *graph, int64_t rows, int64_t columns, float value) {
+  float *values = px_graph_take(graph, (size_t)(rows * columns), sizeof *values);
+  for (int64_t i = 0; values && i < rows * columns; i++) values[i] = value;
+  return px_graph_tensor(graph, px_matrix(PX_F32, rows, columns), values);
+}
+
+px_value px_graph_weight(px_graph *graph, const char *name, px_shape shape, px_start start) {
+  return add_named(
+      graph, name,
+      (px_graph_node){.kind = PX_VALUE_WEIGHT, .shape = shape, .learns = true, .start = start},
+      NULL);
+}
+
+px_value px_graph_table(px_graph *graph, const char *name, px_value keys, px_shape shape,
                         px_start start) {
-  if (graph->failure.status != PX_OK) return PX_NO_VALUE;
-  const px_shape shape = px_matrix(PX_F32, graph->nodes[keys].shape.dims[0], width);
-  return add(graph, name,
-             (px_graph_node){.kind = PX_VALUE_TABLE,
-                             .shape = shape,
-                             .index = ++graph->n_tables,
-                             .start = start,
-                             .n_inputs = 1},
-             &keys);
+  return add_named(graph, name,
+                   (px_graph_node){.kind = PX_VALUE_TABLE,
+                                   .shape = shape,
+                                   .learns = true,
+                                   .index = ++graph->n_tables,
+                                   .start = start,
+                                   .n_inputs = 1},
+                   &keys);
 }
 
-static px_status plan_shape(const px_graph *graph, px_graph_node *node, const px_value *inputs,
-                            px_error *err) {
-  px_tensor *plans = calloc(node->n_inputs + 1, sizeof *plans);
-  const px_tensor **in = calloc(node->n_inputs + 1, sizeof *in);
-  const bool allocated = plans && in;
-  for (uint32_t i = 0; allocated && i < node->n_inputs; i++) {
-    plans[i].shape = graph->nodes[inputs[i]].shape;
-    in[i] = &plans[i];
+bool px_graph_same_shape(const px_graph *graph, px_value a, px_value b) {
+  bool same = px_graph_knows_shape(graph, a);
+  for (size_t p = 0; same && p < PX_PROBES; p++) {
+    px_shape theirs = px_graph_at(graph, b)->probes[p];
+    theirs.dtype = graph->nodes[a].shape.dtype;
+    same = px_shape_equal(&graph->nodes[a].probes[p], &theirs);
   }
-  if (allocated)
-    node->shape = node->op->kernel.shape(&(px_call){in, node->n_inputs, NULL, &node->attributes});
-  free(plans);
-  free(in);
-  return allocated ? PX_OK : PX_OUT_OF_MEMORY(err);
+  return same;
 }
 
 px_value px_graph_apply(px_graph *graph, const px_op *op, px_attributes attributes,
                         const px_value *inputs, uint32_t n_inputs) {
+  if (graph->failure.status != PX_OK) return PX_NO_VALUE;
   px_graph_node node = {
       .kind = PX_VALUE_OP, .op = op, .attributes = attributes, .n_inputs = n_inputs};
-  if (graph->failure.status != PX_OK || plan_shape(graph, &node, inputs, &graph->failure) != PX_OK)
-    return PX_NO_VALUE;
-  char name[PX_NAME_BYTES];
-  snprintf(name, sizeof name, "%s.%zu", op->kernel.name, graph->n_nodes);
-  return add(graph, name, node, inputs);
-}
-
-int64_t px_graph_width(const px_graph *graph, px_value value) {
-  return value < graph->n_nodes ? px_shape_width(&graph->nodes[value].shape) : 0;
+  for (uint32_t i = 0; i < n_inputs; i++) {
+    if (inputs[i] >= graph->n_nodes) return px_graph_fail(graph, "it lacks an input");
+    const bool floats = px_graph_is_float(graph, inputs[i]);
+    if ((i < 32 && (floats ? op->integers : op->floats) >> i & 1) ||
+        (op->joins && floats != px_graph_is_float(graph, *inputs)))
+      return px_graph_fail(graph, "%s takes %s as input %u", op->kernel.name,
+                           floats ? "integers" : "floats", i);
+  }
+  if (px_graph_probe(graph, &node, inputs, &graph->failure) != PX_OK) return PX_NO_VALUE;
+  return node.known[0] ? px_graph_fold(graph, &node, inputs)
+                       : px_graph_add(graph, op->kernel.name, node, inputs);
 }

@@ -24,7 +24,7 @@ typedef struct {
 } px_lowering;
 
 /* Differentiates `loss`, and leaves in `gradients` one value for each table: first the dense one,
- * with all weights' gradients packed as its blocks. */
+ * with all weights' gradients packed as its blocks. It leaves out tables of running statistics. */
 PX_MUST_CHECK px_status px_graph_add_gradients(px_graph *graph, px_value loss,
                                                px_value gradients[PX_MAX_TABLES], px_error *err);
 

@@ -6,20 +6,30 @@
 
 #include <string.h>
 
-static size_t room_for(const px_graph *graph, px_value_kind kind) {
-  size_t count = 0;
+int64_t px_dense_blocks(const px_graph *graph) {
+  int64_t room = 0;
   for (size_t i = 0; i < graph->n_nodes; i++)
-    if (graph->nodes[i].kind == kind) count += (size_t)px_weight_room(&graph->nodes[i].shape);
-  return count;
+    if (graph->nodes[i].kind == PX_VALUE_WEIGHT) room += px_weight_room(&graph->nodes[i].shape);
+  return PX_CEIL_DIV(room, PX_DENSE_BLOCK);
 }
 
-static px_status place(px_store *store, const px_graph *graph, px_value_kind kind, float *values,
-                       const uint64_t *seed, px_error *err) {
+static void initialise(const px_graph_node *node, uint64_t seed, float *values) {
+  const uint64_t stream = px_hash_bytes(node->name, strlen(node->name), seed);
+  const px_start *start = &node->start;
+  for (size_t i = 0, count = (size_t)px_shape_items(&node->shape); i < count; i++)
+    values[i] = start->values
+                    ? start->values[i]
+                    : px_random_signed(px_random(stream, i)) * start->limit + start->offset;
+}
+
+static px_status place(px_store *store, const px_graph *graph, float *values, const uint64_t *seed,
+                       px_error *err) {
   for (const px_graph_node *node = graph->nodes; node < graph->nodes + graph->n_nodes; node++) {
-    if (node->kind != kind) continue;
-    const uint64_t stream = px_hash_bytes(node->name, strlen(node->name), seed ? *seed : 0);
-    for (size_t i = 0; seed && i < px_shape_bytes(&node->shape) / sizeof(float); i++)
-      values[i] = px_random_signed(px_random(stream, i)) * node->start.limit + node->start.offset;
+    if (node->kind == PX_VALUE_CONSTANT)
+      PX_TRY(
+          px_store_put(store, node->name, (px_tensor){node->shape, (void *)node->known[0]}, err));
+    if (node->kind != PX_VALUE_WEIGHT) continue;
+    if (seed) initialise(node, *seed, values);
     PX_TRY(px_store_put(store, node->name, (px_tensor){node->shape, values}, err));
     values += px_weight_room(&node->shape);
   }
@@ -28,7 +38,7 @@ static px_status place(px_store *store, const px_graph *graph, px_value_kind kin
 
 px_status px_weights_new(px_weights *weights, const px_graph *graph, const uint64_t *seed,
                          const px_weights *twin, px_error *err) {
-  const size_t n_blocks = PX_CEIL_DIV(room_for(graph, PX_VALUE_WEIGHT), PX_DENSE_BLOCK);
+  const size_t n_blocks = (size_t)px_dense_blocks(graph);
   weights->blocks.shape = px_matrix(PX_F32, (int64_t)n_blocks, PX_DENSE_BLOCK);
   weights->borrows_blocks = twin != NULL;
   weights->blocks.data =
@@ -38,10 +48,8 @@ px_status px_weights_new(px_weights *weights, const px_graph *graph, const uint6
                    px_shape_bytes(&weights->blocks.shape) >> 20);
   PX_ALLOC(weights->keys, n_blocks, err);
   for (size_t i = 0; i < n_blocks; i++) weights->keys[i] = px_block_key(i, n_blocks);
-  PX_ALLOC(weights->constants, room_for(graph, PX_VALUE_CONSTANT), err);
   PX_TRY(px_store_new(&weights->store, err));
-  PX_TRY(place(weights->store, graph, PX_VALUE_WEIGHT, weights->blocks.data, seed, err));
-  return place(weights->store, graph, PX_VALUE_CONSTANT, weights->constants, &(uint64_t){0}, err);
+  return place(weights->store, graph, weights->blocks.data, seed, err);
 }
 
 void px_weights_free(px_weights *weights) {
@@ -49,6 +57,5 @@ void px_weights_free(px_weights *weights) {
   if (!weights->borrows_blocks)
     px_pages_unmap(weights->blocks.data, px_shape_bytes(&weights->blocks.shape));
   free(weights->keys);
-  free(weights->constants);
   *weights = (px_weights){0};
 }

@@ -15,11 +15,12 @@ static inline int64_t px_weight_room(const px_shape *shape) {
          PX_WEIGHT_ALIGNMENT;
 }
 
+int64_t px_dense_blocks(const px_graph *graph);
+
 typedef struct {
   px_store *store;
   px_tensor blocks; /* f32[blocks, PX_DENSE_BLOCK] */
   uint64_t *keys;   /* one for each block */
-  float *constants;
   bool borrows_blocks;
 } px_weights;
 

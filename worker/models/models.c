@@ -1,14 +1,20 @@
 /* Each model is a sum of terms: linear, pairwise, deep and crossed. */
 #include "worker/models/models.h"
 
+#include "worker/onnx/build.h"
 #include "worker/ops/ops.h"
 
 #include <math.h>
 
-const char *const px_model_names[] = {"lr",        "fm",  "mlp",  "deepfm",
-                                      "wide-deep", "dcn", "dlrm", NULL};
+const char *const px_model_names[] = {"lr",  "fm",   "mlp",  "deepfm", "wide-deep",
+                                      "dcn", "dlrm", "onnx", NULL};
 
 static const px_field layer_fields[] = {PX_FIELD(px_layer, units, U32), {0}};
+
+static const px_field trained_fields[] = {PX_FIELD(px_trained, initializer, U32),
+                                          PX_FIELD(px_trained, table, U32),
+                                          PX_FIELD(px_trained, column, U32),
+                                          {0}};
 
 const px_field px_model_config_fields[] = {
     PX_NAME_FIELD(px_model_config, kind, px_model_names),
@@ -16,10 +22,19 @@ const px_field px_model_config_fields[] = {
     PX_ITEMS_FIELD(px_model_config, hidden, ARRAY, layer_fields),
     PX_FIELD(px_model_config, cross_layers, U32),
     PX_ITEMS_FIELD(px_model_config, bottom, ARRAY, layer_fields),
+    PX_ITEMS_FIELD(px_model_config, graph, BYTES, NULL),
+    PX_ITEMS_FIELD(px_model_config, trained, LIST, trained_fields),
+    PX_FIELD(px_model_config, file_hash, U64),
+    PX_FIELD(px_model_config, scores_output, U32),
+    PX_FIELD(px_model_config, loss_output, U32),
     {0},
 };
 
-void px_model_config_free(px_model_config *config) { *config = (px_model_config){0}; }
+void px_model_config_free(px_model_config *config) {
+  free(config->graph);
+  free(config->trained);
+  *config = (px_model_config){0};
+}
 
 static const float factor_limit = 0.01732F; /* a deviation of 0.01 */
 
@@ -41,10 +56,10 @@ static px_value layer(const builder *b, const char *name, px_value x, int64_t un
   char weight_name[PX_NAME_BYTES], bias_name[PX_NAME_BYTES];
   snprintf(weight_name, sizeof weight_name, "%s.weight", name);
   snprintf(bias_name, sizeof bias_name, "%s.bias", name);
-  const px_value weight =
-      px_graph_weight(b->graph, weight_name, px_graph_width(b->graph, x), units, weights);
+  const px_value weight = px_graph_weight(
+      b->graph, weight_name, px_matrix(PX_F32, px_graph_width(b->graph, x), units), weights);
   const px_value biases =
-      px_graph_weight(b->graph, bias_name, 1, units, (px_start){.offset = bias});
+      px_graph_weight(b->graph, bias_name, px_matrix(PX_F32, 1, units), (px_start){.offset = bias});
   return PX_APPLY_WITH(b->graph, dense, (px_attributes){.relu = relu}, x, weight, biases);
 }
 
@@ -72,9 +87,10 @@ static px_value shallow_term(const builder *b, bool with_pairs) {
   if (!with_pairs) return PX_APPLY(graph, add, numeric, linear);
   const px_value pairs = PX_APPLY_WITH(graph, pairs, factors, moments);
   /* One score sums the factors; classes must weigh them differently to tell each other apart. */
-  const px_value mix = b->n_outputs == 1 ? px_graph_constant(graph, "pairs.sum", b->dim, 1, 1)
-                                         : px_graph_weight(graph, "pairs.weight", b->dim,
-                                                           b->n_outputs, (px_start){.limit = 1});
+  const px_value mix = b->n_outputs == 1 ? px_graph_constant(graph, b->dim, 1, 1)
+                                         : px_graph_weight(graph, "pairs.weight",
+                                                           px_matrix(PX_F32, b->dim, b->n_outputs),
+                                                           (px_start){.limit = 1});
   const px_value pairwise = PX_APPLY(graph, dense, pairs, mix),
                  first_order = PX_APPLY(graph, add, numeric, linear);
   return PX_APPLY(graph, add, first_order, pairwise);
@@ -118,8 +134,8 @@ static px_value dcn(const builder *b) {
                    crossed = PX_APPLY(b->graph, multiply, first, mixed);
     x = PX_APPLY(b->graph, add, crossed, x);
   }
-  const px_value weight = px_graph_weight(b->graph, "crossed.weight", width, b->n_outputs,
-                                          by_fan_in(b, x)),
+  const px_value weight = px_graph_weight(b->graph, "crossed.weight",
+                                          px_matrix(PX_F32, width, b->n_outputs), by_fan_in(b, x)),
                  crossed = PX_APPLY(b->graph, dense, x, weight),
                  deep = deep_term(b, first, base_rate(b));
   return PX_APPLY(b->graph, add, crossed, deep);
@@ -172,8 +188,13 @@ static px_value scores_of(const builder *b) {
 px_status px_model_build(px_graph *graph, const px_model_config *config, const px_schema *schema,
                          const px_shape plans[PX_BATCH_TENSORS], px_model *out, px_error *err) {
   static const char *const input_names[PX_BATCH_TENSORS] = {
-      "labels",    "numbers", "row spans",   "ids",    "keys",
-      "key spans", "uses",    "row weights", "groups", "draw"};
+      "labels", "numbers",     "row spans", "ids",  "keys",    "key spans",
+      "uses",   "row weights", "groups",    "draw", "integers"};
+  for (uint32_t i = 0; i < PX_BATCH_TENSORS; i++)
+    out->in[i] = px_graph_input(graph, input_names[i], i, plans[i]);
+  if ((config->kind == PX_MODEL_ONNX) != (schema->n_inputs > 0))
+    return PX_FAIL(err, PX_INVALID, "the model does not fit its description of the data");
+  if (config->kind == PX_MODEL_ONNX) return px_imported_build(graph, config, schema, out, err);
   PX_TRY(check(config, schema, err));
   const uint32_t kind = config->kind;
   builder b = {graph,
@@ -183,13 +204,12 @@ px_status px_model_build(px_graph *graph, const px_model_config *config, const p
                .n_outputs = px_schema_outputs(schema),
                .n_fields = px_schema_id_fields(schema),
                .dim = kind == PX_MODEL_LR ? 0 : config->dim};
-  for (uint32_t i = 0; i < PX_BATCH_TENSORS; i++)
-    out->in[i] = px_graph_input(graph, input_names[i], i, plans[i]);
   const bool linear = kind != PX_MODEL_MLP && kind != PX_MODEL_DCN && kind != PX_MODEL_DLRM;
   if (b.n_fields)
-    b.rows = px_graph_table(graph, "id table", b.in[PX_BATCH_KEYS],
-                            (uint32_t)(b.dim + linear * b.n_outputs),
-                            (px_start){.limit = factor_limit, .width = (uint32_t)b.dim});
+    b.rows = px_graph_table(
+        graph, "id table", b.in[PX_BATCH_KEYS],
+        px_matrix(PX_F32, plans[PX_BATCH_KEYS].dims[0], b.dim + linear * b.n_outputs),
+        (px_start){.limit = factor_limit, .width = (uint32_t)b.dim});
   out->scores = scores_of(&b);
   return px_graph_check(graph, err);
 }

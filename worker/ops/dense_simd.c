@@ -2,21 +2,8 @@
 #include "worker/ops/gemm.h"
 #include "worker/ops/support.h"
 
-enum { MIN_TILE_ROWS = 32, TILE_ROWS = 128, MIN_TILE_PRODUCTS = 1 << 20 };
-
-/* Every tile packs the whole right-hand matrix again, so tiles are large: at least two where the
- * work is worth sharing, then one for each TILE_ROWS. `depth` is the products behind each output.
- */
-static int64_t product_tile(const px_call *call, int64_t depth) {
-  const int64_t rows = px_rows(call->out),
-                worth = rows * px_width(call->out) * depth / MIN_TILE_PRODUCTS;
-  const int64_t wanted = PX_MAX(PX_CEIL_DIV(rows, TILE_ROWS), 2),
-                n_tiles = PX_MAX(PX_MIN(wanted, worth), 1);
-  return PX_MAX(PX_ROUND_UP(PX_CEIL_DIV(rows, n_tiles), 4), MIN_TILE_ROWS);
-}
-
 static int64_t tile_by_width(const px_call *call) {
-  return product_tile(call, px_width(call->in[0]));
+  return px_product_tile(call, px_width(call->in[0]));
 }
 
 static px_operand rows_from(const px_tensor *tensor, int64_t row) {
@@ -58,7 +45,7 @@ static px_shape weight_back_shape(const px_call *call) {
 }
 
 static int64_t tile_by_batch(const px_call *call) {
-  return product_tile(call, px_rows(call->in[0]));
+  return px_product_tile(call, px_rows(call->in[0]));
 }
 
 static px_status run_weight_back(const px_call *call, int64_t begin, int64_t end) {
@@ -119,5 +106,5 @@ static void dense_gradient(px_graph *graph, px_value self, px_value upstream, co
     gradients[2] = PX_APPLY_OWN(graph, bias_back, node.attributes, upstream);
 }
 
-const px_op PX_SIMD_NAME(px_op_dense) = {
-    {"dense", dense_shape, tile_by_width, run_dense}, dense_gradient, 0};
+const px_op PX_SIMD_NAME(px_op_dense) = {{"dense", dense_shape, tile_by_width, run_dense},
+                                         .gradient = dense_gradient};

@@ -94,5 +94,5 @@ static void dots_gradient(px_graph *graph, px_value self, px_value upstream, con
   gradients[0] = PX_APPLY_OWN(graph, dots_back, node.attributes, node.inputs[0], upstream);
 }
 
-const px_op PX_SIMD_NAME(px_op_dots) = {
-    {"dots", dots_shape, dots_tile, run_dots}, dots_gradient, 0};
+const px_op PX_SIMD_NAME(px_op_dots) = {{"dots", dots_shape, dots_tile, run_dots},
+                                        .gradient = dots_gradient};

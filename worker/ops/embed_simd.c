@@ -77,5 +77,6 @@ static void embed_gradient(px_graph *graph, px_value self, px_value upstream, co
                                        node.inputs[PX_IN_KEY_SPANS], node.inputs[PX_IN_USES]);
 }
 
-const px_op PX_SIMD_NAME(px_op_embed) = {
-    {"embed", embed_shape, px_lookup_tile, run_embed}, embed_gradient, PX_LOOKUP_UNREAD};
+const px_op PX_SIMD_NAME(px_op_embed) = {{"embed", embed_shape, px_lookup_tile, run_embed},
+                                         .gradient = embed_gradient,
+                                         .unread = PX_LOOKUP_UNREAD};

@@ -1,6 +1,8 @@
 /* The one call into the BLAS. */
 #include "worker/ops/gemm.h"
 
+#include "actors/base/memory.h"
+
 #include <dlfcn.h>
 #include <string.h>
 
@@ -9,6 +11,20 @@
 #else
 #include <dnnl.h>
 #endif
+
+enum { MIN_TILE_ROWS = 32, TILE_ROWS = 128, MIN_TILE_PRODUCTS = 1 << 20 };
+
+/* Every tile packs the whole right-hand matrix again, so tiles are large: at least two where the
+ * work is worth sharing, then one for each TILE_ROWS. */
+int64_t px_product_tile(const px_call *call, int64_t depth) {
+  const int64_t rows = px_rows(call->out),
+                worth = rows * px_width(call->out) * depth / MIN_TILE_PRODUCTS;
+  const int64_t wanted = PX_MAX(PX_CEIL_DIV(rows, TILE_ROWS), 2),
+                n_tiles = PX_MAX(PX_MIN(wanted, worth), 1);
+  return call->out->shape.rank > 2
+             ? PX_CEIL_DIV(rows, n_tiles)
+             : PX_MAX(PX_ROUND_UP(PX_CEIL_DIV(rows, n_tiles), 4), MIN_TILE_ROWS);
+}
 
 /* The pool already has a thread for each core, and a library's own threads would change the bits.
  * The setters are looked up by name, to reach whichever runtime the library was linked with. */
@@ -22,18 +38,19 @@ static void hold_to_one_thread(void) {
   held = true;
 }
 
-px_status px_gemm(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, float *c) {
-  if (k == 0) memset(c, 0, (size_t)(m * n) * sizeof *c);
+px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, float kept,
+                       float *c) {
+  if (k == 0 && kept == 0) memset(c, 0, (size_t)(m * n) * sizeof *c);
   if (k == 0 || m == 0 || n == 0) return PX_OK;
   hold_to_one_thread();
 #ifdef PX_USE_CBLAS
   cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
               b.transposed ? CblasTrans : CblasNoTrans, (int)m, (int)n, (int)k, 1, a.data,
-              (int)a.stride, b.data, (int)b.stride, 0, c, (int)n);
+              (int)a.stride, b.data, (int)b.stride, kept, c, (int)n);
   return PX_OK;
 #else
   const dnnl_status_t status = dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n,
-                                          k, 1, a.data, a.stride, b.data, b.stride, 0, c, n);
+                                          k, 1, a.data, a.stride, b.data, b.stride, kept, c, n);
   return status == dnnl_success ? PX_OK : status == dnnl_out_of_memory ? PX_NO_MEMORY : PX_INTERNAL;
 #endif
 }

@@ -1,7 +1,7 @@
 /* Matrix products on the calling thread alone, by oneDNN or a CBLAS. */
 #pragma once
 
-#include "actors/base/status.h"
+#include "actors/kinds/kernel.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -13,6 +13,15 @@ typedef struct {
   bool transposed;
 } px_operand;
 
+/* The output rows in a tile of a product, with `depth` multiplications behind each output. */
+int64_t px_product_tile(const px_call *call, int64_t depth);
+
+/* c (m, n) = kept c + a b, where `kept` is 0 or 1. */
+PX_MUST_CHECK px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b,
+                                     float kept, float *c);
+
 /* c (m, n) = a (m, k) times b (k, n), with c's rows packed. */
-PX_MUST_CHECK px_status px_gemm(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b,
-                                float *c);
+PX_MUST_CHECK static inline px_status px_gemm(int64_t m, int64_t n, int64_t k, px_operand a,
+                                              px_operand b, float *c) {
+  return px_gemm_onto(m, n, k, a, b, 0, c);
+}

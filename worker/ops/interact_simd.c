@@ -88,8 +88,9 @@ static void moments_gradient(px_graph *graph, px_value self, px_value upstream, 
                    node.inputs[PX_IN_USES], node.inputs[PX_IN_ROWS]);
 }
 
-const px_op PX_SIMD_NAME(px_op_moments) = {
-    {"moments", moments_shape, px_lookup_tile, run_moments}, moments_gradient, PX_LOOKUP_UNREAD};
+const px_op PX_SIMD_NAME(px_op_moments) = {{"moments", moments_shape, px_lookup_tile, run_moments},
+                                           .gradient = moments_gradient,
+                                           .unread = PX_LOOKUP_UNREAD};
 
 /* moments, dy (batch, first) -> the moments' shape: dS = dy S, dQ = -dy / 2, dL = 0. */
 static px_status run_pairs_back(const px_call *call, int64_t begin, int64_t end) {
@@ -130,5 +131,5 @@ static void pairs_gradient(px_graph *graph, px_value self, px_value upstream, co
   gradients[0] = PX_APPLY_OWN(graph, pairs_back, node.attributes, node.inputs[0], upstream);
 }
 
-const px_op PX_SIMD_NAME(px_op_pairs) = {
-    {"pairs", pairs_shape, px_streaming_tile, run_pairs}, pairs_gradient, 0};
+const px_op PX_SIMD_NAME(px_op_pairs) = {{"pairs", pairs_shape, px_streaming_tile, run_pairs},
+                                         .gradient = pairs_gradient};

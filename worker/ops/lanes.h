@@ -79,3 +79,19 @@ PX_INLINE px_lanes px_lanes_scale(px_lanes a, float factor) {
     for (; px_at + PX_LANES <= (size); px_at += PX_LANES) body(px_at, PX_LANES, __VA_ARGS__);      \
     if (px_at < (size)) body(px_at, (size)-px_at, __VA_ARGS__);                                    \
   } while (0)
+
+PX_INLINE double px_lanes_total(px_lanes lanes) {
+  float items[PX_LANES];
+  px_lanes_store(items, lanes, PX_LANES);
+  for (int half = PX_LANES / 2; half; half /= 2)
+    for (int i = 0; i < half; i++) items[i] += items[half + i];
+  return items[0];
+}
+
+PX_INLINE double px_sum_of(const float *values, int64_t count) {
+  if (count == 1) return *values;
+  px_lanes sum = {0};
+  for (int64_t at = 0; at < count; at += PX_LANES)
+    sum = px_lanes_add(sum, px_lanes_load(values + at, count - at));
+  return px_lanes_total(sum);
+}

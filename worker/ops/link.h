@@ -15,8 +15,9 @@ static inline double px_log_sum_exp(const float *scores, int64_t count) {
   return highest + log(sum);
 }
 
-/* Log loss, cross-entropy, or half the squared error. */
+/* Log loss, cross-entropy, or half the squared error. A model's own loss comes as the label. */
 static inline double px_row_loss(uint32_t task, const float *scores, int64_t count, float label) {
+  if (task == PX_OWN_LOSS) return label;
   const double score = scores[0];
   if (task == PX_MULTICLASS) return px_log_sum_exp(scores, count) - scores[(int64_t)label];
   if (task == PX_REGRESSION) return (score - label) * (score - label) / 2;

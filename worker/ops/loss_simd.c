@@ -50,5 +50,5 @@ static void loss_gradient(px_graph *graph, px_value self, px_value upstream, con
                               node.inputs[2], upstream);
 }
 
-const px_op PX_SIMD_NAME(px_op_loss) = {
-    {"loss", px_scalar_shape, NULL, run_loss}, loss_gradient, 0};
+const px_op PX_SIMD_NAME(px_op_loss) = {{"loss", px_scalar_shape, NULL, run_loss},
+                                        .gradient = loss_gradient};

@@ -18,3 +18,21 @@ PX_SIMD_DECLARE(px_op, px_op_dropout);     /* training_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_clip_factor); /* training_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_scale);       /* training_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_sightings);   /* training_simd.c */
+
+/* Those for tensors of any shape. tensors.h has a function for each. */
+PX_SIMD_DECLARE(px_op, px_op_map);             /* map_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_to_floats);       /* map_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_to_integers);     /* map_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_zip);             /* zip_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_compare);         /* zip_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_reduce);          /* reduce_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_gather);          /* gather_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_bag);             /* gather_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_convolve);        /* convolve_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_pool);            /* pool_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_pool_places);     /* pool_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_channel_moments); /* normalise_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_normalise);       /* normalise_simd.c */
+
+/* Between a batch and those, in edges.c. */
+extern const px_op px_op_present, px_op_scores, px_op_as_rows, px_op_section, px_op_row_losses;

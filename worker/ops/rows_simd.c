@@ -18,8 +18,8 @@ static void add_gradient(px_graph *graph, px_value self, px_value upstream, cons
   gradients[0] = gradients[1] = upstream;
 }
 
-const px_op PX_SIMD_NAME(px_op_add) = {
-    {"add", px_same_shape, px_streaming_tile, run_add}, add_gradient, 0};
+const px_op PX_SIMD_NAME(px_op_add) = {{"add", px_same_shape, px_streaming_tile, run_add},
+                                       .gradient = add_gradient};
 
 /* a, b of one shape -> a b, item by item. */
 static px_status run_multiply(const px_call *call, int64_t begin, int64_t end) {
@@ -38,7 +38,7 @@ static void multiply_gradient(px_graph *graph, px_value self, px_value upstream,
 }
 
 const px_op PX_SIMD_NAME(px_op_multiply) = {
-    {"multiply", px_same_shape, px_streaming_tile, run_multiply}, multiply_gradient, 0};
+    {"multiply", px_same_shape, px_streaming_tile, run_multiply}, .gradient = multiply_gradient};
 
 /* dy (batch, count) -> (batch, width), with dy from column `first` and zeros around it. */
 static px_shape columns_back_shape(const px_call *call) {
@@ -84,22 +84,22 @@ static void columns_gradient(px_graph *graph, px_value self, px_value upstream, 
 }
 
 const px_op PX_SIMD_NAME(px_op_columns) = {
-    {"columns", columns_shape, px_streaming_tile, run_columns}, columns_gradient, 0};
+    {"columns", columns_shape, px_streaming_tile, run_columns}, .gradient = columns_gradient};
 
-/* Any tensors -> (blocks, PX_DENSE_BLOCK), laid out as weights.h lays out weights, with zeros
- * between. */
+/* Any tensors -> (count, width), laid out as weights.h lays out weights, with zeros between. It is
+ * all zeros if one is absent. */
 static px_shape pack_shape(const px_call *call) {
-  int64_t room = 0;
-  for (uint32_t i = 0; i < call->n_in; i++) room += px_weight_room(&call->in[i]->shape);
-  return px_matrix(PX_F32, PX_CEIL_DIV(room, PX_DENSE_BLOCK), PX_DENSE_BLOCK);
+  return px_matrix(PX_F32, px_attributes_of(call)->count, px_attributes_of(call)->width);
 }
 
 static px_status run_pack(const px_call *call, int64_t begin, int64_t end) {
   float *out = call->out->data;
-  int64_t at = begin * PX_DENSE_BLOCK, offset = 0;
-  const int64_t stop = end * PX_DENSE_BLOCK;
-  for (uint32_t i = 0; i < call->n_in && offset < stop;
-       offset += px_weight_room(&call->in[i++]->shape)) {
+  int64_t at = begin * px_width(call->out), offset = 0;
+  const int64_t stop = end * px_width(call->out);
+  uint32_t n_in = call->n_in;
+  for (uint32_t i = 0; i < n_in; i++)
+    if (px_is_absent(&call->in[i]->shape)) n_in = 0;
+  for (uint32_t i = 0; i < n_in && offset < stop; offset += px_weight_room(&call->in[i++]->shape)) {
     const int64_t from = PX_MAX(offset, at),
                   until = PX_MIN(offset + px_rows(call->in[i]) * px_width(call->in[i]), stop);
     if (from >= until) continue;

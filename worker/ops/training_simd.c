@@ -27,7 +27,10 @@ static void dropout_gradient(px_graph *graph, px_value self, px_value upstream, 
 }
 
 const px_op PX_SIMD_NAME(px_op_dropout) = {
-    {"dropout", px_same_shape, px_streaming_tile, run_dropout}, dropout_gradient, 0};
+    {"dropout", px_same_shape, px_streaming_tile, run_dropout},
+    .gradient = dropout_gradient,
+    .general = true,
+    .floats = 1};
 
 static double sum_of_squares(const px_tensor *tensor) {
   enum { SUMS = 16 };

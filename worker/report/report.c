@@ -108,7 +108,7 @@ static void print_headline(const px_report *report, const char *run, FILE *to) {
     }
     if (eval->task == PX_REGRESSION)
       print_figure("RMSE", "%.5g", eval->rmse, to);
-    else
+    else if (eval->task != PX_OWN_LOSS)
       print_figure("accuracy", "%.2f%%", 100 * eval->accuracy, to);
     print_figure("held-out rows", "%.0f", (double)eval->rows, to);
   }

@@ -6,5 +6,8 @@
 
 px_status px_train(px_worker *worker);
 px_status px_predict(px_worker *worker);
+px_status px_export(px_worker *worker);
+px_status px_encode(px_worker *worker);
+px_status px_run_model(px_worker *worker);
 px_status px_inspect(px_worker *worker);
 px_status px_show_graph(px_worker *worker);

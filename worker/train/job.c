@@ -5,58 +5,19 @@
 #include "actors/base/memory.h"
 #include "worker/train/inputs.h"
 #include "worker/train/lineage.h"
+#include "worker/train/origin.h"
 #include "worker/train/tables.h"
 
 #include <inttypes.h>
 
-/* A run must not replace the model that it starts from: a crash would lose both. */
-static px_status check_apart(const px_restore *origin, const char *out, px_error *err) {
-  px_path source, target;
-  if (!out || !realpath(origin->folder.text, source.text) || !realpath(out, target.text))
-    return PX_OK;
-  const size_t size = strlen(target.text);
-  if (strncmp(source.text, target.text, size) != 0 ||
-      strncmp(source.text + size, "/checkpoints/", 13) != 0)
-    return PX_OK;
-  return PX_FAIL(
-      err, PX_INVALID,
-      "--init-from and --out name the same run\n  Choose another --out, or use --resume.");
-}
-
-static px_status find_origin(px_training_job *job, bool resuming, px_error *err) {
-  px_worker *worker = job->worker;
-  const px_settings *settings = &worker->settings;
-  px_restore *origin = &job->origin;
-  origin->group = px_worker_group(worker);
-  if (resuming) {
-    if (px_worker_leads(worker)) PX_TRY(px_run_folder_hold(&job->folder, settings, err));
-    PX_TRY(px_restore_open_whole(origin, settings->out, px_worker_log(worker), err));
-    job->resumed = origin->found;
-    if (!job->resumed)
-      px_log_line(px_worker_log(worker),
-                  "%s has no whole checkpoint, so the job starts from the beginning",
-                  settings->out);
-    if (job->resumed && origin->manifest.version == 1)
-      return PX_FAIL(err, PX_INVALID,
-                     "%s is a finished model in format 1, which has no place in the data to resume "
-                     "from\n  Go on in a new run with --init-from.",
-                     origin->folder.text);
-  }
-  if (!settings->init_from) return PX_OK;
-  if (!job->resumed) PX_TRY(px_restore_open(origin, settings->init_from, err));
-  if (!job->resumed && px_worker_leads(worker)) PX_TRY(check_apart(origin, settings->out, err));
-  return px_lineage_inherit(&worker->options, origin, err);
-}
-
 static px_status open_training_data(px_training_job *job, px_error *err) {
   const px_settings *settings = &job->worker->settings;
   px_schema *schema = &job->manifest.schema;
+  PX_TRY(px_origin_take_model(job, err));
   if (!job->origin.found)
     return px_worker_locate(
         job->worker,
         px_dataset_open_first(&job->data, &settings->data, &settings->reading, schema, err), err);
-  *schema = job->origin.manifest.schema;
-  job->origin.manifest.schema = (px_schema){0};
   return px_worker_locate(
       job->worker, px_dataset_open(&job->data, &settings->data, &settings->reading, schema, err),
       err);
@@ -72,15 +33,17 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
   if (!may_inherit) PX_TRY(open_training_data(job, err));
   PX_TRY(joining ? px_worker_join(worker, err) : px_process_start(&worker->process, 1, err));
   if (may_inherit) {
-    PX_TRY(find_origin(job, resuming, err));
+    PX_TRY(px_origin_find(job, resuming, err));
     start_ns = px_now_ns();
     PX_TRY(open_training_data(job, err));
   }
+  PX_TRY(px_worker_check_same(worker, job->import.hash, "model files", err));
   PX_TRY(px_inputs_settle(worker, &job->data, schema, !job->origin.found, &job->eval_data, err));
   px_dataset_describe(&job->data, "training on", px_worker_log(worker));
   job->manifest.data_rows = job->data.n_rows;
   job->manifest.data_fingerprint = job->data.fingerprint;
   px_schema_describe(schema, px_worker_log(worker));
+  if (job->manifest.model.start) px_import_describe(&job->import, schema);
   job->train_ns = px_now_ns() - start_ns;
   return PX_OK;
 }
@@ -160,8 +123,9 @@ static void describe(px_training_job *job) {
   const px_settings *s = &worker->settings;
   const bool has_ids = job->training.graph.n_tables > 0;
   px_error text;
-  px_error_set(&text, PX_OK, "model: %s", px_model_names[s->model]);
-  if (has_ids && s->model != PX_MODEL_LR) px_error_append(&text, ", dim %" PRIu64, s->dim);
+  px_error_set(&text, PX_OK, "model: %s", s->model);
+  if (has_ids && job->manifest.model.dim && job->manifest.model.kind != PX_MODEL_LR)
+    px_error_append(&text, ", dim %" PRIu64, s->dim);
   if (job->manifest.model.n_hidden) px_error_append(&text, ", hidden %s", s->hidden);
   px_error_append(&text, "; %s at %g", px_optimizer_names[s->optimizer], s->lr);
   if (has_ids && (s->sparse_optimizer != s->optimizer || s->sparse_lr != s->lr))
@@ -226,6 +190,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
     PX_TRY(px_run_folder_open(&job->folder, &worker->options, job->position.step,
                               job->manifest.finished, err));
   PX_TRY(px_tables_fill(job, err));
+  px_import_free(&job->import);
   PX_TRY(px_training_job_end_loop(job, 0, err));
   return px_timeline_start(&job->timeline, worker, err); /* its file may be in that folder */
 }
@@ -238,6 +203,7 @@ void px_training_job_free(px_training_job *job) {
   px_run_folder_close(&job->folder);
   px_dataset_close(&job->eval_data);
   px_dataset_close(&job->data);
+  px_import_free(&job->import);
   px_restore_free(&job->origin);
   px_manifest_free(&job->manifest);
 }

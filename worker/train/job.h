@@ -2,6 +2,7 @@
 #pragma once
 
 #include "worker/checkpoint/restore.h"
+#include "worker/onnx/survey.h"
 #include "worker/train/pass.h"
 #include "worker/train/run_folder.h"
 #include "worker/train/timeline.h"
@@ -14,6 +15,7 @@ typedef struct {
                          * progress of the last loop that ended */
   px_restore origin;    /* the checkpoint that it resumes or starts from, if one is found */
   bool resumed;
+  px_import import;
   px_history history;
   px_position position;
   px_pass training, evaluation;

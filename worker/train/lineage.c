@@ -12,6 +12,11 @@ static px_saved_setting setting_of(const px_options *options, const px_option *o
   char number[PX_NUMBER_TEXT_BYTES];
   const char *text = px_options_text(options, option, number);
   px_saved_setting setting = {"", ""};
+  const px_files *inputs = &((const px_settings *)options->values)->reading.inputs;
+  px_error joined = {PX_OK, ""};
+  for (size_t i = 0; option->offset == offsetof(px_settings, reading.inputs) && i < inputs->count;
+       i++, text = joined.text)
+    px_error_append(&joined, "%s%s", i ? " " : "", inputs->paths[i]);
   px_text_copy(setting.name, sizeof setting.name, px_span_of(option->name));
   if (text && !px_text_copy(setting.value, sizeof setting.value, px_span_of(text)))
     snprintf(setting.value, sizeof setting.value, "%.*s... (%016" PRIx64 ")", SHOWN_BYTES, text,
@@ -118,11 +123,13 @@ px_status px_lineage_inherit(px_options *options, const px_restore *from, px_err
   static const char *const fixed[] = {
       "model",   "task",    "dim",    "hidden",      "buckets",      "label",          "positive",
       "classes", "numeric", "ignore", "categorical", "list",         "list-separator", "pooling",
-      "share",   "cross",   "weight", "fields",      "cross-layers", "bottom"};
+      "share",   "cross",   "weight", "fields",      "cross-layers", "bottom",         "input",
+      "scale",   "loss",    "freeze", "train"};
   static const char *const adopted[] = {"model",        "dim",    "hidden",   "buckets",
                                         "l1",           "l2",     "momentum", "initial-accumulator",
                                         "cross-layers", "bottom", "pooling",  "min-count",
-                                        "max-rows",     "ttl",    "row-type"};
+                                        "max-rows",     "ttl",    "row-type", "loss",
+                                        "freeze",       "train",  "scale"};
   for (size_t i = 0; i < PX_COUNT(fixed); i++)
     PX_TRY(check_unopposed(options, from, fixed[i], err));
   for (size_t i = 0; i < PX_COUNT(adopted); i++)

@@ -23,18 +23,48 @@ static px_status compile(px_pass *pass, px_worker *worker, bool training, px_err
 /* Clips this worker's gradient, and adds the sightings that the servers count. */
 static void finish_gradients(px_graph *graph, const px_settings *settings, const px_model *model,
                              px_value *gradients) {
-  const uint32_t n_tables = graph->n_tables + 1;
-  if (settings->clip > 0) {
-    px_value inputs[PX_MAX_TABLES + 1] = {model->in[PX_BATCH_WEIGHTS]};
-    memcpy(inputs + 1, gradients, n_tables * sizeof *gradients);
-    const px_value factor =
-        px_graph_apply(graph, PX_SIMD_PICK(px_op_clip_factor),
-                       (px_attributes){.amount = (float)settings->clip}, inputs, n_tables + 1);
-    for (uint32_t i = 0; i < n_tables; i++)
-      gradients[i] = PX_APPLY(graph, scale, gradients[i], factor);
+  px_value inputs[PX_MAX_TABLES + 1] = {model->in[PX_BATCH_WEIGHTS], gradients[PX_DENSE_TABLE]},
+                                  tables[PX_MAX_TABLES], factor = PX_NO_VALUE;
+  uint32_t n_learning = 0;
+  for (px_value value = 0; value < graph->n_nodes; value++) {
+    const px_graph_node *node = &graph->nodes[value];
+    if (node->kind == PX_VALUE_TABLE && node->averaged)
+      gradients[node->index] = model->updates[node->index];
+    if (node->kind != PX_VALUE_TABLE || node->averaged) continue;
+    inputs[2 + n_learning] = gradients[node->index];
+    tables[n_learning++] = value;
   }
-  for (uint32_t i = PX_DENSE_TABLE + 1; settings->min_count > 1 && i < n_tables; i++)
-    gradients[i] = PX_APPLY(graph, sightings, gradients[i], model->in[PX_BATCH_KEY_SPANS]);
+  if (settings->clip > 0) {
+    factor =
+        px_graph_apply(graph, PX_SIMD_PICK(px_op_clip_factor),
+                       (px_attributes){.amount = (float)settings->clip}, inputs, 2 + n_learning);
+    gradients[PX_DENSE_TABLE] = PX_APPLY(graph, scale, gradients[PX_DENSE_TABLE], factor);
+  }
+  for (uint32_t i = 0; i < n_learning; i++) {
+    const px_graph_node table = graph->nodes[tables[i]];
+    px_value *gradient = &gradients[table.index], spans = model->in[PX_BATCH_KEY_SPANS];
+    if (factor != PX_NO_VALUE) *gradient = PX_APPLY(graph, scale, *gradient, factor);
+    if (settings->min_count == 1 || table.bounded) continue;
+    if (table.section)
+      spans = PX_APPLY_OWN(graph, px_op_section, (px_attributes){.first = table.section}, spans,
+                           model->in[PX_BATCH_KEYS], tables[i]);
+    *gradient = PX_APPLY(graph, sightings, *gradient, spans);
+  }
+}
+
+/* Returns the loss, summed over the rows. */
+static px_value add_loss(px_graph *graph, const px_schema *schema, const px_model *model,
+                         px_value *minimised) {
+  const px_value weights = model->in[PX_BATCH_WEIGHTS],
+                 loss = schema->task == PX_OWN_LOSS
+                            ? PX_APPLY_OWN(graph, px_op_row_losses, (px_attributes){0},
+                                           model->losses, weights)
+                            : PX_APPLY_WITH(graph, loss, (px_attributes){.task = schema->task},
+                                            model->scores, model->in[PX_BATCH_LABELS], weights);
+  /* An imported model's rate is meant for the whole squared error, as in PyTorch. */
+  *minimised =
+      schema->n_inputs && schema->task == PX_REGRESSION ? PX_APPLY(graph, add, loss, loss) : loss;
+  return loss;
 }
 
 px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_error *err) {
@@ -43,12 +73,17 @@ px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_
   px_model model;
   px_model_config config = *spec.model;
   config.dropout = spec.training ? (float)settings->dropout : 0;
+  config.training = spec.training;
   pass->order = spec.order;
   px_parser_plans(spec.schema, px_order_batch_rows(&spec.order), plans);
   PX_TRY(px_model_build(&pass->graph, &config, spec.schema, plans, &model, err));
 
   const px_value weights = model.in[PX_BATCH_WEIGHTS], labels = model.in[PX_BATCH_LABELS];
-  px_value results[PX_RESULTS] = {model.scores, weights, labels, model.in[PX_BATCH_GROUPS]},
+  px_value results[PX_RESULTS] = {model.scores, weights,
+                                  spec.schema->task == PX_OWN_LOSS
+                                      ? PX_APPLY(&pass->graph, add, labels, model.losses)
+                                      : labels,
+                                  model.in[PX_BATCH_GROUPS]},
            gradients[PX_MAX_TABLES];
   px_lowering lowering = {.client = worker->process.client,
                           .weights = &pass->weights,
@@ -56,10 +91,9 @@ px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_
                           .n_results = spec.training ? PX_RESULT_WEIGHTS + 1 : PX_RESULTS,
                           .row_type = spec.row_type};
   if (spec.training) {
-    results[PX_RESULT_LOSS] =
-        PX_APPLY_WITH(&pass->graph, loss, (px_attributes){.task = spec.schema->task}, model.scores,
-                      labels, weights);
-    PX_TRY(px_graph_add_gradients(&pass->graph, results[PX_RESULT_LOSS], gradients, err));
+    px_value minimised;
+    results[PX_RESULT_LOSS] = add_loss(&pass->graph, spec.schema, &model, &minimised);
+    PX_TRY(px_graph_add_gradients(&pass->graph, minimised, gradients, err));
     finish_gradients(&pass->graph, settings, &model, gradients);
     lowering.gradients = gradients;
     lowering.dense_rate = (float)settings->lr;

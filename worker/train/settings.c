@@ -7,12 +7,21 @@
 #include "comm/exchange.h"
 #include "comm/partition.h"
 
+#include <unistd.h>
+
 #define AT(member) offsetof(px_settings, member)
 
-enum { BOTH = PX_TRAIN | PX_PREDICT, READING = PX_TRAIN | PX_INSPECT, ALL = BOTH | PX_INSPECT };
+enum {
+  BOTH = PX_TRAIN | PX_PREDICT,
+  READING = PX_TRAIN | PX_INSPECT,
+  ALL = BOTH | PX_INSPECT | PX_ENCODE,
+  SERVED = BOTH | PX_EXPORT,
+  SAVED = PX_PREDICT | PX_EXPORT | PX_ENCODE,
+  WRITING = PX_RUN | PX_EXPORT | PX_ENCODE
+};
 
 static const px_option table[] = {
-    {"data", PX_OPTION_FILES, AT(data), BOTH, "data", "FILE...", NULL,
+    {"data", PX_OPTION_FILES, AT(data), BOTH | PX_ENCODE | PX_RUN, "data", "FILE...", NULL,
      .help = "The rows to train on or to predict: files, folders or globs; plain, gzip or zstd. - "
              "is standard input.",
      .may_change = true},
@@ -71,8 +80,9 @@ static const px_option table[] = {
     {"shuffle", PX_OPTION_SWITCH, AT(shuffle), PX_TRAIN, "data", NULL, "true",
      .help = "Train in file order."},
 
-    {"model", PX_OPTION_CHOICE, AT(model), PX_TRAIN, "model", "NAME", NULL,
-     .help = "If not given: deepfm, or mlp for data without ids.", .choices = px_model_names},
+    {"model", PX_OPTION_TEXT, AT(model), PX_TRAIN, "model", "NAME|FILE.onnx", NULL,
+     .help = "lr, fm, mlp, deepfm, wide-deep, dcn, dlrm, or a model of your own. If not given: "
+             "deepfm, or mlp for data without ids."},
     {"task", PX_OPTION_CHOICE, AT(reading.task), READING, "model", "NAME", NULL,
      .help = "Inferred from the labels if not given.", .choices = px_task_names},
     {"dim", PX_OPTION_COUNT, AT(dim), PX_TRAIN, "model", "N", "16",
@@ -83,6 +93,19 @@ static const px_option table[] = {
      .help = "The cross layers of dcn.", .min = 1, .max = PX_MAX_LAYERS},
     {"bottom", PX_OPTION_TEXT, AT(bottom), PX_TRAIN, "model", "N,...", "64",
      .help = "The hidden layers that dlrm puts the numbers through."},
+
+    {"input", PX_OPTION_FILES, AT(reading.inputs), PX_TRAIN, "imported model", "NAME=COLS...", NULL,
+     .help = "The columns that feed an input. Default: the column of that name; else the numeric "
+             "ones for floats, and the categorical ones for integers."},
+    {"scale", PX_OPTION_SWITCH, AT(scale), PX_TRAIN, "imported model", NULL, "true",
+     .help = "Feed columns of numbers as they are, and pixels over 255. Arrays are never scaled."},
+    {"loss", PX_OPTION_TEXT, AT(loss), PX_TRAIN, "imported model", "OUTPUT", NULL,
+     .help = "The output that is the loss: of each row, or their mean. Labels are then among the "
+             "inputs."},
+    {"freeze", PX_OPTION_TEXT, AT(freeze), PX_TRAIN, "imported model", "PATTERN,...", NULL,
+     .help = "Initializers to keep constant, by name; * and ? are wildcards."},
+    {"train", PX_OPTION_TEXT, AT(train), PX_TRAIN, "imported model", "PATTERN,...", NULL,
+     .help = "Initializers to train even so, or that would be taken for constants."},
 
     {"min-count", PX_OPTION_COUNT, AT(min_count), PX_TRAIN, "tables of ids", "N", "1",
      .help = "An id gets a row once it has been seen N times, and reads as zeros before.", .min = 1,
@@ -145,22 +168,22 @@ static const px_option table[] = {
              "only with --staleness.",
      .min = 1, .max = 1e6},
 
-    {"servers", PX_OPTION_TEXT, AT(servers), BOTH, "cluster", "A,B", NULL,
+    {"servers", PX_OPTION_TEXT, AT(servers), SERVED, "cluster", "A,B", NULL,
      .help = "Stand-alone servers, as tcp://HOST:PORT. Default: those of the MPI job, or one "
              "inside each worker.",
      .may_change = true},
-    {"threads", PX_OPTION_COUNT, AT(process.threads), BOTH, "cluster", "N", NULL,
+    {"threads", PX_OPTION_COUNT, AT(process.threads), SERVED | PX_RUN, "cluster", "N", NULL,
      .help = "Threads in this process. Default: its share of the cores.", .min = 1, .max = 1024,
      .per_process = true},
-    {"timeout", PX_OPTION_REAL, AT(timeout), BOTH, "cluster", "SECONDS", "30",
+    {"timeout", PX_OPTION_REAL, AT(timeout), SERVED, "cluster", "SECONDS", "30",
      .help = "How long a peer may be silent before it is given up.", .min = 0.5, .max = 86400,
      .may_change = true},
-    {"key-file", PX_OPTION_TEXT, AT(process.key_file), BOTH, "cluster", "FILE", NULL,
+    {"key-file", PX_OPTION_TEXT, AT(process.key_file), SERVED, "cluster", "FILE", NULL,
      .help = "The key of the stand-alone servers. Default: $XDG_CONFIG_HOME/paramux/key.",
      .per_process = true},
-    {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), BOTH, "cluster", NULL, NULL,
+    {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), SERVED, "cluster", NULL, NULL,
      .help = "Encrypt all traffic, or none. Default: what leaves the host.", .may_change = true},
-    {"interface", PX_OPTION_TEXT, AT(process.interface), BOTH, "cluster", "NAME", NULL,
+    {"interface", PX_OPTION_TEXT, AT(process.interface), SERVED, "cluster", "NAME", NULL,
      .help = PX_INTERFACE_HELP, .per_process = true},
     {"staleness", PX_OPTION_COUNT, AT(staleness), PX_TRAIN, "cluster", "K", "0",
      .help = "A step does not see the K steps before it, so network and compute overlap. Still "
@@ -189,8 +212,9 @@ static const px_option table[] = {
      .per_process = true},
     {"init-from", PX_OPTION_TEXT, AT(init_from), PX_TRAIN, "run", "RUN", NULL,
      .help = "Start from another run's model, to train it on new data.", .may_change = true},
-    {"from", PX_OPTION_TEXT, AT(from), PX_PREDICT, "run", "RUN", NULL,
+    {"from", PX_OPTION_TEXT, AT(from), SAVED, "run", "RUN", NULL,
      .help = "The folder of a run, or of one of its checkpoints."},
+    {"to", PX_OPTION_TEXT, AT(to), WRITING, "run", "FILE", NULL, .help = "The file to write."},
 
     {"check-numerics", PX_OPTION_SWITCH, AT(check_numerics), PX_TRAIN, "looking inside", NULL,
      "false", .help = "Stop at the first operator that yields a NaN or an infinity, and name it.",
@@ -239,14 +263,55 @@ static px_status parse_interval(px_settings *settings, px_error *err) {
       text.at);
 }
 
+uint32_t px_settings_model(const px_settings *settings) {
+  uint32_t kind = 0;
+  while (kind < PX_MODEL_ONNX &&
+         !px_span_is_caseless(px_span_of(settings->model), px_model_names[kind]))
+    kind++;
+  return kind;
+}
+
+static px_status check_model(const px_options *options, px_error *err) {
+  px_settings *s = options->values;
+  const bool imported = s->model && px_settings_model(s) == PX_MODEL_ONNX;
+  if (imported && !strpbrk(s->model, "./") && access(s->model, F_OK) != 0) {
+    px_error_set(err, PX_INVALID, "--model: \"%s\" is not one of", s->model);
+    for (uint32_t kind = 0; kind < PX_MODEL_ONNX; kind++)
+      px_error_append(err, "%s %s", kind ? "," : "", px_model_names[kind]);
+    return px_error_append(err, ", and no ONNX file"), PX_INVALID;
+  }
+  if (s->model && !imported) s->model = px_model_names[px_settings_model(s)];
+  if (s->reading.task == PX_OWN_LOSS && !s->loss && !s->init_from)
+    return PX_FAIL(err, PX_INVALID,
+                   "--task own needs the model's loss\n  Name that output with --loss.");
+  if (s->loss && (s->reading.positive || s->reading.classes ||
+                  (s->reading.task_given && s->reading.task != PX_OWN_LOSS)))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "--loss takes the place of --task, --positive and --classes\n  Leave those out.");
+  if (!imported && !s->init_from &&
+      (s->loss || s->freeze || s->train || s->reading.inputs.count || !s->scale))
+    return PX_FAIL(err, PX_INVALID,
+                   "--input, --no-scale, --loss, --freeze and --train are for --model FILE.onnx");
+  if (imported && (s->reading.list || s->reading.cross || s->dropout > 0 || s->hidden))
+    return PX_FAIL(err, PX_INVALID,
+                   "--list, --cross, --hidden and --dropout are for the built-in models");
+  return PX_OK;
+}
+
 static px_status check_combinations(const px_options *options, px_error *err) {
   const px_settings *settings = options->values;
-  if (!settings->data.count)
+  if (options->command & WRITING && !(settings->to && *settings->to))
+    return PX_FAIL(err, PX_INVALID, "there is no file to write\n  Name it with --to.");
+  if (options->command == PX_RUN)
+    return options->operand ? PX_OK
+                            : PX_FAIL(err, PX_INVALID, "there is no model\n  Name its ONNX file.");
+  if (!settings->data.count && options->command != PX_EXPORT)
     return PX_FAIL(err, PX_INVALID, "there is no data\n  %s",
                    settings->resume
                        ? "Repeat the job's options, or give its job file, RUN/job.yaml."
                        : "Name its files with --data.");
-  if (options->command == PX_PREDICT && !settings->from)
+  if (options->command & SAVED && !settings->from)
     return PX_FAIL(err, PX_INVALID, "there is no model\n  Name a finished run with --from.");
   if (settings->out && !*settings->out) return PX_FAIL(err, PX_INVALID, "--out is empty");
   if (settings->init_from && !*settings->init_from)
@@ -278,12 +343,13 @@ px_status px_settings_read(px_options *options, int argc, char *const *argv, px_
   if (options->help) return PX_OK;
   if (options->command == PX_INSPECT && !options->operand)
     return PX_FAIL(err, PX_INVALID, "there is nothing to inspect\n  Name a run's folder, or data.");
-  if (options->operand && options->command == PX_PREDICT)
+  if (options->operand && options->command & SAVED)
     return PX_FAIL(err, PX_INVALID, "unexpected argument \"%s\"\n  The run goes after --from.",
                    options->operand);
   settings->reading.label_optional = options->command == PX_INSPECT;
   if (options->command != PX_INSPECT) {
-    if (options->operand) PX_TRY(px_options_read_yaml(options, options->operand, err));
+    if (options->operand && options->command != PX_RUN)
+      PX_TRY(px_options_read_yaml(options, options->operand, err));
     PX_TRY(check_combinations(options, err));
   }
   PX_TRY(parse_interval(settings, err));
@@ -292,6 +358,7 @@ px_status px_settings_read(px_options *options, int argc, char *const *argv, px_
   settings->reading.header_given = px_options_given(options, &settings->reading.header);
   settings->reading.decimal_given = px_options_given(options, &settings->reading.decimal);
   settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
+  PX_TRY(check_model(options, err));
   if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)
     return px_error_prefix(err, "--skip-passes: "), PX_INVALID;
   px_model_config unused;
@@ -329,28 +396,32 @@ px_status px_settings_settle(px_options *options, const px_schema *schema, uint6
   const bool has_ids = px_schema_id_fields(schema) > 0;
   if (px_options_settle(options, &s->reading.task)) s->reading.task = schema->task;
   if (px_options_settle(options, &s->reading.format)) s->reading.format = schema->format;
-  if (px_options_settle(options, &s->model)) s->model = has_ids ? PX_MODEL_DEEPFM : PX_MODEL_MLP;
-  if (px_options_settle(options, &s->hidden)) s->hidden = has_ids ? "64,32" : "256,128";
+  if (px_options_settle(options, &s->model))
+    s->model = px_model_names[has_ids ? PX_MODEL_DEEPFM : PX_MODEL_MLP];
+  const uint32_t kind = px_settings_model(s);
+  if (kind != PX_MODEL_ONNX && px_options_settle(options, &s->hidden))
+    s->hidden = has_ids ? "64,32" : "256,128";
   if (px_options_settle(options, &s->optimizer)) s->optimizer = has_ids ? PX_ADAGRAD : PX_ADAM;
-  if (px_options_settle(options, &s->lr)) s->lr = default_rate(s->optimizer, s->model);
+  if (px_options_settle(options, &s->lr)) s->lr = default_rate(s->optimizer, kind);
   if (px_options_settle(options, &s->sparse_optimizer)) s->sparse_optimizer = s->optimizer;
   if (px_options_settle(options, &s->sparse_lr))
     s->sparse_lr =
-        s->sparse_optimizer == s->optimizer ? s->lr : default_rate(s->sparse_optimizer, s->model);
+        s->sparse_optimizer == s->optimizer ? s->lr : default_rate(s->sparse_optimizer, kind);
   /* The usual 0.1 is far too large for gradients that are means over a batch. */
   if (px_options_settle(options, &s->initial_accumulator))
-    s->initial_accumulator = s->model == PX_MODEL_LR ? 1e-3 : 1e-5;
+    s->initial_accumulator = kind == PX_MODEL_LR ? 1e-3 : 1e-5;
   settle_length(options, has_ids, n_rows);
-  *model = (px_model_config){.kind = s->model, .dim = (uint32_t)s->dim};
-  if (s->dropout > 0 && !px_model_is_deep(s->model))
-    return PX_FAIL(err, PX_INVALID, "--dropout: %s has no hidden layers", px_model_names[s->model]);
+  model->kind = kind;
+  model->dim = kind == PX_MODEL_ONNX ? 0 : (uint32_t)s->dim;
+  if (s->dropout > 0 && !px_model_is_deep(kind))
+    return PX_FAIL(err, PX_INVALID, "--dropout: %s has no hidden layers", px_model_names[kind]);
   if (s->reading.group && schema->task != PX_BINARY)
     return PX_FAIL(err, PX_INVALID, "--group is for binary tasks, but the task is %s",
                    px_task_names[schema->task]);
-  if (s->model == PX_MODEL_DCN) model->cross_layers = (uint32_t)s->cross_layers;
-  PX_TRY(parse_layers("--bottom", s->model == PX_MODEL_DLRM ? s->bottom : NULL, model->bottom,
+  if (kind == PX_MODEL_DCN) model->cross_layers = (uint32_t)s->cross_layers;
+  PX_TRY(parse_layers("--bottom", kind == PX_MODEL_DLRM ? s->bottom : NULL, model->bottom,
                       &model->n_bottom, err));
-  return parse_layers("--hidden", px_model_is_deep(s->model) ? s->hidden : NULL, model->hidden,
+  return parse_layers("--hidden", px_model_is_deep(kind) ? s->hidden : NULL, model->hidden,
                       &model->n_hidden, err);
 }
 

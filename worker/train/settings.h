@@ -11,7 +11,10 @@ enum {
   PX_PREDICT = 2,
   PX_GRAPH_ONLY = 4,
   PX_GRAPH = PX_TRAIN | PX_GRAPH_ONLY,
-  PX_INSPECT = 8
+  PX_INSPECT = 8,
+  PX_RUN = 16,
+  PX_EXPORT = 32,
+  PX_ENCODE = 64
 };
 
 typedef struct {
@@ -21,7 +24,8 @@ typedef struct {
   double eval_split;
   uint64_t eval_every, patience;
 
-  uint32_t model;
+  const char *model, *loss, *freeze, *train;
+  bool scale;
   uint64_t dim, cross_layers;
   const char *hidden, *bottom;
 
@@ -40,7 +44,7 @@ typedef struct {
   uint64_t staleness, replicas;
   bool async;
 
-  const char *out, *from, *init_from, *checkpoint_every;
+  const char *out, *from, *to, *init_from, *checkpoint_every;
   bool overwrite, resume;
   uint64_t keep;
   uint64_t checkpoint_steps; /* from checkpoint_every; at most one of the two is not 0 */
@@ -60,7 +64,11 @@ px_options px_settings_options(px_settings *settings, uint32_t command);
 PX_MUST_CHECK px_status px_settings_read(px_options *options, int argc, char *const *argv,
                                          px_error *err);
 
-/* Gives every setting that is still open its default for this data, and describes the model. */
+/* The px_model_kind that --model names. */
+uint32_t px_settings_model(const px_settings *settings);
+
+/* Gives every setting that is still open its default for this data, and describes a built-in model.
+ */
 PX_MUST_CHECK px_status px_settings_settle(px_options *options, const px_schema *schema,
                                            uint64_t n_rows, px_model_config *model, px_error *err);
 

@@ -3,16 +3,19 @@
 
 #include "actors/base/memory.h"
 #include "comm/replicas.h"
+#include "worker/onnx/fill.h"
 
 static void describe_id_table(const px_settings *settings, const px_graph_node *node,
                               px_manifest *manifest) {
   px_table_spec *spec = &manifest->tables[node->index].spec;
-  *spec = px_settings_optimizer(settings, true);
+  *spec =
+      node->averaged ? (px_table_spec){.optimizer = PX_SGD} : px_settings_optimizer(settings, true);
   spec->id = node->index;
   spec->width = (uint32_t)px_shape_width(&node->shape);
   spec->random_width = node->start.width;
   spec->random_limit = node->start.limit;
-  spec->row_type = settings->row_type;
+  spec->row_type = node->averaged ? PX_ROW_F32 : settings->row_type;
+  if (node->bounded) return;
   spec->max_rows = settings->max_rows;
   spec->ttl = settings->ttl;
   if (settings->min_count == 1) return;
@@ -72,7 +75,9 @@ px_status px_tables_fill(px_training_job *job, px_error *err) {
                              .values = weights->blocks.data};
   if (px_worker_leads(worker))
     PX_TRY(px_request_run(client, &(px_request){.transfers = &start, .n_transfers = 1}, err));
-  return px_group_agree(px_worker_group(worker), PX_OK, err);
+  if (job->manifest.model.start)
+    PX_TRY(px_imported_fill(&job->manifest, client, px_worker_group(worker), err));
+  return px_group_done(px_worker_group(worker), err);
 }
 
 px_status px_tables_end_loop(px_training_job *job, uint64_t n_steps, px_error *err) {

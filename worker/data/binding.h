@@ -1,0 +1,21 @@
+/* Which data feeds which input of an imported model. */
+#pragma once
+
+#include "worker/data/dataset.h"
+
+/* Gives inputs the columns that --input or their names say, before the types are inferred. */
+PX_MUST_CHECK px_status px_binding_assign(px_schema *schema, const px_data_options *options,
+                                          px_error *err);
+
+/* Afterwards, gives the others theirs by type, or the pixels, and settles all inputs' sizes. */
+PX_MUST_CHECK px_status px_binding_complete(px_schema *schema, px_error *err);
+
+/* Once the tables are known: columns of numbers that fit theirs stay integers, and the rest are
+ * hashed, which makes their tables grow. */
+PX_MUST_CHECK px_status px_binding_choose_keys(px_schema *schema, px_error *err);
+
+/* Settles an input's sizes by an array of rows, or fails if they differ. */
+PX_MUST_CHECK px_status px_binding_fit(px_model_input *input, const px_shape *array, px_error *err);
+
+/* Gives each input its columns of a batch. */
+PX_MUST_CHECK px_status px_binding_place(px_schema *schema, px_error *err);

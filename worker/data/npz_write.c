@@ -1,0 +1,60 @@
+/* Each array is spooled to a file of its own, and libzip joins them. */
+#include "worker/data/npz.h"
+
+#include "actors/base/npy.h"
+#include "worker/data/spool.h"
+
+#include <string.h>
+#include <zip.h>
+
+px_status px_array_write(px_array_out *array, const void *items, int64_t count, px_error *err) {
+  if (!array->spool) {
+    PX_TRY(px_spool_create(&array->spool, err));
+    px_npy_write_header(array->spool, array->type, &array->shape);
+  }
+  const size_t size = (size_t)(array->type[2] - '0');
+  if (array->type[1] == 'f' || size == sizeof(int64_t)) {
+    if (count) fwrite(items, size, (size_t)count, array->spool);
+  } else {
+    for (int64_t i = 0; i < count; i++) fwrite((const int64_t *)items + i, size, 1, array->spool);
+  }
+  return ferror(array->spool) ? px_file_error("spool the array", array->name, err) : PX_OK;
+}
+
+static px_status add_member(zip_t *archive, px_array_out *array, px_error *err) {
+  px_path name;
+  PX_TRY(px_path_format(&name, err, "%s.npy", array->name));
+  PX_TRY(px_array_write(array, NULL, 0, err));
+  if (fflush(array->spool) != 0 || fseeko(array->spool, 0, SEEK_SET) != 0)
+    return px_file_error("spool the array", array->name, err);
+  zip_source_t *source = zip_source_filep(archive, array->spool, 0, -1);
+  if (source) array->spool = NULL;
+  const int64_t member = source ? zip_file_add(archive, name.text, source, ZIP_FL_OVERWRITE) : -1;
+  if (member >= 0 && zip_set_file_compression(archive, (uint64_t)member, ZIP_CM_STORE, 0) == 0)
+    return PX_OK;
+  if (member < 0) zip_source_free(source);
+  return PX_FAIL(err, PX_IO, "cannot write the array %s: %s", array->name, zip_strerror(archive));
+}
+
+px_status px_npz_write(const char *path, px_array_out *arrays, size_t count, px_status status,
+                       px_log *log, px_error *err) {
+  zip_t *archive = status == PX_OK ? zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, &(int){0}) : NULL;
+  if (status == PX_OK && !archive)
+    status =
+        PX_FAIL(err, PX_IO, "cannot write %s: it is no regular file, or may not be replaced", path);
+  for (size_t i = 0; i < count; i++) {
+    if (status == PX_OK) status = add_member(archive, &arrays[i], err);
+    if (arrays[i].spool) fclose(arrays[i].spool);
+    arrays[i].spool = NULL;
+  }
+  if (status == PX_OK && zip_close(archive) != 0)
+    status = PX_FAIL(err, PX_IO, "cannot write %s: %s", path, zip_strerror(archive));
+  if (status != PX_OK && archive) zip_discard(archive);
+  px_error list = {PX_OK, ""};
+  char shape[PX_SHAPE_TEXT_BYTES];
+  for (size_t i = 0; status == PX_OK && i < count; i++)
+    px_error_append(&list, "%s %s%s", i ? "," : "", arrays[i].name,
+                    strchr(px_shape_text(&arrays[i].shape, shape), '['));
+  if (status == PX_OK) px_log_line(log, "wrote %s:%s", path, list.text);
+  return status;
+}

@@ -1,0 +1,62 @@
+/* ONNX models as protobuf-c's structs. All their memory is in a heap of the caller's. */
+#pragma once
+
+#include "actors/base/tensor.h"
+#include "worker/graph/heap.h"
+
+#include <onnx.pb-c.h>
+
+typedef Onnx__ModelProto px_onnx_model;
+typedef Onnx__GraphProto px_onnx_graph;
+typedef Onnx__NodeProto px_onnx_node;
+typedef Onnx__TensorProto px_onnx_tensor;
+typedef Onnx__AttributeProto px_onnx_attribute;
+typedef Onnx__ValueInfoProto px_onnx_port;
+
+/* The element types that are supported. */
+enum { PX_ONNX_FLOAT = 1, PX_ONNX_INT32 = 6, PX_ONNX_INT64 = 7, PX_ONNX_BOOL = 9 };
+enum { PX_NEWEST_OPSET = 21, PX_MAX_ONNX_NODES = 20000 };
+
+/* Checks the structure, and leaves no name NULL. External data stays where it is. */
+PX_MUST_CHECK px_status px_onnx_decode(px_heap *heap, const void *bytes, size_t size,
+                                       px_onnx_model **out, px_error *err);
+
+/* Also reads the external data in. `hash` covers all that was read. */
+PX_MUST_CHECK px_status px_onnx_load(px_heap *heap, const char *path, px_onnx_model **out,
+                                     uint64_t *hash, px_error *err);
+
+/* The caller frees the bytes. */
+PX_MUST_CHECK px_status px_onnx_encode(const px_onnx_model *model, uint8_t **bytes, size_t *size,
+                                       px_error *err);
+
+/* Of the default domain; 0 if it names none. */
+int64_t px_onnx_opset(const px_onnx_model *model);
+
+/* Visits a graph, and then every body in it at any depth. */
+typedef px_status px_graph_visitor(void *context, px_onnx_graph *graph, px_error *err);
+PX_MUST_CHECK px_status px_onnx_each_graph(px_onnx_graph *graph, px_graph_visitor *visit,
+                                           void *context, px_error *err);
+
+/* NULL if the node has none of that name. */
+px_onnx_attribute *px_onnx_attribute_of(const px_onnx_node *node, const char *name);
+int64_t px_onnx_integer(const px_onnx_node *node, const char *name, int64_t fallback);
+
+/* NULL if the graph has none of that name. */
+px_onnx_tensor *px_onnx_initializer(const px_onnx_graph *graph, const char *name);
+px_onnx_node *px_onnx_producer(const px_onnx_graph *graph, const char *name);
+
+const char *px_onnx_type_name(int32_t type);
+
+static inline const char *px_onnx_numpy_type(int32_t type) {
+  return type == PX_ONNX_FLOAT   ? "<f4"
+         : type == PX_ONNX_INT32 ? "<i4"
+         : type == PX_ONNX_BOOL  ? "|b1"
+                                 : "<i8";
+}
+
+/* 0 unless the port is a tensor and says what it holds. */
+int32_t px_onnx_port_type(const px_onnx_port *port);
+
+/* With PX_UNBOUNDED for a size that it does not fix. Returns false if it gives no shape that fits.
+ */
+bool px_onnx_port_shape(const px_onnx_port *port, px_shape *shape);

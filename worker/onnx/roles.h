@@ -1,0 +1,28 @@
+/* What each initializer of a model is for. A file does not say which are parameters. */
+#pragma once
+
+#include "worker/onnx/file.h"
+
+typedef enum {
+  PX_ROLE_PLAIN, /* not floats, or a constant that the exporter made */
+  PX_ROLE_WEIGHT,
+  PX_ROLE_STATISTIC,      /* a running mean or variance that training keeps */
+  PX_ROLE_IDLE_STATISTIC, /* one that it does not, as the node is in evaluation mode */
+  PX_ROLE_FROZEN,
+  PX_ROLE_UNUSED /* the loss does not depend on it */
+} px_role_kind;
+
+typedef struct {
+  px_role_kind kind;
+  uint32_t n_uses;
+  bool in_weight_slot, is_statistic, in_training_mode;
+  bool may_be_merged; /* the exporter may have let it stand for several that were equal */
+} px_initializer_role;
+
+/* `freeze` and `train` are comma lists of patterns, or NULL. There is a role for each initializer.
+ */
+PX_MUST_CHECK px_status px_roles_find(px_heap *heap, px_onnx_graph *graph, const char *freeze,
+                                      const char *train, px_initializer_role **out, px_error *err);
+
+/* val_7 or onnx::MatMul_12, say. */
+bool px_is_made_up_name(const char *name);

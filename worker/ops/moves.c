@@ -1,0 +1,254 @@
+/* Operators that copy items to other places by strides. */
+#include "worker/ops/support.h"
+#include "worker/ops/sweep.h"
+#include "worker/ops/tensors.h"
+
+/* A sweep over the output, to which the input is still to be added. */
+static px_sweep filling(const px_call *call) {
+  px_sweep sweep = {.over = call->out->shape};
+  px_sweep_add(&sweep, call->out);
+  return sweep;
+}
+
+static px_shape expand_shape(const px_call *call) {
+  px_shape shape = px_listed_shape(call, call->in[1], call->in[0]->shape.dtype);
+  char from[PX_SHAPE_TEXT_BYTES], to[PX_SHAPE_TEXT_BYTES];
+  if (px_broadcast(&shape, &call->in[0]->shape)) return shape;
+  return px_misfit(call, "%s cannot be expanded to %s", px_shape_text(&call->in[0]->shape, from),
+                   px_shape_text(&shape, to));
+}
+
+static px_status run_expand(const px_call *call, int64_t begin, int64_t end) {
+  px_sweep sweep = filling(call);
+  px_sweep_add(&sweep, call->in[0]);
+  px_sweep_copy(&sweep, begin, end);
+  return PX_OK;
+}
+
+static void expand_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
+                            px_value *gradients) {
+  (void)wanted;
+  gradients[0] = px_sum_like(graph, upstream, graph->nodes[self].inputs[0]);
+}
+
+const px_op px_op_expand = {{"expand", expand_shape, px_streaming_tile, run_expand},
+                            expand_gradient,
+                            .general = true,
+                            .sizing = 1 << 1,
+                            .integers = 1 << 1,
+                            .moves = true};
+
+px_value px_expand(px_graph *graph, px_value x, px_value shape) {
+  const px_value y = PX_APPLY_OWN(graph, px_op_expand, (px_attributes){0}, x, shape);
+  return px_graph_same_shape(graph, x, y) ? x : y;
+}
+
+/* x, order -> axis i is the old axis order[i]; with `flag`, the other way round. */
+static bool find_order(const px_call *call, uint32_t *order) {
+  const uint32_t rank = call->in[0]->shape.rank;
+  uint32_t axes, axis;
+  if (px_items(call->in[1]) != rank)
+    return px_misfit(call, "the order does not name all %u axes", rank), false;
+  if (!px_find_axes(call, call->in[1], rank, &axes)) return false;
+  for (uint32_t i = 0; i < rank && px_find_axis(call, px_integers_of(call->in[1])[i], rank, &axis);
+       i++)
+    order[px_attributes_of(call)->flag ? axis : i] = px_attributes_of(call)->flag ? i : axis;
+  return true;
+}
+
+static px_shape transpose_shape(const px_call *call) {
+  px_shape shape = call->in[0]->shape;
+  uint32_t order[PX_MAX_RANK] = {0};
+  if (!find_order(call, order)) return shape;
+  for (uint32_t i = 0; i < shape.rank; i++) shape.dims[i] = call->in[0]->shape.dims[order[i]];
+  return shape;
+}
+
+static px_status run_transpose(const px_call *call, int64_t begin, int64_t end) {
+  uint32_t order[PX_MAX_RANK] = {0};
+  int64_t strides[PX_MAX_RANK] = {0};
+  find_order(call, order);
+  px_strides_of(&call->in[0]->shape, strides);
+  px_sweep sweep = filling(call);
+  px_sweep_add(&sweep, call->in[0]);
+  for (uint32_t i = 0; i < sweep.over.rank; i++) sweep.strides[1][i] = strides[order[i]];
+  px_sweep_copy(&sweep, begin, end);
+  return PX_OK;
+}
+
+static void transpose_gradient(px_graph *graph, px_value self, px_value upstream,
+                               const bool *wanted, px_value *gradients) {
+  (void)wanted;
+  const px_graph_node node = graph->nodes[self];
+  gradients[0] = PX_APPLY_OWN(graph, *node.op, (px_attributes){.flag = !node.attributes.flag},
+                              upstream, node.inputs[1]);
+}
+
+px_value px_transpose(px_graph *graph, px_value x, px_value order) {
+  static const px_op op = {{"transpose", transpose_shape, px_streaming_tile, run_transpose},
+                           transpose_gradient,
+                           .general = true,
+                           .sizing = 1 << 1,
+                           .integers = 1 << 1,
+                           .moves = true};
+  return PX_APPLY_OWN(graph, op, (px_attributes){0}, x, order);
+}
+
+enum { IN_STARTS = 1, IN_ENDS, IN_AXES, IN_STEPS, IN_WHOLE_SHAPE, BOUNDS = 0xf << IN_STARTS };
+
+/* A part of a tensor: its shape, and where its items lie in the whole. */
+typedef struct {
+  px_shape shape;
+  int64_t offset, strides[PX_MAX_RANK];
+} part;
+
+static int64_t bound_within(int64_t given, int64_t size, int64_t least, int64_t most) {
+  return PX_MAX(PX_MIN(given < 0 ? given + size : given, most), least);
+}
+
+static part find_part(const px_call *call, const px_shape *whole) {
+  part found = {.shape = *whole};
+  uint32_t axes, axis;
+  const int64_t count = px_items(call->in[IN_AXES]);
+  for (uint32_t i = IN_STARTS; i <= IN_STEPS; i++)
+    if (px_items(call->in[i]) != count) return px_mismatch(call, i, IN_AXES), found;
+  if (!px_find_axes(call, call->in[IN_AXES], whole->rank, &axes)) return found;
+  px_strides_of(whole, found.strides);
+  for (int64_t i = 0;
+       i < count && px_find_axis(call, px_integers_of(call->in[IN_AXES])[i], whole->rank, &axis);
+       i++) {
+    const int64_t size = whole->dims[axis],
+                  step = PX_MAX(PX_MIN(px_integers_of(call->in[IN_STEPS])[i], size + 1), -size - 1);
+    if (!step) return px_misfit(call, "a step is 0"), found;
+    const int64_t back = step < 0,
+                  start =
+                      bound_within(px_integers_of(call->in[IN_STARTS])[i], size, 0, size - back),
+                  end =
+                      bound_within(px_integers_of(call->in[IN_ENDS])[i], size, -back, size - back);
+    found.shape.dims[axis] = size ? PX_MAX((end - start + step + (back ? 1 : -1)) / step, 0) : 0;
+    found.offset += start * found.strides[axis];
+    found.strides[axis] *= step;
+  }
+  return found;
+}
+
+/* Adds a part of `whole` to a sweep over that part. */
+static void add_part(px_sweep *sweep, const px_tensor *whole, const part *found) {
+  sweep->at[sweep->count] = (char *)whole->data + found->offset;
+  memcpy(sweep->strides[sweep->count++], found->strides, sizeof found->strides);
+}
+
+/* dy, the bounds, the shape of x -> zeros, with dy in the part's place. */
+static px_shape slice_back_shape(const px_call *call) {
+  return px_listed_shape(call, call->in[IN_WHOLE_SHAPE], PX_F32);
+}
+
+static px_status run_slice_back(const px_call *call, int64_t begin, int64_t end) {
+  (void)begin, (void)end;
+  const part found = find_part(call, &call->out->shape);
+  memset(call->out->data, 0, px_shape_bytes(&call->out->shape));
+  if (!px_shape_items(&found.shape)) return PX_OK;
+  px_sweep sweep = {.over = found.shape};
+  add_part(&sweep, call->out, &found);
+  px_sweep_add(&sweep, call->in[0]);
+  px_sweep_copy(&sweep, 0, found.shape.dims[0]);
+  return PX_OK;
+}
+
+static px_shape slice_shape(const px_call *call) {
+  return find_part(call, &call->in[0]->shape).shape;
+}
+
+static px_status run_slice(const px_call *call, int64_t begin, int64_t end) {
+  const part found = find_part(call, &call->in[0]->shape);
+  px_sweep sweep = filling(call);
+  add_part(&sweep, call->in[0], &found);
+  px_sweep_copy(&sweep, begin, end);
+  return PX_OK;
+}
+
+static void slice_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
+                           px_value *gradients) {
+  static const px_op back = {{"slice_back", slice_back_shape, NULL, run_slice_back},
+                             .general = true,
+                             .sizing = 1 << IN_WHOLE_SHAPE};
+  (void)wanted;
+  const px_value *in = graph->nodes[self].inputs, shape = px_shape_of(graph, in[0]);
+  gradients[0] =
+      px_shaped_like(graph,
+                     PX_APPLY_OWN(graph, back, (px_attributes){0}, upstream, in[IN_STARTS],
+                                  in[IN_ENDS], in[IN_AXES], in[IN_STEPS], shape),
+                     in[0]);
+}
+
+static bool all_rise(const px_graph_node *steps) {
+  for (int64_t i = 0; steps->kind == PX_VALUE_CONSTANT && i < px_shape_items(&steps->shape); i++)
+    if (((const int64_t *)steps->known[0])[i] < 0) return false;
+  return steps->kind == PX_VALUE_CONSTANT;
+}
+
+px_value px_slice(px_graph *graph, px_value x, px_value starts, px_value ends, px_value axes,
+                  px_value steps) {
+  static const px_op op = {{"slice", slice_shape, px_streaming_tile, run_slice},
+                           slice_gradient,
+                           .general = true,
+                           .sizing = BOUNDS,
+                           .integers = BOUNDS,
+                           .moves = true};
+  const px_attributes attributes = {.keeps_running =
+                                        px_graph_at(graph, starts)->kind != PX_VALUE_CONSTANT};
+  const px_value y = PX_APPLY_OWN(graph, op, attributes, x, starts, ends, axes, steps);
+  return px_graph_same_shape(graph, x, y) && all_rise(px_graph_at(graph, steps)) ? x : y;
+}
+
+static px_shape concat_shape(const px_call *call) {
+  px_shape shape = call->in[0]->shape;
+  uint32_t axis;
+  if (!px_find_axis(call, px_attributes_of(call)->axis, shape.rank, &axis)) return shape;
+  for (uint32_t i = 1; i < call->n_in; i++) {
+    px_shape other = call->in[i]->shape;
+    other.dims[axis] = shape.dims[axis];
+    if (!px_shape_equal(&shape, &other)) return px_mismatch(call, 0, i);
+    shape.dims[axis] += call->in[i]->shape.dims[axis];
+  }
+  return shape;
+}
+
+static px_status run_concat(const px_call *call, int64_t begin, int64_t end) {
+  uint32_t axis;
+  px_find_axis(call, px_attributes_of(call)->axis, call->out->shape.rank, &axis);
+  part place = {0};
+  px_strides_of(&call->out->shape, place.strides);
+  for (int64_t i = 0, at = 0; i < call->n_in; at += call->in[i++]->shape.dims[axis]) {
+    const int64_t shift = axis ? 0 : at, first = PX_MAX(begin - shift, 0),
+                  stop = PX_MIN(end - shift, px_rows(call->in[i]));
+    if (first >= stop) continue;
+    px_sweep sweep = {.over = call->in[i]->shape};
+    place.offset = at * place.strides[axis];
+    add_part(&sweep, call->out, &place);
+    px_sweep_add(&sweep, call->in[i]);
+    px_sweep_copy(&sweep, first, stop);
+  }
+  return PX_OK;
+}
+
+static void concat_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
+                            px_value *gradients) {
+  const px_graph_node node = graph->nodes[self];
+  px_value start = PX_LIST_OF(graph, 0);
+  for (uint32_t i = 0; i < node.n_inputs; i++) {
+    const px_value end =
+        px_add(graph, start, px_size_along(graph, node.inputs[i], node.attributes.axis));
+    if (wanted[i]) gradients[i] = px_cut(graph, upstream, start, end, node.attributes.axis);
+    start = end;
+  }
+}
+
+px_value px_concat(px_graph *graph, const px_value *parts, uint32_t count, int64_t axis) {
+  static const px_op op = {{"concat", concat_shape, px_streaming_tile, run_concat},
+                           concat_gradient,
+                           .general = true,
+                           .joins = true,
+                           .moves = true};
+  return px_graph_apply(graph, &op, (px_attributes){.axis = axis}, parts, count);
+}

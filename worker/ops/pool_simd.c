@@ -1,0 +1,169 @@
+/* Pools of the kind `function`, one channel of one image at a time. Of equal largest items the
+ * first counts. */
+#include "worker/ops/patches.h"
+#include "worker/ops/tensors.h"
+
+#include <math.h>
+
+typedef struct {
+  px_slide slide;
+  const px_stretch *stretches, *end;
+  float *spare;    /* for each output: the largest item, or one over an average's divisor */
+  int32_t *places; /* where that largest item is */
+} plan;
+
+static size_t pool_scratch(const px_call *call) {
+  const px_slide slide = px_slide_over(call, &call->in[0]->shape, NULL);
+  return px_stretches_bytes(&slide) + (size_t)slide.n_out * (sizeof(float) + sizeof(int32_t));
+}
+
+static bool averages(const px_call *call) {
+  return px_attributes_of(call)->function == PX_POOL_AVERAGE ||
+         px_attributes_of(call)->function == PX_POOL_PADDED_AVERAGE;
+}
+
+static float divisor_at(const px_slide *slide, int64_t at, bool padded) {
+  const px_patch *patch = &slide->patch;
+  int64_t divisor = 1;
+  for (size_t axis = PX_MAX_PATCH_AXES; axis--; at /= slide->out[axis]) {
+    int64_t count = 0;
+    for (int64_t tap = 0; tap < patch->sizes[axis]; tap++) {
+      const int64_t place = at % slide->out[axis] * patch->strides[axis] +
+                            tap * patch->dilations[axis] - patch->before[axis];
+      count += padded ? place < slide->in[axis] + patch->after[axis]
+                      : place >= 0 && place < slide->in[axis];
+    }
+    divisor *= count;
+  }
+  return (float)PX_MAX(divisor, 1);
+}
+
+static plan plan_of(const px_call *call) {
+  plan self = {px_slide_over(call, &call->in[0]->shape, NULL), .stretches = call->scratch};
+  self.end = px_stretches_list(&self.slide, call->scratch);
+  self.spare = (float *)(void *)((char *)call->scratch + px_stretches_bytes(&self.slide));
+  self.places = (int32_t *)(void *)(self.spare + self.slide.n_out);
+  for (int64_t i = 0; averages(call) && i < self.slide.n_out; i++)
+    self.spare[i] =
+        1 / divisor_at(&self.slide, i, px_attributes_of(call)->function == PX_POOL_PADDED_AVERAGE);
+  return self;
+}
+
+PX_INLINE void raise_stretch(const px_stretch *it, int64_t stride, const float *restrict in,
+                             float *restrict out) {
+  for (int64_t i = 0; i < it->count; i++) {
+    const float item = in[it->from + i * stride], best = out[it->to + i];
+    out[it->to + i] = item > best || item != item ? item : best;
+  }
+}
+
+PX_INLINE void place_stretch(const px_stretch *it, int64_t stride, const float *restrict in,
+                             float *restrict bests, int32_t *restrict places) {
+  for (int32_t i = 0; i < it->count; i++) {
+    const int32_t place = it->from + i * (int32_t)stride, old = places[it->to + i];
+    const float item = in[it->from + i * stride], best = bests[it->to + i];
+    places[it->to + i] = (item > best) | (old < 0) ? place : old;
+    bests[it->to + i] = item > best ? item : best;
+  }
+}
+
+PX_INLINE void add_stretch(const px_stretch *it, int64_t stride, const float *restrict in,
+                           const float *restrict shares, float *restrict out) {
+  for (int64_t i = 0; i < it->count; i++)
+    out[it->to + i] += in[it->from + i * stride] * shares[it->to + i];
+}
+
+PX_INLINE void spread_stretch(const px_stretch *it, int64_t stride, const float *restrict upstream,
+                              const float *restrict shares, float *restrict out) {
+  for (int64_t i = 0; i < it->count; i++)
+    out[it->from + i * stride] += upstream[it->to + i] * shares[it->to + i];
+}
+
+static void find_places(const plan *self, const float *in) {
+  for (int64_t i = 0; i < self->slide.n_out; i++) self->spare[i] = -INFINITY, self->places[i] = -1;
+  PX_FOR_STRETCHES(&self->slide, self->stretches, self->end, place_stretch, in, self->spare,
+                   self->places);
+}
+
+/* x, dy -> dx. */
+static px_status run_pool_back(const px_call *call, int64_t begin, int64_t end) {
+  const plan self = plan_of(call);
+  const int64_t channels = call->out->shape.dims[1], n_in = self.slide.n_in,
+                n_out = self.slide.n_out;
+  for (int64_t plane = begin * channels; plane < end * channels; plane++) {
+    float *out = memset(px_row_of(call->out, 0) + plane * n_in, 0, (size_t)n_in * sizeof *out);
+    const float *upstream = px_row_of(call->in[1], 0) + plane * n_out;
+    if (averages(call)) {
+      PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, spread_stretch, upstream, self.spare,
+                       out);
+      continue;
+    }
+    find_places(&self, px_row_of(call->in[0], 0) + plane * n_in);
+    for (int64_t i = 0; i < n_out; i++)
+      if (self.places[i] >= 0) out[self.places[i]] += upstream[i];
+  }
+  return PX_OK;
+}
+
+static px_shape pool_shape(const px_call *call) {
+  const px_shape *x = &call->in[0]->shape;
+  const px_slide slide = px_slide_over(call, x, NULL);
+  if (call->err->status != PX_OK) return *x;
+  px_shape shape = px_slide_shape(&slide, x, x->dims[1]);
+  if (px_attributes_of(call)->function >= PX_POOL_WHERE) shape.dtype = PX_I64;
+  return shape;
+}
+
+static px_status run_pool(const px_call *call, int64_t begin, int64_t end) {
+  const plan self = plan_of(call);
+  const int64_t channels = call->out->shape.dims[1], n_out = self.slide.n_out;
+  const float first = averages(call) ? 0 : -INFINITY;
+  for (int64_t plane = begin * channels; plane < end * channels; plane++) {
+    const float *in = px_row_of(call->in[0], 0) + plane * self.slide.n_in;
+    float *out = px_row_of(call->out, 0) + plane * n_out;
+    for (int64_t i = 0; i < n_out; i++) out[i] = first;
+    if (averages(call))
+      PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, add_stretch, in, self.spare, out);
+    else
+      PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, raise_stretch, in, out);
+  }
+  return PX_OK;
+}
+
+/* Each largest item's place in all of x. By column, a channel's first axis runs fastest. */
+static px_status run_places(const px_call *call, int64_t begin, int64_t end) {
+  const plan self = plan_of(call);
+  const int64_t channels = call->out->shape.dims[1], *in = self.slide.in;
+  for (int64_t plane = begin * channels; plane < end * channels; plane++) {
+    find_places(&self, px_row_of(call->in[0], 0) + plane * self.slide.n_in);
+    for (int64_t i = 0; i < self.slide.n_out; i++) {
+      int64_t place = self.places[i];
+      if (px_attributes_of(call)->function == PX_POOL_WHERE_BY_COLUMN && place >= 0)
+        place = (place % in[2] * in[1] + place / in[2] % in[1]) * in[0] + place / in[2] / in[1];
+      ((int64_t *)call->out->data)[plane * self.slide.n_out + i] = plane * self.slide.n_in + place;
+    }
+  }
+  return PX_OK;
+}
+
+static void pool_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
+                          px_value *gradients) {
+  static const px_op back = {{"pool_back", px_same_shape, px_reading_tile, run_pool_back},
+                             .general = true,
+                             .scratch_bytes = pool_scratch};
+  (void)wanted;
+  const px_graph_node node = graph->nodes[self];
+  gradients[0] = PX_APPLY_OWN(graph, back, node.attributes, node.inputs[0], upstream);
+}
+
+const px_op PX_SIMD_NAME(px_op_pool) = {{"pool", pool_shape, px_reading_tile, run_pool},
+                                        pool_gradient,
+                                        .general = true,
+                                        .floats = 1,
+                                        .scratch_bytes = pool_scratch};
+const px_op PX_SIMD_NAME(px_op_pool_places) = {
+    {"pool_places", pool_shape, px_reading_tile, run_places},
+    .general = true,
+    .floats = 1,
+    .typing = PX_GIVES_INTEGERS,
+    .scratch_bytes = pool_scratch};

@@ -1,0 +1,60 @@
+/* Checks of shapes and axes. */
+#include "worker/ops/support.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+px_shape px_misfit(const px_call *call, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  vsnprintf(call->err->text, sizeof call->err->text, format, args);
+  va_end(args);
+  call->err->status = PX_INVALID;
+  return px_scalar(PX_F32);
+}
+
+px_shape px_mismatch(const px_call *call, uint32_t a, uint32_t b) {
+  char first[PX_SHAPE_TEXT_BYTES], second[PX_SHAPE_TEXT_BYTES];
+  return px_misfit(call, "%s and %s do not fit each other",
+                   px_shape_text(&call->in[a]->shape, first),
+                   px_shape_text(&call->in[b]->shape, second));
+}
+
+bool px_find_axis(const px_call *call, int64_t given, uint32_t rank, uint32_t *axis) {
+  *axis = 0;
+  if (given < -(int64_t)rank || given >= rank)
+    return px_misfit(call, "there is no axis %" PRId64 " among %u", given, rank), false;
+  *axis = (uint32_t)(given < 0 ? given + rank : given);
+  return true;
+}
+
+bool px_find_axes(const px_call *call, const px_tensor *given, uint32_t rank, uint32_t *axes) {
+  *axes = 0;
+  for (int64_t i = 0; i < px_items(given); i++) {
+    uint32_t axis;
+    if (!px_find_axis(call, px_integers_of(given)[i], rank, &axis)) return false;
+    if (*axes >> axis & 1) return px_misfit(call, "axis %u is named twice", axis), false;
+    *axes |= 1U << axis;
+  }
+  return true;
+}
+
+px_shape px_listed_shape(const px_call *call, const px_tensor *sizes, px_dtype dtype) {
+  if (px_items(sizes) > PX_MAX_RANK)
+    return px_misfit(call, "a tensor has at most %d axes", PX_MAX_RANK);
+  px_shape shape = {dtype, (uint32_t)px_items(sizes), {1}};
+  for (uint32_t i = 0; i < shape.rank; i++) shape.dims[i] = px_integers_of(sizes)[i];
+  return shape;
+}
+
+bool px_broadcast(px_shape *shape, const px_shape *other) {
+  px_shape wide = {shape->dtype, PX_MAX(shape->rank, other->rank), {1}};
+  for (uint32_t back = 1; back <= wide.rank; back++) {
+    const int64_t a = back <= shape->rank ? shape->dims[shape->rank - back] : 1,
+                  b = back <= other->rank ? other->dims[other->rank - back] : 1;
+    if (a != b && a != 1 && b != 1) return false;
+    wide.dims[wide.rank - back] = a == 1 ? b : a;
+  }
+  *shape = wide;
+  return true;
+}
