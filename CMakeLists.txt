@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(paramux VERSION 0.1.0 LANGUAGES C)
+project(paramux VERSION 0.1.0 LANGUAGES C DESCRIPTION "Distributed training with parameter servers")
 
 option(PARAMUX_WERROR "Treat warnings as errors" OFF)
 option(PARAMUX_CBLAS "Multiply matrices with a CBLAS (see BLA_VENDOR) instead of oneDNN" OFF)
@@ -52,7 +52,7 @@ endif()
 # A folder's library. Its *_simd.c files are built once more for AVX2 (actors/base/simd.h).
 function(paramux_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
-  list(FILTER sources EXCLUDE REGEX "/(main|launch_mpi)\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/(main|launch_mpi|worker/api/[a-z_]+)\\.c$")
   add_library(px_${folder} STATIC ${sources})
   target_link_libraries(px_${folder} PUBLIC ${ARGN})
   list(FILTER sources INCLUDE REGEX "_simd\\.c$")
@@ -71,6 +71,7 @@ paramux_library(server px_comm)
 add_subdirectory(worker/onnx)
 paramux_library(worker px_server px_onnx_messages ZLIB::ZLIB PkgConfig::FILES ${GEMM_LIBRARY}
                 ${CMAKE_DL_LIBS})
+add_subdirectory(worker/api)
 
 add_library(px_launch STATIC comm/launch_mpi.c)
 target_link_libraries(px_launch PUBLIC px_comm PRIVATE MPI::MPI_C)
@@ -79,11 +80,7 @@ foreach(program server worker)
   target_link_libraries(paramux-${program} PRIVATE px_${program} px_launch)
 endforeach()
 
-include(GNUInstallDirs)
-install(TARGETS paramux-server paramux-worker)
-install(PROGRAMS scripts/launch.sh TYPE BIN RENAME paramux-launch)
-install(PROGRAMS scripts/job.sbatch DESTINATION ${CMAKE_INSTALL_DATADIR}/paramux)
-install(DIRECTORY docs/ TYPE DOC)
+include(packaging/install.cmake)
 
 if(PARAMUX_TESTS)
   add_subdirectory(tests)

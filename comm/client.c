@@ -89,7 +89,7 @@ void px_link_greet(px_link *link) {
       link,
       &(px_header){.type = PX_MSG_HELLO,
                    .version = PX_WIRE_VERSION,
-                   .oldest_version = PX_WIRE_VERSION,
+                   .oldest_version = config->oldest_version,
                    .job = config->job + link->client->n_refills * PX_MAX_REPLICAS + link->copy,
                    .rank = config->rank,
                    .workers = config->n_workers,
@@ -100,7 +100,8 @@ void px_link_greet(px_link *link) {
 }
 
 static px_status accept_hello(px_link *link, const px_header *hello, px_error *err) {
-  if (hello->version != PX_WIRE_VERSION || !hello->credits)
+  if (hello->version > PX_WIRE_VERSION || hello->version < link->client->config.oldest_version ||
+      !hello->credits)
     return PX_FAIL(err, PX_PROTOCOL, "it chose protocol version %u, but this program speaks %d",
                    hello->version, PX_WIRE_VERSION);
   link->server_id = hello->server;
@@ -120,7 +121,7 @@ static px_status take_packet(px_link *link, px_packet **packet, px_error *err) {
     px_notify(&link->client->monitor);
     return PX_OK;
   }
-  if (header->type == PX_MSG_ERROR) {
+  if (header->type == PX_MSG_ERROR && !px_tickets_take_refusal(link->client, header)) {
     const bool known = header->code > PX_PENDING && header->code < PX_STATUS_COUNT;
     px_error_set(err, known ? header->code : PX_PROTOCOL, "%s", header->text);
     return err->status;
@@ -249,6 +250,7 @@ px_status px_client_connect(px_io *io, const px_client_config *config, px_client
   *client = (px_client){.io = io, .config = *config, .next_seq = 1, .credits = PX_CREDITS};
   client->config.servers = NULL;
   client->config.n_replicas = n_replicas;
+  client->config.oldest_version = PX_MAX(config->oldest_version, PX_TRAINER_WIRE_VERSION);
   px_monitor_init(&client->monitor);
   PX_ALLOC(client->links, n_servers * n_replicas, err);
   for (uint32_t range = 0; range < n_servers; range++)
@@ -293,6 +295,12 @@ void px_client_free(px_client **client) {
 }
 
 uint32_t px_client_servers(const px_client *client) { return client->config.n_servers; }
+
+void px_client_abort(px_client *client, const px_error *why) {
+  px_lock(&client->monitor);
+  px_client_fail(client, why);
+  px_unlock(&client->monitor);
+}
 
 px_status px_client_check(px_client *client, px_error *err) {
   px_lock(&client->monitor);

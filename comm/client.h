@@ -36,6 +36,7 @@ typedef struct {
   uint32_t timeout_ms;      /* how long either side may be silent */
   uint32_t n_replicas;      /* the copies of each range; 0 counts as 1 */
   bool async;
+  uint32_t oldest_version; /* of the protocol; 0 counts as PX_TRAINER_WIRE_VERSION */
 } px_client_config;
 
 /* Blocks until every server has said hello, or has been given up while others hold its ranges. */
@@ -51,6 +52,9 @@ uint32_t px_client_servers(const px_client *client);
 
 /* The client's failure, if it has had one. */
 PX_MUST_CHECK px_status px_client_check(px_client *client, px_error *err);
+
+/* Fails the client, unless it has failed already. */
+void px_client_abort(px_client *client, const px_error *why);
 
 /* Which copies of a range a request goes to. */
 typedef enum {
@@ -86,7 +90,12 @@ PX_MUST_CHECK px_status px_ticket_poll(px_ticket *ticket, unsigned states, void 
 /* Blocks until the ticket is released and answered. Not on a pool thread. */
 PX_MUST_CHECK px_status px_ticket_wait(px_ticket *ticket, px_error *err);
 
-/* An answered ticket's replies from one range, in chunk order: the first when `after` is NULL. */
+/* The same, but returns PX_PENDING once px_now_ms() has passed `until_ms`. */
+PX_MUST_CHECK px_status px_ticket_wait_until(px_ticket *ticket, int64_t until_ms, px_error *err);
+
+/* An answered ticket's replies from one range, in chunk order: the first when `after` is NULL.
+ * Without replicas, an `open` that is refused for its arguments has that error as its reply, and
+ * the client goes on. */
 px_packet *px_ticket_reply(px_ticket *ticket, uint32_t range, const px_packet *after);
 
 /* The longest that any server worked on one chunk of an answered ticket. */

@@ -42,6 +42,8 @@ struct px_ticket {
   px_client *client;
   uint64_t seq; /* 0 while the slot is free */
   px_audience audience;
+  bool opens;
+  int64_t stall_at_ms; /* 0 until it is first waited for */
   uint32_t n_lent, n_unanswered, serving_us;
   px_range_replies *ranges;
   unsigned wanted;
@@ -92,6 +94,9 @@ void px_link_address(const px_link *link, px_packet *packet);
 void px_link_send_bare(const px_link *link, const px_header *header);
 
 /* ticket.c */
+
+/* Whether an error is to be filed as a reply; see px_ticket_reply. */
+bool px_tickets_take_refusal(const px_client *client, const px_header *error);
 
 /* Takes a reply or a receipt. */
 PX_MUST_CHECK px_status px_tickets_file(const px_link *link, px_packet **packet, px_error *err);

@@ -15,6 +15,17 @@ px_status px_key_pair_make(px_key_pair *pair, px_error *err) {
   return PX_FAIL(err, PX_INVALID, "cannot make a key: this libzmq was built without CURVE");
 }
 
+px_status px_key_pair_parse(const char *digits, px_key_pair *pair, px_error *err) {
+  uint8_t secret[32];
+  if (strlen(digits) != 2 * sizeof secret || digits[strspn(digits, "0123456789abcdefABCDEF")])
+    return PX_FAIL(err, PX_INVALID, "a key must be 64 hexadecimal digits");
+  for (size_t i = 0; i < sizeof secret; i++)
+    secret[i] = (uint8_t)strtoul((const char[]){digits[2 * i], digits[2 * i + 1], 0}, NULL, 16);
+  zmq_z85_encode(pair->secret_key.text, secret, sizeof secret);
+  if (zmq_curve_public(pair->public_key.text, pair->secret_key.text) == 0) return PX_OK;
+  return PX_FAIL(err, PX_INVALID, "cannot use a key: this libzmq was built without CURVE");
+}
+
 static px_status default_path(px_path *path, px_error *err) {
   const char *config = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
   if (config && *config) return px_path_format(path, err, "%s/paramux/key", config);

@@ -18,6 +18,9 @@ typedef struct {
 
 PX_MUST_CHECK px_status px_key_pair_make(px_key_pair *pair, px_error *err);
 
+/* From a secret of 64 hexadecimal digits. */
+PX_MUST_CHECK px_status px_key_pair_parse(const char *digits, px_key_pair *pair, px_error *err);
+
 /* Reads the secret key in `path`, or in the default file when that is NULL, and derives its public
  * half. With `create`, a missing file is made first, readable by its owner alone. `used` gets the
  * file's path. */

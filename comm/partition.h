@@ -21,6 +21,10 @@ static inline uint32_t px_first_partition(uint32_t server, uint32_t n_servers) {
   return server * PX_PARTITIONS / n_servers;
 }
 
+static inline uint32_t px_server_of_hash(uint64_t hash, uint32_t n_servers) {
+  return ((px_partition_of_hash(hash) + 1) * n_servers - 1) / PX_PARTITIONS;
+}
+
 /* The key of one of the blocks that a dense vector is cut into. The keys' mixes rise evenly, so
  * each server holds one stretch of the vector, and it can be sent without a copy. */
 static inline uint64_t px_block_key(uint64_t block, uint64_t n_blocks) {

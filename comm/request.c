@@ -171,25 +171,63 @@ px_status px_request_run(px_client *client, const px_request *request, px_error 
   return px_request_finish(client, &ticket, request->transfers, request->n_transfers, err);
 }
 
-static px_status open_table(px_client *client, const px_opening *opening, px_error *err) {
-  px_ticket *ticket = NULL;
-  PX_TRY(px_ticket_take(client, opening->audience, &ticket, err));
+/* Sends every server a message that has no frames, and waits for the answers. */
+static px_status broadcast(px_client *client, px_audience audience, px_header header,
+                           px_ticket **ticket, px_error *err) {
+  PX_TRY(px_ticket_take(client, audience, ticket, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     px_packet *packet = NULL;
-    PX_TRY(px_ticket_packet(ticket, server, PX_MSG_OPEN, &packet, err));
-    packet->header.table = opening->spec;
-    packet->header.step = opening->n_steps;
-    packet->header.run = opening->run;
-    px_ticket_send(ticket, server, &packet);
+    PX_TRY(px_ticket_packet(*ticket, server, header.type, &packet, err));
+    header.seq = packet->header.seq;
+    header.last = true;
+    packet->header = header;
+    px_ticket_send(*ticket, server, &packet);
   }
-  PX_TRY(px_ticket_wait(ticket, err));
+  return px_ticket_wait(*ticket, err);
+}
+
+px_status px_open_table(px_client *client, const px_opening *opening, px_table_spec *found,
+                        px_error *err) {
+  px_header open = {.type = PX_MSG_OPEN,
+                    .table = opening->spec,
+                    .handle = opening->handle,
+                    .step = opening->n_steps,
+                    .run = opening->run};
+  if (opening->name) px_text_copy(open.name, sizeof open.name, px_span_of(opening->name));
+  px_ticket *ticket = NULL;
+  PX_TRY(broadcast(client, opening->audience, open, &ticket, err));
+  px_status status = PX_OK;
+  for (uint32_t server = 0; server < px_client_servers(client) && status == PX_OK; server++) {
+    const px_packet *reply = px_ticket_reply(ticket, server, NULL);
+    if (!reply) continue;
+    if (reply->header.type == PX_MSG_ERROR)
+      status = PX_FAIL(err, PX_INVALID, "%s", reply->header.text);
+    else if (server && px_table_spec_difference(found, &reply->header.table) && opening->name)
+      status =
+          PX_FAIL(err, PX_INVALID, "the servers hold different tables named \"%s\"", open.name);
+    *found = reply->header.table;
+  }
+  px_ticket_return(&ticket);
+  return status;
+}
+
+px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err) {
+  px_ticket *ticket = NULL;
+  PX_TRY(broadcast(client, PX_TO_WHOLE_COPIES,
+                   (px_header){.type = PX_MSG_REQUEST, .n_ops = 1, .ops = {*op}}, &ticket, err));
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    const px_wire_op *answer = px_ticket_reply(ticket, server, NULL)->header.ops;
+    op->held += answer->held;
+    op->steps = PX_MAX(op->steps, answer->steps);
+  }
   px_ticket_return(&ticket);
   return PX_OK;
 }
 
 px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t count,
                          px_error *err) {
-  while (count) PX_TRY(open_table(client, &tables[--count], err));
+  px_table_spec found = {0};
+  while (count) PX_TRY(px_open_table(client, &tables[--count], &found, err));
   return PX_OK;
 }
 
@@ -214,33 +252,41 @@ static px_status visit_page(px_packet *reply, const px_wire_op *asked, size_t va
   return visit(context, page->rows, px_frame_bytes(reply, 0), px_frame_bytes(reply, 1), err);
 }
 
+px_status px_scan_next(px_client *client, px_wire_op *scan, size_t value_bytes, px_scan_page *visit,
+                       void *context, px_error *err) {
+  const uint32_t n_servers = px_client_servers(client),
+                 server = px_server_of_hash(scan->cursor, n_servers);
+  px_wire_op op = *scan;
+  op.rows = (uint32_t)PX_MIN(op.rows, PX_MAX_PAYLOAD_BYTES / (sizeof(uint64_t) + value_bytes));
+  /* An end of 0 lies past the highest hash. */
+  op.until =
+      PX_MIN(op.until - 1, px_partition_start(px_first_partition(server + 1, n_servers)) - 1) + 1;
+  op.forgotten = false;
+  px_ticket *ticket = NULL;
+  PX_TRY(ask(client, server, PX_MSG_REQUEST, &op, &ticket, err));
+  px_packet *reply = px_ticket_reply(ticket, server, NULL);
+  const px_status status = visit_page(reply, &op, value_bytes, visit, context, err);
+  scan->cursor = reply->header.ops->done ? op.until : reply->header.ops->cursor;
+  scan->done = scan->cursor == scan->until;
+  scan->forgotten |= reply->header.ops->forgotten;
+  px_ticket_return(&ticket);
+  return status;
+}
+
 px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit, void *context,
                         px_error *err) {
   const size_t value_bytes = scan.forgotten ? 0 : px_table_spec_stride(scan.spec) * sizeof(float);
-  const uint32_t n_servers = px_client_servers(client);
-  for (uint32_t server = 0; server < n_servers; server++) {
-    const uint32_t first = PX_MAX(scan.first_partition, px_first_partition(server, n_servers)),
-                   end = PX_MIN(scan.end_partition, px_first_partition(server + 1, n_servers));
-    px_wire_op op = {.op = PX_OP_SCAN,
-                     .table = scan.spec->id,
-                     .rows = (uint32_t)(PX_MAX_PAYLOAD_BYTES / (sizeof(uint64_t) + value_bytes)),
-                     .state = true,
-                     .cursor = px_partition_start(first),
-                     .until = px_partition_start(end),
-                     .since = scan.since,
-                     .removed = scan.forgotten != NULL};
-    for (bool done = first >= end; !done;) {
-      px_ticket *ticket = NULL;
-      PX_TRY(ask(client, server, PX_MSG_REQUEST, &op, &ticket, err));
-      px_packet *reply = px_ticket_reply(ticket, server, NULL);
-      const px_status status = visit_page(reply, &op, value_bytes, visit, context, err);
-      op.cursor = reply->header.ops->cursor;
-      done = reply->header.ops->done;
-      if (scan.forgotten) *scan.forgotten |= reply->header.ops->forgotten;
-      px_ticket_return(&ticket);
-      PX_TRY(status);
-    }
-  }
+  px_wire_op op = {.op = PX_OP_SCAN,
+                   .table = scan.spec->id,
+                   .rows = UINT32_MAX,
+                   .state = true,
+                   .cursor = px_partition_start(scan.first_partition),
+                   .until = px_partition_start(scan.end_partition),
+                   .since = scan.since,
+                   .done = scan.first_partition >= scan.end_partition,
+                   .removed = scan.forgotten != NULL};
+  while (!op.done) PX_TRY(px_scan_next(client, &op, value_bytes, visit, context, err));
+  if (scan.forgotten) *scan.forgotten |= op.forgotten;
   return PX_OK;
 }
 

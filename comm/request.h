@@ -8,7 +8,7 @@ typedef struct {
   px_wire_op op;  /* its kind, table and flags; `rows` and `tag` are filled in */
   uint32_t width; /* floats in a row; for a set, its 32-bit words */
   size_t n_rows;
-  const uint64_t *keys; /* by rising partition */
+  const uint64_t *keys; /* by rising partition, or at least by rising server */
   const float *values;  /* push, set */
   float *pulled;        /* pull: where px_request_finish puts the rows */
   uint32_t row_type;    /* pull: the table's; the rows are widened */
@@ -46,12 +46,22 @@ typedef struct {
   uint64_t n_steps; /* that the table has had */
   uint64_t run;     /* unless 0, the servers end what is left of this run's earlier attempts */
   px_audience audience;
+  uint32_t handle;  /* see px_handle_of */
+  const char *name; /* unless NULL, the table is found by this, and outlives the job */
 } px_opening;
+
+/* Opens one table. With a name its width may be 0, and `found` then tells what the table is. */
+PX_MUST_CHECK px_status px_open_table(px_client *client, const px_opening *opening,
+                                      px_table_spec *found, px_error *err);
 
 /* Creates the tables, or checks that those another worker opened are the same. It goes from the
  * last to the first, so a table's counts may follow it. */
 PX_MUST_CHECK px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t count,
                                        px_error *err);
+
+/* Sends every server a count, clear or drop. Leaves the sum of their `held` in it, and the highest
+ * of their `steps`. */
+PX_MUST_CHECK px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err);
 
 /* `keys` and `rows` may be unaligned. */
 typedef px_status px_scan_page(void *context, size_t n_rows, const void *keys, const void *rows,
@@ -70,5 +80,10 @@ typedef struct {
 PX_MUST_CHECK px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit,
                                       void *context, px_error *err);
 
-/* Asks the first server how it is. The caller frees report->jobs. */
+/* Visits one page of a scan whose rows have `value_bytes`. Moves its cursor, and sets `done` after
+ * the last page. */
+PX_MUST_CHECK px_status px_scan_next(px_client *client, px_wire_op *scan, size_t value_bytes,
+                                     px_scan_page *visit, void *context, px_error *err);
+
+/* Asks the first server how it is. The caller frees the report. */
 PX_MUST_CHECK px_status px_ask_report(px_client *client, px_server_report *report, px_error *err);

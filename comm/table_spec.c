@@ -18,6 +18,7 @@ const px_field px_table_spec_fields[] = {
     PX_FIELD(px_table_spec, beta2, F32),
     PX_FIELD(px_table_spec, epsilon, F32),
     PX_FIELD(px_table_spec, initial_accumulator, F32),
+    PX_FIELD(px_table_spec, root_epsilon, F32),
     PX_NAME_FIELD(px_table_spec, row_type, px_row_type_names),
     PX_FIELD(px_table_spec, max_rows, U64),
     PX_FIELD(px_table_spec, ttl, U64),
@@ -33,11 +34,11 @@ uint32_t px_table_spec_values(const px_table_spec *spec) {
   return px_weight_words(spec->row_type, spec->width) + spec->width * n_arrays[spec->optimizer];
 }
 
-bool px_table_spec_equal(const px_table_spec *a, const px_table_spec *b) {
+const char *px_table_spec_difference(const px_table_spec *a, const px_table_spec *b) {
   for (const px_field *field = px_table_spec_fields; field->name; field++)
     if (memcmp((const char *)a + field->offset, (const char *)b + field->offset, field->size) != 0)
-      return false;
-  return true;
+      return field->name;
+  return NULL;
 }
 
 px_status px_table_spec_check(const px_table_spec *spec, px_error *err) {
@@ -61,8 +62,10 @@ px_status px_table_spec_check(const px_table_spec *spec, px_error *err) {
   /* Each keeps a divisor above zero when a gradient is zero. */
   if (spec->optimizer == PX_ADAM && spec->epsilon < 1e-30F)
     return PX_FAIL(err, PX_INVALID, "adam needs an epsilon above 0");
+  if (spec->root_epsilon < 0) return PX_FAIL(err, PX_INVALID, "root_epsilon must not be negative");
+  const bool padded = spec->optimizer == PX_ADAGRAD && spec->root_epsilon >= 1e-30F;
   if ((spec->optimizer == PX_ADAGRAD || spec->optimizer == PX_FTRL) &&
-      spec->initial_accumulator < 1e-30F)
+      spec->initial_accumulator < (padded ? 0 : 1e-30F))
     return PX_FAIL(err, PX_INVALID, "%s needs an initial_accumulator above 0",
                    px_optimizer_names[spec->optimizer]);
   return PX_OK;

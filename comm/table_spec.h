@@ -22,6 +22,7 @@ typedef struct {
   float l1, l2;
   float beta1, beta2, epsilon; /* momentum uses beta1; Adam all three */
   float initial_accumulator;   /* Adagrad's first sum of squares; FTRL's beta is its square root */
+  float root_epsilon;          /* Adagrad adds it to the root of that sum */
   uint32_t row_type;           /* a px_row_type */
   /* Unless 0: the coldest rows go when there are more than this, and any that no step has touched
    * for this many. */
@@ -46,7 +47,8 @@ static inline uint32_t px_table_spec_stride(const px_table_spec *spec) {
   return px_table_spec_values(spec) + px_table_spec_removes(spec);
 }
 
-bool px_table_spec_equal(const px_table_spec *a, const px_table_spec *b);
+/* The name of the first field that differs, or NULL. */
+const char *px_table_spec_difference(const px_table_spec *a, const px_table_spec *b);
 
 /* Fails with PX_INVALID. */
 PX_MUST_CHECK px_status px_table_spec_check(const px_table_spec *spec, px_error *err);

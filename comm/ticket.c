@@ -19,13 +19,18 @@ void px_tickets_wake(px_client *client) {
   for (size_t i = 0; i < PX_CREDITS; i++) wake_if_due(&client->tickets[i]);
 }
 
+bool px_tickets_take_refusal(const px_client *client, const px_header *error) {
+  return error->code == PX_INVALID && error->seq && client->config.n_replicas == 1 &&
+         client->tickets[error->seq % PX_CREDITS].opens;
+}
+
 px_status px_tickets_file(const px_link *link, px_packet **packet, px_error *err) {
   const px_header *header = &(*packet)->header;
   px_ticket *ticket = &link->client->tickets[header->seq % PX_CREDITS];
   px_range_replies *list = &ticket->ranges[link->range];
   uint32_t *n_owed = header->quiet ? &list->n_receipts_owed[link->copy] : &list->n_owed;
-  if (header->type != PX_MSG_REPLY || !header->seq || ticket->seq != header->seq || !*n_owed ||
-      header->chunk != list->n_chunks - *n_owed)
+  if ((header->type != PX_MSG_REPLY && header->type != PX_MSG_ERROR) || !header->seq ||
+      ticket->seq != header->seq || !*n_owed || header->chunk != list->n_chunks - *n_owed)
     return PX_FAIL(err, PX_PROTOCOL, "it answered a request that was not made");
   ticket->serving_us = PX_MAX(ticket->serving_us, header->busy_us);
   if (!header->quiet) {
@@ -109,8 +114,10 @@ static void send_copy(px_ticket *ticket, px_link *link, px_packet **packet) {
   px_header *header = &(*packet)->header;
   px_range_replies *list = &ticket->ranges[link->range];
   px_link_address(link, *packet);
-  /* The reply to an open holds nothing and is not kept, so no copy is read for it. */
-  header->quiet = header->type == PX_MSG_OPEN || link != px_range_reader(link->client, link->range);
+  /* The reply to an open is not kept, so among several copies none is read for it. */
+  ticket->opens = header->type == PX_MSG_OPEN;
+  header->quiet = (ticket->opens && link->client->config.n_replicas > 1) ||
+                  link != px_range_reader(link->client, link->range);
   if (header->type == PX_MSG_STEP) {
     header->step = link->next_step;
     link->next_step += header->last;
@@ -170,21 +177,26 @@ static const px_link *find_late(const px_ticket *ticket) {
 }
 
 px_status px_ticket_wait(px_ticket *ticket, px_error *err) {
+  return px_ticket_wait_until(ticket, INT64_MAX, err);
+}
+
+px_status px_ticket_wait_until(px_ticket *ticket, int64_t until_ms, px_error *err) {
   px_client *client = ticket->client;
-  const int64_t wait_ms = (int64_t)PX_STALL_TIMEOUTS * client->config.timeout_ms,
-                deadline_ms = px_now_ms() + wait_ms;
+  const int64_t wait_ms = (int64_t)PX_STALL_TIMEOUTS * client->config.timeout_ms;
+  if (!ticket->stall_at_ms) ticket->stall_at_ms = px_now_ms() + wait_ms;
+  const int64_t deadline_ms = PX_MIN(ticket->stall_at_ms, until_ms);
   const px_status polled =
       px_ticket_poll(ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, notify_waiters, client, err);
   if (polled != PX_PENDING) return polled;
   px_lock(&client->monitor);
   while (ticket->wake && px_wait_until(&client->monitor, deadline_ms)) continue;
-  if (ticket->wake) {
+  if (ticket->wake && deadline_ms == ticket->stall_at_ms) {
     px_error_set(err, PX_TIMEOUT,
                  "the server at %s is alive but left a request unanswered for %g s",
                  find_late(ticket)->address.endpoint.text, (double)wait_ms / 1000);
     px_client_fail(client, err);
   }
-  const px_status status = px_client_report(client, err);
+  const px_status status = ticket->wake ? PX_PENDING : px_client_report(client, err);
   px_unlock(&client->monitor);
   return status;
 }
@@ -207,6 +219,8 @@ void px_ticket_return(px_ticket **ticket) {
     self->ranges[i] = (px_range_replies){0};
   }
   self->seq = self->serving_us = 0;
+  self->stall_at_ms = 0;
+  self->opens = false;
   px_unlock(&self->client->monitor);
   *ticket = NULL;
 }

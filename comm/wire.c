@@ -1,26 +1,22 @@
 /* The field tables of the wire's records. */
 #include "comm/wire.h"
 
+#include <stdlib.h>
+
 static const char *const type_names[] = {"",     "hello", "open",  "request", "step",  "status",
                                          "ping", "bye",   "reply", "pong",    "error", NULL};
-static const char *const op_names[] = {"", "pull", "push", "set", "scan", NULL};
+static const char *const op_names[] = {"",      "pull",  "push", "set", "scan",
+                                       "count", "clear", "drop", NULL};
 
 static const px_field op_fields[] = {
-    PX_NAME_FIELD(px_wire_op, op, op_names),
-    PX_FIELD(px_wire_op, table, U32),
-    PX_FIELD(px_wire_op, rows, U32),
-    PX_FIELD(px_wire_op, tag, U32),
-    PX_FIELD(px_wire_op, rate, F32),
-    PX_FIELD(px_wire_op, zeros, BOOL),
-    PX_FIELD(px_wire_op, state, BOOL),
-    PX_FIELD(px_wire_op, cursor, U64),
-    PX_FIELD(px_wire_op, until, U64),
-    PX_FIELD(px_wire_op, since, U64),
-    PX_FIELD(px_wire_op, done, BOOL),
-    PX_FIELD(px_wire_op, removed, BOOL),
-    PX_FIELD(px_wire_op, forgotten, BOOL),
-    PX_FIELD(px_wire_op, held, U64),
-    {0},
+    PX_NAME_FIELD(px_wire_op, op, op_names), PX_FIELD(px_wire_op, table, U32),
+    PX_FIELD(px_wire_op, rows, U32),         PX_FIELD(px_wire_op, tag, U32),
+    PX_FIELD(px_wire_op, rate, F32),         PX_FIELD(px_wire_op, zeros, BOOL),
+    PX_FIELD(px_wire_op, state, BOOL),       PX_FIELD(px_wire_op, cursor, U64),
+    PX_FIELD(px_wire_op, until, U64),        PX_FIELD(px_wire_op, since, U64),
+    PX_FIELD(px_wire_op, done, BOOL),        PX_FIELD(px_wire_op, removed, BOOL),
+    PX_FIELD(px_wire_op, forgotten, BOOL),   PX_FIELD(px_wire_op, held, U64),
+    PX_FIELD(px_wire_op, steps, U64),        {0},
 };
 
 const px_field px_header_fields[] = {
@@ -46,6 +42,8 @@ const px_field px_header_fields[] = {
     PX_FIELD(px_header, first_partition, U32),
     PX_FIELD(px_header, end_partition, U32),
     PX_RECORD_FIELD(px_header, table, px_table_spec_fields),
+    PX_FIELD(px_header, handle, U32),
+    PX_FIELD(px_header, name, TEXT),
     PX_FIELD(px_header, async, BOOL),
     PX_FIELD(px_header, run, U64),
     PX_FIELD(px_header, code, U32),
@@ -72,6 +70,12 @@ static const px_field job_fields[] = {
     {0},
 };
 
+static const px_field table_fields[] = {
+    PX_FIELD(px_table_report, name, TEXT), PX_FIELD(px_table_report, width, U32),
+    PX_FIELD(px_table_report, steps, U64), PX_FIELD(px_table_report, rows, U64),
+    PX_FIELD(px_table_report, bytes, U64), {0},
+};
+
 const px_field px_server_report_fields[] = {
     PX_FIELD(px_server_report, uptime_ms, U64),
     PX_FIELD(px_server_report, requests, U64),
@@ -80,5 +84,11 @@ const px_field px_server_report_fields[] = {
     PX_FIELD(px_server_report, max_bytes, U64),
     PX_FIELD(px_server_report, shards, U32),
     PX_ITEMS_FIELD(px_server_report, jobs, LIST, job_fields),
+    PX_ITEMS_FIELD(px_server_report, tables, LIST, table_fields),
     {0},
 };
+
+void px_server_report_free(px_server_report *report) {
+  free(report->jobs);
+  free(report->tables);
+}

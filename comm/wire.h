@@ -7,15 +7,17 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames and files are little-endian");
 
 enum {
-  PX_WIRE_VERSION = 2,
-  PX_OLDEST_WIRE_VERSION = 1, /* that a server still speaks */
+  PX_WIRE_VERSION = 3,
+  PX_TRAINER_WIRE_VERSION = 2, /* the oldest that has all that the programs use */
+  PX_OLDEST_WIRE_VERSION = 1,  /* that a server still speaks */
   PX_MAX_HEADER_BYTES = 4096,
   PX_MAX_PAYLOAD_BYTES = 4 << 20, /* all frames of one message; larger ones are much slower */
   PX_MAX_OPS = 16,
   PX_MAX_FRAMES = 2 * PX_MAX_OPS,
   PX_MAX_CHUNKS = 4096, /* in one request to one server */
   PX_CREDITS = 32,      /* requests that a client may have unacknowledged */
-  PX_MAX_WORKERS = 1 << 16
+  PX_MAX_WORKERS = 1 << 16,
+  PX_TABLE_NAME_BYTES = 128
 };
 
 typedef enum {
@@ -32,7 +34,16 @@ typedef enum {
   PX_MSG_ERROR
 } px_message_type;
 
-typedef enum { PX_OP_NONE, PX_OP_PULL, PX_OP_PUSH, PX_OP_SET, PX_OP_SCAN } px_op_kind;
+typedef enum {
+  PX_OP_NONE,
+  PX_OP_PULL,
+  PX_OP_PUSH,
+  PX_OP_SET,
+  PX_OP_SCAN,
+  PX_OP_COUNT,
+  PX_OP_CLEAR,
+  PX_OP_DROP
+} px_op_kind;
 
 typedef struct {
   uint32_t op; /* a px_op_kind */
@@ -47,7 +58,8 @@ typedef struct {
   bool done;       /* scan reply: nothing is left */
   bool removed;    /* set, scan: the keys of rows that are to go, or have gone, with no values */
   bool forgotten;  /* such a scan's reply: it may lack some */
-  uint64_t held;   /* push reply: the table's rows on this server */
+  uint64_t held;   /* push and count reply: the table's rows on this server */
+  uint64_t steps;  /* clear, count reply: those that the table has had */
 } px_wire_op;
 
 typedef struct {
@@ -64,8 +76,10 @@ typedef struct {
   uint32_t rank, workers, timeout_ms, credits, first_partition, end_partition;
   bool async;
 
-  px_table_spec table; /* open */
-  uint64_t run;        /* open: unless 0, earlier attempts of this run are ended */
+  px_table_spec table;            /* open, and its reply */
+  uint32_t handle;                /* open: see px_handle_of */
+  char name[PX_TABLE_NAME_BYTES]; /* open: unless empty, the table outlives the job */
+  uint64_t run;                   /* open: unless 0, earlier attempts of this run are ended */
 
   uint64_t step; /* open: the steps that the table has had */
   double weight; /* this worker's share of the step's divisor */
@@ -78,6 +92,11 @@ typedef struct {
 } px_header;
 
 extern const px_field px_header_fields[];
+
+/* The number by which a job's operations name a table. */
+static inline uint32_t px_handle_of(uint32_t handle, const px_table_spec *spec) {
+  return handle ? handle : spec->id;
+}
 
 typedef struct {
   uint32_t rank;
@@ -95,10 +114,20 @@ typedef struct {
 } px_job_report;
 
 typedef struct {
+  char name[PX_TABLE_NAME_BYTES];
+  uint32_t width;
+  uint64_t steps, rows, bytes;
+} px_table_report;
+
+typedef struct {
   uint64_t uptime_ms, requests, refused;
   uint64_t bytes, max_bytes;
   uint32_t shards, n_jobs;
   px_job_report *jobs;
+  uint32_t n_tables;
+  px_table_report *tables; /* those with names */
 } px_server_report;
+
+void px_server_report_free(px_server_report *report);
 
 extern const px_field px_server_report_fields[];

@@ -9,16 +9,17 @@ source "$(dirname "$0")/common.sh"
 install_packages "${BUILD_PACKAGES[@]}" libcriterion-dev clang-format clang-tidy shellcheck \
   python3-venv
 cmake -B build --log-level=WARNING -DPARAMUX_TESTS=ON
-if [[ ! -x build/lint/bin/ruff ]]; then
+if [[ ! -x build/lint/bin/mypy ]]; then
   /usr/bin/python3 -m venv build/lint
-  build/lint/bin/pip install --quiet ruff==0.12.12
+  build/lint/bin/pip install --quiet --no-compile ruff==0.12.12 mypy==1.18.2 numpy==2.2.6
 fi
 
-folders=(actors comm server worker tests)
+folders=(actors comm server worker tests examples)
 find "${folders[@]}" -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run -Werror
 shellcheck .ci/run scripts/*.sh scripts/*.sbatch examples/*.sh
-build/lint/bin/ruff check --quiet tests
-build/lint/bin/ruff format --quiet --diff tests
+build/lint/bin/ruff check --quiet .
+build/lint/bin/ruff format --quiet --diff .
+build/lint/bin/mypy --no-error-summary
 # clang's own warnings come out of this too.
 find "${folders[@]}" -name '*.c' -print0 |
   xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build --quiet --extra-arg=-Xclang \

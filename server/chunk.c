@@ -27,11 +27,36 @@ static size_t words_in_row(const px_wire_op *op, const px_table_spec *spec) {
                                            : px_weight_words(spec->row_type, spec->width);
 }
 
-uint64_t px_sharded_table_rows(const px_sharded_table *table) {
+static uint64_t sum_of_shards(const atomic_size_t *sizes) {
   uint64_t sum = 0;
   for (size_t i = 0; i < PX_MAX_SHARDS; i++)
-    sum += atomic_load_explicit(&table->n_rows[i], memory_order_relaxed);
+    sum += atomic_load_explicit(&sizes[i], memory_order_relaxed);
   return sum;
+}
+
+uint64_t px_sharded_table_rows(const px_sharded_table *table) {
+  return sum_of_shards(table->n_rows);
+}
+
+uint64_t px_sharded_table_bytes(const px_sharded_table *table) {
+  return sum_of_shards(table->n_bytes);
+}
+
+static bool is_about_whole_table(const px_wire_op *op) { return op->op >= PX_OP_COUNT; }
+
+static px_status check_operation(const px_wire_op *op, const px_sharded_table *table, bool is_step,
+                                 px_error *err) {
+  if (op->op == PX_OP_NONE || (op->op != PX_OP_PULL && is_step != (op->op == PX_OP_PUSH)))
+    return PX_FAIL(err, PX_PROTOCOL, "a step may push and pull; a request may do all but push");
+  if (op->rate < 0 || (op->op == PX_OP_SCAN && !op->rows))
+    return PX_FAIL(err, PX_PROTOCOL, "a rate must not be negative, and a scan must ask for rows");
+  if (op->op == PX_OP_PUSH && table->spec.counts)
+    return PX_FAIL(err, PX_PROTOCOL, "a table of counts takes no push");
+  if (is_about_whole_table(op) && op->rows)
+    return PX_FAIL(err, PX_PROTOCOL, "count, clear and drop take no rows");
+  if (table->dropped && op->op != PX_OP_DROP)
+    return PX_FAIL(err, PX_INVALID, "the table \"%s\" has been dropped", table->name);
+  return PX_OK;
 }
 
 px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *const *tables,
@@ -46,18 +71,13 @@ px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *
     const px_wire_op *op = &request->header.ops[i];
     px_sharded_table *table = op->table < PX_MAX_TABLES ? tables[op->table] : NULL;
     if (!table) return PX_FAIL(err, PX_PROTOCOL, "table %u is not open", op->table);
-    if (op->op == PX_OP_NONE || (op->op != PX_OP_PULL && is_step != (op->op == PX_OP_PUSH)))
-      return PX_FAIL(err, PX_PROTOCOL,
-                     "a step may push and pull; a request may pull, set and scan");
-    if (op->rate < 0 || (op->op == PX_OP_SCAN && !op->rows))
-      return PX_FAIL(err, PX_PROTOCOL, "a rate must not be negative, and a scan must ask for rows");
-    if (op->op == PX_OP_PUSH && table->spec.counts)
-      return PX_FAIL(err, PX_PROTOCOL, "a table of counts takes no push");
+    PX_TRY(check_operation(op, table, is_step, err));
     px_operation *operation = &chunk->operations[i];
     *operation = (px_operation){.op = *op,
                                 .table = table,
                                 .n_steps = table->n_steps,
                                 .row_bytes = words_in_row(op, &table->spec) * sizeof(float)};
+    if (is_about_whole_table(op)) continue;
     const size_t key_bytes = op->rows * sizeof(uint64_t),
                  value_bytes = op->rows * operation->row_bytes;
     if (op->op == PX_OP_SCAN)
@@ -125,7 +145,9 @@ px_status px_chunk_answer(px_chunk *chunk, px_recycler *packets, px_error *err) 
   for (uint32_t i = 0; i < chunk->n_operations; i++) {
     px_operation *it = &chunk->operations[i];
     reply->header.ops[i] = it->op;
-    if (it->op.op == PX_OP_PUSH) reply->header.ops[i].held = px_sharded_table_rows(it->table);
+    if (it->op.op == PX_OP_COUNT) reply->header.ops[i].steps = it->n_steps;
+    if (it->op.op == PX_OP_PUSH || it->op.op == PX_OP_COUNT)
+      reply->header.ops[i].held = px_sharded_table_rows(it->table);
     PX_TRY(move_into(reply, &it->keys_out, it->op.rows * sizeof(uint64_t), err));
     PX_TRY(move_into(reply, &it->values_out, it->op.rows * it->row_bytes, err));
   }

@@ -6,6 +6,7 @@
 
 #include "actors/base/memory.h"
 #include "actors/schedule/run.h"
+#include "server/catalog.h"
 
 #include <inttypes.h>
 
@@ -44,6 +45,7 @@ static void launch(px_server *server, px_job *job, px_task *task) {
 static void launch_next_chunk(px_server *server, px_job *job, px_pending *request) {
   px_task *task = new_task(server, job, 1);
   if (task) task->chunks[task->n_chunks++] = request->unanswered;
+  if (task) px_catalog_reset(server, request->unanswered);
   launch(server, job, task);
 }
 

@@ -3,6 +3,7 @@
 
 #include "actors/base/memory.h"
 #include "comm/partition.h"
+#include "server/catalog.h"
 
 #include <inttypes.h>
 
@@ -45,6 +46,8 @@ static px_status find_job(px_server *server, const px_header *hello, px_job **ou
                    "worker %u has joined this job already, or with another list of servers\n"
                    "  Name each server once, and in the same order on every worker.",
                    hello->rank);
+  if (job->async != hello->async)
+    return PX_FAIL(err, PX_INVALID, "only some of this job's workers are asynchronous");
   *out = job;
   return PX_OK;
 }
@@ -75,6 +78,7 @@ px_status px_session_begin(px_server *server, const px_packet *hello, px_session
                        .timeout_ms = header->timeout_ms,
                        .ack = 1};
   server->sessions[slot] = *out;
+  server->n_clients++;
   server->n_sessions = PX_MAX(server->n_sessions, slot + 1);
   if (job) job->sessions[header->rank] = *out, job->n_joined++;
   return PX_OK;
@@ -98,6 +102,7 @@ void px_session_acknowledge(px_session *session, uint64_t ack) {
 static void forget(px_server *server, px_session *session) {
   server->sessions[slot_of(session->id)] = NULL;
   session->id = 0;
+  server->n_clients--;
 }
 
 void px_job_fail(px_server *server, px_job *job, const px_error *why) {
@@ -167,14 +172,9 @@ void px_jobs_expire(px_server *server) {
   }
 }
 
-static void free_table(px_sharded_table **table) {
-  for (size_t i = 0; *table && i < PX_MAX_SHARDS; i++) px_part_close(&(*table)->parts[i]);
-  free(*table);
-  *table = NULL;
-}
-
 /* Replicas are jobs of one run too, but on one server they never share a partition. */
-static void fence_earlier_attempts(px_server *server, px_job *job, uint64_t run) {
+void px_job_claim_run(px_server *server, px_job *job, uint64_t run) {
+  if (!run || job->run) return;
   px_error why;
   px_error_set(&why, PX_PEER, "a later attempt of the same run has taken over");
   job->run = run;
@@ -184,32 +184,9 @@ static void fence_earlier_attempts(px_server *server, px_job *job, uint64_t run)
       px_job_fail(server, other, &why);
 }
 
-px_status px_job_open_table(px_server *server, px_job *job, const px_header *open, px_error *err) {
-  const px_table_spec *spec = &open->table;
-  PX_TRY(px_table_spec_check(spec, err));
-  if (open->run && !job->run) fence_earlier_attempts(server, job, open->run);
-  px_sharded_table **table = &job->tables[spec->id];
-  if (*table) {
-    if (px_table_spec_equal(&(*table)->spec, spec)) return PX_OK;
-    return PX_FAIL(err, PX_INVALID, "table %u is open already, with other settings", spec->id);
-  }
-  px_sharded_table *counter = spec->min_count ? job->tables[spec->counter] : NULL;
-  if (spec->min_count && !(counter && counter->spec.counts))
-    return PX_FAIL(err, PX_INVALID, "table %u is not open as a table of counts", spec->counter);
-  PX_ALLOC(*table, 1, err);
-  (*table)->counter = counter;
-  (*table)->spec = *spec;
-  (*table)->n_steps = open->step;
-  px_status status = PX_OK;
-  for (uint32_t i = 0; i < server->n_shards && status == PX_OK; i++)
-    status = px_part_open(&(*table)->parts[i], spec, open->step, &server->budget, err);
-  if (status != PX_OK) free_table(table);
-  return status;
-}
-
 static void free_job(px_job *job) {
   for (uint32_t rank = 0; rank < job->n_workers; rank++) free(job->sessions[rank]);
-  for (size_t i = 0; i < PX_MAX_TABLES; i++) free_table(&job->tables[i]);
+  px_catalog_release(job);
   free(job->sessions);
   free(job);
 }
@@ -237,6 +214,7 @@ void px_jobs_free(px_server *server) {
     free_job(job);
   }
   free(server->sessions);
+  px_catalog_free(server);
 }
 
 /* A worker is late if it has not joined, or has not sent all of a step that another has begun. */
@@ -269,9 +247,7 @@ px_status px_jobs_report(const px_server *server, px_server_report *report, px_e
                                px_mux_refusals(server->mux),
                                atomic_load(&server->budget.used_bytes),
                                server->budget.limit_bytes,
-                               server->n_shards,
-                               0,
-                               NULL};
+                               .shards = server->n_shards};
   PX_ALLOC(report->jobs, n_jobs, err);
   for (const px_job *job = server->jobs; job; job = job->next) {
     if (job->over) continue;
@@ -283,12 +259,11 @@ px_status px_jobs_report(const px_server *server, px_server_report *report, px_e
     px_meter_report(&job->meter, entry);
     report_late(job, entry);
     for (size_t t = 0; t < PX_MAX_TABLES; t++) {
-      if (!job->tables[t]) continue;
+      if (!job->tables[t] || job->tables[t]->dropped) continue;
       entry->tables++;
       if (!job->tables[t]->spec.counts) entry->rows += px_sharded_table_rows(job->tables[t]);
-      for (uint32_t i = 0; i < server->n_shards; i++)
-        entry->bytes += atomic_load_explicit(&job->tables[t]->n_bytes[i], memory_order_relaxed);
+      entry->bytes += px_sharded_table_bytes(job->tables[t]);
     }
   }
-  return PX_OK;
+  return px_catalog_report(server, report, err);
 }

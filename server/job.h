@@ -34,8 +34,10 @@ typedef struct px_job {
   bool async;
   uint32_t n_workers, n_joined, n_left, first_partition, end_partition;
   uint32_t timeout_ms, incomplete_ms;
-  px_session **sessions; /* by rank; they live as long as the job */
-  px_sharded_table *tables[PX_MAX_TABLES];
+  px_session **sessions;                   /* by rank; they live as long as the job */
+  px_sharded_table *tables[PX_MAX_TABLES]; /* by handle */
+  px_sharded_table **held; /* those, and dropped ones whose handle has been used again */
+  size_t n_held, held_capacity;
   uint64_t next_step;
   uint32_t n_arrived[PX_CREDITS]; /* whole steps, by step, modulo */
   uint32_t n_tasks;               /* on the shards now */
@@ -52,7 +54,11 @@ struct px_server {
   px_budget budget;
   uint32_t n_shards;
   px_node *shards[PX_MAX_SHARDS];
-  uint64_t id, n_sessions_ever, n_requests;
+  uint64_t id, n_sessions_ever;
+  /* Other threads read these two, and rely on nothing else by them. */
+  _Atomic uint64_t n_requests;
+  atomic_uint n_clients;
+  px_sharded_table *named;
   int64_t started_ms;
   px_job *jobs;
   px_session **sessions; /* by the low bits of their id; may have gaps */
@@ -74,9 +80,8 @@ void px_session_end(px_server *server, px_session *session, const px_error *fail
 /* Frees the answered requests below `ack`. */
 void px_session_acknowledge(px_session *session, uint64_t ack);
 
-/* Also ends the earlier attempts of the job's run, so their tables go before this one fills. */
-PX_MUST_CHECK px_status px_job_open_table(px_server *server, px_job *job, const px_header *open,
-                                          px_error *err);
+/* Ends the earlier attempts of the job's run, so their tables go before this one fills. */
+void px_job_claim_run(px_server *server, px_job *job, uint64_t run);
 
 /* Ends a job and tells its workers why. */
 void px_job_fail(px_server *server, px_job *job, const px_error *why);

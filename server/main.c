@@ -74,7 +74,7 @@ static px_status show_status(const px_options *options, px_process *process, px_
   px_server_report report = {0};
   const px_status status = px_ask_report(process->client, &report, err);
   if (status == PX_OK) (given->json ? px_report_print_json : px_report_print)(&report, stdout);
-  free(report.jobs);
+  px_server_report_free(&report);
   px_client_leave(process->client, NULL);
   return status;
 }

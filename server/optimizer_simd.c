@@ -32,7 +32,8 @@ PX_INLINE void adagrad(const px_update_rule *rule, size_t n,
   for (size_t i = 0; i < n; i++) {
     const float g = penalised(rule, gradient[i], w[i]);
     squares[i] += g * g;
-    w[i] -= rule->rate * g / sqrtf(rule->spec.initial_accumulator + squares[i]);
+    w[i] -= rule->rate * g /
+            (sqrtf(rule->spec.initial_accumulator + squares[i]) + rule->spec.root_epsilon);
   }
 }
 

@@ -41,11 +41,18 @@ static bool encrypts(const px_process_options *options, bool local) {
   return options->encrypt_given ? options->encrypt : !local;
 }
 
+static px_status find_keys(const px_process_options *options, bool create, px_key_pair *pair,
+                           px_path *file, px_error *err) {
+  *file = (px_path){""};
+  return options->key ? px_key_pair_parse(options->key, pair, err)
+                      : px_key_pair_load(options->key_file, create, pair, file, err);
+}
+
 px_status px_process_serve(px_process *process, const px_process_options *options,
                            px_endpoint *endpoint, px_log *log, px_error *err) {
   px_credentials credentials = {.encrypt = encrypts(options, endpoint->local)};
   px_path key_file;
-  PX_TRY(px_key_pair_load(options->key_file, true, &credentials.own, &key_file, err));
+  PX_TRY(find_keys(options, true, &credentials.own, &key_file, err));
   PX_TRY(px_process_start(process, options->threads, err));
   PX_TRY(px_server_new(process->pool, process->io, log, &process->server, err));
   PX_TRY(px_server_cap_memory(process->server, options->max_memory_bytes, err));
@@ -65,7 +72,7 @@ static px_status list_servers(const px_process_options *options, const char *lis
     address->encrypt = encrypts(options, address->endpoint.local);
   }
   px_path key_file;
-  PX_TRY(px_key_pair_load(options->key_file, false, &config->keys, &key_file, err));
+  PX_TRY(find_keys(options, false, &config->keys, &key_file, err));
   for (uint32_t i = 0; i < config->n_servers; i++) addresses[i].key = config->keys.public_key;
   config->servers = addresses;
   return PX_OK;

@@ -11,6 +11,7 @@
 typedef struct {
   uint64_t threads; /* 0: this process's share of its cores */
   const char *key_file, *interface;
+  const char *key;             /* see px_key_pair_parse; it stands in for the file */
   size_t max_memory_bytes;     /* of its server; 0 for no cap */
   bool encrypt, encrypt_given; /* when not given: only what leaves the host */
 } px_process_options;

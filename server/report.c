@@ -1,6 +1,8 @@
 /* The output of paramux-server status. */
 #include "server/report.h"
 
+#include "actors/base/text.h"
+
 #include <inttypes.h>
 
 static void print_awaited(const px_job_report *job, const char *between, FILE *to) {
@@ -33,6 +35,11 @@ void px_report_print(const px_server_report *report, FILE *to) {
     if (job->n_awaited) fprintf(to, " (%.1f s)", (double)job->waited_ms / 1000);
     fputc('\n', to);
   }
+  if (report->n_tables)
+    fprintf(to, "%-26s %10s %6s %12s %10s\n", "table", "steps", "dim", "rows", "memory");
+  for (const px_table_report *it = report->tables; it < report->tables + report->n_tables; it++)
+    fprintf(to, "%-26s %10" PRIu64 " %6u %12" PRIu64 " %7.1f MB\n", it->name, it->steps, it->width,
+            it->rows, (double)it->bytes / 1e6);
 }
 
 void px_report_print_json(const px_server_report *report, FILE *to) {
@@ -55,6 +62,15 @@ void px_report_print_json(const px_server_report *report, FILE *to) {
             (double)job->waited_ms / 1000, job->n_late);
     print_awaited(job, ", ", to);
     fputs("]}", to);
+  }
+  fputs("], \"tables\": [", to);
+  for (uint32_t i = 0; i < report->n_tables; i++) {
+    const px_table_report *table = &report->tables[i];
+    fputs(i ? ", {\"name\": " : "{\"name\": ", to);
+    px_json_string(to, table->name);
+    fprintf(to,
+            ", \"dim\": %u, \"steps\": %" PRIu64 ", \"rows\": %" PRIu64 ", \"bytes\": %" PRIu64 "}",
+            table->width, table->steps, table->rows, table->bytes);
   }
   fputs("]}\n", to);
 }

@@ -3,6 +3,7 @@
 
 #include "actors/base/memory.h"
 #include "actors/schedule/compile.h"
+#include "server/catalog.h"
 #include "server/dispatch.h"
 #include "server/shard.h"
 
@@ -31,14 +32,14 @@ static px_status greet(px_server *server, const px_packet *hello, px_packet **re
 
 static px_status add_report(const px_server *server, px_packet *reply, px_error *err) {
   px_server_report report;
-  PX_TRY(px_jobs_report(server, &report, err));
   msgpack_sbuffer bytes = {0};
-  const px_status status =
-      px_record_write(px_server_report_fields, &report, msgpack_sbuffer_write, &bytes)
-          ? px_packet_add_copy(reply, bytes.data, bytes.size, err)
-          : PX_OUT_OF_MEMORY(err);
+  px_status status = px_jobs_report(server, &report, err);
+  if (status == PX_OK)
+    status = px_record_write(px_server_report_fields, &report, msgpack_sbuffer_write, &bytes)
+                 ? px_packet_add_copy(reply, bytes.data, bytes.size, err)
+                 : PX_OUT_OF_MEMORY(err);
   msgpack_sbuffer_destroy(&bytes);
-  free(report.jobs);
+  px_server_report_free(&report);
   return status;
 }
 
@@ -70,7 +71,10 @@ static px_status serve(px_server *server, px_packet **packet, px_packet **reply,
   if (header->type == PX_MSG_REQUEST || header->type == PX_MSG_STEP)
     return px_dispatch_chunk(server, session, packet, err);
   PX_TRY(new_reply(server, *packet, reply, err));
-  if (header->type == PX_MSG_OPEN) return px_job_open_table(server, session->job, header, err);
+  if (header->type == PX_MSG_OPEN) {
+    px_job_claim_run(server, session->job, header->run);
+    return px_catalog_open(server, session->job, header, &(*reply)->header.table, err);
+  }
   if (header->type == PX_MSG_STATUS) return add_report(server, *reply, err);
   take_leave(server, session, header);
   return PX_OK;
@@ -141,5 +145,9 @@ px_status px_server_listen(px_server *server, px_endpoint *endpoint,
                            const px_credentials *credentials, px_error *err) {
   return px_mux_listen(server->mux, endpoint, credentials, err);
 }
+
+uint32_t px_server_clients(const px_server *server) { return server->n_clients; }
+
+uint64_t px_server_requests(const px_server *server) { return server->n_requests; }
 
 const px_set *px_server_set(const px_server *server) { return server->set; }

@@ -21,4 +21,8 @@ PX_MUST_CHECK px_status px_server_cap_memory(px_server *server, size_t limit_byt
 PX_MUST_CHECK px_status px_server_listen(px_server *server, px_endpoint *endpoint,
                                          const px_credentials *credentials, px_error *err);
 
+/* Both from any thread. Pings are not requests. */
+uint32_t px_server_clients(const px_server *server);
+uint64_t px_server_requests(const px_server *server);
+
 const px_set *px_server_set(const px_server *server);

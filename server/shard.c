@@ -1,4 +1,4 @@
-/* Pull, push, set and scan on one shard's rows. Each works in passes over a whole operation (pick
+/* The operations on one shard's rows. Each works in passes over a whole operation (pick
  * the keys, find the rows, move the data), so that prefetching can run ahead. */
 #include "server/shard.h"
 
@@ -121,6 +121,17 @@ static px_status set_rows(shard *self, const px_operation *operation, px_error *
   }
   publish_size(self, table);
   return PX_OK;
+}
+
+/* The old rows stay if there is no memory for an empty part. */
+static px_status clear(const shard *self, const px_operation *operation, px_error *err) {
+  px_part *part = &operation->table->parts[self->index], empty;
+  const px_status status =
+      px_part_open(&empty, &operation->table->spec, operation->op.steps, part->budget, err);
+  px_part_close(status == PX_OK ? part : &empty);
+  if (status == PX_OK) *part = empty;
+  publish_size(self, operation->table);
+  return status;
 }
 
 /* Only the shard that holds the cursor answers. It reads the cursor from the request, as it is
@@ -247,6 +258,7 @@ static px_status work(shard *self, const px_task *task, px_error *err) {
       if (asked->op == PX_OP_PULL) PX_TRY(pull(self, operation, err));
       if (asked->op == PX_OP_SET) PX_TRY(set_rows(self, operation, err));
       if (asked->op == PX_OP_SCAN) PX_TRY(scan(self, operation, asked, err));
+      if (asked->op == PX_OP_CLEAR || asked->op == PX_OP_DROP) PX_TRY(clear(self, operation, err));
     }
   return PX_OK;
 }

@@ -8,24 +8,29 @@
 
 enum { PX_MAX_SHARDS = 32 };
 
-/* One job's table on this server. */
+/* A table's share on this server. Shards touch only `spec`, `counter`, their part and its size. */
 typedef struct px_sharded_table {
   px_table_spec spec;
   uint64_t n_steps;
   struct px_sharded_table *counter; /* with a min_count */
+  char name[PX_TABLE_NAME_BYTES];
+  struct px_sharded_table *next_named;
+  uint32_t n_holders, first_partition, end_partition;
+  bool dropped;
   px_part parts[PX_MAX_SHARDS];
   /* Each shard's size after its last task, for reports. */
   atomic_size_t n_rows[PX_MAX_SHARDS], n_bytes[PX_MAX_SHARDS];
 } px_sharded_table;
 
 uint64_t px_sharded_table_rows(const px_sharded_table *table);
+uint64_t px_sharded_table_bytes(const px_sharded_table *table);
 
 /* One operation with its frames found and checked. */
 typedef struct {
   px_wire_op op; /* a scan's shard turns it into the reply's */
   px_sharded_table *table;
   size_t row_bytes;
-  uint64_t n_steps; /* the table's, for a set */
+  uint64_t n_steps; /* the table's, for a set or a count */
   const char *keys, *values;
   char *keys_out, *values_out;
 } px_operation;

@@ -2,12 +2,15 @@ pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c support/*.c)
 add_executable(paramux-unit-tests ${unit_sources})
-target_link_libraries(paramux-unit-tests PRIVATE px_worker PkgConfig::CRITERION)
+target_link_libraries(paramux-unit-tests PRIVATE px_api PkgConfig::CRITERION)
 target_compile_definitions(paramux-unit-tests PRIVATE PX_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 # For unit/test_steady_state.c.
 foreach(allocator malloc calloc realloc reallocarray aligned_alloc strdup mmap)
   target_link_options(paramux-unit-tests PRIVATE LINKER:--wrap=${allocator})
 endforeach()
+
+add_executable(paramux-example-factorise ../examples/factorise.c)
+target_link_libraries(paramux-example-factorise PRIVATE paramux)
 
 add_executable(paramux-bench-hop bench/hop.c)
 target_link_libraries(paramux-bench-hop PRIVATE px_comm)

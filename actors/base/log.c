@@ -37,7 +37,7 @@ static void emit(px_log *log, bool transient, const char *format, va_list args) 
 }
 
 void px_log_line(px_log *log, const char *format, ...) {
-  if (!log) return;
+  if (!log || !log->stream) return;
   va_list args;
   va_start(args, format);
   emit(log, false, format, args);
@@ -45,7 +45,7 @@ void px_log_line(px_log *log, const char *format, ...) {
 }
 
 void px_log_progress(px_log *log, const char *format, ...) {
-  if (!log) return;
+  if (!log || !log->stream) return;
   const int64_t now_ms = px_now_ms();
   if (now_ms - log->progress_at_ms < (log->terminal ? TERMINAL_EVERY_MS : PLAIN_EVERY_MS)) return;
   log->progress_at_ms = now_ms;

@@ -1,6 +1,6 @@
 /* Progress and errors for people. On a terminal the progress line rewrites itself; elsewhere it is
  * a plain line now and then. Control characters from users' data never reach the terminal.
- * Every function accepts a NULL log and then says nothing. */
+ * Every function accepts a NULL log, or a zeroed one, and then says nothing. */
 #pragma once
 
 #include "actors/base/status.h"

@@ -53,6 +53,7 @@ static const px_field fields[] = {
     PX_FIELD(px_manifest, steps, U64),
     PX_FIELD(px_manifest, rows_trained, U64),
     PX_FIELD(px_manifest, finished, BOOL),
+    PX_FIELD(px_manifest, lone_table, BOOL),
     PX_FIELD(px_manifest, planned_steps, U64),
     PX_RECORD_FIELD(px_manifest, best, best_fields),
     PX_RECORD_FIELD(px_manifest, base, base_fields),
@@ -123,9 +124,13 @@ uint64_t px_manifest_bytes(const px_manifest *manifest) {
   return sum;
 }
 
+uint32_t px_manifest_first_id_table(const px_manifest *manifest) {
+  return manifest->lone_table ? 0 : PX_DENSE_TABLE + 1;
+}
+
 uint64_t px_manifest_id_rows(const px_manifest *manifest) {
   uint64_t sum = 0;
-  for (uint32_t i = PX_DENSE_TABLE + 1; i < manifest->n_tables; i++)
+  for (uint32_t i = px_manifest_first_id_table(manifest); i < manifest->n_tables; i++)
     if (!manifest->tables[i].spec.counts) sum += manifest->tables[i].rows;
   return sum;
 }
@@ -202,7 +207,7 @@ static px_status upgrade_from_1(px_manifest *manifest, px_error *err) {
 
 static px_status decode_body(px_manifest *manifest, const char *body, size_t size, px_error *err) {
   PX_TRY(px_record_read_once(fields, body, size, manifest, err));
-  PX_TRY(px_schema_check(&manifest->schema, err));
+  if (!manifest->lone_table) PX_TRY(px_schema_check(&manifest->schema, err));
   if (!px_manifest_model_tables(manifest)) return PX_FAIL(err, PX_INVALID, "it has no tables");
   for (uint32_t i = 0; i < manifest->n_tables; i++) {
     PX_TRY(px_table_spec_check(&manifest->tables[i].spec, err));

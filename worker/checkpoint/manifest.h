@@ -45,10 +45,12 @@ typedef struct {
    * vouched for it, and then even if it is too new. */
   uint32_t version;
   uint64_t checksum;
+  uint32_t handle; /* nor is this: where a lone table is open, while it is saved */
 
   uint64_t steps, rows_trained;
   uint64_t planned_steps; /* the most that its job would train */
   bool finished;
+  bool lone_table; /* the library saved it: one table of ids, and no schema or model */
   px_best best;
   px_saved_base base;                /* zero in a full checkpoint */
   char digest[PX_DIGEST_TEXT_BYTES]; /* of a full one */
@@ -74,6 +76,7 @@ PX_MUST_CHECK px_status px_manifest_add_weights(px_manifest *manifest, const px_
 
 /* Tables of counts come after those that hold weights. */
 uint32_t px_manifest_model_tables(const px_manifest *manifest);
+uint32_t px_manifest_first_id_table(const px_manifest *manifest);
 
 /* Fails unless the graph has the weights and tables that were saved. */
 PX_MUST_CHECK px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *graph,

@@ -54,6 +54,10 @@ static px_status open_folder(px_restore *self, damage *found, px_error *err) {
   PX_TRY(px_group_broadcast(group, &self->folder, sizeof self->folder, 0, err));
   PX_TRY(px_group_broadcast(group, &self->history, sizeof self->history, 0, err));
   PX_TRY(share_manifest(self, err));
+  if (self->manifest.lone_table && !self->takes_lone_table)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s holds a table that the library saved, and no model\n  Load it into a table.",
+                   self->folder.text);
   px_error unseen;
   if (group->rank && (px_chain_read(&self->chain, self->folder.text, &unseen) != PX_OK ||
                       self->chain.items->manifest.checksum != self->history.newest.checksum))
@@ -94,6 +98,12 @@ static px_status verify(px_restore *self, damage *found, px_error *err) {
   if (found->why.status == PX_NO_MEMORY) return (*err = found->why).status;
   PX_TRY(px_group_done(self->group, err));
   return share_damage(self->group, found, err);
+}
+
+px_status px_restore_verify(px_restore *self, px_error *err) {
+  damage found = {0};
+  PX_TRY(verify(self, &found, err));
+  return found.why.status == PX_OK ? PX_OK : (*err = found.why).status;
 }
 
 static px_status try_each(px_restore *self, const char *run, px_shelf *shelf, px_log *log,
@@ -158,7 +168,7 @@ static px_status convert(loader *self, const px_table_spec *from, const px_openi
 static px_status load_page(void *context, const px_table_spec *saved, size_t n_rows,
                            const uint64_t *keys, const float *rows, px_error *err) {
   loader *self = context;
-  if (saved->counts && saved->id >= self->n_tables)
+  if (saved->id < self->n_tables ? !self->tables[saved->id].spec.width : saved->counts)
     return px_group_at_work(self->restore->group, err);
   if (saved->id >= PX_MIN(self->n_tables, self->restore->manifest.n_tables) ||
       saved->width != self->tables[saved->id].spec.width)
@@ -170,7 +180,10 @@ static px_status load_page(void *context, const px_table_spec *saved, size_t n_r
                      px_table_spec_removes(saved) == px_table_spec_removes(spec) &&
                      table->n_steps == self->restore->manifest.tables[saved->id].steps;
   if (rows && !as_is) PX_TRY(convert(self, saved, table, n_rows, rows, err));
-  const px_transfer set = {{.op = PX_OP_SET, .table = saved->id, .state = true, .removed = !rows},
+  const px_transfer set = {{.op = PX_OP_SET,
+                            .table = px_handle_of(table->handle, saved),
+                            .state = true,
+                            .removed = !rows},
                            rows ? px_table_spec_stride(spec) : 0,
                            n_rows,
                            keys,
@@ -197,5 +210,5 @@ px_status px_restore_load(px_restore *self, px_client *client, const px_opening 
 void px_restore_free(px_restore *self) {
   px_manifest_free(&self->manifest);
   px_chain_free(&self->chain);
-  *self = (px_restore){.group = self->group};
+  *self = (px_restore){self->group, .takes_lone_table = self->takes_lone_table};
 }

@@ -8,6 +8,7 @@
 /* Start it as {group}. */
 typedef struct {
   px_group *group;
+  bool takes_lone_table; /* otherwise only a model will do */
   bool found;
   px_path folder;
   px_manifest manifest;
@@ -19,14 +20,16 @@ typedef struct {
 /* Opens a run's newest checkpoint, or one that is named. Damaged rows show only while loading. */
 PX_MUST_CHECK px_status px_restore_open(px_restore *self, const char *from, px_error *err);
 
+/* Fails if any byte of what was opened is damaged. */
+PX_MUST_CHECK px_status px_restore_verify(px_restore *self, px_error *err);
+
 /* Opens the newest checkpoint in which every byte is whole, and logs what is wrong with later ones.
  * It may find none. */
 PX_MUST_CHECK px_status px_restore_open_whole(px_restore *self, const char *run, px_log *log,
                                               px_error *err);
 
 /* Fills open tables, given by id. One with another optimizer than was saved gets the weights alone,
- * and counts that have no table are left out.
- */
+ * and counts that have no table are left out. So is a table that is given with no width. */
 PX_MUST_CHECK px_status px_restore_load(px_restore *self, px_client *client,
                                         const px_opening *tables, uint32_t n_tables, px_error *err);
 

@@ -72,7 +72,9 @@ static px_status write_tables(writer *self, px_rows_source source, px_error *err
       self->table = &table->spec;
       self->removals = pass == 0;
       if (self->removals && !(table->since && px_table_spec_removes(self->table))) continue;
-      const px_scan scan = {self->table, source.first_partition, source.end_partition, table->since,
+      px_table_spec open = table->spec;
+      open.id = px_handle_of(source.manifest->handle, &open);
+      const px_scan scan = {&open, source.first_partition, source.end_partition, table->since,
                             self->removals ? &self->written->forgotten : NULL};
       PX_TRY(px_scan_table(source.client, scan, write_page, self, err));
     }

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Builds the last commit as a .deb, as a wheel and from a git URL, deletes the sources and the build
+# folders, and uses each installation. The .deb goes into a new minimal system, so that a missing
+# dependency shows. It needs root, and takes several minutes.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+((EUID == 0)) || { echo "Run this as root: it makes a chroot." >&2 && exit 2; }
+install_packages "${BUILD_PACKAGES[@]}" git python3-venv mmdebstrap
+unset PYTHONPATH PARAMUX_LIBRARY
+scratch=$(mktemp -d)
+chmod 755 "$scratch"
+trap 'rm -rf --one-file-system "$scratch"' EXIT
+git clone --quiet . "$scratch/source"
+cd "$scratch"
+source/examples/make-clicks.sh 20000 1 >clicks.csv
+
+source/scripts/package.sh
+mv source/build/package/paramux_*.deb .
+for way in wheel git; do /usr/bin/python3 -m venv "$way"; done
+wheel/bin/pip wheel --quiet --no-deps ./source
+git/bin/pip install --quiet "git+file://$scratch/source"
+rm -rf source
+wheel/bin/pip install --quiet ./paramux-*.whl
+
+cat >job.sh <<'JOB'
+job='train --data clicks.csv --label clicked --eval-split 0.2 --overwrite --out run'
+paramux-launch --workers 2 --servers 1 -- $job
+paramux-worker $job
+paramux-worker predict --from run --data clicks.csv >predictions
+test "$(wc -l <predictions)" = 20000
+JOB
+
+for way in wheel git; do
+  echo "== installed by pip: $way"
+  PATH=$scratch/$way/bin:/usr/bin:/bin sh -e job.sh
+  "$way/bin/python" - <<'PYTHON'
+import numpy, paramux
+predicted = paramux.Predictor("run").predict(open("clicks.csv"))
+assert numpy.allclose(predicted, numpy.loadtxt("predictions"))
+table = paramux.Client().table(1, optimizer="sgd", init=0)
+assert table.push_pull([7], [[2]], [7], lr=1) == -2
+PYTHON
+done
+
+echo "== installed from the .deb"
+cat >library.sh <<'LIBRARY'
+apt-get install -y -qq --no-install-recommends gcc libc6-dev pkg-config cmake make man-db >/dev/null
+example=/usr/share/doc/paramux/examples/factorise.c
+cc $example $(pkg-config --cflags --libs paramux) -o factorise
+./factorise
+printf '%s\n' 'cmake_minimum_required(VERSION 3.18)' 'project(user C)' \
+  'find_package(paramux 0.1 REQUIRED)' "add_executable(user $example)" \
+  'target_link_libraries(user paramux::paramux)' >CMakeLists.txt
+cmake -B build >/dev/null && cmake --build build && build/user >/dev/null
+man paramux-worker | grep -q -e --batch-size
+man paramux-server | grep -q -e --listen
+bash -c '. /usr/share/bash-completion/completions/paramux-worker && complete -p paramux-worker'
+test -f /usr/lib/systemd/system/paramux-server.service
+LIBRARY
+# shellcheck disable=SC2016 # mmdebstrap gives each hook the new root as $1
+mmdebstrap --variant=apt --format=null "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" - \
+  --customize-hook='cp paramux_*.deb clicks.csv job.sh library.sh "$1/tmp"' \
+  --customize-hook='chroot "$1" sh -ec "cd /tmp
+    apt-get install -y -qq --no-install-recommends ./paramux_*.deb >/dev/null
+    sh -e job.sh; sh -e library.sh"'
+echo "== all installations work"

@@ -1,0 +1,85 @@
+"""DeepFM with a parameter server written by hand on torch.distributed.rpc, over loopback TCP.
+
+It is tuned as paramux is: only distinct ids travel, and the push overlaps the dense update. Its
+table is one array that is sized ahead, so ids must be small numbers.
+"""
+
+import os
+import tempfile
+
+import numpy as np
+import torch
+import workload
+from torch.distributed import rpc
+
+
+class Server:
+    weights = squares = None
+
+    @classmethod
+    def create(cls, count):
+        cls.weights = torch.empty(count, workload.ROW).uniform_(-0.01, 0.01)
+        cls.squares = torch.zeros(count, workload.ROW)
+
+    @classmethod
+    def pull(cls, keys):
+        return cls.weights.index_select(0, keys)
+
+    @classmethod
+    def push(cls, keys, gradients):
+        """Adagrad, in place wherever PyTorch can."""
+        squares = cls.squares.index_select(0, keys).addcmul_(gradients, gradients)
+        cls.squares.index_copy_(0, keys, squares)
+        rows = cls.pull(keys).addcdiv_(gradients, squares.sqrt_().add_(1e-10), value=-workload.RATE)
+        cls.weights.index_copy_(0, keys, rows)
+
+
+class RemoteEmbedding(torch.nn.Module):
+    def forward(self, ids):
+        self.keys, places = ids.unique(return_inverse=True)
+        self.rows = rpc.rpc_sync("server", Server.pull, [self.keys]).requires_grad_()
+        return self.rows.index_select(0, places.flatten()).view(*ids.shape, workload.ROW)
+
+    def start_push(self):
+        return rpc.rpc_async("server", Server.push, [self.keys, self.rows.grad])
+
+
+def train(args):
+    rows = np.load(args.rows)
+    rpc.rpc_sync("server", Server.create, [int(rows["total"])])
+    model = workload.DeepFM(RemoteEmbedding())
+    optimizer = torch.optim.Adagrad(model.parameters(), workload.RATE)
+
+    def step(batch, _):
+        optimizer.zero_grad()
+        loss = workload.loss_of(model, batch)
+        loss.backward()
+        pushed = model.embedding.start_push()
+        optimizer.step()
+        pushed.wait()
+        return loss.item()
+
+    workload.time_steps(step, workload.batches_of(rows), args.seconds)
+
+
+def take_part(rank, args, meeting):
+    workload.tune(args.threads)
+    options = rpc.TensorPipeRpcBackendOptions(
+        init_method=f"file://{meeting}/store",
+        num_worker_threads=4,
+        _transports=["uv"],
+        _channels=["basic"],
+    )
+    rpc.init_rpc(["worker", "server"][rank], rank=rank, world_size=2, rpc_backend_options=options)
+    if rank == 0:
+        train(args)
+    rpc.shutdown()
+
+
+if __name__ == "__main__":
+    arguments = workload.read_arguments(__doc__).parse_args()
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["TP_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(
+            take_part, (arguments, folder), 2, start_method="fork"
+        )

@@ -1,0 +1,42 @@
+/* What connection.c, embedding.c, call.c and storage.c share. */
+#pragma once
+
+#include "comm/request.h"
+#include "server/process.h"
+#include "worker/api/boundary.h"
+
+struct px_embedding {
+  px_connection *connection;
+  px_table_spec spec; /* its id is 0, so that new rows do not depend on the handle */
+  uint32_t handle;
+};
+
+struct px_connection {
+  pid_t owner;
+  px_process process;
+  bool in_group;
+  /* Handles that are taken, and not all by a table: see take_handle. */
+  bool taken[PX_MAX_TABLES];
+  px_embedding *tables[PX_MAX_TABLES];
+  uint64_t n_unnamed;
+  /* The calls in flight, by their number modulo the credits, as the client's tickets are. */
+  px_call *flying[PX_CREDITS];
+  uint64_t n_calls;
+  px_call *calls; /* all that are not freed */
+};
+
+/* Waits for every call in flight. What takes tickets of its own does this first, and so finds room.
+ */
+PX_MUST_CHECK px_status px_calls_settle(px_connection *connection, px_error *err);
+
+/* As px_call_free on each, so that no more rows are written. */
+void px_calls_abandon(px_connection *connection);
+
+/* After px_process_stop. */
+void px_calls_free(px_connection *connection);
+
+/* Fails for a NULL table, and otherwise settles its connection's calls. */
+PX_MUST_CHECK px_status px_embedding_settle(const px_embedding *table, px_error *err);
+
+/* The same, and then px_ask_all about this table. */
+PX_MUST_CHECK px_status px_embedding_ask(const px_embedding *table, px_wire_op *op, px_error *err);

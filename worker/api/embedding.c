@@ -1,0 +1,182 @@
+/* Opening, counting, scanning and dropping tables. */
+#include "actors/base/hash.h"
+#include "actors/base/memory.h"
+#include "worker/api/connection.h"
+
+typedef struct {
+  uint32_t optimizer;
+  double init, l1, l2, beta1, beta2, epsilon, initial_accumulator;
+  uint64_t seed, max_rows, ttl;
+} settings;
+
+#define AT(member) offsetof(settings, member)
+
+static const px_option options_table[] = {
+    {"optimizer", PX_OPTION_CHOICE, AT(optimizer), 1, .fallback = "adagrad",
+     .choices = px_optimizer_names},
+    {"init", PX_OPTION_REAL, AT(init), 1, .fallback = "0.01", .max = 1e6},
+    {"seed", PX_OPTION_COUNT, AT(seed), 1, .max = 0x1p64},
+    {"l1", PX_OPTION_REAL, AT(l1), 1, .max = 1e6},
+    {"l2", PX_OPTION_REAL, AT(l2), 1, .max = 1e6},
+    {"beta1", PX_OPTION_REAL, AT(beta1), 1, .fallback = "0.9", .max = 1},
+    {"beta2", PX_OPTION_REAL, AT(beta2), 1, .fallback = "0.999", .max = 1},
+    {"epsilon", PX_OPTION_REAL, AT(epsilon), 1, .max = 1e6},
+    {"initial-accumulator", PX_OPTION_REAL, AT(initial_accumulator), 1, .max = 1e6},
+    {"max-rows", PX_OPTION_COUNT, AT(max_rows), 1, .min = 1024, .max = 1e15},
+    {"ttl", PX_OPTION_COUNT, AT(ttl), 1, .min = 1, .max = UINT32_MAX},
+};
+
+/* The defaults are PyTorch's, where it has the optimizer. */
+static px_status describe(px_options *options, const char *words, uint32_t dim, uint64_t seed,
+                          px_table_spec *spec, px_error *err) {
+  settings *given = options->values;
+  PX_TRY(px_options_read_words(options, words, err));
+  const bool adagrad = given->optimizer == PX_ADAGRAD;
+  if (px_options_settle(options, &given->seed)) given->seed = seed;
+  if (px_options_settle(options, &given->epsilon)) given->epsilon = adagrad ? 1e-10 : 1e-8;
+  if (px_options_settle(options, &given->initial_accumulator))
+    given->initial_accumulator = given->optimizer == PX_FTRL ? 1e-5 : 0;
+  *spec = (px_table_spec){.width = dim,
+                          .random_width = given->init > 0 ? dim : 0,
+                          .random_limit = (float)given->init,
+                          .seed = given->seed,
+                          .optimizer = given->optimizer,
+                          .l1 = (float)given->l1,
+                          .l2 = (float)given->l2,
+                          .beta1 = (float)given->beta1,
+                          .beta2 = (float)given->beta2,
+                          .epsilon = (float)given->epsilon,
+                          .initial_accumulator = (float)given->initial_accumulator,
+                          .root_epsilon = adagrad ? (float)given->epsilon : 0,
+                          .max_rows = given->max_rows,
+                          .ttl = given->ttl};
+  return px_table_spec_check(spec, err);
+}
+
+static px_status check_request(const char *name, uint32_t dim, const char *words, px_error *err) {
+  if (name && (!*name || strlen(name) >= PX_TABLE_NAME_BYTES))
+    return PX_FAIL(err, PX_INVALID, "a table's name must have from 1 to %d bytes",
+                   PX_TABLE_NAME_BYTES - 1);
+  if (dim > PX_MAX_ROW_WIDTH || (!dim && !name))
+    return PX_FAIL(err, PX_INVALID, "dim must be from 1 to %d, not %u", PX_MAX_ROW_WIDTH, dim);
+  if (!dim && words && *words)
+    return PX_FAIL(err, PX_INVALID, "a table that is opened with no dim takes no options");
+  return PX_OK;
+}
+
+/* The clients of a group agree on handles by opening in the same order. A handle stays taken if
+ * some servers may have bound it, and in a group for good: a slower client may still be using it.
+ */
+static px_status take_handle(px_connection *connection, uint32_t *handle, px_error *err) {
+  for (*handle = 1; *handle < PX_MAX_TABLES; ++*handle) {
+    if (connection->taken[*handle]) continue;
+    connection->taken[*handle] = true;
+    return PX_OK;
+  }
+  return PX_FAIL(err, PX_INVALID, "a connection can open %d tables\n  Make another connection.",
+                 PX_MAX_TABLES - 1);
+}
+
+static px_status open_table(px_connection *connection, px_opening *opening, px_embedding **out,
+                            px_error *err) {
+  px_client *client = connection->process.client;
+  px_table_spec found = {0};
+  PX_TRY(take_handle(connection, &opening->handle, err));
+  if (px_open_table(client, opening, &found, err) != PX_OK) {
+    connection->taken[opening->handle] = px_client_servers(client) > 1;
+    return err->status;
+  }
+  PX_TRY(px_table_spec_check(&found, err));
+  if (found.id || found.row_type != PX_ROW_F32)
+    return PX_FAIL(err, PX_INVALID,
+                   "another kind of client made the table with an id or a row_type, which the "
+                   "library does not support");
+  PX_ALLOC(*out, 1, err);
+  **out = (px_embedding){connection, found, opening->handle};
+  connection->tables[opening->handle] = *out;
+  connection->n_unnamed += !opening->name;
+  return PX_OK;
+}
+
+px_code px_embedding_open(px_connection *connection, const char *name, uint32_t dim,
+                          const char *options, px_embedding **out) {
+  settings given = {0};
+  px_options parsed = {options_table, PX_COUNT(options_table), 1, .values = &given};
+  px_opening opening = {.name = name};
+  px_error err;
+  *out = NULL;
+  if (!connection) return px_publish(PX_FAIL(&err, PX_INVALID, "the connection is NULL"), &err);
+  const uint64_t seed = name ? px_hash_bytes(name, strlen(name), 0) : connection->n_unnamed;
+  px_status status = check_request(name, dim, options, &err);
+  if (status == PX_OK && dim) status = describe(&parsed, options, dim, seed, &opening.spec, &err);
+  px_options_free(&parsed);
+  if (status == PX_OK) status = px_calls_settle(connection, &err);
+  if (status == PX_OK) status = open_table(connection, &opening, out, &err);
+  return px_publish(status, &err);
+}
+
+uint32_t px_embedding_dim(const px_embedding *table) { return table->spec.width; }
+
+px_status px_embedding_settle(const px_embedding *table, px_error *err) {
+  return table ? px_calls_settle(table->connection, err)
+               : PX_FAIL(err, PX_INVALID, "the table is NULL: it was dropped, or never opened");
+}
+
+px_status px_embedding_ask(const px_embedding *table, px_wire_op *op, px_error *err) {
+  PX_TRY(px_embedding_settle(table, err));
+  op->table = table->handle;
+  return px_ask_all(table->connection->process.client, op, err);
+}
+
+px_code px_embedding_drop(px_embedding **table) {
+  px_embedding *self = *table;
+  if (!self) return PX_DONE;
+  px_error err;
+  const px_status status = px_embedding_ask(self, &(px_wire_op){.op = PX_OP_DROP}, &err);
+  if (status != PX_OK) return px_publish(status, &err);
+  self->connection->taken[self->handle] = self->connection->in_group;
+  *table = self->connection->tables[self->handle] = NULL;
+  free(self);
+  return PX_DONE;
+}
+
+px_code px_embedding_count(px_embedding *table, uint64_t *n_rows) {
+  px_wire_op count = {.op = PX_OP_COUNT};
+  px_error err;
+  const px_status status = px_embedding_ask(table, &count, &err);
+  *n_rows = count.held;
+  return px_publish(status, &err);
+}
+
+typedef struct {
+  uint64_t *keys;
+  float *rows;
+  size_t row_bytes, n_rows;
+} page;
+
+static px_status copy_page(void *context, size_t n_rows, const void *keys, const void *rows,
+                           px_error *err) {
+  (void)err;
+  page *to = context;
+  memcpy(to->keys, keys, n_rows * sizeof *to->keys);
+  memcpy(to->rows, rows, n_rows * to->row_bytes);
+  to->n_rows = n_rows;
+  return PX_OK;
+}
+
+px_code px_embedding_scan(px_embedding *table, uint64_t *cursor, size_t capacity, uint64_t *keys,
+                          float *rows, size_t *n) {
+  px_error err;
+  *n = 0;
+  px_status status = capacity && keys && rows
+                         ? px_embedding_settle(table, &err)
+                         : PX_FAIL(&err, PX_INVALID, "a scan needs room for at least one row");
+  if (status != PX_OK) return px_publish(status, &err);
+  page to = {keys, rows, table->spec.width * sizeof *rows, 0};
+  px_wire_op scan = {PX_OP_SCAN, table->handle, (uint32_t)PX_MIN(capacity, UINT32_MAX),
+                     .cursor = *cursor};
+  status =
+      px_scan_next(table->connection->process.client, &scan, to.row_bytes, copy_page, &to, &err);
+  if (status == PX_OK) *cursor = scan.cursor, *n = to.n_rows;
+  return px_publish(status, &err);
+}

@@ -1,0 +1,152 @@
+/* A worker that runs the predict command's scorer. The caller's rows become a file in memory, so
+ * they take the same way through the readers as any data file. */
+#include "actors/base/memory.h"
+#include "worker/api/boundary.h"
+#include "worker/train/scorer.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct px_predictor {
+  pid_t owner;
+  px_worker worker;
+  px_scorer scorer;
+  px_option options[PX_MAX_OPTIONS]; /* those of the command's that the library takes */
+  px_options chosen;
+  double *values;
+  size_t n_values, capacity;
+};
+
+static px_status read_settings(px_predictor *self, const char *run, const char *words,
+                               px_error *err) {
+  static const char *const names[] = {"separator", "header",  "decimal",  "servers",
+                                      "threads",   "timeout", "key-file", "encrypt"};
+  px_worker *worker = &self->worker;
+  px_settings *settings = &worker->settings;
+  worker->options = px_settings_options(settings, PX_PREDICT);
+  char *const required[] = {"--from", "-", "--data", "-"};
+  PX_TRY(px_settings_read(&worker->options, PX_COUNT(required), required, err));
+  PX_TRY(px_options_keep(&worker->options, run, &settings->from, err));
+  px_options *own = &self->chosen;
+  *own = (px_options){self->options, PX_COUNT(names), PX_PREDICT, .values = settings};
+  for (size_t i = 0; i < PX_COUNT(names); i++) {
+    const px_option *option = NULL;
+    PX_TRY(px_options_find(&worker->options, names[i], "", &option, err));
+    self->options[i] = *option;
+  }
+  PX_TRY(px_options_read_words(own, words, err));
+  settings->reading.header_given = px_options_given(own, &settings->reading.header);
+  settings->reading.decimal_given = px_options_given(own, &settings->reading.decimal);
+  settings->process.encrypt_given = px_options_given(own, &settings->process.encrypt);
+  return PX_OK;
+}
+
+static px_status start(const char *run, const char *words, px_predictor **out, px_error *err) {
+  if (!run || !*run) return PX_FAIL(err, PX_INVALID, "the run's name is empty");
+  PX_ALLOC(*out, 1, err);
+  px_predictor *self = *out;
+  self->owner = getpid();
+  self->worker.launch = (px_launch){px_group_single(), px_group_single()};
+  PX_TRY(read_settings(self, run, words, err));
+  PX_TRY(px_scorer_open(&self->scorer, &self->worker, err));
+  return px_scorer_load(&self->scorer, err);
+}
+
+px_code px_predictor_open(const char *run, const char *options, px_predictor **out) {
+  px_error err;
+  *out = NULL;
+  const px_status status = start(run, options, out, &err);
+  if (status != PX_OK) px_predictor_close(out);
+  return px_publish(status, &err);
+}
+
+void px_predictor_close(px_predictor **predictor) {
+  px_predictor *self = *predictor;
+  *predictor = NULL;
+  if (!self || self->owner != getpid()) return;
+  px_process *process = &self->worker.process;
+  px_client_leave(process->client, NULL);
+  px_process_stop(process);
+  px_scorer_free(&self->scorer);
+  px_process_free(process);
+  px_options_free(&self->chosen);
+  px_options_free(&self->worker.options);
+  free(self->values);
+  free(self);
+}
+
+static const px_schema *schema_of(const px_predictor *self) {
+  return &self->scorer.model.manifest.schema;
+}
+
+uint32_t px_predictor_outputs(const px_predictor *predictor) {
+  return px_schema_outputs(schema_of(predictor));
+}
+
+const char *px_predictor_class(const px_predictor *predictor, uint32_t output) {
+  const px_schema *schema = schema_of(predictor);
+  return schema->task == PX_MULTICLASS && output < schema->n_classes ? schema->classes[output].name
+                                                                     : NULL;
+}
+
+static px_status keep_batch(void *context, const px_row *rows, const px_tensor *results,
+                            px_error *err) {
+  (void)rows;
+  px_predictor *self = context;
+  const px_tensor *scores = &results[PX_RESULT_SCORES];
+  const size_t width = px_predictor_outputs(self), n_rows = (size_t)px_rows(scores);
+  PX_RESERVE(self->values, self->capacity, self->n_values + n_rows * width, err);
+  for (size_t row = 0; row < n_rows; row++, self->n_values += width)
+    px_scores_explain(schema_of(self), (const float *)scores->data + row * width,
+                      self->values + self->n_values);
+  return PX_OK;
+}
+
+/* The path would mean nothing to the caller. */
+static void rename_in(px_error *err, const char *path) {
+  const px_error said = *err;
+  const char *at = strstr(said.text, path);
+  if (at)
+    px_error_set(err, said.status, "%.*sthe input%s", (int)(at - said.text), said.text,
+                 at + strlen(path));
+}
+
+static px_status score_file(px_predictor *self, FILE *file, const void *bytes, size_t size,
+                            px_error *err) {
+  if (fwrite(bytes, 1, size, file) != size || fflush(file) != 0) return PX_OUT_OF_MEMORY(err);
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
+  px_dataset data = {0};
+  px_status status =
+      px_scorer_read(&self->scorer, &(px_files){(const char *[]){path}, 1, 1}, &data, err);
+  if (status == PX_OK) status = px_scorer_run(&self->scorer, &data, keep_batch, self, err);
+  px_dataset_close(&data);
+  if (status != PX_OK) rename_in(err, path);
+  return status;
+}
+
+static px_status score(px_predictor *self, const void *bytes, size_t size, px_error *err) {
+  if (!self || (size && !bytes))
+    return PX_FAIL(err, PX_INVALID, "the predictor or the data is NULL");
+  PX_TRY(px_check_owner(self->owner, err));
+  self->n_values = 0;
+  if (!size) return PX_OK;
+  const int descriptor = memfd_create("paramux-rows", MFD_CLOEXEC);
+  FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+  const px_status status = file ? score_file(self, file, bytes, size, err)
+                                : px_file_error("create", "a file in memory", err);
+  if (file)
+    fclose(file);
+  else if (descriptor >= 0)
+    close(descriptor);
+  return status;
+}
+
+px_code px_predictor_run(px_predictor *predictor, const void *data, size_t size,
+                         const double **values, size_t *n_rows) {
+  px_error err;
+  const px_status status = score(predictor, data, size, &err);
+  *values = status == PX_OK ? predictor->values : NULL;
+  *n_rows = status == PX_OK ? predictor->n_values / px_predictor_outputs(predictor) : 0;
+  return px_publish(status, &err);
+}
