@@ -75,3 +75,9 @@ def real_data():
     if "PARAMUX_TEST_DATA" not in os.environ:
         pytest.skip("PARAMUX_TEST_DATA does not name the folder of public data sets")
     return pathlib.Path(os.environ["PARAMUX_TEST_DATA"])
+
+
+@pytest.fixture
+def sanitized():
+    """Whether the programs are a sanitizer's build, in which a long series is thinned out."""
+    return "ASAN_OPTIONS" in os.environ

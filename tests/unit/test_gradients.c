@@ -95,7 +95,7 @@ static void set_up_on(bench *b, uint32_t kind, uint32_t task, uint32_t dim,
   for (size_t i = 0; i < PX_BATCH_TENSORS; i++) plans[i] = inputs[i].shape;
   px_model model;
   OK(px_model_build(
-      &b->graph, &(px_model_config){kind, dim, 2, {{7}, {5}}, 2, 1, {{4}}, dim == 16 ? 0.25F : 0},
+      &b->graph, &(px_model_config){kind, dim, 2, {{7}, {5}}, 2, 1, {{4}}, .dropout = dim == 16 ? 0.25F : 0},
       &schema, plans, &model, &err));
   b->scores = model.scores;
   b->loss = PX_APPLY_WITH(&b->graph, loss, (px_attributes){.task = task}, model.scores,

@@ -78,7 +78,7 @@ px_status px_onnx_decode(px_heap *heap, const void *bytes, size_t size, px_onnx_
   *out = onnx__model_proto__unpack(&(ProtobufCAllocator){take, keep, heap}, size, bytes);
   if (!*out || !(*out)->graph)
     return PX_FAIL(err, PX_INVALID, "it is cut off or damaged, or is no ONNX model");
-  if (!px_onnx_opset(*out))
+  if (!(*out)->n_opset_import)
     return PX_FAIL(err, PX_INVALID, "it names no opset, and may be cut off");
   if (!(*out)->graph->n_output) return PX_FAIL(err, PX_INVALID, "it has no outputs");
   return px_onnx_each_graph((*out)->graph, fill_names, &(size_t){0}, err);

@@ -96,7 +96,7 @@ px_status px_onnx_prepare(px_heap *heap, px_onnx_model *model, px_error *err) {
   findings found = {0};
   PX_TRY(px_bags_recognise(heap, model->graph, err));
   PX_TRY(px_onnx_each_graph(model->graph, check_graph, &found, err));
-  if (px_onnx_opset(model) < 1 || px_onnx_opset(model) > PX_NEWEST_OPSET)
+  if (px_onnx_opset(model) > PX_NEWEST_OPSET)
     note(&found, OTHERS, "opset %" PRId64 " (the newest is %d)", px_onnx_opset(model),
          PX_NEWEST_OPSET);
   px_error lines = {PX_OK, ""};

@@ -1,0 +1,10 @@
+/* A built-in model's graph in ONNX's operators. */
+#pragma once
+
+#include "worker/export/harvest.h"
+#include "worker/export/writer.h"
+
+enum { PX_EXPORT_OPSET = 17, PX_EXPORT_IR_VERSION = 8 };
+
+/* Writes the inputs, the nodes and the output. Initializers are named as the harvest's tensors. */
+PX_MUST_CHECK px_status px_built_in_write(const px_harvest *harvest, px_writer *writer, px_error *err);

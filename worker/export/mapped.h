@@ -1,0 +1,16 @@
+/* A new file that is written through memory, and appears under its name only once it is whole. */
+#pragma once
+
+#include "actors/base/file.h"
+
+/* Start it zeroed. */
+typedef struct {
+  px_path path, partial;
+  char *bytes; /* zeroed */
+  size_t size;
+} px_mapped;
+
+PX_MUST_CHECK px_status px_mapped_create(px_mapped *self, const char *path, size_t size, px_error *err);
+
+/* Gives it its name if `status` is PX_OK, and otherwise removes it. */
+PX_MUST_CHECK px_status px_mapped_close(px_mapped *self, px_status status, px_error *err);
