@@ -69,6 +69,7 @@ def _declare(library: ctypes.CDLL) -> ctypes.CDLL:
         "embedding_save": [c_int, at, c_char_p],
         "embedding_load": [c_int, at, c_char_p],
         "unique": [c_int, c_size_t, at, at, at, at],
+        "unique_sum": [c_int, c_size_t, at, c_uint32, at, c_size_t, at],
         "call_wait": [c_int, at, c_int],
         "call_free": [None, at],
         "predictor_open": [c_int, c_char_p, c_char_p, at],

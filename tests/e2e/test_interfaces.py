@@ -44,7 +44,6 @@ def test_a_named_table_outlives_its_job_until_it_is_dropped(serve):
     third.close()
 
 
-@pytest.mark.threaded
 def test_the_example_learns_the_same_on_any_servers(serve):
     example = BIN / "paramux-example-factorise"
     printed = run([example]).stdout

@@ -169,6 +169,11 @@ Test(api, unique_keys_keep_their_places) {
   DONE(px_unique(5, keys, distinct, places, &count));
   cr_assert(count == 3);
   for (size_t i = 0; i < 5; i++) cr_assert(places[i] < 3 && distinct[places[i]] == keys[i]);
+  const float gradients[] = {1, 2, 4, 8, 16};
+  float sums[] = {9, 9, 9};
+  DONE(px_unique_sum(5, places, 1, gradients, 3, sums));
+  cr_assert(sums[places[0]] == 5 && sums[places[1]] == 18 && sums[places[3]] == 8);
+  REFUSED(px_unique_sum(5, places, 1, gradients, 2, sums), PX_BAD_INPUT, "not below 2");
 }
 
 Test(api, a_predictor_reads_rows_from_memory) {

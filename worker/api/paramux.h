@@ -108,6 +108,11 @@ void px_call_free(px_call **call);
 px_code px_unique(size_t n, const uint64_t *keys, uint64_t *distinct, int64_t *places,
                   size_t *n_distinct);
 
+/* The way back: adds row i of (n, dim) gradients to row places[i] of (n_distinct, dim) sums, which
+ * it first sets to zero. */
+px_code px_unique_sum(size_t n, const int64_t *places, uint32_t dim, const float *gradients,
+                      size_t n_distinct, float *sums);
+
 /* The next four, like opening and dropping, first wait for the connection's calls in flight. */
 
 px_code px_embedding_count(px_embedding *table, uint64_t *n_rows);

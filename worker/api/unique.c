@@ -30,3 +30,20 @@ px_code px_unique(size_t n, const uint64_t *keys, uint64_t *distinct, int64_t *p
   px_batch_free(&batch);
   return px_publish(status, &err);
 }
+
+px_code px_unique_sum(size_t n, const int64_t *places, uint32_t dim, const float *gradients,
+                      size_t n_distinct, float *sums) {
+  px_error err;
+  if ((n && !(places && gradients)) || (n_distinct && !sums))
+    return px_publish(PX_FAIL(&err, PX_INVALID, "an array is NULL"), &err);
+  if (n_distinct) memset(sums, 0, n_distinct * dim * sizeof *sums);
+  for (size_t i = 0; i < n; i++) {
+    if ((uint64_t)places[i] >= n_distinct)
+      return px_publish(PX_FAIL(&err, PX_INVALID, "place %zu is not below %zu", i, n_distinct),
+                        &err);
+    float *restrict sum = sums + (size_t)places[i] * dim;
+    const float *restrict gradient = gradients + i * dim;
+    for (size_t j = 0; j < dim; j++) sum[j] += gradient[j];
+  }
+  return PX_DONE;
+}

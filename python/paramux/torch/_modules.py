@@ -15,11 +15,12 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from paramux._client import Client, Keys, Rows, Servers, Table, comma_list, unique
+from paramux._client import Client, Keys, Rows, Servers, Table, comma_list
 from paramux._library import Error, InputError, Option, Path
 from paramux._session import Ticket
 from paramux.torch._gradients import MARK, Gradients
 from paramux.torch._group import gather, is_distributed, shared_client
+from paramux.torch._unique import repeat, unique
 
 MAX_PREFETCHED = 256
 PREFETCH_STEPS = 2  # a batch that is still unused after so many is forgotten
@@ -30,15 +31,6 @@ _modules: weakref.WeakValueDictionary[int, _TableModule] = weakref.WeakValueDict
 _numbers = itertools.count()
 
 
-def _unique(ids: torch.Tensor) -> tuple[Keys, torch.Tensor]:
-    """On a CPU the library's hash table is several times faster than PyTorch's sort."""
-    if ids.device.type == "cpu":
-        keys, places = unique(ids.numpy())
-        return keys, torch.from_numpy(places)
-    distinct, inverse = torch.unique(ids, return_inverse=True)
-    return distinct.to("cpu", torch.int64).numpy(), inverse
-
-
 class _Lookup:
     """One tensor of ids, on the way to its rows."""
 
@@ -46,7 +38,7 @@ class _Lookup:
         if not isinstance(ids, torch.Tensor) or ids.dtype not in (torch.int64, torch.int32):
             raise InputError(f"ids must be an int64 tensor, not {getattr(ids, 'dtype', type(ids))}")
         self.ids = ids.clone()
-        self.keys, self.places = _unique(ids)
+        self.keys, self.places = unique(ids)
         self.ticket: Ticket[Rows] | None = None
         self.first = 0  # its first row in the ticket's result
         self.zeros = False
@@ -203,7 +195,7 @@ class Embedding(_TableModule):
     @torch.compiler.disable
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         rows, places, _ = self._fetch(ids)
-        return rows.index_select(0, places.reshape(-1)).view(*ids.shape, self.embedding_dim)
+        return repeat(rows, places.reshape(-1)).view(*ids.shape, self.embedding_dim)
 
 
 class EmbeddingBag(_TableModule):
