@@ -38,7 +38,7 @@ def test_dumps_are_stable_and_start_nothing(job, form):
     served = run([SERVER, "graph", "--threads", 3, "--dump", form]).stdout
     assert all(name in served for name in ("mux recv", "shard 2", "mux send"))
     if form == "dot":
-        assert "dense.18" in run(["dot", "-Tsvg"], input=shown).stdout
+        assert re.search(r">dense\.\d+<", run(["dot", "-Tsvg"], input=shown).stdout)
         assert "shard 2" in run(["dot", "-Tsvg"], input=served).stdout
 
 

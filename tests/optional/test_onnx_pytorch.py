@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from harness import clicks, command, predict, run, train, write
+from harness import command, predict, run, train, write
 from safetensors.torch import load_file
 from torch.nn import functional
 
@@ -105,6 +105,8 @@ def test_twenty_steps_give_pytorchs_weights_and_onnxruntime_serves_them(kind, dy
     nets.export(copy.deepcopy(net), net.inputs(7), "net.onnx", dynamo)
     if kind is nets.Cnn and dynamo:
         without_batch_norms(net)
+    traced = {k: torch.tensor(v) for k, v in initializers("net.onnx").items() if ".running_" in k}
+    net.load_state_dict(traced, strict=False)  # tracing is a step for the running statistics
     np.savez("rows.npz", label=labels, **inputs)
     job = ["--model", "net.onnx", "--data", "rows.npz", "--no-shuffle", "--epochs", 1]
     job += ["--optimizer", "sgd", "--lr", RATE, "--batch-size", BATCH]
@@ -168,7 +170,7 @@ def test_built_in_models_are_served_with_unknown_ids(model, kind):
 
 
 def test_a_large_table_is_served_from_external_data():
-    train("--data", clicks("train.csv", 60000), "--label", "clicked", "--dim", 512, "--model", "fm")
-    check_served(clicks("new.csv", 200, seed=2), "binary")
+    train("--data", table_of_words("train.csv", 20000, 10000), "--dim", 64, "--model", "fm")
+    check_served(table_of_words("new.csv", 200, 20000), "binary")
     assert pathlib.Path("out.onnx.data").stat().st_size > 8 << 20
     assert pathlib.Path("out.onnx").stat().st_size < 1 << 20

@@ -112,7 +112,7 @@ static void set_up_on(bench *b, uint32_t kind, uint32_t task, uint32_t dim,
     for (size_t i = 0; i < count_of(b, value); i++)
       floats(b, value)[i] = node->kind == PX_VALUE_OP ? NAN
                             : node->kind == PX_VALUE_CONSTANT
-                                ? node->start.offset
+                                ? ((const float *)node->known[0])[i]
                                 : (kind >= PX_MODEL_DCN ? 0.2F : 0.4F) * roll_float(&d);
   }
   run_through(b, (px_value)b->graph.n_nodes - 1);

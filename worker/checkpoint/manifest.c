@@ -131,7 +131,9 @@ uint32_t px_manifest_first_id_table(const px_manifest *manifest) {
 uint64_t px_manifest_id_rows(const px_manifest *manifest) {
   uint64_t sum = 0;
   for (uint32_t i = px_manifest_first_id_table(manifest); i < manifest->n_tables; i++)
-    if (!manifest->tables[i].spec.counts) sum += manifest->tables[i].rows;
+    if (!manifest->tables[i].spec.counts &&
+        !(i - 1 < manifest->schema.n_tables && manifest->schema.tables[i - 1].averaged))
+      sum += manifest->tables[i].rows;
   return sum;
 }
 

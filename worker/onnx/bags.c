@@ -1,8 +1,9 @@
 /* The loops of both exporters are matched against patterns of how a value is made:
  *
- *   Op[attribute=N](A,B)  by that operator, from inputs that match; Casts and Identities are
- * skipped #N                    a constant whose items are all N a to z                any name,
- * but the same wherever that letter stands _                     anything */
+ * - Op[attribute=N](A,B): by that operator, from inputs that match, past Casts and Identities;
+ * - #N: a constant whose items are all N;
+ * - a to z: any name, but the same wherever that letter stands;
+ * - _: anything. */
 #include "worker/onnx/bags.h"
 
 #include "actors/base/memory.h"
@@ -170,17 +171,20 @@ static px_status try_dynamo(matcher *self, px_onnx_node *loop, const px_onnx_gra
                             px_error *err) {
   static char identity[] = "Identity";
   if (loop->n_input != 4 || body->n_output != 3 || *loop->input[0]) return PX_OK;
-  LETTER(self, 'q') = body->input[2]->name;
-  LETTER(self, 'i') = body->input[3]->name;
-  if (!match(self, loop->input[3], "#0") || !match(self, loop->input[1], "Less(#0,n)") ||
-      !match(self, body->output[2]->name, "Add(i,#1)") ||
+  /* It carries the sequence and a counter, in either order. */
+  const size_t sums = match(self, loop->input[2], "#0"), counter = !sums;
+  LETTER(self, 'q') = body->input[2 + sums]->name;
+  LETTER(self, 'i') = body->input[2 + counter]->name;
+  if (!match(self, loop->input[2 + counter], "#0") || !match(self, loop->input[1], "Less(#0,n)") ||
+      !match(self, body->output[1 + counter]->name, "Add(i,#1)") ||
       !match(self, body->output[0]->name, "Less(Add(i,#1),_)") ||
-      !match(self, body->output[1]->name, "SequenceInsert(q,r)"))
+      !match(self, body->output[1 + sums]->name, "SequenceInsert(q,r)"))
     return PX_OK;
-  px_onnx_node *empty = maker_of(self, loop->input[2]),
-               *joiner = joiner_of(self->scopes[OUTER], loop->output[0]);
+  px_onnx_node *empty = maker_of(self, loop->input[2 + sums]),
+               *joiner = joiner_of(self->scopes[OUTER], loop->output[sums]);
   const px_onnx_node *choice = maker_of(self, LETTER(self, 'r'));
-  if (!empty || strcmp(empty->op_type, "SequenceEmpty") != 0 || !joiner || !choice ||
+  /* Several loops may start from one empty sequence. */
+  if (!empty || (empty->op_type != identity && strcmp(empty->op_type, "SequenceEmpty") != 0) || !joiner || !choice ||
       choice->n_input != 1 || !match(self, choice->input[0], "Equal(a,b)") ||
       !match(self, LETTER(self, 'a'), "Slice(s,Reshape(i,_),Add(Reshape(i,_),#1))") ||
       !match(self, LETTER(self, 'b'), "Slice(s,Add(Reshape(i,_),#1),Add(Reshape(i,_),#2))") ||
@@ -189,8 +193,9 @@ static px_status try_dynamo(matcher *self, px_onnx_node *loop, const px_onnx_gra
     return PX_OK;
   joiner->op_type = empty->op_type = identity;
   joiner->n_attribute = empty->n_attribute = 0;
-  empty->input = &loop->input[3]; /* any value will do: nothing reads it now */
+  empty->input = &loop->input[2 + counter]; /* any value will do: nothing reads it now */
   empty->n_input = 1;
+  loop->output[0] = loop->output[sums];
   return replace(self, loop, false, err);
 }
 

@@ -4,6 +4,7 @@
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
 #include "worker/onnx/bags.h"
+#include "worker/onnx/doubles.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -94,6 +95,7 @@ static px_status check_graph(void *context, px_onnx_graph *graph, px_error *err)
 px_status px_onnx_prepare(px_heap *heap, px_onnx_model *model, px_error *err) {
   static const char *const titles[KINDS] = {"operators", "attributes", "element types", "also"};
   findings found = {0};
+  PX_TRY(px_doubles_narrow(heap, model->graph, err));
   PX_TRY(px_bags_recognise(heap, model->graph, err));
   PX_TRY(px_onnx_each_graph(model->graph, check_graph, &found, err));
   if (px_onnx_opset(model) > PX_NEWEST_OPSET)

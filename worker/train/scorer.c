@@ -83,6 +83,8 @@ void px_scores_explain(const px_schema *schema, const float *scores, double *val
     *values = px_sigmoid(*scores);
   } else if (schema->task == PX_REGRESSION) {
     *values = *scores * schema->label_deviation + schema->label_mean;
+  } else if (schema->task == PX_OWN_LOSS) {
+    for (uint32_t i = 0; i < schema->n_scores; i++) values[i] = scores[i];
   } else {
     const double total = px_log_sum_exp(scores, schema->n_classes);
     for (uint32_t i = 0; i < schema->n_classes; i++) values[i] = exp(scores[i] - total);
