@@ -6,7 +6,8 @@
 
 /* For qsort and bsearch. */
 static inline int px_compare_u64(const void *a, const void *b) {
-  return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
+  return (*(const uint64_t *)a > *(const uint64_t *)b) -
+         (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
 static inline int px_compare_i64(const void *a, const void *b) {

@@ -8,7 +8,11 @@
 #include "worker/data/parser.h"
 #include "worker/data/profile.h"
 #include "worker/data/selection.h"
+#include "worker/graph/lower.h"
+#include "worker/onnx/survey.h"
 #include "worker/train/settings.h"
+
+#include <unistd.h>
 
 static px_error failure, *const err = &failure;
 
@@ -58,6 +62,52 @@ static void fuzz_data(const uint8_t *bytes, size_t size) {
   px_dataset_close(&again);
   px_dataset_close(&data);
   px_schema_free(&schema);
+}
+
+/* As far as a job goes before it has servers. Inputs are settled by the arrays in "data". */
+static px_status import_model(px_import *import, px_dataset *data, px_schema *schema,
+                              px_graph *graph) {
+  PX_TRY(px_import_load(import, err));
+  PX_TRY(px_import_draft(import, schema, err));
+  px_dataset again = {0};
+  const px_status status = read_data(
+      data, &again, schema, &(px_data_options){.fit = px_import_fit, .fit_context = import});
+  px_dataset_close(&again);
+  if (status != PX_OK || !data->n_rows) return status;
+  px_shape plans[PX_BATCH_TENSORS];
+  px_model model;
+  px_value gradients[PX_MAX_TABLES];
+  px_parser_plans(schema, 8, plans);
+  import->config->training = true;
+  PX_TRY(px_model_build(graph, import->config, schema, plans, &model, err));
+  return px_graph_add_gradients(graph, model.scores, gradients, err);
+}
+
+static void use_model(const char *path) {
+  px_model_config config = {.kind = PX_MODEL_ONNX};
+  px_import import = {path, .config = &config};
+  px_dataset data = {0};
+  px_schema schema = {0};
+  px_graph graph = {0};
+  if (import_model(&import, &data, &schema, &graph) == PX_INTERNAL) abort();
+  px_graph_free(&graph);
+  px_dataset_close(&data);
+  px_import_free(&import);
+  px_schema_free(&schema);
+  px_model_config_free(&config);
+}
+
+/* Each of these two goes with a whole file of the other kind, which seeds.py leaves here. */
+static void fuzz_onnx(const uint8_t *bytes, size_t size) {
+  remove("data");
+  if (link("whole.npz", "data") != 0) abort();
+  use_model(as_file("model.onnx", bytes, size));
+  remove("data");
+}
+
+static void fuzz_npz(const uint8_t *bytes, size_t size) {
+  as_file("data", bytes, size);
+  use_model("whole.onnx");
 }
 
 static void fuzz_job(const uint8_t *bytes, size_t size) {
@@ -150,8 +200,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
   static const struct {
     const char *name;
     void (*run)(const uint8_t *bytes, size_t size);
-  } targets[] = {
-      {"data", fuzz_data}, {"job", fuzz_job}, {"wire", fuzz_wire}, {"checkpoint", fuzz_checkpoint}};
+  } targets[] = {{"data", fuzz_data}, {"onnx", fuzz_onnx}, {"npz", fuzz_npz},
+                 {"job", fuzz_job},   {"wire", fuzz_wire}, {"checkpoint", fuzz_checkpoint}};
   const char *name = getenv("PARAMUX_FUZZ");
   for (size_t i = 0; name && i < PX_COUNT(targets); i++)
     if (strcmp(name, targets[i].name) == 0) return targets[i].run(bytes, size), 0;

@@ -1,12 +1,21 @@
-"""Writes each fuzz target's first inputs into FOLDER/TARGET. Usage: seeds.py FOLDER"""
+"""Writes each fuzz target's first inputs into FOLDER/TARGET, and two whole files here.
+
+Usage: seeds.py FOLDER"""
 
 import gzip
+import io
 import pathlib
 import sys
 
 import msgpack
+import numpy as np
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "tests/e2e"))
+
+import graphs  # noqa: E402
+import test_onnx_gradients as cases  # noqa: E402
+
 FIXTURES = ROOT / "tests/fixtures"
 TABLE = 'label;tags;b;c\n1;"a|b";\xe9;1,5\n0;;x;1.234,5\n1;c;"y\nz";NA\n0;a;x;7\n'
 
@@ -23,6 +32,30 @@ def data():
         + plain
     ]
     return files + [text.encode() + b"\n" * padding for text in texts for padding in range(4)]
+
+
+def onnx():
+    """The first is the whole model, and then comes one for each case of a gradient."""
+    net, scores = graphs.clicks_net()
+    yield net.model(scores=scores).SerializeToString()
+    for family in (cases.items, cases.moves, cases.layers, cases.control):
+        net = graphs.Net()
+        net.input("x", graphs.FLOAT, 1)
+        for value in family(net):
+            model = net.model(20, scores=net.Mul("x", cases.loss_of(net, value)))
+            yield model.SerializeToString()
+            if family is not cases.control:
+                net.nodes.clear()
+                net.weights.clear()
+
+
+def npz():
+    ids, x = np.arange(8).reshape(4, 2), np.arange(4.0).reshape(4, 1)
+    others = {"ids": np.asfortranarray(ids.astype(">u2")), "x": x.astype("f2")}
+    for save, arrays in ((np.savez, {"ids": ids, "x": x}), (np.savez_compressed, others)):
+        file = io.BytesIO()
+        save(file, label=[0, 1, 1, 0], **arrays)
+        yield file.getvalue()
 
 
 def job():
@@ -51,7 +84,9 @@ def checkpoint():
     ]
 
 
-for target in (data, job, wire, checkpoint):
+pathlib.Path("whole.onnx").write_bytes(next(onnx()))
+pathlib.Path("whole.npz").write_bytes(next(npz()))
+for target in (data, onnx, npz, job, wire, checkpoint):
     folder = pathlib.Path(sys.argv[1], target.__name__)
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(sorted(target())):

@@ -122,8 +122,12 @@ def test_twenty_steps_give_pytorchs_weights_and_onnxruntime_serves_them(kind, dy
     for name, wanted in net.state_dict().items():
         if wanted.is_floating_point():
             found = find_saved(name, start[name].numpy(), before, after)
-            torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0, msg=lambda m, n=name: n + m)
-    moved = [(net.state_dict()[name] - start[name]).abs().max() for name, _ in net.named_parameters()]
+            torch.testing.assert_close(
+                found, wanted, atol=1e-4, rtol=0, msg=lambda m, n=name: n + m
+            )
+    moved = [
+        (net.state_dict()[name] - start[name]).abs().max() for name, _ in net.named_parameters()
+    ]
     assert np.median(moved) > 1e-3
 
     np.savez("new.npz", **net.inputs(300))
@@ -156,8 +160,12 @@ def test_built_in_models_are_served_with_unknown_ids(model, kind):
         dice = random.Random(count)
         draws = [[dice.randrange(vocabulary) for _ in range(6)] for _ in range(count)]
         if kind == "libffm":
-            pairs = [[f"{i % 3}:{v}:{1 + v % 3}" for i, v in enumerate(d[d[0] % 3 :])] for d in draws]
-            return write(name, [f"{d[5] % 2} {' '.join(p)}" for d, p in zip(draws, pairs, strict=True)])
+            pairs = [
+                [f"{i % 3}:{v}:{1 + v % 3}" for i, v in enumerate(d[d[0] % 3 :])] for d in draws
+            ]
+            return write(
+                name, [f"{d[5] % 2} {' '.join(p)}" for d, p in zip(draws, pairs, strict=True)]
+            )
         tags = ["|".join(f"t{v}" for v in d[2 : 3 + d[1] % 4]) for d in draws]
         labels = [d[0] % 3 if kind == "classes" else d[0] % 7 + d[1] / 64 for d in draws]
         lines = [f"{y},u{d[0]},{d[1]},{t}" for y, d, t in zip(labels, draws, tags, strict=True)]

@@ -33,7 +33,8 @@ static float run_through(bench *b, px_value last) {
     for (uint32_t i = 0; i < node->n_inputs; i++) in[i] = &b->values[node->inputs[i]];
     const px_call call = {in, node->n_inputs, &b->values[value], .attributes = &node->attributes};
     const int64_t rows = px_rows(call.out), tile = node->op->kernel.tile_rows ? 2 : rows;
-    for (int64_t row = 0; row < rows; row += tile)
+    if (!node->op->kernel.run) memcpy(call.out->data, in[0]->data, px_shape_bytes(&node->shape));
+    for (int64_t row = 0; node->op->kernel.run && row < rows; row += tile)
       if (node->op->kernel.run(&call, row, PX_MIN(row + tile, rows)) != PX_OK)
         cr_assert_fail("%s failed", node->name);
   }
@@ -95,7 +96,8 @@ static void set_up_on(bench *b, uint32_t kind, uint32_t task, uint32_t dim,
   for (size_t i = 0; i < PX_BATCH_TENSORS; i++) plans[i] = inputs[i].shape;
   px_model model;
   OK(px_model_build(
-      &b->graph, &(px_model_config){kind, dim, 2, {{7}, {5}}, 2, 1, {{4}}, .dropout = dim == 16 ? 0.25F : 0},
+      &b->graph,
+      &(px_model_config){kind, dim, 2, {{7}, {5}}, 2, 1, {{4}}, .dropout = dim == 16 ? 0.25F : 0},
       &schema, plans, &model, &err));
   b->scores = model.scores;
   b->loss = PX_APPLY_WITH(&b->graph, loss, (px_attributes){.task = task}, model.scores,

@@ -145,7 +145,7 @@ static void add_kernel(trial *t, value *self, uint32_t n_devices) {
   const px_shape output = px_matrix(PX_U32, roll(&t->d, 8) ? MAX_ROWS : PX_UNBOUNDED, self->width);
   OK(px_kernel_add(t->set,
                    (px_kernel_spec){&kernel, name, self, self->n_inputs, plans, .output = output,
-                                    self->unread, t->devices[roll(&t->d, n_devices)]},
+                                    self->unread, .device = t->devices[roll(&t->d, n_devices)]},
                    &self->node, &err));
   for (uint32_t i = 0; i < self->n_inputs; i++) {
     if (self->inputs[i] == STORED)

@@ -61,6 +61,7 @@ void px_parser_free(px_parser **parser) {
 }
 
 void px_parser_plans(const px_schema *schema, uint64_t max_rows, px_shape plans[PX_BATCH_TENSORS]) {
+  max_rows = PX_MAX(max_rows, 1); /* a worker has none if there are more workers than rows */
   const int64_t n_ids = px_format_has_pairs(schema->format) || px_schema_count(schema, PX_LIST)
                             ? PX_UNBOUNDED
                             : (int64_t)(max_rows * px_schema_id_fields(schema));

@@ -131,8 +131,9 @@ static bool inputs_fit(const px_schema *schema) {
   for (uint32_t i = 0; i < schema->n_tables; i++) n_lookups += schema->tables[i].n_lookups;
   for (uint32_t i = 0; i < schema->n_lookups; i++)
     if (schema->lookups[i].item >= ends[1]) return false;
-  return n_lookups == schema->n_lookups && schema->n_scores <= PX_MAX_CLASSES && schema->n_tables <= PX_MAX_KEYED_TABLES &&
-         !schema->n_crosses && !schema->buckets && !px_format_has_pairs(schema->format) &&
+  return n_lookups == schema->n_lookups && schema->n_scores <= PX_MAX_CLASSES &&
+         schema->n_tables <= PX_MAX_KEYED_TABLES && !schema->n_crosses && !schema->buckets &&
+         !px_format_has_pairs(schema->format) &&
          (schema->format != PX_FORMAT_IDX || schema->pixels == ends[0]);
 }
 

@@ -16,19 +16,25 @@ typedef struct {
 } scanner;
 
 static bool is_hashed(const px_harvest *self, uint32_t table) {
-  return table != PX_DENSE_TABLE && (!self->imported || self->manifest->schema.tables[table - 1].grows);
+  return table != PX_DENSE_TABLE &&
+         (!self->imported || self->manifest->schema.tables[table - 1].grows);
 }
 
 static px_status scan(px_harvest *self, uint32_t table, px_scan_page *visit, px_error *err) {
   const px_table_spec *saved = &self->manifest->tables[table].spec;
-  scanner context = {self, {.id = table, .width = saved->width, .optimizer = PX_SGD, .row_type = saved->row_type},
-                     .n_blocks = 0};
-  for (const px_saved_weight *weight = self->manifest->weights; weight < self->manifest->weights + self->manifest->n_weights; weight++)
+  scanner context = {
+      self,
+      {.id = table, .width = saved->width, .optimizer = PX_SGD, .row_type = saved->row_type},
+      .n_blocks = 0};
+  for (const px_saved_weight *weight = self->manifest->weights;
+       weight < self->manifest->weights + self->manifest->n_weights; weight++)
     context.n_blocks = PX_CEIL_DIV(weight->offset + weight->rows * weight->columns, PX_DENSE_BLOCK);
-  return px_scan_table(self->client, (px_scan){&context.spec, .end_partition = PX_PARTITIONS}, visit, &context, err);
+  return px_scan_table(self->client, (px_scan){&context.spec, .end_partition = PX_PARTITIONS},
+                       visit, &context, err);
 }
 
-static px_status note_keys(void *context, size_t n_rows, const void *keys, const void *rows, px_error *err) {
+static px_status note_keys(void *context, size_t n_rows, const void *keys, const void *rows,
+                           px_error *err) {
   (void)rows;
   const scanner *self = context;
   struct px_sorted_keys *all = &self->harvest->keys[self->spec.id];
@@ -48,7 +54,8 @@ static px_status add_keys(px_harvest *self, px_crop *rows, px_error *err) {
     char *name = NULL;
     PX_TAKE(&self->heap, name, strlen(rows->name) + sizeof ".keys", err);
     sprintf(name, "%s.keys", rows->name);
-    self->crops[self->count++] = (px_crop){name, px_vector(PX_I64, (int64_t)keys->count), .table = rows->table, .is_keys = true};
+    self->crops[self->count++] = (px_crop){name, px_vector(PX_I64, (int64_t)keys->count),
+                                           .table = rows->table, .is_keys = true};
   }
   rows->shape.dims[0] = (int64_t)keys->count + 1;
   return PX_OK;
@@ -56,26 +63,34 @@ static px_status add_keys(px_harvest *self, px_crop *rows, px_error *err) {
 
 static px_status list_built_in(px_harvest *self, px_error *err) {
   const px_manifest *manifest = self->manifest;
-  for (const px_saved_weight *weight = manifest->weights; weight < manifest->weights + manifest->n_weights; weight++)
-    self->crops[self->count++] = (px_crop){weight->name, px_matrix(PX_F32, (int64_t)weight->rows, (int64_t)weight->columns), .first = weight->offset};
+  for (const px_saved_weight *weight = manifest->weights;
+       weight < manifest->weights + manifest->n_weights; weight++)
+    self->crops[self->count++] =
+        (px_crop){weight->name, px_matrix(PX_F32, (int64_t)weight->rows, (int64_t)weight->columns),
+                  .first = weight->offset};
   if (px_manifest_model_tables(manifest) == 1) return PX_OK;
   px_crop *rows = &self->crops[self->count++];
-  *rows = (px_crop){PX_ID_TABLE_NAME, px_matrix(PX_F32, 0, manifest->tables[1].spec.width), .table = 1};
+  *rows =
+      (px_crop){PX_ID_TABLE_NAME, px_matrix(PX_F32, 0, manifest->tables[1].spec.width), .table = 1};
   return add_keys(self, rows, err);
 }
 
 px_status px_harvest_list(px_harvest *self, px_error *err) {
   const px_manifest *manifest = self->manifest;
   const px_model_config *config = &manifest->model;
-  if (config->graph) PX_TRY(px_imported_decode(&self->heap, config, &manifest->schema, &self->imported, err));
+  if (config->graph)
+    PX_TRY(px_imported_decode(&self->heap, config, &manifest->schema, &self->imported, err));
   const size_t n_initializers = self->imported ? self->imported->graph->n_initializer : 0;
-  PX_TAKE(&self->heap, self->crops, (size_t)manifest->n_weights + config->n_trained + n_initializers + PX_MAX_TABLES, err);
+  PX_TAKE(&self->heap, self->crops,
+          (size_t)manifest->n_weights + config->n_trained + n_initializers + PX_MAX_TABLES, err);
   if (!self->imported) return list_built_in(self, err);
   for (uint32_t i = 0; i < config->n_trained; i++) {
     const px_trained *part = &config->trained[i];
     px_crop *crop = &self->crops[self->count++];
     px_onnx_tensor *initializer = self->imported->graph->initializer[part->initializer];
-    *crop = (px_crop){initializer->name, .table = part->table, .first = part->table ? part->column : manifest->weights[i].offset, .initializer = initializer};
+    *crop = (px_crop){initializer->name, .table = part->table,
+                      .first = part->table ? part->column : manifest->weights[i].offset,
+                      .initializer = initializer};
     PX_TRY(px_onnx_tensor_shape(initializer, &crop->shape, err));
     if (is_hashed(self, part->table)) PX_TRY(add_keys(self, crop, err));
   }
@@ -85,13 +100,18 @@ px_status px_harvest_list(px_harvest *self, px_error *err) {
 /* The dense vector is as one long row, and a block is a stretch of it. */
 static void place_row(const px_crop *crop, uint64_t place, const float *row, uint64_t row_width) {
   const bool dense = crop->table == PX_DENSE_TABLE;
-  const uint64_t width = (uint64_t)(dense ? px_shape_items(&crop->shape) : crop->shape.dims[crop->shape.rank - 1]),
-                 start = dense ? place * row_width : 0, first = PX_MAX(start, crop->first), end = PX_MIN(start + row_width, crop->first + width);
-  if (first >= end || (!dense && (place + 1) * width > (uint64_t)px_shape_items(&crop->shape))) return;
-  memcpy((float *)crop->data + (dense ? 0 : place * width) + first - crop->first, row + first - start, (end - first) * sizeof *row);
+  const uint64_t width = (uint64_t)(dense ? px_shape_items(&crop->shape)
+                                          : crop->shape.dims[crop->shape.rank - 1]),
+                 start = dense ? place * row_width : 0, first = PX_MAX(start, crop->first),
+                 end = PX_MIN(start + row_width, crop->first + width);
+  if (first >= end || (!dense && (place + 1) * width > (uint64_t)px_shape_items(&crop->shape)))
+    return;
+  memcpy((float *)crop->data + (dense ? 0 : place * width) + first - crop->first,
+         row + first - start, (end - first) * sizeof *row);
 }
 
-static px_status place_rows(void *context, size_t n_rows, const void *keys, const void *rows, px_error *err) {
+static px_status place_rows(void *context, size_t n_rows, const void *keys, const void *rows,
+                            px_error *err) {
   const scanner *self = context;
   const px_harvest *harvest = self->harvest;
   const px_table_spec *spec = &self->spec;
@@ -102,11 +122,16 @@ static px_status place_rows(void *context, size_t n_rows, const void *keys, cons
   for (size_t i = 0; first < end && i < n_rows; i++) {
     uint64_t place;
     memcpy(&place, (const char *)keys + i * sizeof place, sizeof place);
-    const int64_t *found = sorted->items ? bsearch(&place, sorted->items, sorted->count, sizeof place, px_compare_i64) : NULL;
+    const int64_t *found =
+        sorted->items ? bsearch(&place, sorted->items, sorted->count, sizeof place, px_compare_i64)
+                      : NULL;
     if (found) place = (uint64_t)(found - sorted->items);
-    if (spec->id == PX_DENSE_TABLE) place = px_mix(place) / (UINT64_MAX / PX_MAX(self->n_blocks, 1));
+    if (spec->id == PX_DENSE_TABLE)
+      place = px_mix(place) / (UINT64_MAX / PX_MAX(self->n_blocks, 1));
     if (place > PX_MAX_ITEMS) continue;
-    px_weights_unpack(spec->row_type, (const char *)rows + i * px_table_spec_stride(spec) * sizeof(float), spec->width, row);
+    px_weights_unpack(spec->row_type,
+                      (const char *)rows + i * px_table_spec_stride(spec) * sizeof(float),
+                      spec->width, row);
     for (const px_crop *crop = first; crop < end && crop->table == spec->id; crop++)
       if (!crop->is_keys) place_row(crop, place, row, spec->width);
   }
@@ -115,8 +140,10 @@ static px_status place_rows(void *context, size_t n_rows, const void *keys, cons
 
 px_status px_harvest_fill(px_harvest *self, px_error *err) {
   for (const px_crop *crop = self->crops; crop < self->crops + self->count; crop++)
-    if (crop->is_keys) memcpy(crop->data, self->keys[crop->table].items, px_shape_bytes(&crop->shape));
-  for (uint32_t table = 0; table < px_manifest_model_tables(self->manifest); table++) PX_TRY(scan(self, table, place_rows, err));
+    if (crop->is_keys)
+      memcpy(crop->data, self->keys[crop->table].items, px_shape_bytes(&crop->shape));
+  for (uint32_t table = 0; table < px_manifest_model_tables(self->manifest); table++)
+    PX_TRY(scan(self, table, place_rows, err));
   return PX_OK;
 }
 

@@ -10,7 +10,8 @@ typedef struct {
   size_t size;
 } px_mapped;
 
-PX_MUST_CHECK px_status px_mapped_create(px_mapped *self, const char *path, size_t size, px_error *err);
+PX_MUST_CHECK px_status px_mapped_create(px_mapped *self, const char *path, size_t size,
+                                         px_error *err);
 
 /* Gives it its name if `status` is PX_OK, and otherwise removes it. */
 PX_MUST_CHECK px_status px_mapped_close(px_mapped *self, px_status status, px_error *err);

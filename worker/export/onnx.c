@@ -6,8 +6,12 @@
 #include "worker/export/mapped.h"
 #include "worker/onnx/tensor.h"
 
-
-enum { EXTERNAL_FROM_BYTES = 8 << 20, MOST_INTERNAL_BYTES = 1 << 28, EXTERNAL_ALIGNMENT = 1 << 16, OPSET_OF_WHERE = 9 };
+enum {
+  EXTERNAL_FROM_BYTES = 8 << 20,
+  MOST_INTERNAL_BYTES = 1 << 28,
+  EXTERNAL_ALIGNMENT = 1 << 16,
+  OPSET_OF_WHERE = 9
+};
 
 typedef struct {
   px_harvest *harvest;
@@ -34,10 +38,17 @@ static px_status rewrite(void *context, px_onnx_graph *graph, px_error *err) {
   for (size_t i = 0; i < count; i++) {
     px_onnx_node *node = nodes[i];
     for_evaluation(node);
-    const px_crop *keys = strcmp(node->op_type, "Gather") == 0 ? px_harvest_keys_of(self->harvest, px_harvest_find(self->harvest, node->input[0])) : NULL;
+    const px_crop *keys =
+        strcmp(node->op_type, "Gather") == 0
+            ? px_harvest_keys_of(self->harvest, px_harvest_find(self->harvest, node->input[0]))
+            : NULL;
     if (keys && px_onnx_opset(self->model) < OPSET_OF_WHERE)
-      return PX_FAIL(err, PX_INVALID, "a table that has grown needs opset %d or later\n  Export it to .safetensors.", OPSET_OF_WHERE);
-    if (keys) node->input[1] = (char *)px_write_search(&self->writer, keys->name, keys->shape.dims[0], node->input[1]);
+      return PX_FAIL(err, PX_INVALID,
+                     "a table that has grown needs opset %d or later\n  Export it to .safetensors.",
+                     OPSET_OF_WHERE);
+    if (keys)
+      node->input[1] =
+          (char *)px_write_search(&self->writer, keys->name, keys->shape.dims[0], node->input[1]);
     px_write_again(&self->writer, node);
   }
   return PX_OK;
@@ -47,9 +58,11 @@ static px_status write_imported(exporter *self, px_error *err) {
   px_onnx_graph *graph = (self->model = self->harvest->imported)->graph;
   size_t n_inputs = 0;
   for (size_t i = 0; i < graph->n_input; i++)
-    if (!px_onnx_initializer(graph, graph->input[i]->name)) graph->input[n_inputs++] = graph->input[i];
+    if (!px_onnx_initializer(graph, graph->input[i]->name))
+      graph->input[n_inputs++] = graph->input[i];
   graph->n_input = n_inputs;
-  self->model->ir_version = PX_MAX(self->model->ir_version, 4); /* before that, initializers had to be inputs */
+  self->model->ir_version =
+      PX_MAX(self->model->ir_version, 4); /* before that, initializers had to be inputs */
   PX_TRY(px_onnx_each_graph(graph, rewrite, self, err));
   self->writer.graph = graph;
   return PX_OK;
@@ -71,20 +84,24 @@ static px_status write_built_in(exporter *self, px_error *err) {
   self->model->ir_version = PX_EXPORT_IR_VERSION;
   self->model->producer_name = px_writer_text(&self->writer, "paramux");
   self->model->producer_version = px_writer_text(&self->writer, PX_VERSION);
-  self->model->graph->name = px_writer_text(&self->writer, "%s", px_model_names[self->harvest->manifest->model.kind]);
+  self->model->graph->name =
+      px_writer_text(&self->writer, "%s", px_model_names[self->harvest->manifest->model.kind]);
   return px_built_in_write(self->harvest, &self->writer, err);
 }
 
 /* Gives each tensor its initializer, and memory: its own, or a part of the data file. */
 static px_status place_tensors(exporter *self, const char *path, px_error *err) {
   px_harvest *harvest = self->harvest;
-  char *data_path = px_writer_text(&self->writer, "%s.data", path), *slash = strrchr(data_path, '/');
+  char *data_path = px_writer_text(&self->writer, "%s.data", path),
+       *slash = strrchr(data_path, '/');
   size_t *offsets = NULL, external_bytes = 0, internal_bytes = 0;
   PX_TAKE(&harvest->heap, offsets, harvest->count, err);
   for (px_crop *crop = harvest->crops; crop < harvest->crops + harvest->count; crop++) {
     const size_t size = px_shape_bytes(&crop->shape);
     if (!size && !crop->initializer) continue;
-    if (!crop->initializer && !(crop->initializer = px_write_initializer(&self->writer, crop->name, &crop->shape))) return PX_OUT_OF_MEMORY(err);
+    if (!crop->initializer &&
+        !(crop->initializer = px_write_initializer(&self->writer, crop->name, &crop->shape)))
+      return PX_OUT_OF_MEMORY(err);
     if (crop->shape.rank) crop->initializer->dims[0] = crop->shape.dims[0];
     if (size < EXTERNAL_FROM_BYTES && internal_bytes < MOST_INTERNAL_BYTES) {
       if (!(crop->data = px_heap_take(&harvest->heap, size, 1))) return PX_OUT_OF_MEMORY(err);
@@ -92,8 +109,10 @@ static px_status place_tensors(exporter *self, const char *path, px_error *err) 
       internal_bytes += size;
       continue;
     }
-    const size_t offset = offsets[crop - harvest->crops] = PX_ROUND_UP(external_bytes, EXTERNAL_ALIGNMENT);
-    px_write_external(&self->writer, crop->initializer, slash ? slash + 1 : data_path, offset, size);
+    const size_t offset = offsets[crop - harvest->crops] =
+        PX_ROUND_UP(external_bytes, EXTERNAL_ALIGNMENT);
+    px_write_external(&self->writer, crop->initializer, slash ? slash + 1 : data_path, offset,
+                      size);
     external_bytes = offset + size;
   }
   if (self->writer.failed) return PX_OUT_OF_MEMORY(err);

@@ -9,7 +9,8 @@
 #include <inttypes.h>
 
 /* Frozen weights and buffers belong to a state dict too. Their data is set already. */
-static px_status add_constants(const px_harvest *harvest, px_crop *all, size_t *count, px_heap *heap, px_error *err) {
+static px_status add_constants(const px_harvest *harvest, px_crop *all, size_t *count,
+                               px_heap *heap, px_error *err) {
   for (size_t i = 0; harvest->imported && i < harvest->imported->graph->n_initializer; i++) {
     const px_onnx_tensor *tensor = harvest->imported->graph->initializer[i];
     if (px_harvest_find(harvest, tensor->name) || px_is_made_up_name(tensor->name)) continue;
@@ -29,7 +30,8 @@ static size_t print_header(const px_crop *all, size_t count, size_t *offsets, FI
       fputc(',', to);
       px_json_string(to, crop->name);
       fprintf(to, ":{\"dtype\":\"%s\",\"shape\":[", floats ? "F32" : "I64");
-      for (uint32_t i = 0; i < crop->shape.rank; i++) fprintf(to, "%s%" PRId64, i ? "," : "", crop->shape.dims[i]);
+      for (uint32_t i = 0; i < crop->shape.rank; i++)
+        fprintf(to, "%s%" PRId64, i ? "," : "", crop->shape.dims[i]);
       offsets[crop - all] = end;
       end += px_shape_bytes(&crop->shape);
       fprintf(to, "],\"data_offsets\":[%zu,%zu]}", offsets[crop - all], end);
@@ -39,7 +41,8 @@ static size_t print_header(const px_crop *all, size_t count, size_t *offsets, FI
   return end;
 }
 
-static px_status write_all(px_harvest *harvest, const char *path, px_mapped *file, char **header, px_error *err) {
+static px_status write_all(px_harvest *harvest, const char *path, px_mapped *file, char **header,
+                           px_error *err) {
   size_t count = harvest->count, header_bytes = 0, *offsets = NULL;
   PX_TRY(add_constants(harvest, harvest->crops, &count, &harvest->heap, err));
   PX_TAKE(&harvest->heap, offsets, count, err);

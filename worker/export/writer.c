@@ -53,19 +53,22 @@ void px_write_again(px_writer *self, px_onnx_node *node) {
   if (!self->failed) graph->node[graph->n_node++] = self->newest = node;
 }
 
-const char *px_write_node(px_writer *self, const char *type, const char *const *inputs, size_t n_inputs) {
+const char *px_write_node(px_writer *self, const char *type, const char *const *inputs,
+                          size_t n_inputs) {
   char *output = px_writer_text(self, "paramux/%s_%zu", type, self->n_named++);
   px_onnx_node *node = message(self, &onnx__node_proto__descriptor);
   if (!node) return output;
   node->op_type = (char *)type;
   node->domain = node->name = px_writer_text(self, "%s", "");
-  for (size_t i = 0; i < n_inputs; i++) append(self, (void *)&node->input, &node->n_input, (char *)inputs[i]);
+  for (size_t i = 0; i < n_inputs; i++)
+    append(self, (void *)&node->input, &node->n_input, (char *)inputs[i]);
   append(self, (void *)&node->output, &node->n_output, output);
   px_write_again(self, node);
   return output;
 }
 
-static px_onnx_attribute *add_attribute(px_writer *self, const char *name, Onnx__AttributeProto__AttributeType type) {
+static px_onnx_attribute *add_attribute(px_writer *self, const char *name,
+                                        Onnx__AttributeProto__AttributeType type) {
   px_onnx_attribute *attribute = message(self, &onnx__attribute_proto__descriptor);
   if (!attribute) return NULL;
   attribute->name = (char *)name;
@@ -75,16 +78,20 @@ static px_onnx_attribute *add_attribute(px_writer *self, const char *name, Onnx_
   return attribute;
 }
 
-const char *px_write_setting(px_writer *self, const char *value, const char *name, int64_t setting) {
-  px_onnx_attribute *attribute = add_attribute(self, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT);
+const char *px_write_setting(px_writer *self, const char *value, const char *name,
+                             int64_t setting) {
+  px_onnx_attribute *attribute =
+      add_attribute(self, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT);
   if (attribute) attribute->has_i = true, attribute->i = setting;
   return value;
 }
 
 void px_write_settings(px_writer *self, const char *name, const int64_t *settings, size_t count) {
-  px_onnx_attribute *attribute = add_attribute(self, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS);
+  px_onnx_attribute *attribute =
+      add_attribute(self, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS);
   int64_t *copy = take(self, count, sizeof *copy);
-  if (copy) attribute->n_ints = count, attribute->ints = memcpy(copy, settings, count * sizeof *copy);
+  if (copy)
+    attribute->n_ints = count, attribute->ints = memcpy(copy, settings, count * sizeof *copy);
 }
 
 static px_onnx_tensor *tensor_of(px_writer *self, const px_shape *shape) {
@@ -100,10 +107,13 @@ static px_onnx_tensor *tensor_of(px_writer *self, const px_shape *shape) {
 
 const char *px_write_constant(px_writer *self, px_shape shape, const void *items) {
   const char *output = px_write_node(self, "Constant", NULL, 0);
-  px_onnx_attribute *value = add_attribute(self, "value", ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR);
+  px_onnx_attribute *value =
+      add_attribute(self, "value", ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR);
   px_onnx_tensor *tensor = tensor_of(self, &shape);
   void *copy = take(self, px_shape_bytes(&shape), 1);
-  if (copy) px_onnx_tensor_point(value->t = tensor, memcpy(copy, items, px_shape_bytes(&shape)), px_shape_bytes(&shape));
+  if (copy)
+    px_onnx_tensor_point(value->t = tensor, memcpy(copy, items, px_shape_bytes(&shape)),
+                         px_shape_bytes(&shape));
   return output;
 }
 
@@ -114,12 +124,16 @@ px_onnx_tensor *px_write_initializer(px_writer *self, const char *name, const px
   return self->failed ? NULL : tensor;
 }
 
-void px_write_external(px_writer *self, px_onnx_tensor *tensor, const char *location, size_t offset, size_t size) {
-  const char *const entries[][2] = {{"location", location}, {"offset", px_writer_text(self, "%zu", offset)}, {"length", px_writer_text(self, "%zu", size)}};
+void px_write_external(px_writer *self, px_onnx_tensor *tensor, const char *location, size_t offset,
+                       size_t size) {
+  const char *const entries[][2] = {{"location", location},
+                                    {"offset", px_writer_text(self, "%zu", offset)},
+                                    {"length", px_writer_text(self, "%zu", size)}};
   tensor->has_data_location = true;
   tensor->data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
   for (size_t i = 0; i < 3; i++) {
-    Onnx__StringStringEntryProto *entry = message(self, &onnx__string_string_entry_proto__descriptor);
+    Onnx__StringStringEntryProto *entry =
+        message(self, &onnx__string_string_entry_proto__descriptor);
     if (entry) entry->key = (char *)entries[i][0], entry->value = (char *)entries[i][1];
     append(self, (void *)&tensor->external_data, &tensor->n_external_data, entry);
   }
@@ -131,12 +145,16 @@ void px_write_port(px_writer *self, bool output, const char *name, px_dtype dtyp
   Onnx__TypeProto__Tensor *tensor = message(self, &onnx__type_proto__tensor__descriptor);
   Onnx__TensorShapeProto *shape = message(self, &onnx__tensor_shape_proto__descriptor);
   for (size_t axis = 0; axis < 2; axis++) {
-    Onnx__TensorShapeProto__Dimension *size = message(self, &onnx__tensor_shape_proto__dimension__descriptor);
+    Onnx__TensorShapeProto__Dimension *size =
+        message(self, &onnx__tensor_shape_proto__dimension__descriptor);
     if (!size) return;
     const bool fixed = axis && width != PX_UNBOUNDED;
-    size->value_case = fixed ? ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE : ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
-    if (fixed) size->dim_value = width;
-    else size->dim_param = px_writer_text(self, axis ? "ids" : "rows");
+    size->value_case = fixed ? ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE
+                             : ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
+    if (fixed)
+      size->dim_value = width;
+    else
+      size->dim_param = px_writer_text(self, axis ? "ids" : "rows");
     append(self, (void *)&shape->dim, &shape->n_dim, size);
   }
   tensor->has_elem_type = true;
@@ -146,17 +164,22 @@ void px_write_port(px_writer *self, bool output, const char *name, px_dtype dtyp
   type->tensor_type = tensor;
   port->name = (char *)name;
   port->type = type;
-  append(self, output ? (void *)&self->graph->output : (void *)&self->graph->input, output ? &self->graph->n_output : &self->graph->n_input, port);
+  append(self, output ? (void *)&self->graph->output : (void *)&self->graph->input,
+         output ? &self->graph->n_output : &self->graph->n_input, port);
 }
 
-static const char *integer(px_writer *self, int64_t value) { return px_write_constant(self, px_scalar(PX_I64), &value); }
+static const char *integer(px_writer *self, int64_t value) {
+  return px_write_constant(self, px_scalar(PX_I64), &value);
+}
 
 /* A bisection, unrolled. ONNX's own maps hold their keys in the graph, which may not pass 2 GB. */
 const char *px_write_search(px_writer *self, const char *keys, int64_t count, const char *wanted) {
   const char *low = integer(self, 0);
   for (int64_t left = count; left > 1; left -= left / 2) {
     const char *middle = PX_WRITE(self, "Add", low, integer(self, left / 2));
-    low = PX_WRITE(self, "Where", PX_WRITE(self, "Less", wanted, PX_WRITE(self, "Gather", keys, middle)), low, middle);
+    low = PX_WRITE(self, "Where",
+                   PX_WRITE(self, "Less", wanted, PX_WRITE(self, "Gather", keys, middle)), low,
+                   middle);
   }
   const char *found = PX_WRITE(self, "Equal", PX_WRITE(self, "Gather", keys, low), wanted);
   return PX_WRITE(self, "Where", found, low, integer(self, count));

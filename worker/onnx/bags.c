@@ -184,8 +184,8 @@ static px_status try_dynamo(matcher *self, px_onnx_node *loop, const px_onnx_gra
                *joiner = joiner_of(self->scopes[OUTER], loop->output[sums]);
   const px_onnx_node *choice = maker_of(self, LETTER(self, 'r'));
   /* Several loops may start from one empty sequence. */
-  if (!empty || (empty->op_type != identity && strcmp(empty->op_type, "SequenceEmpty") != 0) || !joiner || !choice ||
-      choice->n_input != 1 || !match(self, choice->input[0], "Equal(a,b)") ||
+  if (!empty || (empty->op_type != identity && strcmp(empty->op_type, "SequenceEmpty") != 0) ||
+      !joiner || !choice || choice->n_input != 1 || !match(self, choice->input[0], "Equal(a,b)") ||
       !match(self, LETTER(self, 'a'), "Slice(s,Reshape(i,_),Add(Reshape(i,_),#1))") ||
       !match(self, LETTER(self, 'b'), "Slice(s,Add(Reshape(i,_),#1),Add(Reshape(i,_),#2))") ||
       !match_branch(self, choice, "then_branch", "#0") ||

@@ -131,7 +131,8 @@ static px_status settle_outputs(px_import *self, const px_assembly *built, px_sc
   px_model_config *config = self->config;
   const px_graph *graph = built->graph;
   for (uint32_t i = 0; !config->scores_output && i < built->onnx->graph->n_output; i++)
-    if (i + 1 != config->loss_output && width_of(built, i) - 1 < PX_MAX_CLASSES && px_graph_is_float(graph, built->outputs[i].value))
+    if (i + 1 != config->loss_output && width_of(built, i) - 1 < PX_MAX_CLASSES &&
+        px_graph_is_float(graph, built->outputs[i].value))
       config->scores_output = i + 1;
   schema->n_scores = config->scores_output ? width_of(built, config->scores_output - 1) : 1;
   const uint32_t output = (config->loss_output ? config->loss_output : config->scores_output) - 1;

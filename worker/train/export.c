@@ -7,7 +7,8 @@
 #include <strings.h>
 
 static bool ends_with(const char *path, const char *ending) {
-  return strlen(path) > strlen(ending) && strcasecmp(path + strlen(path) - strlen(ending), ending) == 0;
+  return strlen(path) > strlen(ending) &&
+         strcasecmp(path + strlen(path) - strlen(ending), ending) == 0;
 }
 
 static void describe(const px_harvest *harvest, const char *path, px_log *log) {
@@ -17,9 +18,10 @@ static void describe(const px_harvest *harvest, const char *path, px_log *log) {
     size += px_shape_bytes(&crop->shape);
     external |= crop->initializer && crop->initializer->n_external_data;
   }
-  px_log_line(log, "wrote the model of step %" PRIu64 " to %s: %zu trained tensors, %.1f MB", harvest->manifest->steps, path,
-              harvest->count, (double)size / 1e6);
-  if (external) px_log_line(log, "  the large ones are in %s.data, which must stay beside it", path);
+  px_log_line(log, "wrote the model of step %" PRIu64 " to %s: %zu trained tensors, %.1f MB",
+              harvest->manifest->steps, path, harvest->count, (double)size / 1e6);
+  if (external)
+    px_log_line(log, "  the large ones are in %s.data, which must stay beside it", path);
 }
 
 static px_status export(px_scorer *scorer, px_harvest *harvest, px_worker *worker, px_error *err) {
@@ -30,7 +32,8 @@ static px_status export(px_scorer *scorer, px_harvest *harvest, px_worker *worke
   PX_TRY(px_scorer_open(scorer, worker, err));
   PX_TRY(px_scorer_load(scorer, err));
   if (px_worker_leads(worker)) {
-    *harvest = (px_harvest){&scorer->model.manifest, worker->process.client, .group = px_worker_group(worker)};
+    *harvest = (px_harvest){&scorer->model.manifest, worker->process.client,
+                            .group = px_worker_group(worker)};
     PX_TRY(px_harvest_list(harvest, err));
     PX_TRY((onnx ? px_write_onnx : px_write_safetensors)(harvest, path, err));
     describe(harvest, path, &worker->log);

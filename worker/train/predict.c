@@ -46,9 +46,11 @@ static void print_row(const px_schema *schema, const float *scores) {
   double values[PX_MAX_CLASSES];
   const uint32_t count = px_schema_outputs(schema);
   px_scores_explain(schema, scores, values);
-  if (schema->task == PX_MULTICLASS) print_class(schema->classes[px_best_class(scores, count)].name);
+  if (schema->task == PX_MULTICLASS)
+    print_class(schema->classes[px_best_class(scores, count)].name);
   for (uint32_t i = 0; i < count; i++)
-    printf("%s%.*g", i || schema->task == PX_MULTICLASS ? "," : "", schema->task == PX_REGRESSION ? 12 : 9, values[i]);
+    printf("%s%.*g", i || schema->task == PX_MULTICLASS ? "," : "",
+           schema->task == PX_REGRESSION ? 12 : 9, values[i]);
   putchar('\n');
 }
 
