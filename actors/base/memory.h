@@ -8,6 +8,8 @@
 #include <stdlib.h>
 
 #define PX_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+/* Behind the last item. An empty array may be NULL, to which C does not even let one add 0. */
+#define PX_END(items, count) ((count) ? (items) + (count) : (items))
 #define PX_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define PX_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define PX_CEIL_DIV(a, b) (((a) + (b)-1) / (b))

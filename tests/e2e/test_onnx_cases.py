@@ -63,7 +63,8 @@ def check_vectors(path, model):
     for folder in folders:
         done = attempt(path, arrays_in(folder, "input", ports))
         if path.parent.name in RANDOM:
-            assert done.returncode == 2 and "Dropout in training mode" in done.stderr, done.stderr
+            assert done.returncode == 2
+            assert "Dropout in training mode" in done.stderr, done.stderr
             continue
         assert done.returncode == 0, done.stderr
         with np.load("out.npz") as found:
@@ -78,7 +79,8 @@ def check_case(path):
     if not (unlisted := unlisted_parts(model)):
         return check_vectors(path, model)
     done = attempt(path, {})
-    assert done.returncode == 2 and "not supported" in done.stderr, done.stderr
+    assert done.returncode == 2
+    assert "not supported" in done.stderr, done.stderr
     assert all(name in done.stderr for name in unlisted), (unlisted, done.stderr)
 
 

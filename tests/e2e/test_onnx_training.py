@@ -93,12 +93,14 @@ def test_a_changed_model_is_not_resumed_but_a_run_goes_on_without_its_file(model
 
 def test_text_makes_a_table_grow_and_whole_numbers_index_it(model):
     result = train(*model, "--data", words(), "--input", "ids=user,item", "--input", "x=price")
-    assert result["table_rows"] == 3 * 70 and "growing table: factors" in result["log"]
+    assert result["table_rows"] == 3 * 70
+    assert "growing table: factors" in result["log"]
     write("few.csv", ["label,a,b,x", *(f"{i % 2},{i % 20},{i % 7},{i / 3}" for i in range(99))])
     assert train(*model, "--data", "few.csv", "--input", "ids=a,b")["table_rows"] == 40
     write("new.csv", ["a,b,x", "1,2,3", "1,20,3"])
     message = refusal("predict", "--from", "run", "--data", "new.csv")
-    assert "new.csv:3" in message and "is 20, but its table has 20 rows" in message
+    assert "new.csv:3" in message
+    assert "is 20, but its table has 20 rows" in message
 
 
 def test_a_loss_of_its_own_needs_no_labels_to_predict():

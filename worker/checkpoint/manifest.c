@@ -78,7 +78,8 @@ static const px_field fields[] = {
 px_status px_manifest_add_weights(px_manifest *manifest, const px_graph *graph, px_error *err) {
   PX_ALLOC(manifest->weights, graph->n_nodes, err);
   uint64_t offset = 0;
-  for (const px_graph_node *node = graph->nodes; node < graph->nodes + graph->n_nodes; node++) {
+  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
+       node++) {
     if (node->kind != PX_VALUE_WEIGHT) continue;
     px_saved_weight *weight = &manifest->weights[manifest->n_weights++];
     *weight = (px_saved_weight){"", offset, (uint64_t)node->shape.dims[0],
@@ -107,8 +108,8 @@ px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *g
     same = strcmp(a->name, b->name) == 0 && a->offset == b->offset && a->rows == b->rows &&
            a->columns == b->columns;
   }
-  for (const px_graph_node *node = graph->nodes; same && node < graph->nodes + graph->n_nodes;
-       node++)
+  for (const px_graph_node *node = graph->nodes;
+       same && node < PX_END(graph->nodes, graph->n_nodes); node++)
     same = node->kind != PX_VALUE_TABLE ||
            manifest->tables[node->index].spec.width == px_shape_width(&node->shape);
   px_manifest_free(&built);

@@ -72,8 +72,8 @@ px_status px_binding_assign(px_schema *schema, const px_data_options *options, p
         PX_TRY(feed(schema, input, i, 0, err));
     all_fed &= columns_of(schema, input) > 0;
   }
-  for (px_column *column = schema->columns; all_fed && column < schema->columns + schema->n_columns;
-       column++)
+  for (px_column *column = schema->columns;
+       all_fed && column < PX_END(schema->columns, schema->n_columns); column++)
     if (column->role == PX_UNDECIDED) column->role = PX_IGNORED;
   return PX_OK;
 }
@@ -128,7 +128,7 @@ px_status px_binding_complete(px_schema *schema, px_error *err) {
   for (uint32_t input = 0; px_format_has_columns(schema->format) && input < schema->n_inputs;
        input++)
     PX_TRY(complete(schema, input, err));
-  for (px_column *column = schema->columns; column < schema->columns + schema->n_columns;
+  for (px_column *column = schema->columns; column < PX_END(schema->columns, schema->n_columns);
        column++) {
     if (!column->input && (column->role == PX_CATEGORICAL || column->role == PX_NUMERIC_COLUMN))
       column->role = PX_IGNORED;
@@ -140,7 +140,7 @@ px_status px_binding_complete(px_schema *schema, px_error *err) {
 /* Returns whether that changed the table or one of its columns. */
 static bool choose_for(px_keyed_table *table, const px_lookup *lookups, px_column *const *by_item) {
   bool changed = false;
-  for (const px_lookup *lookup = lookups; lookup < lookups + table->n_lookups; lookup++) {
+  for (const px_lookup *lookup = lookups; lookup < PX_END(lookups, table->n_lookups); lookup++) {
     px_column *column = by_item[lookup->item];
     const bool indexes = column->role == PX_INTEGER && column->least >= 0 &&
                          column->most + lookup->offset < (double)table->rows;
@@ -155,7 +155,8 @@ px_status px_binding_choose_keys(px_schema *schema, px_error *err) {
   if (!px_format_has_columns(schema->format)) return PX_OK;
   px_column **by_item = NULL;
   PX_ALLOC(by_item, px_schema_items(schema, true), err);
-  for (px_column *column = schema->columns; column < schema->columns + schema->n_columns; column++)
+  for (px_column *column = schema->columns; column < PX_END(schema->columns, schema->n_columns);
+       column++)
     if (column->input && schema->inputs[column->input - 1].integers)
       by_item[schema->inputs[column->input - 1].first + column->item] = column;
   for (bool changed = true; changed;) {
@@ -200,7 +201,8 @@ px_status px_binding_fit(px_model_input *input, const px_shape *array, px_error 
 
 px_status px_binding_place(px_schema *schema, px_error *err) {
   uint32_t ends[2] = {0};
-  for (px_model_input *input = schema->inputs; input < schema->inputs + schema->n_inputs; input++) {
+  for (px_model_input *input = schema->inputs; input < PX_END(schema->inputs, schema->n_inputs);
+       input++) {
     input->first = ends[input->integers];
     if ((ends[input->integers] += px_input_items(input)) > PX_MAX_ROW_BYTES / 8)
       return PX_FAIL(err, PX_INVALID, "the model's inputs have more than %d items in a row",

@@ -146,7 +146,7 @@ px_status px_dataset_open(px_dataset *data, const px_files *paths, const px_data
 }
 
 px_status px_dataset_need_labels(const px_dataset *data, px_error *err) {
-  for (const px_data_file *file = data->files; file < data->files + data->n_files; file++) {
+  for (const px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++) {
     if (file->has_label) continue;
     if (data->format != PX_FORMAT_IDX)
       return PX_FAIL(err, PX_INVALID, "%s lacks %s", file->source.path,

@@ -165,8 +165,8 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
     self->window.size = self->window.n_rows = 0;
     PX_TRY(px_window_add(&self->window, self->data, i ? i * (n_blocks - 1) / (n_taken - 1) : 0, 0,
                          PX_BLOCK_ROWS, err));
-    for (const px_row *row = self->window.rows; row < self->window.rows + self->window.n_rows;
-         row++)
+    for (const px_row *row = self->window.rows;
+         row < PX_END(self->window.rows, self->window.n_rows); row++)
       if (tally_row(self, row, err) != PX_OK && !(self->forgiving && err->status == PX_INVALID))
         return px_row_locate(self->data, row, err);
   }

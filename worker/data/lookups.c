@@ -58,7 +58,7 @@ px_status px_lookups_check(const px_lookups *self, size_t row, px_error *err) {
   const int64_t *integers = px_lookups_row(self, row);
   const px_lookup *lookup = self->schema->lookups;
   for (const px_keyed_table *table = self->schema->tables;
-       table < self->schema->tables + self->schema->n_tables; lookup += table++->n_lookups)
+       table < PX_END(self->schema->tables, self->schema->n_tables); lookup += table++->n_lookups)
     for (uint32_t i = 0; !table->grows && i < table->n_lookups; i++)
       if (key_of(table, &lookup[i], integers) >= table->rows)
         return refuse(self->schema, table, &lookup[i], integers[lookup[i].item], err);

@@ -82,7 +82,7 @@ static px_status unknown_label(const px_schema *schema, px_span text, px_error *
 
 /* Any label that is not listed is negative, unless it looks like one that is positive. */
 static px_status check_unlike_positives(const px_schema *schema, px_span name, px_error *err) {
-  for (const px_class *known = schema->classes; known < schema->classes + schema->n_classes;
+  for (const px_class *known = schema->classes; known < PX_END(schema->classes, schema->n_classes);
        known++)
     if (known->positive && px_labels_alike(name, px_span_of(known->name)))
       return PX_FAIL(err, PX_INVALID,

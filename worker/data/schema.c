@@ -109,16 +109,16 @@ static px_status check_cross(const px_schema *schema, const px_cross *cross, px_
 /* Everything that the parser uses as a place in a batch. */
 static bool inputs_fit(const px_schema *schema) {
   uint64_t ends[2] = {0}, n_lookups = 0;
-  for (const px_model_input *input = schema->inputs; input < schema->inputs + schema->n_inputs;
-       input++) {
+  for (const px_model_input *input = schema->inputs;
+       input < PX_END(schema->inputs, schema->n_inputs); input++) {
     if (input->first != ends[input->integers] ||
         (ends[input->integers] += px_input_items(input)) > PX_MAX_ROW_BYTES / 8)
       return false;
     for (uint32_t i = 0; i < input->n_axes; i++)
       if (!input->axes[i].size) return false;
   }
-  for (const px_column *column = schema->columns; column < schema->columns + schema->n_columns;
-       column++) {
+  for (const px_column *column = schema->columns;
+       column < PX_END(schema->columns, schema->n_columns); column++) {
     const px_model_input *input = column->input && column->input <= schema->n_inputs
                                       ? &schema->inputs[column->input - 1]
                                       : NULL;

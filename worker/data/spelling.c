@@ -79,7 +79,7 @@ bool px_is_number_in(px_decimal style, px_span text) {
 
 static px_span plain_number(px_decimal style, px_span number, char *spare) {
   size_t size = 0;
-  for (const char *c = number.at; c < number.at + number.size; c++)
+  for (const char *c = number.at; c < PX_END(number.at, number.size); c++)
     if (*c == (style == PX_DECIMAL_COMMA ? ',' : '.'))
       spare[size++] = '.';
     else if (strchr("0123456789+-eE", *c))

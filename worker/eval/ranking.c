@@ -135,7 +135,8 @@ px_status px_ranking_finish(px_ranking *ranking, bool grouped, px_group *group,
   if (grouped) PX_TRY(sort_and_sweep(ranking, group, &by_group, &out->group_auc, err));
   out->n_groups = by_group.n_areas;
   double totals[2] = {0};
-  for (px_ranked_row *row = ranking->rows; row && row < ranking->rows + ranking->count; row++) {
+  for (px_ranked_row *row = ranking->rows; row && row < PX_END(ranking->rows, ranking->count);
+       row++) {
     totals[row->weight > 0] += fabsf(row->weight);
     row->group = 0;
   }

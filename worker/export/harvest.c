@@ -27,7 +27,7 @@ static px_status scan(px_harvest *self, uint32_t table, px_scan_page *visit, px_
       {.id = table, .width = saved->width, .optimizer = PX_SGD, .row_type = saved->row_type},
       .n_blocks = 0};
   for (const px_saved_weight *weight = self->manifest->weights;
-       weight < self->manifest->weights + self->manifest->n_weights; weight++)
+       weight < PX_END(self->manifest->weights, self->manifest->n_weights); weight++)
     context.n_blocks = PX_CEIL_DIV(weight->offset + weight->rows * weight->columns, PX_DENSE_BLOCK);
   return px_scan_table(self->client, (px_scan){&context.spec, .end_partition = PX_PARTITIONS},
                        visit, &context, err);
@@ -64,7 +64,7 @@ static px_status add_keys(px_harvest *self, px_crop *rows, px_error *err) {
 static px_status list_built_in(px_harvest *self, px_error *err) {
   const px_manifest *manifest = self->manifest;
   for (const px_saved_weight *weight = manifest->weights;
-       weight < manifest->weights + manifest->n_weights; weight++)
+       weight < PX_END(manifest->weights, manifest->n_weights); weight++)
     self->crops[self->count++] =
         (px_crop){weight->name, px_matrix(PX_F32, (int64_t)weight->rows, (int64_t)weight->columns),
                   .first = weight->offset};
@@ -139,7 +139,7 @@ static px_status place_rows(void *context, size_t n_rows, const void *keys, cons
 }
 
 px_status px_harvest_fill(px_harvest *self, px_error *err) {
-  for (const px_crop *crop = self->crops; crop < self->crops + self->count; crop++)
+  for (const px_crop *crop = self->crops; crop < PX_END(self->crops, self->count); crop++)
     if (crop->is_keys)
       memcpy(crop->data, self->keys[crop->table].items, px_shape_bytes(&crop->shape));
   for (uint32_t table = 0; table < px_manifest_model_tables(self->manifest); table++)
@@ -148,13 +148,13 @@ px_status px_harvest_fill(px_harvest *self, px_error *err) {
 }
 
 const px_crop *px_harvest_find(const px_harvest *self, const char *name) {
-  for (const px_crop *crop = self->crops; crop < self->crops + self->count; crop++)
+  for (const px_crop *crop = self->crops; crop < PX_END(self->crops, self->count); crop++)
     if (strcmp(crop->name, name) == 0) return crop;
   return NULL;
 }
 
 const px_crop *px_harvest_keys_of(const px_harvest *self, const px_crop *rows) {
-  for (const px_crop *crop = self->crops; rows && crop < self->crops + self->count; crop++)
+  for (const px_crop *crop = self->crops; rows && crop < PX_END(self->crops, self->count); crop++)
     if (crop->is_keys && crop != rows && crop->table == rows->table) return crop;
   return NULL;
 }

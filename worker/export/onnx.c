@@ -96,7 +96,7 @@ static px_status place_tensors(exporter *self, const char *path, px_error *err) 
        *slash = strrchr(data_path, '/');
   size_t *offsets = NULL, external_bytes = 0, internal_bytes = 0;
   PX_TAKE(&harvest->heap, offsets, harvest->count, err);
-  for (px_crop *crop = harvest->crops; crop < harvest->crops + harvest->count; crop++) {
+  for (px_crop *crop = harvest->crops; crop < PX_END(harvest->crops, harvest->count); crop++) {
     const size_t size = px_shape_bytes(&crop->shape);
     if (!size && !crop->initializer) continue;
     if (!crop->initializer &&

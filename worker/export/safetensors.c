@@ -25,7 +25,7 @@ static size_t print_header(const px_crop *all, size_t count, size_t *offsets, FI
   size_t end = 0;
   fputs("{\"__metadata__\":{\"format\":\"pt\"}", to);
   for (int floats = 0; floats < 2; floats++)
-    for (const px_crop *crop = all; crop < all + count; crop++) {
+    for (const px_crop *crop = all; crop < PX_END(all, count); crop++) {
       if ((crop->shape.dtype == PX_F32) != floats) continue;
       fputc(',', to);
       px_json_string(to, crop->name);

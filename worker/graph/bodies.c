@@ -1,6 +1,7 @@
 /* Adds the nodes of control flow, and works out the shapes of their parts. */
 #include "worker/graph/bodies.h"
 
+#include "actors/base/memory.h"
 #include <string.h>
 
 static px_value add_whole(px_graph *graph, const char *stem, px_graph_node node,
@@ -109,7 +110,8 @@ px_value *px_body_captures(const px_graph *graph, px_heap *heap, px_value exit, 
   *count = 0;
   for (const px_graph_node *node = graph->nodes + entrance; captures && node <= graph->nodes + exit;
        node++)
-    for (const px_value *input = node->inputs; input < node->inputs + node->n_inputs; input++) {
+    for (const px_value *input = node->inputs; input < PX_END(node->inputs, node->n_inputs);
+         input++) {
       if (*input >= entrance || graph->nodes[*input].kind == PX_VALUE_CONSTANT) continue;
       uint32_t i = 0;
       while (i < *count && captures[i] != *input) i++;

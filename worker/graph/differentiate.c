@@ -88,7 +88,7 @@ static px_value *add_learners(px_graph *graph, px_value exit, const px_value *li
   px_value *all = px_graph_take(graph, *count + n_captures, sizeof *all);
   if (!captures || !all) return px_graph_fail(graph, "out of memory"), NULL;
   for (uint32_t i = 0; i < *count; i++) all[i] = listed[i];
-  for (const px_value *value = captures; value < captures + n_captures; value++) {
+  for (const px_value *value = captures; value < PX_END(captures, n_captures); value++) {
     uint32_t i = 0;
     while (i < *count && all[i] != *value) i++;
     if (i == *count && graph->nodes[*value].learns) all[(*count)++] = *value;

@@ -51,7 +51,7 @@ static px_status add_exchange(lowerer *self, px_error *err) {
                                          .stored = &lowering->weights->blocks,
                                          .stored_keys = lowering->weights->keys}};
   for (const px_graph_node *node = self->graph->nodes;
-       node < self->graph->nodes + self->graph->n_nodes; node++)
+       node < PX_END(self->graph->nodes, self->graph->n_nodes); node++)
     if (node->kind == PX_VALUE_TABLE)
       bindings[node->index] = (px_binding){
           node->name,

@@ -24,7 +24,8 @@ static void initialise(const px_graph_node *node, uint64_t seed, float *values) 
 
 static px_status place(px_store *store, const px_graph *graph, float *values, const uint64_t *seed,
                        px_error *err) {
-  for (const px_graph_node *node = graph->nodes; node < graph->nodes + graph->n_nodes; node++) {
+  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
+       node++) {
     if (node->kind == PX_VALUE_CONSTANT)
       PX_TRY(
           px_store_put(store, node->name, (px_tensor){node->shape, (void *)node->known[0]}, err));

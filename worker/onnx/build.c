@@ -208,7 +208,7 @@ static px_value before_link(const px_assembly *self, px_value output) {
   for (px_value value = output; task == PX_BINARY || task == PX_MULTICLASS;
        value = graph->nodes[value].inputs[0]) {
     for (const px_link *link = self->importer.links;
-         link < self->importer.links + self->importer.n_links; link++) {
+         link < PX_END(self->importer.links, self->importer.n_links); link++) {
       if (link->result != value) continue;
       if (link->over_classes == (task == PX_MULTICLASS)) return link->scores;
       return px_graph_fail(self->graph,
@@ -240,7 +240,8 @@ px_status px_imported_build(px_graph *graph, const px_model_config *config, cons
         as_scores(&self, before_link(&self, self.outputs[config->scores_output - 1].value),
                   px_schema_outputs(schema), "the model's output");
   /* Only a gather may read a table's stand-in, and the survey saw to that. */
-  for (const px_graph_node *node = graph->nodes; node < graph->nodes + graph->n_nodes; node++)
+  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
+       node++)
     for (uint32_t i = 0; i < node->n_inputs; i++)
       if (graph->nodes[node->inputs[i]].kind == PX_VALUE_CONSTANT &&
           !graph->nodes[node->inputs[i]].known[0])
@@ -273,8 +274,8 @@ px_status px_imported_decode(px_heap *heap, const px_model_config *config, const
               (config->scores_output || config->loss_output) &&
               (schema->task == PX_OWN_LOSS) == (config->loss_output > 0);
   uint32_t n_tables = 0;
-  for (const px_trained *part = config->trained; fits && part < config->trained + config->n_trained;
-       part++) {
+  for (const px_trained *part = config->trained;
+       fits && part < PX_END(config->trained, config->n_trained); part++) {
     px_shape shape;
     fits = part->initializer < graph->n_initializer &&
            px_onnx_tensor_shape(graph->initializer[part->initializer], &shape, err) == PX_OK &&

@@ -51,7 +51,7 @@ static void list_table(const px_import *self, const px_keyed_table *table, uint3
                                                 : "  table");
   int64_t count = 0;
   for (const px_trained *part = self->config->trained;
-       part < self->config->trained + self->config->n_trained; part++)
+       part < PX_END(self->config->trained, self->config->n_trained); part++)
     if (part->table == number)
       count += list_tensor(&list, self->model->graph->initializer[part->initializer]);
   if (!table) px_error_append(&list.line, "; %" PRId64 " weights", count);

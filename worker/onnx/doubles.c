@@ -16,7 +16,7 @@ typedef struct {
 static px_status count_uses(void *context, px_onnx_graph *graph, px_error *err) {
   (void)err;
   uses *self = context;
-  for (px_onnx_node *const *node = graph->node; node < graph->node + graph->n_node; node++)
+  for (px_onnx_node *const *node = graph->node; node < PX_END(graph->node, graph->n_node); node++)
     for (size_t i = 0; i < (*node)->n_input; i++) {
       if (strcmp((*node)->input[i], self->name) != 0) continue;
       const bool casts =
@@ -29,7 +29,7 @@ static px_status count_uses(void *context, px_onnx_graph *graph, px_error *err) 
 }
 
 static px_status narrow(void *heap, px_onnx_graph *graph, px_error *err) {
-  for (px_onnx_node *const *node = graph->node; node < graph->node + graph->n_node; node++) {
+  for (px_onnx_node *const *node = graph->node; node < PX_END(graph->node, graph->n_node); node++) {
     px_onnx_tensor *tensor = (*node)->n_attribute == 1 ? (*node)->attribute[0]->t : NULL;
     if (!tensor || tensor->data_type != ONNX_DOUBLE || tensor->raw_data.len != sizeof(double) ||
         (*node)->n_output != 1 || strcmp((*node)->op_type, "Constant") != 0)

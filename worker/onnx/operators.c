@@ -132,7 +132,7 @@ void px_operators_describe(FILE *to) {
           "that give floats from floats.\n\n"
           "| Operator | Attributes | Note |\n| --- | --- | --- |\n",
           count, PX_NEWEST_OPSET, PX_MAX_RANK);
-  for (const px_operator *entry = sorted; entry < sorted + count; entry++) {
+  for (const px_operator *entry = sorted; entry < PX_END(sorted, count); entry++) {
     fprintf(to, "| %s |", entry->name);
     const char *list = entry->attributes;
     for (px_span item; px_list_next(&list, &item);) fprintf(to, " `%.*s`", PX_SPAN_ARGS(item));

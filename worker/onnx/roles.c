@@ -34,7 +34,7 @@ static bool is_weight_slot(const px_onnx_node *node, size_t slot) {
 static px_status count_uses(void *context, px_onnx_graph *graph, px_error *err) {
   (void)err;
   const census *self = context;
-  for (px_onnx_node *const *node = graph->node; node < graph->node + graph->n_node; node++)
+  for (px_onnx_node *const *node = graph->node; node < PX_END(graph->node, graph->n_node); node++)
     for (size_t slot = 0; slot < (*node)->n_input; slot++)
       for (size_t i = 0; i < self->top->n_initializer; i++) {
         if (strcmp(self->top->initializer[i]->name, (*node)->input[slot]) != 0) continue;

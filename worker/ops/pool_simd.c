@@ -62,7 +62,7 @@ PX_INLINE void place_stretch(const px_stretch *it, int64_t stride, const float *
   for (int32_t i = 0; i < it->count; i++) {
     const int32_t place = it->from + i * (int32_t)stride, old = places[it->to + i];
     const float item = in[it->from + i * stride], best = bests[it->to + i];
-    places[it->to + i] = (item > best) | (old < 0) ? place : old;
+    places[it->to + i] = ((item > best) | (old < 0)) ? place : old;
     bests[it->to + i] = item > best ? item : best;
   }
 }

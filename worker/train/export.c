@@ -1,4 +1,5 @@
 /* The export command. Under mpirun all workers load the model, and the first one writes it. */
+#include "actors/base/memory.h"
 #include "worker/export/formats.h"
 #include "worker/train/commands.h"
 #include "worker/train/scorer.h"
@@ -14,7 +15,8 @@ static bool ends_with(const char *path, const char *ending) {
 static void describe(const px_harvest *harvest, const char *path, px_log *log) {
   size_t size = 0;
   bool external = false;
-  for (const px_crop *crop = harvest->crops; crop < harvest->crops + harvest->count; crop++) {
+  for (const px_crop *crop = harvest->crops; crop < PX_END(harvest->crops, harvest->count);
+       crop++) {
     size += px_shape_bytes(&crop->shape);
     external |= crop->initializer && crop->initializer->n_external_data;
   }

@@ -2,6 +2,7 @@
  * are skipped it is inferred twice: for the columns' types, and then for the rest. */
 #include "worker/train/inputs.h"
 
+#include "actors/base/memory.h"
 #include "worker/data/infer.h"
 #include "worker/data/selection.h"
 
@@ -24,7 +25,7 @@ static px_status skip_bad(px_worker *worker, px_dataset *data, const px_schema *
 px_status px_inputs_settle(px_worker *worker, px_dataset *data, px_schema *schema, bool infer,
                            px_dataset *held, px_error *err) {
   const px_settings *settings = &worker->settings;
-  for (const px_data_file *file = data->files; file < data->files + data->n_files; file++)
+  for (const px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++)
     if (file->lacks_weight)
       return PX_FAIL(err, PX_INVALID, "%s lacks the weight column", file->source.path);
   PX_TRY(index_data(worker, data, err));

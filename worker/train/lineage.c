@@ -35,8 +35,8 @@ static bool decides_model(const px_options *options, const px_option *option) {
 
 px_status px_lineage_record(const px_options *options, px_manifest *manifest, px_error *err) {
   PX_ALLOC(manifest->settings, options->n_options, err);
-  for (const px_option *option = options->table; option < options->table + options->n_options;
-       option++) {
+  for (const px_option *option = options->table;
+       option < PX_END(options->table, options->n_options); option++) {
     const px_saved_setting setting = setting_of(options, option);
     if (decides_model(options, option) && setting.value[0])
       manifest->settings[manifest->n_settings++] = setting;
@@ -67,8 +67,8 @@ px_status px_lineage_check(const px_options *options, const px_manifest *now,
     px_error_append(err, "\n  the training data has as many rows, but their text or order differs");
   else if (now->eval_fingerprint != saved->eval_fingerprint)
     px_error_append(err, "\n  the held-out rows, by which --patience judges, differ");
-  for (const px_option *option = options->table; option < options->table + options->n_options;
-       option++) {
+  for (const px_option *option = options->table;
+       option < PX_END(options->table, options->n_options); option++) {
     const px_saved_setting setting = setting_of(options, option);
     if (decides_model(options, option) && strcmp(setting.value, saved_value(saved, option)) != 0)
       describe_change(&setting, saved_value(saved, option), err);

@@ -38,7 +38,8 @@ px_status px_tables_describe(px_training_job *job, px_error *err) {
   manifest->n_tables = graph->n_tables + 1;
   manifest->tables[PX_DENSE_TABLE].spec = px_settings_optimizer(settings, false);
   manifest->tables[PX_DENSE_TABLE].spec.width = PX_DENSE_BLOCK;
-  for (const px_graph_node *node = graph->nodes; node < graph->nodes + graph->n_nodes; node++)
+  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
+       node++)
     if (node->kind == PX_VALUE_TABLE) describe_id_table(settings, node, manifest);
   if (!job->origin.found) return PX_OK;
   PX_TRY(px_manifest_check_graph(saved, graph, err));

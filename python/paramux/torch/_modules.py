@@ -15,7 +15,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from paramux._client import Client, Keys, Rows, Servers, Table, comma_list
+from paramux._client import Client, Rows, Servers, Table, comma_list
 from paramux._library import Error, InputError, Option, Path
 from paramux._session import Ticket
 from paramux.torch._gradients import MARK, Gradients
