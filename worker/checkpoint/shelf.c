@@ -2,6 +2,7 @@
 #include "worker/checkpoint/shelf.h"
 
 #include "actors/base/memory.h"
+#include "actors/base/numbers.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -54,10 +55,7 @@ static px_status add_entry(px_shelf *shelf, const char *name, const char *suffix
   return PX_OK;
 }
 
-static int newest_first(const void *a, const void *b) {
-  const uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-  return (left < right) - (left > right);
-}
+static int newest_first(const void *a, const void *b) { return px_compare_u64(b, a); }
 
 static px_status list(px_shelf *shelf, const char *run, const char *suffix, px_error *err) {
   px_path path;

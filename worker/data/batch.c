@@ -70,59 +70,74 @@ void px_batch_sort_ids(px_batch *batch, size_t first) {
   }
 }
 
-/* Moves the distinct keys to the front of raw_keys, counts their uses, and numbers the ids by them.
- */
+/* Moves the distinct keys to the front of raw_keys and counts their uses. Each id gets its key's
+ * number, and its place among that key's uses. */
 static px_status find_distinct(px_batch *batch, uint32_t *n_keys, px_error *err) {
+  enum { AHEAD = 16 };
+  const size_t n_ids = batch->n_ids;
   unsigned bits = 4;
-  while (((size_t)1 << bits) < 2 * batch->n_ids) bits++;
-  const size_t n_slots = (size_t)1 << bits;
-  PX_RESERVE(batch->seen, batch->seen_capacity, n_slots, err);
-  PX_RESERVE(batch->counts, batch->count_capacity, batch->n_ids, err);
-  uint32_t *seen = memset(batch->seen, 0, n_slots * sizeof *seen),
-           *counts = memset(batch->counts, 0, batch->n_ids * sizeof *counts);
-  uint64_t *keys = batch->raw_keys;
+  while (((size_t)1 << bits) < 2 * n_ids) bits++;
+  const uint32_t last_slot = (uint32_t)(((size_t)1 << bits) - 1);
+  PX_RESERVE(batch->seen, batch->seen_capacity, (size_t)last_slot + 1, err);
+  PX_RESERVE(batch->counts, batch->count_capacity, n_ids, err);
+  PX_RESERVE(batch->places, batch->place_capacity, n_ids + AHEAD, err);
+  uint32_t *restrict seen = memset(batch->seen, 0, ((size_t)last_slot + 1) * sizeof *seen),
+                     *restrict counts = memset(batch->counts, 0, n_ids * sizeof *counts),
+                     *restrict places = batch->places;
+  uint64_t *restrict keys = batch->raw_keys;
+  px_id *restrict ids = batch->ids;
+  for (size_t i = 0; i < n_ids; i++) places[i] = (uint32_t)(px_mix(keys[i]) >> (64 - bits));
+  memset(places + n_ids, 0, AHEAD * sizeof *places);
   uint32_t count = 0;
-  for (size_t i = 0; i < batch->n_ids; i++) {
+  for (size_t i = 0; i < n_ids; i++) {
+    __builtin_prefetch(&seen[places[i + AHEAD]]);
     /* Whether a key is new cannot be predicted, so that case takes no branch: the key is written as
      * if it were, and an empty slot leads to that copy. */
     const uint64_t key = keys[count] = keys[i];
-    size_t slot = px_mix(key) >> (64 - bits);
-    uint32_t number;
-    while (keys[number = PX_MIN(seen[slot] - 1, count)] != key) slot = (slot + 1) & (n_slots - 1);
+    uint32_t slot = places[i], number;
+    while (keys[number = PX_MIN(seen[slot] - 1, count)] != key) slot = (slot + 1) & last_slot;
     seen[slot] = number + 1;
     count += number == count;
-    counts[number]++;
-    batch->ids[i].index = number;
+    places[i] = counts[number]++;
+    ids[i].index = number;
   }
   *n_keys = count;
   return PX_OK;
 }
 
-/* A counting sort. Afterwards `seen` maps a key's old number to its new one. */
+/* Brings bytes into the cache in one run. Scattered writes would wait for each line in turn. */
+static void *warmed(void *bytes, size_t size) { return memset(bytes, 0, size); }
+
+/* A counting sort. Afterwards `seen` maps a key's old number to its new one, and `counts` maps it
+ * to its first use. */
 static void sort_by_partition(px_batch *batch, uint32_t n_keys) {
-  uint32_t next[PX_PARTITIONS + 1] = {0};
-  for (uint32_t i = 0; i < n_keys; i++)
-    next[(batch->seen[i] = px_partition_of(batch->raw_keys[i])) + 1]++;
+  uint32_t next[PX_PARTITIONS + 1] = {0}, *restrict seen = batch->seen;
+  px_id_span *restrict spans = warmed(batch->key_spans, n_keys * sizeof *spans);
+  warmed(batch->keys, n_keys * sizeof *batch->keys);
+  for (uint32_t i = 0; i < n_keys; i++) next[(seen[i] = px_partition_of(batch->raw_keys[i])) + 1]++;
   for (uint32_t p = 0; p < PX_PARTITIONS; p++) next[p + 1] += next[p];
   for (uint32_t i = 0; i < n_keys; i++) {
-    const uint32_t place = batch->seen[i] = next[batch->seen[i]]++;
+    const uint32_t place = seen[i] = next[seen[i]]++;
     batch->keys[place] = batch->raw_keys[i];
-    batch->key_spans[place].end = batch->counts[i];
+    spans[place].end = batch->counts[i];
   }
+  for (uint32_t i = 0, end = 0; i < n_keys; i++) {
+    spans[i].begin = end;
+    spans[i].end = end += spans[i].end;
+  }
+  for (uint32_t i = 0; i < n_keys; i++) batch->counts[i] = spans[seen[i]].begin;
 }
 
-static void link_uses(px_batch *batch, uint32_t n_keys) {
-  for (uint32_t i = 0, begin = 0; i < n_keys; i++) {
-    const uint32_t count = batch->key_spans[i].end;
-    batch->key_spans[i] = (px_id_span){begin, begin};
-    begin += count;
-  }
+static void link_uses(px_batch *batch) {
+  px_id *restrict ids = batch->ids, *restrict uses =
+                                        warmed(batch->uses, batch->n_ids * sizeof *uses);
+  const uint32_t *restrict seen = batch->seen, *restrict firsts = batch->counts,
+                           *restrict places = batch->places;
   for (uint32_t row = 0; row < batch->n_rows; row++)
-    for (px_id *id = batch->ids + batch->row_spans[row].begin,
-               *end = batch->ids + batch->row_spans[row].end;
-         id < end; id++) {
-      id->index = batch->seen[id->index];
-      batch->uses[batch->key_spans[id->index].end++] = (px_id){row, id->field, id->value};
+    for (uint32_t i = batch->row_spans[row].begin, end = batch->row_spans[row].end; i < end; i++) {
+      const px_id id = ids[i];
+      ids[i].index = seen[id.index];
+      uses[firsts[id.index] + places[i]] = (px_id){row, id.field, id.value};
     }
 }
 
@@ -134,7 +149,7 @@ px_status px_batch_finish(px_batch *batch, px_tensor tensors[PX_BATCH_TENSORS], 
   PX_RESERVE(batch->key_spans, batch->key_span_capacity, batch->n_ids, err);
   PX_RESERVE(batch->uses, batch->use_capacity, batch->n_ids, err);
   sort_by_partition(batch, n_keys);
-  link_uses(batch, n_keys);
+  link_uses(batch);
   px_shape shapes[PX_BATCH_TENSORS];
   px_batch_shapes((int64_t)batch->n_rows, (int64_t)batch->n_numbers, (int64_t)batch->n_ids, n_keys,
                   shapes);
@@ -148,7 +163,8 @@ px_status px_batch_finish(px_batch *batch, px_tensor tensors[PX_BATCH_TENSORS], 
 void px_batch_free(px_batch *batch) {
   void *const arrays[] = {batch->labels,   batch->numbers, batch->row_spans, batch->ids,
                           batch->raw_keys, batch->keys,    batch->key_spans, batch->uses,
-                          batch->seen,     batch->counts,  batch->weights,   batch->groups};
+                          batch->seen,     batch->places,  batch->counts,    batch->weights,
+                          batch->groups};
   for (size_t i = 0; i < PX_COUNT(arrays); i++) free(arrays[i]);
   *batch = (px_batch){0};
 }

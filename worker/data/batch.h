@@ -45,8 +45,8 @@ typedef struct {
   uint64_t *keys;
   px_id_span *key_spans;
   px_id *uses;
-  uint32_t *seen, *counts;
-  size_t weight_capacity, group_capacity;
+  uint32_t *seen, *counts, *places;
+  size_t place_capacity, weight_capacity, group_capacity;
   size_t label_capacity, number_capacity, row_span_capacity, id_capacity, raw_key_capacity;
   size_t key_capacity, key_span_capacity, use_capacity, seen_capacity, count_capacity;
 } px_batch;

@@ -1,4 +1,4 @@
-/* Rows without quotes, which are most, are split sixteen bytes at a time. */
+/* Rows without quotes, which are most, are split 64 bytes at a time. */
 #include "worker/data/csv.h"
 
 #include "actors/base/memory.h"
@@ -39,44 +39,59 @@ bool px_row_is_blank(px_span row, char separator) {
   return true;
 }
 
-/* Bit i is set where at[i] is `wanted`. */
-static unsigned find_in_16(const char *at, char wanted) {
+enum { BLOCK_BYTES = 64 };
+
+/* A bit for each byte of a block. Odd ones may need more than splitting: blanks, control
+ * characters, quotes, and all that is not ASCII. */
+typedef struct {
+  uint64_t separators, odd;
+} marks;
+
+static marks mark_block(const char *at, char separator) {
+  marks found = {0};
 #ifdef __SSE2__
-  return (unsigned)_mm_movemask_epi8(
-      _mm_cmpeq_epi8(_mm_loadu_si128((const void *)at), _mm_set1_epi8(wanted)));
+  for (unsigned i = 0; i < BLOCK_BYTES; i += 16) {
+    const __m128i bytes = _mm_loadu_si128((const void *)(at + i));
+    found.separators |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(separator)))
+                        << i;
+    found.odd |= (uint64_t)_mm_movemask_epi8(_mm_cmplt_epi8(bytes, _mm_set1_epi8('"' + 1))) << i;
+  }
 #else
-  unsigned found = 0;
-  for (unsigned i = 0; i < 16; i++) found |= (unsigned)(at[i] == wanted) << i;
-  return found;
+  for (unsigned i = 0; i < BLOCK_BYTES; i++) {
+    found.separators |= (uint64_t)(at[i] == separator) << i;
+    found.odd |= (uint64_t)((signed char)at[i] <= '"') << i;
+  }
 #endif
+  return found;
 }
 
 static px_status too_many_fields(px_error *err) {
   return PX_FAIL(err, PX_INVALID, "a row has more than %d fields", PX_MAX_COLUMNS);
 }
 
-static px_status split_plain(px_fields *fields, px_span row, char separator, px_error *err) {
+/* At every separator. It stops early if there are too many. */
+static px_status split_plain(px_fields *fields, px_span row, char separator, bool *has_odd,
+                             px_error *err) {
   const char *start = row.at;
   size_t count = 0;
-  unsigned blanks = 0;
-  for (size_t base = 0; base < row.size; base += 16) {
-    if (count > PX_MAX_COLUMNS) return too_many_fields(err);
-    PX_RESERVE(fields->items, fields->capacity, count + 17, err);
+  uint64_t odd = 0;
+  for (size_t base = 0; base < row.size && count <= PX_MAX_COLUMNS; base += BLOCK_BYTES) {
+    PX_RESERVE(fields->items, fields->capacity, count + BLOCK_BYTES, err);
     const char *block = row.at + base;
-    const unsigned inside = row.size - base < 16 ? (1U << (row.size - base)) - 1 : 0xffffU;
-    unsigned found = find_in_16(block, separator) & inside;
-    blanks |= (find_in_16(block, ' ') | find_in_16(block, '\t') | find_in_16(block, '\r')) &
-              inside & ~found;
-    for (; found; found &= found - 1) {
-      const char *stop = block + __builtin_ctz(found);
-      fields->items[count++] = (px_span){start, (size_t)(stop - start)};
+    const uint64_t inside = UINT64_MAX >> (BLOCK_BYTES - PX_MIN(row.size - base, BLOCK_BYTES));
+    const marks found = mark_block(block, separator);
+    odd |= found.odd & inside & ~found.separators;
+    px_span *items = fields->items;
+    for (uint64_t left = found.separators & inside; left; left &= left - 1) {
+      const char *stop = block + __builtin_ctzll(left);
+      items[count++] = (px_span){start, (size_t)(stop - start)};
       start = stop + 1;
     }
   }
   PX_RESERVE(fields->items, fields->capacity, count + 1, err);
   fields->items[count++] = (px_span){start, (size_t)(row.at + row.size - start)};
-  for (size_t i = 0; blanks && i < count; i++) fields->items[i] = px_span_trim(fields->items[i]);
   fields->count = count;
+  *has_odd = odd || count > PX_MAX_COLUMNS;
   return PX_OK;
 }
 
@@ -88,6 +103,7 @@ static px_span unquote(px_span quoted, char **spare) {
 
 static px_status split_quoted(px_fields *fields, px_span row, char separator, px_error *err) {
   PX_RESERVE(fields->unquoted, fields->unquoted_capacity, row.size, err);
+  fields->count = 0;
   char *spare = fields->unquoted;
   const char *end = row.at + row.size;
   for (const char *at = row.at;;) {
@@ -113,7 +129,13 @@ static px_status split_quoted(px_fields *fields, px_span row, char separator, px
 px_status px_fields_split(px_fields *fields, px_span row, char separator, px_error *err) {
   fields->count = 0;
   if (row.size && row.at[row.size - 1] == '\r') row.size--;
-  PX_TRY((memchr(row.at, '"', row.size) ? split_quoted : split_plain)(fields, row, separator, err));
+  bool has_odd = false;
+  PX_TRY(split_plain(fields, row, separator, &has_odd, err));
+  if (!has_odd && fields->spelling.decimal == PX_DECIMAL_PLAIN) return PX_OK;
+  if (memchr(row.at, '"', row.size))
+    PX_TRY(split_quoted(fields, row, separator, err));
+  else
+    for (size_t i = 0; i < fields->count; i++) fields->items[i] = px_span_trim(fields->items[i]);
   if (fields->count > PX_MAX_COLUMNS) return too_many_fields(err);
   return px_respell(&fields->speller, fields->spelling, row, fields->items, fields->count, err);
 }

@@ -11,7 +11,7 @@ enum {
   PX_MAX_ROW_BYTES = 16 << 20,
   PX_MAX_COLUMNS = 65536,
   PX_MAX_ROW_IDS = 1000000,
-  PX_TEXT_PADDING = 16 /* readable bytes that px_fields_split needs behind a row */
+  PX_TEXT_PADDING = 64 /* readable bytes that px_fields_split needs behind a row */
 };
 
 /* The newline that ends the row at `at`, or NULL if there is none before `end`. */

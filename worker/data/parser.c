@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { SMALL_COUNTS = 1024, PREFETCH_ROWS = 2 };
+enum { SMALL_COUNTS = 1024, PREFETCH_ROWS = 4 };
 
 #define CROSS_SEED (UINT64_C(1) << 32) /* past any column's */
 
@@ -132,11 +132,25 @@ static int64_t bucket_of(double value, uint32_t n_buckets) {
   return value < 0 ? -bucket : bucket;
 }
 
+/* The value of one to three digits, or else SMALL_COUNTS. It does not branch on their number, which
+ * cannot be predicted. */
+static uint32_t small_count(px_span text) {
+  static const uint32_t first_units[] = {0, 10, 100}, middle_units[] = {0, 0, 10};
+  const size_t end = text.size - 1;
+  if (end > 2) return SMALL_COUNTS;
+  const uint32_t first = (uint32_t)(text.at[0] - '0'), middle = (uint32_t)(text.at[end / 2] - '0'),
+                 last = (uint32_t)(text.at[end] - '0');
+  return PX_MAX(PX_MAX(first, middle), last) > 9
+             ? SMALL_COUNTS
+             : first * first_units[end] + middle * middle_units[end] + last;
+}
+
 static px_status parse_number(px_parser *self, px_span text, uint32_t column, float *number,
                               int64_t *bucket, px_error *err) {
   const px_column *scaling = &self->schema->columns[column];
-  double value = 0;
-  if (!px_parse_double(text, &value)) {
+  const uint32_t count = small_count(text);
+  double value = count;
+  if (count == SMALL_COUNTS && (!text.size || !px_parse_double(text, &value))) {
     *number = 0;
     *bucket = INT64_MIN;
     if (px_field_is_missing(text)) return PX_OK;
@@ -147,9 +161,11 @@ static px_status parse_number(px_parser *self, px_span text, uint32_t column, fl
                        : "Fix the row, name the column in --categorical or --ignore, or allow it "
                          "with --skip-bad-rows.");
   }
-  const bool small = value >= 0 && value < SMALL_COUNTS && value == (int)value;
-  const double scaled =
-      ((small ? self->squashed[(int)value] : px_squash(value)) - scaling->mean) * scaling->scale;
+  const double squashed = count < SMALL_COUNTS ? self->squashed[count]
+                          : value >= 0 && value < SMALL_COUNTS && value == (int)value
+                              ? self->squashed[(int)value]
+                              : px_squash(value),
+               scaled = (squashed - scaling->mean) * scaling->scale;
   *number = (float)(scaled > max_deviations ? max_deviations : PX_MAX(scaled, -max_deviations));
   if (self->schema->unscaled) *number = (float)value;
   if (self->schema->buckets) *bucket = bucket_of(value, self->schema->buckets);

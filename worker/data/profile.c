@@ -4,6 +4,7 @@
 
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
+#include "actors/base/numbers.h"
 #include "worker/data/parser.h"
 
 #include <inttypes.h>
@@ -29,12 +30,7 @@ typedef struct {
 
 static px_status count_value(value_tally *tally, uint64_t hash, px_error *err) {
   if (tally->count == KEPT_HASHES && hash >= tally->smallest[KEPT_HASHES - 1]) return PX_OK;
-  size_t low = 0;
-  for (size_t high = tally->count; low < high;)
-    if (tally->smallest[(low + high) / 2] < hash)
-      low = (low + high) / 2 + 1;
-    else
-      high = (low + high) / 2;
+  const size_t low = px_count_below(tally->smallest, tally->count, hash);
   if (low < tally->count && tally->smallest[low] == hash) return PX_OK;
   PX_RESERVE(tally->smallest, tally->capacity, tally->count + 1, err);
   memmove(tally->smallest + low + 1, tally->smallest + low, (tally->count - low) * sizeof hash);

@@ -2,6 +2,7 @@
 #include "worker/data/selection.h"
 
 #include "actors/base/memory.h"
+#include "actors/base/numbers.h"
 #include "worker/data/parser.h"
 
 #include <inttypes.h>
@@ -65,11 +66,6 @@ static px_status screen_block(screen *self, uint64_t block, px_error *err) {
   return px_group_at_work(self->group, err);
 }
 
-static int by_number(const void *a, const void *b) {
-  const uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-  return (left > right) - (left < right);
-}
-
 static px_status pool_findings(screen *self, px_error *err) {
   px_selection *selection = &self->data->selection;
   uint64_t total = self->n_mine;
@@ -82,7 +78,7 @@ static px_status pool_findings(screen *self, px_error *err) {
     PX_TRY(px_group_broadcast(self->group, part, count * sizeof *part, rank, err));
     selection->n_bad += count;
   }
-  qsort(selection->bad, selection->n_bad, sizeof *selection->bad, by_number);
+  qsort(selection->bad, selection->n_bad, sizeof *selection->bad, px_compare_u64);
   return PX_OK;
 }
 

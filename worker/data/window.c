@@ -2,6 +2,7 @@
 #include "worker/data/window.h"
 
 #include "actors/base/memory.h"
+#include "actors/base/numbers.h"
 #include "worker/data/idx.h"
 
 #include <inttypes.h>
@@ -62,20 +63,10 @@ static px_status add_stored_block(px_window *window, const px_dataset *data, uin
                  px_dataset_file_at(data, start)->source.path);
 }
 
-static size_t count_bad_before(const px_selection *selection, uint64_t row) {
-  size_t low = 0;
-  for (size_t high = selection->n_bad; low < high;)
-    if (selection->bad[(low + high) / 2] < row)
-      low = (low + high) / 2 + 1;
-    else
-      high = (low + high) / 2;
-  return low;
-}
-
 /* Appends `count` selected rows from the stored row `from` on, and keeps only their bytes. */
 static px_status add_selected(px_window *window, const px_dataset *data, uint64_t from,
                               size_t count, px_error *err) {
-  size_t n_bad_before = count_bad_before(&data->selection, from);
+  size_t n_bad_before = px_count_below(data->selection.bad, data->selection.n_bad, from);
   for (uint64_t block = from / PX_BLOCK_ROWS; count; block++) {
     const size_t before = window->n_rows;
     size_t size = window->size;

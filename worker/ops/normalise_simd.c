@@ -27,6 +27,15 @@ PX_INLINE double sum_of_products(const float *a, float a_mean, const float *b, f
   return count < PX_LANES ? rest : rest + px_lanes_total(px_lanes_load(sums, PX_LANES));
 }
 
+/* A channel's items in one row. The next row's lie too far on for the CPU to guess. */
+PX_INLINE const float *channel_of(const px_tensor *tensor, const layout *x, int64_t row,
+                                  int64_t channel) {
+  const float *items = px_row_of(tensor, row) + channel * x->size;
+  for (int64_t at = 0; row + 1 < x->rows && at < PX_MIN(x->size, 1024); at += PX_LANES)
+    __builtin_prefetch(items + x->channels * x->size + at);
+  return items;
+}
+
 static float sharpness_of(const px_call *call, int64_t channel) {
   return 1 / sqrtf(px_row_of(call->in[IN_MOMENTS], channel)[1] + px_attributes_of(call)->amount);
 }
@@ -42,7 +51,7 @@ static px_status run_moments(const px_call *call, int64_t begin, int64_t end) {
   for (int64_t channel = begin; channel < end; channel++) {
     double sum = 0, squares = 0;
     for (int64_t row = 0; row < x.rows; row++)
-      sum += px_sum_of(px_row_of(call->in[0], row) + channel * x.size, x.size);
+      sum += px_sum_of(channel_of(call->in[0], &x, row, channel), x.size);
     const float mean = (float)(sum / (double)(x.rows * x.size));
     for (int64_t row = 0; row < x.rows; row++) {
       const float *items = px_row_of(call->in[0], row) + channel * x.size;
@@ -63,9 +72,9 @@ static px_status run_sums(const px_call *call, int64_t begin, int64_t end) {
   for (int64_t channel = begin; channel < end; channel++) {
     double sum = 0, products = 0;
     for (int64_t row = 0; row < x.rows; row++) {
-      const float *upstream = px_row_of(call->in[2], row) + channel * x.size;
+      const float *upstream = channel_of(call->in[2], &x, row, channel);
       sum += px_sum_of(upstream, x.size);
-      products += sum_of_products(upstream, 0, px_row_of(call->in[0], row) + channel * x.size,
+      products += sum_of_products(upstream, 0, channel_of(call->in[0], &x, row, channel),
                                   *px_row_of(call->in[IN_MOMENTS], channel), x.size);
     }
     px_row_of(call->out, channel)[0] = (float)sum;

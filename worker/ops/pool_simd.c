@@ -5,11 +5,15 @@
 
 #include <math.h>
 
+enum { FOUR = 4 };
+
 typedef struct {
   px_slide slide;
   const px_stretch *stretches, *end;
   float *spare;    /* for each output: the largest item, or one over an average's divisor */
   int32_t *places; /* where that largest item is */
+  /* If a patch has four taps and all lie inside: the lines of the output, and each tap's offset. */
+  int64_t n_lines, offsets[FOUR];
 } plan;
 
 static size_t pool_scratch(const px_call *call) {
@@ -46,15 +50,25 @@ static plan plan_of(const px_call *call) {
   for (int64_t i = 0; averages(call) && i < self.slide.n_out; i++)
     self.spare[i] =
         1 / divisor_at(&self.slide, i, px_attributes_of(call)->function == PX_POOL_PADDED_AVERAGE);
+  int64_t n_inside = 0;
+  for (const px_stretch *it = self.stretches; it < self.end; it++) n_inside += it->count;
+  if (self.slide.n_taps == FOUR && n_inside == FOUR * self.slide.n_out)
+    self.n_lines = (self.end - self.stretches) / FOUR;
+  for (int64_t tap = 0; self.n_lines && tap < FOUR; tap++)
+    self.offsets[tap] = self.stretches[tap * self.n_lines].from - self.stretches->from;
   return self;
+}
+
+/* It keeps a NaN. */
+PX_INLINE float larger(float best, float item) {
+  const float most = item > best ? item : best;
+  return item != item ? item : most;
 }
 
 PX_INLINE void raise_stretch(const px_stretch *it, int64_t stride, const float *restrict in,
                              float *restrict out) {
-  for (int64_t i = 0; i < it->count; i++) {
-    const float item = in[it->from + i * stride], best = out[it->to + i];
-    out[it->to + i] = item > best || item != item ? item : best;
-  }
+  for (int64_t i = 0; i < it->count; i++)
+    out[it->to + i] = larger(out[it->to + i], in[it->from + i * stride]);
 }
 
 PX_INLINE void place_stretch(const px_stretch *it, int64_t stride, const float *restrict in,
@@ -79,7 +93,31 @@ PX_INLINE void spread_stretch(const px_stretch *it, int64_t stride, const float 
     out[it->from + i * stride] += upstream[it->to + i] * shares[it->to + i];
 }
 
+/* The usual 2 by 2 patch, whose lines are too short for a pass of their own for each tap. */
+PX_INLINE void raise_four(const px_stretch *line, int64_t stride, const int64_t *offsets,
+                          const float *restrict in, float *restrict out) {
+  const float *a = in + line->from, *b = a + offsets[1], *c = a + offsets[2], *d = a + offsets[3];
+  for (int64_t i = 0, at = 0, count = line->count, to = line->to; i < count; i++, at += stride)
+    out[to + i] = larger(larger(a[at], b[at]), larger(c[at], d[at]));
+}
+
+PX_INLINE void place_four(const px_stretch *line, int64_t stride, const int64_t *offsets,
+                          const float *restrict in, int32_t *restrict places) {
+  const float *a = in + line->from, *b = a + offsets[1], *c = a + offsets[2], *d = a + offsets[3];
+  const int32_t to_b = (int32_t)offsets[1], to_c = (int32_t)offsets[2], to_d = (int32_t)offsets[3];
+  for (int32_t i = 0, at = 0, count = line->count, from = line->from, to = line->to; i < count;
+       i++, at += (int32_t)stride) {
+    const int32_t upper = -(b[at] > a[at]) & to_b,
+                  lower = to_c + (-(d[at] > c[at]) & (to_d - to_c));
+    places[to + i] =
+        from + at + upper + (-(PX_MAX(d[at], c[at]) > PX_MAX(b[at], a[at])) & (lower - upper));
+  }
+}
+
 static void find_places(const plan *self, const float *in) {
+  PX_FOR_STRETCHES(&self->slide, self->stretches, self->stretches + self->n_lines, place_four,
+                   self->offsets, in, self->places);
+  if (self->n_lines) return;
   for (int64_t i = 0; i < self->slide.n_out; i++) self->spare[i] = -INFINITY, self->places[i] = -1;
   PX_FOR_STRETCHES(&self->slide, self->stretches, self->end, place_stretch, in, self->spare,
                    self->places);
@@ -124,6 +162,9 @@ static px_status run_pool(const px_call *call, int64_t begin, int64_t end) {
     for (int64_t i = 0; i < n_out; i++) out[i] = first;
     if (averages(call))
       PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, add_stretch, in, self.spare, out);
+    else if (self.n_lines)
+      PX_FOR_STRETCHES(&self.slide, self.stretches, self.stretches + self.n_lines, raise_four,
+                       self.offsets, in, out);
     else
       PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, raise_stretch, in, out);
   }
