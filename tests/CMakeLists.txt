@@ -18,6 +18,12 @@ target_link_libraries(paramux-bench-hop PRIVATE px_comm)
 add_executable(paramux-bench-table bench/table.c)
 target_link_libraries(paramux-bench-table PRIVATE px_server)
 
+add_executable(paramux-bench-traffic bench/traffic.c)
+target_link_libraries(paramux-bench-traffic PRIVATE paramux px_actors)
+
+add_executable(paramux-bench-zeromq bench/peers/zeromq.c)
+target_link_libraries(paramux-bench-zeromq PRIVATE px_comm)
+
 # Without libFuzzer it is only compiled, so that the linters know it.
 if(PARAMUX_SANITIZE MATCHES fuzzer)
   add_executable(paramux-fuzz fuzz/fuzz.c)

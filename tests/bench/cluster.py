@@ -14,17 +14,13 @@ import sys
 import tempfile
 import time
 
-sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "e2e"))
+from processes import start  # first, as it puts tests/e2e on the path
 
+# isort: split
 from harness import LAUNCH, Server, await_step, launched_pid, loops, summary, wait_for, write
 from hosts import Network
 
 TIMEOUT = 2
-
-
-def start(words):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([str(word) for word in words], text=True, **pipes)
 
 
 class Cluster:

@@ -7,20 +7,15 @@ import os
 import pathlib
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 
-sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "e2e"))
+from processes import start  # first, as it puts tests/e2e on the path
 
+# isort: split
 from harness import Server, command, loops, run, summary, train
 
 SEEDS = 5
-
-
-def start(words):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([str(word) for word in words], text=True, **pipes)
 
 
 def measure(*job, server_flags=()):

@@ -9,6 +9,7 @@ import json
 import os
 import sys
 
+import click_log
 import torch
 import torch.distributed as dist
 import workload
@@ -42,10 +43,12 @@ class Lookup(nn.Module):
 def compare(twice=False, prefetch=False, servers=None, accumulator=1e-5):
     """The largest differences in the loss, dense weights and rows; and how far rows moved."""
     rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    rows = workload.make_rows((STEPS + 1) * BATCH, largest_field=500)
+    rows = click_log.make_rows((STEPS + 1) * BATCH, largest_field=500)
     batches, keys = workload.batches_of(rows, BATCH), spread(torch.arange(rows["total"]))
     torch.manual_seed(0)
-    remote = paramux.torch.Embedding(workload.ROW, servers=servers, initial_accumulator=accumulator)
+    remote = paramux.torch.Embedding(
+        click_log.ROW, servers=servers, initial_accumulator=accumulator
+    )
     first = torch.from_numpy(remote.table.pull(keys))
     local = nn.Embedding.from_pretrained(first.clone(), freeze=False, sparse=True)
     reference = workload.DeepFM(Lookup(local, lambda ids: ids, twice))
@@ -53,7 +56,7 @@ def compare(twice=False, prefetch=False, servers=None, accumulator=1e-5):
     twin.embedding = Lookup(remote, spread, twice)
     wrapped = nn.parallel.DistributedDataParallel(twin) if size > 1 else twin
     optimizers = [
-        torch.optim.Adagrad(it.parameters(), workload.RATE, initial_accumulator_value=accumulator)
+        torch.optim.Adagrad(it.parameters(), click_log.RATE, initial_accumulator_value=accumulator)
         for it in (reference, twin)
     ]
     shares = [[column.chunk(size)[rank] for column in batch] for batch in batches]

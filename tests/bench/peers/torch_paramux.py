@@ -1,42 +1,27 @@
-"""DeepFM with paramux.torch.Embedding, and a paramux-server in another process on loopback TCP."""
+"""DeepFM with paramux.torch.Embedding, on the paramux-server at $PARAMUX_SERVER."""
 
-import subprocess
-import tempfile
+import os
 
-import numpy as np
-import torch
 import workload
+from click_log import ACCUMULATOR, FACTOR_LIMIT, ROW
 
 import paramux.torch
 
 
 def train(args, client):
-    workload.tune(args.threads)
-    model = workload.DeepFM(paramux.torch.Embedding(workload.ROW, servers=client))
-    optimizer = torch.optim.Adagrad(model.parameters(), workload.RATE)
+    workload.tune(args.threads, args.seed)
+    embedding = paramux.torch.Embedding(
+        ROW, servers=client, init=FACTOR_LIMIT, initial_accumulator=ACCUMULATOR
+    )
+    model, optimizer = workload.new_model(args, embedding)
 
-    def step(batch, coming):
-        optimizer.zero_grad()
-        loss = workload.loss_of(model, batch)
-        loss.backward()
-        if args.prefetch:
-            model.embedding.prefetch(coming[0])
+    def apply(coming):
+        embedding.prefetch(coming)
         optimizer.step()
-        return loss.item()
 
-    workload.time_steps(step, workload.batches_of(np.load(args.rows)), args.seconds)
+    workload.train(args, model, optimizer, apply)
 
 
 if __name__ == "__main__":
-    parser = workload.read_arguments(__doc__)
-    parser.add_argument("--prefetch", action="store_true")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        words = ["paramux-server", "--listen", "tcp://127.0.0.1:0", "--key-file", f"{folder}/key"]
-        with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                endpoint = server.stdout.readline().split()[-1]
-                with paramux.torch.connect(endpoint, key_file=f"{folder}/key") as connection:
-                    train(arguments, connection)
-            finally:
-                server.terminate()
+    with paramux.torch.connect(os.environ["PARAMUX_SERVER"]) as connection:
+        train(workload.read_arguments(__doc__), connection)

@@ -7,9 +7,9 @@ table is one array that is sized ahead, so ids must be small numbers.
 import os
 import tempfile
 
-import numpy as np
 import torch
 import workload
+from click_log import ACCUMULATOR, RATE, ROW
 from torch.distributed import rpc
 
 
@@ -17,9 +17,9 @@ class Server:
     weights = squares = None
 
     @classmethod
-    def create(cls, count):
-        cls.weights = torch.empty(count, workload.ROW).uniform_(-0.01, 0.01)
-        cls.squares = torch.zeros(count, workload.ROW)
+    def create(cls, args):
+        cls.weights = workload.new_table(args)
+        cls.squares = torch.full_like(cls.weights, ACCUMULATOR)
 
     @classmethod
     def pull(cls, keys):
@@ -30,7 +30,7 @@ class Server:
         """Adagrad, in place wherever PyTorch can."""
         squares = cls.squares.index_select(0, keys).addcmul_(gradients, gradients)
         cls.squares.index_copy_(0, keys, squares)
-        rows = cls.pull(keys).addcdiv_(gradients, squares.sqrt_().add_(1e-10), value=-workload.RATE)
+        rows = cls.pull(keys).addcdiv_(gradients, squares.sqrt_(), value=-RATE)
         cls.weights.index_copy_(0, keys, rows)
 
 
@@ -38,32 +38,26 @@ class RemoteEmbedding(torch.nn.Module):
     def forward(self, ids):
         self.keys, places = ids.unique(return_inverse=True)
         self.rows = rpc.rpc_sync("server", Server.pull, [self.keys]).requires_grad_()
-        return self.rows.index_select(0, places.flatten()).view(*ids.shape, workload.ROW)
+        return self.rows.index_select(0, places.flatten()).view(*ids.shape, ROW)
 
     def start_push(self):
         return rpc.rpc_async("server", Server.push, [self.keys, self.rows.grad])
 
 
 def train(args):
-    rows = np.load(args.rows)
-    rpc.rpc_sync("server", Server.create, [int(rows["total"])])
-    model = workload.DeepFM(RemoteEmbedding())
-    optimizer = torch.optim.Adagrad(model.parameters(), workload.RATE)
+    rpc.rpc_sync("server", Server.create, [args])
+    model, optimizer = workload.new_model(args, RemoteEmbedding())
 
-    def step(batch, _):
-        optimizer.zero_grad()
-        loss = workload.loss_of(model, batch)
-        loss.backward()
+    def apply(_):
         pushed = model.embedding.start_push()
         optimizer.step()
         pushed.wait()
-        return loss.item()
 
-    workload.time_steps(step, workload.batches_of(rows), args.seconds)
+    workload.train(args, model, optimizer, apply)
 
 
 def take_part(rank, args, meeting):
-    workload.tune(args.threads)
+    workload.tune(args.threads, args.seed)
     options = rpc.TensorPipeRpcBackendOptions(
         init_method=f"file://{meeting}/store",
         num_worker_threads=4,
@@ -77,7 +71,7 @@ def take_part(rank, args, meeting):
 
 
 if __name__ == "__main__":
-    arguments = workload.read_arguments(__doc__).parse_args()
+    arguments = workload.read_arguments(__doc__)
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["TP_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.start_processes(

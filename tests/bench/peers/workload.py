@@ -1,25 +1,26 @@
-"""What the PyTorch sides of a benchmark share: the DeepFM model, its rows, and the stopwatch."""
+"""What the PyTorch sides of DeepFM share: the model, its optimizer, and one timed pass."""
 
 import argparse
 import itertools
-import time
+import pathlib
 
 import numpy as np
+import stopwatch
 import torch
+from click_log import (
+    ACCUMULATOR,
+    BATCH,
+    FACTOR_LIMIT,
+    FACTORS,
+    FIELDS,
+    NUMBERS,
+    RATE,
+    ROW,
+    log_odds,
+)
 from torch import nn
 
-FIELDS, NUMBERS, FACTORS = 26, 13, 16
-ROW = FACTORS + 1  # an id's factors, and then its linear weight
-BATCH, RATE = 1024, 0.01
-WARM_UP_STEPS = 20
-
-# glibc's allocator, set never to return memory. PyTorch gains up to half by it.
-TUNED_ALLOCATOR = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": "4000000000",
-    "MALLOC_TOP_PAD_": "268435456",
-    "MALLOC_ARENA_MAX": "1",
-}
+WARM_UP_STEPS = 10
 
 
 class DeepFM(nn.Module):
@@ -47,22 +48,6 @@ def loss_of(model, batch):
     return nn.functional.binary_cross_entropy_with_logits(model(ids, numbers), labels)
 
 
-def make_rows(count, largest_field=2_000_000):
-    """A click log of Criteo's shape, with ids from 0 to `total` that follow Zipf's law."""
-    dice = np.random.default_rng(0)
-    columns, total = [], 0
-    for size in np.geomspace(4, largest_field**1.15, FIELDS).clip(max=largest_field).astype(int):
-        odds = np.arange(1, size + 1) ** -1.05
-        drawn = dice.choice(size, count, p=odds / odds.sum())
-        seen, ranks = np.unique(drawn, return_inverse=True)
-        columns.append(total + dice.permutation(len(seen))[ranks])
-        total += len(seen)
-    ids, numbers = np.stack(columns, axis=1), dice.exponential(size=(count, NUMBERS))
-    scores = dice.normal(0, 0.3, total)[ids].sum(1) + numbers @ dice.normal(0, 0.2, NUMBERS)
-    labels = dice.logistic(size=count) < scores - scores.mean() - 1
-    return {"ids": ids, "num": np.float32(numbers), "y": np.float32(labels), "total": total}
-
-
 def batches_of(rows, size=BATCH):
     columns = [torch.from_numpy(rows[name]) for name in ("ids", "num", "y")]
     columns[0] = columns[0].long()
@@ -72,26 +57,51 @@ def batches_of(rows, size=BATCH):
 
 def read_arguments(description):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("rows", help="an .npz file with the arrays of make_rows")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=3)
-    return parser
+    parser.add_argument("rows", type=pathlib.Path, help="a folder from click_log.py")
+    parser.add_argument("--hidden", type=int, nargs="+", default=[64, 32])
+    parser.add_argument("--threads", type=int, default=stopwatch.CORES)
+    parser.add_argument("--seed", type=int, default=0)
+    return parser.parse_args()
 
 
-def tune(threads):
+def tune(threads, seed):
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
 
 
-def time_steps(step, batches, seconds):
-    """Calls step(batch, next batch), which returns its loss. Prints that loss and the rows/s."""
-    pairs = itertools.pairwise(itertools.cycle(batches))
-    for pair in itertools.islice(pairs, WARM_UP_STEPS):
-        step(*pair)
-    losses, start = [], time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds:
-        losses.append(step(*next(pairs)))
-    print(
-        f"loss {np.mean(losses[-20:]):.4f} rows/s {len(losses) * BATCH / elapsed:.0f}", flush=True
+def new_table(args):
+    """Rows as paramux starts them. The last stands for the ids that training does not see."""
+    rows = torch.zeros(int(np.load(args.rows / "train.npz")["total"]), ROW)
+    rows[:-1, :FACTORS].uniform_(-FACTOR_LIMIT, FACTOR_LIMIT)
+    return rows
+
+
+def new_model(args, embedding):
+    """A model whose dense weights start as paramux's do, and its optimizer."""
+    model = DeepFM(embedding, args.hidden)
+    for layer in model.deep[::2]:
+        nn.init.zeros_(layer.bias)
+    nn.init.zeros_(model.linear.weight)
+    nn.init.constant_(model.linear.bias, log_odds(np.load(args.rows / "train.npz")))
+    return model, torch.optim.Adagrad(
+        model.parameters(), RATE, initial_accumulator_value=ACCUMULATOR
     )
+
+
+def train(args, model, optimizer, apply):
+    """One pass and an evaluation. apply(the next batch's ids) steps the optimizer."""
+    batches = batches_of(np.load(args.rows / "train.npz"))
+
+    def step(pair):
+        batch, coming = pair
+        optimizer.zero_grad()
+        loss_of(model, batch).backward()
+        apply(coming[0])
+
+    pairs = list(itertools.pairwise([*batches, batches[0]]))
+    rate = BATCH * stopwatch.rate_of(step, pairs, WARM_UP_STEPS)
+    model.eval()
+    with torch.no_grad():
+        losses = [loss_of(model, batch) for batch in batches_of(np.load(args.rows / "eval.npz"))]
+    stopwatch.report(figure=rate, loss=torch.stack(losses).mean().item())

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Runs paramux and its peers in turn on the same cores, and prints the figures as Markdown.
+# Usage: bench.sh [OPTION...] [WORK...]; --help lists both, and docs/performance.md has the method.
+#
+# The peers, the data and the figures go into $PARAMUX_BENCH, by default build/bench. The first run
+# downloads several GB. $PARAMUX_BIN names a build with tests to use as it is.
+set -euo pipefail
+caller=$PWD
+scratch=${PARAMUX_BENCH:+$(realpath -m "$PARAMUX_BENCH")}
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+scratch=${scratch:-$PWD/build/bench}
+
+{
+  install_packages "${BUILD_PACKAGES[@]}" libcriterion-dev python3-venv dataset-fashion-mnist \
+    iproute2 redis-tools
+  [[ ${PARAMUX_BIN:-} ]] || build build -DPARAMUX_TESTS=ON
+  if ! cmp -s tests/bench/requirements.txt "$scratch/peers/requirements.txt"; then
+    /usr/bin/python3 -m venv "$scratch/peers"
+    "$scratch/peers/bin/pip" install --quiet --only-binary :all: -r tests/bench/requirements.txt
+    cp tests/bench/requirements.txt "$scratch/peers"
+  fi
+} >&2
+
+# Debian's redis-server package would also start a service. Its program is a link to this one,
+# which goes by the name that it is called by.
+ln -sf "$(command -v redis-server || command -v redis-check-rdb)" "$scratch/peers/bin/redis-server"
+
+compare=$PWD/tests/bench/compare.py
+cd "$caller"
+PATH=$scratch/peers/bin:$PATH PARAMUX_BENCH=$scratch exec python -B "$compare" "$@"

@@ -1,0 +1,110 @@
+"""The ways to measure one side once. Each function here returns a function of the seed, which
+returns the side's `figure`, its `peak_bytes`, and after training its held-out `loss`."""
+
+import gzip
+import json
+import os
+import pathlib
+import sys
+
+from processes import peaks, start, watch  # first, as it puts tests/e2e on the path
+
+# isort: split
+from harness import BIN, ROOT, Server, command, summary
+
+PEERS = ROOT / "tests/bench/peers"
+SCRATCH = pathlib.Path(os.environ.get("PARAMUX_BENCH", ROOT / "build/bench"))
+FASHION = pathlib.Path("/usr/share/datasets/fashion-mnist")
+
+# glibc's allocator, set never to return memory. The peers gain up to half by it.
+TUNED_ALLOCATOR = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "4000000000",
+    "MALLOC_TOP_PAD_": "268435456",
+    "MALLOC_ARENA_MAX": "1",
+}
+ONLY_LOOPBACK = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
+ONLY_LOOPBACK += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+def data(name, make):
+    """A function that returns the folder of some data, and makes it the first time."""
+
+    def folder():
+        whole, part = SCRATCH / name, SCRATCH / f"{name}.part"
+        if not whole.exists():
+            print(f"making {whole}", file=sys.stderr)
+            part.mkdir(parents=True, exist_ok=True)
+            make(part)
+            part.rename(whole)
+        return whole
+
+    return folder
+
+
+def clicks(rows):
+    script = [sys.executable, PEERS / "click_log.py"]
+    return data(f"clicks-{rows}", lambda folder: watch([*script, folder, rows]))
+
+
+def unpack_images(folder):
+    for packed in FASHION.glob("*.gz"):
+        (folder / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
+
+
+images = data("fashion-mnist", unpack_images)
+
+
+def printed(words, environment=None):
+    output, peak = watch(words, environment)
+    return json.loads(output.splitlines()[-1]) | {"peak_bytes": peak}
+
+
+def with_server(measure):
+    """Calls measure(endpoint) with a fresh paramux-server, whose memory counts too."""
+    server = Server(start)
+    try:
+        found = measure(server.endpoint)
+        return found | {"peak_bytes": found["peak_bytes"] + sum(peaks(server.process.pid).values())}
+    finally:
+        server.kill()
+
+
+def paramux(folder, files, flags, workers=0, server=False):
+    def train(seed, *more):
+        job = ["--data", folder() / files[0], "--eval", folder() / files[1], *flags.split(), *more]
+        job += ["--seed", seed, "--out", "run", "--overwrite"]
+        _, peak = watch(command("train", *job, workers=workers))
+        result = summary()
+        rate = result["rows_trained"] / result["train_seconds"]
+        return {"figure": rate, "loss": result["eval"]["loss"], "peak_bytes": peak}
+
+    if server:
+        return lambda seed: with_server(lambda endpoint: train(seed, "--servers", endpoint))
+    return train
+
+
+def peer(script, *words, seeded=True, launcher=(), server=False):
+    """A script in peers/. A word that is a function stands for what it returns."""
+
+    def measure(seed, endpoint=""):
+        given = [word() if callable(word) else word for word in words] + ["--seed", seed] * seeded
+        environment = TUNED_ALLOCATOR | {
+            "PARAMUX_SERVER": endpoint,
+            "PARAMUX_LIBRARY": str(BIN / "../lib/libparamux.so.1"),
+            "PYTHONPATH": str(ROOT / "python"),
+        }
+        return printed([*launcher, sys.executable, "-B", PEERS / script, *given], environment)
+
+    if server:
+        return lambda seed: with_server(lambda endpoint: measure(seed, endpoint))
+    return measure
+
+
+def traffic(*words):
+    program = [BIN / "paramux-bench-traffic", *words]
+    return lambda _: with_server(lambda endpoint: printed(program, {"PARAMUX_SERVER": endpoint}))
+
+
+def zeromq(megabytes):
+    return lambda _: printed([BIN / "paramux-bench-zeromq", megabytes], TUNED_ALLOCATOR)
