@@ -19,7 +19,11 @@ static px_value *new_gradients(px_graph *graph, size_t count) {
 static void accumulate(px_graph *graph, px_value *gradients, px_value value, px_value partial) {
   if (partial == PX_NO_VALUE || !px_graph_at(graph, value)->learns) return;
   px_value *sum = &gradients[value];
-  *sum = *sum == PX_NO_VALUE ? partial : px_add(graph, *sum, partial);
+  const px_op *op = px_graph_at(graph, partial)->op;
+  const px_value both = *sum == PX_NO_VALUE ? partial
+                        : op && op->plus    ? op->plus(graph, partial, *sum)
+                                            : PX_NO_VALUE;
+  *sum = both != PX_NO_VALUE ? both : px_add(graph, *sum, partial);
 }
 
 static px_value or_zeros(px_graph *graph, px_value gradient, px_value like) {

@@ -51,6 +51,8 @@ typedef struct {
   void (*gradient)(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
                    px_value *gradients);
   uint32_t unread; /* a bit for each input that only the gradient needs */
+  /* Unless NULL: one operator that gives the sum of value `self` and `other`, or PX_NO_VALUE. */
+  px_value (*plus)(px_graph *graph, px_value self, px_value other);
 
   /* It takes tensors of any shape (tensors.h). Its `shape` sees only whole shapes, and the data of
    * the inputs that have a bit in `sizing`; where the plan lacks those, the output's is unknown. */

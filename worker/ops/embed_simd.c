@@ -29,7 +29,7 @@ static px_status run_embed_back(const px_call *call, int64_t begin, int64_t end)
   return PX_OK;
 }
 
-static const px_op embed_back = {
+const px_op PX_SIMD_NAME(px_op_embed_back) = {
     .kernel = {"embed_back", px_lookup_back_shape, px_lookup_tile, run_embed_back}};
 
 /* The lookup inputs, numbers (batch, n) -> (batch, count * first + n). For each of `count` fields:
@@ -73,8 +73,8 @@ static void embed_gradient(px_graph *graph, px_value self, px_value upstream, co
                                  .count = px_graph_width(graph, node.inputs[IN_NUMBERS])};
   if (wanted[IN_NUMBERS]) gradients[IN_NUMBERS] = PX_APPLY_WITH(graph, columns, numbers, upstream);
   node.attributes.width = px_graph_width(graph, node.inputs[PX_IN_ROWS]);
-  gradients[PX_IN_ROWS] = PX_APPLY_OWN(graph, embed_back, node.attributes, upstream,
-                                       node.inputs[PX_IN_KEY_SPANS], node.inputs[PX_IN_USES]);
+  gradients[PX_IN_ROWS] = PX_APPLY_WITH(graph, embed_back, node.attributes, upstream,
+                                        node.inputs[PX_IN_KEY_SPANS], node.inputs[PX_IN_USES]);
 }
 
 const px_op PX_SIMD_NAME(px_op_embed) = {{"embed", embed_shape, px_lookup_tile, run_embed},

@@ -1,4 +1,4 @@
-/* The one call into the BLAS. */
+/* Tiles, and the one call into the BLAS. */
 #include "worker/ops/gemm.h"
 
 #include "actors/base/memory.h"
@@ -38,10 +38,9 @@ static void hold_to_one_thread(void) {
   held = true;
 }
 
-px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, float kept,
-                       float *c) {
-  if (k == 0 && kept == 0) memset(c, 0, (size_t)(m * n) * sizeof *c);
-  if (k == 0 || m == 0 || n == 0) return PX_OK;
+px_status px_gemm_by_library(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
+                             float *c) {
+  const float kept = adds;
   hold_to_one_thread();
 #ifdef PX_USE_CBLAS
   cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
@@ -53,4 +52,14 @@ px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand
                                           k, 1, a.data, a.stride, b.data, b.stride, kept, c, n);
   return status == dnnl_success ? PX_OK : status == dnnl_out_of_memory ? PX_NO_MEMORY : PX_INTERNAL;
 #endif
+}
+
+px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
+                       float *c) {
+  if (k == 0 && !adds) memset(c, 0, (size_t)(m * n) * sizeof *c);
+  if (k == 0 || m == 0 || n == 0) return PX_OK;
+#ifndef PX_USE_CBLAS
+  if (px_gemm_avx512(m, n, k, a, b, adds, c)) return PX_OK;
+#endif
+  return px_gemm_by_library(m, n, k, a, b, adds, c);
 }

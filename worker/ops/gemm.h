@@ -1,4 +1,4 @@
-/* Matrix products on the calling thread alone, by oneDNN or a CBLAS. */
+/* Matrix products on the calling thread alone, by a kernel for AVX-512, oneDNN or a CBLAS. */
 #pragma once
 
 #include "actors/kinds/kernel.h"
@@ -16,12 +16,18 @@ typedef struct {
 /* The output rows in a tile of a product, with `depth` multiplications behind each output. */
 int64_t px_product_tile(const px_call *call, int64_t depth);
 
-/* c (m, n) = kept c + a b, where `kept` is 0 or 1. */
+/* c (m, n) = a b, or c + a b if it `adds`. */
 PX_MUST_CHECK px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b,
-                                     float kept, float *c);
+                                     bool adds, float *c);
+
+/* The two ways to do that, for sizes above 0. The first returns false if this CPU cannot run it. */
+bool px_gemm_avx512(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
+                    float *c);
+PX_MUST_CHECK px_status px_gemm_by_library(int64_t m, int64_t n, int64_t k, px_operand a,
+                                           px_operand b, bool adds, float *c);
 
 /* c (m, n) = a (m, k) times b (k, n), with c's rows packed. */
 PX_MUST_CHECK static inline px_status px_gemm(int64_t m, int64_t n, int64_t k, px_operand a,
                                               px_operand b, float *c) {
-  return px_gemm_onto(m, n, k, a, b, 0, c);
+  return px_gemm_onto(m, n, k, a, b, false, c);
 }

@@ -2,7 +2,7 @@
  */
 #include "worker/ops/lookup.h"
 
-enum { IN_ROWS_BACK = PX_IN_USES_BACK + 1 };
+enum { IN_ROWS_BACK = PX_IN_USES_BACK + 1, IN_FIELDS_BACK };
 
 /* For each of `count` columns from `column` on: the sum over the ids of value * that column. */
 static inline void sum_columns(const px_id_walk *ids, int64_t column, int64_t count, float *out) {
@@ -14,37 +14,67 @@ static inline void sum_columns(const px_id_walk *ids, int64_t column, int64_t co
   }
 }
 
-PX_INLINE void factors_back(int64_t at, int64_t count, const px_id_walk *uses, int64_t dim,
-                            const float *factors, float *out) {
+/* It takes the first linear weight along. `fields` may be NULL. */
+PX_INLINE void factors_back(int64_t at, int64_t count, const px_id_walk *uses,
+                            const px_id_walk *fields, int64_t dim, const float *factors,
+                            float *out) {
   px_lanes of_sum = {0}, of_squares = {0};
+  float linear = 0;
   for (const px_id *use = uses->begin; use < uses->end; use++) {
-    const float *upstream = px_walk_row(uses, use) + at;
-    of_sum = px_lanes_add(of_sum, px_lanes_scale(px_lanes_load(upstream, count), use->value));
-    of_squares = px_lanes_add(of_squares, px_lanes_scale(px_lanes_load(upstream + dim, count),
+    const float *upstream = px_walk_row(uses, use);
+    px_lanes slope = px_lanes_load(upstream + at, count);
+    if (fields) {
+      px_walk_prefetch(fields, use, at, dim);
+      slope = px_lanes_add(slope,
+                           px_lanes_load(px_walk_row(fields, use) + use->field * dim + at, count));
+    }
+    of_sum = px_lanes_add(of_sum, px_lanes_scale(slope, use->value));
+    of_squares = px_lanes_add(of_squares, px_lanes_scale(px_lanes_load(upstream + dim + at, count),
                                                          2 * use->value * use->value));
+    linear += use->value * upstream[2 * dim];
   }
   px_lanes_store(
       out + at,
       px_lanes_add(of_sum, px_lanes_multiply(of_squares, px_lanes_load(factors + at, count))),
       count);
+  out[dim] = linear;
 }
 
-/* dy, key spans, uses, rows -> (keys, width): dv = sum x dS + v sum 2 x^2 dQ, and dw = sum x dL. */
+/* dy, key spans, uses, rows -> (keys, width): dv = sum x dS + v sum 2 x^2 dQ, and dw = sum x dL.
+ * A fifth input is the dy of the same ids' embedding, whose gradient is added in the same walk. */
 static px_status run_moments_back(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out);
-  px_id_walk uses = px_walk_from(call, begin);
+  const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out), done = dim > 0;
+  px_id_walk uses = px_walk_from(call, begin), fields = uses;
+  const bool embeds = call->n_in > IN_FIELDS_BACK;
+  if (embeds)
+    fields.matrix = call->in[IN_FIELDS_BACK]->data,
+    fields.stride = px_width(call->in[IN_FIELDS_BACK]);
   const float *factors = px_row_of(call->in[IN_ROWS_BACK], begin);
   float *out = px_row_of(call->out, begin);
   for (int64_t key = begin; key < end; key++, out += width, factors += width) {
     px_walk_advance(&uses);
-    PX_FOR_LANES(dim, factors_back, &uses, dim, factors, out);
-    sum_columns(&uses, 2 * dim, width - dim, out + dim);
+    if (embeds)
+      PX_FOR_LANES(dim, factors_back, &uses, &fields, dim, factors, out);
+    else
+      PX_FOR_LANES(dim, factors_back, &uses, NULL, dim, factors, out);
+    sum_columns(&uses, 2 * dim + done, width - dim - done, out + dim + done);
   }
   return PX_OK;
 }
 
+static px_value with_embedding(px_graph *graph, px_value self, px_value other) {
+  const px_graph_node node = graph->nodes[self], embedding = *px_graph_at(graph, other);
+  if (embedding.op != PX_SIMD_PICK(px_op_embed_back) || node.n_inputs > IN_FIELDS_BACK ||
+      embedding.attributes.first != node.attributes.first)
+    return PX_NO_VALUE;
+  return PX_APPLY_OWN(graph, *node.op, node.attributes, node.inputs[PX_IN_UPSTREAM],
+                      node.inputs[PX_IN_SPANS_BACK], node.inputs[PX_IN_USES_BACK],
+                      node.inputs[IN_ROWS_BACK], embedding.inputs[PX_IN_UPSTREAM]);
+}
+
 static const px_op moments_back = {
-    .kernel = {"moments_back", px_lookup_back_shape, px_lookup_tile, run_moments_back}};
+    .kernel = {"moments_back", px_lookup_back_shape, px_lookup_tile, run_moments_back},
+    .plus = with_embedding};
 
 /* The lookup inputs -> (batch, first + width). Over a row's ids with values x: S = sum x v, then
  * Q = sum (x v)^2, then L = sum x w. With no factors it is a linear model. */

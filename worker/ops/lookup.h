@@ -44,7 +44,7 @@ static inline void px_walk_advance(px_id_walk *walk) {
  * its own. The matrix is larger than a core's cache, and the ids jump all over it. */
 PX_INLINE void px_walk_prefetch(const px_id_walk *walk, const px_id *id, int64_t at,
                                 int64_t field_stride) {
-  enum { AHEAD = 16 };
+  enum { AHEAD = 24 };
   const px_id *later = walk->last - id > AHEAD ? id + AHEAD : walk->last;
   const float *floats =
       walk->matrix + later->index * walk->stride + later->field * field_stride + at;

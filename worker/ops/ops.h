@@ -10,6 +10,7 @@ PX_SIMD_DECLARE(px_op, px_op_multiply);    /* rows_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_columns);     /* rows_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_pack);        /* rows_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_embed);       /* embed_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_embed_back);  /* embed_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_moments);     /* interact_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_pairs);       /* interact_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_loss);        /* loss_simd.c */
