@@ -33,7 +33,8 @@ static float run_through(bench *b, px_value last) {
     for (uint32_t i = 0; i < node->n_inputs; i++) in[i] = &b->values[node->inputs[i]];
     const px_call call = {in, node->n_inputs, &b->values[value], .attributes = &node->attributes};
     const int64_t rows = px_rows(call.out), tile = node->op->kernel.tile_rows ? 2 : rows;
-    if (!node->op->kernel.run) memcpy(call.out->data, in[0]->data, px_shape_bytes(&node->shape));
+    if (!node->op->kernel.run)
+      memcpy(call.out->data, b->values[*node->inputs].data, px_shape_bytes(&node->shape));
     for (int64_t row = 0; node->op->kernel.run && row < rows; row += tile)
       if (node->op->kernel.run(&call, row, PX_MIN(row + tile, rows)) != PX_OK)
         cr_assert_fail("%s failed", node->name);

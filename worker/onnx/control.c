@@ -22,7 +22,7 @@ static px_typed *add_inside(const px_step_in *in, const px_onnx_graph *body, con
   px_importer *self = in->importer;
   const size_t n_outside = self->n_names;
   const char *origin = in->graph->origin;
-  for (size_t i = 0; i < body->n_input; i++)
+  for (size_t i = 0; inputs && i < body->n_input; i++)
     px_importer_bind(self, body->input[i]->name, inputs[i]);
   self->depth += nested;
   px_typed *outputs = px_importer_add(self, body, body->n_input);
