@@ -3,7 +3,7 @@
  * also all arrows from that sender's ancestors. */
 #include "actors/schedule/passes.h"
 
-void px_pass_batch_arrows(px_set *set, const px_ancestry *ancestry) {
+void px_set_batch_arrows(px_set *set, const px_ancestry *ancestry) {
   PX_EACH_ARROW (arrow, set) {
     if (!px_arrow_orders(arrow)) continue;
     PX_EACH_ARROW (other, set) {

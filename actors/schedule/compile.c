@@ -54,17 +54,17 @@ static px_status add_body_frame(px_set *set, px_error *err) {
 static px_status compile_steps(px_set *set, const px_compile_options *options,
                                px_ancestry *ancestry, px_lifetimes *lifetimes, px_error *err) {
   const unsigned wanted = ~options->skipped;
-  if (wanted & PX_PASS_PRUNE) PX_TRY(px_pass_prune(set, err));
+  if (wanted & PX_PASS_PRUNE) PX_TRY(px_set_prune(set, err));
   for (size_t i = 0; i < set->n_nodes; i++)
     for (size_t j = 0; j < PX_MAX_BODIES && set->nodes[i]->bodies[j]; j++)
       PX_TRY(px_set_compile(set->nodes[i]->bodies[j], options, err));
   if (!set->caller) PX_TRY(px_output_add(set, err));
   PX_TRY(px_debug_add(set, &options->debug, err));
-  PX_TRY(px_pass_insert_copies(set, err));
+  PX_TRY(px_set_insert_copies(set, err));
   PX_TRY(set->caller ? add_body_frame(set, err) : add_frame(set, options->time_split, err));
-  PX_TRY(px_pass_validate(set, ancestry, err));
-  if (wanted & PX_PASS_FUSE) PX_TRY(px_pass_fuse(set, ancestry, err));
-  if (wanted & PX_PASS_BATCH) px_pass_batch_arrows(set, ancestry);
+  PX_TRY(px_set_validate(set, ancestry, err));
+  if (wanted & PX_PASS_FUSE) PX_TRY(px_set_fuse(set, ancestry, err));
+  if (wanted & PX_PASS_BATCH) px_set_batch_arrows(set, ancestry);
   PX_TRY(px_lifetimes_find(lifetimes, set, ancestry, err));
   PX_TRY(px_plan_place(lifetimes, wanted & PX_PASS_PLAN, err));
   PX_TRY(px_plan_check(set, ancestry, err));
@@ -76,7 +76,7 @@ px_status px_set_compile(px_set *set, const px_compile_options *options, px_erro
   for (size_t i = 0; i < set->n_nodes; i++) has_steps |= !px_node_is_service(set->nodes[i]);
   px_ancestry ancestry = {0};
   px_lifetimes lifetimes = {0};
-  px_status status = px_pass_validate(set, &ancestry, err);
+  px_status status = px_set_validate(set, &ancestry, err);
   if (status == PX_OK && has_steps)
     status = compile_steps(set, options ? options : &(px_compile_options){0}, &ancestry, &lifetimes,
                            err);

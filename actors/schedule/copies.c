@@ -41,7 +41,7 @@ static px_status copy_from_store(px_set *set, px_node *reader, uint32_t slot, px
   return px_set_connect((px_port){copy, 0}, reader, slot, err);
 }
 
-px_status px_pass_insert_copies(px_set *set, px_error *err) {
+px_status px_set_insert_copies(px_set *set, px_error *err) {
   const size_t n_own_nodes = set->n_nodes, n_own_arrows = set->n_arrows;
   for (size_t i = 0; i < n_own_arrows; i++) PX_TRY(copy_along(set, n_own_nodes, i, err));
   for (size_t i = 0; i < n_own_nodes; i++)

@@ -5,7 +5,7 @@
 
 #include "actors/base/memory.h"
 
-px_status px_pass_fuse(px_set *set, const px_ancestry *ancestry, px_error *err) {
+px_status px_set_fuse(px_set *set, const px_ancestry *ancestry, px_error *err) {
   uint32_t *depth = NULL; /* the longest path to each actor */
   PX_ALLOC(depth, set->n_nodes, err);
   for (size_t i = 0; i < ancestry->n_ordered; i++) {

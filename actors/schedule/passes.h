@@ -4,18 +4,18 @@
 #include "actors/schedule/ancestry.h"
 
 /* validate.c: fails, naming the actors, unless the set can run. Leaves its ancestry behind. */
-PX_MUST_CHECK px_status px_pass_validate(const px_set *set, px_ancestry *ancestry, px_error *err);
+PX_MUST_CHECK px_status px_set_validate(const px_set *set, px_ancestry *ancestry, px_error *err);
 
 /* prune.c: turns arrows into unread inputs into control arrows, and drops pure actors that nothing
  * needs. */
-PX_MUST_CHECK px_status px_pass_prune(px_set *set, px_error *err);
+PX_MUST_CHECK px_status px_set_prune(px_set *set, px_error *err);
 
 /* copies.c: puts a copy actor on every arrow that crosses between devices. */
-PX_MUST_CHECK px_status px_pass_insert_copies(px_set *set, px_error *err);
+PX_MUST_CHECK px_status px_set_insert_copies(px_set *set, px_error *err);
 
 /* fuse.c: makes each chain of actors that can never run at once share one mailbox. */
-PX_MUST_CHECK px_status px_pass_fuse(px_set *set, const px_ancestry *ancestry, px_error *err);
+PX_MUST_CHECK px_status px_set_fuse(px_set *set, const px_ancestry *ancestry, px_error *err);
 
 /* batch.c: leaves one message between two actors, and none where a longer path already orders them.
  */
-void px_pass_batch_arrows(px_set *set, const px_ancestry *ancestry);
+void px_set_batch_arrows(px_set *set, const px_ancestry *ancestry);

@@ -3,7 +3,7 @@
 
 #include "actors/base/memory.h"
 
-px_status px_pass_prune(px_set *set, px_error *err) {
+px_status px_set_prune(px_set *set, px_error *err) {
   bool *needed = NULL;
   PX_ALLOC(needed, set->n_nodes, err);
   for (size_t i = 0; i < set->n_nodes; i++) needed[i] = !set->nodes[i]->kind->pure;

@@ -134,7 +134,7 @@ static px_status check_reach(const px_set *set, px_error *err) {
                        name_of(set, id));
 }
 
-px_status px_pass_validate(const px_set *set, px_ancestry *ancestry, px_error *err) {
+px_status px_set_validate(const px_set *set, px_ancestry *ancestry, px_error *err) {
   PX_EACH_ARROW (arrow, set) {
     PX_TRY(check_arrow(set, arrow, err));
     if (arrow->type == PX_ARROW_RESULT) PX_TRY(check_position(set, arrow, err));
