@@ -1,6 +1,6 @@
 /* Two run queues under one lock. Most hops skip them: a handler hands its successor to its own
- * thread. An idle thread polls briefly before it sleeps, as a wake-up costs more than most gaps
- * between two operators. */
+ * thread. An idle thread polls before it sleeps, as a wake-up costs more than most gaps between two
+ * operators or two requests. */
 #include "actors/runtime/pool.h"
 
 #include "actors/base/hash.h"
@@ -12,7 +12,11 @@
 #include <xmmintrin.h>
 #endif
 
-enum { POLL_NS = 100000, MAX_HANDOVERS = 256 };
+enum { MAX_HANDOVERS = 256 };
+
+/* A thread polls for long while its work keeps coming, so that its core is not put to sleep inside
+ * a step. After a lull it polls briefly, so that an idle server's ticks cost next to nothing. */
+enum { BRIEF_POLL_NS = 100000, LONG_POLL_NS = 3000000, LULL_NS = 20000000 };
 
 typedef struct {
   px_actor *first, *last;
@@ -83,11 +87,11 @@ static bool is_stopping(const px_pool *pool) {
 }
 
 /* NULL once the pool stops. */
-static px_actor *await_actor(px_pool *pool) {
+static px_actor *await_actor(px_pool *pool, int64_t *poll_ns) {
   int64_t sleep_at_ns = 0;
   while (!is_stopping(pool)) {
     const bool ready = atomic_load_explicit(&pool->n_ready, memory_order_relaxed) > 0;
-    if (!ready && !sleep_at_ns) sleep_at_ns = px_now_ns() + POLL_NS;
+    if (!ready && !sleep_at_ns) sleep_at_ns = px_now_ns() + *poll_ns;
     if (!ready && px_now_ns() < sleep_at_ns) {
       sched_yield(); /* the I/O threads may want this core */
       continue;
@@ -98,6 +102,7 @@ static px_actor *await_actor(px_pool *pool) {
       pool->n_sleeping++;
       px_wait(&pool->monitor);
       pool->n_sleeping--;
+      *poll_ns = px_now_ns() - sleep_at_ns < LULL_NS ? LONG_POLL_NS : BRIEF_POLL_NS;
       sleep_at_ns = 0;
     }
     px_unlock(&pool->monitor);
@@ -124,7 +129,8 @@ static void *run_thread(void *argument) {
   flush_denormals();
   /* Bounded, so that a chain of hand-overs cannot starve the queue. */
   const int max_handovers = pool->shuffle_seed ? 1 : MAX_HANDOVERS;
-  for (px_actor *actor; (actor = await_actor(pool));) {
+  int64_t poll_ns = BRIEF_POLL_NS;
+  for (px_actor *actor; (actor = await_actor(pool, &poll_ns));) {
     for (int i = 0; actor && i < max_handovers; i++) actor = run_actor(actor);
     px_actor_schedule(actor);
   }
