@@ -1,7 +1,7 @@
-/* Extendible hashing. The top bits of a hash pick a segment through a directory; inside it, probing
- * is linear. A full segment gains a page of slots, and at the most pages it splits in two. So
- * growth is a few microseconds at a time, and a large index is always from 64% to 80% full. A
- * segment covers a run of hashes, so a scan can go on from any hash. */
+/* Extendible hashing. The top bits of a hash pick a segment through a directory; inside it, buckets
+ * of one cache line are probed in turn. A full segment gains a page of buckets, and at the most
+ * pages it splits in two. So growth is a few microseconds at a time, and a large index is always
+ * from 66% to 83% full. A segment covers a run of hashes, so a scan can go on from any hash. */
 #include "server/table.h"
 
 #include "actors/base/memory.h"
@@ -9,22 +9,34 @@
 #include "server/slab.h"
 
 enum {
-  PAGE_SLOTS = 512,
+  BUCKET_SLOTS = 5,
+  PAGE_BUCKETS = 128,
   MAX_PAGES = 7,
-  PAGE_FILL = PAGE_SLOTS * 4 / 5,
+  PAGE_FILL = PAGE_BUCKETS * BUCKET_SLOTS * 5 / 6,
   MAX_FILL = MAX_PAGES * PAGE_FILL,
   MAX_DEPTH = 28,
   PREFETCH_AHEAD = 24,
+  FOUND_AT_ONCE = 256,
   SEGMENTS_A_SCAN = 128 /* a few milliseconds, however few rows have changed */
 };
 
 typedef struct __attribute__((packed, aligned(4))) {
   uint64_t hash;
-  uint32_t row; /* its number plus one; 0 in an empty slot */
+  uint32_t row; /* its number plus one */
 } entry;
 
+/* Its slots from `count` on are zeros. Entries lie beyond their home only past full buckets. */
 typedef struct {
-  entry *pages[MAX_PAGES];
+  uint64_t hashes[BUCKET_SLOTS];
+  uint32_t rows[BUCKET_SLOTS];
+  uint16_t count;
+  uint16_t n_passed; /* the entries that found it full, and lie further on */
+} bucket;
+
+_Static_assert(sizeof(bucket) == PX_CACHE_LINE, "most look-ups read one line");
+
+typedef struct {
+  bucket *pages[MAX_PAGES];
   uint16_t n_pages, depth; /* all its hashes share their top `depth` bits */
   uint32_t count;
 } segment;
@@ -38,7 +50,7 @@ struct px_table {
   uint32_t partition_rows[PX_PARTITIONS];
 };
 
-static px_status add_page(px_table *table, entry **page, px_error *err) {
+static px_status add_page(px_table *table, bucket **page, px_error *err) {
   void *item = NULL;
   PX_TRY(px_slab_add(&table->pages, &item, err));
   *page = item;
@@ -49,7 +61,7 @@ px_status px_table_new(uint32_t stride, px_budget *budget, px_table **out, px_er
   PX_ALLOC(*out, 1, err);
   px_table *table = *out;
   table->segments = px_slab_of(sizeof(segment), budget);
-  table->pages = px_slab_of(PAGE_SLOTS * sizeof(entry), budget);
+  table->pages = px_slab_of(PAGE_BUCKETS * sizeof(bucket), budget);
   table->rows = px_slab_of(stride * sizeof(float) + sizeof(uint32_t), budget);
   PX_ALLOC(table->directory, 1, err);
   void *first = NULL;
@@ -75,46 +87,84 @@ static segment *segment_of(const px_table *table, uint64_t hash) {
   return table->directory[top_bits(hash, table->depth)];
 }
 
-static size_t slots_in(const segment *in) { return (size_t)in->n_pages * PAGE_SLOTS; }
+static size_t buckets_in(const segment *in) { return (size_t)in->n_pages * PAGE_BUCKETS; }
 
-static size_t home_slot(const segment *in, uint64_t hash) {
-  return (hash * PX_GOLDEN >> 32) * slots_in(in) >> 32;
+static size_t home_of(const segment *in, uint64_t hash) {
+  return (hash * PX_GOLDEN >> 32) * buckets_in(in) >> 32;
 }
 
-static size_t next_slot(const segment *in, size_t slot) {
-  return slot + 1 == slots_in(in) ? 0 : slot + 1;
+static size_t after(const segment *in, size_t at) { return at + 1 == buckets_in(in) ? 0 : at + 1; }
+
+static bucket *bucket_at(const segment *in, size_t at) {
+  return &in->pages[at / PAGE_BUCKETS][at % PAGE_BUCKETS];
 }
 
-static entry *entry_at(const segment *in, size_t slot) {
-  return &in->pages[slot / PAGE_SLOTS][slot % PAGE_SLOTS];
+/* As in an entry, or 0. It has no branch, since none could be predicted. */
+PX_INLINE uint32_t row_in(const bucket *here, uint64_t hash) {
+  uint32_t row = 0;
+  for (size_t i = 0; i < BUCKET_SLOTS; i++)
+    row |= here->rows[i] & -(uint32_t)(here->hashes[i] == hash);
+  return row;
 }
 
-/* The hash's entry, or the empty one where it belongs. */
-PX_INLINE entry *probe(const segment *in, uint64_t hash) {
-  for (size_t page = home_slot(in, hash) / PAGE_SLOTS, at = home_slot(in, hash) % PAGE_SLOTS;;
-       page = page + 1 == in->n_pages ? 0 : page + 1, at = 0)
-    for (entry *item = in->pages[page] + at; item < in->pages[page] + PAGE_SLOTS; item++)
-      if (item->hash == hash || !item->row) return item;
+/* The same for a segment. Leaves `at` at the last bucket that it read. */
+PX_INLINE uint32_t probe(const segment *in, uint64_t hash, size_t *at) {
+  for (*at = home_of(in, hash);; *at = after(in, *at)) {
+    const uint32_t row = row_in(bucket_at(in, *at), hash);
+    if (row || !bucket_at(in, *at)->n_passed) return row;
+  }
+}
+
+PX_INLINE void append(bucket *to, entry item) {
+  to->hashes[to->count] = item.hash;
+  to->rows[to->count++] = item.row;
+}
+
+PX_INLINE void insert(segment *in, entry item) {
+  size_t at = home_of(in, item.hash);
+  for (; bucket_at(in, at)->count == BUCKET_SLOTS; at = after(in, at))
+    bucket_at(in, at)->n_passed++;
+  append(bucket_at(in, at), item);
+  in->count++;
 }
 
 static float *row_of(const px_table *table, uint32_t row) {
   return px_slab_item(&table->rows, row - 1);
 }
 
-void px_table_find(const px_table *table, const uint64_t *hashes, size_t count, float **rows) {
+/* A loop of these keeps many loads in flight. Prefetches that come so close together are dropped.
+ */
+PX_INLINE void load(const bucket *ahead) { (void)*(const volatile uint16_t *)&ahead->count; }
+
+/* Loads all the home buckets before it reads one, and leaves the few longer probes for last. */
+static void find_some(const px_table *table, const uint64_t *hashes, size_t count, float **rows) {
+  const bucket *homes[FOUND_AT_ONCE];
+  uint32_t numbers[FOUND_AT_ONCE], unsettled[FOUND_AT_ONCE];
+  size_t n_unsettled = 0, at = 0;
   for (size_t i = 0; i < count; i++) {
-    if (i + 2 * PREFETCH_AHEAD < count)
-      __builtin_prefetch(segment_of(table, hashes[i + 2 * PREFETCH_AHEAD]));
-    if (i + PREFETCH_AHEAD < count) {
-      const uint64_t ahead = hashes[i + PREFETCH_AHEAD];
-      const segment *in = segment_of(table, ahead);
-      const char *slot = (const char *)entry_at(in, home_slot(in, ahead));
-      __builtin_prefetch(slot);
-      __builtin_prefetch(slot + 5 * sizeof(entry));
-    }
-    const uint32_t row = probe(segment_of(table, hashes[i]), hashes[i])->row;
-    rows[i] = row ? row_of(table, row) : NULL;
+    const segment *in = segment_of(table, hashes[i]);
+    homes[i] = bucket_at(in, home_of(in, hashes[i]));
   }
+  for (size_t i = 0; i < count; i++) load(homes[i]);
+  for (uint32_t i = 0; i < count; i++) {
+    numbers[i] = row_in(homes[i], hashes[i]);
+    const bool further = !numbers[i] & (homes[i]->n_passed > 0);
+    __builtin_prefetch(homes[i] + further);
+    unsettled[n_unsettled] = i;
+    n_unsettled += further;
+  }
+  for (const uint32_t *i = unsettled; i < unsettled + n_unsettled; i++)
+    numbers[*i] = probe(segment_of(table, hashes[*i]), hashes[*i], &at);
+  for (size_t i = 0; i < count; i++) {
+    float *const choices[2] = {NULL, row_of(table, PX_MAX(numbers[i], 1))};
+    rows[i] = choices[numbers[i] > 0];
+  }
+}
+
+void px_table_find(const px_table *table, const uint64_t *hashes, size_t count, float **rows) {
+  for (size_t i = 0; i < count && !table->n_rows; i++) rows[i] = NULL;
+  for (size_t i = 0; i < count && table->n_rows; i += FOUND_AT_ONCE)
+    find_some(table, hashes + i, PX_MIN(count - i, FOUND_AT_ONCE), rows + i);
 }
 
 /* Lists a segment's entries with hashes from `first` to `last`. `items` has room for MAX_FILL + 1.
@@ -122,10 +172,11 @@ void px_table_find(const px_table *table, const uint64_t *hashes, size_t count, 
 static size_t list_entries(const segment *in, uint64_t first, uint64_t last, entry *items) {
   size_t count = 0;
   for (size_t page = 0; page < in->n_pages; page++)
-    for (const entry *item = in->pages[page]; item < in->pages[page] + PAGE_SLOTS; item++) {
-      items[count] = *item;
-      count += (item->row != 0) & (item->hash - first <= last - first);
-    }
+    for (const bucket *here = in->pages[page]; here < in->pages[page] + PAGE_BUCKETS; here++)
+      for (size_t i = 0; i < BUCKET_SLOTS; i++) {
+        items[count] = (entry){here->hashes[i], here->rows[i]};
+        count += (here->rows[i] != 0) & (here->hashes[i] - first <= last - first);
+      }
   return count;
 }
 
@@ -151,7 +202,7 @@ static px_status split(px_table *table, segment *low, const entry *items, size_t
   for (size_t i = 0; i < count; i++) n_upper += (items[i].hash & upper_bit) != 0;
   const size_t n_high = PX_MIN(n_upper / PAGE_FILL + 1, MAX_PAGES),
                n_low = PX_MIN((count - n_upper) / PAGE_FILL + 1, MAX_PAGES);
-  entry *pages[2 * MAX_PAGES];
+  bucket *pages[2 * MAX_PAGES];
   memcpy(pages, low->pages, sizeof low->pages);
   for (size_t i = MAX_PAGES; i < n_low + n_high; i++) PX_TRY(add_page(table, &pages[i], err));
   if (low->depth == table->depth) PX_TRY(double_directory(table, err));
@@ -170,19 +221,16 @@ static px_status split(px_table *table, segment *low, const entry *items, size_t
 
 /* A failure leaves the segment as it was. */
 static px_status make_room(px_table *table, segment *in, px_error *err) {
-  entry items[MAX_FILL + 1], *old_pages[MAX_PAGES];
+  entry items[MAX_FILL + 1];
+  bucket *old_pages[MAX_PAGES];
   const size_t count = list_entries(in, 0, UINT64_MAX, items), n_old = in->n_pages;
   memcpy(old_pages, in->pages, sizeof old_pages);
   PX_TRY(n_old < MAX_PAGES ? add_page(table, &in->pages[n_old], err)
                            : split(table, in, items, count, err));
   if (n_old < MAX_PAGES) in->n_pages++;
-  for (size_t i = 0; i < n_old; i++) memset(old_pages[i], 0, PAGE_SLOTS * sizeof(entry));
+  for (size_t i = 0; i < n_old; i++) memset(old_pages[i], 0, PAGE_BUCKETS * sizeof(bucket));
   in->count = 0;
-  for (size_t i = 0; i < count; i++) {
-    segment *to = segment_of(table, items[i].hash);
-    *probe(to, items[i].hash) = items[i];
-    to->count++;
-  }
+  for (size_t i = 0; i < count; i++) insert(segment_of(table, items[i].hash), items[i]);
   return PX_OK;
 }
 
@@ -202,38 +250,54 @@ static px_status take_row(px_table *table, uint32_t *row, px_error *err) {
 
 px_status px_table_add(px_table *table, uint64_t hash, float **row, bool *added, px_error *err) {
   segment *in = segment_of(table, hash);
-  for (; in->count >= (uint32_t)in->n_pages * PAGE_FILL; in = segment_of(table, hash))
-    PX_TRY(make_room(table, in, err));
-  entry *item = probe(in, hash);
-  *added = !item->row;
+  size_t at = 0;
+  uint32_t number = probe(in, hash, &at);
+  *added = !number;
   if (*added) {
-    uint32_t number = 0;
+    for (; in->count >= (uint32_t)in->n_pages * PAGE_FILL; in = segment_of(table, hash))
+      PX_TRY(make_room(table, in, err));
     PX_TRY(take_row(table, &number, err));
-    *item = (entry){hash, number};
-    in->count++;
+    insert(in, (entry){hash, number});
     table->n_rows++;
     table->partition_rows[px_partition_of_hash(hash)]++;
   }
-  *row = row_of(table, item->row);
+  *row = row_of(table, number);
   return PX_OK;
+}
+
+/* Takes an entry out of bucket `at`, and its marks off the buckets from `first` up to there. */
+static entry take_out(const segment *in, size_t first, size_t at, size_t slot) {
+  for (; first != at; first = after(in, first)) bucket_at(in, first)->n_passed--;
+  bucket *from = bucket_at(in, at);
+  const entry taken = {from->hashes[slot], from->rows[slot]};
+  const size_t last = --from->count;
+  from->hashes[slot] = from->hashes[last];
+  from->rows[slot] = from->rows[last];
+  from->hashes[last] = from->rows[last] = 0;
+  return taken;
+}
+
+/* Moves back an entry that passed the bucket with the gap, and returns where that leaves one. */
+static size_t fill_gap(const segment *in, size_t gap) {
+  for (size_t at = after(in, gap);; at = after(in, at))
+    for (size_t slot = 0; slot < bucket_at(in, at)->count; slot++) {
+      const size_t home = home_of(in, bucket_at(in, at)->hashes[slot]);
+      if (gap < at ? home > gap && home <= at : home > gap || home <= at) continue;
+      append(bucket_at(in, gap), take_out(in, gap, at, slot));
+      return at;
+    }
 }
 
 bool px_table_remove(px_table *table, uint64_t hash) {
   segment *in = segment_of(table, hash);
-  size_t gap = home_slot(in, hash);
-  while (entry_at(in, gap)->row && entry_at(in, gap)->hash != hash) gap = next_slot(in, gap);
-  const uint32_t row = entry_at(in, gap)->row;
+  size_t at = 0, slot = 0;
+  const uint32_t row = probe(in, hash, &at);
   if (!row) return false;
   memcpy(row_of(table, row), &table->first_free, sizeof row);
   table->first_free = row;
-  /* Later entries of the run move back, unless that would put one before its home. */
-  for (size_t slot = next_slot(in, gap); entry_at(in, slot)->row; slot = next_slot(in, slot)) {
-    const size_t home = home_slot(in, entry_at(in, slot)->hash);
-    if (gap < slot ? home > gap && home <= slot : home > gap || home <= slot) continue;
-    *entry_at(in, gap) = *entry_at(in, slot);
-    gap = slot;
-  }
-  *entry_at(in, gap) = (entry){0};
+  while (bucket_at(in, at)->rows[slot] != row) slot++;
+  take_out(in, home_of(in, hash), at, slot);
+  while (bucket_at(in, at)->n_passed) at = fill_gap(in, at);
   in->count--;
   table->n_rows--;
   table->partition_rows[px_partition_of_hash(hash)]--;
