@@ -1,10 +1,11 @@
 /* The update loops, written for the compiler to vectorise. */
+#include "actors/base/memory.h"
 #include "server/optimizer.h"
 #include "server/table.h"
 
 #include <math.h>
 
-enum { PREFETCH_AHEAD = 8 };
+enum { PREFETCH_AHEAD = 16, JOINED_ROWS = 64, MAX_ARRAYS = 3 };
 
 /* The mean gradient plus the slopes of the penalties. */
 PX_INLINE float penalised(const px_update_rule *rule, float gradient, float weight) {
@@ -66,9 +67,8 @@ PX_INLINE void ftrl(const px_update_rule *rule, size_t n, const px_loose_float *
   }
 }
 
-PX_INLINE void update_row(const px_update_rule *rule, const px_loose_float *gradient, float *w,
-                          float *state) {
-  const size_t n = rule->spec.width;
+PX_INLINE void update_row(const px_update_rule *rule, size_t n, const px_loose_float *gradient,
+                          float *w, float *state) {
   switch (rule->spec.optimizer) {
   case PX_SGD: sgd(rule, n, gradient, w); break;
   case PX_MOMENTUM: momentum(rule, n, gradient, w, state); break;
@@ -78,11 +78,34 @@ PX_INLINE void update_row(const px_update_rule *rule, const px_loose_float *grad
   }
 }
 
+/* Rows of one weight would leave a vector empty, so several are updated as one. */
+PX_INLINE void update_scalars(const px_update_rule *rule, size_t n_values, float *const *rows,
+                              const px_loose_float *const *gradients, size_t count) {
+  float gradient[JOINED_ROWS] = {0}, joined[MAX_ARRAYS * JOINED_ROWS] = {0};
+  for (size_t first = 0; first < count; first += JOINED_ROWS) {
+    const size_t n = PX_MIN(count - first, JOINED_ROWS);
+    for (size_t r = 0, i = first; r < n; r++, i++) {
+      if (i + JOINED_ROWS < count) px_row_prefetch(rows[i + JOINED_ROWS], 1);
+      gradient[r] = *gradients[i];
+      for (size_t a = 0; a < MAX_ARRAYS && a < n_values; a++) joined[a * n + r] = rows[i][a];
+    }
+    update_row(rule, n, gradient, joined, joined + n);
+    for (size_t r = 0, i = first; r < n; r++, i++) {
+      for (size_t a = 0; a < MAX_ARRAYS && a < n_values; a++) rows[i][a] = joined[a * n + r];
+      px_row_stamp(rows[i], n_values, px_stamp_of(rule->n_steps));
+    }
+  }
+}
+
 static void update(const px_update_rule *shared, const uint64_t *hashes, float *const *rows,
                    const px_loose_float *const *gradients, size_t count) {
   const px_update_rule rule = *shared; /* a local copy cannot alias the rows */
   const uint32_t type = rule.spec.row_type, n = rule.spec.width, stamp = px_stamp_of(rule.n_steps),
                  n_values = px_table_spec_values(&shared->spec), n_words = px_weight_words(type, n);
+  if (type == PX_ROW_F32 && n == 1) {
+    update_scalars(&rule, n_values, rows, gradients, count);
+    return;
+  }
   const uint64_t stream = px_random(rule.spec.seed, rule.n_steps);
   float wide[PX_MAX_ROW_WIDTH];
   for (size_t i = 0; i < count; i++) {
@@ -90,7 +113,7 @@ static void update(const px_update_rule *shared, const uint64_t *hashes, float *
     float *row = rows[i];
     px_row_stamp(row, n_values, stamp);
     if (type != PX_ROW_F32) px_weights_unpack(type, row, n, wide);
-    update_row(&rule, gradients[i], type == PX_ROW_F32 ? row : wide, row + n_words);
+    update_row(&rule, n, gradients[i], type == PX_ROW_F32 ? row : wide, row + n_words);
     if (type != PX_ROW_F32) px_weights_pack(type, wide, n, px_mix(stream + hashes[i]), row);
   }
 }

@@ -79,6 +79,38 @@ Test(optimizer, each_follows_its_published_rule_with_the_same_bits_in_every_buil
   }
 }
 
+Test(optimizer, rows_of_one_weight_get_the_bits_that_they_would_in_a_wide_row) {
+  enum { ROWS = 150 };
+  for (uint32_t optimizer = PX_SGD; optimizer <= PX_FTRL; optimizer++) {
+    px_table_spec spec = {.optimizer = optimizer,
+                          .l1 = 0.01F,
+                          .l2 = 0.1F,
+                          .beta1 = 0.9F,
+                          .beta2 = 0.99F,
+                          .epsilon = 1e-8F,
+                          .initial_accumulator = 0.01F};
+    float wide[3 * ROWS + 1] = {0}, narrow[ROWS][4] = {{0}}, gradient[ROWS], *rows[ROWS];
+    const px_loose_float *gradients[ROWS];
+    const uint64_t hashes[ROWS] = {0};
+    dice d = {.seed = optimizer};
+    for (uint32_t step = 1; step <= 3; step++) {
+      for (size_t i = 0; i < ROWS; i++)
+        gradient[i] = roll_float(&d), gradients[i] = &gradient[i], rows[i] = narrow[i];
+      spec.width = ROWS;
+      px_update_rule rule = px_update_rule_for(&spec, 0.05F, 2, step);
+      px_optimizers_portable.update(&rule, hashes, &(float *){wide}, gradients, 1);
+      rule.spec.width = 1;
+      PX_SIMD_PICK(px_optimizers)->update(&rule, hashes, rows, gradients, ROWS);
+      const size_t n_values = px_table_spec_values(&rule.spec);
+      for (size_t i = 0; i < ROWS; i++) {
+        for (size_t a = 0; a < n_values; a++)
+          cr_assert(same_bits(&narrow[i][a], &wide[a * ROWS + i], sizeof(float)));
+        cr_assert(same_bits(&narrow[i][n_values], &step, sizeof step));
+      }
+    }
+  }
+}
+
 Test(optimizer, a_new_row_depends_on_seed_table_and_key_and_is_spread_evenly) {
   enum { WIDE = 4001 };
   static float base[WIDE], other[WIDE];
