@@ -22,7 +22,7 @@ typedef struct px_ticket px_ticket;
 typedef struct {
   px_endpoint endpoint;
   px_key key;    /* the server's public key */
-  bool embedded; /* over inproc, so with no handshake */
+  bool embedded; /* in this process, so with no handshake */
   bool encrypt;  /* if not, a plain link is tried first, and an encrypted one if the server wants it
                   */
 } px_server_address;
@@ -92,6 +92,14 @@ PX_MUST_CHECK px_status px_ticket_wait(px_ticket *ticket, px_error *err);
 
 /* The same, but returns PX_PENDING once px_now_ms() has passed `until_ms`. */
 PX_MUST_CHECK px_status px_ticket_wait_until(px_ticket *ticket, int64_t until_ms, px_error *err);
+
+/* Blocks until nothing reads the lent bytes any more, even if the client fails: that may take
+ * closing its links. */
+void px_ticket_reclaim(px_ticket *ticket);
+
+/* Blocks until a range's next reply has come, and gives it to the caller. NULL after the last. */
+PX_MUST_CHECK px_status px_ticket_take_reply(px_ticket *ticket, uint32_t range, px_packet **out,
+                                             px_error *err);
 
 /* An answered ticket's replies from one range, in chunk order: the first when `after` is NULL.
  * Without replicas, an `open` that is refused for its arguments has that error as its reply, and

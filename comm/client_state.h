@@ -47,6 +47,7 @@ struct px_ticket {
   uint32_t n_lent, n_unanswered, serving_us;
   px_range_replies *ranges;
   unsigned wanted;
+  const px_range_replies *watched; /* by px_ticket_take_reply */
   void (*wake)(void *);
   void *wake_context;
 };

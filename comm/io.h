@@ -1,4 +1,4 @@
-/* The I/O thread, which owns all sockets of a process and trades packets with everyone else.
+/* All sockets of a process, and the I/O thread that reads them.
  *
  * It never waits for compute, so pings are sent and answered however slow a step is. */
 #pragma once
@@ -19,7 +19,7 @@ typedef enum {
   PX_LINK_DOWN     /* the connection closed */
 } px_link_event;
 
-/* Called on the I/O thread; none may block. */
+/* Called one at a time, on the I/O thread or inside px_io_flush; none may block. */
 typedef struct {
   /* Owns the packet from here on. `malformed` is NULL for a good one. */
   void (*on_packet)(void *context, px_packet *packet, const px_error *malformed);
@@ -42,8 +42,8 @@ px_recycler *px_io_packets(px_io *io);
 /* Lets clients with this public key past the handshake. */
 PX_MUST_CHECK px_status px_io_allow(px_io *io, const px_key *key, px_error *err);
 
-/* Binds a ROUTER, and rewrites `endpoint` with the port it got. `credentials` is NULL for inproc.
- */
+/* Binds a ROUTER, and rewrites `endpoint` with the port it got. Without `credentials` there is
+ * no socket: it serves the one client on this px_io that connects without them. */
 PX_MUST_CHECK px_status px_io_listen(px_io *io, px_endpoint *endpoint,
                                      const px_credentials *credentials, px_sink sink,
                                      px_error *err);
@@ -59,3 +59,10 @@ void px_io_close(px_socket *socket);
 /* Sends a packet along its route, from any thread, and frees it. One that its peer cannot take is
  * dropped: that peer is gone or has broken flow control, and a time-out will say so. */
 void px_io_send(px_packet **packet);
+
+/* The same, without the cost of waking the I/O thread. If it returns true, nothing more leaves
+ * until the caller has called px_io_flush. */
+PX_MUST_CHECK bool px_io_queue(px_packet **packet);
+
+/* Not from a sink, nor under a lock that a sink or the release of a frame takes. */
+void px_io_flush(px_io *io);

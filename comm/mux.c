@@ -11,6 +11,7 @@ typedef struct {
   px_message tick;
   atomic_bool tick_posted; /* clearing it hands `tick` back to the I/O thread */
   bool has_clock;
+  px_actor *successor;
   _Atomic uint64_t n_refused;
 } receiver;
 
@@ -24,13 +25,14 @@ static px_actor *receive(px_node *node, px_message *message) {
     atomic_store(&self->tick_posted, false);
     self->service.on_tick(self->service.context);
   }
-  return NULL;
+  px_actor *successor = self->successor;
+  self->successor = NULL;
+  return successor;
 }
 
 static px_actor *send_reply(px_node *node, px_message *message) {
-  (void)node;
   px_packet *packet = PX_CONTAINER(message, px_packet, message);
-  px_io_send(&packet);
+  if (px_io_queue(&packet)) px_io_flush(*(px_io **)node->state);
   return NULL;
 }
 
@@ -63,9 +65,10 @@ px_status px_mux_add(px_set *set, px_io *io, px_service service, px_mux *out, px
   static const px_kind send_kind = {.name = "mux send", .receive = send_reply, .link = PX_SENDS};
   PX_TRY(px_set_add(set, (px_node_spec){&recv_kind, "mux recv", 0, 0, sizeof(receiver)}, &out->recv,
                     err));
-  PX_TRY(px_set_add(set, (px_node_spec){&send_kind, "mux send", 0, 0, 0}, &out->send, err));
+  PX_TRY(px_set_add(set, (px_node_spec){&send_kind, "mux send", 0, 0, sizeof io}, &out->send, err));
   *(receiver *)out->recv->state =
       (receiver){.mux = *out, .io = io, .service = service, .tick = {.type = PX_MUX_TICK}};
+  *(px_io **)out->send->state = io;
   out->recv->channel = out->send->channel = out->recv;
   return px_set_route(out->recv, out->send, err);
 }
@@ -80,8 +83,16 @@ px_status px_mux_listen(px_mux mux, px_endpoint *endpoint, const px_credentials 
   return PX_OK;
 }
 
+void px_mux_post(px_mux mux, px_node *node, px_message *message) {
+  receiver *self = mux.recv->state;
+  px_actor *claimed = px_actor_deliver(&node->actor, message);
+  if (!claimed) return;
+  px_actor_schedule(self->successor);
+  self->successor = claimed;
+}
+
 void px_mux_reply(px_mux mux, px_packet **packet) {
-  if (*packet) px_node_post(mux.send, &(*packet)->message);
+  if (*packet) px_mux_post(mux, mux.send, &(*packet)->message);
   *packet = NULL;
 }
 
@@ -92,7 +103,7 @@ void px_mux_send_error(px_mux mux, const px_route *route, uint64_t seq, uint32_t
   reply->header =
       (px_header){.type = PX_MSG_ERROR, .seq = seq, .chunk = chunk, .code = why->status};
   px_text_copy(reply->header.text, sizeof reply->header.text, px_span_of(why->text));
-  px_mux_reply(mux, &reply);
+  px_node_post(mux.send, &reply->message);
 }
 
 void px_mux_refuse(px_mux mux, px_packet **request, const px_error *why) {

@@ -29,7 +29,11 @@ PX_MUST_CHECK px_status px_mux_add(px_set *set, px_io *io, px_service service, p
 PX_MUST_CHECK px_status px_mux_listen(px_mux mux, px_endpoint *endpoint,
                                       const px_credentials *credentials, px_error *err);
 
-/* Hands a packet to the mux send actor. Accepts a NULL packet. */
+/* As px_node_post, for a service's handlers. The last idle actor that one posts to runs next on the
+ * same thread. */
+void px_mux_post(px_mux mux, px_node *node, px_message *message);
+
+/* Posts a packet to the mux send actor in that way. Accepts a NULL packet. */
 void px_mux_reply(px_mux mux, px_packet **packet);
 
 /* Sends an error about one chunk, or with a `seq` of 0 about a whole session. */

@@ -26,10 +26,7 @@ px_packet *px_packet_share(px_recycler *packets, px_packet *packet) {
   px_packet *twin = px_packet_new(packets, &packet->route);
   if (!twin) return NULL;
   twin->header = packet->header;
-  for (; twin->n_frames < packet->n_frames; twin->n_frames++) {
-    zmq_msg_init(&twin->frames[twin->n_frames]);
-    zmq_msg_copy(&twin->frames[twin->n_frames], &packet->frames[twin->n_frames]);
-  }
+  for (uint32_t i = 0; i < packet->n_frames; i++) px_packet_add_shared(twin, packet, i);
   return twin;
 }
 
@@ -47,6 +44,12 @@ px_status px_packet_add_copy(px_packet *packet, const void *bytes, size_t size, 
   if (size) memcpy(zmq_msg_data(frame), bytes, size);
   packet->n_frames++;
   return PX_OK;
+}
+
+void px_packet_add_shared(px_packet *packet, px_packet *from, uint32_t frame) {
+  assert(packet->n_frames < PX_MAX_FRAMES && frame < from->n_frames);
+  zmq_msg_init(&packet->frames[packet->n_frames]);
+  zmq_msg_copy(&packet->frames[packet->n_frames++], &from->frames[frame]);
 }
 
 px_status px_packet_add_loan(px_packet *packet, const void *bytes, size_t size,

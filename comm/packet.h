@@ -38,6 +38,9 @@ void px_packet_free(px_packet **packet);
 PX_MUST_CHECK px_status px_packet_add_copy(px_packet *packet, const void *bytes, size_t size,
                                            px_error *err);
 
+/* Adds a frame that shares the bytes of another packet's. */
+void px_packet_add_shared(px_packet *packet, px_packet *from, uint32_t frame);
+
 /* Adds a frame without a copy. `release` is called once, on any thread, when nothing reads the
  * bytes any more; on failure too. */
 PX_MUST_CHECK px_status px_packet_add_loan(px_packet *packet, const void *bytes, size_t size,

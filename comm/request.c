@@ -163,6 +163,22 @@ uint64_t px_request_held(px_client *client, px_ticket *ticket, uint32_t table) {
   return sum;
 }
 
+px_status px_request_await(px_client *client, px_ticket **ticket, const px_transfer *pull,
+                           px_error *err) {
+  size_t n_copied = 0;
+  for (uint32_t server = 0; server < px_client_servers(client);) {
+    px_packet *reply = NULL;
+    PX_TRY(px_ticket_take_reply(*ticket, server, &reply, err));
+    const px_status status = reply ? copy_pulled(reply, pull, 0, &n_copied, err) : PX_OK;
+    server += !reply;
+    px_packet_free(&reply);
+    PX_TRY(status);
+  }
+  PX_TRY(px_ticket_wait(*ticket, err));
+  px_ticket_return(ticket);
+  return n_copied == pull->n_rows ? PX_OK : wrong_reply(err);
+}
+
 px_status px_request_run(px_client *client, const px_request *request, px_error *err) {
   assert(!request->lend); /* after a failure, lent bytes would outlive the call */
   px_ticket *ticket = NULL;

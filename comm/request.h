@@ -38,6 +38,11 @@ uint64_t px_request_held(px_client *client, px_ticket *ticket, uint32_t table);
 
 /* The calls below block, so they are not for pool threads. */
 
+/* Waits for a request that has one pull, and finishes it. Rows are copied out while later ones are
+ * still on their way. The ticket is left unreturned if the client fails. */
+PX_MUST_CHECK px_status px_request_await(px_client *client, px_ticket **ticket,
+                                         const px_transfer *pull, px_error *err);
+
 /* Starts, waits and finishes. */
 PX_MUST_CHECK px_status px_request_run(px_client *client, const px_request *request, px_error *err);
 

@@ -3,7 +3,11 @@
 #include "actors/base/memory.h"
 #include "comm/client_state.h"
 
+enum { HAS_NEXT_REPLY = 4 }; /* a state: the watched range has a reply, or will get none */
+enum { RECLAIM_WAIT_MS = 1000 };
+
 static bool is_in(const px_ticket *ticket, unsigned states) {
+  if (states == HAS_NEXT_REPLY) return ticket->watched->first || !ticket->watched->n_owed;
   return !((states & PX_TICKET_RELEASED) && ticket->n_lent) &&
          !((states & PX_TICKET_ANSWERED) && ticket->n_unanswered);
 }
@@ -97,7 +101,8 @@ static void on_release(void *bytes, void *context) {
   (void)bytes;
   px_ticket *ticket = context;
   px_lock(&ticket->client->monitor);
-  ticket->n_lent--;
+  if (!--ticket->n_lent && ticket->client->failure.status != PX_OK)
+    px_notify(&ticket->client->monitor); /* for px_ticket_reclaim */
   wake_if_due(ticket);
   px_unlock(&ticket->client->monitor);
 }
@@ -110,7 +115,8 @@ px_status px_ticket_lend(px_ticket *ticket, px_packet *packet, const void *bytes
   return px_packet_add_loan(packet, bytes, size, on_release, ticket, err);
 }
 
-static void send_copy(px_ticket *ticket, px_link *link, px_packet **packet) {
+/* As px_io_queue. */
+static bool queue_copy(px_ticket *ticket, px_link *link, px_packet **packet) {
   px_header *header = &(*packet)->header;
   px_range_replies *list = &ticket->ranges[link->range];
   px_link_address(link, *packet);
@@ -124,29 +130,31 @@ static void send_copy(px_ticket *ticket, px_link *link, px_packet **packet) {
   }
   ++*(header->quiet ? &list->n_receipts_owed[link->copy] : &list->n_owed);
   ticket->n_unanswered++;
-  px_io_send(packet);
+  return px_io_queue(packet);
 }
 
-/* It sends under the lock, so that no repeat overtakes the chunk that it repeats. */
+/* It queues under the lock, so that no repeat overtakes the chunk that it repeats. */
 void px_ticket_send(px_ticket *ticket, uint32_t range, px_packet **packet) {
   px_client *client = ticket->client;
   const px_link_state addressed =
       ticket->audience == PX_TO_EMPTY_COPIES ? PX_LINK_EMPTY : PX_LINK_WHOLE;
   px_link *links = px_range_links(client, range), *previous = NULL;
+  bool must_flush = false;
   px_lock(&client->monitor);
   ticket->ranges[range].n_chunks++;
   for (px_link *link = links; link < links + client->config.n_replicas; link++) {
     if (link->state != addressed) continue;
     px_packet *twin = previous ? px_packet_share(px_io_packets(client->io), *packet) : NULL;
     if (twin)
-      send_copy(ticket, previous, &twin);
+      must_flush |= queue_copy(ticket, previous, &twin);
     else if (previous)
       px_client_fail(client, &(px_error){PX_NO_MEMORY, "out of memory"});
     previous = link;
   }
-  if (previous) send_copy(ticket, previous, packet);
+  if (previous) must_flush |= queue_copy(ticket, previous, packet);
   px_unlock(&client->monitor);
   px_packet_free(packet); /* not under the lock, which releasing a loan takes */
+  if (must_flush) px_io_flush(client->io);
 }
 
 px_status px_ticket_poll(px_ticket *ticket, unsigned states, void (*wake)(void *), void *context,
@@ -176,17 +184,12 @@ static const px_link *find_late(const px_ticket *ticket) {
   return client->links;
 }
 
-px_status px_ticket_wait(px_ticket *ticket, px_error *err) {
-  return px_ticket_wait_until(ticket, INT64_MAX, err);
-}
-
-px_status px_ticket_wait_until(px_ticket *ticket, int64_t until_ms, px_error *err) {
+static px_status await(px_ticket *ticket, unsigned states, int64_t until_ms, px_error *err) {
   px_client *client = ticket->client;
   const int64_t wait_ms = (int64_t)PX_STALL_TIMEOUTS * client->config.timeout_ms;
   if (!ticket->stall_at_ms) ticket->stall_at_ms = px_now_ms() + wait_ms;
   const int64_t deadline_ms = PX_MIN(ticket->stall_at_ms, until_ms);
-  const px_status polled =
-      px_ticket_poll(ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, notify_waiters, client, err);
+  const px_status polled = px_ticket_poll(ticket, states, notify_waiters, client, err);
   if (polled != PX_PENDING) return polled;
   px_lock(&client->monitor);
   while (ticket->wake && px_wait_until(&client->monitor, deadline_ms)) continue;
@@ -199,6 +202,41 @@ px_status px_ticket_wait_until(px_ticket *ticket, int64_t until_ms, px_error *er
   const px_status status = ticket->wake ? PX_PENDING : px_client_report(client, err);
   px_unlock(&client->monitor);
   return status;
+}
+
+px_status px_ticket_wait(px_ticket *ticket, px_error *err) {
+  return px_ticket_wait_until(ticket, INT64_MAX, err);
+}
+
+px_status px_ticket_wait_until(px_ticket *ticket, int64_t until_ms, px_error *err) {
+  return await(ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, until_ms, err);
+}
+
+void px_ticket_reclaim(px_ticket *ticket) {
+  px_client *client = ticket->client;
+  if (await(ticket, PX_TICKET_RELEASED, INT64_MAX, &(px_error){0}) == PX_OK) return;
+  /* Links that still work are spared, so that leaving can tell the other workers why. */
+  const int64_t deadline_ms = px_now_ms() + RECLAIM_WAIT_MS;
+  px_lock(&client->monitor);
+  while (ticket->n_lent && px_wait_until(&client->monitor, deadline_ms)) continue;
+  PX_EACH_LINK (link, client) {
+    if (!ticket->n_lent || link->address.embedded) continue;
+    link->state = PX_LINK_CLOSED;
+    px_io_close(link->socket);
+  }
+  while (ticket->n_lent) px_wait(&client->monitor);
+  px_unlock(&client->monitor);
+}
+
+px_status px_ticket_take_reply(px_ticket *ticket, uint32_t range, px_packet **out, px_error *err) {
+  px_range_replies *list = &ticket->ranges[range];
+  ticket->watched = list;
+  PX_TRY(await(ticket, HAS_NEXT_REPLY, INT64_MAX, err));
+  px_lock(&ticket->client->monitor);
+  if ((*out = list->first)) list->first = px_ticket_reply(ticket, range, *out);
+  if (!list->first) list->last = NULL;
+  px_unlock(&ticket->client->monitor);
+  return PX_OK;
 }
 
 px_packet *px_ticket_reply(px_ticket *ticket, uint32_t range, const px_packet *after) {

@@ -60,6 +60,31 @@ Test(api, more_calls_than_credits_may_be_kept_freed_or_left) {
   stop_cluster(&all);
 }
 
+Test(api, a_large_blocking_call_may_pull_into_the_gradients_that_it_pushes) {
+  enum { ROWS = 3000, DIM = 1000, FLOATS = ROWS * DIM }; /* several chunks for each server */
+  cluster all;
+  start_cluster(&all);
+  const char *choices[] = {NULL, px_host_endpoint(all.hosts[0]), all.servers};
+  uint64_t *keys = must_alloc(ROWS, sizeof *keys);
+  float *values = must_alloc(FLOATS, sizeof *values);
+  for (size_t i = 0; i < ROWS; i++) keys[i] = i;
+  for (size_t choice = 0; choice < 3; choice++) {
+    px_connection *connection = NULL;
+    px_embedding *table = NULL;
+    DONE(px_connect(choices[choice], KEY, &connection));
+    DONE(px_embedding_open(connection, NULL, DIM, PLAIN_SGD, &table));
+    for (size_t i = 0; i < FLOATS; i++) values[i] = (float)i;
+    DONE(px_embedding_push_pull(table, ROWS, keys, values, 2, 1, ROWS, keys, values, 0, NULL));
+    size_t n_wrong = 0;
+    for (size_t i = 0; i < FLOATS; i++) n_wrong += values[i] != -2 * (float)i;
+    cr_assert_eq(n_wrong, 0);
+    DONE(px_disconnect(&connection));
+  }
+  free(keys);
+  free(values);
+  stop_cluster(&all);
+}
+
 typedef struct {
   const cluster *all;
   unsigned rank;

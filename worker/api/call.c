@@ -9,6 +9,8 @@
 #include <math.h>
 #include <unistd.h>
 
+enum { MIN_LENT_FLOATS = 1 << 16 }; /* fewer are copied sooner than a thread wakes */
+
 struct px_call {
   px_connection *connection;
   px_call *next, **link; /* in the connection's list */
@@ -63,12 +65,15 @@ static void destroy(px_call *call) {
 static px_status land(px_call *call, int64_t until_ms, px_error *err) {
   px_client *client = call->connection->process.client;
   if (!call->ticket) return call->status == PX_OK ? PX_OK : px_client_check(client, err);
-  PX_TRY(px_ticket_wait_until(call->ticket, until_ms, err));
-  call->connection->flying[call->slot] = NULL;
   const px_transfer *pull = &call->pull;
+  const bool streams = until_ms == INT64_MAX && !call->abandoned; /* it cannot be left half done */
+  if (!streams) PX_TRY(px_ticket_wait_until(call->ticket, until_ms, err));
   const px_status status = call->status =
-      px_request_finish(client, &call->ticket, pull, !call->abandoned, err);
+      streams ? px_request_await(client, &call->ticket, pull, err)
+              : px_request_finish(client, &call->ticket, pull, !call->abandoned, err);
   if (status != PX_OK) px_client_abort(client, err);
+  if (call->ticket) return status;
+  call->connection->flying[call->slot] = NULL;
   for (size_t i = 0; call->places && !call->abandoned && i < pull->n_rows; i++)
     memcpy(call->rows + call->places[i] * pull->width, pull->pulled + i * pull->width,
            pull->width * sizeof(float));
@@ -101,6 +106,7 @@ void px_calls_free(px_connection *connection) {
 typedef struct {
   px_transfer write, pull;
   double weight;
+  bool blocks;
 } wish;
 
 static px_status check(const px_embedding *table, const wish *asked, px_error *err) {
@@ -134,13 +140,15 @@ static px_status send_request(const px_embedding *table, wish *asked, sorted_row
   }
   call->slot = connection->n_calls++ % PX_CREDITS;
   PX_TRY(clear_slot(connection, call->slot, err));
-  const px_request request = {transfers, 2, .is_step = asked->write.op.op == PX_OP_PUSH,
-                              .weight = asked->weight};
+  /* A call that blocks anyway need not copy what it sends. */
+  const px_request request = {
+      transfers, 2, .is_step = asked->write.op.op == PX_OP_PUSH, .weight = asked->weight,
+      .lend = asked->blocks && transfers[0].n_rows * table->spec.width >= MIN_LENT_FLOATS};
   px_ticket *ticket = NULL;
-  if (px_request_start(client, &request, &ticket, err) != PX_OK) {
-    px_client_abort(client, err); /* some of it may have left */
-    return err->status;
-  }
+  const px_status status = px_request_start(client, &request, &ticket, err);
+  if (status != PX_OK) px_client_abort(client, err); /* some of it may have left */
+  if (ticket && request.lend) px_ticket_reclaim(ticket);
+  PX_TRY(status);
   connection->flying[call->slot] = call;
   call->ticket = ticket;
   call->pull = transfers[1];
@@ -170,6 +178,7 @@ static px_status start(const px_embedding *table, wish *asked, px_call **out, px
 static px_code perform(const px_embedding *table, wish asked, px_call **out) {
   px_call *call = NULL;
   px_error err;
+  asked.blocks = !out;
   px_status status = start(table, &asked, &call, &err);
   if (status == PX_OK && !out && call) status = land(call, INT64_MAX, &err);
   if (status != PX_OK || !out) px_call_free(&call);
@@ -200,7 +209,8 @@ px_code px_embedding_push_pull(px_embedding *table, size_t n, const uint64_t *ke
                                px_call **call) {
   const px_transfer push = {
       {PX_OP_PUSH, .rate = rate}, .n_rows = n, .keys = keys, .values = gradients};
-  return perform(table, (wish){push, pull_of(n_next, next_keys, rows, flags), weight}, call);
+  return perform(table, (wish){push, pull_of(n_next, next_keys, rows, flags), .weight = weight},
+                 call);
 }
 
 px_code px_embedding_set(px_embedding *table, size_t n, const uint64_t *keys, const float *rows,
