@@ -109,9 +109,25 @@ px_status px_chunk_charge(px_chunk *chunk, px_budget *budget, px_error *err) {
   return PX_OK;
 }
 
+static bool pull_alike(const px_operation *a, const px_operation *b) {
+  return a->op.op == PX_OP_PULL && b->op.op == PX_OP_PULL && a->table == b->table &&
+         a->op.zeros == b->op.zeros && a->op.rows == b->op.rows &&
+         memcmp(a->keys, b->keys, a->op.rows * sizeof(uint64_t)) == 0;
+}
+
+void px_chunk_follow(px_chunk *chunk, const px_chunk *leader) {
+  uint32_t frame = 0;
+  for (const px_operation *led = leader->operations;
+       led < leader->operations + leader->n_operations; led++) {
+    for (px_operation *it = chunk->operations; it < chunk->operations + chunk->n_operations; it++)
+      if (pull_alike(it, led)) it->leader = leader, it->leader_frame = frame;
+    frame += has_answer(&led->op);
+  }
+}
+
 px_status px_chunk_reserve(px_chunk *chunk, px_recycler *buffers, px_error *err) {
   for (px_operation *it = chunk->operations; it < chunk->operations + chunk->n_operations; it++) {
-    if (has_answer(&it->op) &&
+    if (has_answer(&it->op) && !it->leader &&
         !(it->values_out = px_recycler_take(buffers, it->op.rows * it->row_bytes)))
       return PX_OUT_OF_MEMORY(err);
     if (it->op.op == PX_OP_SCAN &&
@@ -148,6 +164,7 @@ px_status px_chunk_answer(px_chunk *chunk, px_recycler *packets, px_error *err) 
     if (it->op.op == PX_OP_COUNT) reply->header.ops[i].steps = it->n_steps;
     if (it->op.op == PX_OP_PUSH || it->op.op == PX_OP_COUNT)
       reply->header.ops[i].held = px_sharded_table_rows(it->table);
+    if (it->leader) px_packet_add_shared(reply, it->leader->reply, it->leader_frame);
     PX_TRY(move_into(reply, &it->keys_out, it->op.rows * sizeof(uint64_t), err));
     PX_TRY(move_into(reply, &it->values_out, it->op.rows * it->row_bytes, err));
   }

@@ -36,9 +36,12 @@ static void launch(px_server *server, px_job *job, px_task *task) {
   }
   job->n_tasks++;
   atomic_store_explicit(&task->n_working, server->n_shards, memory_order_relaxed);
-  for (uint32_t i = 0; i < server->n_shards; i++) {
+  /* Each thread goes on with the shard of its own number, whose rows its cache is likely to hold.
+   */
+  for (uint32_t n = 1; n <= server->n_shards; n++) {
+    const uint32_t i = (px_pool_thread_index() + n) % server->n_shards;
     task->copies[i].task = task;
-    px_node_post(server->shards[i], &task->copies[i].message);
+    px_mux_post(server->mux, server->shards[i], &task->copies[i].message);
   }
 }
 
@@ -81,8 +84,12 @@ static px_task *gather_step(px_server *server, px_job *job, uint64_t number, uin
   for (uint32_t rank = first; rank < end; rank++) {
     const px_pending *step = job->sessions[rank]->steps[slot];
     divisor += step->weight;
-    for (px_chunk *chunk = step->first; chunk; chunk = chunk->next)
+    const px_chunk *leader = rank > first ? task->chunks[0] : NULL;
+    for (px_chunk *chunk = step->first; chunk; chunk = chunk->next) {
       task->chunks[task->n_chunks++] = chunk;
+      if (leader) px_chunk_follow(chunk, leader);
+      if (leader) leader = leader->next;
+    }
   }
   plan_updates(task, divisor > 0 ? divisor : 1);
   return task;
@@ -193,6 +200,7 @@ px_status px_dispatch_chunk(px_server *server, px_session *session, px_packet **
     if (request->is_step) session->steps[session->next_step++ % PX_CREDITS] = request;
   }
   chunk->owner = request;
+  chunk->rank = session->rank;
   *(request->last ? &request->last->next : &request->first) = chunk;
   request->last = chunk;
   request->n_chunks++;

@@ -136,6 +136,7 @@ static px_status run(px_options *options, px_launch *launch, px_process *process
                    "after --listen.",
                    options->operand);
   PX_TRY(parse_cap(given, err));
+  if (!given->max_memory) px_process_keep_heap();
   if (given->process.interface && launch->world.size == launch->peers.size)
     return PX_FAIL(err, PX_INVALID,
                    "--interface is for a server in an MPI job with workers\n  Give a stand-alone "

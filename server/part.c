@@ -18,9 +18,11 @@ void px_part_close(px_part *part) {
   px_table_free(&part->rows);
   px_table_free(&part->removed);
   free(part->ages);
+  for (size_t i = 0; i < PX_RECALLED_RANKS; i++) px_recall_free(&part->recalls[i]);
 }
 
 px_status px_part_remove(px_part *part, uint64_t hash, uint64_t n_steps, px_error *err) {
+  for (size_t i = 0; i < PX_RECALLED_RANKS; i++) part->recalls[i].count = 0;
   if (!px_table_remove(part->rows, hash) || n_steps <= part->removals_known_since) return PX_OK;
   if (part->removed &&
       px_table_rows(part->removed) > px_table_rows(part->rows) / 8 + MIN_REMOVALS_KEPT) {

@@ -5,7 +5,11 @@
 #pragma once
 
 #include "comm/table_spec.h"
+#include "server/recall.h"
 #include "server/table.h"
+
+/* With more workers their pushes overlap, and so need few look-ups beside those of their pulls. */
+enum { PX_RECALLED_RANKS = 8 };
 
 typedef struct {
   px_table *rows;
@@ -16,11 +20,17 @@ typedef struct {
   uint64_t removals_known_since; /* in the table's steps */
   px_row_age *ages;              /* scratch */
   size_t age_capacity;
+  px_recall recalls[PX_RECALLED_RANKS];
 } px_part;
 
 PX_MUST_CHECK px_status px_part_open(px_part *part, const px_table_spec *spec, uint64_t n_steps,
                                      px_budget *budget, px_error *err);
 void px_part_close(px_part *part);
+
+/* NULL for a rank that has none. */
+static inline px_recall *px_part_recall(px_part *part, uint32_t rank) {
+  return rank < PX_RECALLED_RANKS ? &part->recalls[rank] : NULL;
+}
 
 /* Removes a row, if there is one, as of the table's step `n_steps`. */
 PX_MUST_CHECK px_status px_part_remove(px_part *part, uint64_t hash, uint64_t n_steps,

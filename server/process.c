@@ -6,6 +6,8 @@
 #include "actors/base/system.h"
 #include "comm/route.h"
 
+#include <inttypes.h>
+#include <malloc.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -19,6 +21,14 @@ typedef struct {
   px_endpoint near, far; /* for workers on the same host, and on others */
   bool near_encrypted, far_encrypted;
 } card;
+
+void px_process_keep_heap(void) {
+#ifdef M_TRIM_THRESHOLD
+  mallopt(M_ARENA_MAX, 1); /* the others give back 64 MB at a time, whatever the threshold */
+  mallopt(M_MMAP_THRESHOLD, 2 * PX_MAX_PAYLOAD_BYTES);
+  mallopt(M_TRIM_THRESHOLD, 512 << 20);
+#endif
+}
 
 px_status px_process_start(px_process *process, uint64_t n_threads, px_error *err) {
   PX_TRY(px_pool_new(n_threads ? (uint32_t)n_threads : px_core_count(), 0, &process->pool, err));
@@ -164,8 +174,9 @@ static px_status start_here(joining *self, px_error *err) {
     PX_TRY(px_io_allow(process->io, &self->cards[rank].key, err));
     *(is_near(self, &self->cards[rank]) ? &any_near : &any_far) = true;
   }
-  if (any_near)
-    PX_TRY(listen_on(self, "tcp://127.0.0.1:0", &mine->near, &mine->near_encrypted, err));
+  char name[64]; /* abstract: it has no file to clean up, and reaches as far as loopback does */
+  snprintf(name, sizeof name, "ipc://@paramux-%016" PRIx64, mine->job);
+  if (any_near) PX_TRY(listen_on(self, name, &mine->near, &mine->near_encrypted, err));
   return any_far ? listen_far(self, err) : PX_OK;
 }
 

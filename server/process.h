@@ -27,6 +27,10 @@ typedef struct {
   px_client *client;
 } px_process;
 
+/* ZeroMQ takes each frame that it receives from malloc. This has malloc keep freed memory, or every
+ * large frame would fault in fresh pages. It holds for the whole process, so it is for main(). */
+void px_process_keep_heap(void);
+
 /* Starts the threads. A `n_threads` of 0 takes one for each core. */
 PX_MUST_CHECK px_status px_process_start(px_process *process, uint64_t n_threads, px_error *err);
 

@@ -6,7 +6,7 @@
 #include "comm/mux.h"
 #include "comm/partition.h"
 
-enum { PREFETCH_AHEAD = 16 };
+enum { PREFETCH_AHEAD = 32, SIFTED_AT_ONCE = 256 };
 
 /* Scratch memory lives here and only grows, so a steady step allocates nothing. */
 typedef struct {
@@ -54,33 +54,87 @@ static px_status pick(shard *self, const px_operation *operation, size_t *count,
   PX_TRY(reserve_items(self, *count + operation->op.rows, err));
   const uint64_t first = self->first_hash, span = self->last_hash - first;
   size_t n = *count;
-  for (uint32_t i = 0; i < operation->op.rows; i++) {
+  uint64_t *restrict hashes = self->hashes;
+  uint32_t *restrict positions = self->positions;
+  const char *keys = operation->keys;
+  for (uint32_t i = 0, n_rows = operation->op.rows; i < n_rows; i++) {
     uint64_t key;
-    memcpy(&key, operation->keys + i * sizeof key, sizeof key);
+    memcpy(&key, keys + i * sizeof key, sizeof key);
     const uint64_t hash = px_mix(key);
-    self->hashes[n] = hash;
-    self->positions[n] = i;
+    hashes[n] = hash;
+    positions[n] = i;
     n += hash - first <= span;
   }
   *count = n;
   return PX_OK;
 }
 
-static px_status pull(shard *self, const px_operation *operation, px_error *err) {
+/* Lists up to SIFTED_AT_ONCE items that have no row, from item *next on. Known and new keys
+ * alternate at random, so a branch on each would cost more than this pass. */
+static size_t list_missing(const shard *self, size_t *next, size_t count, size_t *missing) {
+  size_t n_missing = 0, i = *next;
+  for (float *const *rows = self->rows; i < count && n_missing < SIFTED_AT_ONCE; i++) {
+    missing[n_missing] = i;
+    n_missing += !rows[i];
+  }
+  *next = i;
+  return n_missing;
+}
+
+/* A call to memcpy would cost more than a narrow row. */
+PX_INLINE void copy_row(char *to, const float *row, size_t size_bytes) {
+  enum { PIECE_BYTES = 16, MOST_PIECES = 16 };
+  if (size_bytes == sizeof(float)) {
+    memcpy(to, row, sizeof(float));
+  } else if (size_bytes < PIECE_BYTES || size_bytes > MOST_PIECES * PIECE_BYTES) {
+    memcpy(to, row, size_bytes);
+  } else {
+    const size_t last = size_bytes - PIECE_BYTES;
+    for (size_t at = 0; at < last; at += PIECE_BYTES)
+      memcpy(to + at, (const char *)row + at, PIECE_BYTES);
+    memcpy(to + last, (const char *)row + last, PIECE_BYTES);
+  }
+}
+
+/* Answers the items that have no row, and drops them. */
+static size_t pull_missing(shard *self, const px_operation *operation, size_t count) {
   const px_table_spec *spec = &operation->table->spec;
+  for (size_t next = 0; next < count;) {
+    size_t missing[SIFTED_AT_ONCE];
+    const size_t n_missing = list_missing(self, &next, count, missing);
+    for (const size_t *i = missing; i < missing + n_missing; i++) {
+      void *to = operation->values_out + self->positions[*i] * operation->row_bytes;
+      if (operation->op.zeros || spec->min_count)
+        memset(to, 0, operation->row_bytes);
+      else
+        px_row_initialise(spec, px_unmix(self->hashes[*i]), to);
+    }
+  }
+  size_t n_kept = 0;
+  for (size_t i = 0; i < count; i++) {
+    float *row = self->rows[n_kept] = self->rows[i];
+    self->positions[n_kept] = self->positions[i];
+    n_kept += row != NULL;
+  }
+  return n_kept;
+}
+
+static px_status pull(shard *self, const px_operation *operation, uint32_t rank, px_error *err) {
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
-  px_table_find(operation->table->parts[self->index].rows, self->hashes, count, self->rows);
+  px_part *part = &operation->table->parts[self->index];
+  px_table_find(part->rows, self->hashes, count, self->rows);
+  px_recall *recall = px_part_recall(part, rank);
+  if (recall) PX_TRY(px_recall_keep(recall, self->hashes, self->rows, count, err));
+  count = pull_missing(self, operation, count);
+  float *const *rows = self->rows;
+  const uint32_t *positions = self->positions;
+  const size_t row_bytes = operation->row_bytes;
+  char *out = operation->values_out;
   for (size_t i = 0; i < count; i++) {
     if (i + PREFETCH_AHEAD < count)
-      px_row_prefetch(self->rows[i + PREFETCH_AHEAD], operation->row_bytes / sizeof(float));
-    void *to = operation->values_out + self->positions[i] * operation->row_bytes;
-    if (self->rows[i])
-      memcpy(to, self->rows[i], operation->row_bytes);
-    else if (operation->op.zeros || spec->min_count)
-      memset(to, 0, operation->row_bytes);
-    else
-      px_row_initialise(spec, px_unmix(self->hashes[i]), to);
+      px_row_prefetch(rows[i + PREFETCH_AHEAD], row_bytes / sizeof(float));
+    copy_row(out + positions[i] * row_bytes, rows[i], row_bytes);
   }
   return PX_OK;
 }
@@ -92,13 +146,24 @@ static void publish_size(const shard *self, px_sharded_table *table) {
   atomic_store_explicit(&table->n_bytes[self->index], px_part_bytes(part), memory_order_relaxed);
 }
 
-/* Creates the rows of the items that were not found. */
-static px_status add_missing(shard *self, px_sharded_table *table, size_t count, px_error *err) {
+/* Looks up the items that have no row yet. It goes a few at a time, so that with `create` the index
+ * is still in the cache when a row is added. */
+static px_status find_missing(shard *self, px_sharded_table *table, size_t count, bool create,
+                              px_error *err) {
   px_table *rows = table->parts[self->index].rows;
-  for (size_t i = 0; i < count; i++) {
-    bool added = false;
-    if (!self->rows[i]) PX_TRY(px_table_add(rows, self->hashes[i], &self->rows[i], &added, err));
-    if (added) px_row_initialise(&table->spec, px_unmix(self->hashes[i]), self->rows[i]);
+  for (size_t next = 0; next < count;) {
+    size_t missing[SIFTED_AT_ONCE];
+    uint64_t hashes[SIFTED_AT_ONCE];
+    float *found[SIFTED_AT_ONCE];
+    const size_t n_missing = list_missing(self, &next, count, missing);
+    for (size_t i = 0; i < n_missing; i++) hashes[i] = self->hashes[missing[i]];
+    if (n_missing) px_table_find(rows, hashes, n_missing, found);
+    for (size_t i = 0; i < n_missing; i++) {
+      bool added = false;
+      if (create && !found[i]) PX_TRY(px_table_add(rows, hashes[i], &found[i], &added, err));
+      if (added) px_row_initialise(&table->spec, px_unmix(hashes[i]), found[i]);
+      self->rows[missing[i]] = found[i];
+    }
   }
   return PX_OK;
 }
@@ -110,8 +175,8 @@ static px_status set_rows(shard *self, const px_operation *operation, px_error *
   PX_TRY(pick(self, operation, &count, err));
   for (; operation->op.removed && count; count--)
     PX_TRY(px_part_remove(part, self->hashes[count - 1], operation->n_steps, err));
-  px_table_find(part->rows, self->hashes, count, self->rows);
-  PX_TRY(add_missing(self, table, count, err));
+  for (size_t i = 0; i < count; i++) self->rows[i] = NULL;
+  PX_TRY(find_missing(self, table, count, true, err));
   const size_t n_values = px_table_spec_values(&table->spec);
   for (size_t i = 0; i < count; i++) {
     px_row_stamp(self->rows[i], n_values,
@@ -163,29 +228,30 @@ static px_status scan(shard *self, px_operation *operation, const px_wire_op *as
  * key that came once keeps pointing into its frame. */
 static px_status merge_gradients(shard *self, size_t width, size_t *count, px_error *err) {
   unsigned bits = 4;
-  while (((size_t)1 << bits) < 2 * *count) bits++;
+  while (((size_t)1 << bits) < 4 * *count) bits++;
   const size_t n_slots = (size_t)1 << bits;
   PX_RESERVE(self->seen, self->seen_capacity, n_slots, err);
   PX_RESERVE(self->sums, self->sum_capacity, *count / 2 * width, err);
   memset(self->seen, 0, n_slots * sizeof *self->seen);
-  float *next_sum = self->sums;
-  uint32_t n_distinct = 0;
-  for (size_t i = 0; i < *count; i++) {
+  uint32_t n_distinct = 0, n_sums = 0, *seen = self->seen;
+  uint32_t *sum_numbers = self->positions; /* from 1, for the items that have a sum */
+  for (size_t i = 0, n_items = *count; i < n_items; i++) {
     const uint64_t hash = self->hashes[i];
     size_t slot = hash * PX_GOLDEN >> (64 - bits);
-    while (self->seen[slot] && self->hashes[self->seen[slot] - 1] != hash)
-      slot = (slot + 1) & (n_slots - 1);
-    if (!self->seen[slot]) {
+    while (seen[slot] && self->hashes[seen[slot] - 1] != hash) slot = (slot + 1) & (n_slots - 1);
+    if (!seen[slot]) {
       self->hashes[n_distinct] = hash;
       self->gradients[n_distinct] = self->gradients[i];
-      self->rows[n_distinct] = NULL; /* here: its sum, once it has one */
-      self->seen[slot] = ++n_distinct;
+      self->rows[n_distinct] = self->rows[i];
+      sum_numbers[n_distinct] = 0;
+      seen[slot] = ++n_distinct;
       continue;
     }
-    const uint32_t first = self->seen[slot] - 1;
-    if (!self->rows[first]) self->rows[first] = (next_sum += width) - width;
-    self->kernels->add(self->rows[first], self->gradients[first], self->gradients[i], width);
-    self->gradients[first] = self->rows[first];
+    const uint32_t first = seen[slot] - 1;
+    if (!sum_numbers[first]) sum_numbers[first] = ++n_sums;
+    float *sum = self->sums + (sum_numbers[first] - 1) * width;
+    self->kernels->add(sum, self->gradients[first], self->gradients[i], width);
+    self->gradients[first] = sum;
   }
   *count = n_distinct;
   return PX_OK;
@@ -234,14 +300,19 @@ static px_status apply(shard *self, const px_task *task, const px_update *update
       if (push->op.op != PX_OP_PUSH || push->table != update->table) continue;
       size_t i = count;
       PX_TRY(pick(self, push, &count, err));
+      if (i == count) continue;
+      px_recall_rows(px_part_recall(&push->table->parts[self->index], task->chunks[c]->rank),
+                     self->hashes + i, count - i, self->rows + i);
       for (; i < count; i++)
         self->gradients[i] = (const void *)(push->values + self->positions[i] * push->row_bytes);
     }
   px_sharded_table *table = update->table;
   PX_TRY(merge_gradients(self, table->spec.width + (table->counter != NULL), &count, err));
-  px_table_find(table->parts[self->index].rows, self->hashes, count, self->rows);
-  if (table->counter) PX_TRY(admit(self, update, &count, err));
-  PX_TRY(add_missing(self, table, count, err));
+  if (table->counter) {
+    PX_TRY(find_missing(self, table, count, false, err));
+    PX_TRY(admit(self, update, &count, err));
+  }
+  PX_TRY(find_missing(self, table, count, true, err));
   self->kernels->update(&update->rule, self->hashes, self->rows, self->gradients, count);
   if (table->counter) PX_TRY(end_step(self, table->counter, update->rule.n_steps, err));
   return end_step(self, table, update->rule.n_steps, err);
@@ -255,7 +326,8 @@ static px_status work(shard *self, const px_task *task, px_error *err) {
     for (uint32_t o = 0; o < task->chunks[c]->n_operations; o++) {
       px_operation *operation = &task->chunks[c]->operations[o];
       const px_wire_op *asked = &task->chunks[c]->request->header.ops[o];
-      if (asked->op == PX_OP_PULL) PX_TRY(pull(self, operation, err));
+      if (asked->op == PX_OP_PULL && !operation->leader)
+        PX_TRY(pull(self, operation, task->chunks[c]->rank, err));
       if (asked->op == PX_OP_SET) PX_TRY(set_rows(self, operation, err));
       if (asked->op == PX_OP_SCAN) PX_TRY(scan(self, operation, asked, err));
       if (asked->op == PX_OP_CLEAR || asked->op == PX_OP_DROP) PX_TRY(clear(self, operation, err));

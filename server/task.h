@@ -33,11 +33,15 @@ typedef struct {
   uint64_t n_steps; /* the table's, for a set or a count */
   const char *keys, *values;
   char *keys_out, *values_out;
+  /* For a pull: an earlier one of the task that reads the same rows, and whose frame it shares. */
+  const struct px_chunk *leader;
+  uint32_t leader_frame;
 } px_operation;
 
 typedef struct px_chunk {
   struct px_chunk *next;
   struct px_pending *owner;
+  uint32_t rank;
   px_route route; /* where the reply goes */
   bool wants_receipt, wants_reply;
   px_packet *request; /* until its task is done */
@@ -82,6 +86,10 @@ PX_MUST_CHECK px_status px_chunk_parse(px_chunk *chunk, px_packet *request,
 
 /* Counts the chunk's request and reply against a budget, until it is freed. */
 PX_MUST_CHECK px_status px_chunk_charge(px_chunk *chunk, px_budget *budget, px_error *err);
+
+/* Has the chunk's pulls share the answers of equal ones in an earlier chunk of the same step. So
+ * the dense weights are read once, however many workers want them. */
+void px_chunk_follow(px_chunk *chunk, const px_chunk *leader);
 
 /* Takes the memory that the shards write the chunk's answers into. */
 PX_MUST_CHECK px_status px_chunk_reserve(px_chunk *chunk, px_recycler *buffers, px_error *err);

@@ -7,6 +7,10 @@
 #include "tests/support/check.h"
 
 #include <math.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 SUITE(client);
 
@@ -156,5 +160,86 @@ Test(client, credits_bound_the_requests_in_flight) {
     px_ticket_return(&tickets[step]);
   }
   OK(px_ticket_take(clients[0], PX_TO_WHOLE_COPIES, &tickets[0], &err));
+  end();
+}
+
+Test(client, workers_share_only_the_pulls_that_are_alike) {
+  begin(2, &(px_table_spec){.width = 1, .random_width = 1, .random_limit = 1});
+  const uint64_t keys[] = {px_block_key(0, 64), px_block_key(1, 64), px_block_key(2, 64)};
+  float alone[3], rows[2][3];
+  OK(run_one((px_transfer){{.op = PX_OP_PULL}, 1, 3, keys, .pulled = alone}));
+  const px_transfer pulls[2][3] = {
+      {{{.op = PX_OP_PULL}, 1, 1, &keys[0], .pulled = &rows[0][0]},
+       {{.op = PX_OP_PULL}, 1, 1, &keys[1], .pulled = &rows[0][1]},
+       {{.op = PX_OP_PULL, .zeros = true}, 1, 1, &keys[2], .pulled = &rows[0][2]}},
+      {{{.op = PX_OP_PULL}, 1, 1, &keys[1], .pulled = &rows[1][1]},
+       {{.op = PX_OP_PULL}, 1, 1, &keys[2], .pulled = &rows[1][2]},
+       {{.op = PX_OP_PULL}, 1, 1, &keys[0], .pulled = &rows[1][0]}}};
+  px_ticket *ticket = NULL;
+  OK(px_request_start(clients[0], &(px_request){pulls[0], 3, .is_step = true}, &ticket, &err));
+  OK(px_request_run(clients[1], &(px_request){pulls[1], 3, .is_step = true}, &err));
+  OK(px_ticket_wait(ticket, &err));
+  OK(px_request_finish(clients[0], &ticket, pulls[0], 3, &err));
+  cr_assert(same_bits(rows[1], alone, sizeof alone) && same_bits(rows[0], alone, sizeof(float[2])));
+  cr_assert(rows[0][2] == 0 && alone[2] != 0);
+  end();
+}
+
+Test(client, a_push_sees_the_rows_that_came_and_went_since_its_pull) {
+  begin(1, &(px_table_spec){.width = 1});
+  const uint64_t keys[] = {px_block_key(0, 64), px_block_key(1, 64), px_block_key(2, 64)};
+  const float values[] = {10, 20, 30}, ones[] = {1, 1};
+  float rows[3];
+  const px_transfer pull = {{.op = PX_OP_PULL}, 1, 2, keys, .pulled = rows},
+                    push = {{.op = PX_OP_PUSH, .rate = 1}, 1, 2, keys, .values = ones};
+  OK(run_one((px_transfer){{.op = PX_OP_SET}, 1, 1, keys, .values = values}));
+  OK(run_one(pull));
+  OK(run_one((px_transfer){{.op = PX_OP_SET}, 1, 1, keys + 1, .values = values + 1}));
+  OK(px_request_run(clients[0], &(px_request){&push, 1, .is_step = true}, &err));
+  OK(run_one(pull));
+  cr_assert(rows[0] == 9 && rows[1] == 19);
+
+  /* The third key takes over the memory of the first. */
+  OK(run_one((px_transfer){{.op = PX_OP_SET, .removed = true}, 0, 1, keys, .values = values}));
+  OK(run_one((px_transfer){{.op = PX_OP_SET}, 1, 1, keys + 2, .values = values + 2}));
+  OK(px_request_run(clients[0], &(px_request){&push, 1, .is_step = true}, &err));
+  OK(run_one((px_transfer){{.op = PX_OP_PULL}, 1, 3, keys, .pulled = rows}));
+  cr_assert(rows[0] == -1 && rows[1] == 18 && rows[2] == 30);
+  end();
+}
+
+Test(client, lent_bytes_come_back_from_a_server_that_has_stopped_reading) {
+  enum { ROWS = 16000 }; /* more than the kernel's buffers take */
+  int pipe_ends[2];
+  px_key_pair keys;
+  OK(px_key_pair_make(&keys, &err));
+  px_server_address address = {{"tcp://127.0.0.1:0", true}, .key = keys.public_key};
+  cr_assert_eq(pipe(pipe_ends), 0);
+  const pid_t child = fork();
+  OK(px_io_new(&io, &err));
+  if (!child) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    OK(px_pool_new(1, 0, &pool, &err));
+    OK(px_io_allow(io, &keys.public_key, &err));
+    OK(px_server_new(pool, io, NULL, &servers[0], &err));
+    OK(px_server_listen(servers[0], &address.endpoint, &(px_credentials){.own = keys}, &err));
+    for (bool told = write(pipe_ends[1], &address, sizeof address) > 0; told;) pause();
+    _exit(1);
+  }
+  cr_assert_eq(read(pipe_ends[0], &address, sizeof address), sizeof address);
+  OK(px_client_connect(io, &(px_client_config){&address, 1, keys, 1, 0, 1, .timeout_ms = 60000},
+                       &clients[0], &err));
+  cr_assert(kill(child, SIGSTOP) == 0 && waitpid(child, NULL, WUNTRACED) == child);
+  uint64_t *ids = must_alloc(ROWS, sizeof *ids);
+  float *values = must_alloc(ROWS, sizeof(float[WIDTH]));
+  const px_transfer rows = {{.op = PX_OP_SET}, WIDTH, ROWS, ids, .values = values};
+  px_ticket *ticket = NULL;
+  OK(px_request_start(clients[0], &(px_request){&rows, 1, .lend = true}, &ticket, &err));
+  cr_assert_eq(px_ticket_poll(ticket, PX_TICKET_RELEASED, NULL, NULL, &err), PX_PENDING);
+  px_client_abort(clients[0], &(px_error){PX_ABORTED, "given up"});
+  px_ticket_reclaim(ticket);
+  free(ids);
+  free(values);
+  cr_assert(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
   end();
 }
