@@ -223,7 +223,7 @@ Test(client, lent_bytes_come_back_from_a_server_that_has_stopped_reading) {
     OK(px_io_allow(io, &keys.public_key, &err));
     OK(px_server_new(pool, io, NULL, &servers[0], &err));
     OK(px_server_listen(servers[0], &address.endpoint, &(px_credentials){.own = keys}, &err));
-    for (bool told = write(pipe_ends[1], &address, sizeof address) > 0; told;) pause();
+    if (write(pipe_ends[1], &address, sizeof address) > 0) pause();
     _exit(1);
   }
   cr_assert_eq(read(pipe_ends[0], &address, sizeof address), sizeof address);
