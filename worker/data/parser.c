@@ -23,12 +23,17 @@ struct px_parser {
   bool labels_optional;
   uint32_t n_numbers, n_id_fields;
   uint64_t *class_hashes;
+  uint32_t *category_seeds;      /* by column; 0 for other kinds, and behind the last */
   uint64_t *column_keys;         /* of the current row, for crosses */
   double squashed[SMALL_COUNTS]; /* most numbers in click logs are small counts */
   px_fields fields;
   px_batch batch;
   px_lookups lookups;
 };
+
+static uint32_t seed_of(const px_schema *schema, uint32_t column) {
+  return schema->columns[column].shares ? schema->columns[column].shares : column + 1;
+}
 
 px_status px_parser_new(const px_dataset *data, const px_schema *schema, bool labels_optional,
                         px_parser **out, px_error *err) {
@@ -42,6 +47,9 @@ px_status px_parser_new(const px_dataset *data, const px_schema *schema, bool la
   self->lookups = px_lookups_for(schema);
   for (size_t i = 0; i < SMALL_COUNTS; i++) self->squashed[i] = px_squash((double)i);
   PX_ALLOC(self->column_keys, schema->n_columns, err);
+  PX_ALLOC(self->category_seeds, schema->n_columns + (size_t)1, err);
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    if (schema->columns[i].role == PX_CATEGORICAL) self->category_seeds[i] = seed_of(schema, i);
   PX_ALLOC(self->class_hashes, schema->n_classes, err);
   for (uint32_t i = 0; i < schema->n_classes; i++)
     self->class_hashes[i] =
@@ -56,6 +64,7 @@ void px_parser_free(px_parser **parser) {
   px_lookups_free(&(*parser)->lookups);
   free((*parser)->class_hashes);
   free((*parser)->column_keys);
+  free((*parser)->category_seeds);
   free(*parser);
   *parser = NULL;
 }
@@ -166,7 +175,8 @@ static px_status parse_number(px_parser *self, px_span text, uint32_t column, fl
                               ? self->squashed[(int)value]
                               : px_squash(value),
                scaled = (squashed - scaling->mean) * scaling->scale;
-  *number = (float)(scaled > max_deviations ? max_deviations : PX_MAX(scaled, -max_deviations));
+  const double capped = PX_MIN(scaled, max_deviations);
+  *number = (float)PX_MAX(capped, -max_deviations);
   if (self->schema->unscaled) *number = (float)value;
   if (self->schema->buckets) *bucket = bucket_of(value, self->schema->buckets);
   return PX_OK;
@@ -247,6 +257,25 @@ static uint64_t group_of(px_span text) {
   return px_hash_bytes(text.at, text.size, 0);
 }
 
+/* Takes the categorical columns from `first` up to the next other one, and returns their number.
+ * Most ids pass through here, so it keeps what it needs in locals. */
+static uint32_t add_categories(px_parser *self, const px_data_file *file, uint32_t first,
+                               uint32_t field) {
+  const px_fields fields = {.items = self->fields.items, .count = self->fields.count};
+  const uint32_t *seeds = self->category_seeds + first, *field_of = file->field_of + first;
+  uint64_t *restrict keys = self->batch.raw_keys + self->batch.n_ids;
+  px_id *restrict ids = self->batch.ids + self->batch.n_ids;
+  uint32_t count = 0;
+  for (; seeds[count]; count++) {
+    const px_span name = px_field_canonical(px_field_text(&fields, field_of[count]));
+    keys[count] = px_hash_bytes(name.at, name.size, seeds[count]);
+    ids[count] = (px_id){0, field + count, 1};
+  }
+  if (self->schema->n_crosses) memcpy(self->column_keys + first, keys, count * sizeof *keys);
+  self->batch.n_ids += count;
+  return count;
+}
+
 /* Flattened, or the hash is not inlined for short keys. */
 __attribute__((flatten)) static px_status parse_columns(px_parser *self, const px_data_file *file,
                                                         px_span text, size_t row, px_error *err) {
@@ -258,13 +287,13 @@ __attribute__((flatten)) static px_status parse_columns(px_parser *self, const p
   uint32_t field = 0;
   for (uint32_t column = 0; column < schema->n_columns; column++) {
     text = px_column_text(file, &self->fields, column);
-    const uint32_t role = schema->columns[column].role, shares = schema->columns[column].shares,
-                   seed = shares ? shares : column + 1;
+    const uint32_t role = schema->columns[column].role, seed = seed_of(schema, column);
     uint64_t *key = &self->column_keys[column];
     px_status status = PX_OK;
     if (role == PX_CATEGORICAL) {
-      const px_span name = px_field_canonical(text);
-      px_batch_add_id(batch, *key = px_hash_bytes(name.at, name.size, seed), field++, 1);
+      const uint32_t count = add_categories(self, file, column, field);
+      field += count;
+      column += count - 1;
     } else if (role == PX_NUMERIC_COLUMN) {
       int64_t bucket = 0;
       status = parse_number(self, text, column, numbers++, &bucket, err);
@@ -312,10 +341,9 @@ __attribute__((flatten)) static px_status parse_inputs(px_parser *self, const px
     text = px_column_text(file, &self->fields, i);
     if (column->role == PX_CATEGORICAL) {
       text = px_field_canonical(text);
-      integers[item] =
-          column->shares && !text.size
-              ? 0
-              : (int64_t)px_hash_bytes(text.at, text.size, column->shares ? column->shares : i + 1);
+      integers[item] = column->shares && !text.size
+                           ? 0
+                           : (int64_t)px_hash_bytes(text.at, text.size, seed_of(schema, i));
     }
     if (column->role == PX_NUMERIC_COLUMN)
       status = parse_number(self, text, i, &batch->numbers[row * self->n_numbers + item],
