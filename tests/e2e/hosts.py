@@ -74,9 +74,9 @@ class Network:
             )
             host.sh(f"ip address add {prefix}.{number}/24 dev {device}; ip link set {device} up")
 
-    def shape(self, rate):
+    def shape(self, rate, queue="20ms"):
         """Limits each host's link, in both directions."""
-        limit = f"root tbf rate {rate} burst 256kb latency 20ms"
+        limit = f"root tbf rate {rate} burst 256kb latency {queue}"
         for number, host in enumerate(self.hosts, 1):
             host.sh(f"tc qdisc add dev eth0 {limit}")
             self.switch.sh(f"tc qdisc add dev eth0-{number} {limit}")
