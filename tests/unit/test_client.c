@@ -7,10 +7,7 @@
 #include "tests/support/check.h"
 
 #include <math.h>
-#include <signal.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <pthread.h>
 
 SUITE(client);
 
@@ -208,38 +205,47 @@ Test(client, a_push_sees_the_rows_that_came_and_went_since_its_pull) {
   end();
 }
 
+/* Answers the hello, and then holds up its I/O thread until the lock is free. */
+static void greet_and_stall(void *lock, px_packet *packet, const px_error *malformed) {
+  if (!malformed && packet->header.type == PX_MSG_HELLO) {
+    packet->header = (px_header){PX_MSG_REPLY, .version = PX_WIRE_VERSION, .credits = PX_CREDITS};
+    px_io_send(&packet);
+    return;
+  }
+  pthread_mutex_lock(lock);
+  pthread_mutex_unlock(lock);
+  px_packet_free(&packet);
+}
+
 Test(client, lent_bytes_come_back_from_a_server_that_has_stopped_reading) {
-  enum { ROWS = 16000 }; /* more than the kernel's buffers take */
-  int pipe_ends[2];
+  enum { CHUNK_BYTES = 32768 }; /* so that all the chunks are more than the queues take */
+  pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  px_io *far = NULL;
   px_key_pair keys;
   OK(px_key_pair_make(&keys, &err));
   px_server_address address = {{"tcp://127.0.0.1:0", true}, .key = keys.public_key};
-  cr_assert_eq(pipe(pipe_ends), 0);
-  const pid_t child = fork();
   OK(px_io_new(&io, &err));
-  if (!child) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    OK(px_pool_new(1, 0, &pool, &err));
-    OK(px_io_allow(io, &keys.public_key, &err));
-    OK(px_server_new(pool, io, NULL, &servers[0], &err));
-    OK(px_server_listen(servers[0], &address.endpoint, &(px_credentials){.own = keys}, &err));
-    if (write(pipe_ends[1], &address, sizeof address) > 0) pause();
-    _exit(1);
-  }
-  cr_assert_eq(read(pipe_ends[0], &address, sizeof address), sizeof address);
+  OK(px_io_new(&far, &err));
+  OK(px_io_allow(far, &keys.public_key, &err));
+  OK(px_io_listen(far, &address.endpoint, &(px_credentials){.own = keys},
+                  (px_sink){greet_and_stall, .context = &lock}, &err));
   OK(px_client_connect(io, &(px_client_config){&address, 1, keys, 1, 0, 1, .timeout_ms = 60000},
                        &clients[0], &err));
-  cr_assert(kill(child, SIGSTOP) == 0 && waitpid(child, NULL, WUNTRACED) == child);
-  uint64_t *ids = must_alloc(ROWS, sizeof *ids);
-  float *values = must_alloc(ROWS, sizeof(float[WIDTH]));
-  const px_transfer rows = {{.op = PX_OP_SET}, WIDTH, ROWS, ids, .values = values};
+  pthread_mutex_lock(&lock);
+  char *bytes = must_alloc(CHUNK_BYTES, 1);
   px_ticket *ticket = NULL;
-  OK(px_request_start(clients[0], &(px_request){&rows, 1, .lend = true}, &ticket, &err));
+  OK(px_ticket_take(clients[0], PX_TO_WHOLE_COPIES, &ticket, &err));
+  for (size_t i = 0; i < PX_MAX_CHUNKS; i++) {
+    px_packet *packet = NULL;
+    OK(px_ticket_packet(ticket, 0, PX_MSG_REQUEST, &packet, &err));
+    OK(px_ticket_lend(ticket, packet, bytes, CHUNK_BYTES, &err));
+    px_ticket_send(ticket, 0, &packet);
+  }
   cr_assert_eq(px_ticket_poll(ticket, PX_TICKET_RELEASED, NULL, NULL, &err), PX_PENDING);
   px_client_abort(clients[0], &(px_error){PX_ABORTED, "given up"});
   px_ticket_reclaim(ticket);
-  free(ids);
-  free(values);
-  cr_assert(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+  free(bytes);
+  pthread_mutex_unlock(&lock);
+  px_io_free(&far);
   end();
 }
