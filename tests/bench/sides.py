@@ -103,7 +103,9 @@ def peer(script, *words, seeded=True, launcher=(), server=False):
 
 def traffic(*words):
     program = [BIN / "paramux-bench-traffic", *words]
-    return lambda _: with_server(lambda endpoint: printed(program, {"PARAMUX_SERVER": endpoint}))
+    return lambda _: with_server(
+        lambda endpoint: printed(program, TUNED_ALLOCATOR | {"PARAMUX_SERVER": endpoint})
+    )
 
 
 def zeromq(megabytes):
