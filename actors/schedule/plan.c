@@ -1,5 +1,5 @@
 /* Finds the tensors' lifetimes and places them: the largest first, each at the lowest offset that
- * is clear of all it may be live with. */
+ * is clear of all it may be live with. That can leave gaps, so a few are tried as the first. */
 #include "actors/schedule/plan.h"
 
 #include "actors/base/memory.h"
@@ -48,14 +48,16 @@ void px_lifetimes_free(px_lifetimes *lifetimes) {
   *lifetimes = (px_lifetimes){0};
 }
 
-px_status px_plan_place(const px_lifetimes *lifetimes, bool share, px_error *err) {
+/* Returns the end of the last tensor. `by_offset` is room for those placed so far. */
+static size_t place_in_order(const px_lifetimes *lifetimes, bool share, const size_t *order,
+                             size_t *by_offset) {
   const px_planned *tensors = lifetimes->tensors;
   const size_t count = lifetimes->count;
-  size_t *by_offset = NULL; /* those placed so far */
-  PX_ALLOC(by_offset, count, err);
-  for (size_t a = 0; a < count; a++) {
+  size_t end = 0;
+  for (size_t n_placed = 0; n_placed < count; n_placed++) {
+    const size_t a = order[n_placed];
     size_t offset = 0;
-    for (size_t i = 0; i < a; i++) {
+    for (size_t i = 0; i < n_placed; i++) {
       const size_t b = by_offset[i], theirs = tensors[b].output->arena_offset;
       const bool apart =
           lifetimes->ends_before[a * count + b] || lifetimes->ends_before[b * count + a];
@@ -64,11 +66,32 @@ px_status px_plan_place(const px_lifetimes *lifetimes, bool share, px_error *err
       offset = PX_MAX(offset, theirs + tensors[b].size_bytes);
     }
     tensors[a].output->arena_offset = offset;
-    size_t place = a;
+    end = PX_MAX(end, offset + tensors[a].size_bytes);
+    size_t place = n_placed;
     for (; place && tensors[by_offset[place - 1]].output->arena_offset > offset; place--)
       by_offset[place] = by_offset[place - 1];
     by_offset[place] = a;
   }
-  free(by_offset);
+  return end;
+}
+
+/* By falling size, with the tensor at `place` moved to the front. */
+static void make_order(size_t *order, size_t count, size_t place) {
+  for (size_t i = 0; i < count; i++) order[i] = !i ? place : i - (i <= place);
+}
+
+px_status px_plan_place(const px_lifetimes *lifetimes, bool share, px_error *err) {
+  enum { TRIES = 8 };
+  const size_t count = lifetimes->count;
+  size_t *order = NULL, best = 0, least = SIZE_MAX;
+  PX_ALLOC(order, 2 * count, err);
+  for (size_t first = 0; share && first < PX_MIN(count, TRIES); first++) {
+    make_order(order, count, first);
+    const size_t end = place_in_order(lifetimes, share, order, order + count);
+    if (end < least) least = end, best = first;
+  }
+  make_order(order, count, best);
+  place_in_order(lifetimes, share, order, order + count);
+  free(order);
   return PX_OK;
 }

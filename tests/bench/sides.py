@@ -53,6 +53,17 @@ def unpack_images(folder):
 
 
 images = data("fashion-mnist", unpack_images)
+models = data(
+    "models", lambda folder: watch([sys.executable, "-B", PEERS / "export_onnx.py", folder])
+)
+
+
+def cached(path):
+    """Reads a file, so that it is in the page cache as the peers' arrays are in memory."""
+    with path.open("rb") as file:
+        while file.read(1 << 20):
+            pass
+    return path
 
 
 def printed(words, environment=None):
@@ -70,14 +81,15 @@ def with_server(measure):
         server.kill()
 
 
-def paramux(folder, files, flags, workers=0, server=False):
+def paramux(folder, files, flags, workers=0, server=False, model=None):
     def train(seed, *more):
-        job = ["--data", folder() / files[0], "--eval", folder() / files[1], *flags.split(), *more]
-        job += ["--seed", seed, "--out", "run", "--overwrite"]
+        job = ["--model", models() / model] if model else []
+        job += ["--data", cached(folder() / files[0]), "--eval", folder() / files[1], *more]
+        job += [*flags.split(), "--seed", seed, "--out", "run", "--overwrite"]
         _, peak = watch(command("train", *job, workers=workers))
         result = summary()
         rate = result["rows_trained"] / result["train_seconds"]
-        return {"figure": rate, "loss": result["eval"]["loss"], "peak_bytes": peak}
+        return result["eval"] | {"figure": rate, "peak_bytes": peak}
 
     if server:
         return lambda seed: with_server(lambda endpoint: train(seed, "--servers", endpoint))

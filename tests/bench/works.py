@@ -25,19 +25,22 @@ def against(**ratios):
 
 
 TEXT = ("train.tsv", "eval.tsv")
-DEEPFM = (
-    f"--model deepfm --dim {FACTORS} --buckets 0 --batch-size {BATCH} --epochs 1 "
+ONE_PASS = (
+    f"--batch-size {BATCH} --epochs 1 "
     f"--optimizer adagrad --lr {RATE} --initial-accumulator {ACCUMULATOR}"
 )
+DEEPFM = f"--model deepfm --dim {FACTORS} --buckets 0 {ONE_PASS}"
 # Vowpal Wabbit's alpha of 0.05 and beta of 1, for gradients that are means over a batch.
 FTRL = (
     "--model lr --buckets 0 --batch-size 4096 --epochs 1 "
     f"--optimizer ftrl --lr 0.05 --initial-accumulator {4096**-2}"
 )
 PICTURES = ("train-images-idx3-ubyte", "t10k-images-idx3-ubyte")
-MLP = "--model mlp --hidden 256,128 --batch-size 128 --epochs 3 --optimizer adam --decay linear"
+ADAM = "--batch-size 128 --optimizer adam --decay linear"
+MLP = f"--model mlp --hidden 256,128 --epochs 3 {ADAM}"
 SHORT, MEDIUM, LONG = clicks(100 * BATCH), clicks(500 * BATCH), clicks(1500 * BATCH)
 WIDE = ["--hidden", 400, 400, 400]
+BUILT_IN = both_ways(MEDIUM, TEXT, f"{DEEPFM} --hidden 64,32")
 TORCH_RPC = peer("torch_rpc.py", MEDIUM, "--threads", 1)
 
 
@@ -69,9 +72,18 @@ WORKS = {
         {
             "PyTorch": peer("torch_local.py", MEDIUM),
             "TensorFlow": peer("tensorflow_deepfm.py", MEDIUM),
-            **both_ways(MEDIUM, TEXT, f"{DEEPFM} --hidden 64,32"),
+            **BUILT_IN,
         },
         against(PyTorch=4, TensorFlow=2),
+    ),
+    "imported": Work(
+        "DeepFM 64,32 from ONNX",
+        "rows/s",
+        {
+            "built in": BUILT_IN[ALONE],
+            "imported": paramux(MEDIUM, TEXT, ONE_PASS, model="deepfm.onnx"),
+        },
+        [("imported", "built in", 0.667)],
     ),
     "server": Work(
         "DeepFM 64,32, server over TCP",
@@ -115,11 +127,20 @@ WORKS = {
         "Fashion-MNIST MLP",
         "rows/s",
         {
-            "PyTorch": peer("torch_mlp.py", images),
-            "PyTorch DDP": peer("torch_mlp.py", images, "--ranks", 2),
+            "PyTorch": peer("torch_images.py", images),
+            "PyTorch DDP": peer("torch_images.py", images, "--ranks", 2),
             **both_ways(images, PICTURES, MLP),
         },
         [(ALONE, "PyTorch", 1.5), (MPIRUN, "PyTorch DDP", 2.5)],
+    ),
+    "cnn": Work(
+        "Fashion-MNIST CNN from ONNX",
+        "rows/s",
+        {
+            "PyTorch": peer("torch_images.py", images, "--cnn", "--epochs", 1),
+            MPIRUN: paramux(images, PICTURES, f"--epochs 1 {ADAM}", workers=2, model="cnn.onnx"),
+        },
+        [(MPIRUN, "PyTorch", 1)],
     ),
     **{f"rows-{millions}": rows_work(millions) for millions in (1, 10)},
     **{f"dense-{megabytes}": dense_work(megabytes) for megabytes in (1, 16, 256)},
