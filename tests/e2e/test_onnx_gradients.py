@@ -39,6 +39,7 @@ def items(net):
         for axes in ([1], [0, 2], [-1]):
             yield getattr(net, name)(spaced(net, 2, 3, 4), axes, keepdims=len(axes) - 1)
     yield net.ReduceProd(w(start=[[0.0, 0.7, -0.9], [0.5, 0.6, 0.8]]), [1])
+    yield net.Mul(*[w(2, 3)] * 2)
     yield net.Div(w(2, 3), positive(net, 3))
     yield net.Pow(positive(net, 2, 3), w(3))
     yield net.Pow(w(2, 3), 2.0)
@@ -67,6 +68,9 @@ def moves(net):
     yield net.Pad(w(3, 4), [1, -1, 0, 1], w(start=0.3))
     yield net.Reshape(w(2, 6), [3, -1])
     yield net.Slice(w(4, 6), [3, 1], [0, 6], [0, 1], [-1, 2])
+    both = w(9000, 4)  # enough for several tiles
+    sums = [net.ReduceSum(net.Slice(both, [at], [at + 3], [1]), [0]) for at in (0, 1)]
+    yield net.Sub(*sums)
     yield net.Mul(*net.Split(w(2, 6), [2, 2, 2], axis=1, n=3)[::2])
     yield net.Squeeze(net.Unsqueeze(w(2, 3), [0, 2]), [0])
     yield net.Tile(w(2, 3), [2, 3])
@@ -94,6 +98,7 @@ def layers(net):
     yield net.Conv(w(1, 1, 3, 4, 3), w(2, 1, 2, 2, 2))
     yield net.MaxPool(spaced(net, 2, 2, 4, 4), kernel_shape=[2, 2], strides=[2, 2])
     yield net.MaxPool(spaced(net, 1, 2, 5, 4), kernel_shape=[3, 2], pads=[1, 0, 1, 1])
+    yield net.MaxPool(net.Relu(spaced(net, 2, 3, 2, 4)), kernel_shape=[1, 2], strides=[1, 2])
     for counted in (0, 1):
         how = {"kernel_shape": [3, 2], "pads": [1, 1, 1, 0], "count_include_pad": counted}
         yield net.AveragePool(w(2, 2, 5, 4), strides=[2, 2], ceil_mode=1, **how)

@@ -1,6 +1,8 @@
 /* The ONNX operators that are layers of a net. */
 #include "worker/onnx/operators.h"
 
+#include <string.h>
+
 static px_value scaled(const px_step_in *in, px_value x, const char *name) {
   const float factor = px_real_setting(in, name, 1);
   return factor == 1 ? x : px_multiply(in->graph, x, px_real(in->graph, factor));
@@ -82,6 +84,14 @@ static px_value pool(const px_step_in *in) {
   if (!px_onnx_attribute_of(in->node, "kernel_shape"))
     return px_graph_fail(in->graph, "it has no kernel_shape");
   if (px_setting(in, "count_include_pad", 0)) attributes.function = PX_POOL_PADDED_AVERAGE;
+  /* A ReLU gives the same after a maximum as before it, and has less to do there. */
+  const px_graph_node before = *px_graph_at(in->graph, px_given(in, 0));
+  const int32_t none[PX_MAX_PATCH_AXES] = {0};
+  if (in->function == PX_POOL_MAX && !px_wanted(in, 1) && before.op == PX_SIMD_PICK(px_op_map) &&
+      before.attributes.function == PX_RELU && !attributes.patch.padding &&
+      memcmp(attributes.patch.before, none, sizeof none) == 0 &&
+      memcmp(attributes.patch.after, none, sizeof none) == 0)
+    return px_map(in->graph, PX_RELU, PX_APPLY_WITH(in->graph, pool, attributes, before.inputs[0]));
   const px_value y = PX_APPLY_WITH(in->graph, pool, attributes, px_given(in, 0));
   attributes.function =
       px_setting(in, "storage_order", 0) ? PX_POOL_WHERE_BY_COLUMN : PX_POOL_WHERE;

@@ -94,7 +94,15 @@ px_value px_transpose(px_graph *graph, px_value x, px_value order) {
   return PX_APPLY_OWN(graph, op, (px_attributes){0}, x, order);
 }
 
-enum { IN_STARTS = 1, IN_ENDS, IN_AXES, IN_STEPS, IN_WHOLE_SHAPE, BOUNDS = 0xf << IN_STARTS };
+enum {
+  IN_STARTS = 1,
+  IN_ENDS,
+  IN_AXES,
+  IN_STEPS,
+  IN_WHOLE_SHAPE,
+  IN_ONTO,
+  BOUNDS = 0xf << IN_STARTS
+};
 
 /* A part of a tensor: its shape, and where its items lie in the whole. */
 typedef struct {
@@ -138,21 +146,47 @@ static void add_part(px_sweep *sweep, const px_tensor *whole, const part *found)
   memcpy(sweep->strides[sweep->count++], found->strides, sizeof found->strides);
 }
 
-/* dy, the bounds, the shape of x -> zeros, with dy in the part's place. */
+/* dy, the bounds, the shape of x -> zeros or a last input, with dy added in the part's place. */
 static px_shape slice_back_shape(const px_call *call) {
   return px_listed_shape(call, call->in[IN_WHOLE_SHAPE], PX_F32);
 }
 
-static px_status run_slice_back(const px_call *call, int64_t begin, int64_t end) {
-  (void)begin, (void)end;
+static int64_t slice_back_tile(const px_call *call) {
   const part found = find_part(call, &call->out->shape);
-  memset(call->out->data, 0, px_shape_bytes(&call->out->shape));
+  return found.shape.dims[0] == px_rows(call->out) && found.strides[0] > 0 ? px_streaming_tile(call)
+                                                                           : px_rows(call->out);
+}
+
+static void add_plane(const px_plane *plane) {
+  const int64_t step = plane->inner[0] / (int64_t)sizeof(float), count = plane->n_inner;
+  for (int64_t line = 0; line < plane->n_outer; line++) {
+    float *restrict out = PX_LINE(float, plane, 0, line);
+    const float *restrict in = PX_LINE(float, plane, 1, line);
+    for (int64_t i = 0; i < count; i++) out[i * step] += in[i];
+  }
+}
+
+static px_status run_slice_back(const px_call *call, int64_t begin, int64_t end) {
+  const part found = find_part(call, &call->out->shape);
+  const size_t size = (size_t)((end - begin) * px_width(call->out)) * sizeof(float);
+  if (call->n_in > IN_ONTO)
+    memcpy(px_row_of(call->out, begin), px_row_of(call->in[IN_ONTO], begin), size);
+  else
+    memset(px_row_of(call->out, begin), 0, size);
   if (!px_shape_items(&found.shape)) return PX_OK;
   px_sweep sweep = {.over = found.shape};
   add_part(&sweep, call->out, &found);
   px_sweep_add(&sweep, call->in[0]);
-  px_sweep_copy(&sweep, 0, found.shape.dims[0]);
+  px_sweep_run(&sweep, begin, PX_MIN(end, found.shape.dims[0]), add_plane);
   return PX_OK;
+}
+
+static px_value slice_back_onto(px_graph *graph, px_value self, px_value other) {
+  const px_graph_node node = graph->nodes[self];
+  if (node.n_inputs > IN_ONTO || !px_graph_same_shape(graph, self, other)) return PX_NO_VALUE;
+  px_value inputs[IN_ONTO + 1] = {[IN_ONTO] = other};
+  memcpy(inputs, node.inputs, IN_ONTO * sizeof *inputs);
+  return px_graph_apply(graph, node.op, node.attributes, inputs, IN_ONTO + 1);
 }
 
 static px_shape slice_shape(const px_call *call) {
@@ -169,7 +203,8 @@ static px_status run_slice(const px_call *call, int64_t begin, int64_t end) {
 
 static void slice_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
                            px_value *gradients) {
-  static const px_op back = {{"slice_back", slice_back_shape, NULL, run_slice_back},
+  static const px_op back = {{"slice_back", slice_back_shape, slice_back_tile, run_slice_back},
+                             .plus = slice_back_onto,
                              .general = true,
                              .sizing = 1 << IN_WHOLE_SHAPE};
   (void)wanted;

@@ -63,7 +63,9 @@ void px_sweep_run(const px_sweep *sweep, int64_t begin, int64_t end, px_plane_wo
     for (int64_t line = 0; line < plane->n_outer; line++) {                                        \
       __typeof__(type) *restrict out = PX_LINE(type, plane, 0, line);                              \
       const type *restrict in = PX_LINE(type, plane, 1, line);                                     \
-      if (to == 1 && from == 1)                                                                    \
+      if (to == 1 && from == 1 && count == 16) /* the usual embedding, without a call */           \
+        memcpy(out, in, 16 * sizeof(type));                                                        \
+      else if (to == 1 && from == 1)                                                               \
         memcpy(out, in, (size_t)(count * size));                                                   \
       else if (to == 1 && from == 0)                                                               \
         for (int64_t i = 0; i < count; i++) out[i] = *in;                                          \

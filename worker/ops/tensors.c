@@ -51,6 +51,8 @@ px_value px_zip(px_graph *graph, px_pairing function, px_value a, px_value b) {
                                         function == PX_REMAINDER || function == PX_MODULO};
   if (function == PX_MODULO && px_graph_is_float(graph, a))
     return px_graph_fail(graph, "floats need fmod=1");
+  if (function == PX_TIMES && a == b && px_graph_is_float(graph, a))
+    return px_map(graph, PX_SQUARE, a);
   a = unexpanded(graph, a, b);
   b = unexpanded(graph, b, a);
   return function >= PX_BELOW ? PX_APPLY_WITH(graph, compare, attributes, a, b)
