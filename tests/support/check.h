@@ -34,5 +34,5 @@ static inline float roll_float(dice *d) {
 void *must_alloc(size_t count, size_t item_bytes) __attribute__((returns_nonnull));
 
 static inline bool same_bits(const void *a, const void *b, size_t size) {
-  return memcmp(a, b, size) == 0;
+  return !size || memcmp(a, b, size) == 0;
 }
