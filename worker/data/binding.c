@@ -162,7 +162,7 @@ px_status px_binding_choose_keys(px_schema *schema, px_error *err) {
   for (bool changed = true; changed;) {
     changed = false;
     for (uint32_t i = 0, first = 0; i < schema->n_tables; first += schema->tables[i++].n_lookups)
-      changed |= choose_for(&schema->tables[i], schema->lookups + first, by_item);
+      changed |= choose_for(&schema->tables[i], PX_END(schema->lookups, first), by_item);
   }
   free(by_item);
   for (uint32_t i = 0; i < schema->n_columns; i++) {

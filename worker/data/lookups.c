@@ -57,6 +57,7 @@ static px_status refuse(const px_schema *schema, const px_keyed_table *table,
 px_status px_lookups_check(const px_lookups *self, size_t row, px_error *err) {
   const int64_t *integers = px_lookups_row(self, row);
   const px_lookup *lookup = self->schema->lookups;
+  if (!self->schema->n_lookups) return PX_OK;
   for (const px_keyed_table *table = self->schema->tables;
        table < PX_END(self->schema->tables, self->schema->n_tables); lookup += table++->n_lookups)
     for (uint32_t i = 0; !table->grows && i < table->n_lookups; i++)
@@ -68,7 +69,7 @@ px_status px_lookups_check(const px_lookups *self, size_t row, px_error *err) {
 static px_status add_section(px_lookups *self, const px_keyed_table *table, size_t first_lookup,
                              uint64_t *end, px_error *err) {
   px_batch *batch = &self->table;
-  const px_lookup *lookups = self->schema->lookups + first_lookup;
+  const px_lookup *lookups = PX_END(self->schema->lookups, first_lookup);
   px_tensor found[PX_BATCH_TENSORS];
   PX_TRY(px_batch_begin(batch, 1, 0, err));
   PX_TRY(px_batch_reserve_ids(batch, (size_t)px_most_keys(table, (int64_t)self->n_rows), err));
