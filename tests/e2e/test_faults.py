@@ -105,9 +105,10 @@ def test_a_frozen_worker_is_named_and_ends_the_job(endless, servers, message):
     wait_for(lambda: not any(map(is_running, ranks)))
 
 
-def test_a_slow_step_is_not_a_dead_peer(job, serve):
+def test_a_slow_step_is_not_a_dead_peer(job, serve, sanitized):
     """Each step keeps the one pool thread busy for longer than the time-out."""
-    wide = ["--model", "mlp", "--hidden", "2048,2048,2048", "--batch-size", 3000, "--epochs", 1]
+    hidden = "512,512,512" if sanitized else "2048,2048,2048"  # checked products are 50x slower
+    wide = ["--model", "mlp", "--hidden", hidden, "--batch-size", 3000, "--epochs", 1]
     assert (
         train(*job, *wide, "--threads", 1, "--timeout", 1, "--servers", serve().endpoint)["steps"]
         == 1
