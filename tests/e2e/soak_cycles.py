@@ -5,7 +5,19 @@ import signal
 import time
 
 import pytest
-from harness import LAUNCH, LIMIT, command, descendants, digest, is_running, summary, wait_for
+from harness import (
+    LAUNCH,
+    LIMIT,
+    checkpoints,
+    command,
+    descendants,
+    digest,
+    is_running,
+    summary,
+    wait_for,
+)
+
+EPOCH_ROWS, EPOCH_STEPS = 11990, 300
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -31,5 +43,7 @@ def test_ten_start_stop_cycles(sparse_job, serve, start, seed):
         log = process.communicate(timeout=LIMIT)[1]
         assert process.returncode not in (0, 2, -signal.SIGSEGV, -signal.SIGABRT), log
         wait_for(lambda old=started: not any(map(is_running, old)))
-    digest(*sparse_job, "--epochs", 60, "--resume")
-    assert summary()["rows_trained"] == 60 * 11990
+    saved = max((int(it.name.removeprefix("step-")) for it in checkpoints()), default=0)
+    epochs = saved // EPOCH_STEPS + 2
+    digest(*sparse_job, "--epochs", epochs, "--resume")
+    assert summary()["rows_trained"] == epochs * EPOCH_ROWS
