@@ -8,11 +8,11 @@ import pytest
 from harness import (
     LAUNCH,
     LIMIT,
-    checkpoints,
     command,
     descendants,
     digest,
     is_running,
+    steps_done,
     summary,
     wait_for,
 )
@@ -43,7 +43,6 @@ def test_ten_start_stop_cycles(sparse_job, serve, start, seed):
         log = process.communicate(timeout=LIMIT)[1]
         assert process.returncode not in (0, 2, -signal.SIGSEGV, -signal.SIGABRT), log
         wait_for(lambda old=started: not any(map(is_running, old)))
-    saved = max((int(it.name.removeprefix("step-")) for it in checkpoints()), default=0)
-    epochs = saved // EPOCH_STEPS + 2
+    epochs = steps_done() // EPOCH_STEPS + 2
     digest(*sparse_job, "--epochs", epochs, "--resume")
     assert summary()["rows_trained"] == epochs * EPOCH_ROWS
