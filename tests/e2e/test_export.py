@@ -62,10 +62,12 @@ def test_rows_can_be_encoded_from_the_manual_alone():
         fraction, exponent = math.frexp(abs(x))
         return int(np.sign(x)) * ((exponent + 1074) * 2 + math.floor((2 * fraction - 1) * 2))
 
+    def key(content, number):
+        return (xxhash.xxh3_64_intdigest(content) + number * 0x9E3779B97F4A7C15) % 2**64
+
     def keys(i, x):
-        town = xxhash.xxh3_64_intdigest(f"Ås{i}".encode(), 2)
-        price = xxhash.xxh3_64_intdigest(struct.pack("<q", bucket(x)), 3)
-        return [town, price, xxhash.xxh3_64_intdigest(struct.pack("<QQ", town, price), 2**32 + 1)]
+        town, price = key(f"Ås{i}".encode(), 2), key(struct.pack("<q", bucket(x)), 3)
+        return [town, price, key(struct.pack("<QQ", town, price), 2**32 + 1)]
 
     found = encoded("rows.csv")
     assert found["keys"].view(np.uint64).tolist() == [keys(i, x) for i, x in enumerate(prices)]

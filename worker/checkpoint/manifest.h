@@ -5,7 +5,7 @@
 #include "worker/eval/metrics.h"
 #include "worker/models/models.h"
 
-enum { PX_FORMAT_VERSION = 3, PX_DIGEST_TEXT_BYTES = 33 };
+enum { PX_FORMAT_VERSION = 4, PX_DIGEST_TEXT_BYTES = 33 };
 
 typedef struct {
   px_table_spec spec;

@@ -104,7 +104,7 @@ static px_status find_extras(px_data_file *file, const px_head *head,
 px_status px_columns_define(px_data_file *file, px_head *head, const px_data_options *options,
                             px_schema *schema, px_error *err) {
   const char *path = file->source.path;
-  schema->respells = true;
+  schema->respells = schema->salted = true;
   PX_TRY(find_table(file, head, options, schema, err));
   schema->decimal = file->spelling.decimal;
   if (!head->n_rows) return PX_FAIL(err, PX_INVALID, "%s has no rows", path);

@@ -1,8 +1,8 @@
 /* The row parsers of all formats. */
 #include "worker/data/parser.h"
 
-#include "actors/base/hash.h"
 #include "actors/base/memory.h"
+#include "worker/data/keys.h"
 #include "worker/data/libsvm.h"
 #include "worker/data/lookups.h"
 #include "worker/data/records.h"
@@ -11,8 +11,6 @@
 #include <math.h>
 
 enum { SMALL_COUNTS = 1024, PREFETCH_ROWS = 4 };
-
-#define CROSS_SEED (UINT64_C(1) << 32) /* past any column's */
 
 /* A rare value in a nearly constant column would otherwise be hundreds of deviations. */
 static const double max_deviations = 8;
@@ -23,17 +21,14 @@ struct px_parser {
   bool labels_optional;
   uint32_t n_numbers, n_id_fields;
   uint64_t *class_hashes;
-  uint32_t *category_seeds;      /* by column; 0 for other kinds, and behind the last */
+  px_key_space *key_spaces;      /* by column */
+  uint32_t *category_runs;       /* by column: how many in a row are categorical, from it on */
   uint64_t *column_keys;         /* of the current row, for crosses */
   double squashed[SMALL_COUNTS]; /* most numbers in click logs are small counts */
   px_fields fields;
   px_batch batch;
   px_lookups lookups;
 };
-
-static uint32_t seed_of(const px_schema *schema, uint32_t column) {
-  return schema->columns[column].shares ? schema->columns[column].shares : column + 1;
-}
 
 px_status px_parser_new(const px_dataset *data, const px_schema *schema, bool labels_optional,
                         px_parser **out, px_error *err) {
@@ -47,9 +42,13 @@ px_status px_parser_new(const px_dataset *data, const px_schema *schema, bool la
   self->lookups = px_lookups_for(schema);
   for (size_t i = 0; i < SMALL_COUNTS; i++) self->squashed[i] = px_squash((double)i);
   PX_ALLOC(self->column_keys, schema->n_columns, err);
-  PX_ALLOC(self->category_seeds, schema->n_columns + (size_t)1, err);
-  for (uint32_t i = 0; i < schema->n_columns; i++)
-    if (schema->columns[i].role == PX_CATEGORICAL) self->category_seeds[i] = seed_of(schema, i);
+  PX_ALLOC(self->key_spaces, schema->n_columns, err);
+  PX_ALLOC(self->category_runs, schema->n_columns + (size_t)1, err);
+  for (uint32_t i = schema->n_columns; i--;) {
+    self->key_spaces[i] = px_column_key_space(schema, i);
+    if (schema->columns[i].role == PX_CATEGORICAL)
+      self->category_runs[i] = self->category_runs[i + 1] + 1;
+  }
   PX_ALLOC(self->class_hashes, schema->n_classes, err);
   for (uint32_t i = 0; i < schema->n_classes; i++)
     self->class_hashes[i] =
@@ -64,7 +63,8 @@ void px_parser_free(px_parser **parser) {
   px_lookups_free(&(*parser)->lookups);
   free((*parser)->class_hashes);
   free((*parser)->column_keys);
-  free((*parser)->category_seeds);
+  free((*parser)->key_spaces);
+  free((*parser)->category_runs);
   free(*parser);
   *parser = NULL;
 }
@@ -204,17 +204,17 @@ static bool is_overfull(const px_batch *batch, size_t row) {
 }
 
 /* An empty list has the id of a missing value. */
-static px_status parse_list(px_parser *self, px_span text, uint64_t seed, uint32_t field,
+static px_status parse_list(px_parser *self, px_span text, px_key_space space, uint32_t field,
                             size_t row, px_error *err) {
   px_batch *batch = &self->batch;
   const size_t first = batch->n_ids;
   PX_TRY(px_batch_reserve_ids(
       batch, PX_MIN(text.size / 2 + 1, PX_MAX_ROW_IDS + 1) + self->n_id_fields, err));
   for (px_span item; px_items_next(&text, self->schema->list_separator, &item);) {
-    px_batch_add_id(batch, px_hash_bytes(item.at, item.size, seed), field, 1);
+    px_batch_add_id(batch, px_key_of(space, item.at, item.size), field, 1);
     if (is_overfull(batch, row)) return too_many_ids(err);
   }
-  if (batch->n_ids == first) px_batch_add_id(batch, px_hash_bytes("", 0, seed), field, 1);
+  if (batch->n_ids == first) px_batch_add_id(batch, px_key_of(space, "", 0), field, 1);
   for (size_t i = first; self->schema->pooling == PX_POOL_MEAN && i < batch->n_ids; i++)
     batch->ids[i].value = 1 / (float)(batch->n_ids - first);
   px_batch_sort_ids(batch, first);
@@ -237,9 +237,10 @@ static void add_crosses(px_parser *self, uint32_t field) {
     uint64_t keys[PX_MAX_CROSSED];
     for (uint32_t m = 0; m < cross->n_members; m++)
       keys[m] = self->column_keys[cross->members[m].column];
-    px_batch_add_id(&self->batch,
-                    px_hash_bytes(keys, cross->n_members * sizeof *keys, CROSS_SEED + i + 1),
-                    field++, 1);
+    px_batch_add_id(
+        &self->batch,
+        px_key_of(px_cross_key_space(self->schema, i), keys, cross->n_members * sizeof *keys),
+        field++, 1);
   }
 }
 
@@ -262,14 +263,14 @@ static uint64_t group_of(px_span text) {
 static uint32_t add_categories(px_parser *self, const px_data_file *file, uint32_t first,
                                uint32_t field) {
   const px_fields fields = {.items = self->fields.items, .count = self->fields.count};
-  const uint32_t *seeds = self->category_seeds + first, *field_of = file->field_of + first;
+  const px_key_space *spaces = self->key_spaces + first;
+  const uint32_t count = self->category_runs[first], *field_of = file->field_of + first;
   uint64_t *restrict keys = self->batch.raw_keys + self->batch.n_ids;
   px_id *restrict ids = self->batch.ids + self->batch.n_ids;
-  uint32_t count = 0;
-  for (; seeds[count]; count++) {
-    const px_span name = px_field_canonical(px_field_text(&fields, field_of[count]));
-    keys[count] = px_hash_bytes(name.at, name.size, seeds[count]);
-    ids[count] = (px_id){0, field + count, 1};
+  for (uint32_t i = 0; i < count; i++) {
+    const px_span name = px_field_canonical(px_field_text(&fields, field_of[i]));
+    keys[i] = px_key_of(spaces[i], name.at, name.size);
+    ids[i] = (px_id){0, field + i, 1};
   }
   if (self->schema->n_crosses) memcpy(self->column_keys + first, keys, count * sizeof *keys);
   self->batch.n_ids += count;
@@ -287,7 +288,8 @@ __attribute__((flatten)) static px_status parse_columns(px_parser *self, const p
   uint32_t field = 0;
   for (uint32_t column = 0; column < schema->n_columns; column++) {
     text = px_column_text(file, &self->fields, column);
-    const uint32_t role = schema->columns[column].role, seed = seed_of(schema, column);
+    const uint32_t role = schema->columns[column].role;
+    const px_key_space space = self->key_spaces[column];
     uint64_t *key = &self->column_keys[column];
     px_status status = PX_OK;
     if (role == PX_CATEGORICAL) {
@@ -298,11 +300,11 @@ __attribute__((flatten)) static px_status parse_columns(px_parser *self, const p
       int64_t bucket = 0;
       status = parse_number(self, text, column, numbers++, &bucket, err);
       if (schema->buckets)
-        px_batch_add_id(batch, *key = px_hash_bytes(&bucket, sizeof bucket, seed), field++, 1);
+        px_batch_add_id(batch, *key = px_key_of(space, &bucket, sizeof bucket), field++, 1);
     } else if (role == PX_LABEL) {
       status = parse_label(self, text, &batch->labels[row], err);
     } else if (role == PX_LIST) {
-      status = parse_list(self, text, seed, field++, row, err);
+      status = parse_list(self, text, space, field++, row, err);
     } else if (role == PX_WEIGHT && !file->lacks_weight) {
       status = parse_weight(self, text, &batch->weights[row], err);
     }
@@ -343,7 +345,7 @@ __attribute__((flatten)) static px_status parse_inputs(px_parser *self, const px
       text = px_field_canonical(text);
       integers[item] = column->shares && !text.size
                            ? 0
-                           : (int64_t)px_hash_bytes(text.at, text.size, seed_of(schema, i));
+                           : (int64_t)px_key_of(self->key_spaces[i], text.at, text.size);
     }
     if (column->role == PX_NUMERIC_COLUMN)
       status = parse_number(self, text, i, &batch->numbers[row * self->n_numbers + item],

@@ -53,6 +53,8 @@ const px_field px_schema_fields[] = {
     PX_ITEMS_FIELD(px_schema, crosses, LIST, cross_fields),
     PX_FIELD(px_schema, list_separator, TEXT),
     PX_NAME_FIELD(px_schema, pooling, px_pooling_names),
+    PX_FIELD(px_schema, salted, BOOL),
+    PX_FIELD(px_schema, separator, TEXT),
     PX_FIELD(px_schema, respells, BOOL),
     PX_NAME_FIELD(px_schema, decimal, px_decimal_names),
     PX_FIELD(px_schema, fields, U32),
@@ -262,6 +264,18 @@ void px_schema_describe(const px_schema *schema, px_log *log) {
   if (schema->n_crosses) px_log_line(log, "  crosses: %u", schema->n_crosses);
   if (schema->fields) px_log_line(log, "  fields: %u", schema->fields);
   if (schema->pixels) px_log_line(log, "  numeric (%u): pixels", schema->pixels);
+}
+
+void px_schema_warn_of_keys(const px_schema *schema, const char *folder, px_log *log) {
+  const uint32_t n_hashed =
+      schema->n_inputs ? px_schema_count(schema, PX_CATEGORICAL) : px_schema_id_fields(schema);
+  if (schema->salted || !px_format_has_columns(schema->format) || n_hashed < 2) return;
+  px_log_line(
+      log,
+      "warning: %s has the keys of format 3 or older, so short ids of different columns may be "
+      "merged into one row\n"
+      "  It keeps those keys. A model that is trained from the start has a row for each id.",
+      folder);
 }
 
 px_span px_label_canonical(px_span label) {

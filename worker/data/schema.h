@@ -100,12 +100,14 @@ typedef struct {
   uint32_t n_crosses;
   px_cross *crosses; /* each is a field of ids, after those of the columns */
   char list_separator[2];
-  uint32_t pooling;               /* of lists: a px_pooling */
-  bool respells;                  /* see px_spelling */
-  uint32_t decimal;               /* the first training file's, for files that do not show theirs */
-  uint32_t fields;                /* in LIBFFM data */
-  uint32_t buckets;               /* to each doubling */
-  uint32_t pixels;                /* in an IDX image */
+  uint32_t pooling;  /* of lists: a px_pooling */
+  bool salted;       /* see keys.h; false in a model that was first trained before format 4 */
+  char separator[2]; /* of the training data; empty in such a model */
+  bool respells;     /* see px_spelling */
+  uint32_t decimal;  /* the first training file's, for files that do not show theirs */
+  uint32_t fields;   /* in LIBFFM data */
+  uint32_t buckets;  /* to each doubling */
+  uint32_t pixels;   /* in an IDX image */
   double value_mean, value_scale; /* for pixels and LIBSVM values */
   uint32_t n_classes;
   px_class *classes;
@@ -176,6 +178,9 @@ void px_schema_name_column(const px_schema *schema, uint32_t column, px_error *t
 /* Tells the user how their data will be read. */
 void px_schema_describe(const px_schema *schema, px_log *log);
 void px_schema_describe_label(const px_schema *schema, px_log *log);
+
+/* Warns if the model in `folder` has the keys of an older format, and ids that they can merge. */
+void px_schema_warn_of_keys(const px_schema *schema, const char *folder, px_log *log);
 
 /* A label's one spelling: 1 for +1 and 1.0, true for TRUE. */
 px_span px_label_canonical(px_span label);

@@ -59,7 +59,7 @@ static void show(inspector *self, const char *folder, uint64_t steps) {
               manifest->digest);
 }
 
-static px_status inspect_run(inspector *self, const char *run, px_error *err) {
+static px_status inspect_run(inspector *self, const char *run, px_log *log, px_error *err) {
   px_path folder;
   PX_TRY(px_shelf_find(run, &folder, err));
   PX_TRY(px_shelf_list(&self->shelf, run, err));
@@ -70,6 +70,7 @@ static px_status inspect_run(inspector *self, const char *run, px_error *err) {
     PX_TRY(px_shelf_path(run, self->shelf.steps[i], "", &folder, err));
     show(self, folder.text, self->shelf.steps[i]);
   }
+  if (self->chain.count) px_schema_warn_of_keys(&self->chain.items->manifest.schema, run, log);
   if (!self->n_unusable) return PX_OK;
   px_error_set(err, PX_INVALID, "%u checkpoint%s cannot be used", self->n_unusable,
                self->n_unusable > 1 ? "s" : "");
@@ -103,7 +104,7 @@ px_status px_inspect(px_worker *worker) {
   px_error err = {PX_OK, ""};
   const char *named = worker->options.operand;
   const px_status status = !is_run(named)            ? inspect_data(&self, worker, &err)
-                           : px_worker_leads(worker) ? inspect_run(&self, named, &err)
+                           : px_worker_leads(worker) ? inspect_run(&self, named, &worker->log, &err)
                                                      : PX_OK;
   px_chain_free(&self.chain);
   free(self.shelf.steps);

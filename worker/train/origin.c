@@ -39,6 +39,7 @@ px_status px_origin_find(px_training_job *job, bool resuming, px_error *err) {
   if (!settings->init_from) return PX_OK;
   if (!job->resumed) PX_TRY(px_restore_open(origin, settings->init_from, err));
   if (!job->resumed && px_worker_leads(worker)) PX_TRY(check_apart(origin, settings->out, err));
+  px_schema_warn_of_keys(&origin->manifest.schema, origin->folder.text, px_worker_log(worker));
   return px_lineage_inherit(&worker->options, origin, err);
 }
 
