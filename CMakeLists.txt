@@ -39,7 +39,13 @@ pkg_check_modules(BASE REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(XXHASH REQUIRED libxxhash) # its header alone
 pkg_check_modules(FILES REQUIRED IMPORTED_TARGET libzstd libzip libprotobuf-c)
 pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq libczmq)
-pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack) # renamed in version 6
+# Version 6 has a new name, and a pkg-config file whose relative paths CMake refuses in a target.
+pkg_search_module(MSGPACK REQUIRED msgpack-c msgpack)
+find_path(MSGPACK_HEADERS msgpack.h HINTS ${MSGPACK_INCLUDE_DIRS} REQUIRED)
+find_library(MSGPACK_LIBRARY NAMES ${MSGPACK_LIBRARIES} HINTS ${MSGPACK_LIBRARY_DIRS} REQUIRED)
+add_library(msgpack INTERFACE IMPORTED)
+target_include_directories(msgpack INTERFACE ${MSGPACK_HEADERS})
+target_link_libraries(msgpack INTERFACE ${MSGPACK_LIBRARY})
 if(PARAMUX_CBLAS)
   find_package(BLAS REQUIRED)
   set(GEMM_LIBRARY BLAS::BLAS)
@@ -66,7 +72,7 @@ endfunction()
 
 paramux_library(actors PkgConfig::BASE Threads::Threads m)
 target_include_directories(px_actors SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
-paramux_library(comm px_actors PkgConfig::ZMQ PkgConfig::MSGPACK)
+paramux_library(comm px_actors PkgConfig::ZMQ msgpack)
 paramux_library(server px_comm)
 add_subdirectory(worker/onnx)
 paramux_library(worker px_server px_onnx_messages ZLIB::ZLIB PkgConfig::FILES ${GEMM_LIBRARY}
