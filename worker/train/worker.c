@@ -53,6 +53,11 @@ px_status px_worker_join(px_worker *worker, px_error *err) {
   /* Either all workers go on to meet the servers, or none does. */
   PX_TRY(px_group_agree(group, compared, err));
   const char *servers = settings->servers && *settings->servers ? settings->servers : NULL;
+  if (settings->replicas > 1 && !servers)
+    return PX_FAIL(
+        err, PX_INVALID,
+        "--replicas needs stand-alone servers, since an MPI job ends when any of its processes "
+        "dies\n  Start paramux-server on each host, and name them in --servers.");
   PX_TRY(px_process_join_job(&worker->process,
                              &(px_job_start){world, group, false, settings->process, servers,
                                              timeout_ms(worker), (uint32_t)settings->replicas,
