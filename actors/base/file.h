@@ -4,6 +4,7 @@
 #include "actors/base/status.h"
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 
@@ -13,6 +14,9 @@ typedef struct {
 
 PX_MUST_CHECK PX_PRINTF(3) px_status
     px_path_format(px_path *path, px_error *err, const char *format, ...);
+
+/* Whether `folder` has an entry of that name. */
+bool px_folder_has(const char *folder, const char *name);
 
 /* "cannot <verb> <path>: <errno's text>", as PX_IO. */
 px_status px_file_error(const char *verb, const char *path, px_error *err);
@@ -28,6 +32,21 @@ PX_MUST_CHECK px_status px_folder_sync(const char *path, px_error *err);
 
 /* Renames, and makes the new name survive a power cut. */
 PX_MUST_CHECK px_status px_rename_synced(const char *from, const char *to, px_error *err);
+
+/* A file that gets its name, and replaces the one that had it, only once it is whole. Until then it
+ * has no name, so a killed writer leaves nothing. Where the file system cannot do that, it is
+ * PATH.partial-N, and the next writer of PATH removes those whose writers are gone. */
+typedef struct {
+  FILE *stream; /* open for reading too, so that its descriptor can be mapped */
+  px_path path, partial;
+  bool named;
+} px_new_file;
+
+PX_MUST_CHECK px_status px_new_file_open(px_new_file *file, const char *path, px_error *err);
+
+/* Syncs the file and gives it its name if `status` is PX_OK, and otherwise drops it. Reports any
+ * earlier failed write too. Accepts a zeroed file, and one that failed to open. */
+PX_MUST_CHECK px_status px_new_file_close(px_new_file *file, px_status status, px_error *err);
 
 /* Replaces `path` with these bytes in one rename. */
 PX_MUST_CHECK px_status px_file_replace(const char *path, const void *bytes, size_t size,
