@@ -172,6 +172,9 @@ static const px_option table[] = {
      .help = "Stand-alone servers, as tcp://HOST:PORT. Default: those of the MPI job, or one "
              "inside each worker.",
      .may_change = true},
+    {"server-ranks", PX_OPTION_COUNT, AT(server_ranks), SERVED, "cluster", "N", "0",
+     .help = "Make the first N processes of an MPI job dedicated servers.", .max = 1e6,
+     .per_process = true},
     {"threads", PX_OPTION_COUNT, AT(process.threads), SERVED | PX_RUN, "cluster", "N", NULL,
      .help = "Threads in this process. Default: its share of the cores.", .min = 1, .max = 1024,
      .per_process = true},
@@ -325,11 +328,6 @@ static px_status check_combinations(const px_options *options, px_error *err) {
                    settings->patience ? "--patience" : "--eval-every");
   if (settings->resume && !settings->out)
     return PX_FAIL(err, PX_INVALID, "--resume needs the run's folder\n  Name it with --out.");
-  if (settings->replicas > 1 && !(settings->servers && *settings->servers))
-    return PX_FAIL(
-        err, PX_INVALID,
-        "--replicas needs stand-alone servers, since an MPI job ends when any of its processes "
-        "dies\n  Start paramux-server on each host, and name them in --servers.");
   if (settings->replicas > 1 && settings->async)
     return PX_FAIL(err, PX_INVALID,
                    "--replicas cannot go with --async: the copies would apply gradients in "

@@ -41,7 +41,7 @@ typedef struct {
   const char *servers;
   px_process_options process;
   double timeout;
-  uint64_t staleness, replicas;
+  uint64_t server_ranks, staleness, replicas;
   bool async;
 
   const char *out, *from, *to, *init_from, *checkpoint_every;
