@@ -1,9 +1,11 @@
 /* Each array is spooled to a file of its own, and libzip joins them. */
 #include "worker/data/npz.h"
 
+#include "actors/base/memory.h"
 #include "actors/base/npy.h"
 #include "worker/data/spool.h"
 
+#include <errno.h>
 #include <string.h>
 #include <zip.h>
 
@@ -36,12 +38,39 @@ static px_status add_member(zip_t *archive, px_array_out *array, px_error *err) 
   return PX_FAIL(err, PX_IO, "cannot write the array %s: %s", array->name, zip_strerror(archive));
 }
 
+/* Lets libzip write an archive into a stream that starts empty. Given a path instead, it would
+ * leave a temporary file of its own behind when it is killed. */
+static zip_int64_t write_stream(void *stream, void *data, zip_uint64_t size,
+                                zip_source_cmd_t command) {
+  const zip_source_args_seek_t *seek = data;
+  switch (command) {
+  case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
+  case ZIP_SOURCE_WRITE: return fwrite(data, 1, size, stream) == size ? (zip_int64_t)size : -1;
+  case ZIP_SOURCE_SEEK_WRITE: return fseeko(stream, seek->offset, seek->whence);
+  case ZIP_SOURCE_TELL_WRITE: return ftello(stream);
+  case ZIP_SOURCE_STAT:
+    *(zip_stat_t *)data = (zip_stat_t){.valid = ZIP_STAT_SIZE};
+    return sizeof(zip_stat_t);
+  case ZIP_SOURCE_ERROR:
+    return zip_error_to_data(&(zip_error_t){ZIP_ER_WRITE, errno, NULL}, data, size);
+  default: return 0;
+  }
+}
+
+static px_status open_archive(px_new_file *file, const char *path, zip_t **archive, px_error *err) {
+  PX_TRY(px_new_file_open(file, path, err));
+  zip_source_t *source = zip_source_function_create(write_stream, file->stream, NULL);
+  if (source && (*archive = zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, NULL)))
+    return PX_OK;
+  zip_source_free(source);
+  return PX_OUT_OF_MEMORY(err);
+}
+
 px_status px_npz_write(const char *path, px_array_out *arrays, size_t count, px_status status,
                        px_log *log, px_error *err) {
-  zip_t *archive = status == PX_OK ? zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, &(int){0}) : NULL;
-  if (status == PX_OK && !archive)
-    status =
-        PX_FAIL(err, PX_IO, "cannot write %s: it is no regular file, or may not be replaced", path);
+  px_new_file file = {0};
+  zip_t *archive = NULL;
+  if (status == PX_OK) status = open_archive(&file, path, &archive, err);
   for (size_t i = 0; i < count; i++) {
     if (status == PX_OK) status = add_member(archive, &arrays[i], err);
     if (arrays[i].spool) fclose(arrays[i].spool);
@@ -50,6 +79,7 @@ px_status px_npz_write(const char *path, px_array_out *arrays, size_t count, px_
   if (status == PX_OK && zip_close(archive) != 0)
     status = PX_FAIL(err, PX_IO, "cannot write %s: %s", path, zip_strerror(archive));
   if (status != PX_OK && archive) zip_discard(archive);
+  status = px_new_file_close(&file, status, err);
   px_error list = {PX_OK, ""};
   char shape[PX_SHAPE_TEXT_BYTES];
   for (size_t i = 0; status == PX_OK && i < count; i++)

@@ -5,7 +5,7 @@
 
 /* Start it zeroed. */
 typedef struct {
-  px_path path, partial;
+  px_new_file file;
   char *bytes; /* zeroed */
   size_t size;
 } px_mapped;
