@@ -4,6 +4,7 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
+#include "comm/accept.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -15,6 +16,11 @@ enum { MAX_SOCKETS = 4096, READS_A_TURN = 16, SCRATCH_BYTES = 32768 };
 
 /* Left to TCP, the tries to reach a host that was cut off would end up minutes apart. */
 enum { CONNECT_AGAIN_MS = 3000 };
+
+/* ZeroMQ aborts if it runs out of descriptors while it starts, and tries for ever, in silence, to
+ * make a connection that it has none for. The first takes 7 and a link 4. The rest is a margin for
+ * what other threads open meanwhile. */
+enum { DESCRIPTORS_TO_START = 16, DESCRIPTORS_A_LINK = 8 };
 
 struct px_socket {
   px_io *io;
@@ -217,6 +223,8 @@ static void *run(void *argument) {
 }
 
 px_status px_io_new(px_io **out, px_error *err) {
+  if (px_descriptors_check(DESCRIPTORS_TO_START, err) != PX_OK)
+    return px_error_prefix(err, "cannot start ZeroMQ: "), err->status;
   PX_ALLOC(*out, 1, err);
   px_io *io = *out;
   px_monitor_init(&io->monitor);
@@ -281,6 +289,7 @@ static bool configure(px_socket *socket, const px_endpoint *endpoint,
   const int64_t max_frame_bytes = PX_MAX_PAYLOAD_BYTES + PX_MAX_HEADER_BYTES;
   /* TCP sizes its own buffers. Those of ipc are small, and each filling wakes two threads. */
   const bool is_ipc = strncmp(endpoint->text, "ipc:", 4) == 0;
+  if (is_ipc && socket->routed) px_accept_guard();
   /* No lingering, or closing would hang on a dead peer: whatever must arrive is acknowledged. The
    * send queue has room for all that a client's credits allow, so an honest peer never fills it. */
   return handle && set_int(handle, ZMQ_LINGER, 0) &&
@@ -338,6 +347,9 @@ static bool open_socket(px_socket *socket, px_endpoint *endpoint,
 static px_status add_socket(px_io *io, bool routed, px_endpoint *endpoint,
                             const px_credentials *credentials, px_sink sink, px_socket **out,
                             px_error *err) {
+  const char *verb = routed ? "listen on" : "connect to";
+  if (credentials && px_descriptors_check(DESCRIPTORS_A_LINK, err) != PX_OK)
+    return px_error_prefix(err, "cannot %s %s: ", verb, endpoint->text), err->status;
   px_socket *socket = NULL;
   PX_ALLOC(socket, 1, err);
   *socket = (px_socket){.io = io, .routed = routed, .unread = true, .sink = sink};
@@ -357,8 +369,7 @@ static px_status add_socket(px_io *io, bool routed, px_endpoint *endpoint,
   close_handles(socket);
   free(socket);
   return PX_FAIL(
-      err, PX_IO, "cannot %s %s: %s%s", routed ? "listen on" : "connect to", endpoint->text,
-      zmq_strerror(code),
+      err, PX_IO, "cannot %s %s: %s%s", verb, endpoint->text, zmq_strerror(code),
       code == EADDRINUSE
           ? "\n  Stop the program that has this port, or use another; port 0 picks a free one."
           : "");

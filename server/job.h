@@ -60,6 +60,8 @@ struct px_server {
   atomic_uint n_clients;
   px_sharded_table *named;
   int64_t started_ms;
+  uint32_t since_descriptor_check_ms;
+  bool lacks_descriptors;
   px_job *jobs;
   px_session **sessions; /* by the low bits of their id; may have gaps */
   size_t n_sessions, session_capacity;

@@ -92,7 +92,20 @@ static void on_request(void *context, px_packet *packet) {
   px_packet_free(&packet);
 }
 
+/* A client that comes at the limit waits, and cannot be told why. So the log has to say it. */
+static void watch_descriptors(px_server *server) {
+  enum { CHECK_EVERY_MS = 500 };
+  if (!server->log || (server->since_descriptor_check_ms += PX_TICK_MS) < CHECK_EVERY_MS) return;
+  px_error why;
+  const bool lacks = px_descriptors_check(1, &why) != PX_OK;
+  if (lacks && !server->lacks_descriptors)
+    px_log_line(server->log, "warning: new clients have to wait: %s", why.text);
+  server->lacks_descriptors = lacks;
+  server->since_descriptor_check_ms = 0;
+}
+
 static void on_tick(void *server) {
+  watch_descriptors(server);
   px_jobs_expire(server);
   px_jobs_sweep(server);
 }

@@ -1,13 +1,18 @@
 /* Thin wrappers over POSIX and Linux. */
 #include "actors/base/system.h"
 
+#include "actors/base/cgroup.h"
+#include "actors/base/memory.h"
+
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -19,7 +24,33 @@ int64_t px_now_ns(void) {
 
 uint32_t px_core_count(void) {
   cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (uint32_t)CPU_COUNT(&cores) : 1;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
+  const uint32_t n_allowed = (uint32_t)CPU_COUNT(&cores), quota = px_cgroup_cores("/proc/self");
+  return PX_MIN(n_allowed, quota);
+}
+
+void px_descriptors_allow_many(void) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = PX_MAX(limit.rlim_cur, PX_MIN(limit.rlim_max, 1U << 16));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+px_status px_descriptors_check(size_t count, px_error *err) {
+  int *opened = NULL;
+  PX_ALLOC(opened, count, err);
+  size_t n_opened = 0;
+  while (n_opened < count && (opened[n_opened] = eventfd(0, EFD_CLOEXEC)) >= 0) n_opened++;
+  const int code = errno;
+  for (size_t i = 0; i < n_opened; i++) close(opened[i]);
+  free(opened);
+  if (n_opened == count) return PX_OK;
+  struct rlimit limit = {0};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return PX_FAIL(err, PX_IO,
+                 "%s; this process may have %llu\n  Raise the limit with ulimit -n, or with "
+                 "LimitNOFILE under systemd.",
+                 strerror(code), (unsigned long long)limit.rlim_cur);
 }
 
 size_t px_resident_bytes(void) {

@@ -11,8 +11,15 @@
 int64_t px_now_ns(void);
 static inline int64_t px_now_ms(void) { return px_now_ns() / 1000000; }
 
-/* The cores this process may run on. */
+/* The cores this process may run on, or fewer if its cgroup's CPU quota cannot keep them busy. */
 uint32_t px_core_count(void);
+
+/* Raises the soft limit on open files as far as it may. That is the program's to decide, so this is
+ * for main(). */
+void px_descriptors_allow_many(void);
+
+/* Fails with PX_IO unless the process could open `count` more files now. */
+PX_MUST_CHECK px_status px_descriptors_check(size_t count, px_error *err);
 
 /* The memory that this process occupies; 0 if the system does not say. */
 size_t px_resident_bytes(void);
