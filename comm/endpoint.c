@@ -16,13 +16,23 @@ static bool skip_prefix(px_span *text, const char *prefix) {
   return true;
 }
 
+/* Only an answer that the name has no address is the user's to mend. A resolver that is down, or a
+ * look-up with no memory or descriptor to spare, is worth a retry. */
+static px_status look_up_failure(const char *host, int code, px_error *err) {
+  const bool local = code == EAI_SYSTEM || errno == EMFILE || errno == ENFILE;
+  const px_status status = local || code == EAI_MEMORY ? PX_IO
+                           : code == EAI_AGAIN         ? PX_TIMEOUT
+                                                       : PX_INVALID;
+  return PX_FAIL(err, status, "cannot find an IPv4 address for the host \"%s\": %s", host,
+                 local ? strerror(errno) : gai_strerror(code));
+}
+
 static px_status resolve(const char *host, uint64_t port, px_endpoint *out, px_error *err) {
   struct addrinfo *found = NULL;
   const struct addrinfo wanted = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
+  errno = 0;
   const int code = getaddrinfo(host, NULL, &wanted, &found);
-  if (code)
-    return PX_FAIL(err, PX_INVALID, "cannot find an IPv4 address for the host \"%s\": %s", host,
-                   gai_strerror(code));
+  if (code) return look_up_failure(host, code, err);
   struct sockaddr_in address;
   memcpy(&address, found->ai_addr, sizeof address);
   freeaddrinfo(found);
@@ -43,6 +53,7 @@ static px_status check_path_is_free(const char *path, px_error *err) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   px_text_copy(address.sun_path, sizeof address.sun_path, px_span_of(path));
   const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (probe < 0) return PX_FAIL(err, PX_IO, "cannot listen on ipc://%s: %s", path, strerror(errno));
   const bool dead =
       connect(probe, (const void *)&address, sizeof address) != 0 && errno == ECONNREFUSED;
   close(probe);

@@ -12,6 +12,6 @@ typedef struct {
 } px_endpoint;
 
 /* Looks the host up, and may block for that. A listening endpoint may have the host `*` (every
- * interface) and port 0 (any free one). */
+ * interface) and port 0 (any free one). It fails with PX_INVALID only if a retry would too. */
 PX_MUST_CHECK px_status px_endpoint_parse(px_span text, bool listening, px_endpoint *out,
                                           px_error *err);

@@ -107,12 +107,14 @@ px_status px_route_choose(const px_route_vote *vote, const char *host,
   char by_name[PX_ENDPOINT_BYTES];
   px_endpoint resolved;
   snprintf(by_name, sizeof by_name, "%s:0", host);
-  if (px_endpoint_parse(px_span_of(by_name), true, &resolved, err) != PX_OK)
-    return usable ? PX_OK
-                  : PX_FAIL(err, PX_INVALID,
-                            "%s has no route to the job's other hosts, and its name has no "
-                            "address\n  Give --interface.",
-                            host);
+  const px_status found = px_endpoint_parse(px_span_of(by_name), true, &resolved, err);
+  if (found != PX_OK && usable) return PX_OK;
+  if (found == PX_INVALID)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s has no route to the job's other hosts, and its name has no address\n  Give "
+                   "--interface.",
+                   host);
+  PX_TRY(found);
   bool takes_name = !usable;
   for (uint32_t i = 0; i < mine->count; i++) {
     print_address(mine->addresses[i], ":0", by_name);
