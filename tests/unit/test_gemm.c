@@ -1,6 +1,7 @@
 #include "tests/support/check.h"
 #include "worker/ops/gemm.h"
 
+#include <dlfcn.h>
 #include <math.h>
 
 SUITE(gemm);
@@ -42,6 +43,15 @@ static void check_product(uint64_t seed, bool own) {
 
 Test(gemm, the_library_multiplies_matrices_in_every_layout) {
   for (uint64_t seed = 1; seed <= 40; seed++) check_product(seed, false);
+}
+
+Test(gemm, the_library_leaves_the_callers_openmp_setting_as_it_was) {
+  void (*set_threads)(int) = (void (*)(int))dlsym(RTLD_DEFAULT, "omp_set_num_threads");
+  int (*get_threads)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "omp_get_max_threads");
+  if (!set_threads) cr_skip_test("this build's library does not use OpenMP");
+  set_threads(7);
+  check_product(1, false);
+  cr_assert_eq(get_threads(), 7);
 }
 
 Test(gemm, the_avx512_kernel_gives_the_bits_of_a_plain_loop) {

@@ -4,6 +4,7 @@
 #include "actors/base/memory.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <string.h>
 
 #ifdef PX_USE_CBLAS
@@ -27,31 +28,74 @@ int64_t px_product_tile(const px_call *call, int64_t depth) {
 }
 
 /* The pool already has a thread for each core, and a library's own threads would change the bits.
- * The setters are looked up by name, to reach whichever runtime the library was linked with. */
-static void hold_to_one_thread(void) {
-  static const char *const setters[] = {"omp_set_num_threads", "openblas_set_num_threads"};
-  static _Thread_local bool held;
-  for (size_t i = 0; !held && i < sizeof setters / sizeof setters[0]; i++) {
-    void (*set_threads)(int) = (void (*)(int))dlsym(RTLD_DEFAULT, setters[i]);
-    if (set_threads) set_threads(1);
-  }
-  held = true;
+ * But the program that has loaded us may use the same runtime, so its setting is put back after
+ * each product. The functions are looked up by name, to reach whichever runtime the library
+ * brought. */
+typedef struct {
+  int (*get)(void);
+  void (*set)(int);
+} thread_setting;
+
+static thread_setting openmp;
+
+static thread_setting find_setting(const char *getter, const char *setter) {
+  return (thread_setting){(int (*)(void))dlsym(RTLD_DEFAULT, getter),
+                          (void (*)(int))dlsym(RTLD_DEFAULT, setter)};
 }
 
-px_status px_gemm_by_library(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
-                             float *c) {
-  const float kept = adds;
-  hold_to_one_thread();
+/* Returns the number of threads that was set before. */
+static int set_threads(thread_setting setting, int count) {
+  const int before = setting.get && setting.set ? setting.get() : count;
+  if (before != count) setting.set(count);
+  return before;
+}
+
 #ifdef PX_USE_CBLAS
+/* OpenMP has a setting for each thread, but OpenBLAS one for the whole process. So the first of the
+ * products that run at once lowers it, and the last puts it back. */
+static thread_setting openblas;
+
+static void count_products(int change) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static int n_running, threads_before;
+  pthread_mutex_lock(&lock);
+  if (!n_running) threads_before = set_threads(openblas, 1);
+  if (!(n_running += change)) set_threads(openblas, threads_before);
+  pthread_mutex_unlock(&lock);
+}
+#endif
+
+static void find_settings(void) {
+  openmp = find_setting("omp_get_max_threads", "omp_set_num_threads");
+#ifdef PX_USE_CBLAS
+  openblas = find_setting("openblas_get_num_threads", "openblas_set_num_threads");
+#endif
+}
+
+static px_status multiply(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, float kept,
+                          float *c) {
+#ifdef PX_USE_CBLAS
+  count_products(1);
   cblas_sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
               b.transposed ? CblasTrans : CblasNoTrans, (int)m, (int)n, (int)k, 1, a.data,
               (int)a.stride, b.data, (int)b.stride, kept, c, (int)n);
+  count_products(-1);
   return PX_OK;
 #else
   const dnnl_status_t status = dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n,
                                           k, 1, a.data, a.stride, b.data, b.stride, kept, c, n);
   return status == dnnl_success ? PX_OK : status == dnnl_out_of_memory ? PX_NO_MEMORY : PX_INTERNAL;
 #endif
+}
+
+px_status px_gemm_by_library(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
+                             float *c) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, find_settings);
+  const int threads_before = set_threads(openmp, 1);
+  const px_status status = multiply(m, n, k, a, b, adds, c);
+  set_threads(openmp, threads_before);
+  return status;
 }
 
 px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
