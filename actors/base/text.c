@@ -3,10 +3,9 @@
 
 #include "actors/base/memory.h"
 
-#include <ctype.h>
+#include <locale.h>
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 px_span px_span_of(const char *text) { return (px_span){text, strlen(text)}; }
 
@@ -14,8 +13,15 @@ bool px_span_is(px_span span, const char *text) {
   return strlen(text) == span.size && memcmp(span.at, text, span.size) == 0;
 }
 
+bool px_spans_match_caseless(px_span a, px_span b) {
+  if (a.size != b.size) return false;
+  for (size_t i = 0; i < a.size; i++)
+    if (px_lower(a.at[i]) != px_lower(b.at[i])) return false;
+  return true;
+}
+
 bool px_span_is_caseless(px_span span, const char *text) {
-  return strlen(text) == span.size && strncasecmp(span.at, text, span.size) == 0;
+  return strlen(text) == span.size && px_spans_match_caseless(span, (px_span){text, span.size});
 }
 
 static bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }
@@ -51,7 +57,10 @@ static bool parse_with_libc(px_span span, double *out) {
   /* strtod alone would also take hexadecimal, "inf" and "nan". */
   if (!px_text_copy(text, sizeof text, span) || strspn(text, "0123456789+-.eE") != span.size)
     return false;
-  *out = strtod(text, &end);
+  const locale_t neutral = newlocale(LC_ALL_MASK, "C", NULL); /* built in, so it costs nothing */
+  if (!neutral) return false;
+  *out = strtod_l(text, &end, neutral);
+  freelocale(neutral);
   return span.size && end == text + span.size && isfinite(*out);
 }
 
@@ -80,8 +89,7 @@ bool px_parse_double(px_span span, double *out) {
 }
 
 bool px_parse_measure(px_span span, const char *units, const double *factors, double *out) {
-  const char *unit =
-      span.size ? strchr(units, tolower((unsigned char)span.at[span.size - 1])) : NULL;
+  const char *unit = span.size ? strchr(units, px_lower(span.at[span.size - 1])) : NULL;
   if (!unit || !*unit || !px_parse_double((px_span){span.at, span.size - 1}, out) || *out < 0)
     return false;
   *out *= factors[unit - units];
@@ -103,8 +111,7 @@ static size_t edit_distance(px_span a, px_span b) {
   for (size_t i = 0; i < a.size; i++) {
     size_t diagonal = row[0]++;
     for (size_t j = 0; j < b.size; j++) {
-      const size_t swap =
-          diagonal + (tolower((unsigned char)a.at[i]) != tolower((unsigned char)b.at[j]));
+      const size_t swap = diagonal + (px_lower(a.at[i]) != px_lower(b.at[j]));
       const size_t gap = PX_MIN(row[j], row[j + 1]) + 1;
       diagonal = row[j + 1];
       row[j + 1] = PX_MIN(swap, gap);

@@ -1,4 +1,5 @@
-/* Small text helpers shared by options, data readers and reports. */
+/* Small text helpers shared by options, data readers and reports. What they read does not depend on
+ * the locale, which in the library is that of the host program. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,6 +18,10 @@ typedef struct {
 
 px_span px_span_of(const char *text);
 bool px_span_is(px_span span, const char *text);
+
+/* Letter case is that of ASCII. */
+static inline char px_lower(char c) { return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c); }
+bool px_spans_match_caseless(px_span a, px_span b);
 bool px_span_is_caseless(px_span span, const char *text);
 
 /* Without the spaces, tabs and carriage returns at either end. */

@@ -62,7 +62,7 @@ WAYS = {
     "utf-16 big-endian, no mark": lambda: saved().encode("utf-16-be"),
     "windows-1252": lambda: saved().encode("cp1252"),
     "title": lambda: "Clicks in May\n\n" + saved(),
-    "blank rows": lambda: saved([line for row in ROWS for line in (row, [], [""] * 5)]),
+    "blank rows": lambda: saved([line for row in ROWS for line in (row, [], ["  "])]),
     "spaces": lambda: saved([[f" {field} " for field in row] for row in ROWS]),
     "capitals": lambda: saved(names=[name.upper() for name in NAMES]),
     "whole floats": lambda: edited(1, lambda text: text + ".0"),
@@ -103,6 +103,15 @@ def test_the_same_table_saved_another_way(way):
     predictions = predict("plain")
     assert predict(store("other", WAYS[way]())) == predictions
     assert model_of("other") == expected
+
+
+def test_rows_of_separators_alone_are_not_trained_on_but_are_predicted():
+    expected = model_of(store("plain", saved()))
+    predictions, (unknown,) = predict("plain"), predict(store("one", saved([["NA"] * 5])))
+    assert (
+        model_of(store("other", saved([it for row in ROWS for it in (row, [""] * 5)]))) == expected
+    )
+    assert predict("other") == [line for known in predictions for line in (known, unknown)]
 
 
 def test_no_header_and_workers_that_split_one_file():

@@ -168,7 +168,8 @@ static px_status use_manifest(const px_manifest *manifest, px_graph *graph, size
   px_parser_plans(&manifest->schema, 8, plans);
   PX_TRY(px_model_build(graph, &manifest->model, &manifest->schema, plans, &model, err));
   PX_TRY(px_manifest_check_graph(manifest, graph, err));
-  return px_rows_read(manifest, ".", &(px_saved_file){"rows", rows_size, 0}, hash_page, NULL, err);
+  return px_rows_read(manifest, ".", &(px_saved_file){"rows", .bytes = rows_size}, hash_page, NULL,
+                      err);
 }
 
 /* A manifest and then a file of rows. The manifest's checksum is mended, or little would get past

@@ -1,38 +1,44 @@
-/* Headers, and matching between files. */
+/* Finds a table in a file: its separator, its first row, and the field of each column. */
 #include "worker/data/columns.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/decimals.h"
+#include "worker/data/header.h"
 #include "worker/data/roles.h"
 
 enum { CRITEO_COLUMNS = 40, CRITEO_FIRST_HASH = 14 };
 
-static void find_spelling(px_data_file *file, px_head *head, const px_data_options *options,
-                          const px_schema *schema) {
-  const char *in_lists = schema->columns ? schema->list_separator : options->list_separator;
-  file->spelling.keep_bytes = !schema->respells;
-  if (options->decimal_given)
-    file->spelling.decimal = options->decimal;
-  else if (schema->respells && !(in_lists && *in_lists == ','))
-    file->spelling.decimal = px_head_find_decimal(head, file->separator, schema->decimal);
-  head->first.spelling = head->other.spelling = file->spelling;
-}
-
-/* Finds the separator and the first row of the table, and splits that into head->first. */
-static px_status find_table(px_data_file *file, px_head *head, const px_data_options *options,
-                            const px_schema *schema, px_error *err) {
+/* 0 unless the user gave one. */
+static px_status given_separator(const px_data_options *options, char *separator, px_error *err) {
   const char *given = options->separator;
   if (given && (strcmp(given, "tab") == 0 || strcmp(given, "\\t") == 0)) given = "\t";
   if (given && (strlen(given) != 1 || strchr("\"\r\n", *given)))
     return PX_FAIL(err, PX_INVALID, "--separator: \"%s\" is not one character, or the word tab",
                    given);
-  file->separator = px_head_find_separator(head);
-  if (given) file->separator = *given;
-  if (!file->separator) file->separator = ',';
-  px_head_cut(head, file->separator);
-  find_spelling(file, head, options, schema);
-  file->n_titles = px_head_drop_titles(head, file->separator);
+  *separator = (char)(given ? *given : 0);
+  return PX_OK;
+}
+
+static char guess_separator(px_head *head) {
+  const char found = px_head_find_separator(head);
+  return (char)(found ? found : ',');
+}
+
+static void cut_table(px_head *head, char separator, const px_schema *schema) {
+  head->first.spelling = head->other.spelling = (px_spelling){.keep_bytes = !schema->respells};
+  px_head_cut(head, separator);
+  px_head_drop_titles(head, separator);
+}
+
+/* Finds the first row of the table, and splits it into head->first. */
+static px_status find_table(px_data_file *file, px_head *head, const px_schema *schema,
+                            px_error *err) {
+  cut_table(head, file->separator, schema);
+  file->spelling = head->first.spelling;
+  file->n_titles = head->n_titles;
   file->n_fields = px_head_width(head, file->separator);
   file->begin = head->n_rows ? (uint64_t)(head->rows[0].at - head->bytes) : file->source.size;
+  head->first.count = 0;
   if (!head->n_rows || px_fields_split(&head->first, head->rows[0], file->separator, err) == PX_OK)
     return PX_OK;
   px_error_prefix(err, "column %zu: ", head->first.count + 1);
@@ -44,6 +50,27 @@ static void skip_header(px_data_file *file, const px_head *head) {
   file->has_header = true;
   file->n_fields = (uint32_t)head->first.count;
   file->begin = PX_MIN(file->begin + head->rows[0].size + 1, file->source.size);
+}
+
+/* The table starts behind this many of the lines that looked like titles. */
+static void skip_titles(px_data_file *file, const px_head *head, uint32_t count) {
+  const px_span last = count ? head->titles[count - 1] : (px_span){0};
+  file->n_titles = count;
+  file->begin = count ? (uint64_t)(last.at - head->bytes) + last.size + 1 : head->start;
+}
+
+/* Above a table with no header, a word that later rows start with too is a label, and no title. */
+static void keep_recurring_titles(px_data_file *file, px_head *head) {
+  for (uint32_t i = 0; i < head->n_titles; i++) {
+    char word[PX_LABEL_BYTES] = "";
+    px_head_split(head, head->titles[i], file->separator);
+    if (!head->other.count || !px_text_copy(word, sizeof word, head->other.items[0])) continue;
+    for (size_t row = 0; row < head->n_rows; row++)
+      if (px_span_is(px_head_field(head, row, 0, file->separator), word)) {
+        skip_titles(file, head, i);
+        return;
+      }
+  }
 }
 
 static bool looks_like_criteo(const px_data_file *file, px_head *head) {
@@ -79,18 +106,12 @@ static px_status find_field(const px_data_file *file, const px_head *head, const
   return PX_FAIL(err, PX_INVALID, "%s has no column \"%s\"", file->source.path, wanted);
 }
 
-/* The fields of the group, of the lists, and those to carry. */
-static px_status find_extras(px_data_file *file, const px_head *head,
-                             const px_data_options *options, const px_schema *schema,
-                             px_error *err) {
+/* The fields of the group and those to carry, and the style of the numbers. */
+static px_status find_extras(px_data_file *file, px_head *head, const px_data_options *options,
+                             const px_schema *schema, px_error *err) {
   if (options->group &&
       find_field(file, head, schema, px_span_of(options->group), &file->group_field, err) != PX_OK)
     return px_error_prefix(err, "--group: "), PX_INVALID;
-  PX_ALLOC(file->spelling.lists, file->n_fields, err);
-  file->spelling.n_lists = file->n_fields;
-  for (uint32_t i = 0; i < schema->n_columns; i++)
-    if (schema->columns[i].role == PX_LIST && file->field_of[i] < file->n_fields)
-      file->spelling.lists[file->field_of[i]] = true;
   const char *list = options->carry;
   size_t capacity = 0;
   for (px_span item; px_list_next(&list, &item);) {
@@ -98,21 +119,28 @@ static px_status find_extras(px_data_file *file, const px_head *head,
     if (find_field(file, head, schema, item, &file->carried[file->n_carried++], err) != PX_OK)
       return px_error_prefix(err, "--carry: "), PX_INVALID;
   }
-  return PX_OK;
+  if ((options->scoring || px_schema_knows_dialect(schema)) &&
+      (options->header || !options->header_given))
+    file->header = px_header_print_of(file, &head->first, schema);
+  return px_decimals_open(file, head, options, schema, err);
 }
 
 px_status px_columns_define(px_data_file *file, px_head *head, const px_data_options *options,
                             px_schema *schema, px_error *err) {
   const char *path = file->source.path;
   schema->respells = schema->salted = true;
-  PX_TRY(find_table(file, head, options, schema, err));
-  schema->decimal = file->spelling.decimal;
+  PX_TRY(given_separator(options, &file->separator, err));
+  if (!file->separator) file->separator = guess_separator(head);
+  schema->separator[0] = file->separator;
+  PX_TRY(find_table(file, head, schema, err));
   if (!head->n_rows) return PX_FAIL(err, PX_INVALID, "%s has no rows", path);
   uint64_t number = 0;
   const bool label_is_named = options->label && !px_parse_u64(px_span_of(options->label), &number);
   if (options->header_given ? options->header
                             : label_is_named || px_head_has_header(head, file->separator))
     skip_header(file, head);
+  else
+    keep_recurring_titles(file, head);
   if (file->n_fields < 2)
     return PX_FAIL(err, PX_INVALID,
                    "%s has one column: no tab, semicolon, comma or pipe splits its rows\n  Give "
@@ -139,37 +167,57 @@ px_status px_columns_define(px_data_file *file, px_head *head, const px_data_opt
   return find_extras(file, head, options, schema, err);
 }
 
-/* The field with this column's name. Columns that share a name match in their order. */
-static uint32_t find_name(const px_schema *schema, uint32_t column, const px_fields *names) {
-  const char *name = schema->columns[column].name;
-  if (column < names->count && px_span_is(names->items[column], name)) return column;
-  for (int caseless = 0; caseless < 2; caseless++) {
-    bool (*same)(px_span, const char *) = caseless ? px_span_is_caseless : px_span_is;
-    uint32_t n_earlier = 0;
-    for (uint32_t i = 0; i < column; i++)
-      n_earlier += same(px_span_of(schema->columns[i].name), name);
-    for (uint32_t field = 0; field < names->count; field++)
-      if (same(names->items[field], name) && n_earlier-- == 0) return field;
-  }
-  return PX_NO_COLUMN;
+static bool has_width_of(uint32_t width, const px_schema *schema, bool label_optional) {
+  return width == schema->n_columns || (label_optional && px_schema_is_unlabelled(schema, width));
 }
 
-/* Whether every column that the schema knows to hold numbers starts with a word here. */
-static bool starts_with_words(const px_schema *schema, const px_fields *first) {
-  uint32_t n_numeric = 0;
-  double number = 0;
-  for (uint32_t i = 0; i < PX_MIN(schema->n_columns, first->count); i++) {
-    if (px_parse_double(first->items[i], &number)) return false;
-    n_numeric +=
-        schema->columns[i].role == PX_NUMERIC_COLUMN && !px_field_is_missing(first->items[i]);
+bool px_columns_fit_training(px_head *head, const px_schema *schema) {
+  if (!px_schema_knows_dialect(schema)) return false;
+  cut_table(head, *schema->separator, schema);
+  const uint32_t width = px_head_width(head, *schema->separator);
+  return width > 1 && has_width_of(width, schema, true);
+}
+
+typedef enum { NO_FIT, FITS_WIDTH, FITS_NAMES } fit;
+
+/* Uses file->field_of as scratch. */
+static px_status try_separator(px_data_file *file, px_head *head, const px_data_options *options,
+                               const px_schema *schema, char separator, fit *found, px_error *err) {
+  cut_table(head, separator, schema);
+  const uint32_t width = px_head_width(head, separator);
+  const bool only_separators = !head->n_rows && memchr(head->bytes, separator, head->size);
+  *found = only_separators || has_width_of(width, schema, options->scoring) ? FITS_WIDTH : NO_FIT;
+  if (!head->n_rows || px_fields_split(&head->first, head->rows[0], separator, err) != PX_OK)
+    return PX_OK;
+  PX_TRY(px_header_match(&head->first, schema, file->field_of, err));
+  if (px_header_has_most_names(&head->first, schema, file->field_of)) *found = FITS_NAMES;
+  return PX_OK;
+}
+
+/* The training data's separator whenever the text fits it, and else another that fits. Fields may
+ * hold the others, so how evenly those split a few rows is only the last resort. */
+static px_status choose_separator(px_data_file *file, px_head *head, const px_data_options *options,
+                                  const px_schema *schema, px_error *err) {
+  char candidates[] = "?" PX_SEPARATORS;
+  candidates[0] =
+      (char)(px_schema_knows_dialect(schema) ? *schema->separator : guess_separator(head));
+  fit best = NO_FIT, found = NO_FIT;
+  for (const char *it = candidates; *it && best != FITS_NAMES; it++) {
+    if (it != candidates && (*it == *candidates || !memchr(head->bytes, *it, head->size))) continue;
+    PX_TRY(try_separator(file, head, options, schema, *it, &found, err));
+    if (found > best) best = found, file->separator = *it;
   }
-  return n_numeric > 0 && first->count == schema->n_columns;
+  if (best == NO_FIT) file->separator = guess_separator(head);
+  return PX_OK;
 }
 
 static px_status match_by_position(px_data_file *file, px_head *head, const px_schema *schema,
                                    px_error *err) {
-  /* One field short in every row: a file to predict on, which leaves the label out. */
-  bool unlabelled = file->n_fields + 1 == schema->n_columns;
+  if (!head->n_rows && !memchr(head->bytes, file->separator, head->size) &&
+      px_schema_is_unlabelled(schema, 1))
+    file->n_fields = 1; /* empty lines alone */
+  /* A file to predict on may leave the label out, and then does so in every row. */
+  bool unlabelled = px_schema_is_unlabelled(schema, file->n_fields);
   for (size_t row = 0; unlabelled && row < head->n_rows; row++)
     unlabelled = !px_head_field(head, row, file->n_fields, file->separator).size;
   if (!unlabelled && head->n_rows && file->n_fields != schema->n_columns &&
@@ -178,31 +226,99 @@ static px_status match_by_position(px_data_file *file, px_head *head, const px_s
                    "%s has %u columns and no names to match them by, but the training data has %u",
                    file->source.path, file->n_fields, schema->n_columns);
   for (uint32_t i = 0, field = 0; i < schema->n_columns; i++)
-    file->field_of[i] = unlabelled && schema->columns[i].role == PX_LABEL ? PX_NO_COLUMN : field++;
-  file->n_fields = schema->n_columns - unlabelled;
+    file->field_of[i] =
+        unlabelled && px_column_is_target(schema, &schema->columns[i]) ? PX_NO_COLUMN : field++;
+  if (!unlabelled) file->n_fields = schema->n_columns;
+  return PX_OK;
+}
+
+/* Whether a word can be a value of the file's first field. */
+static bool may_start_row(const px_data_file *file, const px_schema *schema, px_span word) {
+  uint32_t column = 0;
+  while (file->field_of[column] && column + 1 < schema->n_columns) column++;
+  const uint32_t role = schema->columns[column].role;
+  if (px_field_is_missing(word) || role == PX_CATEGORICAL || role == PX_LIST || role == PX_IGNORED)
+    return true;
+  for (uint32_t i = 0; role == PX_LABEL && i < schema->n_classes; i++)
+    if (px_span_is(px_label_canonical(word), schema->classes[i].name)) return true;
+  return false;
+}
+
+/* Above a table with no header, a lone word may be a record whose other fields are missing. */
+static px_status keep_records(px_data_file *file, px_head *head, const px_schema *schema,
+                              px_error *err) {
+  uint32_t n_titles = 0;
+  for (; n_titles < head->n_titles; n_titles++) {
+    const px_span line = head->titles[n_titles];
+    const bool is_full = px_head_split(head, line, file->separator) >= file->n_fields;
+    if ((*line.at == '#' && head->other.count != file->n_fields) || !head->other.count ||
+        !may_start_row(file, schema, head->other.items[0]))
+      continue;
+    if (is_full) break;
+    px_error_set(err, PX_INVALID,
+                 "\"%.*s\" could be a title, or a row that is cut short\n  Delete the line, or "
+                 "give it all its separators.",
+                 PX_SPAN_ARGS(px_span_trim(line)));
+    px_source_locate(&file->source, (uint64_t)(line.at - head->bytes), err);
+    return PX_INVALID;
+  }
+  skip_titles(file, head, n_titles);
+  return PX_OK;
+}
+
+static px_status refuse_unknown_header(const px_data_file *file, const px_schema *schema,
+                                       px_error *err) {
+  uint32_t lacking = 0;
+  while (lacking < schema->n_columns &&
+         (file->field_of[lacking] != PX_NO_COLUMN ||
+          px_column_is_target(schema, &schema->columns[lacking]) ||
+          schema->columns[lacking].role == PX_IGNORED || !schema->columns[lacking].name[0]))
+    lacking++;
+  px_error_set(err, PX_INVALID, "the row looks like a header");
+  if (lacking < schema->n_columns)
+    px_error_append(err, ", but lacks column \"%s\" of the training data\n  Rename the columns",
+                    schema->columns[lacking].name);
+  else
+    px_error_append(err, "\n  Give --header to skip it");
+  px_error_append(err, ", or give --no-header if it is data.");
+  px_source_locate(&file->source, file->begin, err);
+  return PX_INVALID;
+}
+
+static px_status find_header(px_data_file *file, const px_head *head,
+                             const px_data_options *options, const px_schema *schema,
+                             px_error *err) {
+  PX_TRY(px_header_match(&head->first, schema, file->field_of, err));
+  if (!head->n_rows) return PX_OK;
+  if (options->header_given ? options->header
+                            : px_header_has_most_names(&head->first, schema, file->field_of) ||
+                                  px_header_has_words_for_numbers(&head->first, schema))
+    skip_header(file, head);
+  else if (!options->header_given && (options->scoring || px_schema_knows_dialect(schema)) &&
+           px_header_is_suspected(&head->first, schema, file->field_of))
+    return refuse_unknown_header(file, schema, err);
   return PX_OK;
 }
 
 px_status px_columns_match(px_data_file *file, px_head *head, const px_data_options *options,
                            const px_schema *schema, px_error *err) {
-  PX_TRY(find_table(file, head, options, schema, err));
   PX_ALLOC(file->field_of, schema->n_columns, err);
-  uint32_t n_named = 0, n_found = 0;
-  for (uint32_t i = 0; i < schema->n_columns; i++) {
-    file->field_of[i] = head->n_rows ? find_name(schema, i, &head->first) : PX_NO_COLUMN;
-    n_named += schema->columns[i].name[0] != '\0';
-    n_found += schema->columns[i].name[0] && file->field_of[i] != PX_NO_COLUMN;
-  }
-  const bool seems_header = 2 * n_found > PX_MIN(n_named, head->first.count) - (n_found > 0) ||
-                            starts_with_words(schema, &head->first);
-  if (head->n_rows && (options->header_given ? options->header : seems_header))
-    skip_header(file, head);
-  if (!file->has_header || !n_named) PX_TRY(match_by_position(file, head, schema, err));
+  PX_TRY(given_separator(options, &file->separator, err));
+  if (!file->separator) PX_TRY(choose_separator(file, head, options, schema, err));
+  PX_TRY(find_table(file, head, schema, err));
+  PX_TRY(find_header(file, head, options, schema, err));
+  if (!file->has_header || !px_header_names(schema))
+    PX_TRY(match_by_position(file, head, schema, err));
+  file->keeps_empty = options->scoring;
+  if (!file->has_header && options->scoring) PX_TRY(keep_records(file, head, schema, err));
+  if (!file->has_header && !options->scoring && px_schema_knows_dialect(schema))
+    keep_recurring_titles(file, head);
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     if (file->field_of[i] != PX_NO_COLUMN || schema->columns[i].role == PX_IGNORED) continue;
-    file->has_label &= schema->columns[i].role != PX_LABEL;
+    const bool is_target = px_column_is_target(schema, &schema->columns[i]);
+    file->has_label &= !is_target;
     file->lacks_weight |= schema->columns[i].role == PX_WEIGHT;
-    if (schema->columns[i].role == PX_LABEL || schema->columns[i].role == PX_WEIGHT) continue;
+    if (is_target || schema->columns[i].role == PX_WEIGHT) continue;
     px_error_set(err, PX_INVALID, "%s lacks ", file->source.path);
     px_schema_name_column(schema, i, err);
     px_error_append(err, " of the training data");

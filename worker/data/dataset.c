@@ -90,7 +90,8 @@ static px_status read_layout(px_data_file *file, px_head *head, const px_data_op
   file->begin = head->start;
   file->has_label = true;
   if (px_format_has_pairs(schema->format)) return PX_OK;
-  if (px_format_has_pairs(found) && !draft && !options->format_given)
+  if (px_format_has_pairs(found) && !draft && !options->format_given &&
+      !px_columns_fit_training(head, schema))
     return PX_FAIL(err, PX_INVALID,
                    "%s is a %s file, but the training data is a table with columns", path,
                    px_format_names[found]);
@@ -169,12 +170,13 @@ void px_dataset_close(px_dataset *data) {
     free(data->files[i].labels_path);
     free(data->files[i].field_of);
     free(data->files[i].carried);
-    free(data->files[i].spelling.lists);
+    free(data->files[i].spelling.uses);
+    free(data->files[i].signs);
   }
   px_paths_free(&data->paths);
   free(data->selection.bad);
   free(data->files);
-  free(data->block_positions);
+  free(data->blocks);
   *data = (px_dataset){0};
 }
 

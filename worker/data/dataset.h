@@ -10,6 +10,8 @@
 #include "worker/data/schema.h"
 #include "worker/data/source.h"
 
+#include <string.h>
+
 enum { PX_BLOCK_ROWS = 512, PX_NO_COLUMN = UINT32_MAX >> 1 };
 
 /* What the user said about the data; the rest is inferred. */
@@ -18,6 +20,7 @@ typedef struct {
   bool header;
   bool format_given, task_given, header_given, decimal_given;
   bool label_optional; /* the data is only to be looked at */
+  bool scoring;        /* every record is to get a prediction, so none may be left out */
   const char *separator, *label, *positive, *classes, *categorical, *numeric, *ignore;
   const char *list, *list_separator, *share, *cross, *weight, *group, *carry;
   uint64_t buckets, fields, skip_bad_rows;
@@ -27,6 +30,11 @@ typedef struct {
   void *fit_context;
 } px_data_options;
 
+/* Knows a header's names again, in any order and letter case. */
+typedef struct {
+  uint64_t size, hash;
+} px_header_print;
+
 typedef struct {
   px_source source;
   uint64_t begin;    /* the offset of its first row */
@@ -35,10 +43,14 @@ typedef struct {
 
   char separator; /* 0 unless the format has columns */
   px_spelling spelling;
+  px_decimal_signs *signs; /* for each field, from its first rows */
   bool has_header;
-  uint32_t n_titles; /* lines skipped above the table */
+  px_header_print header; /* zero if rows are not compared with it */
+  bool keeps_empty;       /* a record whose fields are all empty is a row */
+  uint32_t n_titles;      /* lines skipped above the table */
   uint32_t n_fields;
   uint32_t *field_of; /* for each column of the schema; PX_NO_COLUMN if this file lacks it */
+  uint64_t layout;    /* a hash of `field_of`, once the data is indexed */
   uint32_t group_field;
   uint32_t n_carried, *carried; /* fields that predict prints */
 
@@ -46,6 +58,13 @@ typedef struct {
   px_source labels;
   char *labels_path;
 } px_data_file;
+
+/* Whether a line counts as a row. In a table of one column, an empty record is an empty line. */
+static inline bool px_file_takes(const px_data_file *file, px_span line) {
+  return !px_row_is_blank(line, file->separator) ||
+         (file->keeps_empty &&
+          (file->n_fields == 1 || memchr(line.at, file->separator, line.size)));
+}
 
 /* Which of the stored rows count; selection.h fills it in. */
 typedef struct {
@@ -66,6 +85,18 @@ static inline bool px_selection_takes(const px_selection *selection, uint64_t ro
 }
 
 typedef struct {
+  uint64_t position;
+  uint64_t fingerprint; /* of all stored rows before it */
+} px_block_start;
+
+/* A data set's fingerprint is the sum of these, so it can be taken in parts. `label` is that of an
+ * IDX image, and otherwise 0. */
+static inline uint64_t px_row_fingerprint(const px_data_file *file, px_span row, uint32_t label,
+                                          uint64_t number) {
+  return px_random(px_hash_bytes(row.at, row.size, 0) + file->layout + label, number);
+}
+
+typedef struct {
   uint32_t format, n_columns;
   bool grouped; /* its rows have groups, for evaluation */
   px_files paths;
@@ -76,7 +107,7 @@ typedef struct {
   px_selection selection;
   /* Of every row with its number. How they are split into files, or compressed, does not count. */
   uint64_t fingerprint;
-  uint64_t *block_positions; /* one for each block of stored rows, then `size` */
+  px_block_start *blocks; /* one for each block of stored rows, and one for the end */
 } px_dataset;
 
 /* Opens the files that a model is trained on. The first one's columns go into `schema`, with the

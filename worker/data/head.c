@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { FIRST_READ_BYTES = 1 << 17, ENOUGH_LINES = 20, MAX_TITLES = 20, JUDGED_COLUMNS = 256 };
+enum { FIRST_READ_BYTES = 1 << 17, ENOUGH_LINES = 20, JUDGED_COLUMNS = 256 };
 
 px_status px_head_read(px_head *head, const px_source *source, px_error *err) {
   size_t n_lines = 0;
@@ -31,7 +31,7 @@ void px_head_free(px_head *head) {
 
 void px_head_cut(px_head *head, char separator) {
   const char *end = head->bytes + head->size;
-  head->n_rows = 0;
+  head->n_rows = head->n_titles = 0;
   for (const char *at = head->bytes + head->start; at < end && head->n_rows < PX_HEAD_ROWS;) {
     const char *stop = px_row_end(at, end, separator);
     if (!stop && !head->whole && head->n_rows) break;
@@ -42,11 +42,14 @@ void px_head_cut(px_head *head, char separator) {
 }
 
 /* A row that does not split keeps the fields before its fault; reading it later reports that. */
-static size_t split(px_head *head, size_t row, char separator) {
+size_t px_head_split(px_head *head, px_span row, char separator) {
   px_error ignored;
-  return px_fields_split(&head->other, head->rows[row], separator, &ignored) == PX_OK
-             ? head->other.count
-             : head->other.count + 1;
+  return px_fields_split(&head->other, row, separator, &ignored) == PX_OK ? head->other.count
+                                                                          : head->other.count + 1;
+}
+
+static size_t split(px_head *head, size_t row, char separator) {
+  return px_head_split(head, head->rows[row], separator);
 }
 
 px_span px_head_field(px_head *head, size_t row, size_t column, char separator) {
@@ -63,7 +66,7 @@ static size_t count_equal(const size_t *widths, size_t count, size_t width) {
 char px_head_find_separator(px_head *head) {
   char best = 0;
   double best_score = 0;
-  for (const char *candidate = "\t;,|"; *candidate; candidate++) {
+  for (const char *candidate = PX_SEPARATORS; *candidate; candidate++) {
     px_head_cut(head, *candidate);
     size_t widths[PX_HEAD_ROWS], n_split = 0, n_even = 0;
     for (size_t i = 0; i < head->n_rows; i++)
@@ -91,23 +94,24 @@ uint32_t px_head_width(px_head *head, char separator) {
 static bool is_title(px_head *head, size_t row, char separator, uint32_t width) {
   const size_t count = split(head, row, separator);
   if (head->rows[row].at[0] == '#' && count != width) return true;
-  double number = 0;
   if (count > head->other.count || width < 2 || (width == 2 && count == 2) ||
-      px_parse_double(head->other.items[0], &number))
+      px_is_number(head->other.items[0]))
     return false;
   for (size_t i = 1; i < count; i++)
     if (head->other.items[i].size) return false;
   return true;
 }
 
-uint32_t px_head_drop_titles(px_head *head, char separator) {
+void px_head_drop_titles(px_head *head, char separator) {
   const uint32_t width = px_head_width(head, separator);
   uint32_t count = 0;
-  while (count + 1 < head->n_rows && count < MAX_TITLES && is_title(head, count, separator, width))
+  while (count + 1 < head->n_rows && count < PX_MAX_TITLES &&
+         is_title(head, count, separator, width))
     count++;
+  memcpy(head->titles, head->rows, count * sizeof head->rows[0]);
+  head->n_titles = count;
   head->n_rows -= count;
   memmove(head->rows, head->rows + count, head->n_rows * sizeof head->rows[0]);
-  return count;
 }
 
 bool px_head_has_header(px_head *head, char separator) {
@@ -119,15 +123,14 @@ bool px_head_has_header(px_head *head, char separator) {
     size_t n_numbers, n_words;
   } below[JUDGED_COLUMNS] = {{0}};
   bool recurs = false;
-  double number = 0;
   for (size_t i = 0; head->n_rows == 1 && i < n_columns; i++)
-    if (px_parse_double(head->first.items[i], &number)) return false;
+    if (px_is_number(head->first.items[i])) return false;
   for (size_t row = 1; row < head->n_rows; row++) {
     split(head, row, separator);
     for (size_t i = 0; i < PX_MIN(n_columns, head->other.count); i++) {
       const px_span field = head->other.items[i], top = head->first.items[i];
       if (px_field_is_missing(field)) continue;
-      ++*(px_parse_double(field, &number) ? &below[i].n_numbers : &below[i].n_words);
+      ++*(px_is_number(field) ? &below[i].n_numbers : &below[i].n_words);
       recurs |= field.size == top.size && memcmp(field.at, top.at, top.size) == 0;
     }
   }
@@ -135,45 +138,6 @@ bool px_head_has_header(px_head *head, char separator) {
   size_t n_named = 0, n_unnamed = 0;
   for (size_t i = 0; i < n_columns; i++)
     if (below[i].n_numbers > 9 * below[i].n_words && !px_field_is_missing(head->first.items[i]))
-      ++*(px_parse_double(head->first.items[i], &number) ? &n_unnamed : &n_named);
+      ++*(px_is_number(head->first.items[i]) ? &n_unnamed : &n_named);
   return n_named + n_unnamed ? n_named > n_unnamed : !recurs;
-}
-
-px_decimal px_head_find_decimal(px_head *head, char separator, px_decimal otherwise) {
-  enum {
-    WORD = 1,
-    COMMA = 2,
-    POINT = 4,
-    GROUPED = 8,
-    EITHER_COMMA = 16,
-    EITHER_POINT = 32,
-    SPACED = 64
-  };
-  unsigned signs[JUDGED_COLUMNS] = {0}, all = 0;
-  for (size_t row = head->n_rows > 1; row < head->n_rows; row++) {
-    split(head, row, separator);
-    for (size_t i = 0; i < PX_MIN(JUDGED_COLUMNS, head->other.count); i++) {
-      const px_span field = head->other.items[i];
-      const bool as_comma = px_is_number_in(PX_DECIMAL_COMMA, field),
-                 as_point = px_is_number_in(PX_DECIMAL_POINT, field),
-                 is_plain = px_is_number_in(PX_DECIMAL_PLAIN, field),
-                 comma = memchr(field.at, ',', field.size),
-                 point = memchr(field.at, '.', field.size);
-      if (as_comma && as_point)
-        signs[i] |= comma ? EITHER_COMMA : point ? EITHER_POINT : is_plain ? 0 : SPACED;
-      else if (as_comma && comma)
-        signs[i] |= COMMA;
-      else if (as_point && point)
-        signs[i] |= is_plain ? POINT : GROUPED | POINT;
-      else if (!as_comma && !as_point && !px_field_is_missing(field))
-        signs[i] |=
-            WORD; /* 1.234.567 and 1,234,567 show nothing: they may be a version or a list */
-    }
-  }
-  for (size_t i = 0; i < JUDGED_COLUMNS; i++) all |= signs[i] & WORD ? 0 : signs[i];
-  if (all & COMMA) return all & POINT ? PX_DECIMAL_PLAIN : PX_DECIMAL_COMMA;
-  if ((all & GROUPED) || ((all & SPACED) && !(all & EITHER_COMMA) && otherwise != PX_DECIMAL_COMMA))
-    return PX_DECIMAL_POINT;
-  const bool has_points = (all & POINT) || (all & (EITHER_POINT | EITHER_COMMA)) == EITHER_POINT;
-  return otherwise == PX_DECIMAL_COMMA && has_points ? PX_DECIMAL_PLAIN : otherwise;
 }

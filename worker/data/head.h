@@ -4,7 +4,10 @@
 #include "worker/data/csv.h"
 #include "worker/data/source.h"
 
-enum { PX_HEAD_ROWS = 200 };
+enum { PX_HEAD_ROWS = 200, PX_MAX_TITLES = 20 };
+
+/* Those that are found without being named, the likeliest first. */
+#define PX_SEPARATORS "\t;,|"
 
 /* Start it zeroed. */
 typedef struct {
@@ -14,6 +17,8 @@ typedef struct {
   size_t start; /* behind a byte order mark */
   px_span rows[PX_HEAD_ROWS];
   size_t n_rows;
+  px_span titles[PX_MAX_TITLES]; /* taken off the top of `rows` */
+  uint32_t n_titles;
   px_fields first, other; /* scratch: the first row's fields, and any other's */
 } px_head;
 
@@ -26,14 +31,14 @@ void px_head_cut(px_head *head, char separator);
 /* Of tab, semicolon, comma and pipe, the one that splits the rows most evenly; 0 if none splits. */
 char px_head_find_separator(px_head *head);
 
-/* Drops rows of one field that stand above the table. Returns how many. */
-uint32_t px_head_drop_titles(px_head *head, char separator);
+/* Moves comments and lone words that stand above the table from `rows` to `titles`. */
+void px_head_drop_titles(px_head *head, char separator);
+
+/* The number of fields in a row, which are left in `other`. */
+size_t px_head_split(px_head *head, px_span row, char separator);
 
 /* The fields in a full row. Rows may be cut short, and a stray long one does not count. */
 uint32_t px_head_width(px_head *head, char separator);
-
-/* The style of the numbers below the first row, or `otherwise` if they do not show it. */
-px_decimal px_head_find_decimal(px_head *head, char separator, px_decimal otherwise);
 
 /* Whether the first row names columns, judged by how it differs from the rest. */
 bool px_head_has_header(px_head *head, char separator);

@@ -5,7 +5,6 @@
  * guessed wrong scans again. */
 #include "worker/data/dataset.h"
 
-#include "actors/base/hash.h"
 #include "actors/base/memory.h"
 #include "worker/data/window.h"
 
@@ -27,17 +26,11 @@ typedef struct {
 static px_status note_row(scanner *self, uint64_t position, px_error *err) {
   if (self->noting && self->next_row % PX_BLOCK_ROWS == 0) {
     const size_t block = self->next_row / PX_BLOCK_ROWS;
-    PX_RESERVE(self->data->block_positions, self->capacity, block + 1, err);
-    self->data->block_positions[block] = position;
+    PX_RESERVE(self->data->blocks, self->capacity, block + 1, err);
+    self->data->blocks[block] = (px_block_start){position, self->fingerprint};
   }
   self->next_row++;
   return PX_OK;
-}
-
-/* A sum, so that the members can take it in parts. `meaning` is what else decides how the bytes are
- * read. */
-static void fingerprint_row(scanner *self, px_span row, uint64_t number, uint64_t meaning) {
-  self->fingerprint += px_random(px_hash_bytes(row.at, row.size, 0) + meaning, number);
 }
 
 /* Scans the rows that start in [*position, until) and in one buffer, and moves *position behind
@@ -48,8 +41,6 @@ static px_status scan_buffer(scanner *self, uint64_t *position, uint64_t until, 
   const uint64_t offset = file->begin + *position - file->position,
                  left = file->source.size - offset;
   const char separator = (char)(quoted ? file->separator : 0);
-  const uint64_t layout =
-      px_hash_bytes(file->field_of, self->data->n_columns * sizeof(uint32_t), 0);
   for (size_t wanted = READ_BYTES; wanted <= PX_MAX_ROW_BYTES; wanted *= 2) {
     const size_t size = PX_MIN(wanted, left);
     PX_RESERVE(self->buffer, self->buffer_bytes, size, err);
@@ -60,9 +51,9 @@ static px_status scan_buffer(scanner *self, uint64_t *position, uint64_t until, 
       if (!stop && size < left) break;
       const px_span row = {self->buffer + at,
                            stop ? (size_t)(stop - self->buffer) - at : size - at};
-      if (!px_row_is_blank(row, file->separator)) {
-        if (self->noting) fingerprint_row(self, row, self->next_row, layout);
+      if (px_file_takes(file, row)) {
         PX_TRY(note_row(self, *position + at, err));
+        if (self->noting) self->fingerprint += px_row_fingerprint(file, row, 0, self->next_row - 1);
       }
       at += row.size + (stop != NULL);
     }
@@ -111,54 +102,90 @@ static px_status count_shares(scanner *self, px_group *group, share *shares, px_
   }
 }
 
-static px_status index_together(scanner *self, px_group *group, share *shares, px_error *err) {
+static px_status index_text(scanner *self, px_group *group, share *shares, px_error *err) {
   px_dataset *data = self->data;
-  PX_TRY(count_shares(self, group, shares, err));
-  for (uint32_t rank = 0; rank < group->size; rank++) {
-    if (rank == group->rank) self->next_row = data->n_rows;
-    data->n_rows += shares[rank].n_rows;
-  }
-  PX_RESERVE(data->block_positions, self->capacity, px_dataset_blocks(data), err);
+  for (px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++)
+    if (file->source.size)
+      file->layout = px_hash_bytes(file->field_of, data->n_columns * sizeof(uint32_t), 0);
+  if (group->size > 1)
+    PX_TRY(count_shares(self, group, shares, err));
+  else
+    shares->end = data->size;
+  self->next_row = 0;
+  for (uint32_t rank = 0; rank < group->rank; rank++) self->next_row += shares[rank].n_rows;
   self->noting = true;
   PX_TRY(scan(self, &shares[group->rank], shares[group->rank].end, err));
-  uint64_t row = 0;
+  for (uint32_t rank = 0; rank < group->size; rank++) data->n_rows += shares[rank].n_rows;
+  return PX_OK;
+}
+
+/* Notes where the blocks end, so that they can be read. */
+static px_status close_index(scanner *self, px_error *err) {
+  px_dataset *data = self->data;
+  data->n_stored_rows = data->n_rows;
+  PX_RESERVE(data->blocks, self->capacity, px_dataset_blocks(data) + 1, err);
+  data->blocks[px_dataset_blocks(data)].position = data->size;
+  return PX_OK;
+}
+
+static px_status fingerprint_block(scanner *self, px_window *window, uint64_t block,
+                                   px_error *err) {
+  self->data->blocks[block].fingerprint = self->fingerprint;
+  window->size = window->n_rows = 0;
+  PX_TRY(px_window_add(window, self->data, block, 0, PX_BLOCK_ROWS, err));
+  self->fingerprint += px_window_fingerprint(window, self->data, 0, block);
+  return PX_OK;
+}
+
+/* Rows of one size are found without being read. Each member then reads a share of the blocks. */
+static px_status index_records(scanner *self, const px_group *group, share *shares, px_error *err) {
+  px_dataset *data = self->data;
+  self->noting = true;
+  for (uint64_t at = 0; at < data->size; at += px_dataset_file_at(data, at)->row_bytes)
+    PX_TRY(note_row(self, at, err));
+  data->n_rows = self->next_row;
+  PX_TRY(close_index(self, err));
+  const uint64_t n_each = PX_CEIL_DIV(px_dataset_blocks(data), group->size);
+  for (uint64_t rank = 0, left = data->n_rows; rank < group->size; left -= shares[rank++].n_rows)
+    shares[rank].n_rows = PX_MIN(left, n_each * PX_BLOCK_ROWS);
+  px_window window = {0};
+  px_status status = PX_OK;
+  for (uint64_t block = n_each * group->rank;
+       status == PX_OK && block < PX_MIN(n_each * (group->rank + 1), px_dataset_blocks(data));
+       block++)
+    status = fingerprint_block(self, &window, block, err);
+  px_window_free(&window);
+  return status;
+}
+
+/* Each member hands out the blocks that start in its share. Their fingerprints count from the start
+ * of that share, so those of the earlier shares are added. */
+static px_status exchange_blocks(const scanner *self, px_group *group, const share *shares,
+                                 px_error *err) {
+  px_dataset *data = self->data;
+  uint64_t row = 0, before = 0;
   for (uint32_t rank = 0; rank < group->size; row += shares[rank++].n_rows) {
     const uint64_t first = PX_CEIL_DIV(row, PX_BLOCK_ROWS),
                    end = PX_CEIL_DIV(row + shares[rank].n_rows, PX_BLOCK_ROWS);
-    PX_TRY(px_group_broadcast(group, data->block_positions + first,
-                              (end - first) * sizeof(uint64_t), rank, err));
+    uint64_t of_share = self->fingerprint;
+    PX_TRY(px_group_broadcast(group, data->blocks + first, (end - first) * sizeof *data->blocks,
+                              rank, err));
+    PX_TRY(px_group_broadcast(group, &of_share, sizeof of_share, rank, err));
+    for (uint64_t block = first; block < end; block++) data->blocks[block].fingerprint += before;
+    before += of_share;
   }
+  data->fingerprint = data->blocks[px_dataset_blocks(data)].fingerprint = before;
   return PX_OK;
 }
 
 static px_status index_rows(scanner *self, px_group *group, share *shares, px_error *err) {
-  px_dataset *data = self->data;
-  if (!px_format_is_binary(data->format) && group->size > 1)
-    return index_together(self, group, shares, err);
-  self->noting = true;
-  if (!px_format_is_binary(data->format))
-    PX_TRY(scan(self, shares, data->size, err));
-  else
-    for (uint64_t at = 0; at < data->size; at += px_dataset_file_at(data, at)->row_bytes)
-      PX_TRY(note_row(self, at, err));
-  data->n_rows = self->next_row;
-  return PX_OK;
-}
-
-/* Rows of one size are indexed without being read, so this reads a share of them. */
-static px_status fingerprint_records(scanner *self, const px_group *group, px_error *err) {
-  px_window window = {0};
-  px_status status = PX_OK;
-  for (uint64_t block = group->rank; status == PX_OK && block < px_dataset_blocks(self->data);
-       block += group->size) {
-    window.size = window.n_rows = 0;
-    status = px_window_add(&window, self->data, block, 0, PX_BLOCK_ROWS, err);
-    for (size_t i = 0; status == PX_OK && i < window.n_rows; i++)
-      fingerprint_row(self, px_window_text(&window, &window.rows[i]), block * PX_BLOCK_ROWS + i,
-                      window.rows[i].label);
+  if (px_format_is_binary(self->data->format)) {
+    PX_TRY(index_records(self, group, shares, err));
+  } else {
+    PX_TRY(index_text(self, group, shares, err));
+    PX_TRY(close_index(self, err));
   }
-  px_window_free(&window);
-  return status;
+  return exchange_blocks(self, group, shares, err);
 }
 
 px_status px_dataset_index(px_dataset *data, px_group *group, px_error *err) {
@@ -168,11 +195,5 @@ px_status px_dataset_index(px_dataset *data, px_group *group, px_error *err) {
   const px_status status = index_rows(&self, group, shares, err);
   free(shares);
   free(self.buffer);
-  PX_TRY(status);
-  data->n_stored_rows = data->n_rows;
-  PX_RESERVE(data->block_positions, self.capacity, px_dataset_blocks(data) + 1, err);
-  data->block_positions[px_dataset_blocks(data)] = data->size;
-  if (px_format_is_binary(data->format)) PX_TRY(fingerprint_records(&self, group, err));
-  data->fingerprint = self.fingerprint;
-  return px_group_sum_counts(group, &data->fingerprint, 1, err);
+  return status;
 }

@@ -2,6 +2,8 @@
 #include "worker/data/infer.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/decimals.h"
+#include "worker/data/header.h"
 #include "worker/data/labels.h"
 #include "worker/data/libsvm.h"
 #include "worker/data/parser.h"
@@ -17,6 +19,8 @@ typedef struct {
   px_moments squashed;
   uint64_t n_words, n_dressed, n_codes, n_fractions, n_rises;
   double previous, least, most;
+  bool has_text;
+  px_texts texts;     /* what all of that text is */
   px_row dressed_row; /* the first with such a number */
 } column_tally;
 
@@ -68,12 +72,20 @@ static void tally_field(column_tally *tally, px_span text, const px_row *row) {
   }
 }
 
+static void tally_texts(column_tally *tally, px_span text) {
+  if ((tally->has_text && tally->texts == PX_ANY_TEXTS) || px_field_is_missing(text)) return;
+  if (!tally->has_text) tally->texts = PX_NUMBER_TEXTS;
+  tally->has_text = true;
+  while (!px_text_is(tally->texts, text)) tally->texts--;
+}
+
 static px_status tally_columns(sample *self, const px_row *row, px_span text, px_error *err) {
   const px_data_file *file = &self->data->files[row->file];
   PX_TRY(px_split_row(file, text, &self->fields, err));
   for (uint32_t i = 0; i < self->schema->n_columns; i++) {
     const uint32_t role = self->schema->columns[i].role;
     const px_span field = px_column_text(file, &self->fields, i);
+    if (role != PX_NUMERIC_COLUMN) tally_texts(&self->columns[i], field);
     if (role == PX_LABEL) PX_TRY(px_label_tally_add(&self->labels, field, err));
     if (role == PX_UNDECIDED || role == PX_NUMERIC_COLUMN || role == PX_INTEGER)
       tally_field(&self->columns[i], field, row);
@@ -147,6 +159,7 @@ static px_status settle_columns(const sample *self, px_error *err) {
     if (column->role == PX_UNDECIDED) column->role = choose_role(self, column, tally);
     column->whole =
         tally->squashed.count && !tally->n_words && !tally->n_fractions && !tally->n_codes;
+    column->texts = column->role == PX_NUMERIC_COLUMN ? PX_NUMBER_TEXTS : tally->texts;
     column->least = tally->least;
     column->most = tally->most;
     if (column->role != PX_NUMERIC_COLUMN) continue;
@@ -189,8 +202,8 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
   return px_schema_check(schema, err);
 }
 
-px_status px_schema_infer(px_schema *schema, const px_dataset *data, const px_data_options *options,
-                          px_error *err) {
+static px_status infer_once(px_schema *schema, const px_dataset *data,
+                            const px_data_options *options, px_error *err) {
   sample self = {.schema = schema, .data = data, .forgiving = options->skip_bad_rows > 0};
   const px_status status = infer(&self, options, err);
   px_window_free(&self.window);
@@ -198,4 +211,15 @@ px_status px_schema_infer(px_schema *schema, const px_dataset *data, const px_da
   px_label_tally_free(&self.labels);
   free(self.columns);
   return status;
+}
+
+/* Only columns of numbers show the style of numbers, but which those are depends on that style. So
+ * it is chosen again once the types are known, and the sample is read anew if that changed it. */
+px_status px_schema_infer(px_schema *schema, px_dataset *data, const px_data_options *options,
+                          px_error *err) {
+  bool changed = false;
+  PX_TRY(px_decimals_settle(data, options, schema, &changed, err));
+  PX_TRY(infer_once(schema, data, options, err));
+  PX_TRY(px_decimals_settle(data, options, schema, &changed, err));
+  return changed ? infer_once(schema, data, options, err) : PX_OK;
 }

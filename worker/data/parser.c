@@ -2,6 +2,7 @@
 #include "worker/data/parser.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/header.h"
 #include "worker/data/keys.h"
 #include "worker/data/libsvm.h"
 #include "worker/data/lookups.h"
@@ -101,6 +102,14 @@ static px_status check_unlike_positives(const px_schema *schema, px_span name, p
   return PX_OK;
 }
 
+/* The number of classes if there is none of that name. */
+static uint32_t find_class(const px_parser *self, px_span name) {
+  const uint64_t hash = px_hash_bytes(name.at, name.size, 0);
+  uint32_t found = 0;
+  while (found < self->schema->n_classes && self->class_hashes[found] != hash) found++;
+  return found;
+}
+
 static px_status read_label(const px_parser *self, px_span text, float *label, px_error *err) {
   const px_schema *schema = self->schema;
   const px_span name = px_label_canonical(text);
@@ -112,9 +121,7 @@ static px_status read_label(const px_parser *self, px_span text, float *label, p
     *label = (float)((value - schema->label_mean) / schema->label_deviation);
     return PX_OK;
   }
-  const uint64_t hash = px_hash_bytes(name.at, name.size, 0);
-  uint32_t found = 0;
-  while (found < schema->n_classes && self->class_hashes[found] != hash) found++;
+  const uint32_t found = find_class(self, name);
   if (found == schema->n_classes)
     PX_TRY(schema->others_negative ? check_unlike_positives(schema, name, err)
                                    : unknown_label(schema, text, err));
@@ -177,7 +184,7 @@ static px_status parse_number(px_parser *self, px_span text, uint32_t column, fl
                scaled = (squashed - scaling->mean) * scaling->scale;
   const double capped = PX_MIN(scaled, max_deviations);
   *number = (float)PX_MAX(capped, -max_deviations);
-  if (self->schema->unscaled) *number = (float)value;
+  if (self->schema->unscaled || scaling->unscaled) *number = (float)value;
   if (self->schema->buckets) *bucket = bucket_of(value, self->schema->buckets);
   return PX_OK;
 }
@@ -192,7 +199,10 @@ px_status px_split_row(const px_data_file *file, px_span row, px_fields *fields,
                      "column %zu: the row has %zu fields, but the table has %u columns\n  Put "
                      "quotes round fields that hold the separator.",
                      i + 1, fields->count, file->n_fields);
-  return PX_OK;
+  if (!file->header.size || !px_header_recurs(file->header, fields)) return PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "the row is a header, as when files were joined\n  Delete it, or give the files one by one.");
 }
 
 static px_status too_many_ids(px_error *err) {
@@ -328,6 +338,13 @@ static px_status parse_integer(px_span text, int64_t *integer, px_error *err) {
   return PX_OK;
 }
 
+static int64_t hashed_id(const px_column *column, px_key_space space, px_span text) {
+  const uint64_t key = px_key_of(space, text.at, text.size);
+  if (!column->padding[0]) return column->shares && !text.size ? 0 : (int64_t)key;
+  return !text.size || px_span_is(text, column->padding) ? strtoll(column->padding, NULL, 10)
+                                                         : (int64_t)(key >> 1);
+}
+
 /* A row of columns for an imported model. */
 __attribute__((flatten)) static px_status parse_inputs(px_parser *self, const px_data_file *file,
                                                        px_span text, size_t row, px_error *err) {
@@ -341,12 +358,8 @@ __attribute__((flatten)) static px_status parse_inputs(px_parser *self, const px
         column->input ? schema->inputs[column->input - 1].first + column->item : 0;
     px_status status = PX_OK;
     text = px_column_text(file, &self->fields, i);
-    if (column->role == PX_CATEGORICAL) {
-      text = px_field_canonical(text);
-      integers[item] = column->shares && !text.size
-                           ? 0
-                           : (int64_t)px_key_of(self->key_spaces[i], text.at, text.size);
-    }
+    if (column->role == PX_CATEGORICAL)
+      integers[item] = hashed_id(column, self->key_spaces[i], px_field_canonical(text));
     if (column->role == PX_NUMERIC_COLUMN)
       status = parse_number(self, text, i, &batch->numbers[row * self->n_numbers + item],
                             &(int64_t){0}, err);
@@ -361,10 +374,27 @@ __attribute__((flatten)) static px_status parse_inputs(px_parser *self, const px
   return PX_OK;
 }
 
+/* A row of a table has no spaces, and so would pass for a label with no pairs. */
+static px_status check_lone_label(const px_parser *self, px_span label, px_error *err) {
+  double number = 0;
+  bool splits = false;
+  for (const char *mark = PX_SEPARATORS; *mark; mark++)
+    splits |= memchr(label.at, *mark, label.size) != NULL;
+  if (!(self->labels_optional || (splits && self->schema->others_negative)) ||
+      px_parse_double(label, &number) || px_field_is_missing(label) ||
+      find_class(self, px_label_canonical(label)) < self->schema->n_classes)
+    return PX_OK;
+  return PX_FAIL(err, PX_INVALID,
+                 "\"%.*s\" is not a row of %s data, which the model was trained on",
+                 PX_SPAN_ARGS(label), px_format_names[self->schema->format]);
+}
+
 static px_status parse_pairs(px_parser *self, px_span text, size_t row, px_error *err) {
   px_batch *batch = &self->batch;
   size_t column = 1;
-  px_status status = parse_label(self, px_libsvm_label(&text), &batch->labels[row], err);
+  const px_span label = px_libsvm_label(&text);
+  if (!px_span_trim(text).size) PX_TRY(check_lone_label(self, label, err));
+  px_status status = parse_label(self, label, &batch->labels[row], err);
   if (self->data->grouped) batch->groups[row] = group_of(px_libsvm_qid(&text));
   PX_TRY(px_batch_reserve_ids(batch, PX_MIN(text.size / 4, PX_MAX_ROW_IDS) + 1, err));
   for (px_pair pair; status == PX_OK;) {

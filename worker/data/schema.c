@@ -5,7 +5,6 @@
 #include "worker/data/csv.h"
 
 #include <math.h>
-#include <strings.h>
 
 const char *const px_format_names[] = {"csv", "criteo", "libsvm", "idx", "libffm", "npz", NULL};
 const char *const px_task_names[] = {"binary", "multiclass", "regression", "own", NULL};
@@ -13,11 +12,20 @@ const char *const px_role_names[] = {"ignored", "label",  "categorical", "numeri
                                      "list",    "weight", "integer",     NULL};
 const char *const px_pooling_names[] = {"mean", "sum", NULL};
 
+static const char *const texts_names[] = {"any", "digits", "numbers", NULL};
+
 static const px_field column_fields[] = {
-    PX_FIELD(px_column, name, TEXT),  PX_NAME_FIELD(px_column, role, px_role_names),
-    PX_FIELD(px_column, mean, F64),   PX_FIELD(px_column, scale, F64),
-    PX_FIELD(px_column, shares, U32), PX_FIELD(px_column, input, U32),
-    PX_FIELD(px_column, item, U32),   {0},
+    PX_FIELD(px_column, name, TEXT),
+    PX_NAME_FIELD(px_column, role, px_role_names),
+    PX_FIELD(px_column, mean, F64),
+    PX_FIELD(px_column, scale, F64),
+    PX_FIELD(px_column, shares, U32),
+    PX_FIELD(px_column, input, U32),
+    PX_FIELD(px_column, item, U32),
+    PX_FIELD(px_column, unscaled, BOOL),
+    PX_FIELD(px_column, padding, TEXT),
+    PX_NAME_FIELD(px_column, texts, texts_names),
+    {0},
 };
 
 static const px_field class_fields[] = {
@@ -92,6 +100,13 @@ uint32_t px_schema_count(const px_schema *schema, px_role role) {
   return count;
 }
 
+bool px_schema_is_unlabelled(const px_schema *schema, size_t n_fields) {
+  uint32_t n_targets = 0;
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    n_targets += px_column_is_target(schema, &schema->columns[i]);
+  return n_targets && n_fields + n_targets == schema->n_columns;
+}
+
 static px_status check_cross(const px_schema *schema, const px_cross *cross, px_error *err) {
   for (uint32_t i = 0; i < cross->n_members; i++) {
     const uint32_t column = cross->members[i].column,
@@ -125,7 +140,7 @@ static bool inputs_fit(const px_schema *schema) {
                                       ? &schema->inputs[column->input - 1]
                                       : NULL;
     const bool integers = column->role == PX_CATEGORICAL || column->role == PX_INTEGER;
-    if (column->role == PX_LIST ||
+    if (column->role == PX_LIST || column->input > schema->n_inputs ||
         ((integers || column->role == PX_NUMERIC_COLUMN) &&
          (!input || input->integers != integers || column->item >= px_input_items(input))))
       return false;
@@ -140,6 +155,8 @@ static bool inputs_fit(const px_schema *schema) {
 }
 
 static bool fits_built_in_models(const px_schema *schema) {
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    if (schema->columns[i].input) return false;
   return schema->format != PX_FORMAT_NPZ && schema->task != PX_OWN_LOSS && !schema->n_tables &&
          !px_schema_count(schema, PX_INTEGER);
 }
@@ -292,9 +309,7 @@ static px_span without_ending(px_span label) {
 }
 
 bool px_labels_alike(px_span a, px_span b) {
-  a = without_ending(a);
-  b = without_ending(b);
-  return a.size == b.size && strncasecmp(a.at, b.at, a.size) == 0;
+  return px_spans_match_caseless(without_ending(a), without_ending(b));
 }
 
 double px_squash(double value) { return copysign(log1p(fabs(value)), value); }

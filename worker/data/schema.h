@@ -27,6 +27,9 @@ typedef enum {
   PX_INTEGER /* enters an imported model as it is */
 } px_role;
 
+/* What all of a column's values in the sample were. A first row that is otherwise is a header. */
+typedef enum { PX_ANY_TEXTS, PX_TEXTS_WITH_DIGITS, PX_NUMBER_TEXTS } px_texts;
+
 extern const char *const px_format_names[], *const px_task_names[], *const px_role_names[],
                                                                         *const px_pooling_names[];
 
@@ -37,8 +40,13 @@ typedef struct {
   uint32_t role;      /* a px_role */
   double mean, scale; /* a number x enters as (signed log1p(x) - mean) * scale */
   uint32_t shares;    /* unless 0, its keys are those of the column with this number */
+  uint32_t texts;     /* a px_texts */
   uint32_t input,
-      item; /* unless 0, the number of the imported model's input that it feeds; where */
+      item;      /* unless 0, the number of the imported model's input that it feeds; where */
+  bool unscaled; /* its numbers enter an imported model as they are, as a label's must */
+  /* Unless empty, a whole number that the imported model takes for "no id". This text and the empty
+   * one enter as that number, and every other as half its key, which is never negative. */
+  char padding[24];
   /* Of the sample, and not saved: it held whole numbers alone, and their bounds. */
   bool whole;
   double least, most;
@@ -104,7 +112,7 @@ typedef struct {
   bool salted;       /* see keys.h; false in a model that was first trained before format 4 */
   char separator[2]; /* of the training data; empty in such a model */
   bool respells;     /* see px_spelling */
-  uint32_t decimal;  /* the first training file's, for files that do not show theirs */
+  uint32_t decimal;  /* of the training data: a px_decimal */
   uint32_t fields;   /* in LIBFFM data */
   uint32_t buckets;  /* to each doubling */
   uint32_t pixels;   /* in an IDX image */
@@ -123,6 +131,7 @@ typedef struct {
   px_keyed_table *tables;
   uint32_t n_scores; /* in a row of its output; 0 if only running it would tell */
   bool unscaled;     /* numbers enter as they are */
+  bool shares_given; /* --share says which columns share ids, so the graph does not; not saved */
   char label_array[PX_LABEL_BYTES], weight_array[PX_LABEL_BYTES]; /* in an .npz */
 } px_schema;
 
@@ -148,11 +157,24 @@ static inline bool px_format_is_binary(uint32_t format) {
 
 uint32_t px_schema_count(const px_schema *schema, px_role role);
 
+/* Older models know less of how their training data was written. They go on taking the rows that
+ * they always took, or their stopped runs could not resume. */
+static inline bool px_schema_knows_dialect(const px_schema *schema) { return schema->separator[0]; }
+
 /* Only data that is just looked at may have none, or that of a model with a loss of its own. */
 static inline bool px_schema_has_label(const px_schema *schema) {
   return schema->task != PX_OWN_LOSS &&
          (!px_format_has_columns(schema->format) || px_schema_count(schema, PX_LABEL) == 1);
 }
+
+/* The label, or a column that only an imported model's loss needs. A file to predict on may leave
+ * these out. */
+static inline bool px_column_is_target(const px_schema *schema, const px_column *column) {
+  return column->role == PX_LABEL || (column->input && schema->inputs[column->input - 1].for_loss);
+}
+
+/* Whether a row of this many fields is one without the targets. */
+bool px_schema_is_unlabelled(const px_schema *schema, size_t n_fields);
 
 /* What a model sees of a row: scaled numbers, and fields of ids. */
 uint32_t px_schema_numbers(const px_schema *schema);

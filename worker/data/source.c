@@ -24,6 +24,7 @@ px_status px_source_open(px_source *source, const char *path, px_error *err) {
   if (S_ISDIR(info.st_mode)) return PX_FAIL(err, PX_INVALID, "%s is a folder", path);
   source->is_stream = !S_ISREG(info.st_mode);
   source->size = (uint64_t)info.st_size;
+  source->changed_at = info.st_ctim;
   return PX_OK;
 }
 
@@ -43,6 +44,13 @@ px_status px_source_read(const px_source *source, uint64_t offset, void *to, siz
     if (got > 0) done += (size_t)got;
   }
   return PX_OK;
+}
+
+bool px_source_was_touched(const px_source *source) {
+  struct stat info;
+  return source->changed_at.tv_sec && (fstat(source->descriptor, &info) != 0 ||
+                                       info.st_ctim.tv_sec != source->changed_at.tv_sec ||
+                                       info.st_ctim.tv_nsec != source->changed_at.tv_nsec);
 }
 
 void px_source_locate(const px_source *source, uint64_t offset, px_error *err) {

@@ -87,18 +87,86 @@ static px_span plain_number(px_decimal style, px_span number, char *spare) {
   return (px_span){spare, size};
 }
 
+enum { COMMA = 1, POINT = 2, GROUPED = 4, EITHER_COMMA = 8, SPACED = 16 };
+
+void px_decimal_signs_add(px_decimal_signs *signs, px_span value) {
+  const bool as_comma = px_is_number_in(PX_DECIMAL_COMMA, value),
+             as_point = px_is_number_in(PX_DECIMAL_POINT, value),
+             is_plain = px_is_number_in(PX_DECIMAL_PLAIN, value),
+             comma = memchr(value.at, ',', value.size), point = memchr(value.at, '.', value.size);
+  ++*(as_comma || as_point ? &signs->n_numbers : &signs->n_words);
+  /* 1.234.567 and 1,234,567 show nothing: they may be a version or a list. */
+  if (as_comma && as_point)
+    signs->marks |= comma ? EITHER_COMMA : is_plain || point ? 0 : SPACED;
+  else if (as_comma && comma)
+    signs->marks |= COMMA;
+  else if (as_point && point)
+    signs->marks |= is_plain ? POINT : GROUPED | POINT;
+}
+
+px_decimal px_decimal_of(unsigned marks, px_decimal trained) {
+  if (marks & COMMA) return marks & POINT ? trained : PX_DECIMAL_COMMA;
+  if (trained == PX_DECIMAL_COMMA && !(marks & POINT)) return trained;
+  if ((marks & GROUPED) || (marks & (SPACED | EITHER_COMMA)) == SPACED) return PX_DECIMAL_POINT;
+  return trained == PX_DECIMAL_COMMA ? PX_DECIMAL_PLAIN : trained;
+}
+
+static px_field_use use_of(const px_spelling *spelling, size_t field) {
+  return field < spelling->n_uses ? spelling->uses[field] : PX_UNUSED_FIELD;
+}
+
+static bool is_respelled_in(px_decimal style, px_span field) {
+  return style != PX_DECIMAL_PLAIN && px_is_number_in(style, field);
+}
+
+/* `spare` has two bytes for each of the field's. */
+static bool reads_alike(px_decimal a, px_decimal b, px_span field, char *spare) {
+  const px_span one = is_respelled_in(a, field) ? plain_number(a, field, spare) : field,
+                other =
+                    is_respelled_in(b, field) ? plain_number(b, field, spare + field.size) : field;
+  return one.size == other.size && memcmp(one.at, other.at, one.size) == 0;
+}
+
+/* The first field that the rival style would change, or `count` if the row leaves no doubt. */
+static size_t find_doubt(const px_spelling *spelling, const px_span *fields, size_t count,
+                         char *spare) {
+  bool rival_is_likely = spelling->rival_trained;
+  for (size_t i = 0; i < count; i++) {
+    if (use_of(spelling, i) != PX_NUMBER_FIELD) continue;
+    const bool own = px_is_number_in(spelling->decimal, fields[i]),
+               rival = px_is_number_in(spelling->rival, fields[i]);
+    if (own && !rival) return count;
+    rival_is_likely |= rival && !own;
+  }
+  for (size_t i = 0; rival_is_likely && i < count; i++)
+    if ((use_of(spelling, i) == PX_NUMBER_FIELD || use_of(spelling, i) == PX_CATEGORY_FIELD) &&
+        !reads_alike(spelling->decimal, spelling->rival, fields[i], spare))
+      return i;
+  return count;
+}
+
 px_status px_respell(px_speller *speller, px_spelling spelling, px_span row, px_span *fields,
-                     size_t count, px_error *err) {
+                     size_t *count, px_error *err) {
   const bool recoding = !spelling.keep_bytes && !is_ascii(row);
-  if (!recoding && spelling.decimal == PX_DECIMAL_PLAIN) return PX_OK;
+  if (!recoding && px_spelling_is_plain(&spelling)) return PX_OK;
   if (recoding && !speller->is_open) PX_TRY(open_converters(speller, err));
   PX_RESERVE(speller->bytes, speller->capacity, 3 * row.size, err);
   char *spare = speller->bytes;
-  for (px_span *field = fields, recoded; field < fields + count; field++) {
-    const bool is_list =
-        (size_t)(field - fields) < spelling.n_lists && spelling.lists[field - fields];
-    if (spelling.decimal != PX_DECIMAL_PLAIN && !is_list &&
-        px_is_number_in(spelling.decimal, *field))
+  const size_t doubted =
+      spelling.rival == spelling.decimal ? *count : find_doubt(&spelling, fields, *count, spare);
+  if (doubted < *count) {
+    *count = doubted;
+    return PX_FAIL(
+        err, PX_INVALID,
+        "\"%.*s\" could mean two things, as %s\n  Say which is meant, with --decimal %s or %s.",
+        PX_SPAN_ARGS(fields[doubted]),
+        spelling.rival_trained ? "other rows write numbers unlike the training data"
+                               : "its row has a decimal point",
+        px_decimal_names[spelling.decimal], px_decimal_names[spelling.rival]);
+  }
+  for (px_span *field = fields, recoded; field < fields + *count; field++) {
+    if (use_of(&spelling, (size_t)(field - fields)) != PX_LIST_FIELD &&
+        is_respelled_in(spelling.decimal, *field))
       *field = plain_number(spelling.decimal, *field, spare);
     else if (recoding && !is_ascii(*field) &&
              !convert(speller->from_utf8, *field, spare, &recoded) &&

@@ -1,6 +1,4 @@
-/* One copy for each layer: the pipe or gzip, then zstd, then the text's encoding, then its line
- * ends.
- */
+/* One copy for each layer: the pipe, gzip, zstd, the text's encoding, and its line ends. */
 #include "worker/data/spool.h"
 
 #include "actors/base/file.h"
@@ -15,29 +13,71 @@
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 enum { BUFFER_BYTES = 1 << 16 };
 
 /* Stops quietly at a failed write, which the caller finds in `to`. */
 typedef px_status decoder(const px_source *from, FILE *to, px_error *err);
 
-/* zlib passes data that is not gzip through as it is. */
-static px_status decode_gzip(const px_source *from, FILE *to, px_error *err) {
-  gzFile stream = gzdopen(dup(from->descriptor), "rb");
-  if (!stream) return px_file_error("read", from->path, err);
+static px_status copy_stream(const px_source *from, FILE *to, px_error *err) {
   char buffer[BUFFER_BYTES];
-  gzbuffer(stream, BUFFER_BYTES);
-  for (int size; !ferror(to) && (size = gzread(stream, buffer, sizeof buffer)) > 0;)
-    fwrite(buffer, 1, (size_t)size, to);
-  int code = Z_OK;
-  gzerror(stream, &code);
-  const px_status status = code == Z_OK ? PX_OK
-                           : code == Z_ERRNO
-                               ? px_file_error("read", from->path, err)
-                               : PX_FAIL(err, PX_INVALID, "%s: the gzip data is %s", from->path,
-                                         code == Z_BUF_ERROR ? "cut off" : "damaged");
-  gzclose(stream);
+  for (ssize_t size; !ferror(to) && (size = read(from->descriptor, buffer, sizeof buffer));) {
+    if (size < 0 && errno != EINTR) return px_file_error("read", from->path, err);
+    if (size > 0) fwrite(buffer, 1, (size_t)size, to);
+  }
+  return PX_OK;
+}
+
+/* A file is one member after another, with nothing but zeros of padding between or behind them.
+ * gzread is not used, because it takes a member with a damaged start for the end of the file. */
+static px_status pump_gzip(z_stream *stream, unsigned char packed[BUFFER_BYTES],
+                           unsigned char plain[BUFFER_BYTES], const px_source *from, FILE *to,
+                           px_error *err) {
+  for (uint64_t offset = 0; offset < from->size && !ferror(to); offset += BUFFER_BYTES) {
+    stream->next_in = packed;
+    stream->avail_in = (uInt)PX_MIN(from->size - offset, BUFFER_BYTES);
+    PX_TRY(px_source_read(from, offset, packed, stream->avail_in, err));
+    /* Output that is still held back comes with later input: a member ends in a checksum. */
+    while (stream->avail_in && !ferror(to)) {
+      if (!stream->total_in && !*stream->next_in) {
+        stream->next_in++, stream->avail_in--;
+        continue;
+      }
+      stream->next_out = plain;
+      stream->avail_out = BUFFER_BYTES;
+      const int code = inflate(stream, Z_NO_FLUSH);
+      if (code == Z_MEM_ERROR) return PX_OUT_OF_MEMORY(err);
+      if (code != Z_OK && code != Z_STREAM_END)
+        return PX_FAIL(err, PX_INVALID, "%s: the gzip data is damaged", from->path);
+      fwrite(plain, 1, BUFFER_BYTES - stream->avail_out, to);
+      if (code == Z_STREAM_END) inflateReset(stream);
+    }
+  }
+  return stream->total_in && !ferror(to)
+             ? PX_FAIL(err, PX_INVALID, "%s: the gzip data is cut off", from->path)
+             : PX_OK;
+}
+
+static px_status decode_gzip(const px_source *from, FILE *to, px_error *err) {
+  enum { GZIP_WRAPPER = 16 };
+  unsigned char packed[BUFFER_BYTES], plain[BUFFER_BYTES];
+  z_stream stream = {0};
+  if (inflateInit2(&stream, GZIP_WRAPPER + MAX_WBITS) != Z_OK) return PX_OUT_OF_MEMORY(err);
+  const px_status status = pump_gzip(&stream, packed, plain, from, to, err);
+  inflateEnd(&stream);
   return status;
+}
+
+static px_status refuse_zstd(size_t result, const char *path, px_error *err) {
+  const ZSTD_ErrorCode code = ZSTD_getErrorCode(result);
+  if (code == ZSTD_error_memory_allocation)
+    return PX_FAIL(err, PX_NO_MEMORY, "%s: out of memory for the zstd window", path);
+  if (code == ZSTD_error_dictionary_wrong)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s: the zstd data needs a dictionary\n  Unpack it with zstd -D.", path);
+  return PX_FAIL(err, PX_INVALID, "%s: the zstd data is damaged: %s", path,
+                 ZSTD_getErrorName(result));
 }
 
 static px_status pump_zstd(ZSTD_DCtx *stream, const px_source *from, FILE *to, px_error *err) {
@@ -49,8 +89,7 @@ static px_status pump_zstd(ZSTD_DCtx *stream, const px_source *from, FILE *to, p
     for (bool more = true; more && !ferror(to);) {
       ZSTD_outBuffer out = {plain, sizeof plain, 0};
       if (ZSTD_isError(wanted = ZSTD_decompressStream(stream, &out, &in)))
-        return PX_FAIL(err, PX_INVALID, "%s: the zstd data is damaged: %s", from->path,
-                       ZSTD_getErrorName(wanted));
+        return refuse_zstd(wanted, from->path, err);
       fwrite(plain, 1, out.pos, to);
       more = in.pos < in.size || (wanted && out.pos == out.size);
     }
@@ -62,6 +101,10 @@ static px_status pump_zstd(ZSTD_DCtx *stream, const px_source *from, FILE *to, p
 
 static px_status decode_zstd(const px_source *from, FILE *to, px_error *err) {
   ZSTD_DCtx *stream = ZSTD_createDCtx();
+  /* By default libzstd refuses windows past 128 MB, which zstd --long can write. */
+  if (stream)
+    ZSTD_DCtx_setParameter(stream, ZSTD_d_windowLogMax,
+                           ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
   const px_status status = stream ? pump_zstd(stream, from, to, err) : PX_OUT_OF_MEMORY(err);
   ZSTD_freeDCtx(stream);
   return status;
@@ -104,9 +147,10 @@ static px_status decode_returns(const px_source *from, FILE *to, px_error *err) 
   return PX_OK;
 }
 
+/* Many systems keep /tmp in memory, and /var/tmp on a disk. A container may lack the latter. */
 static const char *spool_folder(void) {
   const char *folder = getenv("TMPDIR");
-  return folder && *folder ? folder : "/tmp";
+  return folder && *folder ? folder : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
 }
 
 px_status px_spool_create(FILE **out, px_error *err) {
@@ -130,6 +174,7 @@ px_status px_spool_adopt(px_source *source, FILE *written, px_status status, px_
   if (status == PX_OK) {
     close(source->descriptor);
     source->descriptor = copy;
+    source->changed_at = (struct timespec){0};
     source->size = (uint64_t)ftello(written);
   }
   if (written) fclose(written);
@@ -173,15 +218,13 @@ px_status px_spool_open(px_source *source, const char *path, px_error *err) {
                 {is_utf16, decode_utf16},
                 {has_only_returns, decode_returns}};
   PX_TRY(px_source_open(source, path, err));
-  if (source->is_stream) PX_TRY(spool(source, decode_gzip, err));
+  if (source->is_stream) PX_TRY(spool(source, copy_stream, err));
   char start[BUFFER_BYTES];
   for (size_t i = 0; i < PX_COUNT(layers); i++) {
     const size_t size = PX_MIN(source->size, sizeof start);
     memset(start, 0, 8);
     PX_TRY(px_source_read(source, 0, start, size, err));
-    if (!layers[i].shows((px_span){start, size})) continue;
-    if (lseek(source->descriptor, 0, SEEK_SET) < 0) return px_file_error("read", path, err);
-    PX_TRY(spool(source, layers[i].decode, err));
+    if (layers[i].shows((px_span){start, size})) PX_TRY(spool(source, layers[i].decode, err));
   }
   return PX_OK;
 }

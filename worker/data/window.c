@@ -14,7 +14,7 @@ static px_status cut_rows(px_window *window, const px_data_file *file, px_row ro
     const char *stop = file->row_bytes ? at + file->row_bytes
                                        : px_row_end(at, window->bytes + end, file->separator);
     row.size = (uint32_t)(stop ? (size_t)(stop - at) : end - row.at);
-    if (file->row_bytes || !px_row_is_blank((px_span){at, row.size}, file->separator)) {
+    if (file->row_bytes || px_file_takes(file, (px_span){at, row.size})) {
       PX_RESERVE(window->rows, window->row_capacity, window->n_rows + 1, err);
       window->rows[window->n_rows++] = row;
     }
@@ -47,20 +47,41 @@ static px_status add_piece(px_window *window, const px_dataset *data, const px_d
   return PX_OK;
 }
 
+uint64_t px_window_fingerprint(const px_window *window, const px_dataset *data, size_t first,
+                               uint64_t block) {
+  uint64_t sum = 0, number = block * PX_BLOCK_ROWS;
+  for (const px_row *row = PX_END(window->rows, first); row < PX_END(window->rows, window->n_rows);
+       row++)
+    sum += px_row_fingerprint(&data->files[row->file], px_window_text(window, row), row->label,
+                              number++);
+  return sum;
+}
+
+/* Hashing every row again would slow each epoch, so that is done only in files that were touched.
+ * They are asked after the read, so that a write during it shows too. */
 static px_status add_stored_block(px_window *window, const px_dataset *data, uint64_t block,
                                   px_error *err) {
   const size_t before = window->n_rows;
-  const uint64_t start = data->block_positions[block], stop = data->block_positions[block + 1];
-  for (uint64_t position = start; position < stop;) {
+  const px_block_start start = data->blocks[block], stop = data->blocks[block + 1];
+  const px_source *touched = NULL;
+  for (uint64_t position = start.position; position < stop.position;) {
     const px_data_file *file = px_dataset_file_at(data, position);
-    const uint64_t piece_end = PX_MIN(stop, px_file_end(file));
+    const uint64_t piece_end = PX_MIN(stop.position, px_file_end(file));
     PX_TRY(add_piece(window, data, file, position, piece_end, err));
+    if (px_source_was_touched(&file->labels)) touched = &file->labels;
+    if (px_source_was_touched(&file->source)) touched = &file->source;
     position = piece_end;
   }
-  if (window->n_rows - before == PX_MIN(data->n_stored_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS))
+  const bool indexing = !data->fingerprint;
+  if (window->n_rows - before ==
+          PX_MIN(data->n_stored_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS) &&
+      (!touched || indexing ||
+       px_window_fingerprint(window, data, before, block) == stop.fingerprint - start.fingerprint))
     return PX_OK;
-  return PX_FAIL(err, PX_IO, "%s changed while it was being read",
-                 px_dataset_file_at(data, start)->source.path);
+  return PX_FAIL(err, PX_IO,
+                 "%s changed while it was being read\n  Write new data to another file, and rename "
+                 "that into place.",
+                 touched ? touched->path : px_dataset_file_at(data, start.position)->source.path);
 }
 
 /* Appends `count` selected rows from the stored row `from` on, and keeps only their bytes. */

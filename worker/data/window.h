@@ -21,9 +21,14 @@ typedef struct {
   size_t n_dealt, dealt_capacity;
 } px_window;
 
-/* Reads a block and appends its rows [first, end). An `end` past the block's last row is fine. */
+/* Reads a block and appends its rows [first, end). An `end` past the block's last row is fine.
+ * Fails if the rows are no longer those that were indexed. */
 PX_MUST_CHECK px_status px_window_add(px_window *window, const px_dataset *data, uint64_t block,
                                       size_t first, size_t end, px_error *err);
+
+/* Of the rows from `first` on, which are those of a stored block. */
+uint64_t px_window_fingerprint(const px_window *window, const px_dataset *data, size_t first,
+                               uint64_t block);
 
 void px_window_free(px_window *window);
 

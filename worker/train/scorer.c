@@ -45,8 +45,9 @@ px_status px_scorer_load(px_scorer *self, px_error *err) {
 px_status px_scorer_read(const px_scorer *self, const px_files *paths, px_dataset *data,
                          px_error *err) {
   px_group alone = px_group_single();
-  PX_TRY(px_dataset_open(data, paths, &self->worker->settings.reading, &self->model.manifest.schema,
-                         err));
+  px_data_options options = self->worker->settings.reading;
+  options.scoring = true;
+  PX_TRY(px_dataset_open(data, paths, &options, &self->model.manifest.schema, err));
   return px_dataset_index(data, &alone, err);
 }
 
