@@ -1,67 +1,146 @@
 """Carries the rows' gradients from backward to the optimizer's step.
 
-A table's rows are no parameter, so one number, the anchor, stands in for them. The first backward
-pass of a step gives it a gradient of MARK. Whatever then happens to that has to happen to the rows'
-gradients too: `zero_grad` discards them, and a GradScaler or clipping scales them.
+A table's rows are no parameter, so one number, the anchor, stands in for them in autograd. The
+rows' gradients are kept here when, and for as long as, PyTorch keeps the anchor's. See _mark.py.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import warnings
+import weakref
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from paramux._client import Keys, Rows
+from paramux.torch._mark import MARK, Mark, Part, RowGradient, factor_of
 
-MARK = 2.0**-14  # too small to count in a norm, and still a normal float16
+_partial: weakref.WeakSet[Gradients] = weakref.WeakSet()  # those that other ranks add to
+
+
+class Update(NamedTuple):
+    """What one step pushes. A key may repeat; the servers add its gradients up."""
+
+    keys: Keys
+    gradients: Rows
+    weight: float
 
 
 class Gradients:
-    def __init__(self) -> None:
-        self._arriving: list[tuple[Keys, torch.Tensor]] = []  # in the backward pass under way
-        self._kept: list[tuple[Keys, torch.Tensor]] = []
-        self._watched: torch.Tensor | None = None
-        self.marked = False  # not so if the anchor's gradient came from other ranks alone
+    def __init__(self, anchor: torch.Tensor, partial: bool) -> None:
+        self._partial = partial
+        self._arriving: dict[int, list[Part]] = {}  # by backward pass, since one may fail or nest
+        self._arrived: Mark | None = None
+        self._kept: RowGradient | None = None  # None too if only other ranks gave a gradient
+        self._watch(anchor)
+        if partial:
+            _partial.add(self)
 
-    def track(self, anchor: torch.Tensor, keys: Keys, rows: Rows, to: torch.device) -> torch.Tensor:
-        """The rows as a tensor whose gradient is kept."""
-        if self._watched is not anchor:
-            self._watched = anchor
-            anchor.register_hook(self._on_anchor_gradient)
-        anchor.data.zero_()  # so that no penalty on the parameters adds to its gradient
-        tracked = _Tracked.apply(anchor, rows, to, keys, self._arriving)
+    def _watch(self, anchor: torch.Tensor) -> None:
+        self._anchor = anchor
+        anchor.register_hook(self._mark)
+
+    def track(
+        self, anchor: torch.Tensor, keys: Keys, rows: Rows, padding: int | None, to: torch.device
+    ) -> torch.Tensor:
+        """The rows as a tensor whose gradient is kept, but for the row at the place `padding`."""
+        if self._anchor is not anchor:
+            self._watch(anchor)
+        if anchor.item():
+            warnings.warn(
+                "paramux: changing a module's parameter does not change its rows. Start them with "
+                "init= or table.set(), and train them with a torch.optim optimizer.",
+                stacklevel=2,
+            )
+            anchor.data.zero_()
+        tracked = _Tracked.apply(anchor, rows, to, keys, padding, self._arriving)
         assert isinstance(tracked, torch.Tensor)
+        # This node adds to anchor.grad. It runs in backward(), and not in autograd.grad().
+        node: Any = tracked.grad_fn
+        accumulator = node.next_functions[0][0]
+        if "paramux" not in accumulator.metadata:
+            accumulator.metadata["paramux"] = accumulator.register_prehook(self._accumulate)
         return tracked
 
-    def _on_anchor_gradient(self, gradient: torch.Tensor | None) -> torch.Tensor | None:
-        """Once in a backward pass, after all the rows' gradients."""
-        assert self._watched is not None
+    def _mark(self, gradient: torch.Tensor | None) -> torch.Tensor | None:
+        """Runs once in a backward pass, after all the rows' gradients and before others' hooks."""
+        self._arrived = None
         if gradient is None:
             return None
-        if self._watched.grad is None or not self._watched.grad.item():
-            self.discard()
-        self._kept += self._arriving
-        self._arriving.clear()
-        was_marked, self.marked = self.marked, True
-        return gradient if was_marked else gradient + MARK
+        nothing = gradient.detach() * 0  # or NaN, after an overflow
+        if parts := self._arriving.pop(torch._C._current_graph_task_id(), None):
+            self._arrived = Mark.of(nothing + MARK, RowGradient(parts, self._partial))
+            return self._arrived
+        return nothing
+
+    def _accumulate(self, gradients: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor] | None:
+        """Keeps what has arrived, and returns what PyTorch is to add to the anchor's gradient."""
+        arrived, self._arrived = self._arrived, None
+        if arrived is None:
+            return None
+        if isinstance(gradients[0], Mark):  # Another hook may have scaled or clamped it.
+            arrived = gradients[0]
+        # DDP is about to give gradients to the modules that this rank has not used in this pass.
+        for other in _partial:
+            if other._anchor.grad is None:
+                other._kept = None
+        earlier, factor = self._held()
+        parts = arrived.rows.scaled(factor_of(arrived))
+        with torch._C.DisableTorchFunctionSubclass():
+            addend: torch.Tensor = arrived * 0
+            if earlier is None:
+                addend += MARK
+            elif self._partial and not earlier.rescaled:  # The factor is from DDP's averaging.
+                parts = earlier.parts + parts
+            else:
+                parts = earlier.scaled(factor) + parts
+                assert self._anchor.grad is not None
+                self._anchor.grad.detach().mul_(0).add_(MARK)
+        self._kept = RowGradient(parts, self._partial)
+        self._attach()
+        _after_backward(lambda: _after_backward(self._attach))  # and so after DDP's own callback
+        return (addend,)
+
+    def _attach(self) -> None:
+        gradient = self._anchor.grad
+        if gradient is not None and self._kept:
+            self._anchor.grad = Mark.of(gradient, self._kept)
+
+    def _held(self) -> tuple[RowGradient | None, float]:
+        """What the anchor's gradient now stands for, and the factor to multiply that by."""
+        gradient = self._anchor.grad
+        if gradient is None or not (factor := factor_of(gradient)):
+            return None, 0
+        return gradient.rows if isinstance(gradient, Mark) else self._kept, factor
 
     def discard(self) -> None:
-        self._kept, self.marked = [], False
+        self._anchor.grad = self._kept = None
+        self._arriving.clear()
 
-    def take(self, factor: float, dim: int) -> tuple[Keys, Rows]:
-        """All that was kept. A key may repeat; the servers add its gradients up."""
-        kept = [(keys, gradient.cpu().numpy()) for keys, gradient in self._kept]
+    def take(self, scale: float, dim: int) -> Update | None:
+        """All that was kept, times `scale`. It is None where the gradient was zeroed."""
+        rows, factor = self._held()
         self.discard()
-        if len(kept) == 1:
-            keys, gradients = kept[0]
+        if not factor:
+            return None
+        if rows is None and not self._partial:
+            message = "paramux: the gradient given to a module's parameter has none for its rows."
+            warnings.warn(message, stacklevel=2)
+        parts = [(keys, it.detach().cpu().numpy()) for keys, it in rows.parts] if rows else []
+        if len(parts) == 1:
+            keys, gradients = parts[0]
         else:
-            keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in kept)])
-            gradients = np.concatenate([np.empty((0, dim), np.float32), *(g for _, g in kept)])
-        if factor == 1:
-            return keys, gradients
-        with np.errstate(all="ignore"):  # the library refuses what is not finite
-            return keys, gradients * np.float32(factor)
+            keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in parts)])
+            gradients = np.concatenate([np.empty((0, dim), np.float32), *(g for _, g in parts)])
+        if factor * scale != 1:
+            with np.errstate(all="ignore"):  # the library refuses what is not finite
+                gradients = gradients * np.float32(factor * scale)
+        # Where DDP averaged the mark over ranks that lacked it, those must not count once more.
+        return Update(keys, gradients, weight=float(rows is not None))
+
+
+_after_backward = torch.autograd.Variable._execution_engine.queue_callback
 
 
 class _Tracked(torch.autograd.Function):
@@ -72,14 +151,18 @@ class _Tracked(torch.autograd.Function):
         rows: Rows,
         device: torch.device,
         keys: Keys,
-        arriving: list[tuple[Keys, torch.Tensor]],
+        padding: int | None,
+        arriving: dict[int, list[Part]],
     ) -> torch.Tensor:
-        ctx.anchor, ctx.keys, ctx.arriving = anchor, keys, arriving
+        ctx.anchor, ctx.keys, ctx.padding, ctx.arriving = anchor, keys, padding, arriving
         return torch.from_numpy(rows).to(device)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (gradient,) = gradients
-        ctx.arriving.append((ctx.keys, gradient.detach()))
+        keys, (gradient,) = ctx.keys, gradients
+        if ctx.padding is not None:
+            keys = np.delete(keys, ctx.padding)
+            gradient = torch.cat([gradient[: ctx.padding], gradient[ctx.padding + 1 :]])
+        ctx.arriving.setdefault(torch._C._current_graph_task_id(), []).append((keys, gradient))
         overflow = gradient.sum() * 0  # NaN shows a GradScaler that it has to skip this step
-        return overflow.to(ctx.anchor).reshape(1), None, None, None, None
+        return overflow.to(ctx.anchor).reshape(1), None, None, None, None, None

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,15 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+from torch.utils.hooks import RemovableHandle
 
 from paramux._client import Client, Rows, Servers, Table, comma_list
 from paramux._library import Error, InputError, Option, Path
 from paramux._session import Ticket
-from paramux.torch._gradients import MARK, Gradients
+from paramux.torch._gradients import Gradients, Update
 from paramux.torch._group import gather, is_distributed, shared_client
 from paramux.torch._unique import repeat, unique
+from paramux.torch._warnings import StateDictWatch, unfollowed_settings
 
 MAX_PREFETCHED = 256
 PREFETCH_STEPS = 2  # a batch that is still unused after so many is forgotten
@@ -29,6 +33,8 @@ ORPHAN_STEPS = 100  # other optimizers' steps before a module counts as having n
 # In the order of their making, which is the order in which every rank pushes.
 _modules: weakref.WeakValueDictionary[int, _TableModule] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
+_last_hooks: weakref.WeakKeyDictionary[Optimizer, RemovableHandle] = weakref.WeakKeyDictionary()
+_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)  # new in PyTorch 2.7
 
 
 class _Lookup:
@@ -69,7 +75,14 @@ class _TableModule(torch.nn.Module):
         self._table = client.table(dim, name=name, **options)
         self.embedding_dim, self.lr, self.padding_idx = self._table.dim, lr, padding_idx
         self.anchor = torch.nn.Parameter(torch.zeros(1))
-        self._gradients = Gradients()
+        self._gradients = Gradients(self.anchor, partial=client.clients > 1 or is_distributed())
+        self._update: Update | None = (
+            None  # taken from the anchor within a step, and not yet pushed
+        )
+        self._unchecked_options = options if dim else None  # until the first step
+        self._state_dicts = StateDictWatch()
+        weakref.finalize(self, self._state_dicts.warn, "save")
+        self._frozen_by_eval = False
         self._prefetched: list[_Lookup] = []
         self._pushed: Ticket[Rows] | None = None
         self._push_is_due = False
@@ -94,9 +107,16 @@ class _TableModule(torch.nn.Module):
         """Saves the rows, which `state_dict` lacks. Only rank 0 writes; others need not call it."""
         if self._table.client.rank == 0:
             self.table.save(folder)
+        self._state_dicts.unsaved = False
+        self._state_dicts.due.pop("save", None)
 
     def load(self, folder: Path) -> None:
         """Replaces the rows with saved ones. Every rank calls it, and rank 0 reads the folder."""
+        self._load(folder)
+        self._state_dicts.unsaved, self._state_dicts.loaded = False, True
+        self._state_dicts.due.pop("load", None)
+
+    def _load(self, folder: Path) -> None:
         table, failure = self.table, None
         if not self._collective:
             table.load(folder)
@@ -109,6 +129,24 @@ class _TableModule(torch.nn.Module):
             failure = error
         if failure := gather(failure)[0]:
             raise failure
+
+    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._save_to_state_dict(*args, **kwargs)
+        if self._state_dicts.unsaved and self._table.name is None and self._table.client.rank == 0:
+            advice = "Call its save(folder) as well."
+            self._state_dicts.due["save"] = f"state_dict() lacks the rows of {self}. {advice}"
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        state, prefix = args[:2]
+        self.anchor.data.zero_()
+        watch = self._state_dicts
+        if watch.loaded or f"{prefix}anchor" not in state:
+            return
+        # The rows of a table with a name may have outlived the program that took the state dict.
+        if self._table.name is None or watch.unsaved or not self._table.count():
+            advice = "Call its load(folder) as well."
+            watch.due["load"] = f"load_state_dict() did not restore the rows of {self}. {advice}"
 
     def prefetch(self, ids: torch.Tensor) -> None:
         """Announces ids of a coming `forward`, whose result it does not change.
@@ -128,6 +166,12 @@ class _TableModule(torch.nn.Module):
 
     def _fetch(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
         """The rows of the distinct ids, each id's place among them, and the padding's place."""
+        if torch.jit.is_tracing() or _is_exporting():  # type: ignore[attr-defined, unused-ignore]
+            raise InputError(
+                f"{self} cannot be traced or exported, because its rows are on servers\n"
+                "  Export a model that has an nn.Embedding in its place, filled from table.scan()."
+            )
+        self._state_dicts.warn("load")
         lookup = next((it for it in self._prefetched if it.is_for(ids)), None)
         if lookup:
             self._prefetched.remove(lookup)
@@ -141,26 +185,38 @@ class _TableModule(torch.nn.Module):
         if self.padding_idx is not None and self.padding_idx in keys:
             padding = int(np.argmax(keys == self.padding_idx))
             rows[padding] = 0
-        if self.training and self.anchor.requires_grad and torch.is_grad_enabled():
+        wants_gradient = self.anchor.requires_grad and torch.is_grad_enabled()
+        self._frozen_by_eval = wants_gradient and not self.training
+        if self.training and wants_gradient:
             self._push_is_due = True
-            weights = self._gradients.track(self.anchor, keys, rows, ids.device)
+            weights = self._gradients.track(self.anchor, keys, rows, padding, ids.device)
         else:
             weights = torch.from_numpy(rows).to(ids.device)
         return weights.to(self.anchor.dtype), lookup.places.to(ids.device), padding
 
-    def _push(self, optimizer: Optimizer, group: dict[str, Any]) -> None:
-        assert self.anchor.grad is not None
+    def _take(self, optimizer: Optimizer, group: dict[str, Any]) -> None:
+        """Takes the gradient from the anchor, so that the optimizer itself never sees it."""
         # A fused optimizer does a GradScaler's work itself.
         scale, overflow = (getattr(optimizer, name, None) for name in ("grad_scale", "found_inf"))
-        factor = self.anchor.grad.item() / MARK / (1 if scale is None else float(scale))
-        # Where DDP averaged the mark over ranks that lacked it, those must not count once more.
-        weight = float(self._gradients.marked)
-        keys, gradients = self._gradients.take(factor, self.embedding_dim)
-        self.anchor.grad, self._push_is_due, self._steps_left_out = None, False, -1
-        if not factor or (overflow is not None and overflow.item()):
+        factor = (-1 if group.get("maximize") else 1) / (1 if scale is None else float(scale))
+        update = self._gradients.take(factor, self.embedding_dim)
+        self._update = None if overflow is not None and overflow.item() else update
+        self._push_is_due, self._frozen_by_eval, self._steps_left_out = False, False, -1
+
+    def _push(self, optimizer: Optimizer, group: dict[str, Any]) -> None:
+        if self._frozen_by_eval:
+            self._frozen_by_eval = False
+            advice = "Call its train(), or requires_grad_(False) if it is to stay as it is."
+            warnings.warn(f"paramux: {self} is not trained in eval(). {advice}", stacklevel=2)
+        if self._update is None:
             return
-        if self.padding_idx is not None:
-            keys, gradients = keys[keys != self.padding_idx], gradients[keys != self.padding_idx]
+        (keys, gradients, weight), self._update = self._update, None
+        if self._unchecked_options is not None:
+            options, self._unchecked_options = self._unchecked_options, None
+            if found := ", ".join(unfollowed_settings(optimizer, group, options)):
+                warnings.warn(f"paramux: the rows of {self} do not follow {found}.", stacklevel=2)
+        self._state_dicts.warn("save")
+        self._state_dicts.unsaved, self._state_dicts.loaded = True, False
         self._prefetched = [it for it in self._prefetched if it.steps < PREFETCH_STEPS]
         wanted = np.concatenate([np.empty(0, np.int64), *(it.keys for it in self._prefetched)])
         lr = group["lr"] if self.lr is None else self.lr
@@ -181,7 +237,6 @@ class _TableModule(torch.nn.Module):
             warnings.warn(f"paramux: {self} is not being trained. {advice}", stacklevel=2)
         if self._steps_left_out >= ORPHAN_STEPS:
             self._gradients.discard()
-            self.anchor.grad = None
 
 
 class Embedding(_TableModule):
@@ -228,30 +283,63 @@ class EmbeddingBag(_TableModule):
         )
 
 
-def _push_all(optimizer: Optimizer) -> None:
-    due = [module for module in _modules.values() if module.anchor.grad is not None]
+def _modules_of(optimizer: Optimizer) -> list[tuple[_TableModule, dict[str, Any]]]:
+    """The optimizer's modules that this step concerns, each with its parameter group."""
+    due = [
+        it
+        for it in _modules.values()
+        if it.anchor.grad is not None or it._update or it._frozen_by_eval
+    ]
     groups = {id(it): group for group in optimizer.param_groups if due for it in group["params"]}
-    for module in due:
-        if id(module.anchor) in groups:
-            module._push(optimizer, groups[id(module.anchor)])
-        else:
-            module._note_left_out()
+    return [(it, groups[id(it.anchor)]) for it in due if id(it.anchor) in groups]
 
 
-def _has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return any(callable(it) for it in (*args[1:], *kwargs.values()))
+@torch.compiler.disable
+def _take_all(optimizer: Optimizer, *_: object, push: bool = False) -> None:
+    for module, group in _modules_of(optimizer):
+        if module.anchor.grad is not None:
+            module._take(optimizer, group)
+        if push:
+            module._push(optimizer, group)
 
 
-def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """The servers then work while the optimizer does."""
-    if not _has_closure(args, kwargs):
-        _push_all(optimizer)
+def _then_take(optimizer: Optimizer, closure: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(closure)
+    def wrapped(*args: object, **kwargs: object) -> object:
+        loss = closure(*args, **kwargs)
+        _take_all(optimizer)
+        return loss
+
+    return wrapped
 
 
+@torch.compiler.disable
+def _before_step(
+    optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    """Pushes as early as it can, so that the servers work while the optimizer does."""
+    if not _modules:
+        return None
+    if callable(kwargs.get("closure")):
+        return args, {**kwargs, "closure": _then_take(optimizer, kwargs["closure"])}
+    if args[1:] and callable(args[1]):
+        return (args[0], _then_take(optimizer, args[1]), *args[2:]), kwargs
+    if not optimizer._optimizer_step_pre_hooks:
+        _take_all(optimizer, push=True)
+    elif optimizer not in _last_hooks:  # The optimizer's own hooks come next, and may clip.
+        _last_hooks[optimizer] = optimizer.register_step_pre_hook(_take_all)
+    return None
+
+
+@torch.compiler.disable
 def _after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """A closure makes the gradients only within the step."""
-    if _has_closure(args, kwargs):
-        _push_all(optimizer)
+    """Pushes what a closure's last call gave, or what the optimizer's own hooks have left."""
+    if hook := _last_hooks.pop(optimizer, None):
+        hook.remove()
+    _take_all(optimizer, push=True)
+    for module in _modules.values():
+        if module.anchor.grad is not None:
+            module._note_left_out()
 
 
 register_optimizer_step_pre_hook(_before_step)

@@ -39,6 +39,8 @@ class _Repeat(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
         gradient = gradients[0].contiguous()
+        if gradient.requires_grad:  # With create_graph, autograd has to follow the sum.
+            return gradient.new_zeros(ctx.shape).index_add(0, ctx.places, gradient), None
         sums = gradient.new_empty(ctx.shape)
         given = len(gradient), ctx.places.data_ptr(), sums.shape[1], gradient.data_ptr()
         check(lib.px_unique_sum(*given, len(sums), sums.data_ptr()))
