@@ -1,12 +1,14 @@
 """A prediction depends on its row and the model alone, and every record gets one line."""
 
 import itertools
+import os
 import pathlib
 import random
 import shutil
+import sys
 
 import pytest
-from harness import ROOT, command, digest, predict, refusal, run, train, write
+from harness import BIN, ROOT, command, digest, predict, refusal, run, train, write
 
 JOB = ["--model", "lr", "--epochs", 3, "--batch-size", 50]
 
@@ -224,3 +226,30 @@ def test_a_model_of_format_3_is_read_in_its_own_dialect_too():
     found = alone(rows)
     assert found == predict(write("all", rows))
     assert (found[0], found[2]) == (found[1], found[3])
+
+
+HOST = """
+import locale, sys, paramux
+locale.setlocale(locale.LC_ALL, sys.argv[1])
+assert locale.localeconv()["decimal_point"] == ","
+with paramux.Predictor("run", timeout=30.000000000000004) as model:
+    print(*model.predict(open("b").read()))
+"""
+
+
+@pytest.mark.optimised_only  # a sanitizer's library does not load into plain Python
+@pytest.mark.parametrize(("name", "charset"), [("de_DE", "ISO-8859-1"), ("tr_TR", "ISO-8859-9")])
+def test_the_locale_of_a_host_program_changes_nothing(name, charset, tmp_path):
+    if not pathlib.Path("/usr/share/i18n/locales", name).exists():
+        pytest.skip("the package locales is not installed")
+    run(["localedef", "-i", name, "-f", charset, tmp_path / name])
+    rows = [f"{i % 2},i{i % 3},{i % 2 + i / 997!r}" for i in range(200)]
+    train("--data", write("a", ["label,item,price", *rows]), *JOB)
+    write("b", ["PRICE,ITEM", "0.30000000000000004,i1", "1.5e-1,i2"])
+    places = {
+        "LOCPATH": str(tmp_path),
+        "PARAMUX_LIBRARY": str(BIN.parent / "lib/libparamux.so.1"),
+        "PYTHONPATH": str(ROOT / "python"),
+    }
+    found = run([sys.executable, "-B", "-c", HOST, name], env=os.environ | places).stdout.split()
+    assert list(map(float, found)) == pytest.approx(list(map(float, predict("b"))), rel=1e-7)
