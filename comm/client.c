@@ -104,6 +104,7 @@ static px_status accept_hello(px_link *link, const px_header *hello, px_error *e
       !hello->credits)
     return PX_FAIL(err, PX_PROTOCOL, "it chose protocol version %u, but this program speaks %d",
                    hello->version, PX_WIRE_VERSION);
+  link->version = hello->version;
   link->server_id = hello->server;
   link->client_id = hello->client;
   link->client->credits = PX_MIN(link->client->credits, hello->credits);
@@ -295,6 +296,20 @@ void px_client_free(px_client **client) {
 }
 
 uint32_t px_client_servers(const px_client *client) { return client->config.n_servers; }
+
+const char *px_client_endpoint(const px_client *client, uint32_t server) {
+  return px_range_links(client, server)->address.endpoint.text;
+}
+
+uint32_t px_client_version(const px_client *client, uint32_t server) {
+  return px_range_links(client, server)->version;
+}
+
+uint64_t px_client_mark(const px_client *client) {
+  uint64_t mark = 0;
+  PX_EACH_LINK (link, client) mark = px_random(mark, link->server_id);
+  return PX_MAX(mark, PX_LOADING_MARK + 1);
+}
 
 void px_client_abort(px_client *client, const px_error *why) {
   px_lock(&client->monitor);

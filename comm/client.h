@@ -50,6 +50,17 @@ void px_client_free(px_client **client);
 
 uint32_t px_client_servers(const px_client *client);
 
+/* The next three are for a client with no replicas. */
+
+const char *px_client_endpoint(const px_client *client, uint32_t server);
+
+/* Of the protocol, as agreed with that server. */
+uint32_t px_client_version(const px_client *client, uint32_t server);
+
+/* A number that stands for these server processes in this order, and so changes when one restarts.
+ * Each server keeps it with its share of a table, and a table is whole where all have this one. */
+uint64_t px_client_mark(const px_client *client);
+
 /* The client's failure, if it has had one. */
 PX_MUST_CHECK px_status px_client_check(px_client *client, px_error *err);
 
@@ -108,6 +119,9 @@ px_packet *px_ticket_reply(px_ticket *ticket, uint32_t range, const px_packet *a
 
 /* The longest that any server worked on one chunk of an answered ticket. */
 int64_t px_ticket_serving_ns(const px_ticket *ticket);
+
+/* Whether a server said so of an answered step; see px_error_overflow. */
+bool px_ticket_overflowed(const px_ticket *ticket);
 
 /* Frees the replies and returns the credit. The ticket must be released and answered. */
 void px_ticket_return(px_ticket **ticket);

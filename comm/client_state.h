@@ -27,7 +27,7 @@ typedef struct {
   bool leaving;
   bool counted_on; /* whole, as all workers last agreed */
   uint64_t server_id, client_id, next_step;
-  uint32_t silent_ms, since_ping_ms;
+  uint32_t version, silent_ms, since_ping_ms;
   char loss[128]; /* what the server did when it was last lost */
 } px_link;
 
@@ -42,7 +42,7 @@ struct px_ticket {
   px_client *client;
   uint64_t seq; /* 0 while the slot is free */
   px_audience audience;
-  bool opens;
+  bool opens, overflowed;
   int64_t stall_at_ms; /* 0 until it is first waited for */
   uint32_t n_lent, n_unanswered, serving_us;
   px_range_replies *ranges;

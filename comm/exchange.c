@@ -117,7 +117,7 @@ static px_status resume_push(px_node *node, px_error *err) {
     node->set->serving_ns += px_ticket_serving_ns(*ticket);
     for (const px_binding *it = self->bindings; it < self->bindings + self->spec.n_bindings; it++)
       if (it->held) *it->held = px_request_held(self->spec.client, *ticket, it->table);
-    px_ticket_return(ticket);
+    PX_TRY(px_request_finish(self->spec.client, ticket, NULL, 0, err));
   }
   return PX_OK;
 }

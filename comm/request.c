@@ -140,14 +140,19 @@ static px_status finish_pull(px_client *client, px_ticket *ticket, const px_tran
   return n_copied == pull->n_rows ? PX_OK : wrong_reply(err);
 }
 
+static px_status conclude(px_ticket **ticket, px_status status, px_error *err) {
+  if (status == PX_OK && px_ticket_overflowed(*ticket)) status = px_error_overflow(err);
+  px_ticket_return(ticket);
+  return status;
+}
+
 px_status px_request_finish(px_client *client, px_ticket **ticket, const px_transfer *transfers,
                             uint32_t n_transfers, px_error *err) {
   px_status status = PX_OK;
   for (uint32_t i = 0, tag = 0; i < n_transfers && status == PX_OK; i++)
     if (transfers[i].op.op == PX_OP_PULL)
       status = finish_pull(client, *ticket, &transfers[i], tag++, err);
-  px_ticket_return(ticket);
-  return status;
+  return conclude(ticket, status, err);
 }
 
 uint64_t px_request_held(px_client *client, px_ticket *ticket, uint32_t table) {
@@ -175,8 +180,7 @@ px_status px_request_await(px_client *client, px_ticket **ticket, const px_trans
     PX_TRY(status);
   }
   PX_TRY(px_ticket_wait(*ticket, err));
-  px_ticket_return(ticket);
-  return n_copied == pull->n_rows ? PX_OK : wrong_reply(err);
+  return conclude(ticket, n_copied == pull->n_rows ? PX_OK : wrong_reply(err), err);
 }
 
 px_status px_request_run(px_client *client, const px_request *request, px_error *err) {
@@ -202,28 +206,56 @@ static px_status broadcast(px_client *client, px_audience audience, px_header he
   return px_ticket_wait(*ticket, err);
 }
 
+/* What the servers said to an open. */
+static px_status read_opened(px_client *client, px_ticket *ticket, const px_header *open,
+                             px_table_spec *found, px_error *err) {
+  const char *refusal = NULL, *refuser = NULL;
+  bool any_has_it = false, differ = false;
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    const px_packet *reply = px_ticket_reply(ticket, server, NULL);
+    if (reply && reply->header.type == PX_MSG_ERROR) {
+      if (!refusal) refusal = reply->header.text, refuser = px_client_endpoint(client, server);
+    } else if (reply) {
+      differ |= any_has_it && *open->name && px_table_spec_difference(found, &reply->header.table);
+      any_has_it = true;
+      *found = reply->header.table;
+    }
+  }
+  if (refusal && any_has_it && !open->table.width)
+    return PX_FAIL(err, PX_INVALID,
+                   "server %s: %.*s\n  Other servers have their part of it, so this one may have "
+                   "restarted. Open the table with its dim of %u and its options, and load its "
+                   "backup.",
+                   refuser, (int)strcspn(refusal, "\n"), refusal, found->width);
+  if (refusal) return PX_FAIL(err, PX_INVALID, "%s", refusal);
+  if (!differ) return PX_OK;
+  return PX_FAIL(err, PX_INVALID, "the servers hold different tables named \"%s\"", open->name);
+}
+
 px_status px_open_table(px_client *client, const px_opening *opening, px_table_spec *found,
                         px_error *err) {
   px_header open = {.type = PX_MSG_OPEN,
                     .table = opening->spec,
                     .handle = opening->handle,
                     .step = opening->n_steps,
-                    .run = opening->run};
+                    .run = opening->run,
+                    .mark = opening->name ? px_client_mark(client) : 0};
   if (opening->name) px_text_copy(open.name, sizeof open.name, px_span_of(opening->name));
   px_ticket *ticket = NULL;
   PX_TRY(broadcast(client, opening->audience, open, &ticket, err));
-  px_status status = PX_OK;
-  for (uint32_t server = 0; server < px_client_servers(client) && status == PX_OK; server++) {
+  const px_status status = read_opened(client, ticket, &open, found, err);
+  bool created[PX_PARTITIONS] = {false};
+  for (uint32_t server = 0; status != PX_OK && server < px_client_servers(client); server++) {
     const px_packet *reply = px_ticket_reply(ticket, server, NULL);
-    if (!reply) continue;
-    if (reply->header.type == PX_MSG_ERROR)
-      status = PX_FAIL(err, PX_INVALID, "%s", reply->header.text);
-    else if (server && px_table_spec_difference(found, &reply->header.table) && opening->name)
-      status =
-          PX_FAIL(err, PX_INVALID, "the servers hold different tables named \"%s\"", open.name);
-    *found = reply->header.table;
+    created[server] = reply && reply->header.created;
   }
   px_ticket_return(&ticket);
+  /* A part that was left with other settings than the rest would keep the table from ever opening.
+   */
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    px_wire_op drop = {.op = PX_OP_DROP, .table = px_handle_of(open.handle, &open.table)};
+    if (created[server]) PX_TRY(px_ask_one(client, server, &drop, err));
+  }
   return status;
 }
 
@@ -235,6 +267,7 @@ px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err) {
     const px_wire_op *answer = px_ticket_reply(ticket, server, NULL)->header.ops;
     op->held += answer->held;
     op->steps = PX_MAX(op->steps, answer->steps);
+    op->fit = PX_MAX(op->fit, answer->fit);
   }
   px_ticket_return(&ticket);
   return PX_OK;
@@ -256,6 +289,14 @@ static px_status ask(px_client *client, uint32_t server, px_message_type type, c
   if (op) packet->header.ops[packet->header.n_ops++] = *op;
   px_ticket_send(*ticket, server, &packet);
   return px_ticket_wait(*ticket, err);
+}
+
+px_status px_ask_one(px_client *client, uint32_t server, px_wire_op *op, px_error *err) {
+  px_ticket *ticket = NULL;
+  PX_TRY(ask(client, server, PX_MSG_REQUEST, op, &ticket, err));
+  *op = *px_ticket_reply(ticket, server, NULL)->header.ops;
+  px_ticket_return(&ticket);
+  return PX_OK;
 }
 
 static px_status visit_page(px_packet *reply, const px_wire_op *asked, size_t value_bytes,

@@ -28,7 +28,8 @@ PX_MUST_CHECK px_status px_request_start(px_client *client, const px_request *re
                                          px_ticket **out, px_error *err);
 
 /* Copies out the pulled rows of an answered request, and returns its ticket. `transfers` must
- * hold the request's pulls in their order; any others are skipped. */
+ * hold the request's pulls in their order; any others are skipped. A step that overflowed gives
+ * PX_NUMERIC once all that is done, and leaves the client usable. */
 PX_MUST_CHECK px_status px_request_finish(px_client *client, px_ticket **ticket,
                                           const px_transfer *transfers, uint32_t n_transfers,
                                           px_error *err);
@@ -55,7 +56,8 @@ typedef struct {
   const char *name; /* unless NULL, the table is found by this, and outlives the job */
 } px_opening;
 
-/* Opens one table. With a name its width may be 0, and `found` then tells what the table is. */
+/* Opens one table. With a name its width may be 0, and `found` then tells what the table is. If
+ * only some servers refuse, the others are rid of what it created. */
 PX_MUST_CHECK px_status px_open_table(px_client *client, const px_opening *opening,
                                       px_table_spec *found, px_error *err);
 
@@ -65,8 +67,12 @@ PX_MUST_CHECK px_status px_open_tables(px_client *client, const px_opening *tabl
                                        px_error *err);
 
 /* Sends every server a count, clear or drop. Leaves the sum of their `held` in it, and the highest
- * of their `steps`. */
+ * of their `steps` and `fit`. */
 PX_MUST_CHECK px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err);
+
+/* Sends one server such an operation, or a mark, and replaces it with the answer. */
+PX_MUST_CHECK px_status px_ask_one(px_client *client, uint32_t server, px_wire_op *op,
+                                   px_error *err);
 
 /* `keys` and `rows` may be unaligned. */
 typedef px_status px_scan_page(void *context, size_t n_rows, const void *keys, const void *rows,

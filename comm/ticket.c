@@ -37,6 +37,7 @@ px_status px_tickets_file(const px_link *link, px_packet **packet, px_error *err
       ticket->seq != header->seq || !*n_owed || header->chunk != list->n_chunks - *n_owed)
     return PX_FAIL(err, PX_PROTOCOL, "it answered a request that was not made");
   ticket->serving_us = PX_MAX(ticket->serving_us, header->busy_us);
+  ticket->overflowed |= header->overflowed;
   if (!header->quiet) {
     (*packet)->message.next = NULL;
     if (list->last)
@@ -246,6 +247,8 @@ px_packet *px_ticket_reply(px_ticket *ticket, uint32_t range, const px_packet *a
 
 int64_t px_ticket_serving_ns(const px_ticket *ticket) { return (int64_t)ticket->serving_us * 1000; }
 
+bool px_ticket_overflowed(const px_ticket *ticket) { return ticket->overflowed; }
+
 void px_ticket_return(px_ticket **ticket) {
   px_ticket *self = *ticket;
   px_lock(&self->client->monitor);
@@ -258,7 +261,7 @@ void px_ticket_return(px_ticket **ticket) {
   }
   self->seq = self->serving_us = 0;
   self->stall_at_ms = 0;
-  self->opens = false;
+  self->opens = self->overflowed = false;
   px_unlock(&self->client->monitor);
   *ticket = NULL;
 }

@@ -5,18 +5,30 @@
 
 static const char *const type_names[] = {"",     "hello", "open",  "request", "step",  "status",
                                          "ping", "bye",   "reply", "pong",    "error", NULL};
-static const char *const op_names[] = {"",      "pull",  "push", "set", "scan",
-                                       "count", "clear", "drop", NULL};
+static const char *const op_names[] = {"",      "pull",  "push", "set",  "scan",
+                                       "count", "clear", "drop", "mark", NULL};
+static const char *const fit_names[] = {"", "perhaps", "no", NULL};
 
 static const px_field op_fields[] = {
-    PX_NAME_FIELD(px_wire_op, op, op_names), PX_FIELD(px_wire_op, table, U32),
-    PX_FIELD(px_wire_op, rows, U32),         PX_FIELD(px_wire_op, tag, U32),
-    PX_FIELD(px_wire_op, rate, F32),         PX_FIELD(px_wire_op, zeros, BOOL),
-    PX_FIELD(px_wire_op, state, BOOL),       PX_FIELD(px_wire_op, cursor, U64),
-    PX_FIELD(px_wire_op, until, U64),        PX_FIELD(px_wire_op, since, U64),
-    PX_FIELD(px_wire_op, done, BOOL),        PX_FIELD(px_wire_op, removed, BOOL),
-    PX_FIELD(px_wire_op, forgotten, BOOL),   PX_FIELD(px_wire_op, held, U64),
-    PX_FIELD(px_wire_op, steps, U64),        {0},
+    PX_NAME_FIELD(px_wire_op, op, op_names),
+    PX_FIELD(px_wire_op, table, U32),
+    PX_FIELD(px_wire_op, rows, U32),
+    PX_FIELD(px_wire_op, tag, U32),
+    PX_FIELD(px_wire_op, rate, F32),
+    PX_FIELD(px_wire_op, zeros, BOOL),
+    PX_FIELD(px_wire_op, state, BOOL),
+    PX_FIELD(px_wire_op, cursor, U64),
+    PX_FIELD(px_wire_op, until, U64),
+    PX_FIELD(px_wire_op, since, U64),
+    PX_FIELD(px_wire_op, done, BOOL),
+    PX_FIELD(px_wire_op, removed, BOOL),
+    PX_FIELD(px_wire_op, forgotten, BOOL),
+    PX_FIELD(px_wire_op, held, U64),
+    PX_FIELD(px_wire_op, steps, U64),
+    PX_FIELD(px_wire_op, mark, U64),
+    PX_FIELD(px_wire_op, wanted, U64),
+    PX_NAME_FIELD(px_wire_op, fit, fit_names),
+    {0},
 };
 
 const px_field px_header_fields[] = {
@@ -32,6 +44,7 @@ const px_field px_header_fields[] = {
     PX_FIELD(px_header, weight, F64),
     PX_ITEMS_FIELD(px_header, ops, ARRAY, op_fields),
     PX_FIELD(px_header, busy_us, U32),
+    PX_FIELD(px_header, overflowed, BOOL),
     PX_FIELD(px_header, version, U32),
     PX_FIELD(px_header, oldest_version, U32),
     PX_FIELD(px_header, job, U64),
@@ -46,10 +59,19 @@ const px_field px_header_fields[] = {
     PX_FIELD(px_header, name, TEXT),
     PX_FIELD(px_header, async, BOOL),
     PX_FIELD(px_header, run, U64),
+    PX_FIELD(px_header, mark, U64),
+    PX_FIELD(px_header, created, BOOL),
     PX_FIELD(px_header, code, U32),
     PX_FIELD(px_header, text, TEXT),
     {0},
 };
+
+px_status px_error_overflow(px_error *err) {
+  return PX_FAIL(err, PX_NUMERIC,
+                 "a step overflowed: the update of some weights, or of their optimizer's state, is "
+                 "NaN or infinite, and was not applied\n  Lower the learning rate, or look for "
+                 "extreme values in the data. An f16 weight ends at 65,504.");
+}
 
 static const px_field awaited_fields[] = {PX_FIELD(px_awaited, rank, U32), {0}};
 

@@ -7,7 +7,9 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames and files are little-endian");
 
 enum {
-  PX_WIRE_VERSION = 3,
+  PX_WIRE_VERSION = 4,
+  PX_MARKS_WIRE_VERSION = 4,   /* the oldest that has marks and `overflowed` */
+  PX_LIBRARY_WIRE_VERSION = 3, /* the oldest that has all that the library needs */
   PX_TRAINER_WIRE_VERSION = 2, /* the oldest that has all that the programs use */
   PX_OLDEST_WIRE_VERSION = 1,  /* that a server still speaks */
   PX_MAX_HEADER_BYTES = 4096,
@@ -42,8 +44,14 @@ typedef enum {
   PX_OP_SCAN,
   PX_OP_COUNT,
   PX_OP_CLEAR,
-  PX_OP_DROP
+  PX_OP_DROP,
+  PX_OP_MARK
 } px_op_kind;
+
+typedef enum { PX_FITS, PX_FITS_PERHAPS, PX_FITS_NOT } px_fit;
+
+/* A table's mark from the start of a load to its end. px_client_mark gives all others. */
+enum { PX_LOADING_MARK = 1 };
 
 typedef struct {
   uint32_t op; /* a px_op_kind */
@@ -60,6 +68,9 @@ typedef struct {
   bool forgotten;  /* such a scan's reply: it may lack some */
   uint64_t held;   /* push and count reply: the table's rows on this server */
   uint64_t steps;  /* clear, count reply: those that the table has had */
+  uint64_t mark;   /* clear, mark, count reply: the table's */
+  uint64_t wanted; /* count: the rows, on all servers together, that might replace the table's */
+  uint32_t fit;    /* count reply: a px_fit for those */
 } px_wire_op;
 
 typedef struct {
@@ -80,18 +91,24 @@ typedef struct {
   uint32_t handle;                /* open: see px_handle_of */
   char name[PX_TABLE_NAME_BYTES]; /* open: unless empty, the table outlives the job */
   uint64_t run;                   /* open: unless 0, earlier attempts of this run are ended */
+  uint64_t mark;                  /* open: for a table that has none yet */
+  bool created;                   /* its reply: there was no table of this name */
 
   uint64_t step; /* open: the steps that the table has had */
   double weight; /* this worker's share of the step's divisor */
   uint32_t n_ops;
   px_wire_op ops[PX_MAX_OPS];
   uint32_t busy_us; /* reply: how long its slowest shard worked */
+  bool overflowed;  /* a step's reply: see px_error_overflow */
 
   uint32_t code; /* error, bye: a px_status */
   char text[512];
 } px_header;
 
 extern const px_field px_header_fields[];
+
+/* Says that a step left some weights as they were. Returns PX_NUMERIC. */
+px_status px_error_overflow(px_error *err);
 
 /* The number by which a job's operations name a table. */
 static inline uint32_t px_handle_of(uint32_t handle, const px_table_spec *spec) {

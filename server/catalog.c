@@ -65,10 +65,13 @@ static px_status create(px_server *server, const px_job *job, const px_header *o
   table->first_partition = job->first_partition;
   table->end_partition = job->end_partition;
   table->n_holders = 1;
+  table->n_shards = server->n_shards;
   memcpy(table->name, open->name, sizeof table->name);
   px_status status = PX_OK;
   for (uint32_t i = 0; i < server->n_shards && status == PX_OK; i++)
     status = px_part_open(&table->parts[i], spec, open->step, &server->budget, err);
+  /* Empty parts are never refused, so only now does it show whether they were too much. */
+  if (status == PX_OK) status = px_budget_take(&server->budget, PX_FOR_TABLES, 0, err);
   if (status != PX_OK) return let_go(table), status;
   *out = table;
   return PX_OK;
@@ -85,14 +88,15 @@ static px_status acquire(px_server *server, const px_job *job, const px_header *
   return PX_OK;
 }
 
-px_status px_catalog_open(px_server *server, px_job *job, const px_header *open,
-                          px_table_spec *spec, px_error *err) {
+px_status px_catalog_open(px_server *server, px_job *job, const px_header *open, px_header *reply,
+                          px_error *err) {
   const uint32_t handle = px_handle_of(open->handle, &open->table);
   if (handle >= PX_MAX_TABLES)
     return PX_FAIL(err, PX_INVALID, "table id %u is not below %d", handle, PX_MAX_TABLES);
   px_sharded_table **table = &job->tables[handle];
   if (!*table || (*table)->dropped) {
     PX_RESERVE(job->held, job->held_capacity, job->n_held + 1, err);
+    reply->created = *open->name && !*find_name(server, open->name);
     PX_TRY(acquire(server, job, open, table, err));
     job->held[job->n_held++] = *table;
   } else if (strcmp((*table)->name, open->name) != 0) {
@@ -103,7 +107,8 @@ px_status px_catalog_open(px_server *server, px_job *job, const px_header *open,
   } else {
     PX_TRY(check_same(*table, open, err));
   }
-  *spec = (*table)->spec;
+  if (!(*table)->mark) (*table)->mark = open->mark;
+  reply->table = (*table)->spec;
   return PX_OK;
 }
 
@@ -112,6 +117,7 @@ void px_catalog_reset(px_server *server, const px_chunk *chunk) {
        it++) {
     px_sharded_table *table = it->table;
     if (it->op.op == PX_OP_CLEAR) table->n_steps = it->op.steps;
+    if (it->op.op == PX_OP_CLEAR || it->op.op == PX_OP_MARK) table->mark = it->op.mark;
     if (it->op.op != PX_OP_DROP || table->dropped) continue;
     table->dropped = true;
     if (!*table->name) continue;

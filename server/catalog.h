@@ -5,12 +5,12 @@
 
 #include "server/job.h"
 
-/* Puts a table, new or found by its name, under the handle that `open` gives. `spec` gets the
- * table's. */
+/* Puts a table, new or found by its name, under the handle that `open` gives. `reply` gets the
+ * table's spec, and whether it is new. */
 PX_MUST_CHECK px_status px_catalog_open(px_server *server, px_job *job, const px_header *open,
-                                        px_table_spec *spec, px_error *err);
+                                        px_header *reply, px_error *err);
 
-/* This actor's half of a chunk's clears and drops, just before the shards get the chunk. */
+/* This actor's half of a chunk's clears, drops and marks, just before the shards get the chunk. */
 void px_catalog_reset(px_server *server, const px_chunk *chunk);
 
 /* Lets go of the tables of a job that has no task on the shards. */

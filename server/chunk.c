@@ -3,6 +3,9 @@
 #include "server/task.h"
 
 #include "actors/base/memory.h"
+#include "comm/partition.h"
+
+#include <math.h>
 
 static px_status take_frame(px_packet *request, uint32_t *frame, size_t size, const char **bytes,
                             px_error *err) {
@@ -53,7 +56,7 @@ static px_status check_operation(const px_wire_op *op, const px_sharded_table *t
   if (op->op == PX_OP_PUSH && table->spec.counts)
     return PX_FAIL(err, PX_PROTOCOL, "a table of counts takes no push");
   if (is_about_whole_table(op) && op->rows)
-    return PX_FAIL(err, PX_PROTOCOL, "count, clear and drop take no rows");
+    return PX_FAIL(err, PX_PROTOCOL, "count, clear, drop and mark take no rows");
   if (table->dropped && op->op != PX_OP_DROP)
     return PX_FAIL(err, PX_INVALID, "the table \"%s\" has been dropped", table->name);
   return PX_OK;
@@ -100,10 +103,15 @@ px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *
 
 px_status px_chunk_charge(px_chunk *chunk, px_budget *budget, px_error *err) {
   size_t size = sizeof *chunk;
-  for (const px_operation *it = chunk->operations; it < chunk->operations + chunk->n_operations;
-       it++)
-    size += it->op.rows * (sizeof(uint64_t) + it->row_bytes);
-  PX_TRY(px_budget_take(budget, size, err));
+  for (px_operation *it = chunk->operations; it < chunk->operations + chunk->n_operations; it++) {
+    const size_t row_bytes = sizeof(uint64_t) + it->row_bytes;
+    if (it->op.op == PX_OP_SCAN) { /* it takes half of the room at most, so that others find some */
+      const size_t n_affordable = px_budget_room(budget, PX_FOR_MESSAGES) / 2 / row_bytes;
+      it->op.rows = (uint32_t)PX_MIN(it->op.rows, PX_MAX(n_affordable, 1));
+    }
+    size += it->op.rows * row_bytes;
+  }
+  PX_TRY(px_budget_take(budget, PX_FOR_MESSAGES, size, err));
   chunk->budget = budget;
   chunk->charged_bytes = size;
   return PX_OK;
@@ -148,6 +156,35 @@ static px_status move_into(px_packet *reply, char **buffer, size_t size, px_erro
   return bytes ? px_packet_add_loan(reply, bytes, size, give_back, NULL, err) : PX_OK;
 }
 
+/* Whether this server's share of `n_rows` rows would fit in place of those that the table has. Keys
+ * fall into partitions at random, so a shard gets its share within a few standard deviations. */
+static px_fit judge_fit(const px_sharded_table *table, uint64_t n_rows, const px_budget *budget) {
+  enum { DEVIATIONS = 5 };
+  const size_t free_bytes = px_budget_room(budget, PX_FOR_TABLES);
+  if (free_bytes == SIZE_MAX) return PX_FITS;
+  const uint32_t stride = px_table_spec_values(&table->spec), n_shards = table->n_shards,
+                 n_partitions = table->end_partition - table->first_partition;
+  size_t least_bytes = 0, most_bytes = 0;
+  for (uint32_t i = 0; i < n_shards; i++) {
+    const uint32_t n_owned = (i + 1) * n_partitions / n_shards - i * n_partitions / n_shards;
+    const double mean = fmin((double)n_rows * n_owned / PX_PARTITIONS, UINT32_MAX),
+                 spread = DEVIATIONS * sqrt(mean);
+    least_bytes += px_table_charge_for(stride, (size_t)fmax(mean - spread, 0)).least_bytes;
+    most_bytes +=
+        px_table_charge_for(stride, (size_t)fmin(ceil(mean + spread), (double)n_rows)).most_bytes;
+  }
+  const size_t room_bytes = free_bytes + sum_of_shards(table->charged_bytes);
+  return most_bytes <= room_bytes    ? PX_FITS
+         : least_bytes <= room_bytes ? PX_FITS_PERHAPS
+                                     : PX_FITS_NOT;
+}
+
+static void answer_count(const px_operation *count, const px_budget *budget, px_wire_op *answer) {
+  answer->steps = count->n_steps;
+  answer->mark = count->table->mark;
+  answer->fit = count->op.wanted ? judge_fit(count->table, count->op.wanted, budget) : PX_FITS;
+}
+
 px_status px_chunk_answer(px_chunk *chunk, px_recycler *packets, px_error *err) {
   const px_header *asked = &chunk->request->header;
   px_packet *reply = chunk->reply = px_packet_new(packets, &chunk->request->route);
@@ -161,7 +198,7 @@ px_status px_chunk_answer(px_chunk *chunk, px_recycler *packets, px_error *err) 
   for (uint32_t i = 0; i < chunk->n_operations; i++) {
     px_operation *it = &chunk->operations[i];
     reply->header.ops[i] = it->op;
-    if (it->op.op == PX_OP_COUNT) reply->header.ops[i].steps = it->n_steps;
+    if (it->op.op == PX_OP_COUNT) answer_count(it, chunk->budget, &reply->header.ops[i]);
     if (it->op.op == PX_OP_PUSH || it->op.op == PX_OP_COUNT)
       reply->header.ops[i].held = px_sharded_table_rows(it->table);
     if (it->leader) px_packet_add_shared(reply, it->leader->reply, it->leader_frame);
@@ -178,6 +215,6 @@ void px_chunk_free(px_chunk *chunk) {
   }
   px_packet_free(&chunk->request);
   px_packet_free(&chunk->reply);
-  px_budget_give(chunk->budget, chunk->charged_bytes);
+  px_budget_give(chunk->budget, PX_FOR_MESSAGES, chunk->charged_bytes);
   px_recycler_give(chunk);
 }

@@ -219,15 +219,18 @@ void px_dispatch_finish(px_server *server, px_task *task) {
   for (uint32_t i = 0; i < server->n_shards; i++)
     busy_us = PX_MAX(busy_us, task->copies[i].busy_us);
   if (atomic_load(&task->failed)) px_job_fail(server, job, &task->failure);
+  px_error err;
+  const bool overflowed = atomic_load(&task->overflowed);
+  if (overflowed && job->has_old_client) px_error_overflow(&err), px_job_fail(server, job, &err);
   for (size_t i = 0; i < task->n_chunks && !job->over; i++) {
     px_chunk *chunk = task->chunks[i];
-    px_error err;
     if (px_chunk_answer(chunk, px_io_packets(server->io), &err) != PX_OK ||
         (chunk->wants_receipt && send_receipt(server, chunk, &err) != PX_OK)) {
       px_job_fail(server, job, &err);
       break;
     }
     chunk->reply->header.busy_us = busy_us;
+    chunk->reply->header.overflowed = overflowed;
     px_meter_add(&job->meter, px_now_ns() - chunk->arrived_ns);
     if (chunk->wants_reply) send_kept_reply(server, chunk, &chunk->route);
     chunk->owner->unanswered = chunk->next;

@@ -80,7 +80,10 @@ px_status px_session_begin(px_server *server, const px_packet *hello, px_session
   server->sessions[slot] = *out;
   server->n_clients++;
   server->n_sessions = PX_MAX(server->n_sessions, slot + 1);
-  if (job) job->sessions[header->rank] = *out, job->n_joined++;
+  if (!job) return PX_OK;
+  job->sessions[header->rank] = *out;
+  job->n_joined++;
+  job->has_old_client |= header->version < PX_MARKS_WIRE_VERSION;
   return PX_OK;
 }
 

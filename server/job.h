@@ -32,6 +32,7 @@ typedef struct px_job {
   struct px_job *next;
   uint64_t id, run;
   bool async;
+  bool has_old_client; /* which would not notice a reply's `overflowed` */
   uint32_t n_workers, n_joined, n_left, first_partition, end_partition;
   uint32_t timeout_ms, incomplete_ms;
   px_session **sessions;                   /* by rank; they live as long as the job */

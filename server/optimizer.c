@@ -3,6 +3,8 @@
 
 #include "actors/base/hash.h"
 
+#include <float.h>
+
 /* By squaring: pow() may differ between C libraries. */
 static double power(double base, uint64_t exponent) {
   double result = 1;
@@ -13,12 +15,15 @@ static double power(double base, uint64_t exponent) {
 
 px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double divisor,
                                   uint64_t n_steps) {
+  static const float max_weights[] = {
+      [PX_ROW_F32] = FLT_MAX, [PX_ROW_F16] = 65504, [PX_ROW_BF16] = 0x1.fep127F};
   return (px_update_rule){*spec,
                           rate,
                           (float)(1 / divisor),
                           (float)(1 / (1 - power(spec->beta1, n_steps))),
                           (float)(1 / (1 - power(spec->beta2, n_steps))),
-                          n_steps};
+                          n_steps,
+                          max_weights[spec->row_type]};
 }
 
 static void draw_weights(const px_table_spec *spec, uint64_t key, float *weights) {

@@ -18,6 +18,7 @@ typedef struct {
   float scale;                      /* one over the step's divisor */
   float unbias_mean, unbias_square; /* Adam's 1 / (1 - beta^t) */
   uint64_t n_steps;
+  float max_weight; /* the largest that the row type holds */
 } px_update_rule;
 
 /* `n_steps` counts the table's steps, this one included. */
@@ -28,7 +29,9 @@ px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double 
 void px_row_initialise(const px_table_spec *spec, uint64_t key, void *packed);
 
 typedef struct {
-  void (*update)(const px_update_rule *rule, const uint64_t *hashes, float *const *rows,
+  /* A weight stays as it was, and so does its state, if either would not be finite. Returns false
+   * if any did. */
+  bool (*update)(const px_update_rule *rule, const uint64_t *hashes, float *const *rows,
                  const px_loose_float *const *gradients, size_t count);
   /* sum = a + b; `sum` may be `a`. */
   void (*add)(float *sum, const px_loose_float *a, const px_loose_float *b, size_t count);

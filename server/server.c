@@ -73,7 +73,7 @@ static px_status serve(px_server *server, px_packet **packet, px_packet **reply,
   PX_TRY(new_reply(server, *packet, reply, err));
   if (header->type == PX_MSG_OPEN) {
     px_job_claim_run(server, session->job, header->run);
-    return px_catalog_open(server, session->job, header, &(*reply)->header.table, err);
+    return px_catalog_open(server, session->job, header, &(*reply)->header, err);
   }
   if (header->type == PX_MSG_STATUS) return add_report(server, *reply, err);
   take_leave(server, session, header);
@@ -150,8 +150,11 @@ px_status px_server_cap_memory(px_server *server, size_t limit_bytes, px_error *
     return PX_FAIL(err, PX_INVALID, "--max-memory: the server itself needs %.0f MB",
                    (double)own_bytes / 1e6);
   server->budget.limit_bytes = limit_bytes;
+  /* Room for one message of the largest size, unless that would leave little for the tables. */
+  server->budget.headroom_bytes =
+      PX_MIN(PX_MAX_PAYLOAD_BYTES + 4 * sizeof(px_chunk), (limit_bytes - own_bytes) / 2);
   px_recycler_limit_idle(server->buffers, limit_bytes / RESERVE_SHARE / 2);
-  return px_budget_take(&server->budget, own_bytes, err);
+  return px_budget_take(&server->budget, PX_FOR_TABLES, own_bytes, err);
 }
 
 px_status px_server_listen(px_server *server, px_endpoint *endpoint,

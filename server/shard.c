@@ -144,6 +144,8 @@ static void publish_size(const shard *self, px_sharded_table *table) {
   atomic_store_explicit(&table->n_rows[self->index], px_table_rows(part->rows),
                         memory_order_relaxed);
   atomic_store_explicit(&table->n_bytes[self->index], px_part_bytes(part), memory_order_relaxed);
+  atomic_store_explicit(&table->charged_bytes[self->index], px_table_charge(part->rows),
+                        memory_order_relaxed);
 }
 
 /* Looks up the items that have no row yet. It goes a few at a time, so that with `create` the index
@@ -176,23 +178,26 @@ static px_status set_rows(shard *self, const px_operation *operation, px_error *
   for (; operation->op.removed && count; count--)
     PX_TRY(px_part_remove(part, self->hashes[count - 1], operation->n_steps, err));
   for (size_t i = 0; i < count; i++) self->rows[i] = NULL;
-  PX_TRY(find_missing(self, table, count, true, err));
+  /* If memory runs out, the rows that were added must still get their values. */
+  const px_status status = find_missing(self, table, count, true, err);
   const size_t n_values = px_table_spec_values(&table->spec);
-  for (size_t i = 0; i < count; i++) {
+  for (size_t i = 0; i < count && self->rows[i]; i++) {
     px_row_stamp(self->rows[i], n_values,
                  px_stamp_of(operation->n_steps)); /* it may bring its own */
     memcpy(self->rows[i], operation->values + self->positions[i] * operation->row_bytes,
            operation->row_bytes);
   }
   publish_size(self, table);
-  return PX_OK;
+  return status;
 }
 
-/* The old rows stay if there is no memory for an empty part. */
+/* The old rows stay if there is no memory for an empty part. That of a dropped table is not
+ * charged: it only waits for its jobs to end, and the room may be needed for its successor. */
 static px_status clear(const shard *self, const px_operation *operation, px_error *err) {
   px_part *part = &operation->table->parts[self->index], empty;
+  px_budget *budget = operation->op.op == PX_OP_DROP ? NULL : part->budget;
   const px_status status =
-      px_part_open(&empty, &operation->table->spec, operation->op.steps, part->budget, err);
+      px_part_open(&empty, &operation->table->spec, operation->op.steps, budget, err);
   px_part_close(status == PX_OK ? part : &empty);
   if (status == PX_OK) *part = empty;
   publish_size(self, operation->table);
@@ -204,9 +209,9 @@ static px_status clear(const shard *self, const px_operation *operation, px_erro
 static px_status scan(shard *self, px_operation *operation, const px_wire_op *asked,
                       px_error *err) {
   if (asked->cursor < self->first_hash || asked->cursor > self->last_hash) return PX_OK;
-  PX_TRY(reserve_items(self, asked->rows, err));
+  PX_TRY(reserve_items(self, operation->op.rows, err));
   px_table_page page = {asked->cursor, PX_MIN(self->last_hash, asked->until - 1), asked->since,
-                        asked->rows};
+                        operation->op.rows};
   const px_part *part = &operation->table->parts[self->index];
   const px_table *table = asked->removed ? part->removed : part->rows;
   const size_t count = table ? px_table_scan(table, &page, self->hashes, self->rows) : 0;
@@ -292,7 +297,7 @@ static px_status end_step(const shard *self, px_sharded_table *table, uint64_t n
   return PX_OK;
 }
 
-static px_status apply(shard *self, const px_task *task, const px_update *update, px_error *err) {
+static px_status apply(shard *self, px_task *task, const px_update *update, px_error *err) {
   size_t count = 0;
   for (size_t c = 0; c < task->n_chunks; c++)
     for (uint32_t o = 0; o < task->chunks[c]->n_operations; o++) {
@@ -313,12 +318,13 @@ static px_status apply(shard *self, const px_task *task, const px_update *update
     PX_TRY(admit(self, update, &count, err));
   }
   PX_TRY(find_missing(self, table, count, true, err));
-  self->kernels->update(&update->rule, self->hashes, self->rows, self->gradients, count);
+  if (!self->kernels->update(&update->rule, self->hashes, self->rows, self->gradients, count))
+    atomic_store(&task->overflowed, true);
   if (table->counter) PX_TRY(end_step(self, table->counter, update->rule.n_steps, err));
   return end_step(self, table, update->rule.n_steps, err);
 }
 
-static px_status work(shard *self, const px_task *task, px_error *err) {
+static px_status work(shard *self, px_task *task, px_error *err) {
   claim_range(self, task);
   if (!self->owns_any) return PX_OK;
   for (uint32_t i = 0; i < task->n_updates; i++) PX_TRY(apply(self, task, &task->updates[i], err));
@@ -335,13 +341,21 @@ static px_status work(shard *self, const px_task *task, px_error *err) {
   return PX_OK;
 }
 
+/* An operation that failed may have added rows first, and a table with a name keeps those. */
+static void fail(const shard *self, px_task *task, const px_error *why) {
+  if (!atomic_exchange(&task->failed, true)) task->failure = *why;
+  for (size_t c = 0; c < task->n_chunks; c++)
+    for (uint32_t o = 0; o < task->chunks[c]->n_operations; o++)
+      publish_size(self, task->chunks[c]->operations[o].table);
+}
+
 static px_actor *receive(px_node *node, px_message *message) {
   shard *self = node->state;
   px_task_copy *copy = PX_CONTAINER(message, px_task_copy, message);
   px_task *task = copy->task;
   const int64_t start_ns = px_now_ns();
   px_error err;
-  if (work(self, task, &err) != PX_OK && !atomic_exchange(&task->failed, true)) task->failure = err;
+  if (work(self, task, &err) != PX_OK) fail(self, task, &err);
   copy->busy_us = (uint32_t)((px_now_ns() - start_ns) / 1000);
   if (atomic_fetch_sub_explicit(&task->n_working, 1, memory_order_acq_rel) > 1) return NULL;
   task->done.type = PX_MUX_NOTICE;

@@ -15,6 +15,12 @@ typedef struct {
 px_slab px_slab_of(size_t item_bytes, px_budget *budget);
 void px_slab_free(px_slab *slab);
 
+/* Charges a new slab for its first few items, even past the budget's limit. */
+void px_slab_prepay(px_slab *slab);
+
+/* What the slab would be charged if it had `count` items. */
+size_t px_slab_charge_for(const px_slab *slab, size_t count);
+
 /* Adds an item of zeros. */
 PX_MUST_CHECK px_status px_slab_add(px_slab *slab, void **item, px_error *err);
 

@@ -57,12 +57,18 @@ static px_status add_page(px_table *table, bucket **page, px_error *err) {
   return PX_OK;
 }
 
-px_status px_table_new(uint32_t stride, px_budget *budget, px_table **out, px_error *err) {
-  PX_ALLOC(*out, 1, err);
-  px_table *table = *out;
+static void start_slabs(px_table *table, uint32_t stride, px_budget *budget) {
   table->segments = px_slab_of(sizeof(segment), budget);
   table->pages = px_slab_of(PAGE_BUCKETS * sizeof(bucket), budget);
   table->rows = px_slab_of(stride * sizeof(float) + sizeof(uint32_t), budget);
+}
+
+px_status px_table_new(uint32_t stride, px_budget *budget, px_table **out, px_error *err) {
+  PX_ALLOC(*out, 1, err);
+  px_table *table = *out;
+  start_slabs(table, stride, budget);
+  px_slab_prepay(&table->segments);
+  px_slab_prepay(&table->pages);
   PX_ALLOC(table->directory, 1, err);
   void *first = NULL;
   PX_TRY(px_slab_add(&table->segments, &first, err));
@@ -378,4 +384,22 @@ size_t px_table_rows_in(const px_table *table, uint32_t partition) {
 size_t px_table_bytes(const px_table *table) {
   return table->rows.count * table->rows.item_bytes + table->pages.count * table->pages.item_bytes +
          table->segments.count * sizeof(segment) + (sizeof(void *) << table->depth);
+}
+
+size_t px_table_charge(const px_table *table) {
+  return table->segments.charged_bytes + table->pages.charged_bytes + table->rows.charged_bytes;
+}
+
+/* Each segment has at most one page that its rows do not fill. A segment that came of a split has
+ * about half of MAX_FILL rows or more, but for up to two at each depth at the edges of a shard. */
+px_charge_bounds px_table_charge_for(uint32_t stride, size_t n_rows) {
+  px_table sizes;
+  start_slabs(&sizes, stride, NULL);
+  const size_t n_full_pages = n_rows / PAGE_FILL,
+               most_segments = n_rows <= MAX_FILL ? 1 : n_rows / (3 * PAGE_FILL) + 2 * MAX_DEPTH,
+               row_bytes = px_slab_charge_for(&sizes.rows, n_rows);
+  return (px_charge_bounds){row_bytes + px_slab_charge_for(&sizes.pages, n_full_pages),
+                            row_bytes +
+                                px_slab_charge_for(&sizes.pages, n_full_pages + most_segments) +
+                                px_slab_charge_for(&sizes.segments, most_segments)};
 }

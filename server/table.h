@@ -16,7 +16,8 @@
 typedef struct px_table px_table;
 
 /* `stride` is the 32-bit words in a row. Behind them each row has a stamp: how many steps its table
- * had had when it was last written. */
+ * had had when it was last written. The budget never refuses an empty table, so that a full server
+ * can still clear and drop. */
 PX_MUST_CHECK px_status px_table_new(uint32_t stride, px_budget *budget, px_table **out,
                                      px_error *err);
 void px_table_free(px_table **table);
@@ -54,6 +55,16 @@ size_t px_table_rows_in(const px_table *table, uint32_t partition);
 
 /* The memory in use, index included. */
 size_t px_table_bytes(const px_table *table);
+
+/* What it has taken from its budget. */
+size_t px_table_charge(const px_table *table);
+
+typedef struct {
+  size_t least_bytes, most_bytes;
+} px_charge_bounds;
+
+/* What a new table would take for `n_rows` rows of evenly spread hashes. */
+px_charge_bounds px_table_charge_for(uint32_t stride, size_t n_rows);
 
 /* Stamps stop at their highest value, and a row with that one always counts as changed. */
 static inline uint32_t px_stamp_of(uint64_t n_steps) {

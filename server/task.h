@@ -15,11 +15,12 @@ typedef struct px_sharded_table {
   struct px_sharded_table *counter; /* with a min_count */
   char name[PX_TABLE_NAME_BYTES];
   struct px_sharded_table *next_named;
-  uint32_t n_holders, first_partition, end_partition;
+  uint32_t n_holders, first_partition, end_partition, n_shards;
+  uint64_t mark; /* what clients know it to be whole by; see px_client_mark */
   bool dropped;
   px_part parts[PX_MAX_SHARDS];
   /* Each shard's size after its last task, for reports. */
-  atomic_size_t n_rows[PX_MAX_SHARDS], n_bytes[PX_MAX_SHARDS];
+  atomic_size_t n_rows[PX_MAX_SHARDS], n_bytes[PX_MAX_SHARDS], charged_bytes[PX_MAX_SHARDS];
 } px_sharded_table;
 
 uint64_t px_sharded_table_rows(const px_sharded_table *table);
@@ -76,6 +77,7 @@ struct px_task {
   atomic_uint n_working; /* each decrement releases a shard's writes; the last acquires them all */
   atomic_bool failed;    /* whoever sets it writes `failure` */
   px_error failure;
+  atomic_bool overflowed; /* an update left some weights as they were */
   size_t n_chunks;
   px_chunk *chunks[]; /* a step's are in rank order */
 };
@@ -84,7 +86,8 @@ struct px_task {
 PX_MUST_CHECK px_status px_chunk_parse(px_chunk *chunk, px_packet *request,
                                        px_sharded_table *const *tables, px_error *err);
 
-/* Counts the chunk's request and reply against a budget, until it is freed. */
+/* Counts the chunk's request and reply against a budget, until it is freed. Where that is
+ * nearly spent, it makes a scan's page shorter. */
 PX_MUST_CHECK px_status px_chunk_charge(px_chunk *chunk, px_budget *budget, px_error *err);
 
 /* Has the chunk's pulls share the answers of equal ones in an earlier chunk of the same step. So

@@ -66,7 +66,8 @@ class Client:
 
         One with a `name` stays on the servers until it is dropped; without `dim` it is taken as it
         is. The options are `optimizer`, `init`, `seed`, `l1`, `l2`, `beta1`, `beta2`, `epsilon`,
-        `initial_accumulator`, `max_rows` and `ttl`.
+        `initial_accumulator`, `max_rows`, `ttl` and `allow_incomplete`. A table of which a
+        restarted server has lost a part can only be loaded or dropped.
         """
         if (dim is None and name is None) or (dim is not None and not 0 < dim < 2**32):
             raise InputError(f"dim must be from 1 to 65536, not {dim}")
@@ -219,7 +220,10 @@ class Table:
                 return
 
     def save(self, folder: Path) -> None:
-        """Replaces what was saved in the folder with the rows and the optimizer's state."""
+        """Replaces what was saved in the folder with the rows and the optimizer's state.
+
+        Saves to one folder take turns. One that holds a table of another name is refused.
+        """
         self._run(lib.px_embedding_save, self._pointer, encode(folder))
 
     def load(self, folder: Path) -> None:

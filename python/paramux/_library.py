@@ -57,6 +57,7 @@ def _declare(library: ctypes.CDLL) -> ctypes.CDLL:
         "host_stop": [None, at],
         "connect": [c_int, c_char_p, c_char_p, at],
         "disconnect": [c_int, at],
+        "connection_check": [c_int, at],
         "connection_abort": [None, at],
         "embedding_open": [c_int, at, c_char_p, c_uint32, c_char_p, at],
         "embedding_dim": [c_uint32, at],

@@ -25,11 +25,11 @@ class Ticket(Generic[T]):
         self._failure: Error | None = None
 
     def _poll(self, timeout_ms: int) -> None:
-        with self._session.use():
+        with self._session.use() as connection:
             code = lib.px_call_wait(self._call, timeout_ms) if self._call else NOT_YET
             if code != NOT_YET:
                 self._failure = failure(code)
-                self._session.lost |= self._failure is not None
+                self._session.lost |= bool(code and lib.px_connection_check(connection))
                 lib.px_call_free(byref(self._call))
 
     def done(self) -> bool:

@@ -151,6 +151,13 @@ def test_half_rows_are_half_as_large_and_learn_as_well(kind):
     assert predict("b.csv", "wide") == predict("b.csv")
 
 
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_weight_that_outgrows_f16_stops_the_job(job, steps):
+    job += ["--model", "lr", "--lr", 1e5, "--row-type", "f16", "--loop-steps", steps]
+    assert "a step overflowed" in refusal("train", *job, "--out", "run")
+    assert not checkpoints()
+
+
 @pytest.mark.optimised_only
 def test_past_its_memory_cap_a_server_fails_the_job_and_lives(job, serve):
     server = serve("--max-memory", "150M")

@@ -186,6 +186,53 @@ Test(api, a_saved_table_replaces_the_rows_of_another) {
   OK(px_remove_tree(folder, &err));
 }
 
+Test(api, an_overflow_that_no_wait_has_returned_fails_the_disconnection) {
+  const uint64_t keys[] = {1, 1};
+  const float gradients[] = {3e38F, 3e38F};
+  for (int waits = 0; waits < 2; waits++) {
+    px_connection *connection = NULL;
+    px_embedding *table = NULL;
+    px_call *call = NULL;
+    DONE(px_connect(NULL, NULL, &connection));
+    DONE(px_embedding_open(connection, NULL, 1, PLAIN_SGD, &table));
+    DONE(px_embedding_push(table, 2, keys, gradients, 1, 1, &call));
+    for (int i = 0; i < 2 * waits; i++) REFUSED(px_call_wait(call, -1), PX_BAD_INPUT, "overflowed");
+    px_call_free(&call);
+    DONE(px_connection_check(connection));
+    cr_assert_eq(px_disconnect(&connection), waits ? PX_DONE : PX_BAD_INPUT);
+  }
+}
+
+Test(api, a_named_table_is_whole_again_once_its_backup_is_loaded) {
+  char folder[] = "/tmp/paramux-test-XXXXXX";
+  cr_assert(mkdtemp(folder));
+  cluster all;
+  start_cluster(&all);
+  px_connection *connection = NULL;
+  px_embedding *table = NULL;
+  DONE(px_connect(all.servers, KEY, &connection));
+  DONE(px_embedding_open(connection, "t", 1, NULL, &table));
+  DONE(px_embedding_set(table, N_KEYS, all.keys, all.numbers, NULL));
+  DONE(px_embedding_save(table, folder));
+  DONE(px_disconnect(&connection));
+  px_host_stop(&all.hosts[0]);
+  DONE(px_host_start(KEY, &all.hosts[0]));
+  snprintf(all.servers, sizeof all.servers, "%s,%s", px_host_endpoint(all.hosts[0]),
+           px_host_endpoint(all.hosts[1]));
+  DONE(px_connect(all.servers, KEY, &connection));
+  REFUSED(px_embedding_open(connection, "t", 2, NULL, &table), PX_BAD_INPUT, "other settings");
+  DONE(px_embedding_open(connection, "t", 1, NULL, &table));
+  REFUSED(px_embedding_save(table, folder), PX_FAILED, px_host_endpoint(all.hosts[0]));
+  DONE(px_embedding_load(table, folder));
+  float rows[N_KEYS];
+  DONE(px_embedding_pull(table, N_KEYS, all.keys, rows, 0, NULL));
+  cr_assert(same_bits(rows, all.numbers, sizeof rows));
+  DONE(px_disconnect(&connection));
+  stop_cluster(&all);
+  px_error err;
+  OK(px_remove_tree(folder, &err));
+}
+
 Test(api, unique_keys_keep_their_places) {
   const uint64_t keys[] = {9, 0, 9, UINT64_MAX, 0};
   uint64_t distinct[5];

@@ -111,6 +111,60 @@ Test(optimizer, rows_of_one_weight_get_the_bits_that_they_would_in_a_wide_row) {
   }
 }
 
+/* Gives every third weight an extreme gradient, and the others an ordinary one. */
+static void check_overflow(const px_optimizer_kernels *kernels, px_table_spec spec, float extreme,
+                           float rate) {
+  const size_t width = spec.width, n_words = px_weight_words(spec.row_type, spec.width);
+  float before[3 * WIDTH + 1] = {0}, after[3 * WIDTH + 1], calm[3 * WIDTH + 1], gradient[WIDTH];
+  const px_loose_float *gradients[] = {gradient};
+  const uint64_t hash = 7;
+  for (size_t i = 0; i < width; i++) gradient[i] = 1e-6F;
+  px_update_rule rule = px_update_rule_for(&spec, 0.1F, 1, 1);
+  cr_assert(kernels->update(&rule, &hash, &(float *){before}, gradients, 1));
+  memcpy(after, before, sizeof before);
+  memcpy(calm, before, sizeof before);
+  rule = px_update_rule_for(&spec, rate, 1, 2);
+  cr_assert(kernels->update(&rule, &hash, &(float *){calm}, gradients, 1));
+  for (size_t i = 0; i < width; i += 3) gradient[i] = extreme;
+  cr_assert(!kernels->update(&rule, &hash, &(float *){after}, gradients, 1), "%s took %g",
+            px_optimizer_names[spec.optimizer], extreme);
+  const size_t size = spec.row_type == PX_ROW_F32 ? sizeof(float) : sizeof(uint16_t);
+  for (size_t i = 0; i < width; i++) {
+    const float *expected = i % 3 ? calm : before;
+    cr_assert(same_bits((char *)after + i * size, (const char *)expected + i * size, size));
+    for (size_t at = n_words + i; at < px_table_spec_values(&spec); at += width)
+      cr_assert(same_bits(&after[at], &expected[at], sizeof(float)));
+  }
+}
+
+Test(optimizer, a_weight_whose_update_overflows_stays_as_it_was_with_its_state) {
+  const px_optimizer_kernels *builds[] = {&px_optimizers_portable, PX_SIMD_PICK(px_optimizers)};
+  px_table_spec spec = {.beta1 = 0.9F, .beta2 = 0.999F, .epsilon = 1e-8F, .initial_accumulator = 1};
+  for (size_t variant = 0; variant < 4; variant++)
+    for (spec.optimizer = PX_SGD; spec.optimizer <= PX_FTRL; spec.optimizer++)
+      for (spec.row_type = PX_ROW_F32; spec.row_type <= PX_ROW_BF16; spec.row_type++) {
+        const px_optimizer_kernels *kernels = builds[variant % 2];
+        spec.width = variant / 2 ? WIDTH : 1;
+        check_overflow(kernels, spec, INFINITY, 0.1F);
+        check_overflow(kernels, spec, NAN, 0.1F);
+        if (spec.optimizer >= PX_ADAGRAD) {
+          check_overflow(kernels, spec, 1e20F, 0.1F); /* its square is too large */
+          continue;
+        }
+        const float too_large[] = {3e38F, 32753, 1.698e38F}; /* at a rate of 2, by row type */
+        check_overflow(kernels, spec, too_large[spec.row_type], 2);
+      }
+}
+
+Test(optimizer, an_infinite_sum_of_squares_from_an_old_checkpoint_only_freezes_its_weight) {
+  const px_table_spec spec = {.width = 1, .optimizer = PX_ADAGRAD, .initial_accumulator = 1};
+  const px_update_rule rule = px_update_rule_for(&spec, 1, 1, 1);
+  float row[3] = {5, INFINITY};
+  const px_loose_float *gradient = &(float){2};
+  cr_assert(px_optimizers_portable.update(&rule, &(uint64_t){7}, &(float *){row}, &gradient, 1));
+  cr_assert(row[0] == 5);
+}
+
 Test(optimizer, a_new_row_depends_on_seed_table_and_key_and_is_spread_evenly) {
   enum { WIDE = 4001 };
   static float base[WIDE], other[WIDE];

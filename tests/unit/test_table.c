@@ -161,6 +161,24 @@ Test(table, a_budget_refuses_growth_and_gets_all_back) {
   cr_assert_eq(budget.used_bytes, 0);
 }
 
+Test(table, its_charge_stays_within_the_bounds_that_a_load_relies_on) {
+  for (uint64_t n_shards = 1; n_shards <= 7; n_shards += 6) {
+    px_table *table = NULL;
+    OK(px_table_new(2, NULL, &table, &err));
+    float *row = NULL;
+    bool added = false;
+    for (size_t count = 1; count <= 300000; count++) {
+      const uint64_t hash = px_mix(count) / n_shards + UINT64_MAX / n_shards * (n_shards / 2);
+      if (px_table_add(table, hash, &row, &added, &err) != PX_OK) cr_assert_fail("%s", err.text);
+      const px_charge_bounds bounds = px_table_charge_for(2, count);
+      const size_t charge = px_table_charge(table);
+      if (charge < bounds.least_bytes || charge > bounds.most_bytes)
+        cr_assert_fail("%zu rows take %zu bytes", count, charge);
+    }
+    px_table_free(&table);
+  }
+}
+
 Test(table, a_dense_vectors_blocks_lie_in_order_and_evenly_on_the_servers) {
   uint32_t counts[3] = {0};
   for (uint64_t block = 0, server = 0; block < 3000; block++) {

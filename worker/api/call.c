@@ -17,6 +17,7 @@ struct px_call {
   size_t slot;           /* while it has a ticket */
   px_ticket *ticket;
   bool abandoned; /* it is freed when it lands */
+  bool overflowed, overflow_told;
   px_transfer pull;
   float *rows;    /* the caller's */
   size_t *places; /* with several servers: where each pulled row belongs among those */
@@ -68,9 +69,13 @@ static px_status land(px_call *call, int64_t until_ms, px_error *err) {
   const px_transfer *pull = &call->pull;
   const bool streams = until_ms == INT64_MAX && !call->abandoned; /* it cannot be left half done */
   if (!streams) PX_TRY(px_ticket_wait_until(call->ticket, until_ms, err));
-  const px_status status = call->status =
-      streams ? px_request_await(client, &call->ticket, pull, err)
-              : px_request_finish(client, &call->ticket, pull, !call->abandoned, err);
+  px_status status = streams
+                         ? px_request_await(client, &call->ticket, pull, err)
+                         : px_request_finish(client, &call->ticket, pull, !call->abandoned, err);
+  /* An overflow is this call's failure alone, and not that of whichever makes it land. */
+  call->overflowed = status == PX_NUMERIC && !call->ticket;
+  call->connection->n_untold_overflows += call->overflowed;
+  call->status = status = call->overflowed ? PX_OK : status;
   if (status != PX_OK) px_client_abort(client, err);
   if (call->ticket) return status;
   call->connection->flying[call->slot] = NULL;
@@ -79,6 +84,15 @@ static px_status land(px_call *call, int64_t until_ms, px_error *err) {
            pull->width * sizeof(float));
   if (call->abandoned) destroy(call);
   return status;
+}
+
+/* Lands a call for the caller who made it. */
+static px_status await(px_call *call, int64_t until_ms, px_error *err) {
+  PX_TRY(land(call, until_ms, err));
+  if (!call->overflowed) return PX_OK;
+  call->connection->n_untold_overflows -= !call->overflow_told;
+  call->overflow_told = true;
+  return px_error_overflow(err);
 }
 
 static px_status clear_slot(px_connection *connection, size_t slot, px_error *err) {
@@ -158,11 +172,12 @@ static px_status send_request(const px_embedding *table, wish *asked, sorted_row
   return PX_OK;
 }
 
-static px_status start(const px_embedding *table, wish *asked, px_call **out, px_error *err) {
+static px_status start(px_embedding *table, wish *asked, px_call **out, px_error *err) {
   if (!table) return px_embedding_settle(table, err);
   px_connection *connection = table->connection;
   PX_TRY(px_check_owner(connection->owner, err));
   PX_TRY(check(table, asked, err));
+  PX_TRY(px_embedding_check_whole(table, err));
   PX_ALLOC(*out, 1, err);
   px_call *call = *out;
   *call = (px_call){connection, connection->calls, .link = &connection->calls};
@@ -175,12 +190,12 @@ static px_status start(const px_embedding *table, wish *asked, px_call **out, px
   return status;
 }
 
-static px_code perform(const px_embedding *table, wish asked, px_call **out) {
+static px_code perform(px_embedding *table, wish asked, px_call **out) {
   px_call *call = NULL;
   px_error err;
   asked.blocks = !out;
   px_status status = start(table, &asked, &call, &err);
-  if (status == PX_OK && !out && call) status = land(call, INT64_MAX, &err);
+  if (status == PX_OK && !out && call) status = await(call, INT64_MAX, &err);
   if (status != PX_OK || !out) px_call_free(&call);
   if (out) *out = call;
   return px_publish(status, &err);
@@ -224,7 +239,7 @@ px_code px_call_wait(px_call *call, int timeout_ms) {
   px_status status = call ? px_check_owner(call->connection->owner, &err)
                           : PX_FAIL(&err, PX_INVALID, "the call is NULL");
   if (status == PX_OK)
-    status = land(call, timeout_ms < 0 ? INT64_MAX : px_now_ms() + timeout_ms, &err);
+    status = await(call, timeout_ms < 0 ? INT64_MAX : px_now_ms() + timeout_ms, &err);
   return px_publish(status, &err);
 }
 

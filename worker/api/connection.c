@@ -32,7 +32,7 @@ static px_status join(px_process *process, const char *servers, const settings *
                              .n_workers = (uint32_t)given->clients,
                              .timeout_ms = (uint32_t)(given->timeout * 1000),
                              .async = given->async,
-                             .oldest_version = PX_WIRE_VERSION};
+                             .oldest_version = PX_LIBRARY_WIRE_VERSION};
   if (!servers) {
     px_group alone = px_group_single();
     return px_process_join_job(
@@ -62,6 +62,7 @@ static px_status start(const char *servers, px_options *options, const char *wor
   PX_ALLOC(*out, 1, err);
   (*out)->owner = getpid();
   (*out)->in_group = given->clients > 1;
+  (*out)->timeout_ms = (uint32_t)(given->timeout * 1000);
   return join(&(*out)->process, servers, given, err);
 }
 
@@ -91,8 +92,17 @@ px_code px_disconnect(px_connection **connection) {
   if (!self || self->owner != getpid()) return PX_DONE;
   px_error err, failure;
   px_calls_abandon(self);
-  const px_status status = px_calls_settle(self, &err);
+  px_status status = px_calls_settle(self, &err);
+  if (status == PX_OK && self->n_untold_overflows) status = px_error_overflow(&err);
   leave(self, px_client_check(self->process.client, &failure) == PX_OK ? NULL : &failure);
+  return px_publish(status, &err);
+}
+
+px_code px_connection_check(px_connection *connection) {
+  px_error err;
+  px_status status = connection ? px_check_owner(connection->owner, &err)
+                                : PX_FAIL(&err, PX_INVALID, "the connection is NULL");
+  if (status == PX_OK) status = px_client_check(connection->process.client, &err);
   return px_publish(status, &err);
 }
 

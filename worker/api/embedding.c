@@ -7,6 +7,7 @@ typedef struct {
   uint32_t optimizer;
   double init, l1, l2, beta1, beta2, epsilon, initial_accumulator;
   uint64_t seed, max_rows, ttl;
+  bool allow_incomplete;
 } settings;
 
 #define AT(member) offsetof(settings, member)
@@ -24,6 +25,7 @@ static const px_option options_table[] = {
     {"initial-accumulator", PX_OPTION_REAL, AT(initial_accumulator), 1, .max = 1e6},
     {"max-rows", PX_OPTION_COUNT, AT(max_rows), 1, .min = 1024, .max = 1e15},
     {"ttl", PX_OPTION_COUNT, AT(ttl), 1, .min = 1, .max = UINT32_MAX},
+    {"allow-incomplete", PX_OPTION_SWITCH, AT(allow_incomplete), 1, .fallback = "false"},
 };
 
 /* The defaults are PyTorch's, where it has the optimizer. */
@@ -77,6 +79,40 @@ static px_status take_handle(px_connection *connection, uint32_t *handle, px_err
                  PX_MAX_TABLES - 1);
 }
 
+/* Asks each server for the mark of its part. A part that was made for the servers of today, while
+ * others have an older mark, replaces one that was lost. Servers before version 4 have no marks. */
+static px_status ask_whether_whole(px_embedding *table, px_error *why_not, px_error *err) {
+  px_client *client = table->connection->process.client;
+  const char *lost_at = "one of its servers";
+  bool loading = false, older = false;
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    px_wire_op count = {.op = PX_OP_COUNT, .table = table->handle};
+    PX_TRY(px_ask_one(client, server, &count, err));
+    if (!count.mark || count.mark == px_client_mark(client))
+      lost_at = px_client_endpoint(client, server);
+    else
+      *(count.mark == PX_LOADING_MARK ? &loading : &older) = true;
+  }
+  table->whole = !loading && !older;
+  px_error_set(why_not, PX_IO, "the table \"%s\" is incomplete: ", table->name);
+  if (loading)
+    px_error_append(why_not, "a load has failed half way, or is still going on");
+  else
+    px_error_append(why_not, "%s has restarted or been replaced, and lost its rows", lost_at);
+  px_error_append(why_not,
+                  "\n  Load its backup, or drop it. To use the rows that are left, open it "
+                  "with allow_incomplete=true.");
+  return PX_OK;
+}
+
+px_status px_embedding_check_whole(px_embedding *table, px_error *err) {
+  if (table && (table->whole || table->allows_incomplete)) return PX_OK;
+  px_error why_not;
+  PX_TRY(px_embedding_settle(table, err));
+  PX_TRY(ask_whether_whole(table, &why_not, err));
+  return table->whole ? PX_OK : (*err = why_not).status;
+}
+
 static px_status open_table(px_connection *connection, px_opening *opening, px_embedding **out,
                             px_error *err) {
   px_client *client = connection->process.client;
@@ -91,8 +127,14 @@ static px_status open_table(px_connection *connection, px_opening *opening, px_e
     return PX_FAIL(err, PX_INVALID,
                    "another kind of client made the table with an id or a row_type, which the "
                    "library does not support");
+  px_embedding table = {connection, found, opening->handle, .whole = true};
+  if (opening->name) {
+    px_text_copy(table.name, sizeof table.name, px_span_of(opening->name));
+    /* An incomplete table opens, since that is the way to load its backup. */
+    PX_TRY(ask_whether_whole(&table, &(px_error){0}, err));
+  }
   PX_ALLOC(*out, 1, err);
-  **out = (px_embedding){connection, found, opening->handle};
+  **out = table;
   connection->tables[opening->handle] = *out;
   connection->n_unnamed += !opening->name;
   return PX_OK;
@@ -112,6 +154,7 @@ px_code px_embedding_open(px_connection *connection, const char *name, uint32_t 
   px_options_free(&parsed);
   if (status == PX_OK) status = px_calls_settle(connection, &err);
   if (status == PX_OK) status = open_table(connection, &opening, out, &err);
+  if (*out) (*out)->allows_incomplete = given.allow_incomplete;
   return px_publish(status, &err);
 }
 
@@ -143,7 +186,8 @@ px_code px_embedding_drop(px_embedding **table) {
 px_code px_embedding_count(px_embedding *table, uint64_t *n_rows) {
   px_wire_op count = {.op = PX_OP_COUNT};
   px_error err;
-  const px_status status = px_embedding_ask(table, &count, &err);
+  px_status status = px_embedding_check_whole(table, &err);
+  if (status == PX_OK) status = px_embedding_ask(table, &count, &err);
   *n_rows = count.held;
   return px_publish(status, &err);
 }
@@ -171,6 +215,7 @@ px_code px_embedding_scan(px_embedding *table, uint64_t *cursor, size_t capacity
   px_status status = capacity && keys && rows
                          ? px_embedding_settle(table, &err)
                          : PX_FAIL(&err, PX_INVALID, "a scan needs room for at least one row");
+  if (status == PX_OK) status = px_embedding_check_whole(table, &err);
   if (status != PX_OK) return px_publish(status, &err);
   page to = {keys, rows, table->spec.width * sizeof *rows, 0};
   px_wire_op scan = {PX_OP_SCAN, table->handle, (uint32_t)PX_MIN(capacity, UINT32_MAX),

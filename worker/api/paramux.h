@@ -54,6 +54,9 @@ px_code px_connect(const char *servers, const char *options, px_connection **out
  * push may not have been applied. */
 px_code px_disconnect(px_connection **connection);
 
+/* Returns the failure that has ended the connection, if one has. It does not wait. */
+px_code px_connection_check(px_connection *connection);
+
 /* Makes all its waits and later calls fail, and disconnecting fail its group. From any thread. */
 void px_connection_abort(px_connection *connection);
 
@@ -61,7 +64,9 @@ void px_connection_abort(px_connection *connection);
 typedef struct px_embedding px_embedding;
 
 /* A table with a NULL `name` goes when its group has disconnected. One with a name stays on the
- * servers until it is dropped, and any client may open it; a `dim` of 0 then takes it as it is. */
+ * servers until it is dropped, and any client may open it; a `dim` of 0 then takes it as it is.
+ * If a restarted server has lost its part, or a load has not finished, the table can only be loaded
+ * or dropped, and all else fails with PX_FAILED. */
 px_code px_embedding_open(px_connection *connection, const char *name, uint32_t dim,
                           const char *options, px_embedding **out);
 uint32_t px_embedding_dim(const px_embedding *table);
@@ -83,7 +88,9 @@ px_code px_embedding_pull(px_embedding *table, size_t n, const uint64_t *keys, f
                           unsigned flags, px_call **call);
 
 /* One step of the optimizer on gradients of (n, dim). The servers wait for a push from every client
- * of a synchronous group, add up each key's gradients, and divide by the sum of the weights. */
+ * of a synchronous group, add up each key's gradients, and divide by the sum of the weights. A
+ * weight whose update would overflow stays as it was. The call then does all the rest, and fails
+ * with PX_BAD_INPUT; the connection goes on. */
 px_code px_embedding_push(px_embedding *table, size_t n, const uint64_t *keys,
                           const float *gradients, float rate, double weight, px_call **call);
 
@@ -122,7 +129,8 @@ px_code px_embedding_count(px_embedding *table, uint64_t *n_rows);
 px_code px_embedding_scan(px_embedding *table, uint64_t *cursor, size_t capacity, uint64_t *keys,
                           float *rows, size_t *n);
 
-/* Saving replaces what was saved in the folder, whole or not at all. Loading replaces all rows,
+/* Saving replaces what was saved in the folder, whole or not at all, unless that was a table of
+ * another name. Saves to one folder take turns. Loading replaces all rows,
  * with the optimizer's state; it also takes the ids of a training run. One client of a group does
  * it. */
 px_code px_embedding_save(px_embedding *table, const char *folder);
