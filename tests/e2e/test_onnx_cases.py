@@ -13,10 +13,14 @@ from harness import LIMIT, ROOT, command, run
 CASES = sorted(pathlib.Path("/usr/share/libonnx-testdata/data").glob("*/*/model.onnx"))
 PAGE = ROOT / "docs/operators.md"
 LISTED = set(re.findall(r"^\| (\w+) \|", PAGE.read_text(), re.MULTILINE)) - {"Operator"}
+NEWEST_OPSET = int(re.search(r"up to opset (\d+)", PAGE.read_text())[1])
 TYPES = {1: "float", 6: "int32", 7: "int64", 9: "bool"}
 SHARES = 6
 # Their expected values are draws of NumPy's generator.
 RANDOM = {f"test_training_dropout{end}" for end in ("", "_default", "_mask", "_default_mask")}
+# It divides the last window on each axis, which overhangs the input, by its full size. onnxruntime
+# does not, and those windows are compared with it in tests/optional.
+OVERHANGS = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 def graphs_in(graph):
@@ -68,37 +72,49 @@ def check_vectors(path, model):
             continue
         assert done.returncode == 0, done.stderr
         with np.load("out.npz") as found:
-            for name, wanted in arrays_in(folder, "output", model.graph.output).items():
+            outputs = arrays_in(folder, "output", model.graph.output)
+            assert outputs
+            for name, wanted in outputs.items():
                 assert (found[name].dtype, found[name].shape) == (wanted.dtype, wanted.shape)
+                part = np.s_[..., :-1, :-1, :-1] if path.parent.name == OVERHANGS else ...
                 # The tolerances of ONNX's own runner.
-                np.testing.assert_allclose(found[name], wanted, rtol=1e-3, atol=1e-7)
+                np.testing.assert_allclose(found[name][part], wanted[part], rtol=1e-3, atol=1e-7)
 
 
 def check_case(path):
+    """Returns whether it ran."""
     model = onnx.load(str(path))
     if not (unlisted := unlisted_parts(model)):
-        return check_vectors(path, model)
+        check_vectors(path, model)
+        return True
     done = attempt(path, {})
     assert done.returncode == 2
     assert "not supported" in done.stderr, done.stderr
     assert all(name in done.stderr for name in unlisted), (unlisted, done.stderr)
+    return False
+
+
+def check_cases(paths):
+    failures, n_run = [], 0
+    for path in paths:
+        try:
+            n_run += check_case(path)
+        except AssertionError as failure:
+            failures.append(f"{path.parent.name}: {str(failure)[:400]}")
+    assert not failures, "\n".join(failures)
+    assert n_run > len(paths) / 4, "too few cases use only what is supported"
 
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_each_case_passes_or_is_refused_by_name(share, sanitized):
-    failures = []
-    for path in CASES[share :: SHARES * (5 if sanitized else 1)]:
-        try:
-            check_case(path)
-        except AssertionError as failure:
-            failures.append(f"{path.parent.name}: {str(failure)[:400]}")
-    assert not failures, "\n".join(failures)
+    assert len(CASES) > 1000, "the package libonnx-testdata is missing"
+    check_cases(CASES[share :: SHARES * (5 if sanitized else 1)])
 
 
 def test_the_docs_count_the_operators_and_the_cases():
     assert PAGE.read_text() == run(command("--operators")).stdout
     assert f"These {len(LISTED)} operators" in PAGE.read_text()
-    if len(CASES) != 1072:
+    if CASES and len(CASES) != 1072:
         pytest.skip("the docs count the cases of libonnx-testdata 1.12")
     listed = [path for path in CASES if not unlisted_parts(onnx.load(str(path)))]
     assert f"{len(listed) - len(RANDOM)} pass" in (ROOT / "docs/results.md").read_text()

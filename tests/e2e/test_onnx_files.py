@@ -67,9 +67,33 @@ def test_tensors_that_are_too_large_are_refused(net):
 
 def test_one_error_lists_all_that_is_not_supported(net):
     inner = net.branch(True, lambda side: side.Einsum("x"), lambda side: side.Cast("x", to=10))
-    message = refused(net.save(opset=22, y=net.LSTM(net.Relu(inner, slope=1))))
-    for part in ("LSTM", "Einsum", "float16", "slope of Relu", "opset 22"):
+    message = refused(net.save(opset=28, y=net.LSTM(net.Relu(inner, slope=1))))
+    for part in ("LSTM", "Einsum", "float16", "slope of Relu", "opset 28"):
         assert part in message
+
+
+@pytest.mark.parametrize("opset", range(22, 28))
+def test_newer_opsets_run(net, opset):
+    """From 22 on, a window that would start in the padding behind the input is left out."""
+    line = net.Cast(net.Unsqueeze("x", [1]), to=FLOAT, **{"round_mode": "up"} if opset > 23 else {})
+    y = net.MaxPool(line, kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1)
+    assert outputs_of(net.save(opset=opset, y=y), x=[[3, 1, 2]])["y"].tolist() == [[[3, 2]]]
+
+
+@pytest.mark.parametrize(
+    ("mode", "pads", "wanted"),
+    [
+        ("wrap", [-1, 3], [2, 3, 2, 3, 2]),
+        ("wrap", [3, -1], [2, 1, 2, 1, 2]),
+        ("constant", [-4, 2], [0]),
+    ],
+)
+def test_a_negative_pad_crops_first(net, mode, pads, wanted):
+    y = net.Pad("x", pads, "", [1], mode=mode)
+    assert outputs_of(net.save(opset=19, y=y), x=[[1, 2, 3]])["y"].tolist() == [wanted]
+    assert "padded that far" in refused(
+        net.save(opset=19, y=net.Pad("x", [0, -3, 0, 1], mode="wrap"))
+    )
 
 
 def test_a_double_that_is_cast_at_once_is_read(net):

@@ -189,4 +189,5 @@ def test_every_operator_with_a_slope_has_a_case():
     page = (ROOT / "docs/operators.md").read_text()
     listed = set(re.findall(r"^\| (\w+) \|", page, re.MULTILINE)) - {"Operator", *FLAT.split()}
     nodes = [node for cases in (items, moves, layers, control) for node in build(cases)[0].nodes]
+    assert len(listed) > 50
     assert listed <= {node.op_type for node in nodes}

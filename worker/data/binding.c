@@ -65,12 +65,12 @@ px_status px_binding_assign(px_schema *schema, const px_data_options *options, p
       return px_error_prefix(err, "--input: "), PX_INVALID;
   bool all_fed = true;
   for (uint32_t input = 0; input < schema->n_inputs; input++) {
-    for (uint32_t i = 0; !columns_of(schema, input) &&
-                         px_input_items(&schema->inputs[input]) == 1 && i < schema->n_columns;
-         i++)
-      if (strcmp(schema->columns[i].name, schema->inputs[input].name) == 0)
+    const px_model_input *it = &schema->inputs[input];
+    bool fed = columns_of(schema, input) > 0;
+    for (uint32_t i = 0; !fed && px_input_items(it) == 1 && i < schema->n_columns; i++)
+      if ((fed = strcmp(schema->columns[i].name, it->name) == 0))
         PX_TRY(feed(schema, input, i, 0, err));
-    all_fed &= columns_of(schema, input) > 0;
+    all_fed &= fed;
   }
   for (px_column *column = schema->columns;
        all_fed && column < PX_END(schema->columns, schema->n_columns); column++)
@@ -88,7 +88,7 @@ static bool fit_items(px_model_input *input, uint32_t count) {
 static px_status complete(px_schema *schema, uint32_t input, px_error *err) {
   px_model_input *it = &schema->inputs[input];
   uint32_t count = columns_of(schema, input), n_rivals = 0;
-  for (uint32_t i = 0; !count && i < schema->n_inputs; i++)
+  for (uint32_t i = 0; !count && n_rivals < 2 && i < schema->n_inputs; i++)
     n_rivals += schema->inputs[i].integers == it->integers && !columns_of(schema, i);
   for (uint32_t i = 0; n_rivals == 1 && i < schema->n_columns; i++) {
     px_column *column = &schema->columns[i];
@@ -151,14 +151,18 @@ static bool choose_for(px_keyed_table *table, const px_lookup *lookups, px_colum
   return changed;
 }
 
+void px_binding_list_columns(const px_schema *schema, bool integers, px_column **by_item) {
+  for (px_column *column = schema->columns; column < PX_END(schema->columns, schema->n_columns);
+       column++)
+    if (column->input && schema->inputs[column->input - 1].integers == integers)
+      by_item[schema->inputs[column->input - 1].first + column->item] = column;
+}
+
 px_status px_binding_choose_keys(px_schema *schema, px_error *err) {
   if (!px_format_has_columns(schema->format)) return PX_OK;
   px_column **by_item = NULL;
   PX_ALLOC(by_item, px_schema_items(schema, true), err);
-  for (px_column *column = schema->columns; column < PX_END(schema->columns, schema->n_columns);
-       column++)
-    if (column->input && schema->inputs[column->input - 1].integers)
-      by_item[schema->inputs[column->input - 1].first + column->item] = column;
+  px_binding_list_columns(schema, true, by_item);
   for (bool changed = true; changed;) {
     changed = false;
     for (uint32_t i = 0, first = 0; i < schema->n_tables; first += schema->tables[i++].n_lookups)

@@ -14,6 +14,9 @@ PX_MUST_CHECK px_status px_binding_complete(px_schema *schema, px_error *err);
  * hashed, which makes their tables grow. */
 PX_MUST_CHECK px_status px_binding_choose_keys(px_schema *schema, px_error *err);
 
+/* The column that feeds each of a row's integers, or each of its floats. */
+void px_binding_list_columns(const px_schema *schema, bool integers, px_column **by_item);
+
 /* Settles an input's sizes by an array of rows, or fails if they differ. */
 PX_MUST_CHECK px_status px_binding_fit(px_model_input *input, const px_shape *array, px_error *err);
 

@@ -84,6 +84,8 @@ static px_status find_joined(const px_schema *schema, const char *flag, px_span 
 static px_status share_keys(px_schema *schema, const char *list, px_error *err) {
   enum { MAX_SHARING = 1024 };
   uint32_t columns[MAX_SHARING], count = 0;
+  schema->shares_given = list != NULL;
+  if (list && strcmp(list, "none") == 0) return PX_OK;
   for (px_span item; px_list_next(&list, &item);) {
     PX_TRY(find_joined(schema, "--share", item, columns, MAX_SHARING, &count, err));
     for (uint32_t i = 0; i < count; i++) {

@@ -15,6 +15,7 @@ typedef struct {
   uint32_t table;
   uint64_t first; /* its place in the dense vector, or in the table's rows */
   bool is_keys;
+  uint64_t zero_key; /* unless 0, one more than the padding id, whose row reads as zeros */
   px_onnx_tensor *initializer; /* of an imported model, unless it is keys */
 } px_crop;
 

@@ -32,6 +32,7 @@ typedef struct {
   uint32_t initializer; /* its position in the graph */
   uint32_t table;       /* 0 for a dense weight */
   uint32_t column;      /* where it starts in that table's rows */
+  uint32_t padding;     /* unless 0, one more than the row that lookups give no gradient */
 } px_trained;
 
 typedef struct {

@@ -11,14 +11,20 @@
 
 enum { MAX_MOVES = 256 };
 
-static px_value retrace(px_assembly *self, px_value value, bool exact, px_stand_in *stand_in,
+typedef px_value input_stand_in(px_assembly *self, uint32_t input, const void *context);
+
+/* Applies the moves that made `value` from inputs once more, to what `stand_in` gives for each of
+ * those. Returns PX_NO_VALUE if it was made in any other way.
+ *
+ * With `exact`, sizes are those of the largest batch and the sum of integers with a constant counts
+ * as made. Without, such a sum is left out. */
+static px_value retrace(px_assembly *self, px_value value, bool exact, input_stand_in *stand_in,
                         const void *context, size_t *n_moves) {
   px_graph *graph = self->graph;
   for (uint32_t i = 0; i < self->schema->n_inputs; i++)
-    if (self->inputs[i] == value && self->schema->inputs[i].integers)
-      return stand_in(self, i, context);
+    if (self->inputs[i] == value) return stand_in(self, i, context);
   const px_graph_node node = *px_graph_at(graph, value);
-  const bool adds = node.op == PX_SIMD_PICK(px_op_zip) && node.attributes.function == PX_PLUS;
+  const bool adds = node.op == PX_SIMD_PICK(px_op_zip) && node.attributes.function == PX_PLUS && node.shape.dtype != PX_F32;
   if (!node.op || !(node.op->moves || adds) || !px_graph_knows_shape(graph, value) ||
       ++*n_moves > MAX_MOVES)
     return PX_NO_VALUE;
@@ -41,9 +47,27 @@ static px_value retrace(px_assembly *self, px_value value, bool exact, px_stand_
   return px_graph_apply(graph, node.op, node.attributes, inputs, node.n_inputs);
 }
 
-px_value px_retrace(px_assembly *self, px_value value, bool exact, px_stand_in *stand_in,
-                    const void *context) {
-  return retrace(self, value, exact, stand_in, context, &(size_t){0});
+static px_value tags_for(px_assembly *self, uint32_t number, const void *context) {
+  (void)context;
+  const px_model_input *input = &self->schema->inputs[number];
+  px_shape shape = px_input_shape(input, px_graph_at(self->graph, self->graph->rows)->shape.dims[0]);
+  shape.dtype = PX_I64;
+  int64_t *tags = px_graph_take(self->graph, (size_t)px_shape_items(&shape), sizeof *tags);
+  for (int64_t i = 0; tags && i < px_shape_items(&shape); i++)
+    tags[i] = (input->first + i % px_input_items(input) + 1) << PX_TAG_SHIFT;
+  return px_graph_tensor(self->graph, shape, tags);
+}
+
+px_tags px_tags_of(px_assembly *self, px_value value) {
+  const size_t n_nodes = self->graph->n_nodes;
+  const int64_t n_items = px_schema_items(self->schema, !px_graph_is_float(self->graph, value));
+  const px_graph_node *made =
+      px_graph_at(self->graph, retrace(self, value, true, tags_for, NULL, &(size_t){0}));
+  const px_tags tags = {made->known[0], made->kind == PX_VALUE_CONSTANT ? px_shape_items(&made->shape) : 0};
+  self->graph->n_nodes = n_nodes;
+  for (int64_t i = 0; i < tags.count; i++)
+    if (px_tag_item(tags, i) < 0 || px_tag_item(tags, i) >= n_items) return (px_tags){0};
+  return tags;
 }
 
 /* Items that the table never sees get the place of its first lookup. */
@@ -66,18 +90,31 @@ static px_value places_for(px_assembly *self, uint32_t number, const void *conte
   return px_gather(self->graph, self->integers, px_graph_tensor(self->graph, shape, columns), 1);
 }
 
-static px_value look_up(void *context, px_value stand_in, px_value indices) {
+/* The padding row gets no gradient. A table that grows has none of the file's rows, so there it
+ * reads as zeros. */
+static px_value hold_padding(px_assembly *self, const px_trained *part, px_value rows,
+                             px_value indices) {
+  px_graph *graph = self->graph;
+  const bool grows = part->table && self->schema->tables[part->table - 1].grows;
+  if (!part->padding || !(grows || self->config->training)) return rows;
+  const px_value padding = px_zip(graph, PX_EQUALS, indices, px_integer(graph, part->padding - 1)),
+                 held = grows ? px_real(graph, 0) : px_detach(graph, rows);
+  return px_where(graph, px_unsqueeze(graph, padding, PX_LIST_OF(graph, -1)), held, rows);
+}
+
+static px_value look_up(void *context, px_value matrix, px_value indices) {
   px_assembly *self = context;
   for (uint32_t i = 0; i < self->config->n_trained; i++) {
     const px_trained *part = &self->config->trained[i];
-    if (self->trained[i] != stand_in || !part->table ||
-        self->schema->tables[part->table - 1].averaged)
-      continue;
+    if (self->trained[i] != matrix || px_graph_at(self->graph, matrix)->shape.rank != 2) continue;
+    if (!part->table)
+      return hold_padding(self, part, px_gather(self->graph, matrix, indices, 0), indices);
     const px_attributes columns = {.first = part->column,
-                                   .count = px_graph_width(self->graph, stand_in)};
+                                   .count = px_graph_width(self->graph, matrix)};
     const px_value places =
-        px_retrace(self, indices, false, places_for, &self->schema->tables[part->table - 1]);
-    return PX_APPLY_WITH(self->graph, gather, columns, self->tables[part->table], places);
+        retrace(self, indices, false, places_for, &self->schema->tables[part->table - 1], &(size_t){0});
+    return hold_padding(self, part,
+        PX_APPLY_WITH(self->graph, gather, columns, self->tables[part->table], places), indices);
   }
   return PX_NO_VALUE;
 }

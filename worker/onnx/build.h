@@ -22,14 +22,25 @@ typedef struct {
 /* Adds the inputs, what is trained, and the nodes. */
 PX_MUST_CHECK px_status px_assemble(px_assembly *self, px_error *err);
 
-/* Applies the moves that made `value` from integer inputs once more, to what `stand_in` gives for
- * each of those. Returns PX_NO_VALUE if it was made in any other way.
- *
- * With `exact`, sizes are those of the largest batch and the sum with a constant counts as made.
- * Without, such a sum is left out. */
-typedef px_value px_stand_in(px_assembly *self, uint32_t input, const void *context);
-px_value px_retrace(px_assembly *self, px_value value, bool exact, px_stand_in *stand_in,
-                    const void *context);
+/* For each item of a value: which of a row's integers or floats it is, and the constant that was
+ * added to it. There are none unless the value is the inputs' items, only moved about. */
+typedef struct {
+  const int64_t *packed;
+  int64_t count;
+} px_tags;
+
+enum { PX_TAG_SHIFT = 32 };
+
+px_tags px_tags_of(px_assembly *self, px_value value);
+
+static inline int64_t px_tag_item(px_tags tags, int64_t i) { return (tags.packed[i] >> PX_TAG_SHIFT) - 1; }
+static inline int64_t px_tag_offset(px_tags tags, int64_t i) { return tags.packed[i] & UINT32_MAX; }
+
+/* Whether it reads rows of its input 0 by its input 1. */
+static inline bool px_is_lookup(const px_graph_node *node) {
+  return (node->op == PX_SIMD_PICK(px_op_gather) || node->op == PX_SIMD_PICK(px_op_bag)) &&
+         node->attributes.axis % 2 == 0;
+}
 
 /* As px_model_build, for a graph that has its inputs. */
 PX_MUST_CHECK px_status px_imported_build(px_graph *graph, const px_model_config *config,

@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum { MAX_MESSAGE_DEPTH = 64, MAX_MESSAGES = 1 << 21 };
+enum { VARINT = 0, FIXED_64 = 1, DELIMITED = 2, FIXED_32 = 5 }; /* protobuf's wire types */
 
 static bool take_varint(const uint8_t **at, const uint8_t *end, uint64_t *value) {
   *value = 0;
@@ -23,7 +24,6 @@ static bool take_varint(const uint8_t **at, const uint8_t *end, uint64_t *value)
 /* protobuf-c recurses and allocates as far as its input says, so that is bounded first. */
 static px_status check_size(const ProtobufCMessageDescriptor *type, const uint8_t *at,
                             const uint8_t *end, unsigned depth, size_t *n_messages, px_error *err) {
-  enum { VARINT = 0, FIXED_64 = 1, DELIMITED = 2, FIXED_32 = 5 };
   if (depth > MAX_MESSAGE_DEPTH) return PX_FAIL(err, PX_INVALID, "it is nested too deeply");
   if (++*n_messages > MAX_MESSAGES)
     return PX_FAIL(err, PX_INVALID, "it has more than %d parts", MAX_MESSAGES);
@@ -162,12 +162,45 @@ px_onnx_node *px_onnx_producer(const px_onnx_graph *graph, const char *name) {
   return NULL;
 }
 
+/* An entry is a message with the key as field 1 and the value as field 2. */
+static px_span value_if_keyed(const uint8_t *at, const uint8_t *end, const char *key) {
+  px_span fields[2];
+  for (uint64_t i = 0, tag, size; i < 2; i++, at += size) {
+    if (!take_varint(&at, end, &tag) || tag != ((i + 1) << 3 | DELIMITED) ||
+        !take_varint(&at, end, &size) || size > (uint64_t)(end - at))
+      return px_span_of("");
+    fields[i] = (px_span){(const char *)at, size};
+  }
+  return px_span_is(fields[0], key) ? fields[1] : px_span_of("");
+}
+
+/* The onnx.proto of Debian 12 predates `metadata_props` in these messages, so there protobuf-c
+ * keeps the entries among the unknown fields, each with its size in front. */
+px_span px_onnx_metadata(const ProtobufCMessage *message, const char *key) {
+  const ProtobufCFieldDescriptor *known =
+      protobuf_c_message_descriptor_get_field_by_name(message->descriptor, "metadata_props");
+  const char *members = (const char *)message;
+  for (size_t i = 0; known && i < *(const size_t *)(const void *)(members + known->quantifier_offset); i++) {
+    const Onnx__StringStringEntryProto *entry =
+        (*(Onnx__StringStringEntryProto *const *const *)(const void *)(members + known->offset))[i];
+    if (entry->key && entry->value && strcmp(entry->key, key) == 0) return px_span_of(entry->value);
+  }
+  for (unsigned i = 0; i < message->n_unknown_fields; i++) {
+    const ProtobufCMessageUnknownField *field = &message->unknown_fields[i];
+    const uint8_t *at = field->data, *end = at + field->len;
+    if (field->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED || !take_varint(&at, end, &(uint64_t){0})) continue;
+    const px_span value = value_if_keyed(at, end, key);
+    if (value.size) return value;
+  }
+  return px_span_of("");
+}
+
 const char *px_onnx_type_name(int32_t type) {
   static const char *const names[] = {"undefined",  "float",   "uint8",  "int8",   "uint16",
                                       "int16",      "int32",   "int64",  "string", "bool",
                                       "float16",    "double",  "uint32", "uint64", "complex64",
-                                      "complex128", "bfloat16"};
-  return type >= 0 && type < (int32_t)PX_COUNT(names) ? names[type] : "float8 or narrower";
+                                      "complex128", "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0", "uint2", "int2"};
+  return type >= 0 && type < (int32_t)PX_COUNT(names) ? names[type] : "a newer type";
 }
 
 static const Onnx__TypeProto__Tensor *tensor_type_of(const px_onnx_port *port) {

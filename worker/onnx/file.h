@@ -2,6 +2,7 @@
 #pragma once
 
 #include "actors/base/tensor.h"
+#include "actors/base/text.h"
 #include "worker/graph/heap.h"
 
 #include <onnx.pb-c.h>
@@ -15,7 +16,10 @@ typedef Onnx__ValueInfoProto px_onnx_port;
 
 /* The element types that are supported. */
 enum { PX_ONNX_FLOAT = 1, PX_ONNX_INT32 = 6, PX_ONNX_INT64 = 7, PX_ONNX_BOOL = 9 };
-enum { PX_NEWEST_OPSET = 21, PX_MAX_ONNX_NODES = 20000 };
+enum { PX_NEWEST_OPSET = 27, PX_MAX_ONNX_NODES = 20000 };
+
+/* A doc_string that starts with this says what ONNX cannot: see "Marks" in docs/onnx.md. */
+#define PX_MARK "paramux: "
 
 /* Checks the structure, and leaves no name NULL. External data stays where it is. */
 PX_MUST_CHECK px_status px_onnx_decode(px_heap *heap, const void *bytes, size_t size,
@@ -44,6 +48,9 @@ int64_t px_onnx_integer(const px_onnx_node *node, const char *name, int64_t fall
 /* NULL if the graph has none of that name. */
 px_onnx_tensor *px_onnx_initializer(const px_onnx_graph *graph, const char *name);
 px_onnx_node *px_onnx_producer(const px_onnx_graph *graph, const char *name);
+
+/* The value that a graph, a node or a port has for `key` among its metadata; empty if none. */
+px_span px_onnx_metadata(const ProtobufCMessage *message, const char *key);
 
 const char *px_onnx_type_name(int32_t type);
 

@@ -2,6 +2,7 @@
 #include "worker/onnx/operators.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { ABOVE = PX_PAIRINGS, AT_LEAST, DIFFERS, MEAN };
 
@@ -72,7 +73,12 @@ static px_value logical_not(const px_step_in *in) { return negation(in->graph, p
 static px_value reciprocal(const px_step_in *in) {
   return px_divide(in->graph, px_real(in->graph, 1), px_given(in, 0));
 }
-static px_value identity(const px_step_in *in) { return px_given(in, 0); }
+
+static px_value identity(const px_step_in *in) {
+  const char *mark = in->node->doc_string;
+  return mark && strcmp(mark, PX_MARK "detach") == 0 ? px_detach(in->graph, px_given(in, 0))
+                                                     : px_given(in, 0);
+}
 
 static px_value where(const px_step_in *in) {
   in->outputs->type = in->inputs[1].type;
@@ -184,10 +190,10 @@ const px_operator px_item_operators[] = {
      .note = "In a tie the first input gets the gradient."},
     {"Not", logical_not, 1, .most_inputs = 1},
     {"Reciprocal", reciprocal, 1, .most_inputs = 1},
-    {"Identity", identity, 1, .most_inputs = 1},
+    {"Identity", identity, 1, 1, .note = "No gradient if it is [marked](onnx.md#marks) `detach`."},
     {"Where", where, 3, .most_inputs = 3},
-    {"Cast", cast, 1, 1, "to,saturate", .note = "Arithmetic on int32 is done in 64 bits."},
-    {"CastLike", cast, 2, 2, .attributes = "saturate"},
+    {"Cast", cast, 1, 1, "to,saturate,round_mode", .note = "Arithmetic on int32 is done in 64 bits."},
+    {"CastLike", cast, 2, 2, .attributes = "saturate,round_mode"},
     {"Clip", clip, 1, 3, .attributes = "min,max"},
     {"LeakyRelu", leaky, 1, 1, .attributes = "alpha"},
     {"PRelu", leaky, 2, .most_inputs = 2},

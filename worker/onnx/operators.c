@@ -71,9 +71,9 @@ static void check_node(findings *self, const px_onnx_node *node) {
   if (!entry)
     note(self, OPERATORS, "%.40s%s%.60s", node->domain,
          is_standard(node) && !*node->domain ? "" : ".", node->op_type);
-  for (size_t i = 0; entry && i < node->n_attribute; i++) {
+  for (size_t i = 0; i < node->n_attribute; i++) {
     const px_onnx_attribute *attribute = node->attribute[i];
-    if (!is_listed(entry->attributes, attribute->name) &&
+    if (entry && !is_listed(entry->attributes, attribute->name) &&
         strcmp(attribute->name, "consumed_inputs") != 0)
       note(self, ATTRIBUTES, "%.60s of %s", attribute->name, entry->name);
     if (attribute->t) check_type(self, attribute->t->data_type);

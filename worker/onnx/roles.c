@@ -1,5 +1,6 @@
-/* Floats are trained, unless they are a BatchNormalization's statistics, are not finite, or have a
- * name that the exporter made up and are no layer's weight. */
+/* An initializer's mark decides. Without one, floats are trained unless they are a
+ * BatchNormalization's statistics, are not finite, are no parameter by the dynamo exporter's notes,
+ * or have a name that the exporter made up and are no layer's weight. */
 #include "worker/onnx/roles.h"
 
 #include "actors/base/memory.h"
@@ -50,17 +51,83 @@ static px_status count_uses(void *context, px_onnx_graph *graph, px_error *err) 
   return PX_OK;
 }
 
-static px_status judge(px_heap *heap, const px_onnx_tensor *tensor, px_initializer_role *role,
-                       px_error *err) {
+static bool has_parameter(px_span signature, px_span name) {
+  char line[512];
+  snprintf(line, sizeof line, ": PARAMETER target='%.*s'", (int)name.size, name.at);
+  return memmem(signature.at, signature.size, line, strlen(line)) != NULL;
+}
+
+/* The dynamo exporter notes each tensor's kind, or lists in quotes those that it was folded from. */
+static bool is_noted_as_buffer(const px_onnx_graph *graph, const px_onnx_tensor *tensor) {
+  const px_span signature =
+      px_onnx_metadata(&graph->base, "pkg.torch.export.ExportedProgram.graph_signature");
+  size_t i = 0;
+  while (i < graph->n_value_info && (!graph->value_info[i]->name || strcmp(graph->value_info[i]->name, tensor->name) != 0)) i++;
+  if (i == graph->n_value_info) return false;
+  const ProtobufCMessage *notes = &graph->value_info[i]->base;
+  const px_span kind = px_onnx_metadata(notes, "pkg.torch.export.graph_signature.InputSpec.kind"),
+                sources = px_onnx_metadata(notes, "pkg.onnxscript.optimizer.folded_from");
+  if (kind.size) return !px_span_is(kind, "PARAMETER");
+  const char *opened = NULL;
+  for (const char *at = sources.at; at < sources.at + sources.size; at++) {
+    if (*at != '\'') continue;
+    if (opened && has_parameter(signature, (px_span){opened, (size_t)(at - opened)})) return false;
+    opened = opened ? NULL : at + 1;
+  }
+  return signature.size && sources.size;
+}
+
+/* PyTorch starts the row of `padding_idx` as zeros, which no random row is. Returns one more than
+ * the only such row, or 0. */
+static uint32_t find_padding(const px_tensor *matrix) {
+  if (matrix->shape.rank != 2 || px_rows(matrix) < 2 || px_rows(matrix) > INT32_MAX) return 0;
+  uint32_t found = 0;
+  for (int64_t row = 0, width = px_width(matrix); row < px_rows(matrix); row++) {
+    int64_t i = 0;
+    while (i < width && ((const float *)matrix->data)[row * width + i] == 0) i++;
+    if (i == width && found) return 0;
+    if (i == width) found = (uint32_t)row + 1;
+  }
+  return found;
+}
+
+static px_status read_mark(const px_onnx_tensor *tensor, const px_tensor *read,
+                           px_initializer_role *role, px_error *err) {
+  static const char padded[] = "trained, padding_idx=";
+  const char *mark = tensor->doc_string + strlen(PX_MARK);
+  uint64_t row = 0;
+  role->is_marked = true;
+  role->may_be_merged = false;
+  if (strncmp(mark, padded, strlen(padded)) == 0 && read->shape.rank == 2 &&
+      px_parse_u64(px_span_of(mark + strlen(padded)), &row) && row < (uint64_t)PX_MIN(px_rows(read), INT32_MAX))
+    role->padding = (uint32_t)row + 1;
+  if (role->padding || strcmp(mark, "trained") == 0)
+    role->kind = PX_ROLE_WEIGHT;
+  else if (strcmp(mark, "frozen") == 0)
+    role->kind = PX_ROLE_FROZEN;
+  else if (strcmp(mark, "buffer") == 0)
+    role->kind = role->in_training_mode ? PX_ROLE_STATISTIC : PX_ROLE_BUFFER;
+  else
+    return PX_FAIL(err, PX_INVALID,
+                   "initializer \"%.100s\" is marked \"%.100s\"\n  The marks are frozen, buffer, trained, and "
+                   "\"%sN\" with a row of a matrix.", tensor->name, mark, padded);
+  return PX_OK;
+}
+
+static px_status judge(px_heap *heap, const px_onnx_graph *graph, const px_onnx_tensor *tensor,
+                       px_initializer_role *role, px_error *err) {
   px_tensor read;
   PX_TRY(px_onnx_tensor_read(heap, tensor, &read, err));
   const int64_t count = px_items(&read);
   if (read.shape.dtype != PX_F32 || !count || !px_floats_finite(read.data, (size_t)count))
     return PX_OK;
+  if (tensor->doc_string && strncmp(tensor->doc_string, PX_MARK, strlen(PX_MARK)) == 0)
+    return read_mark(tensor, &read, role, err);
   if (role->is_statistic)
     role->kind = role->in_training_mode ? PX_ROLE_STATISTIC : PX_ROLE_IDLE_STATISTIC;
   else if (role->in_weight_slot || !px_is_made_up_name(tensor->name))
-    role->kind = PX_ROLE_WEIGHT;
+    role->kind = is_noted_as_buffer(graph, tensor) ? PX_ROLE_BUFFER : PX_ROLE_WEIGHT;
+  role->padding = find_padding(&read);
   /* Parameters that start out equal are all zeros or all ones. */
   if (role->n_uses > 1 && count > 1)
     role->may_be_merged |=
@@ -82,6 +149,7 @@ static px_status apply(const census *self, const char *patterns, bool trains, px
       px_nearest_offer(&nearest, tensor->name);
       if (strcmp(pattern, tensor->name) != 0 && fnmatch(pattern, tensor->name, 0) != 0) continue;
       matched = true;
+      if (trains && !role->is_marked) role->padding = 0;
       if (trains)
         role->kind = role->is_statistic ? PX_ROLE_STATISTIC : PX_ROLE_WEIGHT;
       else if (role->kind != PX_ROLE_PLAIN)
@@ -104,7 +172,7 @@ px_status px_roles_find(px_heap *heap, px_onnx_graph *graph, const char *freeze,
     if (px_onnx_initializer(graph, graph->initializer[i]->name) != graph->initializer[i])
       return PX_FAIL(err, PX_INVALID, "two initializers are named \"%s\"",
                      graph->initializer[i]->name);
-    PX_TRY(judge(heap, graph->initializer[i], &self.roles[i], err));
+    PX_TRY(judge(heap, graph, graph->initializer[i], &self.roles[i], err));
   }
   PX_TRY(apply(&self, freeze, false, err));
   return apply(&self, train, true, err);

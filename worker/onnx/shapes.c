@@ -205,7 +205,7 @@ const px_operator px_shape_operators[] = {
     {"ConstantOfShape", constant_of_shape, 1, 1, .attributes = "value"},
     {"Shape", shape, 1, 1, "start,end", .gives = PX_ONNX_INT64},
     {"Size", size, 1, 1, .gives = PX_ONNX_INT64},
-    {"Range", range, 3, .most_inputs = 3, .note = "No gradient."},
+    {"Range", range, 3, 3, "stash_type", .note = "No gradient."},
     {"Reshape", reshape, 1, 2, .attributes = "allowzero,shape"},
     {"Flatten", flatten, 1, 1, .attributes = "axis"},
     {"Squeeze", squeeze, 1, 2, .attributes = "axes"},

@@ -5,8 +5,10 @@
 #include "actors/base/memory.h"
 #include "worker/data/binding.h"
 #include "worker/data/parser.h"
+#include "worker/onnx/ids.h"
 #include "worker/onnx/operators.h"
 #include "worker/onnx/tables.h"
+#include "worker/onnx/targets.h"
 #include "worker/onnx/tensor.h"
 
 #include <string.h>
@@ -103,12 +105,14 @@ px_status px_import_draft(px_import *self, px_schema *schema, px_error *err) {
   return px_error_prefix(err, "%s: ", self->path), err->status;
 }
 
-/* Marks what a value is made from. */
-static void mark_sources(const px_graph *graph, px_value value, bool *marks) {
+/* Marks what a value is made from, or only what its gradient can reach. */
+static void mark_sources(const px_graph *graph, px_value value, bool for_gradient, bool *marks) {
   marks[value] = true;
-  for (value++; value--;)
-    for (uint32_t i = 0; marks[value] && i < graph->nodes[value].n_inputs; i++)
-      marks[graph->nodes[value].inputs[i]] = true;
+  for (value++; value--;) {
+    const px_graph_node *node = &graph->nodes[value];
+    if (!marks[value] || (for_gradient && node->op && !node->learns)) continue;
+    for (uint32_t i = 0; i < node->n_inputs; i++) marks[node->inputs[i]] = true;
+  }
 }
 
 /* The items in a row of an output whose first axis alone is the batch's, or 0. */
@@ -157,23 +161,23 @@ static px_status settle_outputs(px_import *self, const px_assembly *built, px_sc
 }
 
 static px_status find_unused(px_import *self, const px_assembly *built, px_schema *schema,
-                             px_error *err) {
+                             bool *for_scores, px_error *err) {
   const px_model_config *config = self->config;
   const px_graph *graph = built->graph;
-  bool *for_loss = NULL, *for_scores = NULL;
+  bool *for_loss = NULL, *for_gradient = NULL;
   PX_TAKE(&self->heap, for_loss, graph->n_nodes, err);
-  PX_TAKE(&self->heap, for_scores, graph->n_nodes, err);
-  mark_sources(
-      graph,
-      built->outputs[(config->loss_output ? config->loss_output : config->scores_output) - 1].value,
-      for_loss);
+  PX_TAKE(&self->heap, for_gradient, graph->n_nodes, err);
+  const px_value loss =
+      built->outputs[(config->loss_output ? config->loss_output : config->scores_output) - 1].value;
+  mark_sources(graph, loss, false, for_loss);
+  mark_sources(graph, loss, true, for_gradient);
   if (config->scores_output)
-    mark_sources(graph, built->outputs[config->scores_output - 1].value, for_scores);
+    mark_sources(graph, built->outputs[config->scores_output - 1].value, false, for_scores);
   for (uint32_t i = 0; config->scores_output && config->loss_output && i < schema->n_inputs; i++)
     schema->inputs[i].for_loss = !for_scores[built->inputs[i]];
   for (uint32_t i = 0; i < built->config->n_trained; i++)
-    if (!for_loss[built->trained[i]])
-      self->roles[built->config->trained[i].initializer].kind = PX_ROLE_UNUSED;
+    if (!for_gradient[built->trained[i]])
+      self->roles[built->config->trained[i].initializer].kind = for_loss[built->trained[i]] ? PX_ROLE_DETACHED : PX_ROLE_UNUSED;
   return PX_OK;
 }
 
@@ -200,8 +204,13 @@ static px_status survey(px_import *self, px_graph *graph, px_schema *schema, px_
     return err->status;
   }
   PX_TRY(settle_outputs(self, &built, schema, err));
-  PX_TRY(find_unused(self, &built, schema, err));
-  return px_tables_find(&built, self->roles, schema, self->config, err);
+  bool *for_scores = NULL;
+  PX_TAKE(&self->heap, for_scores, graph->n_nodes, err);
+  PX_TRY(find_unused(self, &built, schema, for_scores, err));
+  PX_TRY(px_tables_find(&built, self->roles, schema, self->config, err));
+  if (self->config->loss_output)
+    PX_TRY(px_targets_unscale(&built, built.outputs[self->config->loss_output - 1].value, for_scores, schema, err));
+  return px_ids_fit(&built, self->config, schema, &self->misread_ids, err);
 }
 
 px_status px_import_fit(void *import, px_schema *schema, px_error *err) {

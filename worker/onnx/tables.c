@@ -12,53 +12,42 @@
 #include <math.h>
 #include <string.h>
 
-enum { TAG_SHIFT = 32, UNSEEN = -1 };
-
-static px_value tags_for(px_assembly *built, uint32_t number, const void *context) {
-  (void)context;
-  const px_model_input *input = &built->schema->inputs[number];
-  const px_shape shape =
-      px_input_shape(input, px_graph_at(built->graph, built->graph->rows)->shape.dims[0]);
-  int64_t *tags = px_graph_take(built->graph, (size_t)px_shape_items(&shape), sizeof *tags);
-  for (int64_t i = 0; tags && i < px_shape_items(&shape); i++)
-    tags[i] = (input->first + i % px_input_items(input) + 1) << TAG_SHIFT;
-  return px_graph_tensor(built->graph, shape, tags);
-}
+enum { UNSEEN = -1 };
 
 static bool note_lookups(px_assembly *built, px_value indices, int64_t n_rows, int64_t *offsets) {
-  const px_graph_node *tags =
-      px_graph_at(built->graph, px_retrace(built, indices, true, tags_for, NULL));
-  for (int64_t i = 0; tags->kind == PX_VALUE_CONSTANT && i < px_shape_items(&tags->shape); i++) {
-    const int64_t tag = ((const int64_t *)tags->known[0])[i], item = (tag >> TAG_SHIFT) - 1,
-                  offset = tag & UINT32_MAX;
-    if (item < 0 || item >= px_schema_items(built->schema, true) ||
-        offset >= PX_MIN(n_rows, INT32_MAX) || (offsets[item] != UNSEEN && offsets[item] != offset))
+  const px_tags tags = px_tags_of(built, indices);
+  for (int64_t i = 0; i < tags.count; i++) {
+    const int64_t item = px_tag_item(tags, i), offset = px_tag_offset(tags, i);
+    if (offset >= PX_MIN(n_rows, INT32_MAX) || (offsets[item] != UNSEEN && offsets[item] != offset))
       return false;
     offsets[item] = offset;
   }
-  return tags->kind == PX_VALUE_CONSTANT && px_shape_items(&tags->shape);
+  return tags.count > 0;
 }
 
 /* Leaves in `offsets` what is added to each item that looks the weight up. */
-static bool is_table(px_assembly *built, size_t n_nodes, px_value weight, int64_t *offsets) {
+static bool is_table(px_assembly *built, px_value weight, int64_t *offsets) {
   const px_shape shape = built->graph->nodes[weight].shape;
   for (uint32_t i = 0, count = px_schema_items(built->schema, true); i < count; i++)
     offsets[i] = UNSEEN;
   if (shape.rank != 2 || !shape.dims[1] || shape.dims[1] > PX_MAX_ROW_WIDTH) return false;
   for (size_t i = 0; i < built->onnx->graph->n_output; i++)
     if (built->outputs[i].value == weight) return false;
-  for (px_value value = weight + 1; value < n_nodes; value++) {
+  for (px_value value = weight + 1; value < built->graph->n_nodes; value++) {
     const px_graph_node *node = &built->graph->nodes[value];
-    const bool looks_up =
-        (node->op == PX_SIMD_PICK(px_op_gather) || node->op == PX_SIMD_PICK(px_op_bag)) &&
-        node->attributes.axis % 2 == 0;
     uint32_t slot = 0;
     while (slot < node->n_inputs && node->inputs[slot] != weight) slot++;
     if (slot < node->n_inputs &&
-        !(looks_up && note_lookups(built, node->inputs[1], shape.dims[0], offsets)))
+        !(px_is_lookup(node) && note_lookups(built, node->inputs[1], shape.dims[0], offsets)))
       return false;
   }
   return true;
+}
+
+static bool is_looked_up(const px_graph *graph, px_value weight) {
+  for (px_value value = weight + 1; value < graph->n_nodes; value++)
+    if (px_is_lookup(&graph->nodes[value]) && graph->nodes[value].inputs[0] == weight) return true;
+  return false;
 }
 
 typedef struct {
@@ -106,7 +95,7 @@ static px_status add_statistics(layout *self, const px_onnx_graph *file,
     if (!schema->n_tables || schema->tables[schema->n_tables - 1].width + room > PX_MAX_ROW_WIDTH)
       schema->tables[schema->n_tables++] = (px_keyed_table){.rows = 1, .averaged = true};
     self->config->trained[self->config->n_trained++] =
-        (px_trained){i, schema->n_tables, schema->tables[schema->n_tables - 1].width};
+        (px_trained){i, schema->n_tables, .column = schema->tables[schema->n_tables - 1].width};
     schema->tables[schema->n_tables - 1].width += (uint32_t)room;
   }
   return PX_OK;
@@ -124,7 +113,6 @@ static double deviation_of(const px_graph_node *weight) {
  * and stay so. */
 static px_status add_weights(layout *self, px_assembly *built, const px_initializer_role *roles,
                              bool zeros, px_error *err) {
-  const size_t n_nodes = built->graph->n_nodes;
   int64_t *offsets = NULL;
   PX_TAKE(&built->graph->heap, offsets, px_schema_items(self->schema, true), err);
   for (uint32_t i = 0; i < built->config->n_trained; i++) {
@@ -132,9 +120,9 @@ static px_status add_weights(layout *self, px_assembly *built, const px_initiali
     px_trained part = built->config->trained[i];
     const double deviation = px_shape_items(&weight.shape) ? deviation_of(&weight) : 0;
     if (roles[part.initializer].kind != PX_ROLE_WEIGHT || (deviation == 0) != zeros) continue;
-    if (is_table(built, n_nodes, built->trained[i], offsets))
+    if (is_looked_up(built->graph, built->trained[i])) part.padding = roles[part.initializer].padding;
+    if (is_table(built, built->trained[i], offsets))
       PX_TRY(table_for(self, offsets, &weight.shape, &part.table, err));
-    built->graph->n_nodes = n_nodes;
     px_keyed_table *table = part.table ? &self->schema->tables[part.table - 1] : NULL;
     if (table) part.column = table->width, table->width += (uint32_t)weight.shape.dims[1];
     if (table && !zeros) {

@@ -21,8 +21,10 @@ static frame frame_around(const px_call *call, px_shape inner) {
        i < count && px_find_axis(call, px_integers_of(call->in[IN_AXES])[i], inner.rank, &axis);
        i++) {
     const int64_t least = PX_MIN(pads[i], pads[count + i]), most = PX_MAX(pads[i], pads[count + i]);
-    if (least < -inner.dims[axis] || most > PX_MAX_ITEMS ||
-        (self.border != PX_FILL && most > 0 && !inner.dims[axis]))
+    /* Any border but a fill needs an item to repeat. */
+    const int64_t left = inner.dims[axis] + (self.border == PX_WRAP ? PX_MIN(least, 0) : 0);
+    if (least < -PX_MAX_ITEMS || most > PX_MAX_ITEMS || inner.dims[axis] + least + most < 0 ||
+        (self.border != PX_FILL && most > 0 && left < 1))
       return px_misfit(call, "axis %u cannot be padded that far", axis), self;
     self.before[axis] = pads[i];
     self.outer.dims[axis] += pads[i] + pads[count + i];
@@ -39,8 +41,11 @@ static int64_t source_of(const frame *self, int64_t at) {
     int64_t place = at % self->outer.dims[axis] - self->before[axis];
     if (place < 0 || place >= size) {
       if (self->border == PX_FILL) return -1;
-      const int64_t period = self->border == PX_WRAP ? size : PX_MAX(2 * size - 2, 1),
-                    phase = (place % period + period) % period;
+      /* Only what a negative pad leaves wraps around. */
+      const int64_t first = self->border == PX_WRAP ? PX_MAX(-self->before[axis], 0) : 0,
+                    end = PX_MIN(size, self->outer.dims[axis] - self->before[axis]),
+                    period = self->border == PX_WRAP ? end - first : PX_MAX(2 * size - 2, 1),
+                    phase = first + ((place - first) % period + period) % period;
       place = self->border == PX_EDGE ? (place < 0 ? 0 : size - 1)
               : phase < size          ? phase
                                       : period - phase;

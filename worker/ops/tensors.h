@@ -114,6 +114,9 @@ px_value px_unsqueeze(px_graph *graph, px_value x, px_value axes);
 /* Says that x has the shape of `like`, or that the plan must not rely on its shape. */
 px_value px_shaped_like(px_graph *graph, px_value x, px_value like);
 px_value px_forget_shape(px_graph *graph, px_value x);
+/* Gives x, and passes no gradient back to it. */
+extern const px_op px_op_detach;
+px_value px_detach(px_graph *graph, px_value x);
 /* Gives x, but fails the step with `why` if the integer `trouble` is not 0. */
 px_value px_unless(px_graph *graph, px_value x, px_value trouble, const char *why);
 
@@ -130,5 +133,6 @@ px_value px_pad(px_graph *graph, px_value x, px_value pads, px_value axes, px_bo
                 px_value filler);
 
 /* matmul.c: of the last two axes, each perhaps transposed. `bias` is a row or PX_NO_VALUE. */
+extern const px_op px_op_matmul;
 px_value px_matmul(px_graph *graph, px_value a, px_value b, bool flip_a, bool flip_b,
                    px_value bias);

@@ -189,6 +189,15 @@ px_value px_forget_shape(px_graph *graph, px_value x) {
                    (px_graph_node){.shape = px_unknown(px_graph_at(graph, x)->shape.dtype)});
 }
 
+const px_op px_op_detach = {{"detach", px_same_shape, NULL, NULL}, no_gradient, .general = true};
+
+px_value px_detach(px_graph *graph, px_value x) {
+  if (!px_graph_at(graph, x)->learns) return x;
+  const px_value y = PX_APPLY_OWN(graph, px_op_detach, (px_attributes){0}, x);
+  if (y != PX_NO_VALUE) graph->nodes[y].learns = false;
+  return y;
+}
+
 static px_shape unless_shape(const px_call *call) {
   for (int64_t i = 0; call->in[1]->data && i < px_items(call->in[1]); i++)
     if (px_integers_of(call->in[1])[i]) return px_misfit(call, "%s", px_attributes_of(call)->text);
