@@ -1,4 +1,8 @@
-/* Collectives with deadlines and shared failures, over any transport. */
+/* Collectives with deadlines and shared failures, over any transport.
+ *
+ * The transport only ever sees memory of the group's own, never a caller's. A collective that is
+ * given up stays pending, and polling any other group can still make MPI read or write its bytes.
+ */
 #include "comm/group.h"
 
 #include "actors/base/memory.h"
@@ -9,6 +13,7 @@
 #include <unistd.h>
 
 enum { POLL_NS = 200000, MAX_NAP_US = 5000, LOST_PEER_GRACE_MS = 1000, LATER_RANK_GRACE_MS = 2500 };
+enum { MAX_BROADCAST_BYTES = 1 << 22 }; /* a longer one goes in pieces, to keep its copy small */
 
 /* How much longer to wait for the others after a failure. When a peer is lost they may never all
  * come; rank 0 then gives up first, so that the launcher ends the rest before they repeat it. */
@@ -51,6 +56,37 @@ static px_status await(px_group *group, px_status own, px_error *err) {
   return PX_OK;
 }
 
+/* Waits for the collective that works in `copy`, and frees that after moving its result to `out`.
+ */
+static px_status collect(px_group *group, px_status own, char *copy, void *out, size_t size,
+                         px_error *err) {
+  group->unfinished = copy;
+  PX_TRY(await(group, own, err));
+  if (size) memcpy(out, copy, size);
+  group->unfinished = NULL;
+  free(copy);
+  return PX_OK;
+}
+
+static px_status gather(px_group *group, px_status own, const void *mine, size_t size, void *all,
+                        px_error *err) {
+  const size_t all_bytes = size * group->size;
+  char *copy = NULL;
+  PX_ALLOC(copy, all_bytes + size, err);
+  if (size) memcpy(copy + all_bytes, mine, size);
+  group->transport->gather(group, copy + all_bytes, size, copy);
+  return collect(group, own, copy, all, all_bytes, err);
+}
+
+static px_status broadcast(px_group *group, void *bytes, size_t size, uint32_t root,
+                           px_error *err) {
+  char *copy = NULL;
+  PX_ALLOC(copy, size, err);
+  if (group->rank == root) memcpy(copy, bytes, size);
+  group->transport->broadcast(group, copy, size, root);
+  return collect(group, PX_OK, copy, bytes, group->rank == root ? 0 : size, err);
+}
+
 /* The lowest rank that failed for a reason of its own, or else the lowest that failed at all. */
 static uint32_t find_culprit(const px_status *statuses, uint32_t size) {
   uint32_t culprit = size;
@@ -66,14 +102,12 @@ px_status px_group_agree(px_group *group, px_status status, px_error *err) {
   if (!group->transport) return status;
   px_status *statuses = NULL;
   PX_ALLOC(statuses, group->size, err);
-  group->transport->gather(group, &status, sizeof status, statuses);
-  const px_status waited = await(group, status, err);
+  const px_status waited = gather(group, status, &status, sizeof status, statuses, err);
   const uint32_t culprit = find_culprit(statuses, group->size);
-  free(statuses); /* a broken group never drives its transport again */
+  free(statuses);
   if (waited != PX_OK || culprit == group->size) return waited;
   px_error shared = culprit == group->rank ? *err : (px_error){PX_OK, ""};
-  group->transport->broadcast(group, &shared, sizeof shared, culprit);
-  PX_TRY(await(group, PX_OK, err));
+  PX_TRY(broadcast(group, &shared, sizeof shared, culprit, err));
   *err = group->failure = shared;
   return shared.status;
 }
@@ -81,20 +115,17 @@ px_status px_group_agree(px_group *group, px_status status, px_error *err) {
 px_status px_group_gather(px_group *group, const void *mine, size_t size, void *all,
                           px_error *err) {
   PX_TRY(px_group_agree(group, PX_OK, err));
-  if (!group->transport) {
-    memcpy(all, mine, size);
-    return PX_OK;
-  }
-  group->transport->gather(group, mine, size, all);
-  return await(group, PX_OK, err);
+  if (group->transport) return gather(group, PX_OK, mine, size, all, err);
+  memcpy(all, mine, size);
+  return PX_OK;
 }
 
 px_status px_group_broadcast(px_group *group, void *bytes, size_t size, uint32_t root,
                              px_error *err) {
   PX_TRY(px_group_agree(group, PX_OK, err));
-  if (!group->transport) return PX_OK;
-  group->transport->broadcast(group, bytes, size, root);
-  return await(group, PX_OK, err);
+  for (size_t at = 0; group->transport && at < size; at += MAX_BROADCAST_BYTES)
+    PX_TRY(broadcast(group, (char *)bytes + at, PX_MIN(size - at, MAX_BROADCAST_BYTES), root, err));
+  return PX_OK;
 }
 
 px_status px_group_share(px_group *group, char **bytes, size_t *size, uint32_t root,

@@ -13,7 +13,8 @@
 
 typedef struct px_group px_group;
 
-/* Starts one collective, and tells whether it has finished. */
+/* Starts one collective, and tells whether it has finished. A collective cannot be called off, so
+ * the transport may use its memory for as long as it has not finished. */
 typedef struct {
   void (*gather)(px_group *group, const void *mine, size_t size, void *all);
   void (*broadcast)(px_group *group, void *bytes, size_t size, uint32_t root);
@@ -34,6 +35,9 @@ struct px_group {
   int64_t met_at_ms; /* when the members last heard from each other */
   px_error failure;
   bool broken; /* a member never came, so the others may not know of the failure */
+  /* The memory of the collective that broke the group. It is never freed, since the transport may
+   * still use it. */
+  void *unfinished;
 };
 
 /* The group of a process that runs alone. */
