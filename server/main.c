@@ -1,5 +1,6 @@
 /* paramux-server: a stand-alone server, a server rank of an MPI job, or a look at one. */
 #include "actors/base/memory.h"
+#include "actors/base/system.h"
 #include "actors/schedule/dump.h"
 #include "comm/launch.h"
 #include "comm/request.h"
@@ -84,7 +85,10 @@ static px_status serve_alone(const settings *given, px_process *process, px_log 
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGINT);
-  sigaddset(&stop, SIGTERM);
+  /* Whoever starts us with SIGTERM ignored, as the launcher does under Slurm, means it. */
+  struct sigaction inherited;
+  sigaction(SIGTERM, NULL, &inherited);
+  if (inherited.sa_handler != SIG_IGN) sigaddset(&stop, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop, NULL);
   px_endpoint endpoint;
   PX_TRY(px_endpoint_parse(px_span_of(given->listen), true, &endpoint, err));
@@ -94,21 +98,6 @@ static px_status serve_alone(const settings *given, px_process *process, px_log 
   int received = 0;
   sigwait(&stop, &received);
   return PX_OK;
-}
-
-/* Serves until the workers of the MPI job are done. */
-static px_status serve_job(const px_options *options, px_launch *launch, px_process *process,
-                           px_error *err) {
-  const settings *given = options->values;
-  if (px_options_given(options, &given->listen))
-    return PX_FAIL(err, PX_INVALID,
-                   "a server in an MPI job with workers picks its own port\n  Leave out --listen.");
-  signal(SIGTERM, SIG_IGN);  /* the workers get it too, and need their servers to save */
-  launch->world.wait_ms = 0; /* the workers watch the time, and the launcher ends us with them */
-  const px_job_start start = {&launch->world, &launch->peers, .is_server = true,
-                              .options = given->process};
-  PX_TRY(px_process_join_job(process, &start, err));
-  return px_group_agree(&launch->world, PX_OK, err);
 }
 
 static px_status parse_cap(settings *given, px_error *err) {
@@ -124,7 +113,10 @@ static px_status parse_cap(settings *given, px_error *err) {
   return PX_OK;
 }
 
-static px_status run(px_options *options, px_launch *launch, px_process *process, px_log *log,
+static bool has_workers(const px_launch *launch) { return launch->world.size > launch->peers.size; }
+
+/* Runs the command. Of a server in a job with workers, it only checks the options. */
+static px_status run(px_options *options, const px_launch *launch, px_process *process, px_log *log,
                      px_error *err) {
   settings *given = options->values;
   given->process.encrypt_given = px_options_given(options, &given->process.encrypt);
@@ -137,13 +129,18 @@ static px_status run(px_options *options, px_launch *launch, px_process *process
                    options->operand);
   PX_TRY(parse_cap(given, err));
   if (!given->max_memory) px_process_keep_heap();
-  if (given->process.interface && launch->world.size == launch->peers.size)
+  if (given->process.interface && !has_workers(launch))
     return PX_FAIL(err, PX_INVALID,
                    "--interface is for a server in an MPI job with workers\n  Give a stand-alone "
                    "one its address with --listen.");
   if (options->command == GRAPH) return show_graph(given, process, err);
-  return launch->world.size > launch->peers.size ? serve_job(options, launch, process, err)
-                                                 : serve_alone(given, process, log, err);
+  const bool has_address = px_options_given(options, &given->listen);
+  if (!has_address) PX_TRY(px_launch_check_joined(launch, err));
+  if (!has_workers(launch)) return serve_alone(given, process, log, err);
+  if (has_address)
+    return PX_FAIL(err, PX_INVALID,
+                   "a server in an MPI job with workers picks its own port\n  Leave out --listen.");
+  return PX_OK;
 }
 
 static int print_reference(px_options options, const char *form) {
@@ -164,23 +161,21 @@ int main(int argc, char **argv) {
   if (strcmp(first, "--version") == 0) return puts("paramux-server " PX_VERSION) < 0;
   if (strcmp(first, "--reference") == 0) return print_reference(options, argv[2]);
 
-  signal(SIGPIPE, SIG_IGN); /* a server outlives whoever reads its log */
-  signal(SIGUSR1, SIG_IGN); /* mpirun passes the request to save and stop to every rank */
+  px_descriptors_allow_many(); /* each client takes one */
+  signal(SIGPIPE, SIG_IGN);    /* a server outlives whoever reads its log */
+  signal(SIGUSR1, SIG_IGN);    /* mpirun passes the request to save and stop to every rank */
   px_log log = px_log_open(stderr, "paramux-server");
   px_launch launch = {px_group_single(), px_group_single()};
   px_process process = {0};
   px_error err;
-  px_status status = command != SERVE ? PX_OK : px_launch_join(true, &launch, &err);
+  px_status status =
+      command != SERVE ? PX_OK : px_launch_join(PX_EVERY_RANK, &launch, &(bool){true}, &err);
   if (status == PX_OK) status = px_options_parse(&options, argc - n_words, argv + n_words, &err);
   if (status == PX_OK) status = run(&options, &launch, &process, &log, &err);
-  /* In a job with workers, the first worker prints what went wrong anywhere. */
-  const bool has_workers = launch.world.size > launch.peers.size;
-  if (status != PX_OK && has_workers) {
-    px_error_prefix(&err, "a paramux-server of this job: ");
-    status = px_group_agree(&launch.world, status, &err);
-  }
+  const px_job_start start = {&launch.world, &launch.peers, true, .options = given.process};
+  if (has_workers(&launch)) status = px_process_serve_job(&process, &start, status, &err);
   px_process_free(&process);
-  if (status != PX_OK && (!has_workers || launch.world.broken)) px_log_error(&log, &err);
+  if (status != PX_OK && (!has_workers(&launch) || launch.world.broken)) px_log_error(&log, &err);
   px_options_free(&options);
   px_launch_leave(&launch);
   return px_status_exit_code(status);

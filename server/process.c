@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <malloc.h>
 #include <sched.h>
+#include <signal.h>
 #include <unistd.h>
 
 typedef struct {
@@ -120,7 +121,7 @@ static bool serves(const joining *self, const card *other) {
   return !self->start->servers && other->is_server == self->dedicated;
 }
 
-/* Processes of the same program that may run on the same cores split them. Workers and dedicated
+/* Processes of the same role that may run on the same cores split them. Workers and dedicated
  * servers mostly take turns, so each side gets them all. */
 static uint64_t share_of_cores(const joining *self) {
   uint32_t n_sharing = 0;
@@ -238,4 +239,13 @@ px_status px_process_join_job(px_process *process, const px_job_start *start, px
   free(self.cards);
   free(self.addresses);
   return status;
+}
+
+px_status px_process_serve_job(px_process *process, const px_job_start *start, px_status status,
+                               px_error *err) {
+  signal(SIGTERM, SIG_IGN);  /* the workers get it too, and need their servers to save */
+  start->world->wait_ms = 0; /* the workers watch the time, and the launcher ends us with them */
+  if (status == PX_OK) status = px_process_join_job(process, start, err);
+  if (status != PX_OK) px_error_prefix(err, "a paramux-server of this job: ");
+  return px_group_agree(start->world, status, err);
 }

@@ -41,7 +41,7 @@ void px_process_free(px_process *process);
 
 typedef struct {
   px_group *world;
-  const px_group *peers; /* the processes of this one's program */
+  const px_group *peers; /* the servers for a server, and the workers for a worker */
   bool is_server;
   px_process_options options;
   const char *servers; /* a comma list of stand-alone servers, or NULL */
@@ -54,6 +54,12 @@ typedef struct {
  * world's server processes, else one in each worker. */
 PX_MUST_CHECK px_status px_process_join_job(px_process *process, const px_job_start *start,
                                             px_error *err);
+
+/* The whole life of a job's dedicated server, for main(): it serves until the workers are done.
+ * `status` is how its start has gone so far. The first worker prints what went wrong anywhere, so
+ * the caller prints a failure only if the world is broken. */
+PX_MUST_CHECK px_status px_process_serve_job(px_process *process, const px_job_start *start,
+                                             px_status status, px_error *err);
 
 /* Starts a server that outlives jobs, making its key file if there is none. */
 PX_MUST_CHECK px_status px_process_serve(px_process *process, const px_process_options *options,

@@ -1,10 +1,11 @@
 /* paramux-worker: picks the command and reads its options. */
 #include "actors/base/memory.h"
+#include "actors/base/system.h"
 #include "worker/onnx/operators.h"
 #include "worker/train/commands.h"
 #include "worker/train/interrupt.h"
 
-#include <sys/resource.h>
+#include <signal.h>
 
 typedef struct {
   const char *name, *usage, *summary;
@@ -65,29 +66,73 @@ static px_status find_command(const char *name, const command **out, px_error *e
                  "unknown command \"%s\"\n  paramux-worker --help lists the commands.", name);
 }
 
-static px_status run(px_worker *worker, const char *name, int argc, char **argv) {
+/* Reads a command's name and its options, which are the `argc` words of `argv`. */
+static px_status read_job(px_worker *worker, int argc, char **argv, const command **chosen,
+                          px_error *err) {
+  PX_TRY(find_command(argc ? argv[0] : "", chosen, err));
+  worker->options = px_settings_options(&worker->settings, (*chosen)->mask);
+  return px_settings_read(&worker->options, argc - 1, argv + 1, err);
+}
+
+static void print_setting(const char *name, const char *value) {
+  if (value) printf("%s=%s%c", name, value, '\0');
+}
+
+/* For paramux-launch: prints what the flags and the job file add up to, as NAME=VALUE with a zero
+ * byte after each. A list of files gives one for each file, and an option with no value none. */
+static px_status resolve(px_worker *worker, int argc, char **argv) {
+  const px_options *options = &worker->options;
+  const command *chosen = NULL;
+  px_error err;
+  if (read_job(worker, argc, argv, &chosen, &err) != PX_OK)
+    return px_log_error(&worker->log, &err), err.status;
+  print_setting("operand", options->operand);
+  for (const px_option *it = options->table; it < options->table + options->n_options; it++) {
+    char number[PX_NUMBER_TEXT_BYTES];
+    print_setting(it->name, px_options_text(options, it, number));
+    if (it->type != PX_OPTION_FILES) continue;
+    const px_files *files = (const void *)((const char *)options->values + it->offset);
+    for (size_t i = 0; i < files->count; i++) print_setting(it->name, files->paths[i]);
+  }
+  return fflush(stdout) == 0 ? PX_OK : PX_IO;
+}
+
+/* The life of a rank that --server-ranks makes a dedicated server. */
+static px_status serve(px_worker *worker) {
+  px_launch *launch = &worker->launch;
+  const px_job_start start = {&launch->world, &launch->peers, true,
+                              .options = worker->settings.process};
+  px_error err;
+  signal(SIGUSR1, SIG_IGN); /* mpirun passes the request to save and stop to every rank */
+  px_process_keep_heap();
+  const px_status status = px_process_serve_job(&worker->process, &start, PX_OK, &err);
+  if (status != PX_OK && launch->world.broken) px_log_error(&worker->log, &err);
+  return status;
+}
+
+/* The other commands leave all their work to the first process. */
+static bool splits_work(const command *chosen) {
+  return chosen->mask == PX_TRAIN || chosen->mask == PX_PREDICT || chosen->mask == PX_EXPORT;
+}
+
+static px_status run(px_worker *worker, int argc, char **argv) {
   const command *chosen = NULL;
   px_error err = {PX_OK, ""};
-  /* MPI comes first, so that even a mistyped flag is reported once and not by every rank. */
-  px_status status = px_launch_join(false, &worker->launch, &err);
-  if (status == PX_OK) status = find_command(name, &chosen, &err);
-  if (status != PX_OK) return px_worker_finish(worker, status, &err);
-  worker->options = px_settings_options(&worker->settings, chosen->mask);
-  status = px_settings_read(&worker->options, argc - 2, argv + 2, &err);
-  if (status == PX_OK && !worker->options.help) return chosen->run(worker);
+  const px_status status = read_job(worker, argc, argv, &chosen, &err);
+  const bool runs = status == PX_OK && !worker->options.help;
+  /* Even with a mistyped flag the ranks meet, so that it is reported once and not by each. */
+  px_launch *launch = &worker->launch;
+  bool is_server = false;
+  if (px_launch_join(runs ? worker->settings.server_ranks : 0, launch, &is_server, &err) != PX_OK ||
+      (runs && splits_work(chosen) && px_launch_check_joined(launch, &err) != PX_OK))
+    return px_worker_finish(worker, err.status, &err);
+  if (is_server) return serve(worker);
+  if (runs) return chosen->run(worker);
   if (status == PX_OK && px_worker_leads(worker)) {
     printf("Usage: paramux-worker %s %s\n\n%s\n", chosen->name, chosen->usage, chosen->summary);
     px_options_describe(&worker->options, stdout);
   }
   return px_worker_finish(worker, status, &err);
-}
-
-/* Every data file stays open, and a folder can hold thousands. */
-static void allow_many_files(void) {
-  struct rlimit limit;
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = PX_MAX(limit.rlim_cur, PX_MIN(limit.rlim_max, 1U << 16));
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 int main(int argc, char **argv) {
@@ -98,9 +143,10 @@ int main(int argc, char **argv) {
   if (strcmp(first, "--version") == 0) return puts("paramux-worker " PX_VERSION) < 0;
   if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings, argv[2]);
   if (strcmp(first, "--operators") == 0) return px_operators_describe(stdout), 0;
-  allow_many_files();
+  px_descriptors_allow_many(); /* every data file stays open, and a folder can hold thousands */
   if (strcmp(first, "train") == 0) px_interrupt_expect();
-  const px_status status = run(&worker, first, argc, argv);
+  const px_status status = strcmp(first, "--resolve") == 0 ? resolve(&worker, argc - 2, argv + 2)
+                                                           : run(&worker, argc - 1, argv + 1);
   px_process_free(&worker.process);
   px_options_free(&worker.options);
   px_launch_leave(&worker.launch);

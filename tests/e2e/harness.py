@@ -6,6 +6,7 @@ import pathlib
 import random
 import re
 import select
+import shlex
 import subprocess
 import time
 
@@ -22,8 +23,16 @@ MPIRUN += ["--allow-run-as-root"] * (os.geteuid() == 0)
 
 def command(*args, workers=0, servers=0):
     """paramux-worker with these arguments: alone, or under mpirun with dedicated servers."""
-    launcher = MPIRUN + ["-n", servers, SERVER, ":"] * (servers > 0) + ["-n", workers]
-    return [str(word) for word in launcher * (workers > 0) + [WORKER, *args]]
+    launcher = [*MPIRUN, "-n", servers + workers] * (workers > 0)
+    roles = ["--server-ranks", servers] * (workers > 0 and servers > 0)
+    return [str(word) for word in [*launcher, WORKER, *args, *roles]]
+
+
+def ranks(*commands):
+    """An mpirun with a command for each rank. Its own colon form crashes Open MPI 5.0.7."""
+    lines = (shlex.join(map(str, words)) for words in commands)
+    cases = "".join(f"{rank}) exec {line};; " for rank, line in enumerate(lines))
+    return [*MPIRUN, "-n", len(commands), "sh", "-c", f"case $OMPI_COMM_WORLD_RANK in {cases}esac"]
 
 
 def run(words, status=0, **options):
