@@ -33,6 +33,8 @@ job=()    # paramux-worker's arguments
 hosts=()  # each once
 slots=()  # the hosts in the order that processes take them
 mpirun=() # with the flags that every start gets
+files=()  # those that the workers read
+declare -A setting=() # the job's, from its flags and its job file
 
 read_options() {
   local name value
@@ -63,33 +65,28 @@ read_options() {
   [[ ${job[0]} == train ]] || restarts=0 # anything else would print its results twice
 }
 
-# Leaves in `found` what follows a flag of the job, up to the next flag.
-values_of() {
-  local word taking=0
-  found=()
-  for word in "${job[@]}"; do
-    case $word in
-    "$1") taking=1 ;;
-    "$1="*) taking=1 found+=("${word#*=}") ;;
-    --*) taking=0 ;;
-    *) ((taking)) && found+=("$word") ;;
+# The worker reads the job, since only it knows the options and how a job file is written.
+read_job() {
+  local pair pairs
+  mapfile -td '' pairs < <("$bin/paramux-worker" --resolve "${job[@]}"; printf %s "$?")
+  ((pairs[-1] == 0)) || exit $((pairs[-1] == 2 ? 2 : 1))
+  for pair in "${pairs[@]}"; do
+    case $pair in
+    data=* | eval=* | operand=*) files+=("${pair#*=}") ;;
+    *=*) setting[${pair%%=*}]=${pair#*=} ;;
     esac
   done
-}
-
-job_file() {
-  local word
-  [[ ${job[1]:---} != --* ]] && printf %s "${job[1]}" && return
-  for word in "${job[@]}"; do [[ $word =~ ^[^-].*\.ya?ml$ ]] && printf %s "$word" && return; done
-}
-
-# Prints a one-word setting of the job, from its flags or else from its job file.
-setting() {
-  values_of "--$1"
-  if ((${#found[@]})); then
-    printf %s "${found[0]}"
-  elif [[ -r $(job_file) ]]; then
-    sed -nE "s/^[\"']?$1[\"']? *: *[\"']?([^\"' #]*).*/\1/p" "$(job_file)" | tr -d '\r'
+  ((servers == 0)) || [[ -z ${setting[servers]:-} ]] ||
+    refuse "--servers $servers starts servers, and the job names others; use one or the other"
+  ((${setting[server-ranks]:-0} == 0)) ||
+    refuse "--server-ranks is for a bare mpirun; give the launcher --servers, before the --"
+  stand_alone=$((servers > 0 && ${setting[replicas]:-1} > 1))
+  server_flags=(${setting[encrypt]:+"--encrypt=${setting[encrypt]}"})
+  if [[ ${job[0]} == train && -z ${setting[out]:-} ]]; then # a restart has to find the run
+    local number
+    for ((number = 1; ; number++)); do [[ -e runs/$number ]] || break; done
+    setting[out]=runs/$number
+    job+=(--out "runs/$number")
   fi
 }
 
@@ -142,6 +139,24 @@ choose_flags() {
   [[ -z $interface ]] || mpirun+=(--mca btl_tcp_if_include "$interface" --mca oob_tcp_if_include "$interface")
 }
 
+# Slurm's SIGTERM asks a job to save, but Open MPI's processes would answer it by killing their ranks.
+# So they run with it blocked, and the launcher ends mpirun with SIGHUP, which does the same.
+ending_signal=TERM shielded=0
+fit_slurm() {
+  export SLURM_OVERLAP=1 # each mpirun is a job step, which would otherwise wait for the others to end
+  [[ ${SLURM_CPUS_ON_NODE:-} != 1 ]] ||
+    say "warning: Slurm gave the job one core on this node; ask for --exclusive or --cpus-per-task"
+  local shield='env --block-signal=TERM'
+  if ! $shield true 2>/dev/null; then
+    say "warning: this env cannot block signals, so only scancel --batch --signal TERM saves the job"
+    return
+  fi
+  ending_signal=HUP shielded=1
+  # shellcheck disable=SC2206 # two words
+  mpirun=($shield "OMPI_MCA_orte_launch_agent=${OMPI_MCA_orte_launch_agent:-$shield orted}"
+    "PRTE_MCA_prte_launch_agent=${PRTE_MCA_prte_launch_agent:-$shield prted}" "${mpirun[@]}")
+}
+
 # Prints the hosts of COUNT processes, taken in turn from the rest of the arguments.
 place() {
   local i list=() from=("${@:2}")
@@ -149,10 +164,23 @@ place() {
   (IFS=, && printf %s "${list[*]}")
 }
 
-quote() { printf '%q ' "$@"; }
+quote() { LC_ALL=C printf '%q ' "$@"; }
 
-# script NAME FIRST_RANK PROGRAM ARGUMENT... prints what a process runs. mpirun would read some
-# arguments as its own, so they travel quoted inside this one. Its stderr is marked for sort_lines.
+# on_hosts HOST,... SCRIPT leaves in `command` an mpirun that runs a bash script on each listed host.
+# The script travels in the environment: mpirun would read some arguments as its own, and Linux
+# limits an argument or a variable to 128 kB, which a few thousand paths pass.
+on_hosts() {
+  local at size=100000 commas=${1//[!,]/} pieces=() names=() exported=() LC_ALL=C
+  for ((at = 0; at < ${#2}; at += size)); do
+    names+=("PARAMUX_SCRIPT_${#names[@]}")
+    pieces+=("${names[-1]}=${2:at:size}") exported+=(-x "${names[-1]}")
+  done
+  command=(env "${pieces[@]}" "${mpirun[@]}" "${exported[@]}" --host "$1" -n $((${#commas} + 1))
+    bash -c "eval \"unset ${names[*]}; $(printf '$%s' "${names[@]}")\"")
+}
+
+# script NAME FIRST_RANK PROGRAM ARGUMENT... prints what a process runs. Its stderr is marked for
+# sort_lines.
 script() {
   local name passed=()
   for name in XDG_CONFIG_HOME LD_LIBRARY_PATH PARAMUX_PORTABLE; do
@@ -179,7 +207,8 @@ sort_lines() {
     else
       printf '%s\n' "$line" >>"$logs/mpirun.log"
     fi
-    [[ $line != '#worker-'*' ended' && $line != *'ORTE has lost communication'* ]] || : >"$logs/.ending"
+    [[ $line != '#worker-'*' ended' && $line != *[OP]'RTE has lost communication'* ]] || : >"$logs/.ending"
+    [[ $line != '@worker-0 checkpoint at step '* ]] || : >"$logs/.saved"
   done
 }
 
@@ -212,14 +241,14 @@ await() {
   done
 }
 
-# Starts mpirun where Ctrl-C does not reach it, to end with us even if we are killed.
+# Starts `command` where Ctrl-C does not reach it, to end with us even if we are killed.
 start() {
   local sorted sorter
   exec {sorted}> >(sort_lines)
   sorter=$!
   (
-    trap - TERM
-    exec setsid setpriv --pdeathsig TERM "${mpirun[@]}" "$@"
+    trap - $ending_signal
+    exec setsid setpriv --pdeathsig $ending_signal "${command[@]}"
   ) 2>&"$sorted" {sorted}>&- {idle}>&- {requests}>&- </dev/null &
   started=$!
   sorter_of[$started]=$sorter
@@ -246,7 +275,7 @@ finish() {
 finish_all() {
   local pid
   leaving=1
-  for pid in "${!sorter_of[@]}"; do alive "$pid" && kill -TERM "$pid"; done
+  for pid in "${!sorter_of[@]}"; do alive "$pid" && kill -$ending_signal "$pid"; done
   for pid in "${!sorter_of[@]}"; do finish "$pid"; done 2>/dev/null
 }
 
@@ -254,13 +283,9 @@ finish_all() {
 show_mpirun() { tail -n "+$(($1 + 1))" "$logs/mpirun.log" | grep -vE '^-*$' | head -n 30 >&2; }
 
 check_hosts() {
-  local flag files=() check lacking shared
-  for flag in --data --eval --key-file; do
-    values_of $flag
-    files+=("${found[@]}")
-  done
-  [[ -z $(job_file) ]] || files+=("$(job_file)")
+  local check lacking shared
   check="names=($(quote "${hosts[@]}")); files=(${files:+$(quote "${files[@]}")}); bin=$(quote "$bin")
+    ((OMPI_COMM_WORLD_RANK < $workers)) || files=(); files+=(${setting[key-file]:+$(quote "${setting[key-file]}")})
     here=$(quote "$PWD"); version=$(quote "$("$bin/paramux-worker" --version | cut -d ' ' -f 2)")
     ${LD_LIBRARY_PATH:+export LD_LIBRARY_PATH=$(quote "$LD_LIBRARY_PATH")}"
   # shellcheck disable=SC2016 # expanded on each host
@@ -272,7 +297,8 @@ check_hosts() {
       [[ $("$bin/$name" --version 2>&1) == "$name $version" ]] || lacks "a working $bin/$name $version"
     done
     for file in "${files[@]}"; do [[ -r $file ]] || compgen -G "$file" >/dev/null || lacks "$file"; done'
-  start --host "$(place ${#hosts[@]} "${hosts[@]}")" -n ${#hosts[@]} bash -c "$check" >"$logs/check.log"
+  on_hosts "$(place ${#hosts[@]} "${hosts[@]}")" "$check"
+  start >"$logs/check.log"
   await "$started" 120
   finish "$started"
   ((stopping)) && exit 75
@@ -281,7 +307,8 @@ check_hosts() {
     say "cannot start programs on every host; each needs Open MPI, and ssh without a password"
     exit 1
   fi
-  lacking=$(grep -v '^= ' "$logs/check.log" | sort | sed '2,$s/^/  /')
+  lacking=$(grep -v '^= ' "$logs/check.log" | sort | sed '2,$s/^/  /; 21c\  and more
+    22,$d')
   # MPI hangs on an address that several hosts have, as container bridges do. It misreads /32.
   shared=$(sed -nE 's|^= ([0-9.]+)$|,\1/31|p' "$logs/check.log" | sort | uniq -d | tr -d '\n')
   [[ -n $interface || -z $shared || -n ${OMPI_MCA_btl_tcp_if_include:-} ]] ||
@@ -293,21 +320,18 @@ check_hosts() {
 server_pids=() server_ports=() server_starts=()
 server_host() { printf %s "${hosts[$1 % ${#hosts[@]}]}"; }
 
-# Leaves in `command` the mpirun arguments of a stand-alone server.
+# Leaves in `command` the mpirun of a stand-alone server.
 server_command() {
-  local listen='*' flags=()
+  local listen='*' shield=''
   [[ ${hosts[*]} != localhost ]] || listen=127.0.0.1
-  values_of --key-file
-  flags+=(${found:+--key-file "${found[0]}"})
-  [[ " ${job[*]} " != *' --no-encrypt '* ]] || flags+=(--no-encrypt)
-  [[ " ${job[*]} " != *' --encrypt '* ]] || flags+=(--encrypt)
-  command=(--host "$(server_host "$1")" -n 1 bash -c
-    "$(script server "-$1" paramux-server --listen "tcp://$listen:${server_ports[$1]:-0}" "${flags[@]}")")
+  ((shielded)) && shield='trap "" TERM; ' # the workers need their servers to save
+  on_hosts "$(server_host "$1")" "$shield$(script server "-$1" paramux-server "${server_flags[@]}" \
+    --listen "tcp://$listen:${server_ports[$1]:-0}" ${setting[key-file]:+"--key-file=${setting[key-file]}"})"
 }
 
 start_server() {
   server_command "$1"
-  start "${command[@]}" >"$logs/server-$1.address"
+  start >"$logs/server-$1.address"
   server_pids[$1]=$started server_starts[$1]=$SECONDS
 }
 
@@ -339,14 +363,19 @@ revive_servers() {
   done
 }
 
-# Leaves in `command` the mpirun arguments of the job.
+# Leaves in `command` the mpirun of the job. Its first ranks become the servers, since Open MPI 5
+# can crash on a command line with two programs.
 job_command() {
-  local ranks=$((stand_alone ? 0 : servers)) flags=(${interface:+--interface "$interface"})
-  command=()
-  ((ranks == 0)) || command=(--host "$(place $ranks "${hosts[@]}")" -n "$ranks"
-    bash -c "$(script server 0 paramux-server "${flags[@]}")" :)
-  command+=(--host "$(place "$workers" "${slots[@]}")" -n "$workers"
-    bash -c "$(script worker $ranks paramux-worker "${job[@]}" "${flags[@]}")")
+  local ranks=$((stand_alone ? 0 : servers)) network=${interface:-${setting[interface]:-}} where text
+  local flags=(${network:+--interface "$network"})
+  where=$(place "$workers" "${slots[@]}")
+  text=$(script worker $ranks paramux-worker "${job[@]}" "${flags[@]}")
+  if ((ranks)); then
+    where=$(place $ranks "${hosts[@]}"),$where
+    text="if ((OMPI_COMM_WORLD_RANK < $ranks)); then $(script server 0 paramux-server \
+      "${server_flags[@]}" "${flags[@]}"); else $text; fi"
+  fi
+  on_hosts "$where" "$text"
 }
 
 # Leaves mpirun's exit status in `status`.
@@ -354,7 +383,7 @@ attempt() {
   local pid ticks=0 patience=200
   rm -f "$logs/.ending"
   job_command
-  start "${command[@]}"
+  start
   pid=$started
   while alive "$pid"; do
     # Again and again, since a rank that has not started yet would miss it.
@@ -368,19 +397,25 @@ attempt() {
   rm -f "$logs/.ending"
 }
 
+show_command() { echo "${command[*]@Q}$1" | sed -E "s/(^| )'([-[:alnum:]_.,:/]+)'/\1\2/g"; }
+
 print_plan() {
   local i
   for ((i = 0; stand_alone && i < servers; i++)); do
     server_command $i
-    echo "${mpirun[*]@Q} ${command[*]@Q} &"
+    show_command ' &'
   done
   ((stand_alone)) && job+=(--servers "THEIR_ADDRESSES")
   job_command
-  echo "${mpirun[*]@Q} ${command[*]@Q}" | sed -E "s/(^| )'([-[:alnum:]_.,:/]+)'/\1\2/g"
+  show_command ''
 }
 
 supervise() {
-  local restart logged ticks
+  local restart logged ticks resuming=0 foreign=0
+  # Until the job has saved, --resume would go on with a run that was in its folder before.
+  [[ ${setting[resume]} == false && (${setting[overwrite]} == true || -e ${setting[out]:-}/job.yaml) ]] && foreign=1
+  [[ ${setting[resume]} == false ]] || resuming=1
+  rm -f "$logs/.saved"
   trap '' INT TERM HUP USR1 PIPE
   trap finish_all EXIT
   say "hosts: ${#hosts[@]}, workers: $workers, dedicated servers: $servers; logs in $logs"
@@ -398,26 +433,21 @@ supervise() {
       exit 1
     fi
     say "the job failed with status $status; restart $((restart + 1)) of $restarts"
-    ((restart)) || job+=(--resume)
+    [[ -e $logs/.saved ]] && foreign=0
+    ((foreign || resuming++)) || job+=(--resume --no-overwrite)
     for ((ticks = 0; ticks < 10 * restart && ticks < 600 && !stopping; ticks++)); do nap; done
     ((stopping)) && break
   done
-  say "stopped before it could save; --resume goes on from the last checkpoint, if there is one"
+  say "warning: stopped before it could save; --resume goes on from the last checkpoint, if there is one"
   exit 75
 }
 
 read_options "$@"
 read_hosts
 find_programs
+read_job
 choose_flags
-[[ $(setting replicas) =~ ^0*1?$ ]] && stand_alone=0 || stand_alone=$((servers > 0))
-if ((servers)) && [[ -n $(setting servers) ]]; then
-  refuse "--servers $servers starts servers, and the job names others; use one or the other"
-fi
-if [[ ${job[0]} == train && -z $(setting out) ]]; then # a restart has to find the run
-  for ((number = 1; ; number++)); do [[ -e runs/$number ]] || break; done
-  job+=(--out "runs/$number")
-fi
+[[ -z ${SLURM_JOB_ID:-} ]] || fit_slurm
 ((dry_run)) && print_plan && exit 0
 
 for program in mpirun setsid setpriv; do

@@ -62,7 +62,8 @@ class Network:
         agent.write_text(f'#!/bin/sh\ncase $1 in\n{cases}esac\necho "no host $1" >&2; exit 255\n')
         agent.chmod(0o755)
         # Runs a command on the first host, with the agent in the place of ssh.
-        self.on = [*self.hosts[0].on, f"OMPI_MCA_plm_rsh_agent={agent}"]
+        names = ["OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"]  # Open MPI 4's and 5's
+        self.on = [*self.hosts[0].on, *(f"{name}={agent}" for name in names)]
 
     def add_subnet(self, device, prefix):
         self.switch.sh(f"ip link add {device} type bridge; ip link set {device} up")

@@ -10,9 +10,12 @@ import pytest
 from harness import (
     BIN,
     LAUNCH,
+    MPIRUN,
     SERVER,
+    WORKER,
     await_step,
     checkpoints,
+    clicks,
     descendants,
     digest,
     is_running,
@@ -77,7 +80,10 @@ def test_what_a_host_lacks_is_named_before_the_job_starts(network, across, job):
     network.hosts[1].sh("mount -t tmpfs none data")
     write("job.yaml", ["data: data/train.csv", "label: clicked"])
     log = run([*across, "--", "train", "job.yaml"], status=2).stderr
-    assert "worker 1 on host2: cannot open data/train.csv" in log
+    assert "host2 lacks data/train.csv" in log
+    bare = [*network.on, *MPIRUN, "--host", "host1,host2", WORKER, "train", "job.yaml"]
+    assert "worker 1 on host2: cannot open data/train.csv" in run(bare, status=2).stderr
+    run([*across, "--workers", 1, "--servers", 2, "--", "train", "job.yaml"])  # host2 only serves
     network.hosts[2].sh(f"mount -t tmpfs none {BIN}")
     log = run([*across, "--", "train", "--data", "data/train.csv"], status=2).stderr
     assert "host2 lacks data/train.csv" in log
@@ -175,11 +181,64 @@ def test_only_failures_worth_a_retry_are_retried(job, serve):
 def test_a_dry_run_prints_a_command_that_works(job):
     write("hosts", ["a slots=2 max_slots=4", "b"])
     plan = run([*LAUNCH, "--hostfile", "hosts", "--servers=1", "--dry-run", "--", "train", *job])
-    assert "--host a -n 1 " in plan.stdout
-    assert "--host a,b,a -n 3 " in plan.stdout
+    assert "--host a,a,b,a -n 4 " in plan.stdout
     plan = run([*LAUNCH, "--workers", 2, "--dry-run", "--", "train", *job]).stdout
     assert not pathlib.Path("paramux-logs").exists()
     assert digest(*job, workers=2) in run([*LAUNCH[:2], "bash", "-c", plan]).stdout
+
+
+@pytest.mark.optimised_only
+def test_the_job_file_is_read_as_the_worker_reads_it(job, serve):
+    serve("--key-file", "key").stop()
+    settings = ["out: my run # indented", "replicas: >-", "  2", "key_file: key", "encrypt: yes"]
+    write("job.yaml", ["---", *(f"  {line}" for line in settings)])
+    log = run([*LAUNCH, "--servers", 2, "--logs", "logs", "--", "train", "job.yaml", *job]).stderr
+    assert "2 servers, 2 replicas" in log
+    assert "in key; traffic is encrypted" in pathlib.Path("logs/server-1.log").read_text()
+    assert summary("my run")["model_digest"] == digest(*job)
+    assert not os.path.exists("runs")
+
+
+@pytest.mark.optimised_only
+def test_five_thousand_paths():
+    header, *rows = pathlib.Path(clicks("all.csv", 5000)).read_text().splitlines()
+    os.mkdir("day")
+    paths = [
+        write(f"day/a part of the click log {number:04}.csv", [header, row])
+        for number, row in enumerate(rows)
+    ]
+    job = ["--label", "clicked", "--epochs", 1, "--data"]
+    run([*LAUNCH, "--servers", 1, "--", "train", "--out", "run", *job, *paths])
+    assert summary()["model_digest"] == digest(*job, "all.csv", out="calm")
+    shutil.rmtree("day")
+    log = run([*LAUNCH, "--", "train", *job, *paths], status=2).stderr
+    assert log.count("localhost lacks day/") == 20
+    assert log.endswith("  and more\n")
+
+
+@pytest.mark.optimised_only
+def test_a_restart_resumes_the_new_job_and_never_the_run_that_it_overwrites(sparse_job, start):
+    digest(*sparse_job, "--epochs", 1, "--seed", 1)
+    os.mkdir("bin")
+    os.symlink(SERVER, "bin/paramux-server")
+    dies_once = '[ "$1" = train ] && mkdir died 2>/dev/null && kill -9 $$'
+    os.chmod(write("bin/paramux-worker", ["#!/bin/sh", dies_once, f'exec {WORKER} "$@"']), 0o755)
+    job = ["train", *sparse_job, "--epochs", 10**5, "--checkpoint-every", 10, "--out", "run"]
+    launch = [*LAUNCH[:2], "PARAMUX_BIN=bin", LAUNCH[-1], "--logs", "logs", "--"]
+    launcher = start([*launch, *job, "--overwrite"])
+
+    def await_line(part):
+        while part not in (line := launcher.stderr.readline()):
+            assert line
+            assert "resuming" not in line
+
+    await_line("restart 1 of 3")
+    await_line("checkpoint at step 20:")
+    os.kill(launched_pid("worker-0"), signal.SIGKILL)
+    await_line("resuming at step")
+    launcher.terminate()
+    last_words(launcher, 75)
+    assert "\nseed: 0\n" in pathlib.Path("run/job.yaml").read_text()
 
 
 def test_bad_options_are_refused(job):
@@ -187,11 +246,14 @@ def test_bad_options_are_refused(job):
         (["--workers", 0], "not a number from 1"),
         (["--servers", "tcp://a:1"], "go after --"),
         (["--wrokers", 2], "unknown option --wrokers"),
+        (["--servers", 1, "--", "train", "--servers", "tcp://a:1", *job], "use one or the other"),
+        (["--", "train", "--server-ranks", 1, *job], "give the launcher --servers"),
         (["--hostfile", "none"], "cannot read the hostfile"),
         (["--hostfile", write("bad", ["a", "b $(x)"])], "bad:2: expected HOST"),
         (["--hostfile", write("empty", ["# none"])], "names no host"),
     ]:
-        assert message in run([*LAUNCH, *flags, "--", "train", *job], status=2).stderr
+        rest = ["--", "train", *job] * ("--" not in flags)
+        assert message in run([*LAUNCH, *flags, *rest], status=2).stderr
     assert 'none that fits "none0"' in refusal("train", *job, "--interface", "none0")
 
 
