@@ -10,6 +10,7 @@ import torch
 from harness import write
 from test_torch import IDS, assert_same_rows, pair, torchrun
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.utils.checkpoint import checkpoint
 
@@ -151,6 +152,17 @@ def clipped_in_the_optimizers_hook(model, optimizer):
         plain(model, optimizer)
 
 
+def clipped_as_accumulated(model, optimizer):
+    def clip(parameter):
+        parameter.grad.clamp_(-0.1, 0.1)
+
+    with contextlib.ExitStack() as hooks:
+        for parameter in model.parameters():
+            hooks.enter_context(parameter.register_post_accumulate_grad_hook(clip))
+        model.twice()
+    optimizer.step()
+
+
 def unscaled_and_clipped(model, optimizer):
     scaler = torch.amp.GradScaler("cpu")
     for factor in (1, 1e38, 1):  # The second step overflows.
@@ -199,6 +211,7 @@ def cast_between_steps(model, optimizer):
         clipped_by_hand,
         clipped_in_hooks,
         clipped_in_the_optimizers_hook,
+        clipped_as_accumulated,
         unscaled_and_clipped,
         checkpointed,
         compiled,
@@ -222,6 +235,16 @@ def test_clipping_sees_the_summed_gradient_of_each_row(clip, limits, foreach):
         return norm
 
     assert_twins_agree(loop)
+
+
+def test_a_float16_module_keeps_a_small_clipping_factor():
+    theirs, ours = (it.half() for it in pair())
+    for module in (theirs, ours):
+        (1000 * module(IDS).float()).sum().backward()
+        clip_grad_norm_(module.parameters(), 1)
+        torch.optim.SGD(module.parameters(), lr=1).step()
+    rows = torch.from_numpy(ours.table.pull(range(8)))
+    torch.testing.assert_close(rows, theirs.weight.detach().float(), atol=5e-3, rtol=0)
 
 
 @pytest.mark.parametrize("loop", [plain, closure])
@@ -374,8 +397,9 @@ def test_a_state_dict_is_enough_only_while_a_named_table_has_its_rows(serve):
         lambda model: torch.onnx.export(model, (IDS,), "model.onnx", dynamo=True),
         lambda model: torch.jit.trace(model, IDS),
         lambda model: torch.export.export(model, (IDS,)),
+        lambda model: make_fx(model)(IDS),
     ],
-    ids=["onnx", "onnx-dynamo", "trace", "export"],
+    ids=["onnx", "onnx-dynamo", "trace", "export", "make_fx"],
 )
 def test_tracing_and_exporting_are_refused(export):
     model = trained()
@@ -428,10 +452,11 @@ for view in (False, True):
         wrapped([0]).backward()
     wrapped([1]).backward()
     step_moves(4, 8)
-    wrapped([0, 1]).backward()
-    optimizer.zero_grad()  # as after a step that a GradScaler skipped
-    wrapped([1]).backward()
-    step_moves(2, 4)
+    for set_to_none in (True, False):
+        wrapped([0, 1]).backward()
+        optimizer.zero_grad(set_to_none)  # as after a step that a GradScaler skipped
+        wrapped([1]).backward()
+        step_moves(2, 4)
     wrapped([0, 1]).backward()
     with pytest.warns(UserWarning, match="with several ranks.*leaves out"):
         assert clip_grad_norm_(model.parameters(), 2) == 4

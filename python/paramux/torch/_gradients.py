@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from paramux._client import Keys, Rows
+from paramux._library import InputError
 from paramux.torch._mark import MARK, Mark, Part, RowGradient, factor_of
 
 _partial: weakref.WeakSet[Gradients] = weakref.WeakSet()  # those that other ranks add to
@@ -38,8 +39,11 @@ class Gradients:
             _partial.add(self)
 
     def _watch(self, anchor: torch.Tensor) -> None:
+        if not anchor.is_leaf:
+            raise InputError("a module's rows cannot be trained through a computed parameter")
         self._anchor = anchor
         anchor.register_hook(self._mark)
+        anchor.register_post_accumulate_grad_hook(self._attach)
 
     def track(
         self, anchor: torch.Tensor, keys: Keys, rows: Rows, padding: int | None, to: torch.device
@@ -66,6 +70,8 @@ class Gradients:
     def _mark(self, gradient: torch.Tensor | None) -> torch.Tensor | None:
         """Runs once in a backward pass, after all the rows' gradients and before others' hooks."""
         self._arrived = None
+        if self._anchor.grad is None:
+            self._kept = None
         if gradient is None:
             return None
         nothing = gradient.detach() * 0  # or NaN, after an overflow
@@ -98,13 +104,16 @@ class Gradients:
                 assert self._anchor.grad is not None
                 self._anchor.grad.detach().mul_(0).add_(MARK)
         self._kept = RowGradient(parts, self._partial)
-        self._attach()
-        _after_backward(lambda: _after_backward(self._attach))  # and so after DDP's own callback
+        if isinstance(self._anchor.grad, Mark):
+            self._anchor.grad.rows = self._kept
+        if self._partial:  # DDP may replace the gradient, in a callback that it has yet to queue.
+            _after_backward(lambda: _after_backward(self._attach))
         return (addend,)
 
-    def _attach(self) -> None:
+    def _attach(self, *_: object) -> None:
+        """Makes the anchor's gradient a Mark, where PyTorch has stored a plain tensor."""
         gradient = self._anchor.grad
-        if gradient is not None and self._kept:
+        if self._kept and gradient is not None and not isinstance(gradient, Mark):
             self._anchor.grad = Mark.of(gradient, self._kept)
 
     def _held(self) -> tuple[RowGradient | None, float]:
@@ -112,7 +121,8 @@ class Gradients:
         gradient = self._anchor.grad
         if gradient is None or not (factor := factor_of(gradient)):
             return None, 0
-        return gradient.rows if isinstance(gradient, Mark) else self._kept, factor
+        rows = gradient.rows if isinstance(gradient, Mark) else self._kept
+        return rows if rows and rows.parts else None, factor
 
     def discard(self) -> None:
         self._anchor.grad = self._kept = None

@@ -113,6 +113,10 @@ def _dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     def call() -> Any:
         return func(operands if is_list else operands[0], *args[1:], **kwargs)
 
+    # A float16 mark has too few digits below MARK to hold a factor.
+    is_coarse = all(it.dtype == torch.float16 and not it.rows.partial for it in marks.values())
+    if is_unary and is_coarse and operation in ("mul", "div"):
+        return _on_rows(call, operands, marks, operation, in_place)
     if is_unary and (operation in SCALINGS or operation in COPIES):
         return _on_marks(call, marks, operation, in_place)
     if is_unary and (operation in ELEMENTWISE or operation in REDUCTIONS):
@@ -150,7 +154,7 @@ def _on_marks(
             results[at] = Mark.of(results[at], rows)
         rows.rescaled |= operation in SCALINGS
         if operation == "zero":
-            rows.parts = [(keys[:0], it[:0]) for keys, it in rows.parts[:1]]
+            rows.parts = []
     return results if isinstance(result, list | tuple) else results[0]
 
 
@@ -162,7 +166,7 @@ def _on_rows(
     in_place: bool,
 ) -> Any:
     """Runs an operation with the rows' gradient in the place of each mark among `operands`."""
-    keys = {}
+    keys, marks = {}, {at: it for at, it in marks.items() if it.rows.parts}
     for at, mark in marks.items():
         keys[at], matrix = mark.rows.summed(factor_of(mark))
         is_empty = operation in REDUCTIONS and not len(matrix)  # A maximum needs an element.

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental import proxy_tensor
 from torch.optim.optimizer import (
     Optimizer,
     register_optimizer_step_post_hook,
@@ -34,7 +35,9 @@ ORPHAN_STEPS = 100  # other optimizers' steps before a module counts as having n
 _modules: weakref.WeakValueDictionary[int, _TableModule] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 _last_hooks: weakref.WeakKeyDictionary[Optimizer, RemovableHandle] = weakref.WeakKeyDictionary()
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)  # new in PyTorch 2.7
+_proxy_mode = getattr(
+    proxy_tensor, "get_proxy_mode", lambda: None
+)  # It is on in make_fx and export.
 
 
 class _Lookup:
@@ -166,7 +169,7 @@ class _TableModule(torch.nn.Module):
 
     def _fetch(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
         """The rows of the distinct ids, each id's place among them, and the padding's place."""
-        if torch.jit.is_tracing() or _is_exporting():  # type: ignore[attr-defined, unused-ignore]
+        if torch.jit.is_tracing() or _proxy_mode():  # type: ignore[attr-defined, unused-ignore]
             raise InputError(
                 f"{self} cannot be traced or exported, because its rows are on servers\n"
                 "  Export a model that has an nn.Embedding in its place, filled from table.scan()."
