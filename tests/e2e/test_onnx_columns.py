@@ -42,7 +42,7 @@ def test_a_label_that_the_loss_reads_is_not_scaled(layout):
     rows = np.hstack(list(encoded("rows.csv").values()))
     assert rows[:, 1].tolist() == [i % 10 < 3 for i in range(1000)]
     assert (rows[:, 0].mean(), rows[:, 0].std()) == pytest.approx((0, 1), abs=0.01)
-    assert "not scaled, as the loss reads them: y\n" in log["log"]
+    assert "not scaled, as they are labels or codes: y\n" in log["log"]
     if layout not in first:
         assert np.array(predict("rows.csv"), float) == pytest.approx(0.3, abs=0.01)
 
@@ -54,6 +54,24 @@ def test_a_prediction_does_without_the_column_of_the_loss():
     train(*amounts(), "--epochs", 1)
     assert encoded("rows.csv")["x"].std() == pytest.approx(1, abs=0.01)
     assert predict(write("new.csv", ["x", 1000])) == predict("rows.csv")[:1]
+
+
+def test_a_float_that_is_cast_to_an_index_or_compared_is_not_scaled():
+    net = Net()
+    kind, stock, amount = net.Split(net.input("x", FLOAT, 3), axis=1, num_outputs=3, n=3)
+    rows = net.Gather(net.weight(5), net.Cast(kind, to=INT64))
+    net.save(scores=net.Sum(rows, net.Cast(net.Equal(stock, 0.0), to=FLOAT), amount))
+    write(
+        "rows.csv",
+        ["label,kind,stock,amount", *(f"{i % 2},{i % 5},{i % 3},{i}" for i in range(99))],
+    )
+    assert (
+        "labels or codes: kind, stock\n"
+        in train("--model", "net.onnx", "--data", "rows.csv")["log"]
+    )
+    found = encoded("rows.csv")["x"]
+    assert found[:, :2].tolist() == [[i % 5, i % 3] for i in range(99)]
+    assert found[:, 2].std() == pytest.approx(1, abs=0.01)
 
 
 def words(columns, count=400, blanks=()):

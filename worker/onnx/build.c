@@ -24,7 +24,8 @@ static px_value retrace(px_assembly *self, px_value value, bool exact, input_sta
   for (uint32_t i = 0; i < self->schema->n_inputs; i++)
     if (self->inputs[i] == value) return stand_in(self, i, context);
   const px_graph_node node = *px_graph_at(graph, value);
-  const bool adds = node.op == PX_SIMD_PICK(px_op_zip) && node.attributes.function == PX_PLUS && node.shape.dtype != PX_F32;
+  const bool adds = node.op == PX_SIMD_PICK(px_op_zip) && node.attributes.function == PX_PLUS &&
+                    node.shape.dtype != PX_F32;
   if (!node.op || !(node.op->moves || adds) || !px_graph_knows_shape(graph, value) ||
       ++*n_moves > MAX_MOVES)
     return PX_NO_VALUE;
@@ -50,7 +51,8 @@ static px_value retrace(px_assembly *self, px_value value, bool exact, input_sta
 static px_value tags_for(px_assembly *self, uint32_t number, const void *context) {
   (void)context;
   const px_model_input *input = &self->schema->inputs[number];
-  px_shape shape = px_input_shape(input, px_graph_at(self->graph, self->graph->rows)->shape.dims[0]);
+  px_shape shape =
+      px_input_shape(input, px_graph_at(self->graph, self->graph->rows)->shape.dims[0]);
   shape.dtype = PX_I64;
   int64_t *tags = px_graph_take(self->graph, (size_t)px_shape_items(&shape), sizeof *tags);
   for (int64_t i = 0; tags && i < px_shape_items(&shape); i++)
@@ -63,7 +65,8 @@ px_tags px_tags_of(px_assembly *self, px_value value) {
   const int64_t n_items = px_schema_items(self->schema, !px_graph_is_float(self->graph, value));
   const px_graph_node *made =
       px_graph_at(self->graph, retrace(self, value, true, tags_for, NULL, &(size_t){0}));
-  const px_tags tags = {made->known[0], made->kind == PX_VALUE_CONSTANT ? px_shape_items(&made->shape) : 0};
+  const px_tags tags = {made->known[0],
+                        made->kind == PX_VALUE_CONSTANT ? px_shape_items(&made->shape) : 0};
   self->graph->n_nodes = n_nodes;
   for (int64_t i = 0; i < tags.count; i++)
     if (px_tag_item(tags, i) < 0 || px_tag_item(tags, i) >= n_items) return (px_tags){0};
@@ -111,10 +114,11 @@ static px_value look_up(void *context, px_value matrix, px_value indices) {
       return hold_padding(self, part, px_gather(self->graph, matrix, indices, 0), indices);
     const px_attributes columns = {.first = part->column,
                                    .count = px_graph_width(self->graph, matrix)};
-    const px_value places =
-        retrace(self, indices, false, places_for, &self->schema->tables[part->table - 1], &(size_t){0});
-    return hold_padding(self, part,
-        PX_APPLY_WITH(self->graph, gather, columns, self->tables[part->table], places), indices);
+    const px_value places = retrace(self, indices, false, places_for,
+                                    &self->schema->tables[part->table - 1], &(size_t){0});
+    return hold_padding(
+        self, part, PX_APPLY_WITH(self->graph, gather, columns, self->tables[part->table], places),
+        indices);
   }
   return PX_NO_VALUE;
 }

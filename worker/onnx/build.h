@@ -33,7 +33,9 @@ enum { PX_TAG_SHIFT = 32 };
 
 px_tags px_tags_of(px_assembly *self, px_value value);
 
-static inline int64_t px_tag_item(px_tags tags, int64_t i) { return (tags.packed[i] >> PX_TAG_SHIFT) - 1; }
+static inline int64_t px_tag_item(px_tags tags, int64_t i) {
+  return (tags.packed[i] >> PX_TAG_SHIFT) - 1;
+}
 static inline int64_t px_tag_offset(px_tags tags, int64_t i) { return tags.packed[i] & UINT32_MAX; }
 
 /* Whether it reads rows of its input 0 by its input 1. */

@@ -79,7 +79,7 @@ static void list_table(const px_import *self, const px_keyed_table *table, uint3
 
 static void list_columns(const px_import *self, const px_schema *schema) {
   const px_column *end = PX_END(schema->columns, schema->n_columns);
-  listing list = titled(self, "  not scaled, as the loss reads them");
+  listing list = titled(self, "  not scaled, as they are labels or codes");
   for (const px_column *column = schema->columns; column < end; column++)
     if (column->unscaled) list_column(&list, schema, column);
   if (list.count) px_log_line(self->log, "%s", list.line.text);
@@ -101,19 +101,23 @@ static void list_columns(const px_import *self, const px_schema *schema) {
 
 /* Columns that read a table with one offset may hold one kind of id, or may be different fields. */
 static void warn_of_columns_apart(const px_import *self, const px_schema *schema,
-                                  const px_lookup *lookups, uint32_t count, px_column *const *by_item) {
+                                  const px_lookup *lookups, uint32_t count,
+                                  px_column *const *by_item) {
   for (const px_lookup *first = lookups; first + 1 < PX_END(lookups, count); first++) {
     listing list = titled(self, "warning");
     bool apart = false;
     for (const px_lookup *other = first + 1; other < PX_END(lookups, count); other++)
-      apart |= other->offset == first->offset && !px_ids_alike(by_item[first->item], by_item[other->item]);
+      apart |= other->offset == first->offset &&
+               !px_ids_alike(by_item[first->item], by_item[other->item]);
     if (!apart) continue;
     for (const px_lookup *other = first; other < PX_END(lookups, count); other++)
       if (other->offset == first->offset) list_column(&list, schema, by_item[other->item]);
-    px_log_line(self->log,
-                "%s: these columns read one table, but the same text is not the same id in all of them\n"
-                "  Join those that hold one kind of id with --share A+B. If all are different fields, give --share none.",
-                list.line.text);
+    px_log_line(
+        self->log,
+        "%s: these columns read one table, but the same text is not the same id in all of them\n"
+        "  Join those that hold one kind of id with --share A+B. If all are different fields, give "
+        "--share none.",
+        list.line.text);
     return;
   }
 }
@@ -125,7 +129,8 @@ static void warn_of_ids(const px_import *self, const px_schema *schema) {
   px_binding_list_columns(schema, true, by_item);
   for (uint32_t i = 0, first = 0; i < schema->n_tables; first += schema->tables[i++].n_lookups)
     if (schema->tables[i].grows && !schema->shares_given)
-      warn_of_columns_apart(self, schema, PX_END(schema->lookups, first), schema->tables[i].n_lookups, by_item);
+      warn_of_columns_apart(self, schema, PX_END(schema->lookups, first),
+                            schema->tables[i].n_lookups, by_item);
   free(by_item);
 }
 
@@ -145,7 +150,8 @@ static bool is_idle(const px_import *self, size_t i) {
 }
 
 static bool is_renamed(const px_import *self, size_t i) {
-  return self->roles[i].kind == PX_ROLE_WEIGHT && !self->roles[i].is_marked && px_is_made_up_name(self->model->graph->initializer[i]->name);
+  return self->roles[i].kind == PX_ROLE_WEIGHT && !self->roles[i].is_marked &&
+         px_is_made_up_name(self->model->graph->initializer[i]->name);
 }
 
 static bool has_operator(const px_onnx_graph *graph, const char *name) {
@@ -169,14 +175,18 @@ static void warn_of_guesses(const px_import *self) {
   for (size_t i = 0; i < graph->n_initializer; i++)
     guessed |= self->roles[i].kind == PX_ROLE_WEIGHT && !self->roles[i].is_marked;
   if (!guessed) return;
-  px_log_line(self->log,
-              "warning: the file does not say which tensors were frozen, buffers, or behind detach() or no_grad(), so check what is listed as trained\n"
-              "  Write it with paramux.torch.export, which says so, or name such tensors in --freeze.");
+  px_log_line(
+      self->log,
+      "warning: the file does not say which tensors were frozen, buffers, or behind detach() or "
+      "no_grad(), so check what is listed as trained\n"
+      "  Write it with paramux.torch.export, which says so, or name such tensors in --freeze.");
   if (lost_a_detach(graph))
-    px_log_line(self->log, "warning: the model calls detach(), which the exporter dropped, so gradients flow through it");
+    px_log_line(self->log, "warning: the model calls detach(), which the exporter dropped, so "
+                           "gradients flow through it");
   if (self->model->producer_name && strcmp(self->model->producer_name, "pytorch") == 0 &&
       has_operator(graph, "Conv") && !has_operator(graph, "BatchNormalization"))
-    px_log_line(self->log, "warning: if a BatchNorm followed a Conv, the exporter has folded it in");
+    px_log_line(self->log,
+                "warning: if a BatchNorm followed a Conv, the exporter has folded it in");
 }
 
 void px_import_describe(const px_import *self, const px_schema *schema) {

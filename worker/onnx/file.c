@@ -180,7 +180,8 @@ px_span px_onnx_metadata(const ProtobufCMessage *message, const char *key) {
   const ProtobufCFieldDescriptor *known =
       protobuf_c_message_descriptor_get_field_by_name(message->descriptor, "metadata_props");
   const char *members = (const char *)message;
-  for (size_t i = 0; known && i < *(const size_t *)(const void *)(members + known->quantifier_offset); i++) {
+  for (size_t i = 0;
+       known && i < *(const size_t *)(const void *)(members + known->quantifier_offset); i++) {
     const Onnx__StringStringEntryProto *entry =
         (*(Onnx__StringStringEntryProto *const *const *)(const void *)(members + known->offset))[i];
     if (entry->key && entry->value && strcmp(entry->key, key) == 0) return px_span_of(entry->value);
@@ -188,7 +189,9 @@ px_span px_onnx_metadata(const ProtobufCMessage *message, const char *key) {
   for (unsigned i = 0; i < message->n_unknown_fields; i++) {
     const ProtobufCMessageUnknownField *field = &message->unknown_fields[i];
     const uint8_t *at = field->data, *end = at + field->len;
-    if (field->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED || !take_varint(&at, end, &(uint64_t){0})) continue;
+    if (field->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED ||
+        !take_varint(&at, end, &(uint64_t){0}))
+      continue;
     const px_span value = value_if_keyed(at, end, key);
     if (value.size) return value;
   }
@@ -196,10 +199,13 @@ px_span px_onnx_metadata(const ProtobufCMessage *message, const char *key) {
 }
 
 const char *px_onnx_type_name(int32_t type) {
-  static const char *const names[] = {"undefined",  "float",   "uint8",  "int8",   "uint16",
-                                      "int16",      "int32",   "int64",  "string", "bool",
-                                      "float16",    "double",  "uint32", "uint64", "complex64",
-                                      "complex128", "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0", "uint2", "int2"};
+  static const char *const names[] = {
+      "undefined",      "float",    "uint8",        "int8",           "uint16",
+      "int16",          "int32",    "int64",        "string",         "bool",
+      "float16",        "double",   "uint32",       "uint64",         "complex64",
+      "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
+      "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
+      "uint2",          "int2"};
   return type >= 0 && type < (int32_t)PX_COUNT(names) ? names[type] : "a newer type";
 }
 

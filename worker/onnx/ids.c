@@ -2,10 +2,12 @@
  * means "none". A hash has to learn both from the graph.
  *
  * The columns of one lookup may be a sequence, such as a history, or may be different fields in one
- * big table. Merging fields would be silent damage, so columns share only on evidence of a sequence:
+ * big table. Merging fields would be silent damage, so columns share only on evidence of a
+ * sequence:
  * - the table has no other lookup of several columns, but has one of a single column, as a
  *   candidate beside its history;
- * - or they are padded, and their rows are neither laid side by side nor squared, as fields' are. */
+ * - or they are padded, and their rows are neither laid side by side nor squared, as fields' are.
+ */
 #include "worker/onnx/ids.h"
 
 #include "actors/base/memory.h"
@@ -45,14 +47,16 @@ static void note_misread(inspector *self, const px_column *column, const char *h
   if (column->role != PX_CATEGORICAL || self->misread->text[0]) return;
   px_schema_name_column(self->schema, (uint32_t)(column - self->schema->columns), self->misread);
   px_error_append(self->misread,
-                  " enters as a hash of its text, but the model %s%s\n  Number its values from 0 in the data, within the rows of any "
+                  " enters as a hash of its text, but the model %s%s\n  Number its values from 0 "
+                  "in the data, within the rows of any "
                   "table that they read, and leave it out of --categorical and --share.",
                   how, where);
 }
 
 static void pad(inspector *self, px_column *column, const char *padding) {
   if (column->role != PX_CATEGORICAL) return;
-  if (!column->padding[0]) px_text_copy(column->padding, sizeof column->padding, px_span_of(padding));
+  if (!column->padding[0])
+    px_text_copy(column->padding, sizeof column->padding, px_span_of(padding));
   if (strcmp(column->padding, padding) != 0)
     note_misread(self, column, "looks for more than its one padding id, such as ", padding);
 }
@@ -71,7 +75,8 @@ static void pad_all(inspector *self, px_tags tags, int64_t id) {
 static bool finds_padding(const px_graph *graph, const px_graph_node *node, uint32_t slot,
                           int64_t *id) {
   double bound = 0;
-  if (!px_constant_number(graph, node->inputs[!slot], &bound) || !(bound > -0x1p53 && bound < 0x1p53))
+  if (!px_constant_number(graph, node->inputs[!slot], &bound) ||
+      !(bound > -0x1p53 && bound < 0x1p53))
     return false;
   *id = (int64_t)bound;
   if (node->attributes.function == PX_EQUALS) return true;
@@ -84,7 +89,8 @@ static const px_trained *growing_part(const inspector *self, px_value matrix) {
   uint32_t i = 0;
   while (i < dense->n_trained && self->built->trained[i] != matrix) i++;
   for (const px_trained *part = self->config->trained;
-       i < dense->n_trained && part < PX_END(self->config->trained, self->config->n_trained); part++)
+       i < dense->n_trained && part < PX_END(self->config->trained, self->config->n_trained);
+       part++)
     if (part->initializer == dense->trained[i].initializer && part->table &&
         self->schema->tables[part->table - 1].grows)
       return part;
@@ -113,7 +119,8 @@ static void follow_rows(inspector *self, px_value value, uint32_t slot) {
   const px_tags tags = self->rows[from];
   const bool zips = node->op == PX_SIMD_PICK(px_op_zip),
              squares = zips ? node->inputs[0] == node->inputs[1]
-                            : node->op == PX_SIMD_PICK(px_op_map) && node->attributes.function == PX_SQUARE,
+                            : node->op == PX_SIMD_PICK(px_op_map) &&
+                                  node->attributes.function == PX_SQUARE,
              flattens = node->op && !node->op->kernel.run && node->shape.rank == 2 &&
                         graph->nodes[from].shape.rank > 2 &&
                         node->shape.dims[0] == graph->nodes[graph->rows].shape.dims[0];
@@ -126,14 +133,16 @@ static void note_use(inspector *self, px_value value, uint32_t slot) {
   const px_graph *graph = self->built->graph;
   const px_graph_node *node = &graph->nodes[value];
   const px_tags tags = self->tags[node->inputs[slot]];
-  const px_trained *part = slot == 1 && px_is_lookup(node) ? growing_part(self, node->inputs[0]) : NULL;
+  const px_trained *part =
+      slot == 1 && px_is_lookup(node) ? growing_part(self, node->inputs[0]) : NULL;
   const bool compares = node->op == PX_SIMD_PICK(px_op_compare);
   int64_t id = 0;
   if (part)
     note_lookup(self, part, value, tags);
   else if (compares && finds_padding(graph, node, slot, &id))
     pad_all(self, tags, id);
-  else if (!(compares && node->attributes.function == PX_EQUALS && self->tags[node->inputs[!slot]].count))
+  else if (!(compares && node->attributes.function == PX_EQUALS &&
+             self->tags[node->inputs[!slot]].count))
     for (int64_t i = 0; i < tags.count; i++)
       note_misread(self, column_at(self, tags, i), "computes with its value in ", node->name);
 }
@@ -183,7 +192,8 @@ static bool has_item(px_tags tags, int64_t item) {
 
 static bool is_beside_a_candidate(const inspector *self, const lookup *it) {
   bool found = false;
-  for (const lookup *other = self->lookups; other < PX_END(self->lookups, self->n_lookups); other++) {
+  for (const lookup *other = self->lookups; other < PX_END(self->lookups, self->n_lookups);
+       other++) {
     if (!read_alike(it, other) || has_item(it->tags, px_tag_item(other->tags, 0))) continue;
     if (other->several) return false;
     found = true;
@@ -194,9 +204,11 @@ static bool is_beside_a_candidate(const inspector *self, const lookup *it) {
 static void share_sequences(inspector *self) {
   const lookup *end = PX_END(self->lookups, self->n_lookups);
   for (const lookup *it = self->lookups; it < end; it++) {
-    if (!it->several || !(is_padded_sequence(self, it) || is_beside_a_candidate(self, it))) continue;
+    if (!it->several || !(is_padded_sequence(self, it) || is_beside_a_candidate(self, it)))
+      continue;
     px_column *first = column_at(self, it->tags, 0);
-    for (int64_t i = 0; i < it->tags.count; i++) join(self->schema, first, column_at(self, it->tags, i));
+    for (int64_t i = 0; i < it->tags.count; i++)
+      join(self->schema, first, column_at(self, it->tags, i));
     for (const lookup *other = self->lookups; other < end; other++)
       if (read_alike(it, other) && (!other->several || is_padded_sequence(self, other)))
         join(self->schema, first, column_at(self, other->tags, 0));
@@ -207,7 +219,8 @@ static void share_sequences(inspector *self) {
 static void spread_padding(inspector *self) {
   px_column *columns = self->schema->columns, *end = PX_END(columns, self->schema->n_columns);
   for (px_column *column = columns; column < end; column++)
-    if (column->shares && column->padding[0]) pad(self, &columns[column->shares - 1], column->padding);
+    if (column->shares && column->padding[0])
+      pad(self, &columns[column->shares - 1], column->padding);
   for (px_column *column = columns; column < end; column++)
     if (column->shares && columns[column->shares - 1].padding[0])
       pad(self, column, columns[column->shares - 1].padding);
@@ -216,16 +229,20 @@ static void spread_padding(inspector *self) {
 /* The ids of two columns can be equal only if they are hashed alike. */
 static void check_matches(inspector *self) {
   const px_graph *graph = self->built->graph;
-  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes); node++) {
+  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
+       node++) {
     if (node->op != PX_SIMD_PICK(px_op_compare)) continue;
     const px_tags left = self->tags[node->inputs[0]], right = self->tags[node->inputs[1]];
     if (!left.count || !right.count) continue;
     const px_column *a = column_at(self, left, 0), *b = column_at(self, right, 0);
-    if (px_ids_alike(a, b) || self->misread->text[0] || (a->role != PX_CATEGORICAL && b->role != PX_CATEGORICAL)) continue;
+    if (px_ids_alike(a, b) || self->misread->text[0] ||
+        (a->role != PX_CATEGORICAL && b->role != PX_CATEGORICAL))
+      continue;
     px_schema_name_column(self->schema, (uint32_t)(a - self->schema->columns), self->misread);
     px_error_append(self->misread, " is compared with ");
     px_schema_name_column(self->schema, (uint32_t)(b - self->schema->columns), self->misread);
-    px_error_append(self->misread, ", but the same text is not the same id in them\n  Join them with --share.");
+    px_error_append(self->misread,
+                    ", but the same text is not the same id in them\n  Join them with --share.");
   }
 }
 

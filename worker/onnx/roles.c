@@ -57,12 +57,15 @@ static bool has_parameter(px_span signature, px_span name) {
   return memmem(signature.at, signature.size, line, strlen(line)) != NULL;
 }
 
-/* The dynamo exporter notes each tensor's kind, or lists in quotes those that it was folded from. */
+/* The dynamo exporter notes each tensor's kind, or lists in quotes those that it was folded from.
+ */
 static bool is_noted_as_buffer(const px_onnx_graph *graph, const px_onnx_tensor *tensor) {
   const px_span signature =
       px_onnx_metadata(&graph->base, "pkg.torch.export.ExportedProgram.graph_signature");
   size_t i = 0;
-  while (i < graph->n_value_info && (!graph->value_info[i]->name || strcmp(graph->value_info[i]->name, tensor->name) != 0)) i++;
+  while (i < graph->n_value_info &&
+         (!graph->value_info[i]->name || strcmp(graph->value_info[i]->name, tensor->name) != 0))
+    i++;
   if (i == graph->n_value_info) return false;
   const ProtobufCMessage *notes = &graph->value_info[i]->base;
   const px_span kind = px_onnx_metadata(notes, "pkg.torch.export.graph_signature.InputSpec.kind"),
@@ -99,7 +102,8 @@ static px_status read_mark(const px_onnx_tensor *tensor, const px_tensor *read,
   role->is_marked = true;
   role->may_be_merged = false;
   if (strncmp(mark, padded, strlen(padded)) == 0 && read->shape.rank == 2 &&
-      px_parse_u64(px_span_of(mark + strlen(padded)), &row) && row < (uint64_t)PX_MIN(px_rows(read), INT32_MAX))
+      px_parse_u64(px_span_of(mark + strlen(padded)), &row) &&
+      row < (uint64_t)PX_MIN(px_rows(read), INT32_MAX))
     role->padding = (uint32_t)row + 1;
   if (role->padding || strcmp(mark, "trained") == 0)
     role->kind = PX_ROLE_WEIGHT;
@@ -108,9 +112,11 @@ static px_status read_mark(const px_onnx_tensor *tensor, const px_tensor *read,
   else if (strcmp(mark, "buffer") == 0)
     role->kind = role->in_training_mode ? PX_ROLE_STATISTIC : PX_ROLE_BUFFER;
   else
-    return PX_FAIL(err, PX_INVALID,
-                   "initializer \"%.100s\" is marked \"%.100s\"\n  The marks are frozen, buffer, trained, and "
-                   "\"%sN\" with a row of a matrix.", tensor->name, mark, padded);
+    return PX_FAIL(
+        err, PX_INVALID,
+        "initializer \"%.100s\" is marked \"%.100s\"\n  The marks are frozen, buffer, trained, and "
+        "\"%sN\" with a row of a matrix.",
+        tensor->name, mark, padded);
   return PX_OK;
 }
 

@@ -10,7 +10,7 @@ typedef enum {
   PX_ROLE_IDLE_STATISTIC, /* one that it does not, as the node is in evaluation mode */
   PX_ROLE_FROZEN,
   PX_ROLE_BUFFER,
-  PX_ROLE_UNUSED, /* the loss does not depend on it */
+  PX_ROLE_UNUSED,  /* the loss does not depend on it */
   PX_ROLE_DETACHED /* it does, but gives it no gradient */
 } px_role_kind;
 
@@ -18,8 +18,8 @@ typedef struct {
   px_role_kind kind;
   uint32_t n_uses;
   bool in_weight_slot, is_statistic, in_training_mode;
-  uint32_t padding; /* as in px_trained, should it be looked up */
-  bool is_marked; /* the file says whether it is trained, so nothing is guessed */
+  uint32_t padding;   /* as in px_trained, should it be looked up */
+  bool is_marked;     /* the file says whether it is trained, so nothing is guessed */
   bool may_be_merged; /* the exporter may have let it stand for several that were equal */
 } px_initializer_role;
 

@@ -8,8 +8,8 @@
 #include "worker/onnx/ids.h"
 #include "worker/onnx/operators.h"
 #include "worker/onnx/tables.h"
-#include "worker/onnx/targets.h"
 #include "worker/onnx/tensor.h"
+#include "worker/onnx/unscaled.h"
 
 #include <string.h>
 
@@ -177,7 +177,8 @@ static px_status find_unused(px_import *self, const px_assembly *built, px_schem
     schema->inputs[i].for_loss = !for_scores[built->inputs[i]];
   for (uint32_t i = 0; i < built->config->n_trained; i++)
     if (!for_gradient[built->trained[i]])
-      self->roles[built->config->trained[i].initializer].kind = for_loss[built->trained[i]] ? PX_ROLE_DETACHED : PX_ROLE_UNUSED;
+      self->roles[built->config->trained[i].initializer].kind =
+          for_loss[built->trained[i]] ? PX_ROLE_DETACHED : PX_ROLE_UNUSED;
   return PX_OK;
 }
 
@@ -209,7 +210,9 @@ static px_status survey(px_import *self, px_graph *graph, px_schema *schema, px_
   PX_TRY(find_unused(self, &built, schema, for_scores, err));
   PX_TRY(px_tables_find(&built, self->roles, schema, self->config, err));
   if (self->config->loss_output)
-    PX_TRY(px_targets_unscale(&built, built.outputs[self->config->loss_output - 1].value, for_scores, schema, err));
+    PX_TRY(px_unscale_labels(&built, built.outputs[self->config->loss_output - 1].value, for_scores,
+                             schema, err));
+  PX_TRY(px_unscale_codes(&built, schema, err));
   return px_ids_fit(&built, self->config, schema, &self->misread_ids, err);
 }
 

@@ -120,7 +120,8 @@ static px_status add_weights(layout *self, px_assembly *built, const px_initiali
     px_trained part = built->config->trained[i];
     const double deviation = px_shape_items(&weight.shape) ? deviation_of(&weight) : 0;
     if (roles[part.initializer].kind != PX_ROLE_WEIGHT || (deviation == 0) != zeros) continue;
-    if (is_looked_up(built->graph, built->trained[i])) part.padding = roles[part.initializer].padding;
+    if (is_looked_up(built->graph, built->trained[i]))
+      part.padding = roles[part.initializer].padding;
     if (is_table(built, built->trained[i], offsets))
       PX_TRY(table_for(self, offsets, &weight.shape, &part.table, err));
     px_keyed_table *table = part.table ? &self->schema->tables[part.table - 1] : NULL;
