@@ -24,6 +24,19 @@ px_status px_path_format(px_path *path, px_error *err, const char *format, ...) 
   return PX_FAIL(err, PX_INVALID, "the path %.100s... is too long", path->text);
 }
 
+px_status px_path_absolute(px_path *path, const char *from, px_error *err) {
+  if (from[0] == '/') return px_path_format(path, err, "%s", from);
+  px_path here;
+  if (!getcwd(here.text, sizeof here.text)) return px_file_error("find", "the working folder", err);
+  return px_path_format(path, err, "%s/%s", here.text, from);
+}
+
+bool px_same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
 bool px_folder_has(const char *folder, const char *name) {
   px_path path;
   px_error too_long;

@@ -15,6 +15,12 @@ typedef struct {
 PX_MUST_CHECK PX_PRINTF(3) px_status
     px_path_format(px_path *path, px_error *err, const char *format, ...);
 
+/* Puts the working folder before a relative path. */
+PX_MUST_CHECK px_status px_path_absolute(px_path *path, const char *from, px_error *err);
+
+/* Whether both paths lead to one file or folder that exists. */
+bool px_same_file(const char *a, const char *b);
+
 /* Whether `folder` has an entry of that name. */
 bool px_folder_has(const char *folder, const char *name);
 

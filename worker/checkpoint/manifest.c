@@ -4,10 +4,11 @@
 #include "actors/base/file.h"
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
-#include "worker/data/source.h"
 #include "worker/graph/weights.h"
 
+#include <errno.h>
 #include <stdarg.h>
+#include <sys/stat.h>
 
 enum { MAX_BYTES = INT32_MAX }; /* an imported model's constants are in it */
 
@@ -56,6 +57,8 @@ static const px_field fields[] = {
     PX_FIELD(px_manifest, lone_table, BOOL),
     PX_FIELD(px_manifest, planned_steps, U64),
     PX_RECORD_FIELD(px_manifest, best, best_fields),
+    PX_FIELD(px_manifest, init_checksum, U64),
+    PX_FIELD(px_manifest, settings_complete, BOOL),
     PX_RECORD_FIELD(px_manifest, base, base_fields),
     PX_FIELD(px_manifest, digest, TEXT),
     PX_FIELD(px_manifest, data_rows, U64),
@@ -248,27 +251,59 @@ px_status px_manifest_decode(px_manifest *manifest, const char *bytes, size_t si
   return err->status == PX_NO_MEMORY ? PX_NO_MEMORY : (err->status = PX_INVALID);
 }
 
-static px_status read_source(px_manifest *manifest, const px_source *source, char **bytes,
+px_status px_saved_file_open(const char *path, FILE **file, px_error *err) {
+  if ((*file = fopen(path, "re"))) return PX_OK;
+  const bool missing = errno == ENOENT || errno == ENOTDIR;
+  return PX_FAIL(err, missing ? PX_INVALID : PX_IO, "cannot open %s: %s", path, strerror(errno));
+}
+
+px_status px_saved_file_rewind(FILE *file, const char *path, uint64_t *size, px_error *err) {
+  struct stat info;
+  if (fstat(fileno(file), &info) != 0) return px_file_error("read", path, err);
+  if (!S_ISREG(info.st_mode)) return PX_FAIL(err, PX_INVALID, "%s is no regular file", path);
+  *size = (uint64_t)info.st_size;
+  return fseeko(file, 0, SEEK_SET) == 0 ? PX_OK : px_file_error("read", path, err);
+}
+
+px_status px_saved_file_read(FILE *file, const char *path, void *bytes, size_t size,
                              px_error *err) {
-  const size_t size = PX_MIN(source->size, MAX_BYTES);
+  if (fread(bytes, 1, size, file) == size) return PX_OK;
+  return ferror(file) ? px_file_error("read", path, err)
+                      : PX_FAIL(err, PX_IO, "%s became shorter while it was being read", path);
+}
+
+static px_status read_file(px_manifest *manifest, FILE *file, const char *path, char **bytes,
+                           px_error *err) {
+  uint64_t size = 0;
+  PX_TRY(px_saved_file_rewind(file, path, &size, err));
+  size = PX_MIN(size, MAX_BYTES);
   PX_ALLOC(*bytes, size, err);
-  PX_TRY(px_source_read(source, 0, *bytes, size, err));
-  return px_manifest_decode(manifest, *bytes, size, source->path, err);
+  PX_TRY(px_saved_file_read(file, path, *bytes, size, err));
+  return px_manifest_decode(manifest, *bytes, size, path, err);
 }
 
 px_status px_manifest_read(px_manifest *manifest, const char *folder, px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/manifest", folder));
-  px_source source;
+  FILE *file = NULL;
+  PX_TRY(px_saved_file_open(path.text, &file, err));
   char *bytes = NULL;
-  px_status status = px_source_open(&source, path.text, err);
-  if (status == PX_OK) status = read_source(manifest, &source, &bytes, err);
+  const px_status status = read_file(manifest, file, path.text, &bytes, err);
   free(bytes);
-  px_source_close(&source);
+  fclose(file);
   return status;
 }
 
+void px_manifest_release(px_manifest *manifest) {
+  for (px_saved_file *file = manifest->files; file < PX_END(manifest->files, manifest->n_files);
+       file++) {
+    if (file->held) fclose(file->held);
+    file->held = NULL;
+  }
+}
+
 void px_manifest_free(px_manifest *manifest) {
+  px_manifest_release(manifest);
   px_schema_free(&manifest->schema);
   px_model_config_free(&manifest->model);
   free(manifest->tables);

@@ -1,4 +1,7 @@
-/* What a checkpoint is, apart from its rows. docs/saved-model.md describes the format. */
+/* What a checkpoint is, apart from its rows. docs/saved-model.md describes the format.
+ *
+ * Reading a checkpoint's file fails with PX_INVALID if the file is damaged or missing, and with
+ * PX_IO if it may well be whole but cannot be read now. */
 #pragma once
 
 #include "comm/table_spec.h"
@@ -23,6 +26,7 @@ typedef struct {
 typedef struct {
   char name[64];
   uint64_t bytes, checksum;
+  FILE *held; /* not stored: open, so that it can be read even after it was removed; or NULL */
 } px_saved_file;
 
 typedef struct {
@@ -50,8 +54,10 @@ typedef struct {
   uint64_t steps, rows_trained;
   uint64_t planned_steps; /* the most that its job would train */
   bool finished;
-  bool lone_table; /* the library saved it: one table of ids, and no schema or model */
+  bool lone_table;        /* the library saved it: one table of ids, and no schema or model */
+  bool settings_complete; /* before format 4, --init-from forgot those that a job did not repeat */
   px_best best;
+  uint64_t init_checksum;            /* of the manifest that --init-from opened */
   px_saved_base base;                /* zero in a full checkpoint */
   char digest[PX_DIGEST_TEXT_BYTES]; /* of a full one */
 
@@ -98,5 +104,15 @@ PX_MUST_CHECK px_status px_manifest_write(px_manifest *manifest, const char *fol
 PX_MUST_CHECK px_status px_manifest_decode(px_manifest *manifest, const char *bytes, size_t size,
                                            const char *path, px_error *err);
 PX_MUST_CHECK px_status px_manifest_read(px_manifest *manifest, const char *folder, px_error *err);
+
+/* Opens one of a checkpoint's files, for reading. */
+PX_MUST_CHECK px_status px_saved_file_open(const char *path, FILE **file, px_error *err);
+PX_MUST_CHECK px_status px_saved_file_rewind(FILE *file, const char *path, uint64_t *size,
+                                             px_error *err);
+PX_MUST_CHECK px_status px_saved_file_read(FILE *file, const char *path, void *bytes, size_t size,
+                                           px_error *err);
+
+/* Closes the files that are held. */
+void px_manifest_release(px_manifest *manifest);
 
 void px_manifest_free(px_manifest *manifest);

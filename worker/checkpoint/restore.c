@@ -5,6 +5,11 @@
 #include "actors/base/memory.h"
 #include "worker/checkpoint/rows.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_TRIES = 100 };
+
 typedef struct {
   px_error why;   /* PX_OK if nothing is damaged */
   uint64_t steps; /* of the checkpoint that is; 0 for the one being opened */
@@ -40,7 +45,7 @@ static px_status read_first(px_restore *self, damage *found, px_error *err) {
     return PX_OK;
   }
   if (chain->count > 1) found->steps = chain->items[chain->count - 2].manifest.base.steps;
-  const bool is_damage = found->why.status != PX_NO_MEMORY && chain->count &&
+  const bool is_damage = found->why.status == PX_INVALID && chain->count &&
                          chain->items[chain->count - 1].manifest.version <= PX_FORMAT_VERSION;
   return is_damage ? PX_OK : (*err = found->why).status;
 }
@@ -65,10 +70,44 @@ static px_status open_folder(px_restore *self, damage *found, px_error *err) {
   return px_group_volunteer(group, self->chain.count > 0, &self->readers, err);
 }
 
+/* Opens this worker's share of the files, with at most a quarter of the descriptors that it may
+ * have. The others are opened when they are read, and a failure is reported then. */
+static void hold_files(px_restore *self) {
+  long n_left = sysconf(_SC_OPEN_MAX) / 4;
+  for (px_checkpoint *item = self->chain.items; item < PX_END(self->chain.items, self->chain.count);
+       item++)
+    for (uint32_t i = self->readers.index; i < item->manifest.n_files && n_left-- > 0;
+         i += self->readers.count) {
+      px_saved_file *file = &item->manifest.files[i];
+      px_path path;
+      px_error later;
+      if (px_path_format(&path, &later, "%s/%s", item->folder.text, file->name) == PX_OK)
+        file->held = fopen(path.text, "re");
+    }
+}
+
+static ino_t inode_of(const char *path) {
+  struct stat info;
+  return stat(path, &info) == 0 ? info.st_ino : 0;
+}
+
+/* A checkpoint is removed before those that it builds on. So if its folder is still the same once
+ * every worker holds its files, they are the right ones; if not, a newer checkpoint has come. */
 px_status px_restore_open(px_restore *self, const char *from, px_error *err) {
-  if (self->group->rank == 0) PX_TRY(px_shelf_find(from, &self->folder, err));
+  const bool leads = self->group->rank == 0;
   damage found = {0};
-  PX_TRY(open_folder(self, &found, err));
+  bool gone = true;
+  for (unsigned n_tries = 0; gone && n_tries < MAX_TRIES; n_tries++) {
+    px_restore_free(self);
+    found = (damage){0};
+    if (leads) PX_TRY(px_shelf_find(from, &self->folder, err));
+    const ino_t inode = inode_of(self->folder.text);
+    PX_TRY(open_folder(self, &found, err));
+    if (found.why.status == PX_OK) hold_files(self);
+    PX_TRY(px_group_agree(self->group, PX_OK, err));
+    gone = leads && (!inode || inode_of(self->folder.text) != inode);
+    PX_TRY(px_group_broadcast(self->group, &gone, sizeof gone, 0, err));
+  }
   self->found = found.why.status == PX_OK;
   return self->found ? PX_OK : (*err = found.why).status;
 }
@@ -95,7 +134,8 @@ static px_status verify(px_restore *self, damage *found, px_error *err) {
   for (size_t i = self->chain.count; found->why.status == PX_OK && i--;)
     if (read_share(self, i, pass_over, self->group, &found->why) != PX_OK)
       found->steps = self->chain.items[i].manifest.steps;
-  if (found->why.status == PX_NO_MEMORY) return (*err = found->why).status;
+  if (found->why.status != PX_OK && found->why.status != PX_INVALID)
+    return (*err = found->why).status;
   PX_TRY(px_group_done(self->group, err));
   return share_damage(self->group, found, err);
 }
@@ -104,6 +144,23 @@ px_status px_restore_verify(px_restore *self, px_error *err) {
   damage found = {0};
   PX_TRY(verify(self, &found, err));
   return found.why.status == PX_OK ? PX_OK : (*err = found.why).status;
+}
+
+px_status px_restore_open_step(px_restore *self, const char *run, uint64_t steps,
+                               const char *consequence, px_log *log, px_error *err) {
+  PX_TRY(px_shelf_path(run, steps, "", &self->folder, err));
+  damage found = {0};
+  px_status status = open_folder(self, &found, err);
+  if (status == PX_OK && found.why.status == PX_OK) status = verify(self, &found, err);
+  if (status == PX_IO)
+    px_error_append(err, "\n  The checkpoint may be whole, so it was left alone. If it stays "
+                         "unreadable, move its folder away.");
+  PX_TRY(status);
+  self->found = found.why.status == PX_OK;
+  if (self->found) return PX_OK;
+  px_log_line(log, "%s: %s", consequence, found.why.text);
+  self->damaged_steps = found.steps && found.steps < steps ? found.steps : steps;
+  return PX_OK;
 }
 
 static px_status try_each(px_restore *self, const char *run, px_shelf *shelf, px_log *log,
@@ -116,13 +173,8 @@ static px_status try_each(px_restore *self, const char *run, px_shelf *shelf, px
     px_restore_free(self);
     PX_TRY(px_group_broadcast(self->group, &steps, sizeof steps, 0, err));
     if (!steps) return PX_OK;
-    PX_TRY(px_shelf_path(run, steps, "", &self->folder, err));
-    damage found = {0};
-    PX_TRY(open_folder(self, &found, err));
-    if (found.why.status == PX_OK) PX_TRY(verify(self, &found, err));
-    self->found = found.why.status == PX_OK;
-    if (!self->found) px_log_line(log, "passing over a checkpoint: %s", found.why.text);
-    below = found.steps && found.steps < steps ? found.steps : steps;
+    PX_TRY(px_restore_open_step(self, run, steps, "passing over a checkpoint", log, err));
+    below = self->damaged_steps;
   }
   return PX_OK;
 }
@@ -204,6 +256,8 @@ px_status px_restore_load(px_restore *self, px_client *client, const px_opening 
     if (status == PX_OK) status = px_group_done(self->group, err);
   }
   free(context.converted);
+  for (size_t i = 0; i < self->chain.count; i++)
+    px_manifest_release(&self->chain.items[i].manifest);
   return status;
 }
 

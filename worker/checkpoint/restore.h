@@ -15,13 +15,21 @@ typedef struct {
   px_history history;
   px_chain chain; /* empty on a worker that does not read */
   px_share readers;
+  uint64_t damaged_steps; /* if none was found: the one in its chain that is damaged */
 } px_restore;
 
-/* Opens a run's newest checkpoint, or one that is named. Damaged rows show only while loading. */
+/* Opens a run's newest checkpoint, or one that is named. Damaged rows show only while loading. Its
+ * files stay open until they are loaded, so a job that is still training may remove them. */
 PX_MUST_CHECK px_status px_restore_open(px_restore *self, const char *from, px_error *err);
 
 /* Fails if any byte of what was opened is damaged. */
 PX_MUST_CHECK px_status px_restore_verify(px_restore *self, px_error *err);
+
+/* Opens the checkpoint of this step and reads every byte. `found` says whether all are whole, and
+ * the log what is wrong otherwise, after the words in `consequence`. A file that cannot be read is
+ * not taken for damaged, and fails the call. */
+PX_MUST_CHECK px_status px_restore_open_step(px_restore *self, const char *run, uint64_t steps,
+                                             const char *consequence, px_log *log, px_error *err);
 
 /* Opens the newest checkpoint in which every byte is whole, and logs what is wrong with later ones.
  * It may find none. */

@@ -1,9 +1,9 @@
 /* A file is a run of pages: a page_head, the keys, then the whole rows. */
 #include "worker/checkpoint/rows.h"
 
+#include "actors/base/file.h"
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
-#include "worker/data/source.h"
 
 typedef struct {
   uint16_t table, removals;
@@ -101,18 +101,19 @@ typedef struct {
   const px_manifest *manifest;
   px_rows_visitor *visit;
   void *context;
-  px_source source;
-  uint64_t offset, *page;
+  FILE *file;
+  const char *path;
+  uint64_t size, offset, *page;
 } reader;
 
 static px_status damaged(const reader *self, const char *how, px_error *err) {
-  return PX_FAIL(err, PX_INVALID, "%s is damaged: %s", self->source.path, how);
+  return PX_FAIL(err, PX_INVALID, "%s is damaged: %s", self->path, how);
 }
 
 static px_status get(reader *self, void *bytes, size_t size, px_error *err) {
-  if (size > PX_MAX_PAYLOAD_BYTES || size > self->source.size - self->offset)
+  if (size > PX_MAX_PAYLOAD_BYTES || size > self->size - self->offset)
     return damaged(self, "a page has an impossible size", err);
-  PX_TRY(px_source_read(&self->source, self->offset, bytes, size, err));
+  PX_TRY(px_saved_file_read(self->file, self->path, bytes, size, err));
   self->offset += size;
   XXH3_64bits_update(&self->checksum, bytes, size);
   return PX_OK;
@@ -129,11 +130,11 @@ static px_status read_page(reader *self, px_error *err) {
                      head.removals ? NULL : (void *)(self->page + head.n_rows), err);
 }
 
-static px_status read_file(reader *self, const px_saved_file *file, const char *path,
-                           px_error *err) {
-  PX_TRY(px_source_open(&self->source, path, err));
-  if (self->source.size != file->bytes)
-    return damaged(self, self->source.size < file->bytes ? "it is cut off" : "it is too long", err);
+static px_status read_file(reader *self, const px_saved_file *file, px_error *err) {
+  if (!self->file) PX_TRY(px_saved_file_open(self->path, &self->file, err));
+  PX_TRY(px_saved_file_rewind(self->file, self->path, &self->size, err));
+  if (self->size != file->bytes)
+    return damaged(self, self->size < file->bytes ? "it is cut off" : "it is too long", err);
   PX_ALLOC(self->page, PX_MAX_PAYLOAD_BYTES / sizeof(uint64_t), err);
   XXH3_64bits_reset(&self->checksum);
   while (self->offset < file->bytes) PX_TRY(read_page(self, err));
@@ -146,9 +147,13 @@ px_status px_rows_read(const px_manifest *manifest, const char *folder, const px
                        px_rows_visitor *visit, void *context, px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/%s", folder, file->name));
-  reader self = {.manifest = manifest, .visit = visit, .context = context};
-  const px_status status = read_file(&self, file, path.text, err);
-  px_source_close(&self.source);
+  reader self = {.manifest = manifest,
+                 .visit = visit,
+                 .context = context,
+                 .file = file->held,
+                 .path = path.text};
+  const px_status status = read_file(&self, file, err);
+  if (self.file && !file->held) fclose(self.file);
   free(self.page);
   return status;
 }

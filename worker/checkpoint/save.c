@@ -105,6 +105,7 @@ px_status px_checkpoint_save(px_manifest *manifest, px_history *history, px_save
                              px_error *err) {
   const bool leads = target.group->rank == 0;
   px_path partial = {""};
+  if (leads) PX_TRY(px_shelf_remove_partial(target.run, err));
   if (leads) PX_TRY(px_shelf_path(target.run, manifest->steps, ".partial", &partial, err));
   px_status status = write_rows(manifest, history, target, &partial, err);
   if (status == PX_OK && leads) status = commit(manifest, target.run, partial.text, err);

@@ -80,15 +80,22 @@ px_status px_shelf_find(const char *from, px_path *folder, px_error *err) {
   PX_TRY(px_path_format(folder, err, "%s/manifest", from));
   if (access(folder->text, F_OK) == 0) return px_path_format(folder, err, "%s", from);
   px_shelf shelf = {0};
-  px_status status = px_shelf_list(&shelf, from, err);
-  if (status == PX_OK)
-    status = shelf.count ? px_shelf_path(from, shelf.steps[0], "", folder, err)
-                         : PX_FAIL(err, PX_INVALID,
-                                   "%s holds no saved model\n  Name the --out folder of a training "
-                                   "run, or one of its checkpoints.",
-                                   from);
+  px_path next;
+  px_status status = px_path_format(&next, err, "%s/" PX_NEXT_RUN, from);
+  /* While one run replaces another, there is a moment in which only the new one's folder has
+   * checkpoints. They may have moved up by the time that it is listed. */
+  const char *const places[] = {from, next.text, from};
+  for (size_t i = 0; status == PX_OK && !shelf.count && i < PX_COUNT(places); i++) {
+    status = px_shelf_list(&shelf, places[i], err);
+    if (status == PX_OK && shelf.count)
+      status = px_shelf_path(places[i], shelf.steps[0], "", folder, err);
+  }
   free(shelf.steps);
-  return status;
+  if (status != PX_OK || shelf.count) return status;
+  return PX_FAIL(err, PX_INVALID,
+                 "%s holds no saved model\n  Name the --out folder of a training run, or one of "
+                 "its checkpoints.",
+                 from);
 }
 
 static px_status set_aside(const char *run, uint64_t steps, const char *suffix, px_path *moved,
@@ -113,9 +120,12 @@ static px_status prune(const px_shelf *shelf, const char *run, uint64_t keep, ui
     px_path folder;
     px_manifest manifest = {0};
     PX_TRY(px_shelf_path(run, shelf->steps[i], "", &folder, err));
-    const bool readable = px_manifest_read(&manifest, folder.text, err) == PX_OK;
+    const px_status status = px_manifest_read(&manifest, folder.text, err);
+    const bool readable = status == PX_OK;
     const uint64_t base = manifest.base.steps;
     px_manifest_free(&manifest);
+    /* It may be whole, and build on any of the older ones. A later save will try again. */
+    if (!readable && status != PX_INVALID) return PX_OK;
     const bool full = readable && !base;
     if (n_kept < keep || shelf->steps[i] == needed || shelf->steps[i] == best ||
         (full && n_full < PX_MIN(keep, 2))) {
@@ -153,22 +163,25 @@ px_status px_shelf_finish_at(const char *run, uint64_t steps, px_manifest *manif
   return status == PX_OK ? px_manifest_write(manifest, folder.text, err) : status;
 }
 
-static px_status rewind_shelf(px_shelf *shelf, const char *run, uint64_t steps, px_error *err) {
-  px_path folder;
-  PX_TRY(list(shelf, run, ".partial", err));
-  for (size_t i = 0; i < shelf->count; i++) {
-    PX_TRY(px_shelf_path(run, shelf->steps[i], ".partial", &folder, err));
-    PX_TRY(px_remove_tree(folder.text, err));
+px_status px_shelf_remove_partial(const char *run, px_error *err) {
+  px_shelf shelf = {0};
+  px_status status = list(&shelf, run, ".partial", err);
+  for (size_t i = 0; status == PX_OK && i < shelf.count; i++) {
+    px_path folder;
+    status = px_shelf_path(run, shelf.steps[i], ".partial", &folder, err);
+    if (status == PX_OK) status = px_remove_tree(folder.text, err);
   }
-  PX_TRY(px_shelf_list(shelf, run, err));
-  for (size_t i = 0; i < shelf->count && shelf->steps[i] > steps; i++)
-    PX_TRY(set_aside(run, shelf->steps[i], ".damaged", &folder, err));
-  return PX_OK;
+  free(shelf.steps);
+  return status;
 }
 
 px_status px_shelf_rewind(const char *run, uint64_t steps, px_error *err) {
+  PX_TRY(px_shelf_remove_partial(run, err));
   px_shelf shelf = {0};
-  const px_status status = rewind_shelf(&shelf, run, steps, err);
+  px_path moved;
+  px_status status = px_shelf_list(&shelf, run, err);
+  for (size_t i = 0; status == PX_OK && i < shelf.count && shelf.steps[i] > steps; i++)
+    status = set_aside(run, shelf.steps[i], ".damaged", &moved, err);
   free(shelf.steps);
   return status;
 }

@@ -7,6 +7,10 @@
 #include "actors/base/file.h"
 #include "worker/checkpoint/manifest.h"
 
+/* The folder inside a run in which the run that is to replace it works until it has a checkpoint.
+ */
+#define PX_NEXT_RUN ".paramux-next"
+
 typedef struct {
   px_path folder;
   px_manifest manifest;
@@ -45,6 +49,9 @@ PX_MUST_CHECK px_status px_shelf_prune(const char *run, uint64_t keep, uint64_t 
  * It is left in `manifest`, which starts zeroed. */
 PX_MUST_CHECK px_status px_shelf_finish_at(const char *run, uint64_t steps, px_manifest *manifest,
                                            uint64_t planned_steps, px_error *err);
+
+/* Removes the unfinished folders of saves that were killed. No other save may be under way. */
+PX_MUST_CHECK px_status px_shelf_remove_partial(const char *run, px_error *err);
 
 /* Before a run goes on from `steps`: removes unfinished folders, and renames later ones, which
  * could not be used, to NAME.damaged. */

@@ -6,8 +6,9 @@
 #include "worker/train/commands.h"
 #include "worker/train/inputs.h"
 
+#include <errno.h>
 #include <inttypes.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 typedef struct {
   px_log out;
@@ -15,7 +16,7 @@ typedef struct {
   px_chain chain;
   uint64_t verified;     /* the checksum of the manifest that was last found whole */
   uint64_t newest_whole; /* in steps */
-  unsigned n_unusable;
+  unsigned n_shown, n_unusable;
   px_dataset data;
   px_schema schema;
 } inspector;
@@ -39,9 +40,19 @@ static px_status verify(inspector *self, const char *folder, px_error *err) {
   return PX_OK;
 }
 
+static bool is_removed(const char *folder) {
+  struct stat info;
+  return lstat(folder, &info) != 0 && errno == ENOENT;
+}
+
 static void show(inspector *self, const char *folder, uint64_t steps) {
   px_error damage;
-  if (verify(self, folder, &damage) != PX_OK) {
+  const bool whole = verify(self, folder, &damage) == PX_OK;
+  if (!whole && is_removed(folder)) return; /* by a job that is still training */
+  if (!self->n_shown++)
+    px_log_line(&self->out, "%10s  %-8s %14s %12s %10s  %s", "step", "kind", "rows trained",
+                "id rows", "MB", "state");
+  if (!whole) {
     self->n_unusable++;
     px_log_line(&self->out, "%10" PRIu64 "  unusable: %.*s", steps, (int)strcspn(damage.text, "\n"),
                 damage.text);
@@ -59,17 +70,20 @@ static void show(inspector *self, const char *folder, uint64_t steps) {
               manifest->digest);
 }
 
-static px_status inspect_run(inspector *self, const char *run, px_log *log, px_error *err) {
+static px_status show_all(inspector *self, const char *run, px_error *err) {
   px_path folder;
   PX_TRY(px_shelf_find(run, &folder, err));
   PX_TRY(px_shelf_list(&self->shelf, run, err));
-  px_log_line(&self->out, "%10s  %-8s %14s %12s %10s  %s", "step", "kind", "rows trained",
-              "id rows", "MB", "state");
   if (!self->shelf.count) show(self, folder.text, 0);
   for (size_t i = self->shelf.count; i--;) {
     PX_TRY(px_shelf_path(run, self->shelf.steps[i], "", &folder, err));
     show(self, folder.text, self->shelf.steps[i]);
   }
+  return PX_OK;
+}
+
+static px_status inspect_run(inspector *self, const char *run, px_log *log, px_error *err) {
+  while (!self->n_shown) PX_TRY(show_all(self, run, err));
   if (self->chain.count) px_schema_warn_of_keys(&self->chain.items->manifest.schema, run, log);
   if (!self->n_unusable) return PX_OK;
   px_error_set(err, PX_INVALID, "%u checkpoint%s cannot be used", self->n_unusable,
@@ -89,14 +103,8 @@ static px_status inspect_data(inspector *self, px_worker *worker, px_error *err)
 }
 
 static bool is_run(const char *folder) {
-  static const char *const signs[] = {"checkpoints", "manifest", "metrics.jsonl"};
-  px_path path;
-  px_error ignored;
-  for (size_t i = 0; i < PX_COUNT(signs); i++)
-    if (px_path_format(&path, &ignored, "%s/%s", folder, signs[i]) == PX_OK &&
-        access(path.text, F_OK) == 0)
-      return true;
-  return false;
+  return px_folder_has(folder, "checkpoints") || px_folder_has(folder, "manifest") ||
+         px_folder_has(folder, "metrics.jsonl");
 }
 
 px_status px_inspect(px_worker *worker) {

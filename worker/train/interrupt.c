@@ -18,7 +18,10 @@ static void handle(int number, unsigned flags) {
   sigaction(number, &action, NULL);
 }
 
-void px_interrupt_expect(void) { handle(SIGUSR1, 0); }
+void px_interrupt_expect(void) {
+  handle(SIGUSR1, 0);
+  signal(SIGPIPE, SIG_IGN);
+}
 
 void px_interrupt_widen(void) {
   handle(SIGTERM, 0); /* it can come twice, from a scheduler and from mpirun */

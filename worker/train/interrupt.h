@@ -4,7 +4,8 @@
 
 #include <stdbool.h>
 
-/* SIGUSR1, from the start of the process. */
+/* SIGUSR1, from the start of the process. SIGPIPE is ignored from here on: Ctrl-C also ends a
+ * program that reads the log, and the job must live to save. */
 void px_interrupt_expect(void);
 
 /* SIGTERM and the first SIGINT too, once there is something to save. */

@@ -54,7 +54,7 @@ static px_status build_passes(px_training_job *job, px_error *err) {
   const px_group *group = px_worker_group(worker);
   PX_TRY(px_settings_settle(&worker->options, &job->manifest.schema, job->data.n_rows,
                             &job->manifest.model, err));
-  PX_TRY(px_lineage_record(&worker->options, &job->manifest, err));
+  PX_TRY(px_lineage_record(&worker->options, &job->origin, &job->manifest, err));
   if (job->resumed) PX_TRY(px_lineage_check(&worker->options, &job->manifest, &job->origin, err));
   px_pass_spec spec = {&job->manifest.schema,
                        &job->manifest.model,
@@ -153,6 +153,9 @@ static void describe(px_training_job *job) {
                 job->position.step, job->manifest.planned_steps, job->origin.folder.text);
   else if (job->origin.found)
     px_log_line(px_worker_log(worker), "starting from the model in %s", job->origin.folder.text);
+  if (job->folder.replacing)
+    px_log_line(px_worker_log(worker), "the run in %s stays until this job has a checkpoint",
+                s->out);
 }
 
 px_status px_training_job_plan(px_training_job *job, px_error *err) {
@@ -163,7 +166,7 @@ px_status px_training_job_plan(px_training_job *job, px_error *err) {
 px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   px_worker *worker = job->worker;
   const px_settings *settings = &worker->settings;
-  if (px_worker_leads(worker)) PX_TRY(px_run_folder_check(settings, err));
+  if (px_worker_leads(worker)) PX_TRY(px_run_folder_hold(&job->folder, settings, err));
   PX_TRY(read_training_data(job, true, err));
   PX_TRY(px_inputs_open_eval(worker, &job->manifest.schema, &job->eval_data, err));
   if (job->eval_data.n_rows)
@@ -182,7 +185,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   if (job->evaluation.feed)
     PX_TRY(
         px_feed_start(job->evaluation.feed, px_order_start(&job->evaluation.order), n_steps, err));
-  /* An old run goes only once all are ready. */
+  /* The run's files change only once all are ready. */
   PX_TRY(px_group_agree(px_worker_group(worker), PX_OK, err));
   describe(job);
   job->train_ns += px_now_ns() - start_ns;
@@ -195,12 +198,12 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   return px_timeline_start(&job->timeline, worker, err); /* its file may be in that folder */
 }
 
-void px_training_job_free(px_training_job *job) {
+void px_training_job_free(px_training_job *job, px_status status) {
   px_process_stop(&job->worker->process);
   px_pass_free(&job->training);
   px_pass_free(&job->evaluation);
   px_timeline_close(&job->timeline);
-  px_run_folder_close(&job->folder);
+  px_run_folder_close(&job->folder, status);
   px_dataset_close(&job->eval_data);
   px_dataset_close(&job->data);
   px_import_free(&job->import);

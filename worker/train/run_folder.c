@@ -4,6 +4,8 @@
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
 #include "worker/checkpoint/shelf.h"
+#include "worker/train/job_file.h"
+#include "worker/train/replacement.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,8 +19,6 @@ static const char *const own_files[] = {"summary.json", "report.html", "checkpoi
 
 enum { N_FINAL_FILES = 2 }; /* the first ones, which only a finished run has */
 
-static const char lock_name[] = ".paramux-lock";
-
 static px_status taken(const char *path, px_error *err) {
   return PX_FAIL(err, PX_INVALID,
                  "%s exists already and is not empty\n  Choose another --out, go on with the run "
@@ -26,31 +26,30 @@ static px_status taken(const char *path, px_error *err) {
                  path);
 }
 
-px_status px_run_folder_check(const px_settings *settings, px_error *err) {
+static px_status check(const px_settings *settings, px_error *err) {
   DIR *listing = settings->out ? opendir(settings->out) : NULL;
   if (!listing) {
     if (!settings->out || errno == ENOENT) return PX_OK;
     return PX_FAIL(err, PX_INVALID, "cannot use %s as the run's folder: %s", settings->out,
                    strerror(errno));
   }
-  bool empty = true, is_run = false, has_checkpoints = false;
-  for (const struct dirent *entry; (entry = readdir(listing));) {
-    empty &= strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
-    is_run |= strcmp(entry->d_name, "job.yaml") == 0 || strcmp(entry->d_name, lock_name) == 0;
-    has_checkpoints |= strcmp(entry->d_name, "checkpoints") == 0;
-  }
+  bool empty = true;
+  for (const struct dirent *entry; empty && (entry = readdir(listing));)
+    empty = strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
   closedir(listing);
-  if (settings->resume && is_run) return PX_OK;
-  if (settings->resume && !empty && !settings->overwrite)
+  if (empty) return PX_OK;
+  if (!settings->resume && !settings->overwrite) return taken(settings->out, err);
+  if (px_is_run(settings->out)) return PX_OK;
+  if (!settings->overwrite)
     return PX_FAIL(err, PX_INVALID,
                    "%s is not empty, and holds no run to resume\n  Choose another --out.",
                    settings->out);
-  if (!empty && !settings->overwrite) return taken(settings->out, err);
-  if (has_checkpoints && !is_run)
-    return PX_FAIL(err, PX_INVALID,
-                   "%s has checkpoints but no job.yaml, so it is no run that --overwrite could "
-                   "replace\n  Choose another --out.",
-                   settings->out);
+  for (size_t i = 0; i < PX_COUNT(own_files); i++)
+    if (px_folder_has(settings->out, own_files[i]))
+      return PX_FAIL(err, PX_INVALID,
+                     "%s is no run that --overwrite could replace, and its %s would be lost\n  "
+                     "Choose another --out.",
+                     settings->out, own_files[i]);
   return PX_OK;
 }
 
@@ -80,7 +79,7 @@ static px_status wait_for_lock(px_run_folder *folder, const px_settings *setting
  * copy of the folder does not share. */
 static px_status lock(px_run_folder *folder, const px_settings *settings, px_error *err) {
   px_path path, real;
-  PX_TRY(px_path_format(&path, err, "%s/%s", settings->out, lock_name));
+  PX_TRY(px_path_format(&path, err, "%s/" PX_RUN_LOCK, settings->out));
   if (!(folder->lock = fopen(path.text, "a+e"))) return px_file_error("create", path.text, err);
   PX_TRY(wait_for_lock(folder, settings, err));
   uint64_t number = 0;
@@ -95,14 +94,24 @@ static px_status lock(px_run_folder *folder, const px_settings *settings, px_err
   return PX_OK;
 }
 
+static px_status work_in(px_run_folder *folder, const char *run, bool replacing, px_error *err) {
+  folder->replacing = replacing;
+  PX_TRY(px_path_format(&folder->work, err, "%s%s", run, replacing ? "/" PX_NEXT_RUN : ""));
+  return px_path_format(&folder->metrics_path, err, "%s/metrics.jsonl", folder->work.text);
+}
+
 px_status px_run_folder_hold(px_run_folder *folder, const px_settings *settings, px_error *err) {
-  px_path path;
-  const char *const signs[] = {lock_name, "job.yaml"};
-  for (size_t i = 0; i < PX_COUNT(signs); i++) {
-    PX_TRY(px_path_format(&path, err, "%s/%s", settings->out, signs[i]));
-    if (access(path.text, F_OK) == 0) return lock(folder, settings, err);
-  }
-  return PX_OK;
+  PX_TRY(check(settings, err));
+  const char *run = settings->out;
+  if (!(settings->resume || settings->overwrite) || !run || !px_is_run(run)) return PX_OK;
+  PX_TRY(px_path_format(&folder->path, err, "%s", run));
+  PX_TRY(lock(folder, settings, err));
+  PX_TRY(px_replacement_recover(run, err));
+  /* With both flags, what is resumed is a replacement that has begun, or else the run. */
+  const bool replacing = settings->overwrite && px_folder_has(run, "checkpoints") &&
+                         (!settings->resume || px_folder_has(run, PX_NEXT_RUN));
+  PX_TRY(work_in(folder, run, replacing, err));
+  return replacing ? px_replacement_begin(run, err) : PX_OK;
 }
 
 /* Cuts off the lines of later loops, and one that a crash left half written. */
@@ -125,12 +134,12 @@ static px_status rewind_metrics(px_run_folder *folder, uint64_t steps, px_error 
 
 static px_status rewind_run(px_run_folder *folder, uint64_t steps, bool finished, px_error *err) {
   PX_TRY(remove_own_files(folder, N_FINAL_FILES, err));
+  PX_TRY(px_replacement_abandon(folder->path.text, err));
   PX_TRY(px_shelf_rewind(folder->path.text, steps, err));
   return rewind_metrics(folder, finished ? UINT64_MAX : steps, err);
 }
 
-static px_status begin_run(px_run_folder *folder, const px_settings *settings, px_error *err) {
-  if (settings->overwrite) PX_TRY(remove_own_files(folder, PX_COUNT(own_files), err));
+static px_status begin_run(px_run_folder *folder, px_error *err) {
   /* Of two jobs that want the same folder at once, only one can create this file. */
   folder->metrics = fopen(folder->metrics_path.text, "wxe");
   if (!folder->metrics)
@@ -154,43 +163,42 @@ static px_status make_folder(px_run_folder *folder, px_options *options, px_erro
   return PX_OK;
 }
 
-/* So that the job file works from any folder. */
-static px_status make_absolute(px_options *options, const px_files *files, px_error *err) {
-  px_path here, path;
-  if (!getcwd(here.text, sizeof here.text)) return px_file_error("find", "the working folder", err);
-  for (size_t i = 0; i < files->count; i++) {
-    if (files->paths[i][0] == '/' || strcmp(files->paths[i], "-") == 0) continue;
-    PX_TRY(px_path_format(&path, err, "%s/%s", here.text, files->paths[i]));
-    PX_TRY(px_options_keep(options, path.text, &files->paths[i], err));
-  }
-  return PX_OK;
-}
-
 static px_status replace_file(const px_run_folder *folder, const char *name, const char *text,
                               px_error *err) {
   px_path path;
-  PX_TRY(px_path_format(&path, err, "%s/%s", folder->path.text, name));
+  PX_TRY(px_path_format(&path, err, "%s/%s", folder->work.text, name));
   return px_file_replace(path.text, text, strlen(text), err);
+}
+
+static px_status claim(px_run_folder *folder, px_options *options, px_error *err) {
+  const px_settings *settings = options->values;
+  PX_TRY(check(settings, err));
+  /* Another job has made a run there since this one looked. */
+  if (settings->out && px_is_run(settings->out)) return taken(settings->out, err);
+  PX_TRY(make_folder(folder, options, err));
+  PX_TRY(work_in(folder, folder->path.text, false, err));
+  PX_TRY(lock(folder, settings, err));
+  return begin_run(folder, err);
 }
 
 px_status px_run_folder_open(px_run_folder *folder, px_options *options, uint64_t first_step,
                              bool finished, px_error *err) {
-  px_settings *settings = options->values;
-  PX_TRY(make_absolute(options, &settings->data, err));
-  PX_TRY(make_absolute(options, &settings->eval, err));
-  PX_TRY(make_absolute(options, &(px_files){&settings->init_from, settings->init_from != NULL, 1},
-                       err));
-  PX_TRY(px_run_folder_check(settings, err));
-  PX_TRY(make_folder(folder, options, err));
-  PX_TRY(px_path_format(&folder->metrics_path, err, "%s/metrics.jsonl", folder->path.text));
-  const bool held = folder->lock != NULL;
-  if (!held) PX_TRY(lock(folder, settings, err));
-  PX_TRY(held ? rewind_run(folder, first_step, finished, err) : begin_run(folder, settings, err));
+  if (!folder->lock)
+    PX_TRY(claim(folder, options, err));
+  else if (!folder->replacing)
+    PX_TRY(rewind_run(folder, first_step, finished, err));
   char *job = NULL;
-  px_status status = px_options_to_yaml(options, &job, err);
+  px_status status = px_job_file_text(options, &job, err);
   if (status == PX_OK) status = replace_file(folder, "job.yaml", job, err);
   free(job);
-  return status;
+  /* A replacement with other files and no job file would count as committed. */
+  return status == PX_OK && folder->replacing ? rewind_metrics(folder, 0, err) : status;
+}
+
+px_status px_run_folder_note_checkpoint(px_run_folder *folder, px_error *err) {
+  if (!folder->replacing) return PX_OK;
+  PX_TRY(work_in(folder, folder->path.text, false, err));
+  return px_replacement_commit(folder->path.text, err);
 }
 
 static void print_totals(const px_progress *progress, FILE *to) {
@@ -230,13 +238,16 @@ px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *prog
   return replace_file(folder, "summary.json", text, err);
 }
 
-void px_run_folder_close(px_run_folder *folder) {
+void px_run_folder_close(px_run_folder *folder, px_status status) {
   if (folder->metrics) fclose(folder->metrics);
   px_error ignored;
+  /* After a failure that is worth a retry, --overwrite --resume must find that one had begun. */
+  if (folder->replacing && px_status_exit_code(status) == 2)
+    px_replacement_abandon(folder->path.text, &ignored);
   px_path lock_path;
   if (folder->claimed && !folder->has_results &&
       remove_own_files(folder, PX_COUNT(own_files), &ignored) == PX_OK &&
-      px_path_format(&lock_path, &ignored, "%s/%s", folder->path.text, lock_name) == PX_OK &&
+      px_path_format(&lock_path, &ignored, "%s/" PX_RUN_LOCK, folder->path.text) == PX_OK &&
       unlink(lock_path.text) == 0 && folder->made)
     rmdir(folder->path.text);
   if (folder->lock) fclose(folder->lock);

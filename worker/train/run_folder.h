@@ -7,10 +7,13 @@
 #include "worker/train/settings.h"
 
 typedef struct {
-  px_path path, metrics_path;
+  px_path path;
+  px_path work; /* where the job writes now: `path`, or the folder of a replacement inside it */
+  px_path metrics_path;
   FILE *metrics;
   FILE *lock;
-  uint64_t id; /* the same for every attempt of the run */
+  uint64_t id;    /* the same for every attempt of the run */
+  bool replacing; /* an old run stays in `path` until this one has a checkpoint */
   bool claimed, made, has_results;
 } px_run_folder;
 
@@ -21,19 +24,21 @@ typedef struct {
   const px_metrics *eval;       /* NULL if there was none */
 } px_progress;
 
-/* Fails at once if --out holds something that must not be overwritten. Changes nothing. */
-PX_MUST_CHECK px_status px_run_folder_check(const px_settings *settings, px_error *err);
-
-/* For --resume: keeps other jobs out of --out, if that holds a run. A job that is still there is
- * waited for, since it may have just been killed. */
+/* Fails at once if --out holds something that must not be overwritten. If it holds a run to resume
+ * or to replace, keeps other jobs out of it. A job that is still there is waited for, since it may
+ * have just been killed. */
 PX_MUST_CHECK px_status px_run_folder_hold(px_run_folder *folder, const px_settings *settings,
                                            px_error *err);
 
-/* Takes the folder, or the first free runs/N, and writes the job file. With --overwrite, an earlier
- * run's files go; nothing else in the folder is touched. With --resume, they are taken back to
- * `first_step` instead, though a run that is `finished` there keeps all its metrics. */
+/* Takes the folder, or the first free runs/N, and writes the job file. The records of a run that is
+ * held are taken back to `first_step`, though one that is `finished` there keeps all its metrics.
+ */
 PX_MUST_CHECK px_status px_run_folder_open(px_run_folder *folder, px_options *options,
                                            uint64_t first_step, bool finished, px_error *err);
+
+/* After each checkpoint. With --overwrite, the first one makes the old run's files go; nothing else
+ * in the folder is touched. */
+PX_MUST_CHECK px_status px_run_folder_note_checkpoint(px_run_folder *folder, px_error *err);
 
 PX_MUST_CHECK px_status px_run_folder_record_loop(px_run_folder *folder,
                                                   const px_progress *progress, px_error *err);
@@ -43,5 +48,5 @@ PX_MUST_CHECK px_status px_run_folder_summarise(px_run_folder *folder, const px_
                                                 px_error *err);
 
 /* A run that failed before it had any result leaves nothing behind, so the command can be run
- * again. */
-void px_run_folder_close(px_run_folder *folder);
+ * again. Neither does a replacement that failed on bad input. */
+void px_run_folder_close(px_run_folder *folder, px_status status);

@@ -6,6 +6,7 @@
 #include "actors/schedule/dump.h"
 #include "comm/exchange.h"
 #include "comm/partition.h"
+#include "worker/train/job_file.h"
 
 #include <unistd.h>
 
@@ -202,7 +203,8 @@ static const px_option table[] = {
      .help = "The folder for the model and its records. Default: the first free runs/N.",
      .may_change = true},
     {"overwrite", PX_OPTION_SWITCH, AT(overwrite), PX_TRAIN, "run", NULL, "false",
-     .help = "Replace the run that is in that folder.", .per_process = true},
+     .help = "Replace the run that is in that folder, once this one has a checkpoint.",
+     .per_process = true},
     {"checkpoint-every", PX_OPTION_TEXT, AT(checkpoint_every), PX_TRAIN, "run", "STEPS|TIME", "10m",
      .help = "Save at the first loop end after this many steps, or after a time such as 30s, 10m "
              "or 2h. 0: only at the end.",
@@ -346,8 +348,7 @@ px_status px_settings_read(px_options *options, int argc, char *const *argv, px_
                    options->operand);
   settings->reading.label_optional = options->command == PX_INSPECT;
   if (options->command != PX_INSPECT) {
-    if (options->operand && options->command != PX_RUN)
-      PX_TRY(px_options_read_yaml(options, options->operand, err));
+    if (options->operand && options->command != PX_RUN) PX_TRY(px_job_file_read(options, err));
     PX_TRY(check_combinations(options, err));
   }
   PX_TRY(parse_interval(settings, err));

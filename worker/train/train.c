@@ -21,6 +21,7 @@ typedef struct {
   pace overall, epoch;
   int64_t saved_at_ns;
   bool stopping, time_is_up; /* as the workers agreed at the last loop's end */
+  bool keeps_best;           /* training has ended, and an earlier checkpoint is the model */
   px_metric_tally tally;
   px_metrics metrics;
 } trainer;
@@ -129,9 +130,10 @@ static px_status save(trainer *self, bool full, px_error *err) {
   px_worker *worker = job->worker;
   const px_manifest *manifest = &job->manifest;
   const int64_t start_ns = px_now_ns();
-  const px_save_target target = {job->folder.path.text, worker->settings.keep,
+  const px_save_target target = {job->folder.work.text, worker->settings.keep,
                                  worker->process.client, px_worker_group(worker), full};
   PX_TRY(px_checkpoint_save(&job->manifest, &job->history, target, err));
+  PX_TRY(px_run_folder_note_checkpoint(&job->folder, err));
   self->saved_at_ns = px_now_ns();
   if (!manifest->finished)
     px_log_line(px_worker_log(worker), "checkpoint at step %" PRIu64 ": %s, %.1f MB in %.2f s",
@@ -156,6 +158,19 @@ static bool passed_multiple(uint64_t every, uint64_t from, uint64_t to) {
   return every && to / every > from / every;
 }
 
+/* The later checkpoints are about to go in favour of the best one. If that is damaged, the model in
+ * the servers is the best that is left, and is saved as the last of any job is. */
+static px_status check_best(trainer *self, px_error *err) {
+  px_training_job *job = &self->job;
+  px_restore best = {.group = px_worker_group(job->worker)};
+  const px_status status = px_restore_open_step(
+      &best, job->folder.path.text, job->manifest.best.steps,
+      "warning: the best model is lost, so the last one is kept", px_worker_log(job->worker), err);
+  self->keeps_best = best.found;
+  px_restore_free(&best);
+  return status;
+}
+
 /* A loop, and all that happens at its end. */
 static px_status advance(trainer *self, px_error *err) {
   px_training_job *job = &self->job;
@@ -178,7 +193,8 @@ static px_status advance(trainer *self, px_error *err) {
     PX_TRY(px_run_folder_record_loop(&job->folder, &self->progress, err));
   const bool best = settings->patience && self->progress.eval && judge(self);
   if (settings->patience && manifest->best.n_worse >= settings->patience) manifest->finished = true;
-  if (manifest->finished && manifest->best.n_worse) return PX_OK; /* an earlier one is kept */
+  if (manifest->finished && manifest->best.n_worse) PX_TRY(check_best(self, err));
+  if (self->keeps_best) return PX_OK;
   const bool due =
       self->time_is_up || passed_multiple(settings->checkpoint_steps, first, manifest->steps);
   return due || best || self->stopping || manifest->finished
@@ -224,8 +240,8 @@ static px_status train(trainer *self, px_error *err) {
                 "; to go on: paramux-worker train %s/job.yaml --resume",
                 manifest->steps, manifest->planned_steps, job->folder.path.text);
   else if (px_worker_leads(job->worker))
-    PX_TRY(manifest->best.n_worse ? keep_best(self, err)
-                                  : px_ending_write(job, manifest, self->progress.eval, err));
+    PX_TRY(self->keeps_best ? keep_best(self, err)
+                            : px_ending_write(job, manifest, self->progress.eval, err));
   return px_timeline_write(&job->timeline, job->worker, err);
 }
 
@@ -234,7 +250,7 @@ px_status px_train(px_worker *worker) {
   px_error err = {PX_OK, ""};
   px_status status = px_worker_finish(worker, train(&self, &err), &err);
   if (status == PX_OK && !self.job.manifest.finished) status = PX_STOPPED;
-  px_training_job_free(&self.job);
+  px_training_job_free(&self.job, status);
   px_ranking_free(&self.tally.ranking);
   return status;
 }
