@@ -205,7 +205,7 @@ def test_a_changed_job_is_refused_and_its_run_left_alone(sparse_job):
         (["tail.csv", "--loop-steps", 20], "--loop-steps was 10, and is now 20"),
         ([write("fewer.csv", [header, *rows[1:]])], "had 11990 rows, and now has 11989"),
         (
-            [write("edited.csv", [header, *rows[:-1], rows[-1] + "1"])],
+            [write("edited.csv", [header, *rows[:-20], *(row + "1" for row in rows[-20:])])],
             "their text or order differs",
         ),
         ([write("turned.csv", [header, *rows[::-1]])], "their text or order differs"),

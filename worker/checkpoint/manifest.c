@@ -63,6 +63,8 @@ static const px_field fields[] = {
     PX_FIELD(px_manifest, digest, TEXT),
     PX_FIELD(px_manifest, data_rows, U64),
     PX_FIELD(px_manifest, data_fingerprint, U64),
+    PX_FIELD(px_manifest, trained_fingerprint, U64),
+    PX_FIELD(px_manifest, numbers_bad_rows, BOOL),
     PX_FIELD(px_manifest, plan_step, U64),
     PX_FIELD(px_manifest, lanes, U32),
     PX_FIELD(px_manifest, train_seconds, F64),

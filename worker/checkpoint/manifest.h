@@ -62,6 +62,8 @@ typedef struct {
   char digest[PX_DIGEST_TEXT_BYTES]; /* of a full one */
 
   uint64_t data_rows, data_fingerprint;
+  uint64_t trained_fingerprint; /* of the rows that were dealt so far; 0 before format 4 */
+  bool numbers_bad_rows;        /* the run began without skipping any, so all have their places */
   uint64_t eval_fingerprint; /* with early stopping */
   uint64_t plan_step;        /* with `steps` and `lanes`, a px_position */
   uint32_t lanes;

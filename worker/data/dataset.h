@@ -4,6 +4,7 @@
 #pragma once
 
 #include "actors/base/hash.h"
+#include "actors/base/numbers.h"
 #include "actors/base/options.h"
 #include "comm/group.h"
 #include "worker/data/csv.h"
@@ -70,15 +71,23 @@ static inline bool px_file_takes(const px_data_file *file, px_span line) {
 typedef struct {
   uint64_t *bad; /* their numbers, rising */
   size_t n_bad;
+  bool bad_in_place; /* they keep their places among the rows, and batches leave them out */
   uint64_t
       held_below;  /* a good row is held out if the hash of its number among those is below this */
   bool takes_held; /* the data set is those rows, and borrows all but `block_starts` */
   uint64_t *block_starts; /* each block's first stored row; NULL if all rows count */
 } px_selection;
 
+static inline bool px_selection_is_bad(const px_selection *selection, uint64_t row) {
+  const size_t below = px_count_below(selection->bad, selection->n_bad, row);
+  return below < selection->n_bad && selection->bad[below] == row;
+}
+
 /* `n_bad_before` is moved up to the row, so for rising rows it can be kept. */
 static inline bool px_selection_takes(const px_selection *selection, uint64_t row,
                                       size_t *n_bad_before) {
+  if (selection->bad_in_place)
+    return (px_random(0, row) < selection->held_below) == selection->takes_held;
   while (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] < row) ++*n_bad_before;
   if (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] == row) return false;
   return (px_random(0, row - *n_bad_before) < selection->held_below) == selection->takes_held;

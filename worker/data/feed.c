@@ -14,6 +14,11 @@ typedef struct {
   uint64_t first_batch, end_batch, n_unparsed; /* under the lock */
 } loaded_round;
 
+/* What a slot of the source holds, perhaps ahead of its step. */
+typedef struct {
+  uint64_t step, fingerprint;
+} filled_slot;
+
 struct px_feed {
   const px_dataset *data;
   px_order order;
@@ -22,11 +27,21 @@ struct px_feed {
   px_node *source;
   px_parser **parsers;
   uint32_t n_slots;
+  filled_slot *slots;   /* under the lock */
+  uint64_t fingerprint; /* of all that were ever filled; under the lock */
   px_thread loader;
   px_monitor monitor;
   bool stopping;
   loaded_round rounds[2];
 };
+
+/* Returns how many rows are left. */
+static size_t drop_bad(const px_selection *selection, px_row *rows, size_t n_rows) {
+  size_t n_good = 0;
+  for (size_t i = 0; i < n_rows; i++)
+    if (!px_selection_is_bad(selection, rows[i].number)) rows[n_good++] = rows[i];
+  return n_good;
+}
 
 static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,
                       px_error *err) {
@@ -37,14 +52,20 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
   px_unlock(&self->monitor);
   if (round->failure.status != PX_OK) return (*err = round->failure).status;
   size_t n_rows = 0;
-  const px_row *rows =
+  px_row *rows =
       px_order_batch(&self->order, &round->window, batch - round->first_batch, &n_rows);
+  filled_slot filled = {self->from.step + batch, 0};
+  if (filled.step < px_order_steps(&self->order))
+    filled.fingerprint = px_window_fingerprint(&round->window, self->data, rows, n_rows);
+  if (self->data->selection.bad_in_place) n_rows = drop_bad(&self->data->selection, rows, n_rows);
   const px_status status =
       px_parser_run(self->parsers[slot], &round->window, rows, n_rows, tensors, err);
   if (status == PX_OK)
     *(uint64_t *)tensors[PX_BATCH_DRAW].data = px_random(
-        px_random(self->order.seed + PX_GOLDEN, self->order.rank), self->from.step + batch);
+        px_random(self->order.seed + PX_GOLDEN, self->order.rank), filled.step);
   px_lock(&self->monitor);
+  self->slots[slot] = filled;
+  self->fingerprint += filled.fingerprint;
   if (--round->n_unparsed == 0) px_notify(&self->monitor);
   px_unlock(&self->monitor);
   return status;
@@ -84,6 +105,7 @@ px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *sche
   /* A step holds its own batch and those it previews; every thread should find another to parse. */
   const uint32_t n_slots = 1 + n_previews + PX_MIN(px_pool_threads(set->pool), MAX_READERS);
   PX_ALLOC(self->parsers, n_slots, err);
+  PX_ALLOC(self->slots, n_slots, err);
   while (self->n_slots < n_slots)
     PX_TRY(px_parser_new(data, schema, false, &self->parsers[self->n_slots++], err));
   px_shape plans[PX_BATCH_TENSORS];
@@ -105,6 +127,15 @@ px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs, px_e
   return px_thread_start(&feed->loader, "px-loader", load, feed, err);
 }
 
+uint64_t px_feed_fingerprint(px_feed *feed, uint64_t step) {
+  px_lock(&feed->monitor);
+  uint64_t sum = feed->fingerprint;
+  for (uint32_t i = 0; i < feed->n_slots; i++)
+    if (feed->slots[i].step >= step) sum -= feed->slots[i].fingerprint;
+  px_unlock(&feed->monitor);
+  return sum;
+}
+
 void px_feed_free(px_feed **feed) {
   px_feed *self = *feed;
   if (!self) return;
@@ -115,6 +146,7 @@ void px_feed_free(px_feed **feed) {
   px_thread_join(&self->loader);
   for (size_t i = 0; i < self->n_slots; i++) px_parser_free(&self->parsers[i]);
   free(self->parsers);
+  free(self->slots);
   for (size_t i = 0; i < PX_COUNT(self->rounds); i++) px_window_free(&self->rounds[i].window);
   px_monitor_destroy(&self->monitor);
   free(self);

@@ -20,4 +20,8 @@ PX_MUST_CHECK px_status px_feed_start(px_feed *feed, px_position from, uint64_t 
                                       px_error *err);
 
 /* After its pool has stopped, and before its set is freed. */
+/* Of the first epoch's rows that this worker was fed, from the feed's start until before `step`,
+ * which is the next one to run. */
+uint64_t px_feed_fingerprint(px_feed *feed, uint64_t step);
+
 void px_feed_free(px_feed **feed);

@@ -133,7 +133,7 @@ static px_status fingerprint_block(scanner *self, px_window *window, uint64_t bl
   self->data->blocks[block].fingerprint = self->fingerprint;
   window->size = window->n_rows = 0;
   PX_TRY(px_window_add(window, self->data, block, 0, PX_BLOCK_ROWS, err));
-  self->fingerprint += px_window_fingerprint(window, self->data, 0, block);
+  self->fingerprint += px_window_fingerprint(window, self->data, window->rows, window->n_rows);
   return PX_OK;
 }
 

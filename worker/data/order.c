@@ -78,6 +78,14 @@ static uint64_t permute(uint64_t value, uint64_t count, uint64_t seed) {
   return value;
 }
 
+/* The block at a place in an epoch's line. A short block stays last. */
+static uint64_t block_at(const px_order *order, uint64_t epoch, uint64_t place) {
+  const uint64_t n_full_blocks = order->n_rows / PX_BLOCK_ROWS;
+  return order->shuffle && place < n_full_blocks
+             ? permute(place, n_full_blocks, px_random(order->seed, epoch))
+             : place;
+}
+
 /* Replaces the window's rows with a lane's, in training order. Its bytes are kept. */
 static px_status load_lane(const px_order *order, const px_dataset *data, const round_rest *round,
                            uint32_t lane, px_window *window, px_error *err) {
@@ -89,12 +97,10 @@ static px_status load_lane(const px_order *order, const px_dataset *data, const 
                  end = first + n_full * dealt_to(batch, lane, round->n_lanes) +
                        dealt_to(rest, lane, round->n_lanes);
   const uint64_t seed = px_random(order->seed, round->epoch);
-  const uint64_t n_full_blocks = order->n_rows / PX_BLOCK_ROWS; /* a short block stays last */
   window->n_rows = 0;
   for (uint64_t row = first; row < end; row = first + window->n_rows) {
     const uint64_t place = row / PX_BLOCK_ROWS;
-    const uint64_t block =
-        order->shuffle && place < n_full_blocks ? permute(place, n_full_blocks, seed) : place;
+    const uint64_t block = block_at(order, round->epoch, place);
     PX_TRY(
         px_window_add(window, data, block, row % PX_BLOCK_ROWS, end - place * PX_BLOCK_ROWS, err));
   }
@@ -144,7 +150,44 @@ px_status px_order_load(const px_order *order, const px_dataset *data, px_positi
   return PX_OK;
 }
 
-const px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n,
+/* The rounds that are over have taken the front of the line, whatever their lanes were. The round
+ * under way has taken the front of each lane. */
+static px_status add_dealt(const px_order *order, const px_dataset *data, const round_rest *round,
+                           px_group *group, px_window *window, uint64_t *sum, px_error *err) {
+  const uint64_t n_front = PX_MIN(round->first_step * order->batch_size, order->n_rows),
+                 n_steps = round->next_step - round->first_step;
+  for (uint64_t place = group->rank; place * PX_BLOCK_ROWS < n_front; place += group->size) {
+    window->size = window->n_rows = 0;
+    PX_TRY(px_window_add(window, data, block_at(order, 0, place), 0,
+                         n_front - place * PX_BLOCK_ROWS, err));
+    *sum += px_window_fingerprint(window, data, window->rows, window->n_rows);
+    PX_TRY(px_group_at_work(group, err));
+  }
+  for (uint32_t lane = group->rank; n_steps && lane < round->n_lanes; lane += group->size) {
+    window->size = 0;
+    PX_TRY(load_lane(order, data, round, lane, window, err));
+    *sum += px_window_fingerprint(window, data, window->rows,
+                                  n_steps * dealt_to(order->batch_size, lane, round->n_lanes));
+  }
+  return px_group_done(group, err);
+}
+
+px_status px_order_fingerprint(const px_order *order, const px_dataset *data, px_position at,
+                               px_group *group, uint64_t *fingerprint, px_error *err) {
+  const uint64_t n_steps = px_order_steps(order);
+  *fingerprint = data->fingerprint;
+  if (at.step >= n_steps && data->n_rows == data->n_stored_rows) return PX_OK;
+  const round_rest round = at.step < n_steps
+                               ? find_round(order, at)
+                               : (round_rest){.first_step = n_steps, .next_step = n_steps};
+  px_window window = {0};
+  *fingerprint = 0;
+  const px_status status = add_dealt(order, data, &round, group, &window, fingerprint, err);
+  px_window_free(&window);
+  return status == PX_OK ? px_group_sum_counts(group, fingerprint, 1, err) : status;
+}
+
+px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n,
                              size_t *n_rows) {
   const uint64_t full = px_order_batch_rows(order), first = PX_MIN(n * full, window->n_dealt);
   *n_rows = PX_MIN(full, window->n_dealt - first);

@@ -33,6 +33,14 @@ px_status px_dataset_hold_out(px_dataset *data, double share, px_dataset *held, 
                  share, data->n_rows, held->n_rows);
 }
 
+px_status px_dataset_skip_in_place(px_dataset *data, px_dataset *held, px_error *err) {
+  data->selection.bad_in_place = true;
+  PX_TRY(number_rows(data, err));
+  if (!held->selection.takes_held) return PX_OK;
+  held->selection.bad_in_place = true;
+  return number_rows(held, err);
+}
+
 typedef struct {
   px_dataset *data;
   px_group *group;
@@ -108,6 +116,33 @@ static px_status skip_bad(screen *self, px_log *log, px_error *err) {
   return self->data->n_rows
              ? PX_OK
              : PX_FAIL(err, PX_INVALID, "every row of %s is bad", self->data->files->source.path);
+}
+
+static px_status read_through(screen *self, uint64_t *fingerprint, px_error *err) {
+  const px_window *window = &self->window;
+  for (uint64_t block = self->group->rank; block < px_dataset_blocks(self->data);
+       block += self->group->size) {
+    PX_TRY(read_block(self, block, err));
+    *fingerprint += px_window_fingerprint(window, self->data, window->rows, window->n_rows);
+    for (size_t i = 0; self->parser && i < window->n_rows; i++)
+      if (px_parser_check(self->parser, window, &window->rows[i], err) != PX_OK)
+        return px_row_locate(self->data, &window->rows[i], err);
+    PX_TRY(px_group_at_work(self->group, err));
+  }
+  PX_TRY(px_group_done(self->group, err));
+  return px_group_sum_counts(self->group, fingerprint, 1, err);
+}
+
+px_status px_dataset_read_through(px_dataset *data, const px_schema *schema, px_group *group,
+                                  uint64_t *fingerprint, px_error *err) {
+  screen self = {.data = data, .group = group};
+  *fingerprint = 0;
+  px_status status =
+      schema ? px_parser_new(data, schema, !px_schema_has_label(schema), &self.parser, err) : PX_OK;
+  if (status == PX_OK) status = read_through(&self, fingerprint, err);
+  px_parser_free(&self.parser);
+  px_window_free(&self.window);
+  return status;
 }
 
 px_status px_dataset_skip_bad(px_dataset *data, const px_schema *schema, uint64_t limit,

@@ -47,13 +47,12 @@ static px_status add_piece(px_window *window, const px_dataset *data, const px_d
   return PX_OK;
 }
 
-uint64_t px_window_fingerprint(const px_window *window, const px_dataset *data, size_t first,
-                               uint64_t block) {
-  uint64_t sum = 0, number = block * PX_BLOCK_ROWS;
-  for (const px_row *row = PX_END(window->rows, first); row < PX_END(window->rows, window->n_rows);
-       row++)
+uint64_t px_window_fingerprint(const px_window *window, const px_dataset *data, const px_row *rows,
+                               size_t n_rows) {
+  uint64_t sum = 0;
+  for (const px_row *row = rows; row < PX_END(rows, n_rows); row++)
     sum += px_row_fingerprint(&data->files[row->file], px_window_text(window, row), row->label,
-                              number++);
+                              row->number);
   return sum;
 }
 
@@ -72,11 +71,13 @@ static px_status add_stored_block(px_window *window, const px_dataset *data, uin
     if (px_source_was_touched(&file->source)) touched = &file->source;
     position = piece_end;
   }
+  for (size_t i = before; i < window->n_rows; i++)
+    window->rows[i].number = block * PX_BLOCK_ROWS + i - before;
   const bool indexing = !data->fingerprint;
   if (window->n_rows - before ==
           PX_MIN(data->n_stored_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS) &&
       (!touched || indexing ||
-       px_window_fingerprint(window, data, before, block) == stop.fingerprint - start.fingerprint))
+       px_window_fingerprint(window, data, window->rows + before, window->n_rows - before) == stop.fingerprint - start.fingerprint))
     return PX_OK;
   return PX_FAIL(err, PX_IO,
                  "%s changed while it was being read\n  Write new data to another file, and rename "
@@ -95,9 +96,8 @@ static px_status add_selected(px_window *window, const px_dataset *data, uint64_
     const size_t n_read = window->n_rows - before;
     window->n_rows = before;
     for (size_t i = 0; i < n_read && count; i++) {
-      const uint64_t number = block * PX_BLOCK_ROWS + i;
-      if (number < from || !px_selection_takes(&data->selection, number, &n_bad_before)) continue;
       px_row row = window->rows[before + i];
+      if (row.number < from || !px_selection_takes(&data->selection, row.number, &n_bad_before)) continue;
       memmove(window->bytes + size, window->bytes + row.at, row.size);
       row.at = size;
       size += row.size;

@@ -6,6 +6,7 @@
 typedef struct {
   size_t at;         /* in the window's bytes */
   uint64_t position; /* in the data set, for messages */
+  uint64_t number;   /* among the stored rows */
   uint32_t size;
   uint32_t file : 24;
   uint32_t label : 8; /* an IDX image's */
@@ -26,9 +27,9 @@ typedef struct {
 PX_MUST_CHECK px_status px_window_add(px_window *window, const px_dataset *data, uint64_t block,
                                       size_t first, size_t end, px_error *err);
 
-/* Of the rows from `first` on, which are those of a stored block. */
-uint64_t px_window_fingerprint(const px_window *window, const px_dataset *data, size_t first,
-                               uint64_t block);
+/* What these rows of the window add to the data set's fingerprint. */
+uint64_t px_window_fingerprint(const px_window *window, const px_dataset *data, const px_row *rows,
+                               size_t n_rows);
 
 void px_window_free(px_window *window);
 

@@ -7,6 +7,7 @@
 #include "worker/train/lineage.h"
 #include "worker/train/origin.h"
 #include "worker/train/tables.h"
+#include "worker/train/used_rows.h"
 
 #include <inttypes.h>
 
@@ -39,6 +40,7 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
   }
   PX_TRY(px_worker_check_same(worker, job->import.hash, "model files", err));
   PX_TRY(px_inputs_settle(worker, &job->data, schema, !job->origin.found, &job->eval_data, err));
+  PX_TRY(px_used_rows_keep_order(job, err));
   px_dataset_describe(&job->data, "training on", px_worker_log(worker));
   job->manifest.data_rows = job->data.n_rows;
   job->manifest.data_fingerprint = job->data.fingerprint;
@@ -101,7 +103,7 @@ static px_status find_position(px_training_job *job, px_error *err) {
   job->manifest.best = saved->best;
   job->manifest.finished = saved->finished && saved->planned_steps == n_steps;
   job->train_ns += (int64_t)(saved->train_seconds * 1e9);
-  return PX_OK;
+  return px_used_rows_check(job, err);
 }
 
 px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_error *err) {
@@ -171,7 +173,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   PX_TRY(px_inputs_open_eval(worker, &job->manifest.schema, &job->eval_data, err));
   if (job->eval_data.n_rows)
     px_dataset_describe(&job->eval_data, "evaluating on", px_worker_log(worker));
-  if (settings->patience) job->manifest.eval_fingerprint = job->eval_data.fingerprint;
+  PX_TRY(px_used_rows_read_held(job, err));
   const int64_t start_ns = px_now_ns();
 
   PX_TRY(build_passes(job, err));
@@ -198,12 +200,12 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   return px_timeline_start(&job->timeline, worker, err); /* its file may be in that folder */
 }
 
-void px_training_job_free(px_training_job *job, px_status status) {
+void px_training_job_free(px_training_job *job) {
   px_process_stop(&job->worker->process);
   px_pass_free(&job->training);
   px_pass_free(&job->evaluation);
   px_timeline_close(&job->timeline);
-  px_run_folder_close(&job->folder, status);
+  px_run_folder_close(&job->folder);
   px_dataset_close(&job->eval_data);
   px_dataset_close(&job->data);
   px_import_free(&job->import);

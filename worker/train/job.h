@@ -15,6 +15,7 @@ typedef struct {
                          * progress of the last loop that ended */
   px_restore origin;    /* the checkpoint that it resumes or starts from, if one is found */
   bool resumed;
+  uint64_t resumed_fingerprint; /* of the rows that were trained on before that */
   px_import import;
   px_history history;
   px_position position;
@@ -34,5 +35,5 @@ PX_MUST_CHECK px_status px_training_job_end_loop(px_training_job *job, uint64_t 
 /* A collective that stops at the compiled sets: no server is joined and no file written. */
 PX_MUST_CHECK px_status px_training_job_plan(px_training_job *job, px_error *err);
 
-/* Also stops the worker's process, which has to happen half way. `status` is how the job ended. */
-void px_training_job_free(px_training_job *job, px_status status);
+/* Also stops the worker's process, which has to happen half way. */
+void px_training_job_free(px_training_job *job);

@@ -105,10 +105,6 @@ px_status px_lineage_check(const px_options *options, const px_manifest *now,
   if (now->data_rows != saved->data_rows)
     px_error_append(err, "\n  the training data had %" PRIu64 " rows, and now has %" PRIu64,
                     saved->data_rows, now->data_rows);
-  else if (now->data_fingerprint != saved->data_fingerprint)
-    px_error_append(err, "\n  the training data has as many rows, but their text or order differs");
-  else if (now->eval_fingerprint != saved->eval_fingerprint)
-    px_error_append(err, "\n  the held-out rows, by which --patience judges, differ");
   for (const px_option *option = options->table;
        option < PX_END(options->table, options->n_options); option++) {
     const px_saved_setting setting = setting_of(options, option);
@@ -117,6 +113,8 @@ px_status px_lineage_check(const px_options *options, const px_manifest *now,
       describe_change(&setting, saved_value(saved, option), err);
   }
   if (strlen(err->text) == unchanged) return PX_OK;
+  if (now->data_rows < saved->data_rows)
+    px_error_append(err, "\n  A bad row must keep its line: fix it there, or give --skip-bad-rows.");
   px_error_append(err, "\n  Undo that, or go on in a new run with --init-from.");
   return PX_INVALID;
 }

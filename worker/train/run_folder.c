@@ -238,12 +238,15 @@ px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *prog
   return replace_file(folder, "summary.json", text, err);
 }
 
-void px_run_folder_close(px_run_folder *folder, px_status status) {
-  if (folder->metrics) fclose(folder->metrics);
+void px_run_folder_note_end(const px_run_folder *folder, px_status status) {
   px_error ignored;
-  /* After a failure that is worth a retry, --overwrite --resume must find that one had begun. */
   if (folder->replacing && px_status_exit_code(status) == 2)
     px_replacement_abandon(folder->path.text, &ignored);
+}
+
+void px_run_folder_close(px_run_folder *folder) {
+  if (folder->metrics) fclose(folder->metrics);
+  px_error ignored;
   px_path lock_path;
   if (folder->claimed && !folder->has_results &&
       remove_own_files(folder, PX_COUNT(own_files), &ignored) == PX_OK &&

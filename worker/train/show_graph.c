@@ -10,6 +10,6 @@ px_status px_show_graph(px_worker *worker) {
   if (status == PX_OK && px_worker_leads(worker))
     status = px_set_dump(job.training.set, worker->settings.dump, stdout, &err);
   status = px_worker_finish(worker, status, &err);
-  px_training_job_free(&job, status);
+  px_training_job_free(&job);
   return status;
 }

@@ -5,6 +5,7 @@
 #include "worker/train/ending.h"
 #include "worker/train/interrupt.h"
 #include "worker/train/job.h"
+#include "worker/train/used_rows.h"
 
 #include <inttypes.h>
 
@@ -132,6 +133,7 @@ static px_status save(trainer *self, bool full, px_error *err) {
   const int64_t start_ns = px_now_ns();
   const px_save_target target = {job->folder.work.text, worker->settings.keep,
                                  worker->process.client, px_worker_group(worker), full};
+  PX_TRY(px_used_rows_record(job, err));
   PX_TRY(px_checkpoint_save(&job->manifest, &job->history, target, err));
   PX_TRY(px_run_folder_note_checkpoint(&job->folder, err));
   self->saved_at_ns = px_now_ns();
@@ -250,7 +252,8 @@ px_status px_train(px_worker *worker) {
   px_error err = {PX_OK, ""};
   px_status status = px_worker_finish(worker, train(&self, &err), &err);
   if (status == PX_OK && !self.job.manifest.finished) status = PX_STOPPED;
-  px_training_job_free(&self.job, status);
+  px_run_folder_note_end(&self.job.folder, status);
+  px_training_job_free(&self.job);
   px_ranking_free(&self.tally.ranking);
   return status;
 }
