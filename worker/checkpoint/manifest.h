@@ -64,8 +64,8 @@ typedef struct {
   uint64_t data_rows, data_fingerprint;
   uint64_t trained_fingerprint; /* of the rows that were dealt so far; 0 before format 4 */
   bool numbers_bad_rows;        /* the run began without skipping any, so all have their places */
-  uint64_t eval_fingerprint; /* with early stopping */
-  uint64_t plan_step;        /* with `steps` and `lanes`, a px_position */
+  uint64_t eval_fingerprint;    /* with early stopping */
+  uint64_t plan_step;           /* with `steps` and `lanes`, a px_position */
   uint32_t lanes;
   double train_seconds, epoch_loss_sum, epoch_weight;
 

@@ -52,8 +52,7 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
   px_unlock(&self->monitor);
   if (round->failure.status != PX_OK) return (*err = round->failure).status;
   size_t n_rows = 0;
-  px_row *rows =
-      px_order_batch(&self->order, &round->window, batch - round->first_batch, &n_rows);
+  px_row *rows = px_order_batch(&self->order, &round->window, batch - round->first_batch, &n_rows);
   filled_slot filled = {self->from.step + batch, 0};
   if (filled.step < px_order_steps(&self->order))
     filled.fingerprint = px_window_fingerprint(&round->window, self->data, rows, n_rows);
@@ -61,8 +60,8 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
   const px_status status =
       px_parser_run(self->parsers[slot], &round->window, rows, n_rows, tensors, err);
   if (status == PX_OK)
-    *(uint64_t *)tensors[PX_BATCH_DRAW].data = px_random(
-        px_random(self->order.seed + PX_GOLDEN, self->order.rank), filled.step);
+    *(uint64_t *)tensors[PX_BATCH_DRAW].data =
+        px_random(px_random(self->order.seed + PX_GOLDEN, self->order.rank), filled.step);
   px_lock(&self->monitor);
   self->slots[slot] = filled;
   self->fingerprint += filled.fingerprint;

@@ -187,8 +187,7 @@ px_status px_order_fingerprint(const px_order *order, const px_dataset *data, px
   return status == PX_OK ? px_group_sum_counts(group, fingerprint, 1, err) : status;
 }
 
-px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n,
-                             size_t *n_rows) {
+px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n, size_t *n_rows) {
   const uint64_t full = px_order_batch_rows(order), first = PX_MIN(n * full, window->n_dealt);
   *n_rows = PX_MIN(full, window->n_dealt - first);
   return *n_rows ? window->dealt + first : NULL;

@@ -51,12 +51,11 @@ px_position px_order_advance(const px_order *order, px_position from, uint64_t s
 PX_MUST_CHECK px_status px_order_load(const px_order *order, const px_dataset *data,
                                       px_position from, px_window *window, px_error *err);
 
-/* A collective that reads the rows which the first epoch has dealt before a position, and takes their
- * fingerprint. */
+/* A collective that reads the rows which the first epoch has dealt before a position, and takes
+ * their fingerprint. */
 PX_MUST_CHECK px_status px_order_fingerprint(const px_order *order, const px_dataset *data,
                                              px_position at, px_group *group, uint64_t *fingerprint,
                                              px_error *err);
 
 /* The rows of the n-th step that was loaded. */
-px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n,
-                             size_t *n_rows);
+px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n, size_t *n_rows);

@@ -77,7 +77,8 @@ static px_status add_stored_block(px_window *window, const px_dataset *data, uin
   if (window->n_rows - before ==
           PX_MIN(data->n_stored_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS) &&
       (!touched || indexing ||
-       px_window_fingerprint(window, data, window->rows + before, window->n_rows - before) == stop.fingerprint - start.fingerprint))
+       px_window_fingerprint(window, data, window->rows + before, window->n_rows - before) ==
+           stop.fingerprint - start.fingerprint))
     return PX_OK;
   return PX_FAIL(err, PX_IO,
                  "%s changed while it was being read\n  Write new data to another file, and rename "
@@ -97,7 +98,8 @@ static px_status add_selected(px_window *window, const px_dataset *data, uint64_
     window->n_rows = before;
     for (size_t i = 0; i < n_read && count; i++) {
       px_row row = window->rows[before + i];
-      if (row.number < from || !px_selection_takes(&data->selection, row.number, &n_bad_before)) continue;
+      if (row.number < from || !px_selection_takes(&data->selection, row.number, &n_bad_before))
+        continue;
       memmove(window->bytes + size, window->bytes + row.at, row.size);
       row.at = size;
       size += row.size;

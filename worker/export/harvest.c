@@ -90,7 +90,8 @@ px_status px_harvest_list(px_harvest *self, px_error *err) {
     px_onnx_tensor *initializer = self->imported->graph->initializer[part->initializer];
     *crop = (px_crop){initializer->name, .table = part->table,
                       .first = part->table ? part->column : manifest->weights[i].offset,
-                      .initializer = initializer, .zero_key = is_hashed(self, part->table) ? part->padding : 0};
+                      .initializer = initializer,
+                      .zero_key = is_hashed(self, part->table) ? part->padding : 0};
     PX_TRY(px_onnx_tensor_shape(initializer, &crop->shape, err));
     if (is_hashed(self, part->table)) PX_TRY(add_keys(self, crop, err));
   }
@@ -134,7 +135,8 @@ static px_status place_rows(void *context, size_t n_rows, const void *keys, cons
                       (const char *)rows + i * px_table_spec_stride(spec) * sizeof(float),
                       spec->width, row);
     for (const px_crop *crop = first; crop < end && crop->table == spec->id; crop++)
-      if (!crop->is_keys && !(crop->zero_key && key == crop->zero_key - 1)) place_row(crop, place, row, spec->width);
+      if (!crop->is_keys && !(crop->zero_key && key == crop->zero_key - 1))
+        place_row(crop, place, row, spec->width);
   }
   return px_group_at_work(harvest->group, err);
 }

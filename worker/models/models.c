@@ -13,7 +13,8 @@ static const px_field layer_fields[] = {PX_FIELD(px_layer, units, U32), {0}};
 
 static const px_field trained_fields[] = {PX_FIELD(px_trained, initializer, U32),
                                           PX_FIELD(px_trained, table, U32),
-                                          PX_FIELD(px_trained, column, U32),PX_FIELD(px_trained, padding, U32),
+                                          PX_FIELD(px_trained, column, U32),
+                                          PX_FIELD(px_trained, padding, U32),
                                           {0}};
 
 const px_field px_model_config_fields[] = {

@@ -92,7 +92,10 @@ static void matmul_gradient(px_graph *graph, px_value self, px_value dy, const b
                              b);
 }
 
-const px_op px_op_matmul = {{"matmul", matmul_shape, matmul_tile, run_matmul}, matmul_gradient, .general = true, .floats = 7};
+const px_op px_op_matmul = {{"matmul", matmul_shape, matmul_tile, run_matmul},
+                            matmul_gradient,
+                            .general = true,
+                            .floats = 7};
 
 px_value px_matmul(px_graph *graph, px_value a, px_value b, bool flip_a, bool flip_b,
                    px_value bias) {

@@ -114,7 +114,8 @@ px_status px_lineage_check(const px_options *options, const px_manifest *now,
   }
   if (strlen(err->text) == unchanged) return PX_OK;
   if (now->data_rows < saved->data_rows)
-    px_error_append(err, "\n  A bad row must keep its line: fix it there, or give --skip-bad-rows.");
+    px_error_append(err,
+                    "\n  A bad row must keep its line: fix it there, or give --skip-bad-rows.");
   px_error_append(err, "\n  Undo that, or go on in a new run with --init-from.");
   return PX_INVALID;
 }

@@ -23,7 +23,7 @@ PX_MUST_CHECK px_status px_lineage_check_start(const px_options *options, const 
 PX_MUST_CHECK px_status px_lineage_inherit(px_options *options, const px_restore *from, px_log *log,
                                            px_error *err);
 
-/* For --resume. Fails unless the settings and the number of rows are the checkpoint's, and says what
- * differs. */
+/* For --resume. Fails unless the settings and the number of rows are the checkpoint's, and says
+ * what differs. */
 PX_MUST_CHECK px_status px_lineage_check(const px_options *options, const px_manifest *now,
                                          const px_restore *from, px_error *err);

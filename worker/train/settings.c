@@ -33,11 +33,13 @@ static const px_option table[] = {
     {"format", PX_OPTION_CHOICE, AT(reading.format), READING, "data", "NAME", NULL,
      .help = "Recognised if not given; csv covers any separator.", .choices = px_format_names},
     {"separator", PX_OPTION_TEXT, AT(reading.separator), ALL, "data", "CHAR", NULL,
-     .help = "One character, or tab. Default: the training data's if the text fits it, and otherwise found among tab, semicolon, comma and pipe."},
+     .help = "One character, or tab. Default: the training data's if the text fits it, and "
+             "otherwise found among tab, semicolon, comma and pipe."},
     {"header", PX_OPTION_SWITCH, AT(reading.header), ALL, "data", NULL, NULL,
      .help = "Whether each file's first row names the columns. Default: judged for each file."},
     {"decimal", PX_OPTION_CHOICE, AT(reading.decimal), ALL, "data", "STYLE", NULL,
-     .help = "How numbers are written: 1234.5, 1,234.5 or 1.234,5. Default: as in the training data if the text fits that, and otherwise judged for each file.",
+     .help = "How numbers are written: 1234.5, 1,234.5 or 1.234,5. Default: as in the training "
+             "data if the text fits that, and otherwise judged for each file.",
      .choices = px_decimal_names},
     {"skip-bad-rows", PX_OPTION_COUNT, AT(reading.skip_bad_rows), READING, "data", "N", "0",
      .help = "Leave out up to N rows that cannot be read, in the training and in the held-out "
