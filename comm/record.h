@@ -32,20 +32,21 @@ typedef struct px_field {
   size_t item_bytes, count_offset; /* the count is a uint32_t */
 } px_field;
 
-#define PX_FIELD_AT(record, member, kind)                                                          \
-  .name = #member, .type = PX_FIELD_##kind, .offset = offsetof(record, member),                    \
+/* `stored` is the field's name in messages and files. It must never change; the member's may. */
+#define PX_FIELD_AT(stored, record, member, kind)                                                  \
+  .name = (stored), .type = PX_FIELD_##kind, .offset = offsetof(record, member),                   \
   .size = sizeof(__typeof__(((record *)0)->member))
-#define PX_FIELD(record, member, kind)                                                             \
-  { PX_FIELD_AT(record, member, kind) }
-#define PX_NAME_FIELD(record, member, list)                                                        \
-  { PX_FIELD_AT(record, member, NAME), .names = (list) }
-#define PX_RECORD_FIELD(record, member, table)                                                     \
-  { PX_FIELD_AT(record, member, RECORD), .fields = (table) }
-#define PX_ITEMS_FIELD(record, member, kind, table)                                                \
+#define PX_FIELD(stored, record, member, kind)                                                     \
+  { PX_FIELD_AT(stored, record, member, kind) }
+#define PX_NAME_FIELD(stored, record, member, list)                                                \
+  { PX_FIELD_AT(stored, record, member, NAME), .names = (list) }
+#define PX_RECORD_FIELD(stored, record, member, table)                                             \
+  { PX_FIELD_AT(stored, record, member, RECORD), .fields = (table) }
+#define PX_ITEMS_FIELD(stored, record, member, count, kind, table)                                 \
   {                                                                                                \
-    PX_FIELD_AT(record, member, kind), .fields = (table),                                          \
-                                       .item_bytes = sizeof(((record *)0)->member[0]),             \
-                                       .count_offset = offsetof(record, n_##member)                \
+    PX_FIELD_AT(stored, record, member, kind), .fields = (table),                                  \
+                                               .item_bytes = sizeof(((record *)0)->member[0]),     \
+                                               .count_offset = offsetof(record, count)             \
   }
 
 /* Returns false if `write` failed. */

@@ -20,63 +20,66 @@ typedef struct {
 
 static const char magic[8] = "paramux";
 
-static const px_field table_fields[] = {PX_RECORD_FIELD(px_saved_table, spec, px_table_spec_fields),
-                                        PX_FIELD(px_saved_table, rows, U64),
-                                        PX_FIELD(px_saved_table, steps, U64),
-                                        PX_FIELD(px_saved_table, since, U64),
-                                        {0}};
+static const px_field table_fields[] = {
+    PX_RECORD_FIELD("spec", px_saved_table, spec, px_table_spec_fields),
+    PX_FIELD("rows", px_saved_table, rows, U64),
+    PX_FIELD("steps", px_saved_table, steps, U64),
+    PX_FIELD("since", px_saved_table, since, U64),
+    {0}};
 
 static const px_field weight_fields[] = {
-    PX_FIELD(px_saved_weight, name, TEXT),
-    PX_FIELD(px_saved_weight, offset, U64),
-    PX_FIELD(px_saved_weight, rows, U64),
-    PX_FIELD(px_saved_weight, columns, U64),
+    PX_FIELD("name", px_saved_weight, name, TEXT),
+    PX_FIELD("offset", px_saved_weight, offset, U64),
+    PX_FIELD("rows", px_saved_weight, rows, U64),
+    PX_FIELD("columns", px_saved_weight, columns, U64),
     {0},
 };
 
-static const px_field file_fields[] = {PX_FIELD(px_saved_file, name, TEXT),
-                                       PX_FIELD(px_saved_file, bytes, U64),
-                                       PX_FIELD(px_saved_file, checksum, U64),
+static const px_field file_fields[] = {PX_FIELD("name", px_saved_file, name, TEXT),
+                                       PX_FIELD("bytes", px_saved_file, bytes, U64),
+                                       PX_FIELD("checksum", px_saved_file, checksum, U64),
                                        {0}};
 
-static const px_field base_fields[] = {
-    PX_FIELD(px_saved_base, steps, U64), PX_FIELD(px_saved_base, checksum, U64), {0}};
+static const px_field base_fields[] = {PX_FIELD("steps", px_saved_base, steps, U64),
+                                       PX_FIELD("checksum", px_saved_base, checksum, U64),
+                                       {0}};
 
-static const px_field setting_fields[] = {
-    PX_FIELD(px_saved_setting, name, TEXT), PX_FIELD(px_saved_setting, value, TEXT), {0}};
+static const px_field setting_fields[] = {PX_FIELD("name", px_saved_setting, name, TEXT),
+                                          PX_FIELD("value", px_saved_setting, value, TEXT),
+                                          {0}};
 
-static const px_field best_fields[] = {PX_FIELD(px_best, steps, U64),
-                                       PX_FIELD(px_best, n_worse, U64),
-                                       PX_RECORD_FIELD(px_best, eval, px_metrics_fields),
+static const px_field best_fields[] = {PX_FIELD("steps", px_best, steps, U64),
+                                       PX_FIELD("n_worse", px_best, n_worse, U64),
+                                       PX_RECORD_FIELD("eval", px_best, eval, px_metrics_fields),
                                        {0}};
 
 static const px_field fields[] = {
-    PX_FIELD(px_manifest, steps, U64),
-    PX_FIELD(px_manifest, rows_trained, U64),
-    PX_FIELD(px_manifest, finished, BOOL),
-    PX_FIELD(px_manifest, lone_table, BOOL),
-    PX_FIELD(px_manifest, planned_steps, U64),
-    PX_RECORD_FIELD(px_manifest, best, best_fields),
-    PX_FIELD(px_manifest, init_checksum, U64),
-    PX_FIELD(px_manifest, settings_complete, BOOL),
-    PX_RECORD_FIELD(px_manifest, base, base_fields),
-    PX_FIELD(px_manifest, digest, TEXT),
-    PX_FIELD(px_manifest, data_rows, U64),
-    PX_FIELD(px_manifest, data_fingerprint, U64),
-    PX_FIELD(px_manifest, trained_fingerprint, U64),
-    PX_FIELD(px_manifest, numbers_bad_rows, BOOL),
-    PX_FIELD(px_manifest, plan_step, U64),
-    PX_FIELD(px_manifest, lanes, U32),
-    PX_FIELD(px_manifest, train_seconds, F64),
-    PX_FIELD(px_manifest, epoch_loss_sum, F64),
-    PX_FIELD(px_manifest, epoch_weight, F64),
-    PX_FIELD(px_manifest, eval_fingerprint, U64),
-    PX_RECORD_FIELD(px_manifest, schema, px_schema_fields),
-    PX_RECORD_FIELD(px_manifest, model, px_model_config_fields),
-    PX_ITEMS_FIELD(px_manifest, tables, LIST, table_fields),
-    PX_ITEMS_FIELD(px_manifest, weights, LIST, weight_fields),
-    PX_ITEMS_FIELD(px_manifest, files, LIST, file_fields),
-    PX_ITEMS_FIELD(px_manifest, settings, LIST, setting_fields),
+    PX_FIELD("steps", px_manifest, steps, U64),
+    PX_FIELD("rows_trained", px_manifest, rows_trained, U64),
+    PX_FIELD("finished", px_manifest, finished, BOOL),
+    PX_FIELD("lone_table", px_manifest, lone_table, BOOL),
+    PX_FIELD("planned_steps", px_manifest, planned_steps, U64),
+    PX_RECORD_FIELD("best", px_manifest, best, best_fields),
+    PX_FIELD("init_checksum", px_manifest, init_checksum, U64),
+    PX_FIELD("settings_complete", px_manifest, settings_complete, BOOL),
+    PX_RECORD_FIELD("base", px_manifest, base, base_fields),
+    PX_FIELD("digest", px_manifest, digest, TEXT),
+    PX_FIELD("data_rows", px_manifest, data_rows, U64),
+    PX_FIELD("data_fingerprint", px_manifest, data_fingerprint, U64),
+    PX_FIELD("trained_fingerprint", px_manifest, trained_fingerprint, U64),
+    PX_FIELD("numbers_bad_rows", px_manifest, numbers_bad_rows, BOOL),
+    PX_FIELD("plan_step", px_manifest, plan_step, U64),
+    PX_FIELD("lanes", px_manifest, lanes, U32),
+    PX_FIELD("train_seconds", px_manifest, train_seconds, F64),
+    PX_FIELD("epoch_loss_sum", px_manifest, epoch_loss_sum, F64),
+    PX_FIELD("epoch_weight", px_manifest, epoch_weight, F64),
+    PX_FIELD("eval_fingerprint", px_manifest, eval_fingerprint, U64),
+    PX_RECORD_FIELD("schema", px_manifest, schema, px_schema_fields),
+    PX_RECORD_FIELD("model", px_manifest, model, px_model_config_fields),
+    PX_ITEMS_FIELD("tables", px_manifest, tables, n_tables, LIST, table_fields),
+    PX_ITEMS_FIELD("weights", px_manifest, weights, n_weights, LIST, weight_fields),
+    PX_ITEMS_FIELD("files", px_manifest, files, n_files, LIST, file_fields),
+    PX_ITEMS_FIELD("settings", px_manifest, settings, n_settings, LIST, setting_fields),
     {0},
 };
 

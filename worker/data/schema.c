@@ -15,72 +15,76 @@ const char *const px_pooling_names[] = {"mean", "sum", NULL};
 static const char *const texts_names[] = {"any", "digits", "numbers", NULL};
 
 static const px_field column_fields[] = {
-    PX_FIELD(px_column, name, TEXT),
-    PX_NAME_FIELD(px_column, role, px_role_names),
-    PX_FIELD(px_column, mean, F64),
-    PX_FIELD(px_column, scale, F64),
-    PX_FIELD(px_column, shares, U32),
-    PX_FIELD(px_column, input, U32),
-    PX_FIELD(px_column, item, U32),
-    PX_FIELD(px_column, unscaled, BOOL),
-    PX_FIELD(px_column, padding, TEXT),
-    PX_NAME_FIELD(px_column, texts, texts_names),
+    PX_FIELD("name", px_column, name, TEXT),
+    PX_NAME_FIELD("role", px_column, role, px_role_names),
+    PX_FIELD("mean", px_column, mean, F64),
+    PX_FIELD("scale", px_column, scale, F64),
+    PX_FIELD("shares", px_column, shares, U32),
+    PX_FIELD("input", px_column, input, U32),
+    PX_FIELD("item", px_column, item, U32),
+    PX_FIELD("unscaled", px_column, unscaled, BOOL),
+    PX_FIELD("padding", px_column, padding, TEXT),
+    PX_NAME_FIELD("texts", px_column, texts, texts_names),
     {0},
 };
 
 static const px_field class_fields[] = {
-    PX_FIELD(px_class, name, TEXT), PX_FIELD(px_class, positive, BOOL), {0}};
+    PX_FIELD("name", px_class, name, TEXT), PX_FIELD("positive", px_class, positive, BOOL), {0}};
 
-static const px_field crossed_fields[] = {PX_FIELD(px_crossed, column, U32), {0}};
-static const px_field cross_fields[] = {PX_ITEMS_FIELD(px_cross, members, ARRAY, crossed_fields),
-                                        {0}};
+static const px_field crossed_fields[] = {PX_FIELD("column", px_crossed, column, U32), {0}};
+static const px_field cross_fields[] = {
+    PX_ITEMS_FIELD("members", px_cross, members, n_members, ARRAY, crossed_fields), {0}};
 
-static const px_field axis_fields[] = {PX_FIELD(px_axis, size, U64), {0}};
+static const px_field axis_fields[] = {PX_FIELD("size", px_axis, size, U64), {0}};
 static const px_field input_fields[] = {
-    PX_FIELD(px_model_input, name, TEXT),
-    PX_FIELD(px_model_input, type, U32),
-    PX_FIELD(px_model_input, integers, BOOL),
-    PX_FIELD(px_model_input, for_loss, BOOL),
-    PX_FIELD(px_model_input, first, U32),
-    PX_ITEMS_FIELD(px_model_input, axes, ARRAY, axis_fields),
+    PX_FIELD("name", px_model_input, name, TEXT),
+    PX_FIELD("type", px_model_input, type, U32),
+    PX_FIELD("integers", px_model_input, integers, BOOL),
+    PX_FIELD("for_loss", px_model_input, for_loss, BOOL),
+    PX_FIELD("first", px_model_input, first, U32),
+    PX_ITEMS_FIELD("axes", px_model_input, axes, n_axes, ARRAY, axis_fields),
     {0},
 };
 static const px_field lookup_fields[] = {
-    PX_FIELD(px_lookup, item, U32), PX_FIELD(px_lookup, offset, U32), {0}};
+    PX_FIELD("item", px_lookup, item, U32), PX_FIELD("offset", px_lookup, offset, U32), {0}};
 static const px_field table_fields[] = {
-    PX_FIELD(px_keyed_table, rows, U64),         PX_FIELD(px_keyed_table, width, U32),
-    PX_FIELD(px_keyed_table, n_lookups, U32),    PX_FIELD(px_keyed_table, averaged, BOOL),
-    PX_FIELD(px_keyed_table, grows, BOOL),       PX_FIELD(px_keyed_table, random_limit, F32),
-    PX_FIELD(px_keyed_table, random_width, U32), {0},
+    PX_FIELD("rows", px_keyed_table, rows, U64),
+    PX_FIELD("width", px_keyed_table, width, U32),
+    PX_FIELD("n_lookups", px_keyed_table, n_lookups, U32),
+    PX_FIELD("averaged", px_keyed_table, averaged, BOOL),
+    PX_FIELD("grows", px_keyed_table, grows, BOOL),
+    PX_FIELD("random_limit", px_keyed_table, random_limit, F32),
+    PX_FIELD("random_width", px_keyed_table, random_width, U32),
+    {0},
 };
 
 const px_field px_schema_fields[] = {
-    PX_NAME_FIELD(px_schema, format, px_format_names),
-    PX_NAME_FIELD(px_schema, task, px_task_names),
-    PX_ITEMS_FIELD(px_schema, columns, LIST, column_fields),
-    PX_ITEMS_FIELD(px_schema, crosses, LIST, cross_fields),
-    PX_FIELD(px_schema, list_separator, TEXT),
-    PX_NAME_FIELD(px_schema, pooling, px_pooling_names),
-    PX_FIELD(px_schema, salted, BOOL),
-    PX_FIELD(px_schema, separator, TEXT),
-    PX_FIELD(px_schema, respells, BOOL),
-    PX_NAME_FIELD(px_schema, decimal, px_decimal_names),
-    PX_FIELD(px_schema, fields, U32),
-    PX_FIELD(px_schema, buckets, U32),
-    PX_FIELD(px_schema, pixels, U32),
-    PX_FIELD(px_schema, value_mean, F64),
-    PX_FIELD(px_schema, value_scale, F64),
-    PX_ITEMS_FIELD(px_schema, classes, LIST, class_fields),
-    PX_FIELD(px_schema, others_negative, BOOL),
-    PX_FIELD(px_schema, label_mean, F64),
-    PX_FIELD(px_schema, label_deviation, F64),
-    PX_ITEMS_FIELD(px_schema, inputs, LIST, input_fields),
-    PX_ITEMS_FIELD(px_schema, lookups, LIST, lookup_fields),
-    PX_ITEMS_FIELD(px_schema, tables, LIST, table_fields),
-    PX_FIELD(px_schema, n_scores, U32),
-    PX_FIELD(px_schema, unscaled, BOOL),
-    PX_FIELD(px_schema, label_array, TEXT),
-    PX_FIELD(px_schema, weight_array, TEXT),
+    PX_NAME_FIELD("format", px_schema, format, px_format_names),
+    PX_NAME_FIELD("task", px_schema, task, px_task_names),
+    PX_ITEMS_FIELD("columns", px_schema, columns, n_columns, LIST, column_fields),
+    PX_ITEMS_FIELD("crosses", px_schema, crosses, n_crosses, LIST, cross_fields),
+    PX_FIELD("list_separator", px_schema, list_separator, TEXT),
+    PX_NAME_FIELD("pooling", px_schema, pooling, px_pooling_names),
+    PX_FIELD("salted", px_schema, salted, BOOL),
+    PX_FIELD("separator", px_schema, separator, TEXT),
+    PX_FIELD("respells", px_schema, respells, BOOL),
+    PX_NAME_FIELD("decimal", px_schema, decimal, px_decimal_names),
+    PX_FIELD("fields", px_schema, fields, U32),
+    PX_FIELD("buckets", px_schema, buckets, U32),
+    PX_FIELD("pixels", px_schema, pixels, U32),
+    PX_FIELD("value_mean", px_schema, value_mean, F64),
+    PX_FIELD("value_scale", px_schema, value_scale, F64),
+    PX_ITEMS_FIELD("classes", px_schema, classes, n_classes, LIST, class_fields),
+    PX_FIELD("others_negative", px_schema, others_negative, BOOL),
+    PX_FIELD("label_mean", px_schema, label_mean, F64),
+    PX_FIELD("label_deviation", px_schema, label_deviation, F64),
+    PX_ITEMS_FIELD("inputs", px_schema, inputs, n_inputs, LIST, input_fields),
+    PX_ITEMS_FIELD("lookups", px_schema, lookups, n_lookups, LIST, lookup_fields),
+    PX_ITEMS_FIELD("tables", px_schema, tables, n_tables, LIST, table_fields),
+    PX_FIELD("n_scores", px_schema, n_scores, U32),
+    PX_FIELD("unscaled", px_schema, unscaled, BOOL),
+    PX_FIELD("label_array", px_schema, label_array, TEXT),
+    PX_FIELD("weight_array", px_schema, weight_array, TEXT),
     {0},
 };
 

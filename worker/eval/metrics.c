@@ -7,26 +7,27 @@
 #include <inttypes.h>
 
 static const px_field point_fields[] = {
-    PX_FIELD(px_point, x, F64), PX_FIELD(px_point, y, F64), {0}};
+    PX_FIELD("x", px_point, x, F64), PX_FIELD("y", px_point, y, F64), {0}};
 
 static const px_field ranks_fields[] = {
-    PX_FIELD(px_ranking_result, auc, F64_OR_NAN),
-    PX_FIELD(px_ranking_result, group_auc, F64_OR_NAN),
-    PX_FIELD(px_ranking_result, n_groups, U64),
-    PX_ITEMS_FIELD(px_ranking_result, roc, ARRAY, point_fields),
-    PX_ITEMS_FIELD(px_ranking_result, calibration, ARRAY, point_fields),
+    PX_FIELD("auc", px_ranking_result, auc, F64_OR_NAN),
+    PX_FIELD("group_auc", px_ranking_result, group_auc, F64_OR_NAN),
+    PX_FIELD("n_groups", px_ranking_result, n_groups, U64),
+    PX_ITEMS_FIELD("roc", px_ranking_result, roc, n_roc, ARRAY, point_fields),
+    PX_ITEMS_FIELD("calibration", px_ranking_result, calibration, n_calibration, ARRAY,
+                   point_fields),
     {0},
 };
 
 const px_field px_metrics_fields[] = {
-    PX_NAME_FIELD(px_metrics, task, px_task_names),
-    PX_FIELD(px_metrics, rows, U64),
-    PX_FIELD(px_metrics, grouped, BOOL),
-    PX_FIELD(px_metrics, loss, F64_OR_NAN),
-    PX_FIELD(px_metrics, accuracy, F64_OR_NAN),
-    PX_FIELD(px_metrics, rmse, F64_OR_NAN),
-    PX_FIELD(px_metrics, calibration, F64_OR_NAN),
-    PX_RECORD_FIELD(px_metrics, ranks, ranks_fields),
+    PX_NAME_FIELD("task", px_metrics, task, px_task_names),
+    PX_FIELD("rows", px_metrics, rows, U64),
+    PX_FIELD("grouped", px_metrics, grouped, BOOL),
+    PX_FIELD("loss", px_metrics, loss, F64_OR_NAN),
+    PX_FIELD("accuracy", px_metrics, accuracy, F64_OR_NAN),
+    PX_FIELD("rmse", px_metrics, rmse, F64_OR_NAN),
+    PX_FIELD("calibration", px_metrics, calibration, F64_OR_NAN),
+    PX_RECORD_FIELD("ranks", px_metrics, ranks, ranks_fields),
     {0},
 };
 
