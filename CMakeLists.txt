@@ -74,17 +74,17 @@ paramux_library(actors PkgConfig::BASE Threads::Threads m)
 target_include_directories(px_actors SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 paramux_library(comm px_actors PkgConfig::ZMQ msgpack)
 paramux_library(server px_comm)
-add_subdirectory(worker/onnx)
+add_subdirectory(worker/models/onnx)
 paramux_library(worker px_server px_onnx_messages ZLIB::ZLIB PkgConfig::FILES ${GEMM_LIBRARY}
                 ${CMAKE_DL_LIBS})
 add_subdirectory(worker/api)
 
-add_library(px_launch STATIC comm/launch_mpi.c)
+add_library(px_launch STATIC comm/group/launch_mpi.c)
 target_link_libraries(px_launch PUBLIC px_comm PRIVATE MPI::MPI_C)
-foreach(program server worker)
-  add_executable(paramux-${program} ${program}/main.c)
-  target_link_libraries(paramux-${program} PRIVATE px_${program} px_launch)
-endforeach()
+add_executable(paramux-server server/main.c)
+target_link_libraries(paramux-server PRIVATE px_server px_launch)
+add_executable(paramux-worker worker/cli/main.c)
+target_link_libraries(paramux-worker PRIVATE px_worker px_launch)
 
 include(packaging/install.cmake)
 

@@ -2,10 +2,10 @@
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "actors/schedule/dump.h"
-#include "comm/launch.h"
-#include "comm/request.h"
-#include "server/process.h"
-#include "server/report.h"
+#include "comm/client/operations.h"
+#include "comm/group/launch.h"
+#include "server/bootstrap.h"
+#include "server/service/status.h"
 
 #include <signal.h>
 

@@ -4,7 +4,7 @@
 #include "actors/kinds/control.h"
 
 #include "actors/base/memory.h"
-#include "actors/schedule/run.h"
+#include "actors/set/run.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -9,7 +9,7 @@
  * body runs and the results are absent too. */
 #pragma once
 
-#include "actors/schedule/set.h"
+#include "actors/set/set.h"
 
 enum { PX_MAX_NESTING = 8, PX_MAX_TRIPS = 1000000 };
 

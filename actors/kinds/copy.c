@@ -3,7 +3,7 @@
 #include "actors/kinds/copy.h"
 
 #include "actors/kinds/memory.h"
-#include "actors/schedule/run.h"
+#include "actors/set/run.h"
 
 #include <stdio.h>
 

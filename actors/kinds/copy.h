@@ -1,7 +1,7 @@
 /* The copy actor moves a tensor from one device to another; either may be the host. */
 #pragma once
 
-#include "actors/schedule/set.h"
+#include "actors/set/set.h"
 
 PX_MUST_CHECK px_status px_copy_add(px_set *set, const char *what, px_shape plan, px_device *from,
                                     px_device *to, px_node **out, px_error *err);

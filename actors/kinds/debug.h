@@ -1,7 +1,7 @@
 /* Debug actors look at each tensor between its writer and its readers. */
 #pragma once
 
-#include "actors/schedule/set.h"
+#include "actors/set/set.h"
 
 typedef struct {
   bool check_numerics;     /* fail at the first computed tensor with a NaN or an infinity */

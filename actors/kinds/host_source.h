@@ -1,7 +1,7 @@
 /* The host-queue source feeds a step with tensors that the caller handed in. */
 #pragma once
 
-#include "actors/schedule/set.h"
+#include "actors/set/set.h"
 
 PX_MUST_CHECK px_status px_host_source_add(px_set *set, const px_shape *plans, uint32_t n_outputs,
                                            px_node **out, px_error *err);

@@ -5,7 +5,7 @@
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "actors/kinds/memory.h"
-#include "actors/schedule/run.h"
+#include "actors/set/run.h"
 
 typedef struct {
   px_actor actor;

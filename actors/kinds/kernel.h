@@ -4,7 +4,7 @@
  * alone, never on the number of threads, so neither do the bits. */
 #pragma once
 
-#include "actors/schedule/set.h"
+#include "actors/set/set.h"
 
 typedef struct px_call {
   const px_tensor *const *in;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "actors/schedule/set.h"
+#include "actors/set/set.h"
 
 /* Adds both signs, or the first alone if `release` is NULL. That becomes set->memory. */
 PX_MUST_CHECK px_status px_memory_add(px_set *set, px_node **release, px_error *err);

@@ -3,7 +3,7 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
-#include "actors/schedule/run.h"
+#include "actors/set/run.h"
 
 typedef struct {
   px_actor reader;

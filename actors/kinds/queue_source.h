@@ -5,7 +5,7 @@
  * error the user sees does not depend on timing. */
 #pragma once
 
-#include "actors/schedule/set.h"
+#include "actors/set/set.h"
 
 typedef struct {
   const px_shape *plans;

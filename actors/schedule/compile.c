@@ -4,11 +4,11 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
-#include "actors/kinds/loop.h"
 #include "actors/kinds/memory.h"
 #include "actors/schedule/passes.h"
 #include "actors/schedule/plan.h"
-#include "actors/schedule/run.h"
+#include "actors/set/loop.h"
+#include "actors/set/run.h"
 
 static bool has_arrow(const px_set *set, const px_node *node, bool incoming) {
   PX_EACH_ARROW (arrow, set) {

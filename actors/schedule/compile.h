@@ -2,7 +2,7 @@
 #pragma once
 
 #include "actors/kinds/debug.h"
-#include "actors/kinds/recorder.h"
+#include "actors/set/recorder.h"
 
 /* The passes that can be left out, as bits. */
 enum {

@@ -1,7 +1,7 @@
 /* Shows a compiled set. The same set always gives the same text. */
 #pragma once
 
-#include "actors/schedule/set.h"
+#include "actors/set/set.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* The passes of px_set_compile, in the order they run. None changes a result. */
 #pragma once
 
-#include "actors/schedule/ancestry.h"
+#include "actors/set/ancestry.h"
 
 /* validate.c: fails, naming the actors, unless the set can run. Leaves its ancestry behind. */
 PX_MUST_CHECK px_status px_set_validate(const px_set *set, px_ancestry *ancestry, px_error *err);

@@ -5,7 +5,7 @@
  * until it finishes, which for a send is when ZeroMQ has released the buffer. */
 #pragma once
 
-#include "actors/schedule/ancestry.h"
+#include "actors/set/ancestry.h"
 
 typedef struct {
   const px_node *writer;

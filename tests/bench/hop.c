@@ -2,7 +2,7 @@
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "actors/schedule/compile.h"
-#include "actors/schedule/run.h"
+#include "actors/set/run.h"
 
 #include <czmq.h>
 

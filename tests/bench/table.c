@@ -3,8 +3,8 @@
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "actors/base/text.h"
-#include "server/optimizer.h"
-#include "server/part.h"
+#include "server/optim/optimizer.h"
+#include "server/store/table_shard.h"
 
 enum { STEP_ROWS = 10000, COUNTED_FROM_ROWS = 5000000 };
 

@@ -1,16 +1,16 @@
 /* libFuzzer targets for everything that reads untrusted bytes. PARAMUX_FUZZ names one; it works in
  * the current folder. scripts/fuzz.sh runs them. */
 #include "actors/base/memory.h"
-#include "comm/packet.h"
-#include "server/task.h"
+#include "comm/wire/packet.h"
+#include "server/service/task.h"
 #include "worker/checkpoint/rows.h"
 #include "worker/data/infer.h"
 #include "worker/data/parser.h"
 #include "worker/data/profile.h"
 #include "worker/data/selection.h"
-#include "worker/graph/lower.h"
-#include "worker/onnx/survey.h"
-#include "worker/train/settings.h"
+#include "worker/engine/lower.h"
+#include "worker/engine/settings.h"
+#include "worker/models/onnx/import.h"
 
 #include <unistd.h>
 

@@ -1,9 +1,9 @@
 #include "actors/kinds/host_source.h"
 #include "actors/schedule/compile.h"
-#include "actors/schedule/run.h"
-#include "comm/exchange.h"
-#include "comm/partition.h"
-#include "server/server.h"
+#include "actors/set/run.h"
+#include "comm/client/exchange.h"
+#include "comm/wire/partition.h"
+#include "server/service/server.h"
 #include "tests/support/check.h"
 
 #include <math.h>

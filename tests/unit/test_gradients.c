@@ -1,7 +1,7 @@
 #include "tests/support/check.h"
-#include "worker/graph/lower.h"
-#include "worker/models/models.h"
+#include "worker/engine/lower.h"
 #include "worker/ops/ops.h"
+#include "worker/spec/model_config.h"
 
 #include <math.h>
 

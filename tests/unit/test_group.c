@@ -1,5 +1,5 @@
 /* Collectives over a transport whose second member can come late. */
-#include "comm/group.h"
+#include "comm/group/group.h"
 #include "tests/support/check.h"
 
 SUITE(group);

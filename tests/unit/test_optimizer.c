@@ -1,4 +1,4 @@
-#include "server/optimizer.h"
+#include "server/optim/optimizer.h"
 #include "tests/support/check.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 #include "actors/schedule/compile.h"
 #include "actors/schedule/dump.h"
 #include "actors/schedule/plan.h"
-#include "actors/schedule/run.h"
+#include "actors/set/run.h"
 #include "tests/support/check.h"
 
 SUITE(passes);

@@ -5,7 +5,7 @@
 #include "actors/kinds/queue_source.h"
 #include "actors/schedule/compile.h"
 #include "actors/schedule/dump.h"
-#include "actors/schedule/run.h"
+#include "actors/set/run.h"
 #include "tests/support/check.h"
 #include "tests/support/slow_device.h"
 

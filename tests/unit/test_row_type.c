@@ -1,4 +1,4 @@
-#include "comm/row_type.h"
+#include "comm/wire/row_type.h"
 #include "tests/support/check.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
 #include "actors/kinds/kernel.h"
 #include "actors/kinds/queue_source.h"
 #include "actors/schedule/compile.h"
-#include "actors/schedule/run.h"
+#include "actors/set/run.h"
 #include "tests/support/check.h"
 
 SUITE(set);

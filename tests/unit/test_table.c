@@ -1,5 +1,5 @@
-#include "comm/partition.h"
-#include "server/part.h"
+#include "comm/wire/partition.h"
+#include "server/store/table_shard.h"
 #include "tests/support/check.h"
 
 SUITE(table);

@@ -1,4 +1,4 @@
-#include "comm/wire.h"
+#include "comm/wire/messages.h"
 #include "tests/support/check.h"
 
 SUITE(wire);

@@ -3,7 +3,7 @@
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "actors/base/tensor.h"
-#include "comm/partition.h"
+#include "comm/wire/partition.h"
 #include "worker/api/connection.h"
 
 #include <math.h>

@@ -1,8 +1,8 @@
 /* What connection.c, embedding.c, call.c and storage.c share. */
 #pragma once
 
-#include "comm/request.h"
-#include "server/process.h"
+#include "comm/client/operations.h"
+#include "server/bootstrap.h"
 #include "worker/api/boundary.h"
 
 struct px_embedding {

@@ -1,6 +1,6 @@
 /* A stand-alone server inside the caller's process. */
 #include "actors/base/memory.h"
-#include "server/process.h"
+#include "server/bootstrap.h"
 #include "worker/api/boundary.h"
 
 #include <unistd.h>

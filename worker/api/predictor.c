@@ -2,7 +2,7 @@
  * they take the same way through the readers as any data file. */
 #include "actors/base/memory.h"
 #include "worker/api/boundary.h"
-#include "worker/train/scorer.h"
+#include "worker/infer/scorer.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

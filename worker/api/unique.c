@@ -1,6 +1,6 @@
 /* Makes keys unique as the trainer does, as a batch of one row. */
 #include "worker/api/boundary.h"
-#include "worker/data/batch.h"
+#include "worker/spec/batch.h"
 
 #include <string.h>
 

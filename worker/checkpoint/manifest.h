@@ -4,9 +4,9 @@
  * PX_IO if it may well be whole but cannot be read now. */
 #pragma once
 
-#include "comm/table_spec.h"
+#include "comm/wire/table_spec.h"
 #include "worker/eval/metrics.h"
-#include "worker/models/models.h"
+#include "worker/spec/model_config.h"
 
 enum { PX_FORMAT_VERSION = 4, PX_DIGEST_TEXT_BYTES = 33 };
 

@@ -2,7 +2,7 @@
  * files share the reading. Every function but px_restore_free is a collective. */
 #pragma once
 
-#include "comm/request.h"
+#include "comm/client/operations.h"
 #include "worker/checkpoint/save.h"
 
 /* Start it as {group}. */

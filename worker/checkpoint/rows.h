@@ -1,8 +1,8 @@
 /* A checkpoint's files of rows, written and read a page at a time. */
 #pragma once
 
-#include "comm/group.h"
-#include "comm/request.h"
+#include "comm/client/operations.h"
+#include "comm/group/group.h"
 #include "worker/checkpoint/manifest.h"
 
 /* What one file added to a checkpoint. All are sums, so that the parts can be added up. */

@@ -4,7 +4,7 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
-#include "comm/partition.h"
+#include "comm/wire/partition.h"
 #include "worker/checkpoint/rows.h"
 
 #include <inttypes.h>

@@ -1,9 +1,9 @@
 /* Writes checkpoints. The workers that see the first one's folder share the work. */
 #pragma once
 
-#include "comm/client.h"
-#include "comm/group.h"
-#include "worker/checkpoint/shelf.h"
+#include "comm/client/client.h"
+#include "comm/group/group.h"
+#include "worker/checkpoint/directory.h"
 
 /* What the next checkpoint can build on. Zeroed, there is nothing. */
 typedef struct {

@@ -2,7 +2,7 @@
 #include "worker/data/binding.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/roles.h"
+#include "worker/data/column_roles.h"
 
 static uint32_t columns_of(const px_schema *schema, uint32_t input) {
   uint32_t count = 0;

@@ -2,9 +2,9 @@
 #include "worker/data/columns.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/column_roles.h"
 #include "worker/data/decimals.h"
 #include "worker/data/header.h"
-#include "worker/data/roles.h"
 
 enum { CRITEO_COLUMNS = 40, CRITEO_FIRST_HASH = 14 };
 

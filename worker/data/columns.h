@@ -2,7 +2,7 @@
 #pragma once
 
 #include "worker/data/dataset.h"
-#include "worker/data/head.h"
+#include "worker/data/sniff.h"
 
 /* Reads the file's layout and fills in the schema's columns. */
 PX_MUST_CHECK px_status px_columns_define(px_data_file *file, px_head *head,

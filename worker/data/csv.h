@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "worker/data/spelling.h"
+#include "worker/data/normalise.h"
 
 enum {
   PX_MAX_ROW_BYTES = 16 << 20,

@@ -5,8 +5,8 @@
 #include "worker/data/columns.h"
 #include "worker/data/idx.h"
 #include "worker/data/libsvm.h"
+#include "worker/data/npz_rows.h"
 #include "worker/data/paths.h"
-#include "worker/data/records.h"
 #include "worker/data/spool.h"
 
 #include <inttypes.h>

@@ -6,10 +6,10 @@
 #include "actors/base/hash.h"
 #include "actors/base/numbers.h"
 #include "actors/base/options.h"
-#include "comm/group.h"
+#include "comm/group/group.h"
 #include "worker/data/csv.h"
-#include "worker/data/schema.h"
 #include "worker/data/source.h"
+#include "worker/spec/schema.h"
 
 #include <string.h>
 

@@ -3,8 +3,8 @@
 #include "worker/data/decimals.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/roles.h"
-#include "worker/data/window.h"
+#include "worker/data/column_roles.h"
+#include "worker/data/row_buffer.h"
 
 static bool has_word_classes(const px_schema *schema) {
   double number = 0;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "worker/data/dataset.h"
-#include "worker/data/head.h"
+#include "worker/data/sniff.h"
 
 /* For a file whose columns are matched. It notes what the first rows show, and sets the spelling.
  */

@@ -2,7 +2,7 @@
  * while reader actors parse this one, so memory holds two rounds whatever the size of the data. */
 #pragma once
 
-#include "actors/schedule/set.h"
+#include "actors/set/set.h"
 #include "worker/data/order.h"
 
 typedef struct px_feed px_feed;

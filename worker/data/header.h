@@ -2,7 +2,7 @@
 #pragma once
 
 #include "worker/data/dataset.h"
-#include "worker/data/head.h"
+#include "worker/data/sniff.h"
 
 /* The number of columns that have a name. */
 uint32_t px_header_names(const px_schema *schema);

@@ -6,7 +6,7 @@
 #include "worker/data/dataset.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/window.h"
+#include "worker/data/row_buffer.h"
 
 enum { READ_BYTES = 1 << 18 };
 

@@ -2,13 +2,13 @@
 #include "worker/data/infer.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/column_roles.h"
 #include "worker/data/decimals.h"
 #include "worker/data/header.h"
 #include "worker/data/labels.h"
 #include "worker/data/libsvm.h"
+#include "worker/data/npz_rows.h"
 #include "worker/data/parser.h"
-#include "worker/data/records.h"
-#include "worker/data/roles.h"
 
 #include <ctype.h>
 #include <strings.h>

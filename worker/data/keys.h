@@ -3,7 +3,7 @@
 #pragma once
 
 #include "actors/base/hash.h"
-#include "worker/data/schema.h"
+#include "worker/spec/schema.h"
 
 /* Keeps the ids of one column, or of one cross, apart from all others. */
 typedef struct {

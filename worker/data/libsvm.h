@@ -2,7 +2,7 @@
  * any 64-bit number and is the key itself. libffm has FIELD:INDEX:VALUE instead. */
 #pragma once
 
-#include "worker/data/schema.h"
+#include "worker/spec/schema.h"
 
 /* One of the two, or else PX_FORMAT_CSV. */
 px_format px_libsvm_recognise(const px_span *rows, size_t n_rows);

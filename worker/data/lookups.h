@@ -5,8 +5,8 @@
  * table (px_section). */
 #pragma once
 
-#include "worker/data/batch.h"
-#include "worker/data/schema.h"
+#include "worker/spec/batch.h"
+#include "worker/spec/schema.h"
 
 typedef struct {
   const px_schema *schema;

@@ -4,7 +4,7 @@
 #include "actors/base/file.h"
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
-#include "comm/row_type.h"
+#include "comm/wire/row_type.h"
 
 #include <ctype.h>
 #include <fcntl.h>

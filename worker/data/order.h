@@ -10,7 +10,7 @@
  * epoch gets a new plan. */
 #pragma once
 
-#include "worker/data/window.h"
+#include "worker/data/row_buffer.h"
 
 typedef struct {
   uint64_t n_rows;

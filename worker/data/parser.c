@@ -6,7 +6,7 @@
 #include "worker/data/keys.h"
 #include "worker/data/libsvm.h"
 #include "worker/data/lookups.h"
-#include "worker/data/records.h"
+#include "worker/data/npz_rows.h"
 
 #include <inttypes.h>
 #include <math.h>

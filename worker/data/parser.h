@@ -1,8 +1,8 @@
 /* Turns rows of text into a batch. docs/data.md defines the keys and the scaling. */
 #pragma once
 
-#include "worker/data/batch.h"
-#include "worker/data/window.h"
+#include "worker/data/row_buffer.h"
+#include "worker/spec/batch.h"
 
 /* One thread's tools and the batch it last made. */
 typedef struct px_parser px_parser;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "actors/base/tensor.h"
-#include "worker/data/schema.h"
 #include "worker/eval/ranking.h"
+#include "worker/spec/schema.h"
 
 /* Start it zeroed. */
 typedef struct {

@@ -2,7 +2,7 @@
  * each of its own rows, and no more. */
 #pragma once
 
-#include "comm/group.h"
+#include "comm/group/group.h"
 
 enum { PX_ROC_POINTS = 100, PX_CALIBRATION_BINS = 20 };
 

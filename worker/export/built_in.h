@@ -1,7 +1,7 @@
 /* A built-in model's graph in ONNX's operators. */
 #pragma once
 
-#include "worker/export/harvest.h"
+#include "worker/export/tensors.h"
 #include "worker/export/writer.h"
 
 enum { PX_EXPORT_OPSET = 17, PX_EXPORT_IR_VERSION = 8 };

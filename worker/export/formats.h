@@ -1,7 +1,7 @@
 /* The files that a harvest can be written as. docs/export.md describes them. */
 #pragma once
 
-#include "worker/export/harvest.h"
+#include "worker/export/tensors.h"
 
 /* Both take a harvest that is listed and not filled. */
 PX_MUST_CHECK px_status px_write_safetensors(px_harvest *harvest, const char *path, px_error *err);

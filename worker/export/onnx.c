@@ -4,7 +4,7 @@
 #include "worker/export/built_in.h"
 #include "worker/export/formats.h"
 #include "worker/export/mapped.h"
-#include "worker/onnx/tensor.h"
+#include "worker/models/onnx/tensor.h"
 
 enum {
   EXTERNAL_FROM_BYTES = 8 << 20,

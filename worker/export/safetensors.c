@@ -3,8 +3,8 @@
 #include "actors/base/memory.h"
 #include "worker/export/formats.h"
 #include "worker/export/mapped.h"
-#include "worker/onnx/roles.h"
-#include "worker/onnx/tensor.h"
+#include "worker/models/onnx/tensor.h"
+#include "worker/models/onnx/trainable.h"
 
 #include <inttypes.h>
 

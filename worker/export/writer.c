@@ -1,7 +1,7 @@
 /* Makes protobuf-c's structs. */
 #include "worker/export/writer.h"
 
-#include "worker/onnx/tensor.h"
+#include "worker/models/onnx/tensor.h"
 
 #include <limits.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 /* Appends to an ONNX graph. Values are names. After running out of memory it does nothing more. */
 #pragma once
 
-#include "worker/onnx/file.h"
+#include "worker/models/onnx/file.h"
 
 /* Start it with the members up to `graph`. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* Operators between a batch or the servers, whose tensors are matrices that may have no rows, and
  * those of tensors.h, which are absent instead. */
-#include "comm/exchange.h"
+#include "comm/client/exchange.h"
 #include "worker/ops/support.h"
 #include "worker/ops/tensors.h"
 

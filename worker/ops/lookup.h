@@ -4,9 +4,9 @@
  * tiles never write the same row. */
 #pragma once
 
-#include "worker/data/batch.h"
 #include "worker/ops/lanes.h"
 #include "worker/ops/support.h"
+#include "worker/spec/batch.h"
 
 enum { PX_IN_ROWS, PX_IN_ROW_SPANS, PX_IN_IDS, PX_IN_KEY_SPANS, PX_IN_USES, PX_LOOKUP_INPUTS };
 

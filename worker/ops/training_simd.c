@@ -1,7 +1,7 @@
 /* Operators that only training has: dropout, and what happens to gradients before they leave. */
 #include "actors/base/hash.h"
-#include "worker/data/batch.h"
 #include "worker/ops/support.h"
+#include "worker/spec/batch.h"
 
 #include <math.h>
 

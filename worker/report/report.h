@@ -1,7 +1,7 @@
 /* RUN/report.html: one page with no script and no link to anything else. */
 #pragma once
 
-#include "actors/kinds/recorder.h"
+#include "actors/set/recorder.h"
 #include "worker/checkpoint/manifest.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
  * collectives. */
 #pragma once
 
-#include "worker/train/worker.h"
+#include "worker/engine/worker.h"
 
 /* Indexes open training data, skips its bad rows, and moves the --eval-split to `held`.
  * With `infer`, the schema is a draft and is completed from the rows that are left. */

@@ -4,10 +4,10 @@
 
 #include "actors/base/memory.h"
 #include "worker/train/inputs.h"
-#include "worker/train/lineage.h"
-#include "worker/train/origin.h"
+#include "worker/train/resume_check.h"
 #include "worker/train/tables.h"
 #include "worker/train/used_rows.h"
+#include "worker/train/warm_start.h"
 
 #include <inttypes.h>
 

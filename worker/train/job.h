@@ -2,8 +2,8 @@
 #pragma once
 
 #include "worker/checkpoint/restore.h"
-#include "worker/onnx/survey.h"
-#include "worker/train/pass.h"
+#include "worker/engine/program.h"
+#include "worker/models/onnx/import.h"
 #include "worker/train/run_folder.h"
 #include "worker/train/timeline.h"
 

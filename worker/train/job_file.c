@@ -2,7 +2,7 @@
  * as it was typed. So that path may now name another run, which must come to no harm. */
 #include "worker/train/job_file.h"
 
-#include "worker/checkpoint/shelf.h"
+#include "worker/checkpoint/directory.h"
 
 #include <libgen.h>
 #include <unistd.h>

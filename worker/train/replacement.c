@@ -2,7 +2,7 @@
  * job.yaml is committed, and every later step can be repeated. The metrics move last. */
 #include "worker/train/replacement.h"
 
-#include "worker/checkpoint/shelf.h"
+#include "worker/checkpoint/directory.h"
 
 #include <errno.h>
 #include <sys/stat.h>

@@ -3,7 +3,7 @@
 
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
-#include "worker/checkpoint/shelf.h"
+#include "worker/checkpoint/directory.h"
 #include "worker/train/job_file.h"
 #include "worker/train/replacement.h"
 

@@ -2,8 +2,8 @@
 #include "worker/train/tables.h"
 
 #include "actors/base/memory.h"
-#include "comm/replicas.h"
-#include "worker/onnx/fill.h"
+#include "comm/client/replicas.h"
+#include "worker/train/imported_tables.h"
 
 static void describe_id_table(const px_settings *settings, const px_graph_node *node,
                               px_manifest *manifest) {

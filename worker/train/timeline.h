@@ -1,8 +1,8 @@
 /* Where the time of all workers went: the closing table, and the file of --trace. */
 #pragma once
 
-#include "actors/kinds/recorder.h"
-#include "worker/train/worker.h"
+#include "actors/set/recorder.h"
+#include "worker/engine/worker.h"
 
 /* Start it zeroed. */
 typedef struct {

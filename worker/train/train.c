@@ -1,10 +1,10 @@
 /* The loops of a training run, and what happens between them: reports, evaluation, saving. The
  * steps themselves run in the actor set. */
 #include "actors/base/memory.h"
-#include "worker/train/commands.h"
-#include "worker/train/ending.h"
+#include "worker/cli/commands.h"
 #include "worker/train/interrupt.h"
 #include "worker/train/job.h"
+#include "worker/train/summary.h"
 #include "worker/train/used_rows.h"
 
 #include <inttypes.h>

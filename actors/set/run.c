@@ -1,0 +1,226 @@
+/* Counts each actor's arrivals, fires it, and signals its successors. Fused actors share their
+ * head's mailbox, and an actor on its own is a fusion of one.
+ *
+ * One step is in flight, and every actor is an ancestor of the loop count. So each signal has been
+ * handled before its step ends, and the next step can send it again. In a body the same holds for
+ * one call and its exit. */
+#include "actors/set/run.h"
+
+#include "actors/base/memory.h"
+#include "actors/base/system.h"
+#include "actors/set/ancestry.h"
+#include "actors/set/loop.h"
+#include "actors/set/recorder.h"
+
+#include <inttypes.h>
+
+enum { SIGNAL_ARRIVAL, SIGNAL_WAKE };
+
+struct px_run {
+  px_monitor monitor;
+  bool loop_over;
+  px_error failure;
+  px_signal start, *signals;
+};
+
+static void fail(px_set *set, const px_error *err) {
+  while (set->caller) set = set->caller->set;
+  px_lock(&set->run->monitor);
+  if (set->run->failure.status == PX_OK) set->run->failure = *err;
+  px_notify(&set->run->monitor);
+  px_unlock(&set->run->monitor);
+}
+
+/* Signals the successors in other mailboxes, and returns the last one that this woke. */
+static px_actor *finish(px_node *node) {
+  const unsigned n_done = atomic_load_explicit(&node->n_steps_done, memory_order_relaxed);
+  atomic_store_explicit(&node->n_steps_done, n_done + 1, memory_order_relaxed);
+  node->n_arrived = 0;
+  node->head->due = node->next_member ? node->next_member : node->head;
+  px_actor *successor = NULL;
+  for (px_signal *signal = node->signals; signal < node->signals + node->n_signals; signal++) {
+    px_actor_schedule(successor);
+    successor = px_actor_deliver(&signal->to->head->actor, &signal->message);
+  }
+  return successor;
+}
+
+/* Fires the actor, or lets it go on after a wait. */
+static px_status act(px_node *node, px_trace *trace, px_error *err) {
+  if (node->stream_status != PX_OK)
+    return PX_FAIL(err, node->stream_status, "\"%s\" failed on the %s: %s", node->name,
+                   node->stream_device->name, px_status_name(node->stream_status));
+  px_status (*work)(px_node *, px_error *) = node->pending ? node->kind->resume : node->kind->fire;
+  const bool timed = node->kind->waits != PX_FOR_COMPUTE && node->set->recorder;
+  if (timed && !node->pending) px_recorder_begin_wait(node);
+  const int64_t start_ns = trace ? px_now_ns() : 0;
+  const px_status status = work ? work(node, err) : PX_OK;
+  if (trace && work)
+    px_trace_add(trace, node->name, node->kind->name, px_pool_thread_index(), start_ns);
+  if (timed && status == PX_OK) px_recorder_end_wait(node);
+  node->pending = status != PX_OK; /* for good, if it failed */
+  return status;
+}
+
+/* The fusion actor: runs one member after another for as long as their inputs are there. */
+static px_actor *run_members(px_node *node) {
+  px_trace *trace = px_pool_trace(node->set->pool);
+  for (px_error err;;) {
+    const px_status status = act(node, trace, &err);
+    if (status != PX_OK) {
+      if (status != PX_PENDING) fail(node->set, &err);
+      return NULL;
+    }
+    px_actor *successor = finish(node);
+    node = node->next_member;
+    if (!node || node->n_arrived < node->n_expected) return successor;
+    px_actor_schedule(successor);
+  }
+}
+
+static px_actor *handle_signal(px_actor *actor, px_message *message) {
+  (void)actor;
+  px_node *node = PX_CONTAINER(message, px_signal, message)->to;
+  if (message->type == SIGNAL_WAKE) return run_members(node);
+  if (++node->n_arrived <= node->n_expected)
+    return node == node->head->due && node->n_arrived == node->n_expected ? run_members(node)
+                                                                          : NULL;
+  px_error err;
+  px_error_set(&err, PX_INTERNAL, "actor \"%s\" got more than its %" PRIu32 " inputs", node->name,
+               node->n_expected);
+  fail(node->set, &err);
+  return NULL;
+}
+
+static px_actor *handle_post(px_actor *actor, px_message *message) {
+  px_node *node = PX_CONTAINER(actor, px_node, actor);
+  px_trace *trace = px_pool_trace(actor->pool);
+  const int64_t start_ns = trace ? px_now_ns() : 0;
+  px_actor *successor = node->kind->receive(node, message);
+  if (trace) px_trace_add(trace, node->name, node->kind->name, px_pool_thread_index(), start_ns);
+  return successor;
+}
+
+px_actor *px_node_wake_here(px_node *node) {
+  return px_actor_deliver(&node->head->actor, &node->wake.message);
+}
+
+void px_node_wake(px_node *node) { px_actor_schedule(px_node_wake_here(node)); }
+
+static void on_stream_done(void *context, px_status status) {
+  px_node *node = context;
+  node->stream_status = status;
+  px_node_wake(node);
+}
+
+px_status px_node_await_stream(px_node *node) {
+  node->stream_device->notify(node->stream, on_stream_done, node);
+  return PX_PENDING;
+}
+
+void px_run_start_step(px_set *set) {
+  px_actor_send(&set->prepare->actor, &set->run->start.message);
+}
+
+void px_run_end_loop(px_set *set) {
+  px_lock(&set->run->monitor);
+  set->run->loop_over = true;
+  px_notify(&set->run->monitor);
+  px_unlock(&set->run->monitor);
+}
+
+px_status px_run_new(px_set *set, px_error *err) {
+  PX_ALLOC(set->run, 1, err);
+  px_monitor_init(&set->run->monitor);
+  PX_ALLOC(set->run->signals, set->n_arrows, err);
+  px_signal *next_signal = set->run->signals;
+  for (size_t i = 0; i < set->n_nodes; i++) {
+    px_node *node = set->nodes[i];
+    node->actor.pool = set->pool;
+    node->actor.handle = px_node_is_service(node) ? handle_post : handle_signal;
+    node->wake = (px_signal){{.type = SIGNAL_WAKE}, node};
+    node->signals = next_signal;
+    node->due = node;
+    for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+      if (node->inputs[slot].store_key)
+        node->in[slot] = px_store_get(set->store, node->inputs[slot].store_key);
+    PX_EACH_ARROW (arrow, set) {
+      if (arrow->from != node->id || arrow->type == PX_ARROW_POST) continue;
+      px_node *to = set->nodes[arrow->to];
+      if (px_arrow_carries(arrow)) to->in[arrow->slot] = &node->outputs[arrow->output].tensor;
+      if (arrow->silent) continue;
+      *next_signal++ = (px_signal){{.type = SIGNAL_ARRIVAL}, to};
+      node->n_signals++;
+      to->n_expected++;
+    }
+  }
+  if (set->prepare) set->prepare->n_expected = 1;
+  set->run->start = (px_signal){{.type = SIGNAL_ARRIVAL}, set->prepare};
+  return PX_OK;
+}
+
+void px_run_free(struct px_run **run) {
+  if (!*run) return;
+  px_monitor_destroy(&(*run)->monitor);
+  free((*run)->signals);
+  free(*run);
+  *run = NULL;
+}
+
+static unsigned steps_done(const px_node *node) {
+  return atomic_load_explicit(&node->n_steps_done, memory_order_relaxed);
+}
+
+static unsigned count_progress(const px_set *set) {
+  unsigned sum = 0;
+  for (size_t i = 0; set && i < set->n_nodes; i++) {
+    sum += steps_done(set->nodes[i]);
+    for (size_t j = 0; j < PX_MAX_BODIES; j++) sum += count_progress(set->nodes[i]->bodies[j]);
+  }
+  return sum;
+}
+
+static bool is_unfinished(const px_set *set, uint32_t id) {
+  return steps_done(set->nodes[id]) != steps_done(set->prepare);
+}
+
+/* Names the actors that have all their inputs and still have not finished. */
+static void describe_stall(const px_set *set, int64_t stall_ms, px_error *err) {
+  px_error_set(err, PX_TIMEOUT, "a step made no progress for %g s", (double)stall_ms / 1000);
+  const px_arrow *end = set->arrows + set->n_arrows;
+  for (const px_arrow *arrow = set->arrows; arrow < end; arrow++) {
+    bool culprit = arrow->type != PX_ARROW_POST && is_unfinished(set, arrow->from);
+    for (const px_arrow *before = set->arrows; culprit && before < end; before++)
+      culprit = before->to != arrow->from || !is_unfinished(set, before->from);
+    if (!culprit) continue;
+    px_error_append(err, "\n  \"%s\" waits for ", set->nodes[arrow->to]->name);
+    if (px_arrow_carries(arrow)) px_error_append(err, "input %" PRIu32 " from ", arrow->slot);
+    px_error_append(err, "\"%s\"", set->nodes[arrow->from]->name);
+  }
+}
+
+px_status px_set_run(px_set *set, px_loop loop, px_results *results, px_error *err) {
+  struct px_run *run = set->run;
+  px_lock(&run->monitor);
+  if (run->failure.status == PX_OK) {
+    run->loop_over = false;
+    px_loop_begin(set, loop.first_step, loop.n_steps);
+    px_run_start_step(set);
+  }
+  unsigned progress = count_progress(set);
+  int64_t deadline_ms = px_now_ms() + loop.stall_ms;
+  while (!run->loop_over && run->failure.status == PX_OK) {
+    if (px_wait_until(&run->monitor, deadline_ms)) continue;
+    if (!run->loop_over && count_progress(set) == progress)
+      describe_stall(set, loop.stall_ms, &run->failure);
+    progress = count_progress(set);
+    deadline_ms = px_now_ms() + loop.stall_ms;
+  }
+  const px_status status = run->failure.status;
+  if (status == PX_OK)
+    px_output_hand_over(set->output, results);
+  else
+    *err = run->failure;
+  px_unlock(&run->monitor);
+  return status;
+}

@@ -1,0 +1,39 @@
+/* Runs a compiled set, a loop of steps at a time.
+ *
+ * The first failure ends the loop at once and for good. Other actors may still be at work then,
+ * which is why nothing they use may be freed before the pool has stopped. */
+#pragma once
+
+#include "actors/set/output.h"
+#include "actors/set/set.h"
+
+typedef struct {
+  uint64_t first_step, n_steps; /* at least one step */
+  int64_t stall_ms;             /* fail if no actor finishes for this long */
+} px_loop;
+
+/* Blocks until the loop is over. Its results replace those in `results`. */
+PX_MUST_CHECK px_status px_set_run(px_set *set, px_loop loop, px_results *results, px_error *err);
+
+/* Ends the wait of an actor that returned PX_PENDING. From any thread. */
+void px_node_wake(px_node *node);
+
+/* The same from a handler, which returns the result to keep the actor on its thread. */
+PX_MUST_CHECK px_actor *px_node_wake_here(px_node *node);
+
+/* Returns PX_PENDING, and wakes the actor when the work on its stream is done. A failure there
+ * fails it. */
+PX_MUST_CHECK px_status px_node_await_stream(px_node *node);
+
+/* Sends a message to a service actor. From any thread. */
+static inline void px_node_post(px_node *node, px_message *message) {
+  px_actor_send(&node->actor, message);
+}
+
+/* For the loop count actor, and for those that call a body. */
+void px_run_start_step(px_set *set);
+void px_run_end_loop(px_set *set);
+
+/* For px_set_compile and px_set_free. */
+PX_MUST_CHECK px_status px_run_new(px_set *set, px_error *err);
+void px_run_free(struct px_run **run);

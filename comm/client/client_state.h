@@ -1,0 +1,109 @@
+/* What client.c, ticket.c and replicas.c share. One lock guards all of it, and every function here
+ * is called with that lock held. */
+#pragma once
+
+#include "actors/base/system.h"
+#include "comm/client/client.h"
+
+typedef enum {
+  PX_LINK_CLOSED,
+  PX_LINK_DIALLING,
+  PX_LINK_REJECTED, /* as a plain link, so it is to be dialled again encrypted */
+  PX_LINK_REACHED,  /* the handshake is through */
+  PX_LINK_GREETING, /* the hello is on its way */
+  PX_LINK_EMPTY,    /* it has a session, but not the rows yet */
+  PX_LINK_WHOLE
+} px_link_state;
+
+/* The way to one copy of one range: a socket, and a job of its own on that server. */
+typedef struct {
+  px_client *client;
+  uint32_t range, copy;
+  px_server_address address;
+  px_socket *socket;
+  px_link_state state;
+  bool was_reached; /* so `address.encrypt` is known to be right */
+  bool standing_by; /* lost, and dialled for as long as it takes */
+  bool leaving;
+  bool counted_on; /* whole, as all workers last agreed */
+  uint64_t server_id, client_id, next_step;
+  uint32_t version, silent_ms, since_ping_ms;
+  char loss[128]; /* what the server did when it was last lost */
+} px_link;
+
+typedef struct {
+  px_packet *first, *last;
+  uint32_t n_chunks;
+  uint32_t n_owed; /* replies, from whichever copy is read */
+  uint32_t n_receipts_owed[PX_MAX_REPLICAS];
+} px_range_replies;
+
+struct px_ticket {
+  px_client *client;
+  uint64_t seq; /* 0 while the slot is free */
+  px_audience audience;
+  bool opens, overflowed;
+  int64_t stall_at_ms; /* 0 until it is first waited for */
+  uint32_t n_lent, n_unanswered, serving_us;
+  px_range_replies *ranges;
+  unsigned wanted;
+  const px_range_replies *watched; /* by px_ticket_take_reply */
+  void (*wake)(void *);
+  void *wake_context;
+};
+
+struct px_client {
+  px_io *io;
+  px_client_config config;
+  px_monitor monitor;
+  px_error failure;
+  px_link *links; /* by range, then by copy */
+  uint32_t n_links;
+  uint64_t n_refills; /* each gives the servers new job ids */
+  uint64_t next_seq;
+  uint32_t credits;
+  px_ticket tickets[PX_CREDITS];
+};
+
+#define PX_EACH_LINK(link, client)                                                                 \
+  for (px_link * (link) = (client)->links; (link) < (client)->links + (client)->n_links; (link)++)
+
+static inline px_link *px_range_links(const px_client *client, uint32_t range) {
+  return &client->links[range * client->config.n_replicas];
+}
+
+/* client.c */
+
+/* The copy whose replies are read: the first whole one. NULL if there is none. */
+px_link *px_range_reader(const px_client *client, uint32_t range);
+
+void px_client_fail(px_client *client, const px_error *why);
+px_status px_client_report(const px_client *client, px_error *err);
+
+PX_MUST_CHECK px_status px_link_dial(px_link *link, px_error *err);
+
+/* Closes the link. The client fails if that was the last copy of its range. */
+void px_link_lose(px_link *link, px_status status, const char *what, const char *advice);
+
+/* Says hello on a link that has been reached. The answer makes it empty. */
+void px_link_greet(px_link *link);
+
+/* Addresses a packet to a link's session. */
+void px_link_address(const px_link *link, px_packet *packet);
+
+/* Sends a message of a header alone. */
+void px_link_send_bare(const px_link *link, const px_header *header);
+
+/* ticket.c */
+
+/* Whether an error is to be filed as a reply; see px_ticket_reply. */
+bool px_tickets_take_refusal(const px_client *client, const px_header *error);
+
+/* Takes a reply or a receipt. */
+PX_MUST_CHECK px_status px_tickets_file(const px_link *link, px_packet **packet, px_error *err);
+
+/* Stops waiting for a closed link. If it was being read, its heir is asked for what it kept. */
+void px_tickets_write_off(const px_link *link, const px_link *heir);
+
+/* Calls the waiters whose wait is over. */
+void px_tickets_wake(px_client *client);

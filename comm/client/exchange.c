@@ -1,0 +1,257 @@
+/* The three actors share one state, which the pull actor owns. Arrows order them (pull, recv,
+ * push), so they never touch it at once. A send stays pending until ZeroMQ has let go of its
+ * inputs. */
+#include "comm/client/exchange.h"
+
+#include "actors/base/memory.h"
+#include "actors/kinds/memory.h"
+#include "actors/set/run.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+const char *const px_decay_names[] = {"none", "linear", "cosine", NULL};
+
+typedef struct {
+  px_ticket *ticket;
+  bool pulls_dense;
+} in_flight;
+
+typedef struct {
+  px_exchange_spec spec;
+  px_binding *bindings;
+  px_transfer *transfers; /* room for a push and a pull of each binding */
+  uint32_t n_id_tables;
+  in_flight requests[PX_MAX_STALENESS + 1]; /* a ring; the recv actor takes the oldest */
+  uint64_t n_started, n_finished;
+} shared_state;
+
+static shared_state *state_of(const px_node *node) { return *(shared_state **)node->state; }
+
+static void wake(void *node) { px_node_wake(node); }
+
+/* Describes one transfer for each binding. `keys` has a tensor for each table of ids. */
+static uint32_t describe(const shared_state *self, px_op_kind kind, const px_tensor *const *keys,
+                         bool with_dense, px_transfer *transfers) {
+  uint32_t count = 0;
+  for (const px_binding *binding = self->bindings; binding < self->bindings + self->spec.n_bindings;
+       binding++) {
+    px_transfer *transfer = &transfers[count++];
+    *transfer = (px_transfer){.op = {.op = kind, .table = binding->table},
+                              .width = binding->width + (kind == PX_OP_PUSH && binding->counted),
+                              .row_type = binding->row_type};
+    transfer->op.zeros = kind == PX_OP_PULL && !self->spec.training;
+    if (!binding->stored) {
+      const px_tensor mine = px_section(*keys, binding->section, **keys);
+      transfer->n_rows = (size_t)px_rows(&mine);
+      transfer->keys = mine.data;
+      keys++;
+    } else if (with_dense) {
+      transfer->n_rows = (size_t)px_rows(binding->stored);
+      transfer->keys = binding->stored_keys;
+    }
+  }
+  return count;
+}
+
+static in_flight *request_at(shared_state *self, uint64_t number) {
+  return &self->requests[number % PX_COUNT(self->requests)];
+}
+
+/* With staleness the next step reuses the inputs' memory long before the servers are through with
+ * them, so they are copied. */
+static px_status start(shared_state *self, px_request request, bool pulls_dense, px_error *err) {
+  in_flight *newest = request_at(self, self->n_started++);
+  newest->pulls_dense = pulls_dense;
+  request.lend = !self->spec.staleness;
+  return px_request_start(self->spec.client, &request, &newest->ticket, err);
+}
+
+static px_status await_release(px_node *node, px_error *err) {
+  shared_state *self = state_of(node);
+  return px_ticket_poll(request_at(self, self->n_started - 1)->ticket, PX_TICKET_RELEASED, wake,
+                        node, err);
+}
+
+/* Inputs: the keys of this step and of the next k. */
+static px_status fire_pull(px_node *node, px_error *err) {
+  shared_state *self = state_of(node);
+  const px_step *step = &node->set->step;
+  if (self->n_finished < self->n_started) return PX_OK; /* it went out earlier */
+  for (uint64_t i = 0; i <= PX_MIN(self->spec.staleness, step->n_after); i++) {
+    const bool dense = step->first && !i; /* the others would get the same weights */
+    const uint32_t count =
+        describe(self, PX_OP_PULL, node->in + i * self->n_id_tables, dense, self->transfers);
+    PX_TRY(
+        start(self, (px_request){.transfers = self->transfers, .n_transfers = count}, dense, err));
+  }
+  return await_release(node, err);
+}
+
+static px_status fire_recv(px_node *node, px_error *err) {
+  shared_state *self = state_of(node);
+  /* A push could overtake the pulls that opened the loop, so the first step waits for them all. */
+  const uint64_t end = node->set->step.first ? self->n_started : self->n_finished + 1;
+  for (uint64_t i = self->n_finished; i < end; i++)
+    PX_TRY(px_ticket_poll(request_at(self, i)->ticket, PX_TICKET_ANSWERED, wake, node, err));
+  in_flight *oldest = request_at(self, self->n_finished++);
+  const uint32_t count = describe(self, PX_OP_PULL, node->in, oldest->pulls_dense, self->transfers);
+  for (uint32_t i = 0; i < count; i++) {
+    const px_tensor *stored = self->bindings[i].stored;
+    if (!stored)
+      PX_TRY(px_node_size_output(node, i, (int64_t)self->transfers[i].n_rows, err));
+    else
+      node->outputs[i].tensor = *stored;
+    self->transfers[i].pulled = node->outputs[i].tensor.data;
+  }
+  node->set->serving_ns += px_ticket_serving_ns(oldest->ticket);
+  return px_request_finish(self->spec.client, &oldest->ticket, self->transfers, count, err);
+}
+
+static px_status resume_push(px_node *node, px_error *err) {
+  shared_state *self = state_of(node);
+  if (node->set->step.n_after) return await_release(node, err);
+  for (; self->n_finished < self->n_started; self->n_finished++) {
+    px_ticket **ticket = &request_at(self, self->n_finished)->ticket;
+    PX_TRY(px_ticket_poll(*ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, wake, node, err));
+    node->set->serving_ns += px_ticket_serving_ns(*ticket);
+    for (const px_binding *it = self->bindings; it < self->bindings + self->spec.n_bindings; it++)
+      if (it->held) *it->held = px_request_held(self->spec.client, *ticket, it->table);
+    PX_TRY(px_request_finish(self->spec.client, ticket, NULL, 0, err));
+  }
+  return PX_OK;
+}
+
+static double rate_factor(const px_schedule *schedule, uint64_t step) {
+  if (step < schedule->warmup) return (double)(step + 1) / (double)schedule->warmup;
+  if (schedule->decay == PX_DECAY_NONE) return 1;
+  const double done =
+      (double)(step - schedule->warmup) / (double)(schedule->n_steps - schedule->warmup);
+  return schedule->decay == PX_DECAY_LINEAR ? 1 - done : (1 + cos(M_PI * done)) / 2;
+}
+
+static double sum_of(const px_tensor *weights) {
+  double sum = 0;
+  for (int64_t i = 0; i < px_rows(weights); i++) sum += ((const float *)weights->data)[i];
+  return sum;
+}
+
+/* Inputs: the gradients, the keys, those of step s + 1 + k, the rows' weights. */
+static px_status fire_push(px_node *node, px_error *err) {
+  shared_state *self = state_of(node);
+  const px_step *step = &node->set->step;
+  const px_tensor *const *keys = node->in + self->spec.n_bindings;
+  uint32_t count = describe(self, PX_OP_PUSH, keys, true, self->transfers);
+  for (uint32_t i = 0; i < count; i++) {
+    px_transfer *push = &self->transfers[i];
+    push->values = node->in[i]->data;
+    push->op.rate =
+        (float)(self->bindings[i].rate *
+                (self->bindings[i].averaged ? 1 : rate_factor(&self->spec.schedule, step->number)));
+    if (!px_floats_finite(push->values, push->n_rows * push->width))
+      return PX_FAIL(err, PX_NUMERIC,
+                     "step %" PRIu64
+                     ": the gradient of the %s is NaN or infinite, and was not applied\n"
+                     "  Lower --lr, or look for extreme values in the data.",
+                     step->number + 1, self->bindings[i].name);
+  }
+  if (step->n_after > self->spec.staleness)
+    count += describe(self, PX_OP_PULL, keys + self->n_id_tables, true, self->transfers + count);
+  const px_request request = {self->transfers, count, .is_step = true,
+                              .weight = sum_of(node->in[node->n_inputs - 1])};
+  PX_TRY(start(self, request, true, err));
+  return resume_push(node, err);
+}
+
+static void clean_up(px_node *node) {
+  shared_state *self = state_of(node);
+  if (!self) return;
+  free(self->bindings);
+  free(self->transfers);
+  free(self);
+}
+
+static px_shape plan_of(px_port port) { return port.node->outputs[port.output].plan; }
+
+static px_status feed(px_node *node, uint32_t slot, px_port from, px_error *err) {
+  node->inputs[slot].plan = plan_of(from);
+  return px_set_connect(from, node, slot, err);
+}
+
+static px_port keys_ahead(const px_binding *binding, uint32_t n_steps) {
+  return n_steps ? (px_port){binding->next_keys.node, binding->next_keys.output + n_steps - 1}
+                 : binding->keys;
+}
+
+px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, px_error *err) {
+  static const px_kind pull_kind = {.name = "send",
+                                    .fire = fire_pull,
+                                    .resume = await_release,
+                                    .clean_up = clean_up,
+                                    .link = PX_SENDS,
+                                    .waits = PX_FOR_NETWORK};
+  static const px_kind recv_kind = {.name = "recv",
+                                    .fire = fire_recv,
+                                    .resume = fire_recv,
+                                    .link = PX_RECEIVES,
+                                    .waits = PX_FOR_NETWORK};
+  uint32_t n_id_tables = 0;
+  for (uint32_t i = 0; i < spec.n_bindings; i++) n_id_tables += !spec.bindings[i].stored;
+  PX_TRY(px_set_add(
+      set,
+      (px_node_spec){&pull_kind, "pull", n_id_tables * (spec.staleness + 1), 0, sizeof(void *)},
+      &out->pull, err));
+  PX_TRY(px_set_add(
+      set, (px_node_spec){&recv_kind, "rows", n_id_tables, spec.n_bindings, sizeof(void *)},
+      &out->recv, err));
+  shared_state *self = NULL;
+  PX_ALLOC(self, 1, err);
+  *(shared_state **)out->pull->state = *(shared_state **)out->recv->state = self;
+  out->pull->channel = out->recv->channel = self;
+  *self = (shared_state){.spec = spec, .n_id_tables = n_id_tables};
+  PX_ALLOC(self->bindings, spec.n_bindings, err);
+  PX_ALLOC(self->transfers, 2 * (size_t)spec.n_bindings, err);
+  for (uint32_t i = 0, slot = 0; i < spec.n_bindings; i++) {
+    const px_binding *binding = &spec.bindings[i];
+    self->bindings[i] = *binding;
+    if (binding->stored) {
+      out->recv->outputs[i] =
+          (px_output){.name = binding->name, .plan = binding->stored->shape, .borrowed = true};
+      continue;
+    }
+    out->recv->outputs[i] = (px_output){
+        .name = binding->name, .plan = px_matrix(PX_F32, binding->most_keys, binding->width)};
+    for (uint32_t ahead = 0; ahead <= spec.staleness; ahead++)
+      PX_TRY(feed(out->pull, ahead * n_id_tables + slot, keys_ahead(binding, ahead), err));
+    PX_TRY(feed(out->recv, slot++, binding->keys, err));
+  }
+  return px_set_order(out->pull, out->recv, err);
+}
+
+px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, px_port weights,
+                               px_error *err) {
+  static const px_kind kind = {.name = "send",
+                               .fire = fire_push,
+                               .resume = resume_push,
+                               .link = PX_SENDS,
+                               .waits = PX_FOR_NETWORK};
+  shared_state *self = state_of(exchange.pull);
+  const uint32_t n_bindings = self->spec.n_bindings,
+                 n_inputs = n_bindings + 2 * self->n_id_tables + 1;
+  px_node *push = NULL;
+  PX_TRY(px_set_add(exchange.pull->set, (px_node_spec){&kind, "push", n_inputs, 0, sizeof(void *)},
+                    &push, err));
+  *(shared_state **)push->state = self;
+  push->channel = self;
+  for (uint32_t i = 0, slot = n_bindings; i < n_bindings; i++) {
+    push->inputs[i].plan = exchange.recv->outputs[i].plan;
+    push->inputs[i].plan.dims[1] += self->bindings[i].counted;
+    PX_TRY(px_set_connect(gradients[i], push, i, err));
+    if (self->bindings[i].stored) continue;
+    PX_TRY(feed(push, slot + self->n_id_tables,
+                keys_ahead(&self->bindings[i], self->spec.staleness + 1), err));
+    PX_TRY(feed(push, slot++, self->bindings[i].keys, err));
+  }
+  PX_TRY(feed(push, n_inputs - 1, weights, err));
+  return px_set_order(exchange.recv, push, err);
+}

@@ -1,0 +1,360 @@
+/* Builds requests and takes replies apart. Keys come sorted by partition, so a server's share of a
+ * transfer is one stretch of memory, and so is each chunk of it. */
+#include "comm/client/operations.h"
+
+#include "actors/base/memory.h"
+#include "comm/wire/partition.h"
+
+#include <assert.h>
+
+/* The chunk being filled for one server. */
+typedef struct {
+  const px_request *request;
+  px_ticket *ticket;
+  uint32_t server;
+  px_packet *packet;
+  size_t used_bytes; /* counts pulled rows too, which bounds the reply */
+} chunker;
+
+static px_status next_chunk(chunker *self, px_error *err) {
+  if (self->packet) {
+    self->packet->header.last = false;
+    px_ticket_send(self->ticket, self->server, &self->packet);
+  }
+  PX_TRY(px_ticket_packet(self->ticket, self->server,
+                          self->request->is_step ? PX_MSG_STEP : PX_MSG_REQUEST, &self->packet,
+                          err));
+  self->packet->header.weight = self->request->weight;
+  self->used_bytes = 0;
+  return PX_OK;
+}
+
+static px_status add_frame(const chunker *self, const void *bytes, size_t size, px_error *err) {
+  if (self->request->lend && size)
+    return px_ticket_lend(self->ticket, self->packet, bytes, size, err);
+  return px_packet_add_copy(self->packet, bytes, size, err);
+}
+
+static px_status add_rows(chunker *self, const px_transfer *transfer, uint32_t tag, size_t begin,
+                          size_t end, px_error *err) {
+  const size_t value_bytes = transfer->width * sizeof(float),
+               row_bytes = sizeof(uint64_t) + value_bytes;
+  do {
+    if (!self->packet || self->packet->header.n_ops == PX_MAX_OPS ||
+        self->used_bytes + row_bytes > PX_MAX_PAYLOAD_BYTES)
+      PX_TRY(next_chunk(self, err));
+    const size_t n_rows =
+        PX_MIN(end - begin, (PX_MAX_PAYLOAD_BYTES - self->used_bytes) / row_bytes);
+    px_wire_op *op = &self->packet->header.ops[self->packet->header.n_ops++];
+    *op = transfer->op;
+    op->rows = (uint32_t)n_rows;
+    op->tag = tag;
+    PX_TRY(add_frame(self, n_rows ? transfer->keys + begin : NULL, n_rows * sizeof(uint64_t), err));
+    if (op->op != PX_OP_PULL)
+      PX_TRY(add_frame(self, n_rows ? transfer->values + begin * transfer->width : NULL,
+                       n_rows * value_bytes, err));
+    self->used_bytes += n_rows * row_bytes;
+    begin += n_rows;
+  } while (begin < end);
+  return PX_OK;
+}
+
+/* The first row whose partition is not below this one. */
+static size_t find_partition(const px_transfer *transfer, uint32_t partition) {
+  size_t low = 0, high = transfer->n_rows;
+  while (low < high) {
+    const size_t middle = low + (high - low) / 2;
+    if (px_partition_of(transfer->keys[middle]) < partition)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+static px_status send_share(chunker *self, uint32_t n_servers, px_error *err) {
+  const px_request *request = self->request;
+  if (request->is_step) PX_TRY(next_chunk(self, err));
+  uint32_t n_pulls = 0;
+  for (const px_transfer *transfer = request->transfers;
+       transfer < request->transfers + request->n_transfers; transfer++) {
+    const size_t begin = find_partition(transfer, px_first_partition(self->server, n_servers));
+    const size_t end = find_partition(transfer, px_first_partition(self->server + 1, n_servers));
+    /* An empty push goes out too: every server must count the table's steps alike. */
+    if (begin < end || transfer->op.op == PX_OP_PUSH)
+      PX_TRY(add_rows(self, transfer, n_pulls, begin, end, err));
+    n_pulls += transfer->op.op == PX_OP_PULL;
+  }
+  if (self->packet) px_ticket_send(self->ticket, self->server, &self->packet);
+  return PX_OK;
+}
+
+px_status px_request_start(px_client *client, const px_request *request, px_ticket **out,
+                           px_error *err) {
+  PX_TRY(px_ticket_take(client, request->audience, out, err));
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    chunker share = {.request = request, .ticket = *out, .server = server};
+    const px_status status = send_share(&share, px_client_servers(client), err);
+    px_packet_free(&share.packet);
+    PX_TRY(status);
+  }
+  return PX_OK;
+}
+
+static px_status wrong_reply(px_error *err) {
+  return PX_FAIL(err, PX_PROTOCOL, "a server's reply does not fit the request");
+}
+
+/* Copies what one reply holds for the pull numbered `tag`. */
+static px_status copy_pulled(px_packet *reply, const px_transfer *pull, uint32_t tag,
+                             size_t *n_copied, px_error *err) {
+  uint32_t frame = 0;
+  for (const px_wire_op *op = reply->header.ops; op < reply->header.ops + reply->header.n_ops;
+       op++) {
+    if (op->op == PX_OP_PULL && op->tag == tag && op->rows) {
+      const size_t row_bytes = px_weight_words(pull->row_type, pull->width) * sizeof(float);
+      if (op->rows > pull->n_rows - *n_copied ||
+          px_frame_size(reply, frame) != op->rows * row_bytes)
+        return wrong_reply(err);
+      const char *from = px_frame_bytes(reply, frame);
+      float *to = pull->pulled + *n_copied * pull->width;
+      if (pull->row_type == PX_ROW_F32)
+        memcpy(to, from, op->rows * row_bytes);
+      else
+        for (size_t i = 0; i < op->rows; i++)
+          px_weights_unpack(pull->row_type, from + i * row_bytes, pull->width,
+                            to + i * pull->width);
+      *n_copied += op->rows;
+    }
+    frame += op->op == PX_OP_PULL;
+  }
+  return PX_OK;
+}
+
+static px_status finish_pull(px_client *client, px_ticket *ticket, const px_transfer *pull,
+                             uint32_t tag, px_error *err) {
+  size_t n_copied = 0;
+  for (uint32_t server = 0; server < px_client_servers(client); server++)
+    for (px_packet *reply = NULL; (reply = px_ticket_reply(ticket, server, reply));)
+      PX_TRY(copy_pulled(reply, pull, tag, &n_copied, err));
+  return n_copied == pull->n_rows ? PX_OK : wrong_reply(err);
+}
+
+static px_status conclude(px_ticket **ticket, px_status status, px_error *err) {
+  if (status == PX_OK && px_ticket_overflowed(*ticket)) status = px_error_overflow(err);
+  px_ticket_return(ticket);
+  return status;
+}
+
+px_status px_request_finish(px_client *client, px_ticket **ticket, const px_transfer *transfers,
+                            uint32_t n_transfers, px_error *err) {
+  px_status status = PX_OK;
+  for (uint32_t i = 0, tag = 0; i < n_transfers && status == PX_OK; i++)
+    if (transfers[i].op.op == PX_OP_PULL)
+      status = finish_pull(client, *ticket, &transfers[i], tag++, err);
+  return conclude(ticket, status, err);
+}
+
+uint64_t px_request_held(px_client *client, px_ticket *ticket, uint32_t table) {
+  uint64_t sum = 0;
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    uint64_t held = 0;
+    for (px_packet *reply = NULL; (reply = px_ticket_reply(ticket, server, reply));)
+      for (const px_wire_op *op = reply->header.ops; op < reply->header.ops + reply->header.n_ops;
+           op++)
+        if (op->op == PX_OP_PUSH && op->table == table) held = op->held;
+    sum += held;
+  }
+  return sum;
+}
+
+px_status px_request_await(px_client *client, px_ticket **ticket, const px_transfer *pull,
+                           px_error *err) {
+  size_t n_copied = 0;
+  for (uint32_t server = 0; server < px_client_servers(client);) {
+    px_packet *reply = NULL;
+    PX_TRY(px_ticket_take_reply(*ticket, server, &reply, err));
+    const px_status status = reply ? copy_pulled(reply, pull, 0, &n_copied, err) : PX_OK;
+    server += !reply;
+    px_packet_free(&reply);
+    PX_TRY(status);
+  }
+  PX_TRY(px_ticket_wait(*ticket, err));
+  return conclude(ticket, n_copied == pull->n_rows ? PX_OK : wrong_reply(err), err);
+}
+
+px_status px_request_run(px_client *client, const px_request *request, px_error *err) {
+  assert(!request->lend); /* after a failure, lent bytes would outlive the call */
+  px_ticket *ticket = NULL;
+  PX_TRY(px_request_start(client, request, &ticket, err));
+  PX_TRY(px_ticket_wait(ticket, err));
+  return px_request_finish(client, &ticket, request->transfers, request->n_transfers, err);
+}
+
+/* Sends every server a message that has no frames, and waits for the answers. */
+static px_status broadcast(px_client *client, px_audience audience, px_header header,
+                           px_ticket **ticket, px_error *err) {
+  PX_TRY(px_ticket_take(client, audience, ticket, err));
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    px_packet *packet = NULL;
+    PX_TRY(px_ticket_packet(*ticket, server, header.type, &packet, err));
+    header.seq = packet->header.seq;
+    header.last = true;
+    packet->header = header;
+    px_ticket_send(*ticket, server, &packet);
+  }
+  return px_ticket_wait(*ticket, err);
+}
+
+/* What the servers said to an open. */
+static px_status read_opened(px_client *client, px_ticket *ticket, const px_header *open,
+                             px_table_spec *found, px_error *err) {
+  const char *refusal = NULL, *refuser = NULL;
+  bool any_has_it = false, differ = false;
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    const px_packet *reply = px_ticket_reply(ticket, server, NULL);
+    if (reply && reply->header.type == PX_MSG_ERROR) {
+      if (!refusal) refusal = reply->header.text, refuser = px_client_endpoint(client, server);
+    } else if (reply) {
+      differ |= any_has_it && *open->name && px_table_spec_difference(found, &reply->header.table);
+      any_has_it = true;
+      *found = reply->header.table;
+    }
+  }
+  if (refusal && any_has_it && !open->table.width)
+    return PX_FAIL(err, PX_INVALID,
+                   "server %s: %.*s\n  Other servers have their part of it, so this one may have "
+                   "restarted. Open the table with its dim of %u and its options, and load its "
+                   "backup.",
+                   refuser, (int)strcspn(refusal, "\n"), refusal, found->width);
+  if (refusal) return PX_FAIL(err, PX_INVALID, "%s", refusal);
+  if (!differ) return PX_OK;
+  return PX_FAIL(err, PX_INVALID, "the servers hold different tables named \"%s\"", open->name);
+}
+
+px_status px_open_table(px_client *client, const px_opening *opening, px_table_spec *found,
+                        px_error *err) {
+  px_header open = {.type = PX_MSG_OPEN,
+                    .table = opening->spec,
+                    .handle = opening->handle,
+                    .step = opening->n_steps,
+                    .run = opening->run,
+                    .mark = opening->name ? px_client_mark(client) : 0};
+  if (opening->name) px_text_copy(open.name, sizeof open.name, px_span_of(opening->name));
+  px_ticket *ticket = NULL;
+  PX_TRY(broadcast(client, opening->audience, open, &ticket, err));
+  const px_status status = read_opened(client, ticket, &open, found, err);
+  bool created[PX_PARTITIONS] = {false};
+  for (uint32_t server = 0; status != PX_OK && server < px_client_servers(client); server++) {
+    const px_packet *reply = px_ticket_reply(ticket, server, NULL);
+    created[server] = reply && reply->header.created;
+  }
+  px_ticket_return(&ticket);
+  /* A part that was left with other settings than the rest would keep the table from ever opening.
+   */
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    px_wire_op drop = {.op = PX_OP_DROP, .table = px_handle_of(open.handle, &open.table)};
+    if (created[server]) PX_TRY(px_ask_one(client, server, &drop, err));
+  }
+  return status;
+}
+
+px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err) {
+  px_ticket *ticket = NULL;
+  PX_TRY(broadcast(client, PX_TO_WHOLE_COPIES,
+                   (px_header){.type = PX_MSG_REQUEST, .n_ops = 1, .ops = {*op}}, &ticket, err));
+  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    const px_wire_op *answer = px_ticket_reply(ticket, server, NULL)->header.ops;
+    op->held += answer->held;
+    op->steps = PX_MAX(op->steps, answer->steps);
+    op->fit = PX_MAX(op->fit, answer->fit);
+  }
+  px_ticket_return(&ticket);
+  return PX_OK;
+}
+
+px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t count,
+                         px_error *err) {
+  px_table_spec found = {0};
+  while (count) PX_TRY(px_open_table(client, &tables[--count], &found, err));
+  return PX_OK;
+}
+
+/* Sends one server a message with at most one operation, and waits for the answer. */
+static px_status ask(px_client *client, uint32_t server, px_message_type type, const px_wire_op *op,
+                     px_ticket **ticket, px_error *err) {
+  px_packet *packet = NULL;
+  PX_TRY(px_ticket_take(client, PX_TO_WHOLE_COPIES, ticket, err));
+  PX_TRY(px_ticket_packet(*ticket, server, type, &packet, err));
+  if (op) packet->header.ops[packet->header.n_ops++] = *op;
+  px_ticket_send(*ticket, server, &packet);
+  return px_ticket_wait(*ticket, err);
+}
+
+px_status px_ask_one(px_client *client, uint32_t server, px_wire_op *op, px_error *err) {
+  px_ticket *ticket = NULL;
+  PX_TRY(ask(client, server, PX_MSG_REQUEST, op, &ticket, err));
+  *op = *px_ticket_reply(ticket, server, NULL)->header.ops;
+  px_ticket_return(&ticket);
+  return PX_OK;
+}
+
+static px_status visit_page(px_packet *reply, const px_wire_op *asked, size_t value_bytes,
+                            px_scan_page *visit, void *context, px_error *err) {
+  const px_wire_op *page = reply->header.ops;
+  if (page->rows > asked->rows || px_frame_size(reply, 0) != page->rows * sizeof(uint64_t) ||
+      px_frame_size(reply, 1) != page->rows * value_bytes ||
+      (!page->done && page->cursor <= asked->cursor))
+    return wrong_reply(err);
+  return visit(context, page->rows, px_frame_bytes(reply, 0), px_frame_bytes(reply, 1), err);
+}
+
+px_status px_scan_next(px_client *client, px_wire_op *scan, size_t value_bytes, px_scan_page *visit,
+                       void *context, px_error *err) {
+  const uint32_t n_servers = px_client_servers(client),
+                 server = px_server_of_hash(scan->cursor, n_servers);
+  px_wire_op op = *scan;
+  op.rows = (uint32_t)PX_MIN(op.rows, PX_MAX_PAYLOAD_BYTES / (sizeof(uint64_t) + value_bytes));
+  /* An end of 0 lies past the highest hash. */
+  op.until =
+      PX_MIN(op.until - 1, px_partition_start(px_first_partition(server + 1, n_servers)) - 1) + 1;
+  op.forgotten = false;
+  px_ticket *ticket = NULL;
+  PX_TRY(ask(client, server, PX_MSG_REQUEST, &op, &ticket, err));
+  px_packet *reply = px_ticket_reply(ticket, server, NULL);
+  const px_status status = visit_page(reply, &op, value_bytes, visit, context, err);
+  scan->cursor = reply->header.ops->done ? op.until : reply->header.ops->cursor;
+  scan->done = scan->cursor == scan->until;
+  scan->forgotten |= reply->header.ops->forgotten;
+  px_ticket_return(&ticket);
+  return status;
+}
+
+px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit, void *context,
+                        px_error *err) {
+  const size_t value_bytes = scan.forgotten ? 0 : px_table_spec_stride(scan.spec) * sizeof(float);
+  px_wire_op op = {.op = PX_OP_SCAN,
+                   .table = scan.spec->id,
+                   .rows = UINT32_MAX,
+                   .state = true,
+                   .cursor = px_partition_start(scan.first_partition),
+                   .until = px_partition_start(scan.end_partition),
+                   .since = scan.since,
+                   .done = scan.first_partition >= scan.end_partition,
+                   .removed = scan.forgotten != NULL};
+  while (!op.done) PX_TRY(px_scan_next(client, &op, value_bytes, visit, context, err));
+  if (scan.forgotten) *scan.forgotten |= op.forgotten;
+  return PX_OK;
+}
+
+px_status px_ask_report(px_client *client, px_server_report *report, px_error *err) {
+  px_ticket *ticket = NULL;
+  PX_TRY(ask(client, 0, PX_MSG_STATUS, NULL, &ticket, err));
+  px_packet *reply = px_ticket_reply(ticket, 0, NULL);
+  const px_status status =
+      reply->n_frames != 1 ? wrong_reply(err)
+                           : px_record_read_once(px_server_report_fields, px_frame_bytes(reply, 0),
+                                                 px_frame_size(reply, 0), report, err);
+  px_ticket_return(&ticket);
+  return status;
+}

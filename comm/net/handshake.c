@@ -1,0 +1,73 @@
+/* Security options, and the ZAP handler (ZeroMQ RFC 27). */
+#include "comm/net/handshake.h"
+
+#include <czmq.h>
+
+/* ZMQ_ZAP_ENFORCE_DOMAIN. Without it, CURVE accepts any client while no handler is running. */
+enum { ENFORCE_DOMAIN = 93 };
+
+static bool set_text(void *socket, int option, const char *text) {
+  return zmq_setsockopt(socket, option, text, strlen(text)) == 0;
+}
+
+static bool switch_on(void *socket, int option) {
+  const int on = 1;
+  return zmq_setsockopt(socket, option, &on, sizeof on) == 0;
+}
+
+bool px_handshake_secure(void *socket, bool is_server, const px_credentials *credentials) {
+  const px_key_pair *own = &credentials->own;
+  if (is_server) {
+    switch_on(socket,
+              ENFORCE_DOMAIN); /* not in every build; the gate opens before any socket binds */
+    if (!set_text(socket, ZMQ_ZAP_DOMAIN, "paramux")) return false;
+    if (!credentials->encrypt) return switch_on(socket, ZMQ_PLAIN_SERVER);
+    return switch_on(socket, ZMQ_CURVE_SERVER) &&
+           set_text(socket, ZMQ_CURVE_SECRETKEY, own->secret_key.text);
+  }
+  if (!credentials->encrypt)
+    return set_text(socket, ZMQ_PLAIN_USERNAME, "paramux") &&
+           set_text(socket, ZMQ_PLAIN_PASSWORD, own->public_key.text);
+  return set_text(socket, ZMQ_CURVE_SERVERKEY, credentials->server_key.text) &&
+         set_text(socket, ZMQ_CURVE_PUBLICKEY, own->public_key.text) &&
+         set_text(socket, ZMQ_CURVE_SECRETKEY, own->secret_key.text);
+}
+
+void *px_handshake_open_gate(void *context) {
+  void *gate = zmq_socket(context, ZMQ_REP);
+  const int linger_ms = 0;
+  if (gate && zmq_setsockopt(gate, ZMQ_LINGER, &linger_ms, sizeof linger_ms) == 0 &&
+      zmq_bind(gate, "inproc://zeromq.zap.01") == 0)
+    return gate;
+  if (gate) zmq_close(gate);
+  return NULL;
+}
+
+/* Takes the same time wherever the keys differ. */
+static bool same_key(const px_key *a, const px_key *b) {
+  volatile int difference = 0;
+  for (size_t i = 0; i < sizeof a->text; i++) difference |= a->text[i] ^ b->text[i];
+  return difference == 0;
+}
+
+void px_handshake_answer(void *gate, const px_key *allowed, size_t n_allowed) {
+  zmsg_t *question = zmsg_recv(gate);
+  if (!question) return;
+  /* Version, request id, domain, address, identity, mechanism, credentials. The last frame is a raw
+   * key for CURVE and the password for PLAIN. */
+  zframe_t *frames[8] = {zmsg_first(question)};
+  for (size_t i = 1; i < 8 && frames[i - 1]; i++) frames[i] = zmsg_next(question);
+  px_key shown = {""};
+  if (frames[7] && zframe_streq(frames[5], "PLAIN") &&
+      zframe_size(frames[7]) == sizeof shown.text - 1)
+    memcpy(shown.text, zframe_data(frames[7]), sizeof shown.text - 1);
+  else if (frames[6] && zframe_streq(frames[5], "CURVE") && zframe_size(frames[6]) == 32)
+    zmq_z85_encode(shown.text, zframe_data(frames[6]), 32);
+  bool known = false;
+  for (size_t i = 0; i < n_allowed; i++) known |= same_key(&shown, &allowed[i]);
+
+  zstr_sendm(gate, "1.0");
+  zframe_send(&frames[1], gate, ZFRAME_MORE | ZFRAME_REUSE);
+  zstr_sendx(gate, known ? "200" : "400", known ? "OK" : "unknown key", "", "", NULL);
+  zmsg_destroy(&question);
+}

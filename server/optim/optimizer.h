@@ -1,0 +1,40 @@
+/* The optimizers. docs/models.md gives each rule.
+ *
+ * They use only correctly rounded operations and are never contracted, so every build gives the
+ * same bits wherever in a vector a weight falls. A row is its weights and then each array of state,
+ * all of the same width, and then its stamp (table.h); new state is zero. */
+#pragma once
+
+#include "actors/base/simd.h"
+#include "comm/wire/table_spec.h"
+
+/* A float in a received frame, which may sit at any address. */
+typedef float px_loose_float __attribute__((aligned(1)));
+
+/* What one step does to one table. */
+typedef struct {
+  px_table_spec spec;
+  float rate;
+  float scale;                      /* one over the step's divisor */
+  float unbias_mean, unbias_square; /* Adam's 1 / (1 - beta^t) */
+  uint64_t n_steps;
+  float max_weight; /* the largest that the row type holds */
+} px_update_rule;
+
+/* `n_steps` counts the table's steps, this one included. */
+px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double divisor,
+                                  uint64_t n_steps);
+
+/* The weights of a row that has never been updated. */
+void px_row_initialise(const px_table_spec *spec, uint64_t key, void *packed);
+
+typedef struct {
+  /* A weight stays as it was, and so does its state, if either would not be finite. Returns false
+   * if any did. */
+  bool (*update)(const px_update_rule *rule, const uint64_t *hashes, float *const *rows,
+                 const px_loose_float *const *gradients, size_t count);
+  /* sum = a + b; `sum` may be `a`. */
+  void (*add)(float *sum, const px_loose_float *a, const px_loose_float *b, size_t count);
+} px_optimizer_kernels;
+
+PX_SIMD_DECLARE(px_optimizer_kernels, px_optimizers);

@@ -1,9 +1,0 @@
-/* Prints a server's report, for people or as JSON. */
-#pragma once
-
-#include "comm/wire.h"
-
-#include <stdio.h>
-
-void px_report_print(const px_server_report *report, FILE *to);
-void px_report_print_json(const px_server_report *report, FILE *to);

@@ -1,0 +1,169 @@
+/* Builds the server's actor set and routes each message by its type. */
+#include "server/service/server.h"
+
+#include "actors/base/memory.h"
+#include "actors/schedule/compile.h"
+#include "server/service/catalog.h"
+#include "server/service/dispatch.h"
+#include "server/service/shard.h"
+
+static px_status new_reply(px_server *server, const px_packet *request, px_packet **reply,
+                           px_error *err) {
+  *reply = px_packet_new(px_io_packets(server->io), &request->route);
+  if (!*reply) return PX_OUT_OF_MEMORY(err);
+  (*reply)->header = (px_header){.type = PX_MSG_REPLY,
+                                 .seq = request->header.seq,
+                                 .last = true,
+                                 .quiet = request->header.quiet};
+  return PX_OK;
+}
+
+static px_status greet(px_server *server, const px_packet *hello, px_packet **reply,
+                       px_error *err) {
+  px_session *session = NULL;
+  PX_TRY(px_session_begin(server, hello, &session, err));
+  PX_TRY(new_reply(server, hello, reply, err));
+  (*reply)->header.version = PX_MIN(hello->header.version, PX_WIRE_VERSION);
+  (*reply)->header.server = server->id;
+  (*reply)->header.client = session->id;
+  (*reply)->header.credits = PX_CREDITS;
+  return PX_OK;
+}
+
+static px_status add_report(const px_server *server, px_packet *reply, px_error *err) {
+  px_server_report report;
+  msgpack_sbuffer bytes = {0};
+  px_status status = px_jobs_report(server, &report, err);
+  if (status == PX_OK)
+    status = px_record_write(px_server_report_fields, &report, msgpack_sbuffer_write, &bytes)
+                 ? px_packet_add_copy(reply, bytes.data, bytes.size, err)
+                 : PX_OUT_OF_MEMORY(err);
+  msgpack_sbuffer_destroy(&bytes);
+  px_server_report_free(&report);
+  return status;
+}
+
+static void take_leave(px_server *server, px_session *session, const px_header *bye) {
+  px_error why;
+  px_error_set(&why, PX_ABORTED, "worker %u stopped: %s", session->rank, bye->text);
+  px_session_end(server, session, bye->code ? &why : NULL);
+}
+
+static px_status serve(px_server *server, px_packet **packet, px_packet **reply, px_error *err) {
+  const px_header *header = &(*packet)->header;
+  if (header->type == PX_MSG_HELLO) return greet(server, *packet, reply, err);
+  if (header->type == PX_MSG_NONE || header->type > PX_MSG_BYE)
+    return PX_FAIL(err, PX_PROTOCOL,
+                   "malformed message: its type is missing, or not one that clients send");
+  /* The instance id keeps what was queued for a server that died from reaching its successor. */
+  px_session *session =
+      header->server == server->id ? px_session_find(server, header->client) : NULL;
+  if (!session)
+    return PX_FAIL(err, PX_PEER,
+                   "the server does not know this client: it was restarted, or the job has ended");
+  session->route = (*packet)->route;
+  session->silent_ms = 0;
+  px_session_acknowledge(session, header->ack);
+  if (header->type == PX_MSG_PING) return PX_OK;
+  server->n_requests++;
+  if (!session->job && header->type != PX_MSG_STATUS && header->type != PX_MSG_BYE)
+    return PX_FAIL(err, PX_PROTOCOL, "a client outside any job can only ask for the status");
+  if (header->type == PX_MSG_REQUEST || header->type == PX_MSG_STEP)
+    return px_dispatch_chunk(server, session, packet, err);
+  PX_TRY(new_reply(server, *packet, reply, err));
+  if (header->type == PX_MSG_OPEN) {
+    px_job_claim_run(server, session->job, header->run);
+    return px_catalog_open(server, session->job, header, &(*reply)->header, err);
+  }
+  if (header->type == PX_MSG_STATUS) return add_report(server, *reply, err);
+  take_leave(server, session, header);
+  return PX_OK;
+}
+
+static void on_request(void *context, px_packet *packet) {
+  px_server *server = context;
+  px_packet *reply = NULL;
+  px_error err;
+  if (serve(server, &packet, &reply, &err) == PX_OK)
+    px_mux_reply(server->mux, &reply);
+  else
+    px_mux_refuse(server->mux, &packet, &err);
+  px_packet_free(&reply);
+  px_packet_free(&packet);
+}
+
+/* A client that comes at the limit waits, and cannot be told why. So the log has to say it. */
+static void watch_descriptors(px_server *server) {
+  enum { CHECK_EVERY_MS = 500 };
+  if (!server->log || (server->since_descriptor_check_ms += PX_TICK_MS) < CHECK_EVERY_MS) return;
+  px_error why;
+  const bool lacks = px_descriptors_check(1, &why) != PX_OK;
+  if (lacks && !server->lacks_descriptors)
+    px_log_line(server->log, "warning: new clients have to wait: %s", why.text);
+  server->lacks_descriptors = lacks;
+  server->since_descriptor_check_ms = 0;
+}
+
+static void on_tick(void *server) {
+  watch_descriptors(server);
+  px_jobs_expire(server);
+  px_jobs_sweep(server);
+}
+
+static void on_notice(void *server, px_message *notice) {
+  px_dispatch_finish(server, PX_CONTAINER(notice, px_task, done));
+}
+
+px_status px_server_new(px_pool *pool, px_io *io, px_log *log, px_server **out, px_error *err) {
+  PX_ALLOC(*out, 1, err);
+  px_server *server = *out;
+  *server = (px_server){.io = io,
+                        .log = log,
+                        .started_ms = px_now_ms(),
+                        .n_shards = PX_MIN(px_pool_threads(pool), PX_MAX_SHARDS)};
+  PX_TRY(px_random_id(&server->id, err));
+  PX_TRY(px_recycler_new(NULL, &server->buffers, err));
+  PX_TRY(px_set_new(pool, NULL, &server->set, err));
+  PX_TRY(px_mux_add(server->set, io, (px_service){on_request, on_tick, on_notice, server},
+                    &server->mux, err));
+  for (uint32_t i = 0; i < server->n_shards; i++)
+    PX_TRY(
+        px_shard_add(server->set, i, server->n_shards, server->mux.recv, &server->shards[i], err));
+  return px_set_compile(server->set, NULL, err);
+}
+
+void px_server_free(px_server **server) {
+  if (!*server) return;
+  px_jobs_free(*server);
+  px_set_free(&(*server)->set);
+  px_recycler_free(&(*server)->buffers);
+  free(*server);
+  *server = NULL;
+}
+
+px_status px_server_cap_memory(px_server *server, size_t limit_bytes, px_error *err) {
+  /* For what is not counted: queues inside ZeroMQ, the shards' scratch, buffers kept for reuse. */
+  enum { RESERVE_BYTES = 8 << 20, RESERVE_SHARE = 32 };
+  if (!limit_bytes) return PX_OK;
+  const size_t own_bytes = px_resident_bytes() + RESERVE_BYTES + limit_bytes / RESERVE_SHARE;
+  if (own_bytes >= limit_bytes)
+    return PX_FAIL(err, PX_INVALID, "--max-memory: the server itself needs %.0f MB",
+                   (double)own_bytes / 1e6);
+  server->budget.limit_bytes = limit_bytes;
+  /* Room for one message of the largest size, unless that would leave little for the tables. */
+  server->budget.headroom_bytes =
+      PX_MIN(PX_MAX_PAYLOAD_BYTES + 4 * sizeof(px_chunk), (limit_bytes - own_bytes) / 2);
+  px_recycler_limit_idle(server->buffers, limit_bytes / RESERVE_SHARE / 2);
+  return px_budget_take(&server->budget, PX_FOR_TABLES, own_bytes, err);
+}
+
+px_status px_server_listen(px_server *server, px_endpoint *endpoint,
+                           const px_credentials *credentials, px_error *err) {
+  return px_mux_listen(server->mux, endpoint, credentials, err);
+}
+
+uint32_t px_server_clients(const px_server *server) { return server->n_clients; }
+
+uint64_t px_server_requests(const px_server *server) { return server->n_requests; }
+
+const px_set *px_server_set(const px_server *server) { return server->set; }

@@ -1,9 +1,0 @@
-/* The shard actor owns a run of partitions of every table, and does its part of each task. */
-#pragma once
-
-#include "actors/schedule/set.h"
-#include "server/task.h"
-
-/* It takes px_task_copy messages. The last shard to finish a task posts it to `report_to`. */
-PX_MUST_CHECK px_status px_shard_add(px_set *set, uint32_t index, uint32_t n_shards,
-                                     px_node *report_to, px_node **out, px_error *err);

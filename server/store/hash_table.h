@@ -1,0 +1,85 @@
+/* One shard's rows of one table, found by the mix of their key (a bijection, so it stands for the
+ * key).
+ *
+ * A row never moves. The table grows in small steps and never copies itself. Not thread-safe: it
+ * belongs to its shard actor. */
+#pragma once
+
+#include "actors/base/simd.h"
+#include "server/store/budget.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef struct px_table px_table;
+
+/* `stride` is the 32-bit words in a row. Behind them each row has a stamp: how many steps its table
+ * had had when it was last written. The budget never refuses an empty table, so that a full server
+ * can still clear and drop. */
+PX_MUST_CHECK px_status px_table_new(uint32_t stride, px_budget *budget, px_table **out,
+                                     px_error *err);
+void px_table_free(px_table **table);
+
+/* Looks up many at once, which hides the memory latency. An unknown hash gives NULL. */
+void px_table_find(const px_table *table, const uint64_t *hashes, size_t count, float **rows);
+
+/* Finds a row or adds one of zeros; `added` tells which. */
+PX_MUST_CHECK px_status px_table_add(px_table *table, uint64_t hash, float **row, bool *added,
+                                     px_error *err);
+
+/* Returns whether there was such a row. Its memory serves a later one. */
+bool px_table_remove(px_table *table, uint64_t hash);
+
+typedef struct {
+  uint64_t first, last; /* hashes */
+  uint64_t since;       /* only rows with a later stamp; 0 for all */
+  size_t limit;
+} px_table_page;
+
+/* Lists a page's rows by rising hash, and returns how many. It stops at the limit, and also after a
+ * bounded amount of work; page->last is then lowered to the last hash that it covered. */
+size_t px_table_scan(const px_table *table, px_table_page *page, uint64_t *hashes, float **rows);
+
+typedef struct {
+  uint64_t hash;
+  uint32_t stamp;
+} px_row_age;
+
+/* Lists all of a partition's rows, in no fixed order. */
+void px_table_list_ages(const px_table *table, uint32_t partition, px_row_age *ages);
+
+size_t px_table_rows(const px_table *table);
+size_t px_table_rows_in(const px_table *table, uint32_t partition);
+
+/* The memory in use, index included. */
+size_t px_table_bytes(const px_table *table);
+
+/* What it has taken from its budget. */
+size_t px_table_charge(const px_table *table);
+
+typedef struct {
+  size_t least_bytes, most_bytes;
+} px_charge_bounds;
+
+/* What a new table would take for `n_rows` rows of evenly spread hashes. */
+px_charge_bounds px_table_charge_for(uint32_t stride, size_t n_rows);
+
+/* Stamps stop at their highest value, and a row with that one always counts as changed. */
+static inline uint32_t px_stamp_of(uint64_t n_steps) {
+  return n_steps < UINT32_MAX ? (uint32_t)n_steps : UINT32_MAX;
+}
+
+PX_INLINE void px_row_stamp(float *row, size_t stride, uint32_t stamp) {
+  memcpy(row + stride, &stamp, sizeof stamp);
+}
+
+/* Starts loading the first `count` floats of a row, or as many as a prefetch is worth. */
+PX_INLINE void px_row_prefetch(const float *row, size_t count) {
+  if (!row) return;
+  __builtin_prefetch(row);
+  if (count > 16) __builtin_prefetch(row + 16);
+  if (count > 32) __builtin_prefetch(row + 32);
+  if (count <= 48) __builtin_prefetch(row + count - 1);
+}

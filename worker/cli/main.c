@@ -1,0 +1,154 @@
+/* paramux-worker: picks the command and reads its options. */
+#include "actors/base/memory.h"
+#include "actors/base/system.h"
+#include "worker/cli/commands.h"
+#include "worker/models/onnx/operators.h"
+#include "worker/train/interrupt.h"
+
+#include <signal.h>
+
+typedef struct {
+  const char *name, *usage, *summary;
+  uint32_t mask;
+  px_status (*run)(px_worker *worker);
+} command;
+
+static const command commands[] = {
+    {"train", "[JOB.yaml] --data FILE... [--eval FILE...] [--model NAME|FILE.onnx] [--out RUN]",
+     "Trains a model. Flags override the job file. Start it under mpirun for several workers.",
+     PX_TRAIN, px_train},
+    {"predict", "--from RUN --data FILE...", "Prints one prediction for each row, in input order.",
+     PX_PREDICT, px_predict},
+    {"export", "--from RUN --to FILE.onnx|FILE.safetensors",
+     "Writes a trained model for onnxruntime, or its weights alone.", PX_EXPORT, px_export},
+    {"encode", "--from RUN --data FILE... --to FILE.npz",
+     "Turns rows into the inputs of the exported model.", PX_ENCODE, px_encode},
+    {"run", "MODEL.onnx --data IN.npz --to OUT.npz",
+     "Runs an ONNX graph once, on arrays named as its inputs.", PX_RUN, px_run_model},
+    {"inspect", "RUN|DATA",
+     "Lists and verifies a run's checkpoints, or shows what train would read from a file or "
+     "folder.",
+     PX_INSPECT, px_inspect},
+    {"graph", "[train's options] [--dump text|json|dot]",
+     "Prints the actor set that train would run for each step.", PX_GRAPH, px_show_graph},
+};
+
+static void print_overview(void) {
+  puts("Usage:");
+  for (const command *it = commands; it < commands + PX_COUNT(commands); it++)
+    printf("  paramux-worker %s %s\n      %s\n", it->name, it->usage, it->summary);
+  puts("\nparamux-worker COMMAND --help lists a command's options.");
+}
+
+static int print_reference(px_settings *settings, const char *form) {
+  px_command described[PX_COUNT(commands)];
+  for (const command *it = commands; it < commands + PX_COUNT(commands); it++)
+    described[it - commands] = (px_command){it->name, it->usage, it->summary, it->mask};
+  const px_program program = {"paramux-worker", "train models on parameter servers, and use them",
+                              described, PX_COUNT(commands), px_settings_options(settings, 0)};
+  if (px_program_describe(&program, form, stdout)) return 0;
+  return fputs("paramux-worker: " PX_REFERENCE_USAGE, stderr), 2;
+}
+
+static px_status find_command(const char *name, const command **out, px_error *err) {
+  px_nearest nearest = {.typed = px_span_of(name)};
+  for (*out = commands; *out < commands + PX_COUNT(commands); ++*out) {
+    if (strcmp((*out)->name, name) == 0) return PX_OK;
+    px_nearest_offer(&nearest, (*out)->name);
+  }
+  if (!*name)
+    return PX_FAIL(err, PX_INVALID,
+                   "no command was given\n  paramux-worker --help lists the commands.");
+  if (nearest.best)
+    return PX_FAIL(err, PX_INVALID, "unknown command \"%s\"\n  Did you mean %s?", name,
+                   nearest.best);
+  return PX_FAIL(err, PX_INVALID,
+                 "unknown command \"%s\"\n  paramux-worker --help lists the commands.", name);
+}
+
+/* Reads a command's name and its options, which are the `argc` words of `argv`. */
+static px_status read_job(px_worker *worker, int argc, char **argv, const command **chosen,
+                          px_error *err) {
+  PX_TRY(find_command(argc ? argv[0] : "", chosen, err));
+  worker->options = px_settings_options(&worker->settings, (*chosen)->mask);
+  return px_settings_read(&worker->options, argc - 1, argv + 1, err);
+}
+
+static void print_setting(const char *name, const char *value) {
+  if (value) printf("%s=%s%c", name, value, '\0');
+}
+
+/* For paramux-launch: prints what the flags and the job file add up to, as NAME=VALUE with a zero
+ * byte after each. A list of files gives one for each file, and an option with no value none. */
+static px_status resolve(px_worker *worker, int argc, char **argv) {
+  const px_options *options = &worker->options;
+  const command *chosen = NULL;
+  px_error err;
+  if (read_job(worker, argc, argv, &chosen, &err) != PX_OK)
+    return px_log_error(&worker->log, &err), err.status;
+  print_setting("operand", options->operand);
+  for (const px_option *it = options->table; it < options->table + options->n_options; it++) {
+    char number[PX_NUMBER_TEXT_BYTES];
+    print_setting(it->name, px_options_text(options, it, number));
+    if (it->type != PX_OPTION_FILES) continue;
+    const px_files *files = (const void *)((const char *)options->values + it->offset);
+    for (size_t i = 0; i < files->count; i++) print_setting(it->name, files->paths[i]);
+  }
+  return fflush(stdout) == 0 ? PX_OK : PX_IO;
+}
+
+/* The life of a rank that --server-ranks makes a dedicated server. */
+static px_status serve(px_worker *worker) {
+  px_launch *launch = &worker->launch;
+  const px_job_start start = {&launch->world, &launch->peers, true,
+                              .options = worker->settings.process};
+  px_error err;
+  signal(SIGUSR1, SIG_IGN); /* mpirun passes the request to save and stop to every rank */
+  px_process_keep_heap();
+  const px_status status = px_process_serve_job(&worker->process, &start, PX_OK, &err);
+  if (status != PX_OK && launch->world.broken) px_log_error(&worker->log, &err);
+  return status;
+}
+
+/* The other commands leave all their work to the first process. */
+static bool splits_work(const command *chosen) {
+  return chosen->mask == PX_TRAIN || chosen->mask == PX_PREDICT || chosen->mask == PX_EXPORT;
+}
+
+static px_status run(px_worker *worker, int argc, char **argv) {
+  const command *chosen = NULL;
+  px_error err = {PX_OK, ""};
+  const px_status status = read_job(worker, argc, argv, &chosen, &err);
+  const bool runs = status == PX_OK && !worker->options.help;
+  /* Even with a mistyped flag the ranks meet, so that it is reported once and not by each. */
+  px_launch *launch = &worker->launch;
+  bool is_server = false;
+  if (px_launch_join(runs ? worker->settings.server_ranks : 0, launch, &is_server, &err) != PX_OK ||
+      (runs && splits_work(chosen) && px_launch_check_joined(launch, &err) != PX_OK))
+    return px_worker_finish(worker, err.status, &err);
+  if (is_server) return serve(worker);
+  if (runs) return chosen->run(worker);
+  if (status == PX_OK && px_worker_leads(worker)) {
+    printf("Usage: paramux-worker %s %s\n\n%s\n", chosen->name, chosen->usage, chosen->summary);
+    px_options_describe(&worker->options, stdout);
+  }
+  return px_worker_finish(worker, status, &err);
+}
+
+int main(int argc, char **argv) {
+  const char *first = argc > 1 ? argv[1] : "";
+  px_worker worker = {.log = px_log_open(stderr, "paramux-worker")};
+  if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
+    return print_overview(), 0;
+  if (strcmp(first, "--version") == 0) return puts("paramux-worker " PX_VERSION) < 0;
+  if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings, argv[2]);
+  if (strcmp(first, "--operators") == 0) return px_operators_describe(stdout), 0;
+  px_descriptors_allow_many(); /* every data file stays open, and a folder can hold thousands */
+  if (strcmp(first, "train") == 0) px_interrupt_expect();
+  const px_status status = strcmp(first, "--resolve") == 0 ? resolve(&worker, argc - 2, argv + 2)
+                                                           : run(&worker, argc - 1, argv + 1);
+  px_process_free(&worker.process);
+  px_options_free(&worker.options);
+  px_launch_leave(&worker.launch);
+  return px_status_exit_code(status);
+}

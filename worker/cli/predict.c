@@ -1,0 +1,107 @@
+/* Loads a saved model into the servers and prints a prediction for each row, in input order. Under
+ * mpirun all workers load it, and the first one predicts. */
+#include "worker/cli/commands.h"
+#include "worker/data/parser.h"
+#include "worker/infer/scorer.h"
+
+typedef struct {
+  px_scorer scorer;
+  px_dataset data;
+  px_fields fields;
+  px_metric_tally tally;
+} predictor;
+
+/* One CSV field. Text that a spreadsheet would run as a formula gets an apostrophe. */
+static void print_field(px_span text, bool quoted) {
+  double number = 0;
+  const bool formula =
+      text.size && text.at[0] && strchr("=+-@\t\r", text.at[0]) && !px_parse_double(text, &number);
+  fputs(quoted ? "\"" : "", stdout);
+  fputs(formula ? "'" : "", stdout);
+  for (size_t i = 0; i < text.size; i++) {
+    if (text.at[i] == '"') putchar('"');
+    putchar(text.at[i]);
+  }
+  fputs(quoted ? "\"" : "", stdout);
+}
+
+static void print_class(const char *name) {
+  print_field(px_span_of(name), name[strcspn(name, ",;\"\t\r\n")]);
+}
+
+/* As the file has them, whatever its style of numbers. */
+static px_status print_carried(predictor *self, const px_row *row, px_error *err) {
+  const px_data_file *file = &self->data.files[row->file];
+  if (!file->n_carried) return PX_OK;
+  PX_TRY(px_fields_split(&self->fields, px_window_text(&self->scorer.window, row), file->separator,
+                         err));
+  for (uint32_t i = 0; i < file->n_carried; i++) {
+    print_field(px_field_text(&self->fields, file->carried[i]), true);
+    putchar(',');
+  }
+  return PX_OK;
+}
+
+static void print_row(const px_schema *schema, const float *scores) {
+  double values[PX_MAX_CLASSES];
+  const uint32_t count = px_schema_outputs(schema);
+  px_scores_explain(schema, scores, values);
+  if (schema->task == PX_MULTICLASS)
+    print_class(schema->classes[px_best_class(scores, count)].name);
+  for (uint32_t i = 0; i < count; i++)
+    printf("%s%.*g", i || schema->task == PX_MULTICLASS ? "," : "",
+           schema->task == PX_REGRESSION ? 12 : 9, values[i]);
+  putchar('\n');
+}
+
+static px_status print_batch(void *context, const px_row *rows, const px_tensor *results,
+                             px_error *err) {
+  predictor *self = context;
+  const px_schema *schema = &self->scorer.model.manifest.schema;
+  const px_tensor *scores = &results[PX_RESULT_SCORES];
+  PX_TRY(px_metrics_add(&self->tally, schema, results, err));
+  for (int64_t row = 0; row < px_rows(scores); row++) {
+    PX_TRY(print_carried(self, &rows[row], err));
+    print_row(schema, (const float *)scores->data + row * px_width(scores));
+  }
+  if (fflush(stdout) != 0) return px_file_error("write", "the predictions", err);
+  return px_group_at_work(px_worker_group(self->scorer.worker), err);
+}
+
+static px_status predict_all(predictor *self, px_error *err) {
+  px_log *log = &self->scorer.worker->log;
+  const px_restore *model = &self->scorer.model;
+  if (!model->manifest.finished)
+    px_log_line(log, "%s is a checkpoint from before training ended", model->folder.text);
+  px_dataset_describe(&self->data, "predicting on", log);
+  PX_TRY(px_scorer_run(&self->scorer, &self->data, print_batch, self, err));
+  px_group alone = px_group_single();
+  px_metrics metrics;
+  px_error text;
+  PX_TRY(px_metrics_finish(&self->tally, &model->manifest.schema, self->data.grouped, &alone,
+                           &metrics, err));
+  px_metrics_describe(&metrics, &text);
+  if (metrics.rows) px_log_line(log, "against the labels: %s", text.text);
+  return PX_OK;
+}
+
+static px_status predict(predictor *self, px_worker *worker, px_error *err) {
+  PX_TRY(px_scorer_open(&self->scorer, worker, err));
+  if (px_worker_leads(worker))
+    PX_TRY(px_scorer_read(&self->scorer, &worker->settings.data, &self->data, err));
+  PX_TRY(px_scorer_load(&self->scorer, err));
+  if (px_worker_leads(worker)) PX_TRY(predict_all(self, err));
+  return px_group_done(px_worker_group(worker), err);
+}
+
+px_status px_predict(px_worker *worker) {
+  predictor self = {0};
+  px_error err = {PX_OK, ""};
+  const px_status status = px_worker_finish(worker, predict(&self, worker, &err), &err);
+  px_process_stop(&worker->process);
+  px_scorer_free(&self.scorer);
+  px_ranking_free(&self.tally.ranking);
+  px_fields_free(&self.fields);
+  px_dataset_close(&self.data);
+  return status;
+}

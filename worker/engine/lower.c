@@ -1,0 +1,210 @@
+/* One kernel actor for each operator, between the exchange's recv and send. A body becomes a set of
+ * its own. */
+#include "worker/engine/lower.h"
+
+#include "actors/base/memory.h"
+#include "worker/graph/bodies.h"
+#include "worker/ops/tensors.h"
+
+static px_value settled_gradient(px_graph *graph, px_value value, px_value gradient) {
+  if (gradient == PX_NO_VALUE) gradient = px_zeros_like(graph, value);
+  const px_op *op = px_graph_at(graph, gradient)->op;
+  return graph->nodes[value].kind == PX_VALUE_TABLE && (!op || op->general)
+             ? PX_APPLY_OWN(graph, px_op_as_rows, (px_attributes){0}, gradient, value)
+             : gradient;
+}
+
+px_status px_graph_add_gradients(px_graph *graph, px_value loss, px_value gradients[PX_MAX_TABLES],
+                                 px_error *err) {
+  const size_t n_forward = graph->n_nodes;
+  px_value *by_value = NULL;
+  PX_TAKE(&graph->heap, by_value, n_forward, err);
+  PX_TRY(px_graph_differentiate(graph, loss, by_value, err));
+  uint32_t n_weights = 0;
+  for (px_value value = 0; value < n_forward; value++) {
+    const px_graph_node node = graph->nodes[value];
+    if (node.kind == PX_VALUE_TABLE && !node.averaged)
+      gradients[node.index] = settled_gradient(graph, value, by_value[value]);
+    if (node.kind == PX_VALUE_WEIGHT)
+      by_value[n_weights++] = settled_gradient(graph, value, by_value[value]);
+  }
+  const px_attributes blocks = {.count = px_dense_blocks(graph), .width = PX_DENSE_BLOCK};
+  gradients[PX_DENSE_TABLE] =
+      px_graph_apply(graph, PX_SIMD_PICK(px_op_pack), blocks, by_value, n_weights);
+  return px_graph_check(graph, err);
+}
+
+typedef struct {
+  const px_graph *graph;
+  const px_lowering *lowering;
+  px_exchange exchange;
+  px_port *ports; /* by value; none for what is in the store */
+  px_heap heap;
+} lowerer;
+
+static px_status add_exchange(lowerer *self, px_error *err) {
+  const px_lowering *lowering = self->lowering;
+  px_binding bindings[PX_MAX_TABLES] = {{.name = "dense weights",
+                                         .table = PX_DENSE_TABLE,
+                                         .width = PX_DENSE_BLOCK,
+                                         .rate = lowering->dense_rate,
+                                         .stored = &lowering->weights->blocks,
+                                         .stored_keys = lowering->weights->keys}};
+  for (const px_graph_node *node = self->graph->nodes;
+       node < PX_END(self->graph->nodes, self->graph->n_nodes); node++)
+    if (node->kind == PX_VALUE_TABLE)
+      bindings[node->index] = (px_binding){
+          node->name,
+          node->index,
+          (uint32_t)px_shape_width(&node->shape),
+          node->averaged ? 1 : lowering->sparse_rate,
+          .keys = {lowering->source, self->graph->nodes[node->inputs[0]].index},
+          .next_keys = {lowering->source, lowering->next_keys},
+          .section = node->section,
+          .most_keys = node->shape.dims[0],
+          .averaged = node->averaged,
+          .row_type = node->averaged ? PX_ROW_F32 : lowering->row_type,
+          .counted = lowering->counted && !node->bounded,
+          .held =
+              lowering->table_rows && !node->averaged ? &lowering->table_rows[node->index] : NULL};
+  const px_exchange_spec spec = {lowering->client,          bindings,
+                                 self->graph->n_tables + 1, lowering->gradients != NULL,
+                                 lowering->staleness,       lowering->schedule};
+  return px_exchange_add(lowering->source->set, spec, &self->exchange, err);
+}
+
+static px_status feed(const lowerer *self, px_node *to, uint32_t slot, px_value value,
+                      px_error *err) {
+  const px_graph_node *from = &self->graph->nodes[value];
+  to->inputs[slot].plan = from->shape;
+  if (self->ports[value].node) return px_set_connect(self->ports[value], to, slot, err);
+  to->inputs[slot].store_key = from->name;
+  return from->kind == PX_VALUE_WEIGHT ? px_set_order(self->exchange.recv, to, err) : PX_OK;
+}
+
+static px_status add_kernel(lowerer *self, px_set *set, px_value value, px_error *err) {
+  const px_graph_node *op = &self->graph->nodes[value];
+  px_shape *shapes = NULL;
+  PX_TAKE(&self->heap, shapes, op->n_inputs, err);
+  px_kernel_spec spec = {&op->op->kernel,
+                         op->name,
+                         &op->attributes,
+                         op->n_inputs,
+                         shapes,
+                         op->shape,
+                         .unread = op->op->unread,
+                         .general = op->op->general,
+                         .scratch_bytes = op->op->scratch_bytes};
+  const px_port viewed = op->op->kernel.run ? (px_port){0} : self->ports[op->inputs[0]];
+  if (viewed.node) spec.origin = &viewed.node->outputs[viewed.output];
+  if (spec.origin && spec.origin->origin) spec.origin = spec.origin->origin;
+  PX_TRY(px_kernel_add(set, spec, &self->ports[value].node, err));
+  for (uint32_t i = 0; i < op->n_inputs; i++)
+    PX_TRY(feed(self, self->ports[value].node, i, op->inputs[i], err));
+  return PX_OK;
+}
+
+static void name_output(lowerer *self, px_value value, px_port port) {
+  self->ports[value] = port;
+  port.node->outputs[port.output].name = self->graph->nodes[value].name;
+  port.node->outputs[port.output].plan = self->graph->nodes[value].shape;
+}
+
+static px_status add_stacks(lowerer *self, const px_graph_node *loop, const px_body *body,
+                            px_value exit, px_error *err) {
+  const uint32_t n_carried = (uint32_t)loop->attributes.count,
+                 n_scans = (uint32_t)loop->attributes.width;
+  for (uint32_t i = 0; i < n_scans + (loop->attributes.flag ? n_carried : 0); i++) {
+    const px_value kept = i < n_scans ? self->graph->nodes[exit].inputs[1 + n_carried + i]
+                                      : px_part_of(px_body_entrance(self->graph, exit),
+                                                   PX_LOOP_CONTROLS + i - n_scans);
+    px_node *stack = NULL;
+    PX_TRY(px_stack_add(body, i, i < n_scans, self->graph->nodes[kept].shape, &stack, err));
+    PX_TRY(feed(self, stack, 0, kept, err));
+  }
+  return PX_OK;
+}
+
+static px_status add_values(lowerer *self, px_set *set, px_value first, px_value end,
+                            px_error *err);
+
+/* Inside the body, the entrance stands in for what it captures. */
+static px_status add_body(lowerer *self, const px_graph_node *call, px_node *caller, px_value exit,
+                          px_error *err) {
+  const px_value entrance = px_body_entrance(self->graph, exit);
+  uint32_t n_captured = 0;
+  const px_value *captures = px_body_captures(self->graph, &self->heap, exit, &n_captured);
+  if (!captures) return PX_OUT_OF_MEMORY(err);
+  px_port *outside = NULL;
+  PX_TAKE(&self->heap, outside, n_captured, err);
+  px_body body;
+  PX_TRY(px_body_add(caller, n_captured, &body, err));
+  self->ports[entrance].node = body.entrance;
+  for (uint32_t i = 0; i < n_captured; i++) {
+    PX_TRY(feed(self, body.gather, i, captures[i], err));
+    outside[i] = self->ports[captures[i]];
+    name_output(self, captures[i],
+                (px_port){body.entrance, body.entrance->n_outputs - n_captured + i});
+  }
+  PX_TRY(add_values(self, body.set, entrance + 1, exit, err));
+  for (uint32_t i = 0; i < body.exit->n_inputs; i++)
+    PX_TRY(feed(self, body.exit, i, self->graph->nodes[exit].inputs[i], err));
+  if (call->kind == PX_VALUE_LOOP) PX_TRY(add_stacks(self, call, &body, exit, err));
+  for (uint32_t i = 0; i < n_captured; i++) self->ports[captures[i]] = outside[i];
+  return PX_OK;
+}
+
+static px_status add_switch(lowerer *self, px_set *set, px_value value, px_error *err) {
+  const px_graph_node *call = &self->graph->nodes[value];
+  const px_attributes *counts = &call->attributes;
+  const px_switch_spec spec = {call->name, call->kind == PX_VALUE_LOOP, (uint32_t)counts->count,
+                               (uint32_t)(counts->width + (counts->flag ? counts->count : 0))};
+  PX_TRY(px_switch_add(set, spec, &self->ports[value].node, err));
+  px_node *node = self->ports[value].node;
+  for (uint32_t i = 0; i < call->n_inputs; i++)
+    PX_TRY(i < node->n_inputs ? feed(self, node, i, call->inputs[i], err)
+                              : add_body(self, call, node, call->inputs[i], err));
+  return PX_OK;
+}
+
+static px_status add_values(lowerer *self, px_set *set, px_value first, px_value end,
+                            px_error *err) {
+  for (px_value value = first; value < end; value++) {
+    const px_graph_node *node = &self->graph->nodes[value];
+    px_node *whole = node->kind == PX_VALUE_PART ? self->ports[node->inputs[0]].node : NULL;
+    if (node->kind == PX_VALUE_INPUT)
+      name_output(self, value, (px_port){self->lowering->source, node->index});
+    if (node->kind == PX_VALUE_TABLE)
+      self->ports[value] = (px_port){self->exchange.recv, node->index};
+    if (node->kind == PX_VALUE_OP) PX_TRY(add_kernel(self, set, value, err));
+    if (node->kind == PX_VALUE_BRANCH || node->kind == PX_VALUE_LOOP)
+      PX_TRY(add_switch(self, set, value, err));
+    if (whole && node->index < whole->n_outputs)
+      name_output(self, value, (px_port){whole, node->index});
+    if (node->kind == PX_VALUE_ENTRANCE) value += node->index; /* its switch adds it */
+  }
+  return PX_OK;
+}
+
+static px_status lower(lowerer *self, px_error *err) {
+  const px_graph *graph = self->graph;
+  const px_lowering *lowering = self->lowering;
+  PX_TAKE(&self->heap, self->ports, graph->n_nodes, err);
+  if (graph->n_tables || px_dense_blocks(graph)) PX_TRY(add_exchange(self, err));
+  PX_TRY(add_values(self, lowering->source->set, 0, (px_value)graph->n_nodes, err));
+  for (uint32_t i = 0; i < lowering->n_results; i++)
+    PX_TRY(px_set_result(self->ports[lowering->results[i]], i, err));
+  if (!lowering->gradients) return PX_OK;
+  px_port gradients[PX_MAX_TABLES];
+  for (uint32_t table = 0; table <= graph->n_tables; table++)
+    gradients[table] = self->ports[lowering->gradients[table]];
+  return px_exchange_add_push(self->exchange, gradients, self->ports[lowering->row_weights], err);
+}
+
+px_status px_graph_lower(const px_graph *graph, const px_lowering *lowering, px_error *err) {
+  PX_TRY(px_graph_check(graph, err));
+  lowerer self = {.graph = graph, .lowering = lowering};
+  const px_status status = lower(&self, err);
+  px_heap_free(&self.heap);
+  return status;
+}

@@ -1,0 +1,135 @@
+/* From a model's config to a compiled actor set. */
+#include "worker/engine/program.h"
+
+#include "actors/base/memory.h"
+#include "actors/kinds/host_source.h"
+#include "worker/data/parser.h"
+#include "worker/ops/ops.h"
+
+static px_status compile(px_pass *pass, px_worker *worker, bool training, px_error *err) {
+  const px_settings *settings = &worker->settings;
+  px_compile_options options = {.skipped = settings->skipped_passes,
+                                .debug = {.check_numerics = settings->check_numerics}};
+  if (training) options.time_split = &pass->time_split;
+  if (training && settings->dump_tensors) {
+    PX_TRY(px_path_format(&pass->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
+                          px_worker_group(worker)->rank));
+    options.debug.dump_folder = pass->dump_folder.text;
+    options.debug.dump_step = settings->dump_step - 1;
+  }
+  return px_set_compile(pass->set, &options, err);
+}
+
+/* Clips this worker's gradient, and adds the sightings that the servers count. */
+static void finish_gradients(px_graph *graph, const px_settings *settings, const px_model *model,
+                             px_value *gradients) {
+  px_value inputs[PX_MAX_TABLES + 1] = {model->in[PX_BATCH_WEIGHTS], gradients[PX_DENSE_TABLE]},
+                                  tables[PX_MAX_TABLES], factor = PX_NO_VALUE;
+  uint32_t n_learning = 0;
+  for (px_value value = 0; value < graph->n_nodes; value++) {
+    const px_graph_node *node = &graph->nodes[value];
+    if (node->kind == PX_VALUE_TABLE && node->averaged)
+      gradients[node->index] = model->updates[node->index];
+    if (node->kind != PX_VALUE_TABLE || node->averaged) continue;
+    inputs[2 + n_learning] = gradients[node->index];
+    tables[n_learning++] = value;
+  }
+  if (settings->clip > 0) {
+    factor =
+        px_graph_apply(graph, PX_SIMD_PICK(px_op_clip_factor),
+                       (px_attributes){.amount = (float)settings->clip}, inputs, 2 + n_learning);
+    gradients[PX_DENSE_TABLE] = PX_APPLY(graph, scale, gradients[PX_DENSE_TABLE], factor);
+  }
+  for (uint32_t i = 0; i < n_learning; i++) {
+    const px_graph_node table = graph->nodes[tables[i]];
+    px_value *gradient = &gradients[table.index], spans = model->in[PX_BATCH_KEY_SPANS];
+    if (factor != PX_NO_VALUE) *gradient = PX_APPLY(graph, scale, *gradient, factor);
+    if (settings->min_count == 1 || table.bounded) continue;
+    if (table.section)
+      spans = PX_APPLY_OWN(graph, px_op_section, (px_attributes){.first = table.section}, spans,
+                           model->in[PX_BATCH_KEYS], tables[i]);
+    *gradient = PX_APPLY(graph, sightings, *gradient, spans);
+  }
+}
+
+/* Returns the loss, summed over the rows. */
+static px_value add_loss(px_graph *graph, const px_schema *schema, const px_model *model,
+                         px_value *minimised) {
+  const px_value weights = model->in[PX_BATCH_WEIGHTS],
+                 loss = schema->task == PX_OWN_LOSS
+                            ? PX_APPLY_OWN(graph, px_op_row_losses, (px_attributes){0},
+                                           model->losses, weights)
+                            : PX_APPLY_WITH(graph, loss, (px_attributes){.task = schema->task},
+                                            model->scores, model->in[PX_BATCH_LABELS], weights);
+  /* An imported model's rate is meant for the whole squared error, as in PyTorch. */
+  *minimised =
+      schema->n_inputs && schema->task == PX_REGRESSION ? PX_APPLY(graph, add, loss, loss) : loss;
+  return loss;
+}
+
+px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_error *err) {
+  const px_settings *settings = &worker->settings;
+  px_shape plans[PX_BATCH_TENSORS];
+  px_model model;
+  px_model_config config = *spec.model;
+  config.dropout = spec.training ? (float)settings->dropout : 0;
+  config.training = spec.training;
+  pass->order = spec.order;
+  px_parser_plans(spec.schema, px_order_batch_rows(&spec.order), plans);
+  PX_TRY(px_model_build(&pass->graph, &config, spec.schema, plans, &model, err));
+
+  const px_value weights = model.in[PX_BATCH_WEIGHTS], labels = model.in[PX_BATCH_LABELS];
+  px_value results[PX_RESULTS] = {model.scores, weights,
+                                  spec.schema->task == PX_OWN_LOSS
+                                      ? PX_APPLY(&pass->graph, add, labels, model.losses)
+                                      : labels,
+                                  model.in[PX_BATCH_GROUPS]},
+           gradients[PX_MAX_TABLES];
+  px_lowering lowering = {.client = worker->process.client,
+                          .weights = &pass->weights,
+                          .results = results,
+                          .n_results = spec.training ? PX_RESULT_WEIGHTS + 1 : PX_RESULTS,
+                          .row_type = spec.row_type};
+  if (spec.training) {
+    px_value minimised;
+    results[PX_RESULT_LOSS] = add_loss(&pass->graph, spec.schema, &model, &minimised);
+    PX_TRY(px_graph_add_gradients(&pass->graph, minimised, gradients, err));
+    finish_gradients(&pass->graph, settings, &model, gradients);
+    lowering.gradients = gradients;
+    lowering.dense_rate = (float)settings->lr;
+    lowering.sparse_rate = (float)settings->sparse_lr;
+    lowering.staleness = (uint32_t)settings->staleness;
+    lowering.next_keys = PX_BATCH_TENSORS;
+    lowering.row_weights = weights;
+    lowering.schedule = (px_schedule){
+        settings->warmup, settings->epochs * px_order_steps(&spec.order), settings->decay};
+    lowering.counted = settings->min_count > 1;
+    lowering.table_rows = pass->table_rows;
+  }
+
+  PX_TRY(px_weights_new(&pass->weights, &pass->graph, spec.training ? &settings->seed : NULL,
+                        spec.twin, err));
+  PX_TRY(px_set_new(worker->process.pool, pass->weights.store, &pass->set, err));
+  if (spec.data)
+    PX_TRY(px_feed_new(pass->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,
+                       &pass->feed, err));
+  else
+    PX_TRY(px_host_source_add(pass->set, plans, PX_BATCH_TENSORS, &pass->source, err));
+  lowering.source = pass->source = spec.data ? px_feed_source(pass->feed) : pass->source;
+  PX_TRY(px_graph_lower(&pass->graph, &lowering, err));
+  return compile(pass, worker, spec.training, err);
+}
+
+px_status px_pass_run(px_pass *pass, const px_worker *worker, uint64_t first_step, uint64_t n_steps,
+                      px_error *err) {
+  return px_set_run(pass->set, (px_loop){first_step, n_steps, px_worker_stall_ms(worker)},
+                    &pass->results, err);
+}
+
+void px_pass_free(px_pass *pass) {
+  px_feed_free(&pass->feed);
+  px_set_free(&pass->set);
+  px_results_free(&pass->results);
+  px_weights_free(&pass->weights);
+  px_graph_free(&pass->graph);
+}

@@ -1,0 +1,438 @@
+/* The option table and the rules behind its defaults. */
+#include "worker/engine/settings.h"
+
+#include "actors/base/memory.h"
+#include "actors/schedule/compile.h"
+#include "actors/schedule/dump.h"
+#include "comm/client/exchange.h"
+#include "comm/wire/partition.h"
+#include "worker/train/job_file.h"
+
+#include <unistd.h>
+
+#define AT(member) offsetof(px_settings, member)
+
+enum {
+  BOTH = PX_TRAIN | PX_PREDICT,
+  READING = PX_TRAIN | PX_INSPECT,
+  ALL = BOTH | PX_INSPECT | PX_ENCODE,
+  SERVED = BOTH | PX_EXPORT,
+  SAVED = PX_PREDICT | PX_EXPORT | PX_ENCODE,
+  WRITING = PX_RUN | PX_EXPORT | PX_ENCODE
+};
+
+static const px_option table[] = {
+    {"data", PX_OPTION_FILES, AT(data), BOTH | PX_ENCODE | PX_RUN, "data", "FILE...", NULL,
+     .help = "The rows to train on or to predict: files, folders or globs; plain, gzip or zstd. - "
+             "is standard input.",
+     .may_change = true},
+    {"eval", PX_OPTION_FILES, AT(eval), PX_TRAIN, "data", "FILE...", NULL,
+     .help = "Held-out rows to evaluate on after each epoch.", .may_change = true},
+    {"eval-split", PX_OPTION_REAL, AT(eval_split), PX_TRAIN, "data", "FRACTION", "0",
+     .help = "Hold out this share of the data's rows instead.", .max = 0.99},
+    {"format", PX_OPTION_CHOICE, AT(reading.format), READING, "data", "NAME", NULL,
+     .help = "Recognised if not given; csv covers any separator.", .choices = px_format_names},
+    {"separator", PX_OPTION_TEXT, AT(reading.separator), ALL, "data", "CHAR", NULL,
+     .help = "One character, or tab. Default: the training data's if the text fits it, and "
+             "otherwise found among tab, semicolon, comma and pipe."},
+    {"header", PX_OPTION_SWITCH, AT(reading.header), ALL, "data", NULL, NULL,
+     .help = "Whether each file's first row names the columns. Default: judged for each file."},
+    {"decimal", PX_OPTION_CHOICE, AT(reading.decimal), ALL, "data", "STYLE", NULL,
+     .help = "How numbers are written: 1234.5, 1,234.5 or 1.234,5. Default: as in the training "
+             "data if the text fits that, and otherwise judged for each file.",
+     .choices = px_decimal_names},
+    {"skip-bad-rows", PX_OPTION_COUNT, AT(reading.skip_bad_rows), READING, "data", "N", "0",
+     .help = "Leave out up to N rows that cannot be read, in the training and in the held-out "
+             "files. It takes one more pass.",
+     .max = 1e8, .may_change = true},
+    {"label", PX_OPTION_TEXT, AT(reading.label), READING, "data", "COL", NULL,
+     .help = "The column to predict: a name, or a number from 1. Default: the one named label."},
+    {"positive", PX_OPTION_TEXT, AT(reading.positive), READING, "data", "VALUE,...", NULL,
+     .help = "The labels that count as positive; all others are negative."},
+    {"classes", PX_OPTION_TEXT, AT(reading.classes), READING, "data", "VALUE,...", NULL,
+     .help = "Every class of a multiclass task, for when a sample would miss a rare one."},
+    {"categorical", PX_OPTION_TEXT, AT(reading.categorical), READING, "data", "COLS", NULL,
+     .help = "Columns to read as ids: a comma list with ranges, as in user,3,7-9."},
+    {"numeric", PX_OPTION_TEXT, AT(reading.numeric), READING, "data", "COLS", NULL,
+     .help = "Columns to read as numbers."},
+    {"ignore", PX_OPTION_TEXT, AT(reading.ignore), READING, "data", "COLS", NULL,
+     .help = "Columns to leave out."},
+    {"list", PX_OPTION_TEXT, AT(reading.list), READING, "data", "COLS", NULL,
+     .help = "Columns with several ids in a field, as in a|b|c."},
+    {"list-separator", PX_OPTION_TEXT, AT(reading.list_separator), READING, "data", "CHAR", NULL,
+     .help = "What parts them: one character, or space. Default: the vertical bar."},
+    {"pooling", PX_OPTION_CHOICE, AT(reading.pooling), READING, "data", "NAME", "mean",
+     .help = "How a list's ids are combined.", .choices = px_pooling_names},
+    {"share", PX_OPTION_TEXT, AT(reading.share), READING, "data", "COL+COL,...", NULL,
+     .help = "Columns in which the same text is the same id, as in item+history."},
+    {"cross", PX_OPTION_TEXT, AT(reading.cross), READING, "data", "COL+COL,...", NULL,
+     .help = "Add an id for each combination of these columns' values."},
+    {"weight", PX_OPTION_TEXT, AT(reading.weight), READING, "data", "COL", NULL,
+     .help = "The column with each row's weight in the loss and the metrics."},
+    {"group", PX_OPTION_TEXT, AT(reading.group), BOTH, "data", "COL", NULL,
+     .help = "Also report the mean AUC within each value of this column, or of a LIBSVM qid.",
+     .may_change = true},
+    {"carry", PX_OPTION_TEXT, AT(reading.carry), PX_PREDICT, "data", "COL,...", NULL,
+     .help = "Print these columns before each prediction, as quoted CSV fields."},
+    {"fields", PX_OPTION_COUNT, AT(reading.fields), READING, "data", "N", NULL,
+     .help = "The fields of libffm data. Default: as many as a sample has.", .min = 1,
+     .max = PX_MAX_COLUMNS},
+    {"buckets", PX_OPTION_COUNT, AT(reading.buckets), READING, "data", "N", "16",
+     .help = "A number also enters as the id of its bucket, with N to each doubling; 0 for none.",
+     .max = 4096},
+    {"shuffle", PX_OPTION_SWITCH, AT(shuffle), PX_TRAIN, "data", NULL, "true",
+     .help = "Train in file order."},
+
+    {"model", PX_OPTION_TEXT, AT(model), PX_TRAIN, "model", "NAME|FILE.onnx", NULL,
+     .help = "lr, fm, mlp, deepfm, wide-deep, dcn, dlrm, or a model of your own. If not given: "
+             "deepfm, or mlp for data without ids."},
+    {"task", PX_OPTION_CHOICE, AT(reading.task), READING, "model", "NAME", NULL,
+     .help = "Inferred from the labels if not given.", .choices = px_task_names},
+    {"dim", PX_OPTION_COUNT, AT(dim), PX_TRAIN, "model", "N", "16",
+     .help = "The length of an id's embedding.", .min = 1, .max = PX_MAX_DIM},
+    {"hidden", PX_OPTION_TEXT, AT(hidden), PX_TRAIN, "model", "N,...", NULL,
+     .help = "The units of each hidden layer. Default: 64,32, or 256,128 for data without ids."},
+    {"cross-layers", PX_OPTION_COUNT, AT(cross_layers), PX_TRAIN, "model", "N", "2",
+     .help = "The cross layers of dcn.", .min = 1, .max = PX_MAX_LAYERS},
+    {"bottom", PX_OPTION_TEXT, AT(bottom), PX_TRAIN, "model", "N,...", "64",
+     .help = "The hidden layers that dlrm puts the numbers through."},
+
+    {"input", PX_OPTION_FILES, AT(reading.inputs), PX_TRAIN, "imported model", "NAME=COLS...", NULL,
+     .help = "The columns that feed an input. Default: the column of that name; else the numeric "
+             "ones for floats, and the categorical ones for integers."},
+    {"scale", PX_OPTION_SWITCH, AT(scale), PX_TRAIN, "imported model", NULL, "true",
+     .help = "Feed columns of numbers as they are, and pixels over 255. Arrays are never scaled."},
+    {"loss", PX_OPTION_TEXT, AT(loss), PX_TRAIN, "imported model", "OUTPUT", NULL,
+     .help = "The output that is the loss: of each row, or their mean. Labels are then among the "
+             "inputs."},
+    {"freeze", PX_OPTION_TEXT, AT(freeze), PX_TRAIN, "imported model", "PATTERN,...", NULL,
+     .help = "Initializers to keep constant, by name; * and ? are wildcards."},
+    {"train", PX_OPTION_TEXT, AT(train), PX_TRAIN, "imported model", "PATTERN,...", NULL,
+     .help = "Initializers to train even so, or that would be taken for constants."},
+
+    {"min-count", PX_OPTION_COUNT, AT(min_count), PX_TRAIN, "tables of ids", "N", "1",
+     .help = "An id gets a row once it has been seen N times, and reads as zeros before.", .min = 1,
+     .max = 1e7},
+    {"max-rows", PX_OPTION_COUNT, AT(max_rows), PX_TRAIN, "tables of ids", "N", NULL,
+     .help = "Keep at most N rows, by removing those that were used longest ago.",
+     .min = PX_PARTITIONS, .max = 1e15},
+    {"ttl", PX_OPTION_COUNT, AT(ttl), PX_TRAIN, "tables of ids", "STEPS", NULL,
+     .help = "Remove rows that no step has used for this long.", .min = 1, .max = 1e9},
+    {"row-type", PX_OPTION_CHOICE, AT(row_type), PX_TRAIN, "tables of ids", "NAME", "f32",
+     .help = "How weights are kept and pulled. The optimizer's state stays f32.",
+     .choices = px_row_type_names},
+
+    {"optimizer", PX_OPTION_CHOICE, AT(optimizer), PX_TRAIN, "training", "NAME", NULL,
+     .help = "If not given: adagrad, or adam for data without ids.", .choices = px_optimizer_names},
+    {"lr", PX_OPTION_REAL, AT(lr), PX_TRAIN, "training", "RATE", NULL,
+     .help = "The learning rate. Default: by model and optimizer.", .max = 1e30},
+    {"sparse-optimizer", PX_OPTION_CHOICE, AT(sparse_optimizer), PX_TRAIN, "training", "NAME", NULL,
+     .help = "For tables of ids; as --optimizer if not given.", .choices = px_optimizer_names},
+    {"sparse-lr", PX_OPTION_REAL, AT(sparse_lr), PX_TRAIN, "training", "RATE", NULL,
+     .help =
+         "For tables of ids. Default: --lr, or the default rate of a different --sparse-optimizer.",
+     .max = 1e30},
+    {"warmup", PX_OPTION_COUNT, AT(warmup), PX_TRAIN, "training", "STEPS", "0",
+     .help = "Raise the rates evenly over the first steps.", .max = 1e15},
+    {"decay", PX_OPTION_CHOICE, AT(decay), PX_TRAIN, "training", "NAME", "none",
+     .help = "Then lower them towards 0 at the last step.", .choices = px_decay_names},
+    {"clip", PX_OPTION_REAL, AT(clip), PX_TRAIN, "training", "NORM", "0",
+     .help = "Scale each worker's mean gradient down to this norm; 0 for never.", .max = 1e30},
+    {"dropout", PX_OPTION_REAL, AT(dropout), PX_TRAIN, "training", "SHARE", "0",
+     .help = "The share of hidden units that each training row leaves out.", .max = 0.99},
+    {"l1", PX_OPTION_REAL, AT(l1), PX_TRAIN, "training", "X", "0",
+     .help = "The L1 penalty on the weights that a step touches.", .max = 1e30},
+    {"l2", PX_OPTION_REAL, AT(l2), PX_TRAIN, "training", "X", "0",
+     .help = "The L2 penalty on the weights that a step touches.", .max = 1e30},
+    {"momentum", PX_OPTION_REAL, AT(momentum), PX_TRAIN, "training", "X", "0.9",
+     .help = "The decay of momentum's velocity and of Adam's mean.", .max = 0.9999},
+    {"initial-accumulator", PX_OPTION_REAL, AT(initial_accumulator), PX_TRAIN, "training", "X",
+     NULL,
+     .help = "Adagrad's first sum of squares, and the square of FTRL's beta. Default: 1e-3 for lr, "
+             "else 1e-5.",
+     .min = 1e-20, .max = 1e20},
+    {"epochs", PX_OPTION_COUNT, AT(epochs), PX_TRAIN, "training", "N", NULL,
+     .help = "Passes over the data. Default: 2, or 10 for data without ids; more for small data.",
+     .min = 1, .max = 1e6, .may_change = true},
+    {"batch-size", PX_OPTION_COUNT, AT(batch_size), PX_TRAIN, "training", "N", NULL,
+     .help = "Rows in a step, over all workers. Default: 256, or 128 for data without ids; less "
+             "for small data.",
+     .min = 1, .max = 1e9},
+    {"eval-every", PX_OPTION_COUNT, AT(eval_every), PX_TRAIN, "training", "STEPS", "0",
+     .help = "Also evaluate at the first loop end after this many steps.", .max = 1e15,
+     .may_change = true},
+    {"patience", PX_OPTION_COUNT, AT(patience), PX_TRAIN, "training", "N", "0",
+     .help = "Stop after N evaluations without a lower loss, and keep the best model; 0 for never.",
+     .max = 1e9},
+    {"seed", PX_OPTION_COUNT, AT(seed), PX_TRAIN, "training", "N", "0",
+     .help = "Decides the starting weights and the order of the rows.", .max = 0x1p64},
+    {"loop-steps", PX_OPTION_COUNT, AT(loop_steps), PX_TRAIN, "training", "N", "100",
+     .help = "Steps in a loop. Reports and checkpoints come between loops. It changes the model "
+             "only with --staleness.",
+     .min = 1, .max = 1e6},
+
+    {"servers", PX_OPTION_TEXT, AT(servers), SERVED, "cluster", "A,B", NULL,
+     .help = "Stand-alone servers, as tcp://HOST:PORT. Default: those of the MPI job, or one "
+             "inside each worker.",
+     .may_change = true},
+    {"server-ranks", PX_OPTION_COUNT, AT(server_ranks), SERVED, "cluster", "N", "0",
+     .help = "Make the first N processes of an MPI job dedicated servers.", .max = 1e6,
+     .per_process = true},
+    {"threads", PX_OPTION_COUNT, AT(process.threads), SERVED | PX_RUN, "cluster", "N", NULL,
+     .help = "Threads in this process. Default: its share of the cores.", .min = 1, .max = 1024,
+     .per_process = true},
+    {"timeout", PX_OPTION_REAL, AT(timeout), SERVED, "cluster", "SECONDS", "30",
+     .help = "How long a peer may be silent before it is given up.", .min = 0.5, .max = 86400,
+     .may_change = true},
+    {"key-file", PX_OPTION_TEXT, AT(process.key_file), SERVED, "cluster", "FILE", NULL,
+     .help = "The key of the stand-alone servers. Default: $XDG_CONFIG_HOME/paramux/key.",
+     .per_process = true},
+    {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), SERVED, "cluster", NULL, NULL,
+     .help = "Encrypt all traffic, or none. Default: what leaves the host.", .may_change = true},
+    {"interface", PX_OPTION_TEXT, AT(process.interface), SERVED, "cluster", "NAME", NULL,
+     .help = PX_INTERFACE_HELP, .per_process = true},
+    {"staleness", PX_OPTION_COUNT, AT(staleness), PX_TRAIN, "cluster", "K", "0",
+     .help = "A step does not see the K steps before it, so network and compute overlap. Still "
+             "deterministic.",
+     .max = PX_MAX_STALENESS},
+    {"async", PX_OPTION_SWITCH, AT(async), PX_TRAIN, "cluster", NULL, "false",
+     .help = "Apply each worker's gradient as it arrives. The model then depends on timing."},
+    {"replicas", PX_OPTION_COUNT, AT(replicas), PX_TRAIN, "cluster", "N", "1",
+     .help = "Keep each row on N of the --servers, and train on when one is lost.", .min = 1,
+     .max = PX_MAX_REPLICAS, .may_change = true},
+
+    {"out", PX_OPTION_TEXT, AT(out), PX_TRAIN, "run", "RUN", NULL,
+     .help = "The folder for the model and its records. Default: the first free runs/N.",
+     .may_change = true},
+    {"overwrite", PX_OPTION_SWITCH, AT(overwrite), PX_TRAIN, "run", NULL, "false",
+     .help = "Replace the run that is in that folder, once this one has a checkpoint.",
+     .per_process = true},
+    {"checkpoint-every", PX_OPTION_TEXT, AT(checkpoint_every), PX_TRAIN, "run", "STEPS|TIME", "10m",
+     .help = "Save at the first loop end after this many steps, or after a time such as 30s, 10m "
+             "or 2h. 0: only at the end.",
+     .may_change = true},
+    {"keep", PX_OPTION_COUNT, AT(keep), PX_TRAIN, "run", "N", "2",
+     .help = "Keep the newest N checkpoints, and those that they build on.", .min = 1, .max = 1e9,
+     .may_change = true},
+    {"resume", PX_OPTION_SWITCH, AT(resume), PX_TRAIN, "run", NULL, "false",
+     .help = "Go on from the newest whole checkpoint in --out, or start if there is none.",
+     .per_process = true},
+    {"init-from", PX_OPTION_TEXT, AT(init_from), PX_TRAIN, "run", "RUN", NULL,
+     .help = "Start from another run's model, to train it on new data.", .may_change = true},
+    {"from", PX_OPTION_TEXT, AT(from), SAVED, "run", "RUN", NULL,
+     .help = "The folder of a run, or of one of its checkpoints."},
+    {"to", PX_OPTION_TEXT, AT(to), WRITING, "run", "FILE", NULL, .help = "The file to write."},
+
+    {"check-numerics", PX_OPTION_SWITCH, AT(check_numerics), PX_TRAIN, "looking inside", NULL,
+     "false", .help = "Stop at the first operator that yields a NaN or an infinity, and name it.",
+     .per_process = true},
+    {"dump-tensors", PX_OPTION_TEXT, AT(dump_tensors), PX_TRAIN, "looking inside", "DIR", NULL,
+     .help = "Write every tensor of one step as DIR/worker-N/NAME.npy.", .per_process = true},
+    {"dump-step", PX_OPTION_COUNT, AT(dump_step), PX_TRAIN, "looking inside", "N", "1",
+     .help = "The step for --dump-tensors.", .min = 1, .max = 1e18, .per_process = true},
+    {"trace", PX_OPTION_TEXT, AT(trace), PX_TRAIN, "looking inside", "FILE", NULL,
+     .help = "Write a Chrome or Perfetto trace of all workers.", .per_process = true},
+    {"skip-passes", PX_OPTION_TEXT, AT(skip_passes), PX_TRAIN, "looking inside", "NAME,...", NULL,
+     .help = "Scheduler passes to leave out: prune, fuse, batch, plan, or all. The model stays the "
+             "same.",
+     .per_process = true},
+    {"dump", PX_OPTION_CHOICE, AT(dump), PX_GRAPH_ONLY, "looking inside", "FORMAT", "text",
+     .help = "How to print the actor set.", .choices = px_dump_names, .per_process = true},
+};
+
+px_options px_settings_options(px_settings *settings, uint32_t command) {
+  return (px_options){table, PX_COUNT(table), command, .values = settings};
+}
+
+static px_status parse_layers(const char *flag, const char *text, px_layer *layers, uint32_t *count,
+                              px_error *err) {
+  const char *list = text;
+  *count = 0;
+  for (px_span item; px_list_next(&list, &item);) {
+    uint64_t units = 0;
+    if (!px_parse_u64(item, &units) || units < 1 || units > PX_MAX_UNITS || *count == PX_MAX_LAYERS)
+      return PX_FAIL(err, PX_INVALID,
+                     "%s: \"%s\" is not a comma list of up to %d numbers from 1 to %d", flag, text,
+                     PX_MAX_LAYERS, PX_MAX_UNITS);
+    layers[(*count)++].units = (uint32_t)units;
+  }
+  return PX_OK;
+}
+
+static px_status parse_interval(px_settings *settings, px_error *err) {
+  const px_span text = px_span_of(settings->checkpoint_every);
+  if (px_parse_u64(text, &settings->checkpoint_steps) ||
+      px_parse_measure(text, "smh", (const double[]){1, 60, 3600}, &settings->checkpoint_seconds))
+    return PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "--checkpoint-every: \"%s\" is neither a number of steps nor a time such as 30s, 10m or 2h",
+      text.at);
+}
+
+uint32_t px_settings_model(const px_settings *settings) {
+  uint32_t kind = 0;
+  while (kind < PX_MODEL_ONNX &&
+         !px_span_is_caseless(px_span_of(settings->model), px_model_names[kind]))
+    kind++;
+  return kind;
+}
+
+static px_status check_model(const px_options *options, px_error *err) {
+  px_settings *s = options->values;
+  const bool imported = s->model && px_settings_model(s) == PX_MODEL_ONNX;
+  if (imported && !strpbrk(s->model, "./") && access(s->model, F_OK) != 0) {
+    px_error_set(err, PX_INVALID, "--model: \"%s\" is not one of", s->model);
+    for (uint32_t kind = 0; kind < PX_MODEL_ONNX; kind++)
+      px_error_append(err, "%s %s", kind ? "," : "", px_model_names[kind]);
+    return px_error_append(err, ", and no ONNX file"), PX_INVALID;
+  }
+  if (s->model && !imported) s->model = px_model_names[px_settings_model(s)];
+  if (s->reading.task == PX_OWN_LOSS && !s->loss && !s->init_from)
+    return PX_FAIL(err, PX_INVALID,
+                   "--task own needs the model's loss\n  Name that output with --loss.");
+  if (s->loss && (s->reading.positive || s->reading.classes ||
+                  (s->reading.task_given && s->reading.task != PX_OWN_LOSS)))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "--loss takes the place of --task, --positive and --classes\n  Leave those out.");
+  if (!imported && !s->init_from &&
+      (s->loss || s->freeze || s->train || s->reading.inputs.count || !s->scale))
+    return PX_FAIL(err, PX_INVALID,
+                   "--input, --no-scale, --loss, --freeze and --train are for --model FILE.onnx");
+  if (imported && (s->reading.list || s->reading.cross || s->dropout > 0 || s->hidden))
+    return PX_FAIL(err, PX_INVALID,
+                   "--list, --cross, --hidden and --dropout are for the built-in models");
+  return PX_OK;
+}
+
+static px_status check_combinations(const px_options *options, px_error *err) {
+  const px_settings *settings = options->values;
+  if (options->command & WRITING && !(settings->to && *settings->to))
+    return PX_FAIL(err, PX_INVALID, "there is no file to write\n  Name it with --to.");
+  if (options->command == PX_RUN)
+    return options->operand ? PX_OK
+                            : PX_FAIL(err, PX_INVALID, "there is no model\n  Name its ONNX file.");
+  if (!settings->data.count && options->command != PX_EXPORT)
+    return PX_FAIL(err, PX_INVALID, "there is no data\n  %s",
+                   settings->resume
+                       ? "Repeat the job's options, or give its job file, RUN/job.yaml."
+                       : "Name its files with --data.");
+  if (options->command & SAVED && !settings->from)
+    return PX_FAIL(err, PX_INVALID, "there is no model\n  Name a finished run with --from.");
+  if (settings->out && !*settings->out) return PX_FAIL(err, PX_INVALID, "--out is empty");
+  if (settings->init_from && !*settings->init_from)
+    return PX_FAIL(err, PX_INVALID, "--init-from is empty");
+  if (settings->eval.count && settings->eval_split > 0)
+    return PX_FAIL(err, PX_INVALID,
+                   "--eval and --eval-split both say what to evaluate on\n  Use one or the other.");
+  if ((settings->patience || settings->eval_every) && !settings->eval.count &&
+      settings->eval_split == 0)
+    return PX_FAIL(err, PX_INVALID, "%s needs held-out rows\n  Give --eval or --eval-split.",
+                   settings->patience ? "--patience" : "--eval-every");
+  if (settings->resume && !settings->out)
+    return PX_FAIL(err, PX_INVALID, "--resume needs the run's folder\n  Name it with --out.");
+  if (settings->replicas > 1 && settings->async)
+    return PX_FAIL(err, PX_INVALID,
+                   "--replicas cannot go with --async: the copies would apply gradients in "
+                   "different orders\n  Use --staleness instead.");
+  return PX_OK;
+}
+
+px_status px_settings_read(px_options *options, int argc, char *const *argv, px_error *err) {
+  px_settings *settings = options->values;
+  PX_TRY(px_options_parse(options, argc, argv, err));
+  if (options->help) return PX_OK;
+  if (options->command == PX_INSPECT && !options->operand)
+    return PX_FAIL(err, PX_INVALID, "there is nothing to inspect\n  Name a run's folder, or data.");
+  if (options->operand && options->command & SAVED)
+    return PX_FAIL(err, PX_INVALID, "unexpected argument \"%s\"\n  The run goes after --from.",
+                   options->operand);
+  settings->reading.label_optional = options->command == PX_INSPECT;
+  if (options->command != PX_INSPECT) {
+    if (options->operand && options->command != PX_RUN) PX_TRY(px_job_file_read(options, err));
+    PX_TRY(check_combinations(options, err));
+  }
+  PX_TRY(parse_interval(settings, err));
+  settings->reading.format_given = px_options_given(options, &settings->reading.format);
+  settings->reading.task_given = px_options_given(options, &settings->reading.task);
+  settings->reading.header_given = px_options_given(options, &settings->reading.header);
+  settings->reading.decimal_given = px_options_given(options, &settings->reading.decimal);
+  settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
+  PX_TRY(check_model(options, err));
+  if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)
+    return px_error_prefix(err, "--skip-passes: "), PX_INVALID;
+  px_model_config unused;
+  PX_TRY(parse_layers("--bottom", settings->bottom, unused.bottom, &unused.n_bottom, err));
+  return parse_layers("--hidden", settings->hidden, unused.hidden, &unused.n_hidden, err);
+}
+
+static double default_rate(uint32_t optimizer, uint32_t model) {
+  static const double rates[][2] = {/* others, lr */
+                                    [PX_SGD] = {0.1, 0.1},
+                                    [PX_MOMENTUM] = {0.02, 0.02},
+                                    [PX_ADAGRAD] = {0.02, 0.1},
+                                    [PX_ADAM] = {0.001, 0.003},
+                                    [PX_FTRL] = {0.02, 0.1}};
+  return rates[optimizer][model == PX_MODEL_LR];
+}
+
+/* Small data gets smaller batches and then more epochs, to reach enough steps to learn from. */
+static void settle_length(px_options *options, bool has_ids, uint64_t n_rows) {
+  enum { MIN_BATCH = 16, STEPS_AN_EPOCH = 64, MIN_STEPS = 128, MAX_EPOCHS = 50 };
+  px_settings *s = options->values;
+  if (px_options_settle(options, &s->batch_size))
+    for (s->batch_size = has_ids ? 256 : 128;
+         s->batch_size > MIN_BATCH && n_rows / s->batch_size < STEPS_AN_EPOCH;)
+      s->batch_size /= 2;
+  if (px_options_settle(options, &s->epochs))
+    for (s->epochs = has_ids ? 2 : 10;
+         s->epochs < MAX_EPOCHS && s->epochs * PX_CEIL_DIV(n_rows, s->batch_size) < MIN_STEPS;)
+      s->epochs++;
+}
+
+px_status px_settings_settle(px_options *options, const px_schema *schema, uint64_t n_rows,
+                             px_model_config *model, px_error *err) {
+  px_settings *s = options->values;
+  const bool has_ids = px_schema_id_fields(schema) > 0;
+  if (px_options_settle(options, &s->reading.task)) s->reading.task = schema->task;
+  if (px_options_settle(options, &s->reading.format)) s->reading.format = schema->format;
+  if (px_options_settle(options, &s->model))
+    s->model = px_model_names[has_ids ? PX_MODEL_DEEPFM : PX_MODEL_MLP];
+  const uint32_t kind = px_settings_model(s);
+  if (kind != PX_MODEL_ONNX && px_options_settle(options, &s->hidden))
+    s->hidden = has_ids ? "64,32" : "256,128";
+  if (px_options_settle(options, &s->optimizer)) s->optimizer = has_ids ? PX_ADAGRAD : PX_ADAM;
+  if (px_options_settle(options, &s->lr)) s->lr = default_rate(s->optimizer, kind);
+  if (px_options_settle(options, &s->sparse_optimizer)) s->sparse_optimizer = s->optimizer;
+  if (px_options_settle(options, &s->sparse_lr))
+    s->sparse_lr =
+        s->sparse_optimizer == s->optimizer ? s->lr : default_rate(s->sparse_optimizer, kind);
+  /* The usual 0.1 is far too large for gradients that are means over a batch. */
+  if (px_options_settle(options, &s->initial_accumulator))
+    s->initial_accumulator = kind == PX_MODEL_LR ? 1e-3 : 1e-5;
+  settle_length(options, has_ids, n_rows);
+  model->kind = kind;
+  model->dim = kind == PX_MODEL_ONNX ? 0 : (uint32_t)s->dim;
+  if (s->dropout > 0 && !px_model_is_deep(kind))
+    return PX_FAIL(err, PX_INVALID, "--dropout: %s has no hidden layers", px_model_names[kind]);
+  if (s->reading.group && schema->task != PX_BINARY)
+    return PX_FAIL(err, PX_INVALID, "--group is for binary tasks, but the task is %s",
+                   px_task_names[schema->task]);
+  if (kind == PX_MODEL_DCN) model->cross_layers = (uint32_t)s->cross_layers;
+  PX_TRY(parse_layers("--bottom", kind == PX_MODEL_DLRM ? s->bottom : NULL, model->bottom,
+                      &model->n_bottom, err));
+  return parse_layers("--hidden", px_model_is_deep(kind) ? s->hidden : NULL, model->hidden,
+                      &model->n_hidden, err);
+}
+
+px_table_spec px_settings_optimizer(const px_settings *settings, bool sparse) {
+  return (px_table_spec){.seed = settings->seed,
+                         .optimizer = sparse ? settings->sparse_optimizer : settings->optimizer,
+                         .l1 = (float)settings->l1,
+                         .l2 = (float)settings->l2,
+                         .beta1 = (float)settings->momentum,
+                         .beta2 = 0.999F,
+                         .epsilon = 1e-8F,
+                         .initial_accumulator = (float)settings->initial_accumulator};
+}

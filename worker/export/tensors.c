@@ -1,0 +1,168 @@
+/* A table is scanned twice: for its keys, which are sorted, and then to put each row in its place.
+ * So only the keys have to fit in memory. */
+#include "worker/export/tensors.h"
+
+#include "actors/base/memory.h"
+#include "actors/base/numbers.h"
+#include "comm/wire/partition.h"
+#include "worker/engine/params.h"
+#include "worker/models/onnx/build.h"
+#include "worker/models/onnx/tensor.h"
+
+typedef struct {
+  px_harvest *harvest;
+  px_table_spec spec;
+  uint64_t n_blocks;
+} scanner;
+
+static bool is_hashed(const px_harvest *self, uint32_t table) {
+  return table != PX_DENSE_TABLE &&
+         (!self->imported || self->manifest->schema.tables[table - 1].grows);
+}
+
+static px_status scan(px_harvest *self, uint32_t table, px_scan_page *visit, px_error *err) {
+  const px_table_spec *saved = &self->manifest->tables[table].spec;
+  scanner context = {
+      self,
+      {.id = table, .width = saved->width, .optimizer = PX_SGD, .row_type = saved->row_type},
+      .n_blocks = 0};
+  for (const px_saved_weight *weight = self->manifest->weights;
+       weight < PX_END(self->manifest->weights, self->manifest->n_weights); weight++)
+    context.n_blocks = PX_CEIL_DIV(weight->offset + weight->rows * weight->columns, PX_DENSE_BLOCK);
+  return px_scan_table(self->client, (px_scan){&context.spec, .end_partition = PX_PARTITIONS},
+                       visit, &context, err);
+}
+
+static px_status note_keys(void *context, size_t n_rows, const void *keys, const void *rows,
+                           px_error *err) {
+  (void)rows;
+  const scanner *self = context;
+  struct px_sorted_keys *all = &self->harvest->keys[self->spec.id];
+  PX_RESERVE(all->items, all->capacity, all->count + n_rows + 1, err);
+  if (n_rows) memcpy(all->items + all->count, keys, n_rows * sizeof(int64_t));
+  all->count += n_rows;
+  return px_group_at_work(self->harvest->group, err);
+}
+
+static px_status add_keys(px_harvest *self, px_crop *rows, px_error *err) {
+  struct px_sorted_keys *keys = &self->keys[rows->table];
+  if (!keys->items) {
+    PX_TRY(scan(self, rows->table, note_keys, err));
+    PX_RESERVE(keys->items, keys->capacity, 1, err);
+    if (!keys->count) keys->items[keys->count++] = 0; /* with a row of zeros: a search needs one */
+    qsort(keys->items, keys->count, sizeof *keys->items, px_compare_i64);
+    char *name = NULL;
+    PX_TAKE(&self->heap, name, strlen(rows->name) + sizeof ".keys", err);
+    sprintf(name, "%s.keys", rows->name);
+    self->crops[self->count++] = (px_crop){name, px_vector(PX_I64, (int64_t)keys->count),
+                                           .table = rows->table, .is_keys = true};
+  }
+  rows->shape.dims[0] = (int64_t)keys->count + 1;
+  return PX_OK;
+}
+
+static px_status list_built_in(px_harvest *self, px_error *err) {
+  const px_manifest *manifest = self->manifest;
+  for (const px_saved_weight *weight = manifest->weights;
+       weight < PX_END(manifest->weights, manifest->n_weights); weight++)
+    self->crops[self->count++] =
+        (px_crop){weight->name, px_matrix(PX_F32, (int64_t)weight->rows, (int64_t)weight->columns),
+                  .first = weight->offset};
+  if (px_manifest_model_tables(manifest) == 1) return PX_OK;
+  px_crop *rows = &self->crops[self->count++];
+  *rows =
+      (px_crop){PX_ID_TABLE_NAME, px_matrix(PX_F32, 0, manifest->tables[1].spec.width), .table = 1};
+  return add_keys(self, rows, err);
+}
+
+px_status px_harvest_list(px_harvest *self, px_error *err) {
+  const px_manifest *manifest = self->manifest;
+  const px_model_config *config = &manifest->model;
+  if (config->graph)
+    PX_TRY(px_imported_decode(&self->heap, config, &manifest->schema, &self->imported, err));
+  const size_t n_initializers = self->imported ? self->imported->graph->n_initializer : 0;
+  PX_TAKE(&self->heap, self->crops,
+          (size_t)manifest->n_weights + config->n_trained + n_initializers + PX_MAX_TABLES, err);
+  if (!self->imported) return list_built_in(self, err);
+  for (uint32_t i = 0; i < config->n_trained; i++) {
+    const px_trained *part = &config->trained[i];
+    px_crop *crop = &self->crops[self->count++];
+    px_onnx_tensor *initializer = self->imported->graph->initializer[part->initializer];
+    *crop = (px_crop){initializer->name, .table = part->table,
+                      .first = part->table ? part->column : manifest->weights[i].offset,
+                      .initializer = initializer,
+                      .zero_key = is_hashed(self, part->table) ? part->padding : 0};
+    PX_TRY(px_onnx_tensor_shape(initializer, &crop->shape, err));
+    if (is_hashed(self, part->table)) PX_TRY(add_keys(self, crop, err));
+  }
+  return PX_OK;
+}
+
+/* The dense vector is as one long row, and a block is a stretch of it. */
+static void place_row(const px_crop *crop, uint64_t place, const float *row, uint64_t row_width) {
+  const bool dense = crop->table == PX_DENSE_TABLE;
+  const uint64_t width = (uint64_t)(dense ? px_shape_items(&crop->shape)
+                                          : crop->shape.dims[crop->shape.rank - 1]),
+                 start = dense ? place * row_width : 0, first = PX_MAX(start, crop->first),
+                 end = PX_MIN(start + row_width, crop->first + width);
+  if (first >= end || (!dense && (place + 1) * width > (uint64_t)px_shape_items(&crop->shape)))
+    return;
+  memcpy((float *)crop->data + (dense ? 0 : place * width) + first - crop->first,
+         row + first - start, (end - first) * sizeof *row);
+}
+
+static px_status place_rows(void *context, size_t n_rows, const void *keys, const void *rows,
+                            px_error *err) {
+  const scanner *self = context;
+  const px_harvest *harvest = self->harvest;
+  const px_table_spec *spec = &self->spec;
+  const struct px_sorted_keys *sorted = &harvest->keys[spec->id];
+  const px_crop *first = harvest->crops, *end = first + harvest->count;
+  while (first < end && first->table != spec->id) first++;
+  float row[PX_MAX_ROW_WIDTH];
+  for (size_t i = 0; first < end && i < n_rows; i++) {
+    uint64_t key;
+    memcpy(&key, (const char *)keys + i * sizeof key, sizeof key);
+    uint64_t place = key;
+    const int64_t *found =
+        sorted->items ? bsearch(&place, sorted->items, sorted->count, sizeof place, px_compare_i64)
+                      : NULL;
+    if (found) place = (uint64_t)(found - sorted->items);
+    if (spec->id == PX_DENSE_TABLE)
+      place = px_mix(place) / (UINT64_MAX / PX_MAX(self->n_blocks, 1));
+    if (place > PX_MAX_ITEMS) continue;
+    px_weights_unpack(spec->row_type,
+                      (const char *)rows + i * px_table_spec_stride(spec) * sizeof(float),
+                      spec->width, row);
+    for (const px_crop *crop = first; crop < end && crop->table == spec->id; crop++)
+      if (!crop->is_keys && !(crop->zero_key && key == crop->zero_key - 1))
+        place_row(crop, place, row, spec->width);
+  }
+  return px_group_at_work(harvest->group, err);
+}
+
+px_status px_harvest_fill(px_harvest *self, px_error *err) {
+  for (const px_crop *crop = self->crops; crop < PX_END(self->crops, self->count); crop++)
+    if (crop->is_keys)
+      memcpy(crop->data, self->keys[crop->table].items, px_shape_bytes(&crop->shape));
+  for (uint32_t table = 0; table < px_manifest_model_tables(self->manifest); table++)
+    PX_TRY(scan(self, table, place_rows, err));
+  return PX_OK;
+}
+
+const px_crop *px_harvest_find(const px_harvest *self, const char *name) {
+  for (const px_crop *crop = self->crops; crop < PX_END(self->crops, self->count); crop++)
+    if (strcmp(crop->name, name) == 0) return crop;
+  return NULL;
+}
+
+const px_crop *px_harvest_keys_of(const px_harvest *self, const px_crop *rows) {
+  for (const px_crop *crop = self->crops; rows && crop < PX_END(self->crops, self->count); crop++)
+    if (crop->is_keys && crop != rows && crop->table == rows->table) return crop;
+  return NULL;
+}
+
+void px_harvest_free(px_harvest *self) {
+  for (size_t i = 0; i < PX_MAX_TABLES; i++) free(self->keys[i].items);
+  px_heap_free(&self->heap);
+}

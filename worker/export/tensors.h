@@ -1,0 +1,51 @@
+/* A trained model's weights as named tensors, read from the servers into memory of the caller's. */
+#pragma once
+
+#include "comm/client/operations.h"
+#include "comm/group/group.h"
+#include "worker/checkpoint/manifest.h"
+#include "worker/models/onnx/file.h"
+
+#define PX_ID_TABLE_NAME "id_table"
+
+typedef struct {
+  const char *name;
+  px_shape shape;
+  void *data;
+  uint32_t table;
+  uint64_t first; /* its place in the dense vector, or in the table's rows */
+  bool is_keys;
+  uint64_t zero_key; /* unless 0, one more than the padding id, whose row reads as zeros */
+  px_onnx_tensor *initializer; /* of an imported model, unless it is keys */
+} px_crop;
+
+/* A table that is keyed by hashes has one more tensor, NAME.keys, with those keys as rising signed
+ * integers. Its rows are in that order, and behind them is one of zeros for unknown keys.
+ *
+ * Start it with the members up to `group`. */
+typedef struct {
+  const px_manifest *manifest;
+  px_client *client;
+  px_group *group; /* hears now and then that this member is at work */
+
+  px_heap heap;
+  px_onnx_model *imported; /* NULL for a built-in model */
+  px_crop *crops;
+  size_t count;
+  struct px_sorted_keys {
+    int64_t *items;
+    size_t count, capacity;
+  } keys[PX_MAX_TABLES];
+} px_harvest;
+
+/* Lists the tensors, with no data yet. The model is in the servers, without optimizer state. */
+PX_MUST_CHECK px_status px_harvest_list(px_harvest *self, px_error *err);
+
+/* Fills each one's data, which is zeroed. */
+PX_MUST_CHECK px_status px_harvest_fill(px_harvest *self, px_error *err);
+
+/* NULL if there is none. */
+const px_crop *px_harvest_find(const px_harvest *self, const char *name);
+const px_crop *px_harvest_keys_of(const px_harvest *self, const px_crop *rows);
+
+void px_harvest_free(px_harvest *self);

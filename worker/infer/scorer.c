@@ -1,0 +1,93 @@
+/* Rows are parsed on the caller's thread and handed to the pass, a batch a loop. */
+#include "worker/infer/scorer.h"
+
+#include "actors/kinds/host_source.h"
+#include "worker/ops/link.h"
+
+static px_order input_order(uint64_t n_rows) {
+  return (px_order){n_rows, PX_SCORING_BATCH_ROWS, .n_workers = 1};
+}
+
+px_status px_scorer_open(px_scorer *self, px_worker *worker, px_error *err) {
+  self->worker = worker;
+  self->model.group = px_worker_group(worker);
+  PX_TRY(px_worker_join(worker, err));
+  return px_restore_open(&self->model, worker->settings.from, err);
+}
+
+static px_status compile(px_scorer *self, px_error *err) {
+  const px_manifest *manifest = &self->model.manifest;
+  const px_table_spec *last = &manifest->tables[px_manifest_model_tables(manifest) - 1].spec;
+  PX_TRY(px_pass_build(&self->pass, self->worker,
+                       (px_pass_spec){&manifest->schema, &manifest->model,
+                                      .order = input_order(PX_SCORING_BATCH_ROWS),
+                                      .row_type = last->row_type},
+                       err));
+  return px_manifest_check_graph(manifest, &self->pass.graph, err);
+}
+
+px_status px_scorer_load(px_scorer *self, px_error *err) {
+  if (px_worker_leads(self->worker)) PX_TRY(compile(self, err));
+  px_client *client = self->worker->process.client;
+  const px_manifest *manifest = &self->model.manifest;
+  px_opening tables[PX_MAX_TABLES];
+  const uint32_t n_tables = px_manifest_model_tables(manifest);
+  for (uint32_t i = 0; i < n_tables; i++) {
+    const px_table_spec *saved = &manifest->tables[i].spec;
+    /* SGD has no state, so rows are their weights alone. */
+    tables[i] = (px_opening){
+        .spec = {.id = i, .width = saved->width, .optimizer = PX_SGD, .row_type = saved->row_type}};
+  }
+  PX_TRY(px_open_tables(client, tables, n_tables, err));
+  return px_restore_load(&self->model, client, tables, n_tables, err);
+}
+
+px_status px_scorer_read(const px_scorer *self, const px_files *paths, px_dataset *data,
+                         px_error *err) {
+  px_group alone = px_group_single();
+  px_data_options options = self->worker->settings.reading;
+  options.scoring = true;
+  PX_TRY(px_dataset_open(data, paths, &options, &self->model.manifest.schema, err));
+  return px_dataset_index(data, &alone, err);
+}
+
+px_status px_scorer_run(px_scorer *self, const px_dataset *data, px_scored_batch *visit,
+                        void *context, px_error *err) {
+  const px_order order = input_order(data->n_rows);
+  px_parser_free(&self->parser);
+  PX_TRY(px_parser_new(data, &self->model.manifest.schema, true, &self->parser, err));
+  for (px_position at = px_order_start(&order), end; at.step < px_order_steps(&order); at = end) {
+    end = px_order_round_end(&order, at);
+    PX_TRY(px_order_load(&order, data, at, &self->window, err));
+    for (uint64_t step = at.step; step < end.step; step++) {
+      size_t n_rows = 0;
+      const px_row *rows = px_order_batch(&order, &self->window, step - at.step, &n_rows);
+      px_tensor batch[PX_BATCH_TENSORS];
+      PX_TRY(px_parser_run(self->parser, &self->window, rows, n_rows, batch, err));
+      PX_TRY(px_host_source_push(self->pass.source, batch, err));
+      PX_TRY(px_pass_run(&self->pass, self->worker, step, 1, err));
+      PX_TRY(visit(context, rows, self->pass.results.tensors, err));
+    }
+  }
+  return PX_OK;
+}
+
+void px_scorer_free(px_scorer *self) {
+  px_pass_free(&self->pass);
+  px_parser_free(&self->parser);
+  px_window_free(&self->window);
+  px_restore_free(&self->model);
+}
+
+void px_scores_explain(const px_schema *schema, const float *scores, double *values) {
+  if (schema->task == PX_BINARY) {
+    *values = px_sigmoid(*scores);
+  } else if (schema->task == PX_REGRESSION) {
+    *values = *scores * schema->label_deviation + schema->label_mean;
+  } else if (schema->task == PX_OWN_LOSS) {
+    for (uint32_t i = 0; i < schema->n_scores; i++) values[i] = scores[i];
+  } else {
+    const double total = px_log_sum_exp(scores, schema->n_classes);
+    for (uint32_t i = 0; i < schema->n_classes; i++) values[i] = exp(scores[i] - total);
+  }
+}

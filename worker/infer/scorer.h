@@ -1,0 +1,40 @@
+/* A saved model, loaded into the servers to score rows. The predict command and the library share
+ * it. Start it zeroed. All workers load the model, and the first one scores. */
+#pragma once
+
+#include "worker/checkpoint/restore.h"
+#include "worker/data/parser.h"
+#include "worker/engine/program.h"
+
+typedef struct {
+  px_worker *worker;
+  px_restore model;
+  px_pass pass;
+  px_window window;
+  px_parser *parser;
+} px_scorer;
+
+/* A collective. Joins the job, and finds the model that the worker's settings name. */
+PX_MUST_CHECK px_status px_scorer_open(px_scorer *self, px_worker *worker, px_error *err);
+
+/* A collective. Compiles the model and fills the servers. */
+PX_MUST_CHECK px_status px_scorer_load(px_scorer *self, px_error *err);
+
+/* Opens and indexes files to score. */
+PX_MUST_CHECK px_status px_scorer_read(const px_scorer *self, const px_files *paths,
+                                       px_dataset *data, px_error *err);
+
+/* The rows lie in the scorer's window. `results` are a scoring pass's. */
+typedef px_status px_scored_batch(void *context, const px_row *rows, const px_tensor *results,
+                                  px_error *err);
+
+/* Visits every row, in input order. After a row that cannot be read it may be run again. */
+PX_MUST_CHECK px_status px_scorer_run(px_scorer *self, const px_dataset *data,
+                                      px_scored_batch *visit, void *context, px_error *err);
+
+/* After px_process_stop. */
+void px_scorer_free(px_scorer *self);
+
+/* From one row's scores to its px_schema_outputs values: a probability, a value in the label's
+ * unit, each class's probability, or with a loss of the model's own the scores as they are. */
+void px_scores_explain(const px_schema *schema, const float *scores, double *values);

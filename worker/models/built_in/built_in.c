@@ -1,0 +1,216 @@
+/* Each model is a sum of terms: linear, pairwise, deep and crossed. */
+#include "worker/spec/model_config.h"
+
+#include "worker/models/onnx/build.h"
+#include "worker/ops/ops.h"
+
+#include <math.h>
+
+const char *const px_model_names[] = {"lr",  "fm",   "mlp",  "deepfm", "wide-deep",
+                                      "dcn", "dlrm", "onnx", NULL};
+
+static const px_field layer_fields[] = {PX_FIELD("units", px_layer, units, U32), {0}};
+
+static const px_field trained_fields[] = {PX_FIELD("initializer", px_trained, initializer, U32),
+                                          PX_FIELD("table", px_trained, table, U32),
+                                          PX_FIELD("column", px_trained, column, U32),
+                                          PX_FIELD("padding", px_trained, padding, U32),
+                                          {0}};
+
+const px_field px_model_config_fields[] = {
+    PX_NAME_FIELD("kind", px_model_config, kind, px_model_names),
+    PX_FIELD("dim", px_model_config, dim, U32),
+    PX_ITEMS_FIELD("hidden", px_model_config, hidden, n_hidden, ARRAY, layer_fields),
+    PX_FIELD("cross_layers", px_model_config, cross_layers, U32),
+    PX_ITEMS_FIELD("bottom", px_model_config, bottom, n_bottom, ARRAY, layer_fields),
+    PX_ITEMS_FIELD("graph", px_model_config, graph, n_graph, BYTES, NULL),
+    PX_ITEMS_FIELD("trained", px_model_config, trained, n_trained, LIST, trained_fields),
+    PX_FIELD("file_hash", px_model_config, file_hash, U64),
+    PX_FIELD("scores_output", px_model_config, scores_output, U32),
+    PX_FIELD("loss_output", px_model_config, loss_output, U32),
+    {0},
+};
+
+void px_model_config_free(px_model_config *config) {
+  free(config->graph);
+  free(config->trained);
+  *config = (px_model_config){0};
+}
+
+static const float factor_limit = 0.01732F; /* a deviation of 0.01 */
+
+typedef struct {
+  px_graph *graph;
+  const px_model_config *config;
+  const px_schema *schema;
+  const px_value *in;
+  int64_t n_outputs, n_fields, dim;
+  px_value rows; /* of the one table of ids */
+} builder;
+
+#define LOOKUP(b)                                                                                  \
+  (b)->rows, (b)->in[PX_BATCH_ROW_SPANS], (b)->in[PX_BATCH_IDS], (b)->in[PX_BATCH_KEY_SPANS],      \
+      (b)->in[PX_BATCH_USES]
+
+static px_value layer(const builder *b, const char *name, px_value x, int64_t units,
+                      px_start weights, float bias, bool relu) {
+  char weight_name[PX_NAME_BYTES], bias_name[PX_NAME_BYTES];
+  snprintf(weight_name, sizeof weight_name, "%s.weight", name);
+  snprintf(bias_name, sizeof bias_name, "%s.bias", name);
+  const px_value weight = px_graph_weight(
+      b->graph, weight_name, px_matrix(PX_F32, px_graph_width(b->graph, x), units), weights);
+  const px_value biases =
+      px_graph_weight(b->graph, bias_name, px_matrix(PX_F32, 1, units), (px_start){.offset = bias});
+  return PX_APPLY_WITH(b->graph, dense, (px_attributes){.relu = relu}, x, weight, biases);
+}
+
+static px_start by_fan_in(const builder *b, px_value x) {
+  return (px_start){.limit = 1 / sqrtf((float)px_graph_width(b->graph, x))};
+}
+
+/* Starting at the log-odds of the label spares the weights from learning the base rate. */
+static float base_rate(const builder *b) {
+  const double share = fmin(fmax(b->schema->label_mean, 1e-4), 1 - 1e-4);
+  return b->schema->task == PX_BINARY ? (float)log(share / (1 - share)) : 0;
+}
+
+/* The bias, the linear weights of numbers and ids, and perhaps all pairs of ids. */
+static px_value shallow_term(const builder *b, bool with_pairs) {
+  px_graph *graph = b->graph;
+  const px_value numeric =
+      layer(b, "linear", b->in[PX_BATCH_NUMBERS], b->n_outputs, (px_start){0}, base_rate(b), false);
+  if (!b->n_fields) return numeric;
+  const px_attributes factors = {.first = b->dim},
+                      linear_part = {.first = 2 * b->dim, .count = b->n_outputs};
+  const px_value moments = PX_APPLY_WITH(graph, moments, factors, LOOKUP(b));
+  if (!b->dim) return PX_APPLY(graph, add, numeric, moments);
+  const px_value linear = PX_APPLY_WITH(graph, columns, linear_part, moments);
+  if (!with_pairs) return PX_APPLY(graph, add, numeric, linear);
+  const px_value pairs = PX_APPLY_WITH(graph, pairs, factors, moments);
+  /* One score sums the factors; classes must weigh them differently to tell each other apart. */
+  const px_value mix = b->n_outputs == 1 ? px_graph_constant(graph, b->dim, 1, 1)
+                                         : px_graph_weight(graph, "pairs.weight",
+                                                           px_matrix(PX_F32, b->dim, b->n_outputs),
+                                                           (px_start){.limit = 1});
+  const px_value pairwise = PX_APPLY(graph, dense, pairs, mix),
+                 first_order = PX_APPLY(graph, add, numeric, linear);
+  return PX_APPLY(graph, add, first_order, pairwise);
+}
+
+/* Each field's pooled factors, and then `numbers`. */
+static px_value embedded(const builder *b, px_value numbers) {
+  const px_attributes fields = {.first = b->dim, .count = b->n_fields};
+  return b->n_fields ? PX_APPLY_WITH(b->graph, embed, fields, LOOKUP(b), numbers) : numbers;
+}
+
+static px_value numbered_layer(const builder *b, const char *kind, uint32_t number, px_value x,
+                               int64_t units, bool relu) {
+  char name[32];
+  snprintf(name, sizeof name, "%s%u", kind, number + 1);
+  return layer(b, name, x, units, by_fan_in(b, x), 0, relu);
+}
+
+static px_value deep_term(const builder *b, px_value x, float bias) {
+  for (uint32_t i = 0; i < b->config->n_hidden; i++) {
+    x = numbered_layer(b, "hidden", i, x, b->config->hidden[i].units, true);
+    const px_attributes dropped = {.first = i, .amount = b->config->dropout};
+    if (dropped.amount > 0) x = PX_APPLY_WITH(b->graph, dropout, dropped, x, b->in[PX_BATCH_DRAW]);
+  }
+  return layer(b, "output", x, b->n_outputs, by_fan_in(b, x), bias, false);
+}
+
+static px_value shallow_and_deep(const builder *b, bool with_pairs) {
+  const px_value shallow = shallow_term(b, with_pairs),
+                 deep = deep_term(b, embedded(b, b->in[PX_BATCH_NUMBERS]), 0);
+  return PX_APPLY(b->graph, add, shallow, deep);
+}
+
+/* The parallel form: one output layer over both nets is the sum of one over each. */
+static px_value dcn(const builder *b) {
+  const px_value first = embedded(b, b->in[PX_BATCH_NUMBERS]);
+  const int64_t width = px_graph_width(b->graph, first);
+  px_value x = first;
+  for (uint32_t i = 0; i < b->config->cross_layers; i++) {
+    const px_value mixed = numbered_layer(b, "cross", i, x, width, false),
+                   crossed = PX_APPLY(b->graph, multiply, first, mixed);
+    x = PX_APPLY(b->graph, add, crossed, x);
+  }
+  const px_value weight = px_graph_weight(b->graph, "crossed.weight",
+                                          px_matrix(PX_F32, width, b->n_outputs), by_fan_in(b, x)),
+                 crossed = PX_APPLY(b->graph, dense, x, weight),
+                 deep = deep_term(b, first, base_rate(b));
+  return PX_APPLY(b->graph, add, crossed, deep);
+}
+
+static px_value dlrm(const builder *b) {
+  const uint32_t n_bottom = b->config->n_bottom;
+  px_value x = b->in[PX_BATCH_NUMBERS];
+  for (uint32_t i = 0; px_graph_width(b->graph, x) && i <= n_bottom; i++)
+    x = numbered_layer(b, "bottom", i, x, i < n_bottom ? b->config->bottom[i].units : b->dim, true);
+  const px_attributes vectors = {.first = b->dim, .count = px_graph_width(b->graph, x)};
+  const px_value all = embedded(b, x);
+  return deep_term(b, PX_APPLY_WITH(b->graph, dots, vectors, all), base_rate(b));
+}
+
+static bool are_sized(const px_layer *layers, uint32_t count) {
+  for (uint32_t i = 0; i < count; i++)
+    if (layers[i].units < 1 || layers[i].units > PX_MAX_UNITS) return false;
+  return true;
+}
+
+static px_status check(const px_model_config *config, const px_schema *schema, px_error *err) {
+  const uint32_t kind = config->kind, n_fields = px_schema_id_fields(schema);
+  if (config->dim < 1 || config->dim > PX_MAX_DIM || config->cross_layers > PX_MAX_LAYERS ||
+      !are_sized(config->hidden, config->n_hidden) || !are_sized(config->bottom, config->n_bottom))
+    return PX_FAIL(err, PX_INVALID,
+                   "a model needs a dim from 1 to %d and up to %d layers of 1 to %d units",
+                   PX_MAX_DIM, PX_MAX_LAYERS, PX_MAX_UNITS);
+  if ((kind == PX_MODEL_FM || kind == PX_MODEL_DEEPFM || kind == PX_MODEL_DLRM) && !n_fields)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s pairs up ids, and this data has none\n  Use --model mlp or lr%s.",
+                   px_model_names[kind], schema->pixels ? "" : ", or --buckets above 0");
+  if (kind == PX_MODEL_DLRM && n_fields == 1 && !px_schema_numbers(schema))
+    return PX_FAIL(err, PX_INVALID,
+                   "dlrm pairs up fields, and this data has one\n  Use --model deepfm.");
+  return PX_OK;
+}
+
+static px_value scores_of(const builder *b) {
+  switch (b->config->kind) {
+  case PX_MODEL_MLP: return deep_term(b, embedded(b, b->in[PX_BATCH_NUMBERS]), base_rate(b));
+  case PX_MODEL_DEEPFM: return shallow_and_deep(b, true);
+  case PX_MODEL_WIDE_DEEP: return shallow_and_deep(b, false);
+  case PX_MODEL_DCN: return dcn(b);
+  case PX_MODEL_DLRM: return dlrm(b);
+  default: return shallow_term(b, true);
+  }
+}
+
+px_status px_model_build(px_graph *graph, const px_model_config *config, const px_schema *schema,
+                         const px_shape plans[PX_BATCH_TENSORS], px_model *out, px_error *err) {
+  static const char *const input_names[PX_BATCH_TENSORS] = {
+      "labels", "numbers",     "row spans", "ids",  "keys",    "key spans",
+      "uses",   "row weights", "groups",    "draw", "integers"};
+  for (uint32_t i = 0; i < PX_BATCH_TENSORS; i++)
+    out->in[i] = px_graph_input(graph, input_names[i], i, plans[i]);
+  if ((config->kind == PX_MODEL_ONNX) != (schema->n_inputs > 0))
+    return PX_FAIL(err, PX_INVALID, "the model does not fit its description of the data");
+  if (config->kind == PX_MODEL_ONNX) return px_imported_build(graph, config, schema, out, err);
+  PX_TRY(check(config, schema, err));
+  const uint32_t kind = config->kind;
+  builder b = {graph,
+               config,
+               schema,
+               out->in,
+               .n_outputs = px_schema_outputs(schema),
+               .n_fields = px_schema_id_fields(schema),
+               .dim = kind == PX_MODEL_LR ? 0 : config->dim};
+  const bool linear = kind != PX_MODEL_MLP && kind != PX_MODEL_DCN && kind != PX_MODEL_DLRM;
+  if (b.n_fields)
+    b.rows = px_graph_table(
+        graph, "id table", b.in[PX_BATCH_KEYS],
+        px_matrix(PX_F32, plans[PX_BATCH_KEYS].dims[0], b.dim + linear * b.n_outputs),
+        (px_start){.limit = factor_limit, .width = (uint32_t)b.dim});
+  out->scores = scores_of(&b);
+  return px_graph_check(graph, err);
+}

@@ -1,0 +1,328 @@
+/* A table's pulled rows are gathered by their places among this step's keys. Those places go
+ * through the same moves as the indices that they stand for. */
+#include "worker/models/onnx/build.h"
+
+#include "actors/base/memory.h"
+#include "worker/data/lookups.h"
+#include "worker/models/onnx/operators.h"
+#include "worker/models/onnx/tensor.h"
+
+#include <string.h>
+
+enum { MAX_MOVES = 256 };
+
+typedef px_value input_stand_in(px_assembly *self, uint32_t input, const void *context);
+
+/* Applies the moves that made `value` from inputs once more, to what `stand_in` gives for each of
+ * those. Returns PX_NO_VALUE if it was made in any other way.
+ *
+ * With `exact`, sizes are those of the largest batch and the sum of integers with a constant counts
+ * as made. Without, such a sum is left out. */
+static px_value retrace(px_assembly *self, px_value value, bool exact, input_stand_in *stand_in,
+                        const void *context, size_t *n_moves) {
+  px_graph *graph = self->graph;
+  for (uint32_t i = 0; i < self->schema->n_inputs; i++)
+    if (self->inputs[i] == value) return stand_in(self, i, context);
+  const px_graph_node node = *px_graph_at(graph, value);
+  const bool adds = node.op == PX_SIMD_PICK(px_op_zip) && node.attributes.function == PX_PLUS &&
+                    node.shape.dtype != PX_F32;
+  if (!node.op || !(node.op->moves || adds) || !px_graph_knows_shape(graph, value) ||
+      ++*n_moves > MAX_MOVES)
+    return PX_NO_VALUE;
+  const uint32_t moved = adds && graph->nodes[node.inputs[0]].kind == PX_VALUE_CONSTANT;
+  if (adds && (graph->nodes[node.inputs[!moved]].kind != PX_VALUE_CONSTANT ||
+               !px_graph_same_shape(graph, value, node.inputs[moved])))
+    return PX_NO_VALUE;
+  if (adds && !exact) return retrace(self, node.inputs[moved], exact, stand_in, context, n_moves);
+  px_value *inputs = px_graph_take(graph, node.n_inputs, sizeof *inputs);
+  for (uint32_t i = 0; inputs && i < node.n_inputs; i++) {
+    const px_graph_node *input = &graph->nodes[inputs[i] = node.inputs[i]];
+    if (i == moved || (node.op->joins && !adds))
+      inputs[i] = retrace(self, inputs[i], exact, stand_in, context, n_moves);
+    else if (!input->known[0])
+      return PX_NO_VALUE;
+    else if (exact)
+      inputs[i] = px_graph_tensor(graph, input->probes[PX_PROBES - 1], input->known[PX_PROBES - 1]);
+    if (inputs[i] == PX_NO_VALUE) return PX_NO_VALUE;
+  }
+  return px_graph_apply(graph, node.op, node.attributes, inputs, node.n_inputs);
+}
+
+static px_value tags_for(px_assembly *self, uint32_t number, const void *context) {
+  (void)context;
+  const px_model_input *input = &self->schema->inputs[number];
+  px_shape shape =
+      px_input_shape(input, px_graph_at(self->graph, self->graph->rows)->shape.dims[0]);
+  shape.dtype = PX_I64;
+  int64_t *tags = px_graph_take(self->graph, (size_t)px_shape_items(&shape), sizeof *tags);
+  for (int64_t i = 0; tags && i < px_shape_items(&shape); i++)
+    tags[i] = (input->first + i % px_input_items(input) + 1) << PX_TAG_SHIFT;
+  return px_graph_tensor(self->graph, shape, tags);
+}
+
+px_tags px_tags_of(px_assembly *self, px_value value) {
+  const size_t n_nodes = self->graph->n_nodes;
+  const int64_t n_items = px_schema_items(self->schema, !px_graph_is_float(self->graph, value));
+  const px_graph_node *made =
+      px_graph_at(self->graph, retrace(self, value, true, tags_for, NULL, &(size_t){0}));
+  const px_tags tags = {made->known[0],
+                        made->kind == PX_VALUE_CONSTANT ? px_shape_items(&made->shape) : 0};
+  self->graph->n_nodes = n_nodes;
+  for (int64_t i = 0; i < tags.count; i++)
+    if (px_tag_item(tags, i) < 0 || px_tag_item(tags, i) >= n_items) return (px_tags){0};
+  return tags;
+}
+
+/* Items that the table never sees get the place of its first lookup. */
+static px_value places_for(px_assembly *self, uint32_t number, const void *context) {
+  const px_schema *schema = self->schema;
+  const px_keyed_table *table = context;
+  const px_model_input *input = &schema->inputs[number];
+  int64_t first = 0, *columns = px_graph_take(self->graph, px_input_items(input), sizeof *columns);
+  if (!columns) return PX_NO_VALUE;
+  for (const px_keyed_table *earlier = schema->tables; earlier < table; earlier++)
+    first += earlier->n_lookups;
+  const int64_t n_items = px_schema_items(schema, true);
+  for (uint32_t i = 0; i < px_input_items(input); i++) columns[i] = n_items + first;
+  for (int64_t i = first; i < first + table->n_lookups; i++)
+    if (schema->lookups[i].item - input->first < px_input_items(input))
+      columns[schema->lookups[i].item - input->first] = n_items + i;
+  const px_shape whole = px_input_shape(input, 1);
+  px_shape shape = {PX_I64, input->n_axes, {1}};
+  memcpy(shape.dims, whole.dims + 1, shape.rank * sizeof(int64_t));
+  return px_gather(self->graph, self->integers, px_graph_tensor(self->graph, shape, columns), 1);
+}
+
+/* The padding row gets no gradient. A table that grows has none of the file's rows, so there it
+ * reads as zeros. */
+static px_value hold_padding(px_assembly *self, const px_trained *part, px_value rows,
+                             px_value indices) {
+  px_graph *graph = self->graph;
+  const bool grows = part->table && self->schema->tables[part->table - 1].grows;
+  if (!part->padding || !(grows || self->config->training)) return rows;
+  const px_value padding = px_zip(graph, PX_EQUALS, indices, px_integer(graph, part->padding - 1)),
+                 held = grows ? px_real(graph, 0) : px_detach(graph, rows);
+  return px_where(graph, px_unsqueeze(graph, padding, PX_LIST_OF(graph, -1)), held, rows);
+}
+
+static px_value look_up(void *context, px_value matrix, px_value indices) {
+  px_assembly *self = context;
+  for (uint32_t i = 0; i < self->config->n_trained; i++) {
+    const px_trained *part = &self->config->trained[i];
+    if (self->trained[i] != matrix || px_graph_at(self->graph, matrix)->shape.rank != 2) continue;
+    if (!part->table)
+      return hold_padding(self, part, px_gather(self->graph, matrix, indices, 0), indices);
+    const px_attributes columns = {.first = part->column,
+                                   .count = px_graph_width(self->graph, matrix)};
+    const px_value places = retrace(self, indices, false, places_for,
+                                    &self->schema->tables[part->table - 1], &(size_t){0});
+    return hold_padding(
+        self, part, PX_APPLY_WITH(self->graph, gather, columns, self->tables[part->table], places),
+        indices);
+  }
+  return PX_NO_VALUE;
+}
+
+static px_value present(px_assembly *self, px_value input) {
+  px_graph_vary(self->graph, input);
+  return PX_APPLY_OWN(self->graph, px_op_present, (px_attributes){0}, input);
+}
+
+static px_value cut_columns(px_graph *graph, px_value matrix, int64_t first,
+                            const px_shape *shape) {
+  const px_value start = PX_LIST_OF(graph, first),
+                 end = PX_LIST_OF(graph, first + px_shape_width(shape)),
+                 columns = px_cut(graph, matrix, start, end, 1);
+  return px_reshape(graph, columns, px_integers(graph, shape->dims, shape->rank), false);
+}
+
+static void add_inputs(px_assembly *self) {
+  px_graph *graph = self->graph;
+  const px_value *in = self->model->in;
+  px_graph_vary(graph, in[PX_BATCH_LABELS]);
+  graph->rows = present(self, in[PX_BATCH_WEIGHTS]);
+  self->numbers = present(self, in[PX_BATCH_NUMBERS]);
+  self->integers = present(self, in[PX_BATCH_INTEGERS]);
+  for (uint32_t i = 0; i < self->schema->n_inputs; i++) {
+    const px_model_input *input = &self->schema->inputs[i];
+    const px_shape shape = px_input_shape(input, -1);
+    self->inputs[i] =
+        cut_columns(graph, input->integers ? self->integers : self->numbers, input->first, &shape);
+    px_importer_bind(&self->importer, input->name,
+                     (px_typed){self->inputs[i], (int32_t)input->type});
+  }
+}
+
+static void add_table(px_assembly *self, uint32_t number, const char *first_part) {
+  const px_keyed_table *table = &self->schema->tables[number - 1];
+  px_graph *graph = self->graph;
+  char name[PX_NAME_BYTES];
+  snprintf(name, sizeof name, table->averaged ? "running statistics" : "table of %s", first_part);
+  const px_shape shape = px_matrix(
+      PX_F32, px_most_keys(table, px_graph_at(graph, graph->rows)->shape.dims[0]), table->width);
+  const px_value rows = self->tables[number] =
+      px_graph_table(graph, name, self->model->in[PX_BATCH_KEYS], shape,
+                     (px_start){table->random_limit, .width = table->random_width});
+  if (rows == PX_NO_VALUE) return;
+  graph->nodes[rows].section = number;
+  graph->nodes[rows].averaged = table->averaged;
+  graph->nodes[rows].learns = !table->averaged;
+  graph->nodes[rows].bounded = !table->grows;
+}
+
+static px_status add_trained(px_assembly *self, uint32_t index, px_error *err) {
+  px_graph *graph = self->graph;
+  const px_trained *part = &self->config->trained[index];
+  const px_onnx_tensor *tensor = self->onnx->graph->initializer[part->initializer];
+  px_tensor start = {0};
+  PX_TRY(self->config->start
+             ? px_onnx_tensor_read(&graph->heap,
+                                   self->config->start->initializer[part->initializer], &start, err)
+             : px_onnx_tensor_shape(tensor, &start.shape, err));
+  if (part->table > graph->n_tables) add_table(self, part->table, tensor->name);
+  char name[PX_NAME_BYTES];
+  snprintf(name, sizeof name, strlen(tensor->name) < sizeof name ? "%s" : "%.80s...%u",
+           tensor->name, index);
+  px_value value = !part->table
+                       ? px_graph_weight(graph, name, start.shape, (px_start){.values = start.data})
+                       : px_graph_tensor(graph, start.shape, NULL);
+  if (part->table && self->schema->tables[part->table - 1].averaged) {
+    const px_shape row = px_matrix(PX_F32, 1, px_items(&start));
+    value = px_squeeze(graph, cut_columns(graph, self->tables[part->table], part->column, &row),
+                       PX_LIST_OF(graph, 0));
+    self->importer.statistics[self->importer.n_statistics++] = (px_statistic){value, value};
+  }
+  px_importer_bind(&self->importer, tensor->name,
+                   (px_typed){self->trained[index] = value, PX_ONNX_FLOAT});
+  return PX_OK;
+}
+
+px_status px_assemble(px_assembly *self, px_error *err) {
+  px_graph *graph = self->graph;
+  self->importer = (px_importer){graph,
+                                 px_onnx_opset(self->onnx),
+                                 self->config->training ? PX_TO_TRAIN : PX_TO_SCORE,
+                                 self->model->in[PX_BATCH_DRAW],
+                                 .look_up = look_up,
+                                 .context = self};
+  PX_TAKE(&graph->heap, self->importer.statistics, self->config->n_trained, err);
+  PX_TAKE(&graph->heap, self->trained, self->config->n_trained, err);
+  PX_TAKE(&graph->heap, self->inputs, self->schema->n_inputs, err);
+  add_inputs(self);
+  for (uint32_t i = 0; i < self->config->n_trained; i++) PX_TRY(add_trained(self, i, err));
+  self->outputs = px_importer_add(&self->importer, self->onnx->graph, self->importer.n_names);
+  return px_graph_check(graph, err);
+}
+
+/* The mean over the workers of how far each statistic moved, by their rows' weight. */
+static px_status add_updates(px_assembly *self, px_error *err) {
+  px_graph *graph = self->graph;
+  const px_statistic *statistic = self->importer.statistics;
+  px_value *moves = NULL;
+  PX_TAKE(&graph->heap, moves, self->importer.n_statistics, err);
+  const px_value weight = px_sum_like(graph, graph->rows, px_real(graph, 0));
+  for (uint32_t table = 1;
+       table <= self->schema->n_tables && self->schema->tables[table - 1].averaged; table++) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < self->config->n_trained; i++)
+      if (self->config->trained[i].table == table)
+        moves[count++] =
+            px_multiply(graph, px_subtract(graph, statistic->stored, statistic->current), weight),
+        statistic++;
+    const px_attributes row = {.count = 1, .width = self->schema->tables[table - 1].width};
+    self->model->updates[table] =
+        px_graph_apply(graph, PX_SIMD_PICK(px_op_pack), row, moves, count);
+  }
+  return PX_OK;
+}
+
+static px_value as_scores(const px_assembly *self, px_value output, uint32_t width,
+                          const char *what) {
+  return PX_APPLY_OWN(self->graph, px_op_scores, ((px_attributes){.width = width, .text = what}),
+                      output, self->model->in[PX_BATCH_WEIGHTS]);
+}
+
+/* What a final Sigmoid or Softmax was applied to, where the loss applies its own. */
+static px_value before_link(const px_assembly *self, px_value output) {
+  const px_graph *graph = self->graph;
+  const uint32_t task = self->schema->task;
+  for (px_value value = output; task == PX_BINARY || task == PX_MULTICLASS;
+       value = graph->nodes[value].inputs[0]) {
+    for (const px_link *link = self->importer.links;
+         link < PX_END(self->importer.links, self->importer.n_links); link++) {
+      if (link->result != value) continue;
+      if (link->over_classes == (task == PX_MULTICLASS)) return link->scores;
+      return px_graph_fail(self->graph,
+                           "the model ends in a %s, which does not fit a %s task\n  Let it work "
+                           "out its loss, and name that with --loss.",
+                           link->over_classes ? "Softmax" : "Sigmoid", px_task_names[task]);
+    }
+    if (!graph->nodes[value].op || graph->nodes[value].op->kernel.run) break;
+  }
+  return output;
+}
+
+px_status px_imported_build(px_graph *graph, const px_model_config *config, const px_schema *schema,
+                            px_model *model, px_error *err) {
+  px_onnx_model *onnx = NULL;
+  PX_TRY(px_imported_decode(&graph->heap, config, schema, &onnx, err));
+  PX_TRY(px_onnx_prepare(&graph->heap, onnx, err));
+  px_assembly self = {graph, config, schema, onnx, .model = model};
+  PX_TRY(px_assemble(&self, err));
+  if (config->training) PX_TRY(add_updates(&self, err));
+  if (config->loss_output) {
+    const px_value listed = px_reshape(graph, self.outputs[config->loss_output - 1].value,
+                                       PX_LIST_OF(graph, -1), false);
+    model->scores = model->losses = as_scores(
+        &self, px_expand(graph, listed, px_size_along(graph, graph->rows, 0)), 1, "the loss");
+  }
+  if (config->scores_output)
+    model->scores =
+        as_scores(&self, before_link(&self, self.outputs[config->scores_output - 1].value),
+                  px_schema_outputs(schema), "the model's output");
+  /* Only a gather may read a table's stand-in, and the survey saw to that. */
+  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
+       node++)
+    for (uint32_t i = 0; i < node->n_inputs; i++)
+      if (graph->nodes[node->inputs[i]].kind == PX_VALUE_CONSTANT &&
+          !graph->nodes[node->inputs[i]].known[0])
+        px_graph_fail(
+            graph,
+            "\"%s\" reads a whole table\n  Freeze that table, or look it up by an input alone.",
+            node->name);
+  return px_graph_check(graph, err);
+}
+
+static bool fits_table(const px_schema *schema, const px_trained *part, const px_shape *shape,
+                       uint32_t *n_tables) {
+  if (!part->table) return true;
+  if (part->table > schema->n_tables || part->table < *n_tables || part->table > *n_tables + 1)
+    return false;
+  const px_keyed_table *table = &schema->tables[(*n_tables = part->table) - 1];
+  if (table->averaged)
+    return shape->rank == 1 && part->column + shape->dims[0] <= table->width &&
+           (part->table == 1 || table[-1].averaged);
+  return shape->rank == 2 && shape->dims[1] && part->column + shape->dims[1] <= table->width &&
+         (uint64_t)shape->dims[0] == table->rows && table->n_lookups;
+}
+
+px_status px_imported_decode(px_heap *heap, const px_model_config *config, const px_schema *schema,
+                             px_onnx_model **out, px_error *err) {
+  if (px_onnx_decode(heap, config->graph, config->n_graph, out, err) != PX_OK)
+    return px_error_prefix(err, "the saved graph: "), err->status;
+  const px_onnx_graph *graph = (*out)->graph;
+  bool fits = PX_MAX(config->scores_output, config->loss_output) <= graph->n_output &&
+              (config->scores_output || config->loss_output) &&
+              (schema->task == PX_OWN_LOSS) == (config->loss_output > 0);
+  uint32_t n_tables = 0;
+  for (const px_trained *part = config->trained;
+       fits && part < PX_END(config->trained, config->n_trained); part++) {
+    px_shape shape;
+    fits = part->initializer < graph->n_initializer &&
+           px_onnx_tensor_shape(graph->initializer[part->initializer], &shape, err) == PX_OK &&
+           shape.dtype == PX_F32 && fits_table(schema, part, &shape, &n_tables);
+  }
+  return fits && n_tables == schema->n_tables
+             ? PX_OK
+             : PX_FAIL(err, PX_INVALID, "the saved graph does not fit the list of its weights");
+}

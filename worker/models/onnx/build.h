@@ -1,0 +1,54 @@
+/* An imported model between a batch, the servers' tables and the loss. */
+#pragma once
+
+#include "worker/models/onnx/translator.h"
+#include "worker/spec/model_config.h"
+
+/* Start it with the members up to `model`, whose inputs are in the graph. */
+typedef struct {
+  px_graph *graph;
+  const px_model_config *config;
+  const px_schema *schema;
+  const px_onnx_model *onnx; /* prepared */
+  px_model *model;
+
+  px_importer importer;
+  px_value *inputs;  /* by the schema's */
+  px_value *trained; /* by the config's; for a table's part, a stand-in with its shape */
+  px_typed *outputs;
+  px_value numbers, integers, tables[PX_MAX_KEYED_TABLES + 1];
+} px_assembly;
+
+/* Adds the inputs, what is trained, and the nodes. */
+PX_MUST_CHECK px_status px_assemble(px_assembly *self, px_error *err);
+
+/* For each item of a value: which of a row's integers or floats it is, and the constant that was
+ * added to it. There are none unless the value is the inputs' items, only moved about. */
+typedef struct {
+  const int64_t *packed;
+  int64_t count;
+} px_tags;
+
+enum { PX_TAG_SHIFT = 32 };
+
+px_tags px_tags_of(px_assembly *self, px_value value);
+
+static inline int64_t px_tag_item(px_tags tags, int64_t i) {
+  return (tags.packed[i] >> PX_TAG_SHIFT) - 1;
+}
+static inline int64_t px_tag_offset(px_tags tags, int64_t i) { return tags.packed[i] & UINT32_MAX; }
+
+/* Whether it reads rows of its input 0 by its input 1. */
+static inline bool px_is_lookup(const px_graph_node *node) {
+  return (node->op == PX_SIMD_PICK(px_op_gather) || node->op == PX_SIMD_PICK(px_op_bag)) &&
+         node->attributes.axis % 2 == 0;
+}
+
+/* As px_model_build, for a graph that has its inputs. */
+PX_MUST_CHECK px_status px_imported_build(px_graph *graph, const px_model_config *config,
+                                          const px_schema *schema, px_model *model, px_error *err);
+
+/* Decodes the config's graph, and checks the list of what is trained against it. */
+PX_MUST_CHECK px_status px_imported_decode(px_heap *heap, const px_model_config *config,
+                                           const px_schema *schema, px_onnx_model **out,
+                                           px_error *err);

@@ -1,0 +1,101 @@
+/* Translates an ONNX graph, node by node, into the operators of worker/ops/tensors.h. */
+#pragma once
+
+#include "worker/models/onnx/file.h"
+#include "worker/ops/tensors.h"
+
+typedef enum { PX_TO_RUN, PX_TO_TRAIN, PX_TO_SCORE } px_purpose;
+
+/* A value with its ONNX element type, which tells the kinds of i64 apart. */
+typedef struct {
+  px_value value;
+  int32_t type;
+} px_typed;
+
+typedef struct {
+  const char *name;
+  uint64_t hash;
+  px_typed typed;
+} px_named;
+
+/* A running mean or variance that training keeps: as it was pulled, and after this step. */
+typedef struct {
+  px_value stored, current;
+} px_statistic;
+
+/* A Sigmoid, Softmax or LogSoftmax, which the loss can fold in. */
+typedef struct {
+  px_value scores, result;
+  bool over_classes;
+} px_link;
+
+/* Start it with the members up to `context`. Its memory is the graph's. */
+typedef struct {
+  px_graph *graph;
+  int64_t opset;
+  px_purpose purpose;
+  px_value draw; /* for training */
+  px_statistic *statistics;
+  size_t n_statistics;
+  /* Unless NULL, it may stand in for a gather on the first axis, or return PX_NO_VALUE. */
+  px_value (*look_up)(void *context, px_value table, px_value indices);
+  void *context;
+
+  px_named *names; /* innermost last */
+  size_t n_names, capacity;
+  px_link *links;
+  size_t n_links;
+  uint32_t depth, n_dropouts;
+  bool blamed;
+} px_importer;
+
+void px_importer_bind(px_importer *self, const char *name, px_typed typed);
+
+/* Its value is PX_NO_VALUE if the name is not bound. */
+px_typed px_importer_find(const px_importer *self, const char *name);
+
+/* Binds the graph's initializers as constants, unless their names are among the last `n_bound`
+ * that were bound; adds its nodes; and returns its outputs. NULL after a failure. */
+px_typed *px_importer_add(px_importer *self, const px_onnx_graph *graph, size_t n_bound);
+
+px_typed px_importer_constant(px_importer *self, const px_onnx_tensor *tensor);
+
+/* One node on its way in. Outputs that are no floats get the type of input 0 unless told. */
+typedef struct {
+  px_importer *importer;
+  px_graph *graph;
+  const px_onnx_node *node;
+  uint32_t function; /* from the operator table */
+  const px_typed *inputs;
+  px_typed *outputs;
+} px_step_in;
+
+/* Returns output 0. */
+typedef px_value px_translator(const px_step_in *in);
+
+/* PX_NO_VALUE for an input that is left out. */
+static inline px_value px_given(const px_step_in *in, size_t input) {
+  return input < in->node->n_input ? in->inputs[input].value : PX_NO_VALUE;
+}
+
+static inline bool px_wanted(const px_step_in *in, size_t output) {
+  return output < in->node->n_output && *in->node->output[output];
+}
+
+static inline int64_t px_setting(const px_step_in *in, const char *name, int64_t fallback) {
+  return px_onnx_integer(in->node, name, fallback);
+}
+
+float px_real_setting(const px_step_in *in, const char *name, float fallback);
+
+/* The position of a text attribute among `choices`, which end with NULL; 0 if it is not given. */
+uint32_t px_chosen_setting(const px_step_in *in, const char *name, const char *const *choices);
+
+/* A list that newer opsets give as an input and older ones as an attribute, or PX_NO_VALUE. */
+px_value px_listed(const px_step_in *in, size_t input, const char *name);
+
+/* The one item of a constant, or false. */
+bool px_constant_number(const px_graph *graph, px_value value, double *number);
+
+/* Gather, which may be a table's. */
+px_value px_importer_gather(const px_step_in *in, px_value x, px_value indices, int64_t axis);

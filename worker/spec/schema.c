@@ -1,0 +1,319 @@
+/* Stores, checks and describes a schema. */
+#include "worker/spec/schema.h"
+
+#include "actors/base/memory.h"
+#include "worker/data/csv.h"
+
+#include <math.h>
+
+const char *const px_format_names[] = {"csv", "criteo", "libsvm", "idx", "libffm", "npz", NULL};
+const char *const px_task_names[] = {"binary", "multiclass", "regression", "own", NULL};
+const char *const px_role_names[] = {"ignored", "label",  "categorical", "numeric",
+                                     "list",    "weight", "integer",     NULL};
+const char *const px_pooling_names[] = {"mean", "sum", NULL};
+
+static const char *const texts_names[] = {"any", "digits", "numbers", NULL};
+
+static const px_field column_fields[] = {
+    PX_FIELD("name", px_column, name, TEXT),
+    PX_NAME_FIELD("role", px_column, role, px_role_names),
+    PX_FIELD("mean", px_column, mean, F64),
+    PX_FIELD("scale", px_column, scale, F64),
+    PX_FIELD("shares", px_column, shares, U32),
+    PX_FIELD("input", px_column, input, U32),
+    PX_FIELD("item", px_column, item, U32),
+    PX_FIELD("unscaled", px_column, unscaled, BOOL),
+    PX_FIELD("padding", px_column, padding, TEXT),
+    PX_NAME_FIELD("texts", px_column, texts, texts_names),
+    {0},
+};
+
+static const px_field class_fields[] = {
+    PX_FIELD("name", px_class, name, TEXT), PX_FIELD("positive", px_class, positive, BOOL), {0}};
+
+static const px_field crossed_fields[] = {PX_FIELD("column", px_crossed, column, U32), {0}};
+static const px_field cross_fields[] = {
+    PX_ITEMS_FIELD("members", px_cross, members, n_members, ARRAY, crossed_fields), {0}};
+
+static const px_field axis_fields[] = {PX_FIELD("size", px_axis, size, U64), {0}};
+static const px_field input_fields[] = {
+    PX_FIELD("name", px_model_input, name, TEXT),
+    PX_FIELD("type", px_model_input, type, U32),
+    PX_FIELD("integers", px_model_input, integers, BOOL),
+    PX_FIELD("for_loss", px_model_input, for_loss, BOOL),
+    PX_FIELD("first", px_model_input, first, U32),
+    PX_ITEMS_FIELD("axes", px_model_input, axes, n_axes, ARRAY, axis_fields),
+    {0},
+};
+static const px_field lookup_fields[] = {
+    PX_FIELD("item", px_lookup, item, U32), PX_FIELD("offset", px_lookup, offset, U32), {0}};
+static const px_field table_fields[] = {
+    PX_FIELD("rows", px_keyed_table, rows, U64),
+    PX_FIELD("width", px_keyed_table, width, U32),
+    PX_FIELD("n_lookups", px_keyed_table, n_lookups, U32),
+    PX_FIELD("averaged", px_keyed_table, averaged, BOOL),
+    PX_FIELD("grows", px_keyed_table, grows, BOOL),
+    PX_FIELD("random_limit", px_keyed_table, random_limit, F32),
+    PX_FIELD("random_width", px_keyed_table, random_width, U32),
+    {0},
+};
+
+const px_field px_schema_fields[] = {
+    PX_NAME_FIELD("format", px_schema, format, px_format_names),
+    PX_NAME_FIELD("task", px_schema, task, px_task_names),
+    PX_ITEMS_FIELD("columns", px_schema, columns, n_columns, LIST, column_fields),
+    PX_ITEMS_FIELD("crosses", px_schema, crosses, n_crosses, LIST, cross_fields),
+    PX_FIELD("list_separator", px_schema, list_separator, TEXT),
+    PX_NAME_FIELD("pooling", px_schema, pooling, px_pooling_names),
+    PX_FIELD("salted", px_schema, salted, BOOL),
+    PX_FIELD("separator", px_schema, separator, TEXT),
+    PX_FIELD("respells", px_schema, respells, BOOL),
+    PX_NAME_FIELD("decimal", px_schema, decimal, px_decimal_names),
+    PX_FIELD("fields", px_schema, fields, U32),
+    PX_FIELD("buckets", px_schema, buckets, U32),
+    PX_FIELD("pixels", px_schema, pixels, U32),
+    PX_FIELD("value_mean", px_schema, value_mean, F64),
+    PX_FIELD("value_scale", px_schema, value_scale, F64),
+    PX_ITEMS_FIELD("classes", px_schema, classes, n_classes, LIST, class_fields),
+    PX_FIELD("others_negative", px_schema, others_negative, BOOL),
+    PX_FIELD("label_mean", px_schema, label_mean, F64),
+    PX_FIELD("label_deviation", px_schema, label_deviation, F64),
+    PX_ITEMS_FIELD("inputs", px_schema, inputs, n_inputs, LIST, input_fields),
+    PX_ITEMS_FIELD("lookups", px_schema, lookups, n_lookups, LIST, lookup_fields),
+    PX_ITEMS_FIELD("tables", px_schema, tables, n_tables, LIST, table_fields),
+    PX_FIELD("n_scores", px_schema, n_scores, U32),
+    PX_FIELD("unscaled", px_schema, unscaled, BOOL),
+    PX_FIELD("label_array", px_schema, label_array, TEXT),
+    PX_FIELD("weight_array", px_schema, weight_array, TEXT),
+    {0},
+};
+
+void px_schema_free(px_schema *schema) {
+  free(schema->columns);
+  free(schema->classes);
+  free(schema->crosses);
+  free(schema->inputs);
+  free(schema->lookups);
+  free(schema->tables);
+  *schema = (px_schema){0};
+}
+
+uint32_t px_schema_count(const px_schema *schema, px_role role) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < schema->n_columns; i++) count += schema->columns[i].role == role;
+  return count;
+}
+
+bool px_schema_is_unlabelled(const px_schema *schema, size_t n_fields) {
+  uint32_t n_targets = 0;
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    n_targets += px_column_is_target(schema, &schema->columns[i]);
+  return n_targets && n_fields + n_targets == schema->n_columns;
+}
+
+static px_status check_cross(const px_schema *schema, const px_cross *cross, px_error *err) {
+  for (uint32_t i = 0; i < cross->n_members; i++) {
+    const uint32_t column = cross->members[i].column,
+                   role = column < schema->n_columns ? schema->columns[column].role : PX_IGNORED;
+    if (role == PX_CATEGORICAL || (role == PX_NUMERIC_COLUMN && schema->buckets)) continue;
+    px_error_set(err, PX_INVALID, "--cross: ");
+    px_schema_name_column(schema, column, err);
+    px_error_append(err,
+                    " has the type %s\n  Only categorical columns, and numeric ones with "
+                    "--buckets, can be crossed.",
+                    px_role_names[role]);
+    return PX_INVALID;
+  }
+  return PX_OK;
+}
+
+/* Everything that the parser uses as a place in a batch. */
+static bool inputs_fit(const px_schema *schema) {
+  uint64_t ends[2] = {0}, n_lookups = 0;
+  for (const px_model_input *input = schema->inputs;
+       input < PX_END(schema->inputs, schema->n_inputs); input++) {
+    if (input->first != ends[input->integers] ||
+        (ends[input->integers] += px_input_items(input)) > PX_MAX_ROW_BYTES / 8)
+      return false;
+    for (uint32_t i = 0; i < input->n_axes; i++)
+      if (!input->axes[i].size) return false;
+  }
+  for (const px_column *column = schema->columns;
+       column < PX_END(schema->columns, schema->n_columns); column++) {
+    const px_model_input *input = column->input && column->input <= schema->n_inputs
+                                      ? &schema->inputs[column->input - 1]
+                                      : NULL;
+    const bool integers = column->role == PX_CATEGORICAL || column->role == PX_INTEGER;
+    if (column->role == PX_LIST || column->input > schema->n_inputs ||
+        ((integers || column->role == PX_NUMERIC_COLUMN) &&
+         (!input || input->integers != integers || column->item >= px_input_items(input))))
+      return false;
+  }
+  for (uint32_t i = 0; i < schema->n_tables; i++) n_lookups += schema->tables[i].n_lookups;
+  for (uint32_t i = 0; i < schema->n_lookups; i++)
+    if (schema->lookups[i].item >= ends[1]) return false;
+  return n_lookups == schema->n_lookups && schema->n_scores <= PX_MAX_CLASSES &&
+         schema->n_tables <= PX_MAX_KEYED_TABLES && !schema->n_crosses && !schema->buckets &&
+         !px_format_has_pairs(schema->format) &&
+         (schema->format != PX_FORMAT_IDX || schema->pixels == ends[0]);
+}
+
+static bool fits_built_in_models(const px_schema *schema) {
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    if (schema->columns[i].input) return false;
+  return schema->format != PX_FORMAT_NPZ && schema->task != PX_OWN_LOSS && !schema->n_tables &&
+         !px_schema_count(schema, PX_INTEGER);
+}
+
+px_status px_schema_check(const px_schema *schema, px_error *err) {
+  const bool has_columns = px_format_has_columns(schema->format);
+  if (schema->n_columns > (has_columns ? PX_MAX_COLUMNS : 0) ||
+      (!px_schema_has_label(schema) && schema->task != PX_OWN_LOSS) ||
+      !(schema->n_inputs ? inputs_fit : fits_built_in_models)(schema) || schema->buckets > 4096 ||
+      schema->fields > PX_MAX_COLUMNS || schema->n_crosses > PX_MAX_COLUMNS ||
+      schema->pixels > (schema->format == PX_FORMAT_IDX ? PX_MAX_ROW_BYTES : 0) ||
+      schema->n_classes > PX_MAX_CLASSES ||
+      (schema->task == PX_MULTICLASS && schema->n_classes < 2))
+    return PX_FAIL(err, PX_INVALID, "its description of the data contradicts itself");
+  for (uint32_t i = 0; i < schema->n_crosses; i++)
+    PX_TRY(check_cross(schema, &schema->crosses[i], err));
+  if (!schema->n_inputs && px_schema_numbers(schema) + px_schema_id_fields(schema) == 0)
+    return PX_FAIL(err, PX_INVALID,
+                   "no column is left to learn from\n  Check the separator and --ignore.");
+  return PX_OK;
+}
+
+uint32_t px_input_items(const px_model_input *input) {
+  uint64_t count = 1;
+  for (uint32_t i = 0; i < input->n_axes; i++)
+    count =
+        PX_MIN(count * PX_MAX(PX_MIN(input->axes[i].size, PX_MAX_ROW_BYTES), 1), PX_MAX_ROW_BYTES);
+  return (uint32_t)count;
+}
+
+px_shape px_input_shape(const px_model_input *input, int64_t rows) {
+  px_shape shape = {input->integers ? PX_I64 : PX_F32, input->n_axes + 1, {rows}};
+  for (uint32_t i = 0; i < input->n_axes; i++)
+    shape.dims[i + 1] = input->axes[i].size ? (int64_t)input->axes[i].size : PX_UNBOUNDED;
+  return shape;
+}
+
+uint32_t px_schema_items(const px_schema *schema, bool integers) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < schema->n_inputs; i++)
+    if (schema->inputs[i].integers == integers) count += px_input_items(&schema->inputs[i]);
+  return count;
+}
+
+uint32_t px_schema_numbers(const px_schema *schema) {
+  if (schema->n_inputs) return px_schema_items(schema, false);
+  return schema->pixels + px_schema_count(schema, PX_NUMERIC_COLUMN);
+}
+
+uint32_t px_schema_id_fields(const px_schema *schema) {
+  if (schema->n_inputs) return schema->n_lookups;
+  if (schema->format == PX_FORMAT_LIBSVM) return 1;
+  if (schema->format == PX_FORMAT_LIBFFM) return schema->fields;
+  return px_schema_count(schema, PX_CATEGORICAL) + px_schema_count(schema, PX_LIST) +
+         schema->n_crosses + (schema->buckets ? px_schema_count(schema, PX_NUMERIC_COLUMN) : 0);
+}
+
+void px_schema_name_column(const px_schema *schema, uint32_t column, px_error *text) {
+  if (column < schema->n_columns && schema->columns[column].name[0])
+    px_error_append(text, "column \"%s\"", schema->columns[column].name);
+  else
+    px_error_append(text, "column %u", column + 1);
+}
+
+enum { LISTED_BYTES = 400 };
+
+/* Names are listed one by one; columns without names as ranges. */
+static void describe_role(const px_schema *schema, px_role role, px_log *log) {
+  px_error list = {PX_OK, ""};
+  for (uint32_t i = 0; i < schema->n_columns && strlen(list.text) < LISTED_BYTES; i++) {
+    if (schema->columns[i].role != role) continue;
+    const uint32_t first = i;
+    const char *name = schema->columns[i].name;
+    while (!*name && i + 1 < schema->n_columns && schema->columns[i + 1].role == role &&
+           !schema->columns[i + 1].name[0])
+      i++;
+    px_error_append(&list, "%s%s", list.text[0] ? ", " : "", name);
+    if (!*name) px_error_append(&list, "%u", first + 1);
+    if (i > first) px_error_append(&list, "-%u", i + 1);
+  }
+  if (list.text[0])
+    px_log_line(log, "  %s (%u): %s%s", px_role_names[role], px_schema_count(schema, role),
+                list.text, strlen(list.text) < LISTED_BYTES ? "" : " ...");
+}
+
+void px_schema_describe_label(const px_schema *schema, px_log *log) {
+  px_error text = {PX_OK, ""};
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    if (schema->columns[i].role != PX_LABEL) continue;
+    px_schema_name_column(schema, i, &text);
+    px_error_append(&text, ", ");
+  }
+  if (schema->label_array[0]) px_error_append(&text, "array \"%s\", ", schema->label_array);
+  px_error_append(&text, "%s",
+                  schema->task == PX_OWN_LOSS ? "none, as the model gives the loss"
+                                              : px_task_names[schema->task]);
+  if (schema->task == PX_REGRESSION && !schema->n_inputs)
+    px_error_append(&text, ", mean %.6g, deviation %.6g", schema->label_mean,
+                    schema->label_deviation);
+  if (schema->task == PX_BINARY)
+    px_error_append(&text, ", %.3g%% positive:", 100 * schema->label_mean);
+  if (schema->task == PX_MULTICLASS) px_error_append(&text, ", %u classes:", schema->n_classes);
+  for (uint32_t i = 0; i < schema->n_classes; i++) {
+    if (schema->task == PX_BINARY && !schema->classes[i].positive) continue;
+    if (strlen(text.text) > LISTED_BYTES) {
+      px_error_append(&text, " ...");
+      break;
+    }
+    px_error_append(&text, " \"%s\"", schema->classes[i].name);
+  }
+  px_log_line(log, "  label: %s", text.text);
+}
+
+void px_schema_describe(const px_schema *schema, px_log *log) {
+  px_schema_describe_label(schema, log);
+  describe_role(schema, PX_NUMERIC_COLUMN, log);
+  describe_role(schema, PX_CATEGORICAL, log);
+  describe_role(schema, PX_INTEGER, log);
+  describe_role(schema, PX_LIST, log);
+  describe_role(schema, PX_WEIGHT, log);
+  describe_role(schema, PX_IGNORED, log);
+  if (schema->n_crosses) px_log_line(log, "  crosses: %u", schema->n_crosses);
+  if (schema->fields) px_log_line(log, "  fields: %u", schema->fields);
+  if (schema->pixels) px_log_line(log, "  numeric (%u): pixels", schema->pixels);
+}
+
+void px_schema_warn_of_keys(const px_schema *schema, const char *folder, px_log *log) {
+  const uint32_t n_hashed =
+      schema->n_inputs ? px_schema_count(schema, PX_CATEGORICAL) : px_schema_id_fields(schema);
+  if (schema->salted || !px_format_has_columns(schema->format) || n_hashed < 2) return;
+  px_log_line(
+      log,
+      "warning: %s has the keys of format 3 or older, so short ids of different columns may be "
+      "merged into one row\n"
+      "  It keeps those keys. A model that is trained from the start has a row for each id.",
+      folder);
+}
+
+px_span px_label_canonical(px_span label) {
+  static const char *const words[] = {"true", "false", "yes", "no"};
+  if (label.size > 1 && label.at[0] == '+') label.at++, label.size--;
+  for (size_t i = 0; label.size > 1 && label.size < 6 && i < PX_COUNT(words); i++)
+    if (px_span_is_caseless(label, words[i])) return px_span_of(words[i]);
+  return px_field_canonical(label);
+}
+
+static px_span without_ending(px_span label) {
+  while (label.size > 1 && strchr(".,;:!", label.at[label.size - 1])) label.size--;
+  return label;
+}
+
+bool px_labels_alike(px_span a, px_span b) {
+  return px_spans_match_caseless(without_ending(a), without_ending(b));
+}
+
+double px_squash(double value) { return copysign(log1p(fabs(value)), value); }
