@@ -145,11 +145,11 @@ static px_status listen_on(joining *self, const char *where, px_endpoint *endpoi
 
 static px_status listen_far(joining *self, px_error *err) {
   card *mine = &self->mine;
-  px_route_vote vote = {&mine->addresses, {0}};
+  px_interface_vote vote = {&mine->addresses, {0}};
   for (const card *other = self->cards; other < self->cards + self->start->world->size; other++)
-    if (!other->is_server && !is_near(self, other)) px_route_vote_for(&vote, &other->addresses);
+    if (!other->is_server && !is_near(self, other)) px_interface_vote_for(&vote, &other->addresses);
   char where[PX_ENDPOINT_BYTES];
-  PX_TRY(px_route_choose(&vote, mine->host, where, err));
+  PX_TRY(px_interface_choose(&vote, mine->host, where, err));
   return listen_on(self, where, &mine->far, &mine->far_encrypted, err);
 }
 

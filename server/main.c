@@ -144,9 +144,9 @@ static px_status run(px_options *options, const px_launch *launch, px_process *p
 }
 
 static int print_reference(px_options options, const char *form) {
-  const px_program program = {"paramux-server", "a parameter server", commands, PX_COUNT(commands),
-                              options};
-  if (px_program_describe(&program, form, stdout)) return 0;
+  const px_executable program = {"paramux-server", "a parameter server", commands,
+                                 PX_COUNT(commands), options};
+  if (px_executable_describe(&program, form, stdout)) return 0;
   return fputs("paramux-server: " PX_REFERENCE_USAGE, stderr), 2;
 }
 

@@ -95,11 +95,11 @@ typedef struct {
   const px_command *commands;
   size_t n_commands;
   px_options options; /* for its table alone */
-} px_program;
+} px_executable;
 
 /* Prints a whole program as a `form`: markdown (also for NULL), man, or bash for its completion.
  * Returns false for any other. */
-bool px_program_describe(const px_program *program, const char *form, FILE *to);
+bool px_executable_describe(const px_executable *program, const char *form, FILE *to);
 
 #define PX_REFERENCE_USAGE "--reference takes markdown, man or bash\n"
 

@@ -59,14 +59,14 @@ void px_options_describe(const px_options *options, FILE *to) {
 }
 
 /* A command that takes all of an earlier one's options lists only those that it adds. */
-static uint32_t own_mask(const px_program *program, const px_command *command) {
+static uint32_t own_mask(const px_executable *program, const px_command *command) {
   uint32_t mask = command->mask;
   for (const px_command *earlier = program->commands; earlier < command; earlier++)
     mask &= ~earlier->mask;
   return mask;
 }
 
-static px_error synopsis(const px_program *program, const px_command *command) {
+static px_error synopsis(const px_executable *program, const px_command *command) {
   px_error line;
   px_error_set(&line, PX_OK, "%s %s%s%s", program->name, command->name, *command->name ? " " : "",
                command->usage);
@@ -77,7 +77,7 @@ static void print_markdown_entry(const char *group, const char *flag, const char
   fprintf(to, "| %s | `%s` | %s |\n", group ? group : "", flag, text);
 }
 
-static void print_markdown(const px_program *program, FILE *to) {
+static void print_markdown(const px_executable *program, FILE *to) {
   for (const px_command *it = program->commands; it < program->commands + program->n_commands;
        it++) {
     const px_error line = synopsis(program, it);
@@ -103,7 +103,7 @@ static void print_man_entry(const char *group, const char *flag, const char *tex
   print_roff("", text, to);
 }
 
-static void print_man(const px_program *program, FILE *to) {
+static void print_man(const px_executable *program, FILE *to) {
   const px_command *end = program->commands + program->n_commands;
   fprintf(to, ".TH %s 1 \"\" \"paramux " PX_VERSION "\"\n.ad l\n.nh\n.SH NAME\n%s \\- %s\n",
           program->name, program->name, program->summary);
@@ -144,7 +144,7 @@ static void print_bash_branches(const px_options *options, const px_command *com
   fputs("' ;;\n", to);
 }
 
-static void print_bash(const px_program *program, FILE *to) {
+static void print_bash(const px_executable *program, FILE *to) {
   const px_command *end = program->commands + program->n_commands;
   fprintf(to,
           "_%s() {\n  local command=${COMP_WORDS[1]} words=\n  [[ $command != -* ]] || command=\n"
@@ -162,7 +162,7 @@ static void print_bash(const px_program *program, FILE *to) {
           program->name, program->name);
 }
 
-bool px_program_describe(const px_program *program, const char *form, FILE *to) {
+bool px_executable_describe(const px_executable *program, const char *form, FILE *to) {
   if (!form || strcmp(form, "markdown") == 0) return print_markdown(program, to), true;
   if (strcmp(form, "man") == 0) return print_man(program, to), true;
   if (strcmp(form, "bash") == 0) return print_bash(program, to), true;

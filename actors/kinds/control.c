@@ -12,7 +12,7 @@
 /* A tape is each entry's shape and bytes, then their offsets, then their count. */
 typedef struct {
   bool scan;
-  px_shape plan, shape; /* of an entry */
+  px_shape max_shape, shape; /* of an entry */
   char *bytes;
   uint64_t *offsets;
   size_t size, capacity, offset_capacity;
@@ -70,7 +70,7 @@ static px_status close_stack(stack *self, int64_t count, px_tensor *out, px_erro
     return PX_OK;
   }
   PX_TRY(push_bytes(self, NULL, 0, err));
-  const px_shape *entry = count ? &self->shape : &self->plan;
+  const px_shape *entry = count ? &self->shape : &self->max_shape;
   if (entry->rank == PX_MAX_RANK)
     return PX_FAIL(err, PX_INVALID, "a loop's output would have more than %d axes", PX_MAX_RANK);
   *out = (px_tensor){{entry->dtype, entry->rank + 1, {count}}, self->bytes};
@@ -100,7 +100,7 @@ static px_status fire_switch(px_node *node, px_error *err) {
   call *self = node->state;
   if (lacks_input(node) || lacks_input(self->gathers[0]) || lacks_input(self->gathers[1])) {
     for (px_output *output = node->outputs; output < node->outputs + node->n_outputs; output++)
-      output->tensor = (px_tensor){px_absent(output->plan.dtype), NULL};
+      output->tensor = (px_tensor){px_absent(output->max_shape.dtype), NULL};
     return PX_OK;
   }
   self->iteration = 0;
@@ -182,14 +182,14 @@ static px_status check_switch(const px_node *node, px_error *err) {
     return PX_FAIL(err, PX_INVALID, "\"%s\" is nested more than %d deep", node->name,
                    PX_MAX_NESTING);
   for (uint32_t i = 0; i <= self->spec.loops; i++)
-    if (node->inputs[i].plan.dtype != PX_I64)
+    if (node->inputs[i].max_shape.dtype != PX_I64)
       return PX_FAIL(err, PX_INVALID, "input %u of \"%s\" must be an integer", i, node->name);
   for (uint32_t branch = 0; branch < 2U - self->spec.loops; branch++) {
     if (!node->bodies[branch])
       return PX_FAIL(err, PX_INVALID, "\"%s\" lacks body %u", node->name, branch);
     const px_input *results = node->bodies[branch]->output->inputs + self->spec.loops;
     for (uint32_t i = 0; i < self->spec.n_results; i++)
-      if (results[i].plan.dtype != node->outputs[i].plan.dtype)
+      if (results[i].max_shape.dtype != node->outputs[i].max_shape.dtype)
         return PX_FAIL(err, PX_INVALID, "body %u of \"%s\" gives result %u in another type", branch,
                        node->name, i);
   }
@@ -256,14 +256,14 @@ px_status px_body_add(px_node *caller, uint32_t n_captured, px_body *out, px_err
   return PX_OK;
 }
 
-px_status px_stack_add(const px_body *body, uint32_t index, bool scan, px_shape plan, px_node **out,
-                       px_error *err) {
+px_status px_stack_add(const px_body *body, uint32_t index, bool scan, px_shape max_shape,
+                       px_node **out, px_error *err) {
   static const px_kind kind = {.name = "stack", .fire = fire_stack};
   char name[32];
   snprintf(name, sizeof name, "%s.%u", scan ? "scan" : "tape", index);
   PX_TRY(px_set_add(body->set, (px_node_spec){&kind, name, 1, 0, sizeof(void *)}, out, err));
   stack *self = *(stack **)(*out)->state = &call_of(*out)->stacks[index];
   self->scan = scan;
-  self->plan = plan;
+  self->max_shape = max_shape;
   return PX_OK;
 }

@@ -27,7 +27,7 @@ typedef struct {
 
 enum { PX_LOOP_CONTROLS = 2 };
 
-/* The caller fills in the plans of the inputs and outputs, here and in the actors below. */
+/* The caller fills in the max shapes of the inputs and outputs, here and in the actors below. */
 PX_MUST_CHECK px_status px_switch_add(px_set *set, px_switch_spec spec, px_node **out,
                                       px_error *err);
 
@@ -43,8 +43,8 @@ PX_MUST_CHECK px_status px_body_add(px_node *caller, uint32_t n_captured, px_bod
 
 /* Adds the actor that keeps its input from each iteration, for stack `index` of the loop. As a
  * scan they must have one shape, and come out along a new first axis; otherwise as a tape. */
-PX_MUST_CHECK px_status px_stack_add(const px_body *body, uint32_t index, bool scan, px_shape plan,
-                                     px_node **out, px_error *err);
+PX_MUST_CHECK px_status px_stack_add(const px_body *body, uint32_t index, bool scan,
+                                     px_shape max_shape, px_node **out, px_error *err);
 
 /* What a tape kept of one iteration. */
 px_tensor px_tape_entry(const px_tensor *tape, int64_t iteration);

@@ -44,7 +44,7 @@ static px_status add_watch(px_set *set, const px_debug_options *options, const c
   char name[2 * PX_NAME_BYTES];
   snprintf(name, sizeof name, "debug %s", tensor);
   PX_TRY(px_set_add(set, (px_node_spec){&kind, name, 1, 0, sizeof(watch)}, out, err));
-  (*out)->inputs[0].plan = plan;
+  (*out)->inputs[0].max_shape = plan;
   watch *self = (*out)->state;
   self->options = *options;
   px_text_copy(self->tensor, sizeof self->tensor, px_span_of(tensor));
@@ -55,7 +55,7 @@ static px_status watch_output(px_set *set, const px_debug_options *options, px_p
                               size_t n_own_arrows, px_error *err) {
   px_node *debug = NULL;
   PX_TRY(add_watch(set, options, px_output_name(port.node, port.output),
-                   port.node->outputs[port.output].plan, &debug, err));
+                   port.node->outputs[port.output].max_shape, &debug, err));
   PX_TRY(px_set_connect(port, debug, 0, err));
   for (size_t i = 0; i < n_own_arrows; i++)
     if (set->arrows[i].from == port.node->id)
@@ -79,7 +79,7 @@ static px_status watch_stored(px_set *set, const px_debug_options *options, cons
   if (!options->dump_folder || !input->store_key || is_read_earlier(set, reader, slot))
     return PX_OK;
   px_node *debug = NULL;
-  PX_TRY(add_watch(set, options, input->store_key, input->plan, &debug, err));
+  PX_TRY(add_watch(set, options, input->store_key, input->max_shape, &debug, err));
   PX_TRY(px_set_read_store_like(debug, reader, slot, err));
   return px_set_order(debug, reader, err);
 }

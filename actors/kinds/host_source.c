@@ -21,27 +21,27 @@ static px_status fire(px_node *node, px_error *err) {
 
 static void clean_up(px_node *node) { free(((host_queue *)node->state)->tensors); }
 
-px_status px_host_source_add(px_set *set, const px_shape *plans, uint32_t n_outputs, px_node **out,
-                             px_error *err) {
+px_status px_host_source_add(px_set *set, const px_shape *max_shapes, uint32_t n_outputs,
+                             px_node **out, px_error *err) {
   static const px_kind kind = {.name = "host-queue source", .fire = fire, .clean_up = clean_up};
   PX_TRY(
       px_set_add(set, (px_node_spec){&kind, "inputs", 0, n_outputs, sizeof(host_queue)}, out, err));
   for (uint32_t i = 0; i < n_outputs; i++)
-    (*out)->outputs[i] = (px_output){.plan = plans[i], .borrowed = true};
+    (*out)->outputs[i] = (px_output){.max_shape = max_shapes[i], .borrowed = true};
   return PX_OK;
 }
 
 px_status px_host_source_push(px_node *source, const px_tensor *tensors, px_error *err) {
   host_queue *self = source->state;
   for (uint32_t i = 0; i < source->n_outputs; i++) {
-    const px_shape *plan = &source->outputs[i].plan;
-    px_shape allowed = *plan;
-    if (plan->dims[0] == PX_UNBOUNDED || px_rows(&tensors[i]) < plan->dims[0])
+    const px_shape *max_shape = &source->outputs[i].max_shape;
+    px_shape allowed = *max_shape;
+    if (max_shape->dims[0] == PX_UNBOUNDED || px_rows(&tensors[i]) < max_shape->dims[0])
       allowed.dims[0] = px_rows(&tensors[i]);
     if (px_shape_equal(&allowed, &tensors[i].shape)) continue;
     char got[PX_SHAPE_TEXT_BYTES], wanted[PX_SHAPE_TEXT_BYTES];
     return PX_FAIL(err, PX_INVALID, "input %u is %s, but must fit %s", i,
-                   px_shape_text(&tensors[i].shape, got), px_shape_text(plan, wanted));
+                   px_shape_text(&tensors[i].shape, got), px_shape_text(max_shape, wanted));
   }
   PX_RESERVE(self->tensors, self->capacity, self->count + source->n_outputs, err);
   for (uint32_t i = 0; i < source->n_outputs; i++) self->tensors[self->count++] = tensors[i];

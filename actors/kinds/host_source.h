@@ -3,8 +3,8 @@
 
 #include "actors/set/set.h"
 
-PX_MUST_CHECK px_status px_host_source_add(px_set *set, const px_shape *plans, uint32_t n_outputs,
-                                           px_node **out, px_error *err);
+PX_MUST_CHECK px_status px_host_source_add(px_set *set, const px_shape *max_shapes,
+                                           uint32_t n_outputs, px_node **out, px_error *err);
 
 /* Queues one step's tensors, one for each output. Only between loops. Their data is not copied and
  * must stay as it is until the loop that takes it is over. */

@@ -16,9 +16,9 @@ typedef struct {
 
 typedef struct {
   const px_kernel *kernel;
-  px_call call;
+  px_kernel_args args;
   bool general;
-  size_t (*scratch_bytes)(const px_call *call);
+  size_t (*scratch_bytes)(const px_kernel_args *args);
   px_block scratch;
   int64_t tile_rows;
   _Atomic int64_t next_row;
@@ -30,12 +30,12 @@ typedef struct {
 
 /* Returns true for the last to finish. */
 static bool take_tiles(kernel_state *self, const px_block *scratch) {
-  px_call call = self->call;
-  call.scratch = scratch->data;
-  const int64_t rows = px_rows(self->call.out);
+  px_kernel_args args = self->args;
+  args.scratch = scratch->data;
+  const int64_t rows = px_rows(self->args.out);
   for (int64_t begin; (begin = atomic_fetch_add_explicit(&self->next_row, self->tile_rows,
                                                          memory_order_relaxed)) < rows;) {
-    const px_status status = self->kernel->run(&call, begin, PX_MIN(begin + self->tile_rows, rows));
+    const px_status status = self->kernel->run(&args, begin, PX_MIN(begin + self->tile_rows, rows));
     if (status != PX_OK) atomic_store_explicit(&self->failure, status, memory_order_relaxed);
   }
   return atomic_fetch_sub_explicit(&self->n_working, 1, memory_order_acq_rel) == 1;
@@ -61,12 +61,12 @@ static px_status conclude(px_node *node, px_error *err) {
 
 static px_status find_shape(px_node *node, px_shape *shape, px_error *err) {
   kernel_state *self = node->state;
-  *shape = px_absent(node->outputs->plan.dtype);
+  *shape = px_absent(node->outputs->max_shape.dtype);
   for (uint32_t i = 0; self->general && i < node->n_inputs; i++)
     if (px_is_absent(&node->in[i]->shape)) return PX_OK;
   err->status = PX_OK;
-  self->call.err = err;
-  *shape = self->kernel->shape(&self->call);
+  self->args.err = err;
+  *shape = self->kernel->shape(&self->args);
   if (err->status == PX_OK && (!self->general || px_shape_check(shape, err) == PX_OK)) return PX_OK;
   px_error_prefix(err, "operator \"%s\": ", node->name);
   return err->status;
@@ -82,15 +82,15 @@ static px_status fire(px_node *node, px_error *err) {
   if (!px_shape_items(&shape)) return PX_OK;
   const int64_t rows = shape.dims[0];
   if (node->device) {
-    node->device->launch(node->stream, self->kernel, &self->call);
+    node->device->launch(node->stream, self->kernel, &self->args);
     return px_node_await_stream(node);
   }
-  self->tile_rows = self->kernel->tile_rows ? self->kernel->tile_rows(&self->call) : rows;
+  self->tile_rows = self->kernel->tile_rows ? self->kernel->tile_rows(&self->args) : rows;
   const uint32_t n_helpers =
       (uint32_t)PX_MIN(PX_CEIL_DIV(rows, self->tile_rows) - 1, self->n_helpers);
   for (uint32_t i = 0; self->scratch_bytes && i <= n_helpers; i++)
     PX_TRY(px_block_reserve(i ? &self->helpers[i - 1].scratch : &self->scratch, NULL,
-                            self->scratch_bytes(&self->call), err));
+                            self->scratch_bytes(&self->args), err));
   atomic_store_explicit(&self->next_row, 0, memory_order_relaxed);
   atomic_store_explicit(&self->n_working, n_helpers + 1, memory_order_relaxed);
   for (uint32_t i = 0; i < n_helpers; i++)
@@ -114,14 +114,15 @@ px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out, px_erro
       px_set_add(set, (px_node_spec){&kind, spec.name, spec.n_inputs, 1, state_bytes}, out, err));
   px_node *node = *out;
   for (uint32_t i = 0; i < spec.n_inputs; i++)
-    node->inputs[i] = (px_input){.plan = spec.inputs[i], .unread = i < 32 && spec.unread >> i & 1};
+    node->inputs[i] =
+        (px_input){.max_shape = spec.inputs[i], .unread = i < 32 && spec.unread >> i & 1};
   node->device = spec.device;
   node->outputs[0] =
-      (px_output){.plan = spec.output, .borrowed = !spec.kernel->run, .origin = spec.origin};
+      (px_output){.max_shape = spec.output, .borrowed = !spec.kernel->run, .origin = spec.origin};
   kernel_state *self = node->state;
   self->kernel = spec.kernel;
-  self->call =
-      (px_call){node->in, spec.n_inputs, &node->outputs[0].tensor, .attributes = spec.attributes};
+  self->args = (px_kernel_args){node->in, spec.n_inputs, &node->outputs[0].tensor,
+                                .attributes = spec.attributes};
   self->scratch_bytes = spec.scratch_bytes;
   self->general = spec.general;
   self->n_helpers = n_helpers;

@@ -47,9 +47,9 @@ static px_status assign_region(manager *self, px_device *device, px_output *outp
   if (i == self->n_regions)
     self->regions[self->n_regions++] = (region){.device = device, .is_arena = in_arena};
   output->region = i;
-  const size_t end =
-      in_arena ? output->arena_offset + PX_ROUND_UP(px_shape_bytes(&output->plan), PX_CACHE_LINE)
-               : 0;
+  const size_t end = in_arena ? output->arena_offset +
+                                    PX_ROUND_UP(px_shape_bytes(&output->max_shape), PX_CACHE_LINE)
+                              : 0;
   self->regions[i].planned_bytes = PX_MAX(self->regions[i].planned_bytes, end);
   return PX_OK;
 }
@@ -75,9 +75,10 @@ px_status px_node_shape_output(px_node *node, uint32_t output, const px_shape *s
   px_output *out = &node->outputs[output];
   region *home = &((manager *)node->set->memory->state)->regions[out->region];
   char wanted[PX_SHAPE_TEXT_BYTES], planned[PX_SHAPE_TEXT_BYTES];
-  if (home->is_arena && px_shape_bytes(shape) > px_shape_bytes(&out->plan))
+  if (home->is_arena && px_shape_bytes(shape) > px_shape_bytes(&out->max_shape))
     return PX_FAIL(err, PX_INVALID, "actor \"%s\" would write %s, but was planned for %s",
-                   node->name, px_shape_text(shape, wanted), px_shape_text(&out->plan, planned));
+                   node->name, px_shape_text(shape, wanted),
+                   px_shape_text(&out->max_shape, planned));
   out->tensor.shape = *shape;
   if (!home->is_arena)
     PX_TRY(px_block_reserve(&home->block, home->device, px_shape_bytes(shape), err));
@@ -86,7 +87,7 @@ px_status px_node_shape_output(px_node *node, uint32_t output, const px_shape *s
 }
 
 px_status px_node_size_output(px_node *node, uint32_t output, int64_t rows, px_error *err) {
-  px_shape shape = node->outputs[output].plan;
+  px_shape shape = node->outputs[output].max_shape;
   shape.dims[0] = rows;
   return px_node_shape_output(node, output, &shape, err);
 }

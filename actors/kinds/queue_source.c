@@ -151,8 +151,8 @@ px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px
   px_monitor_init(&self->monitor);
   pthread_mutex_init(&self->stream_lock, NULL);
   for (uint32_t i = 0; i < node->n_outputs; i++)
-    node->outputs[i] =
-        (px_output){.plan = spec.plans[i < spec.n_tensors ? i : spec.preview], .borrowed = true};
+    node->outputs[i] = (px_output){
+        .max_shape = spec.max_shapes[i < spec.n_tensors ? i : spec.preview], .borrowed = true};
   for (uint32_t i = 0; i < spec.n_slots; i++) {
     self->slots[i].reader = (px_actor){.pool = set->pool, .handle = read_batch, .background = true};
     self->slots[i].source = node;

@@ -8,7 +8,7 @@
 #include "actors/set/set.h"
 
 typedef struct {
-  const px_shape *plans;
+  const px_shape *max_shapes;
   uint32_t n_tensors;
   uint32_t n_slots; /* batches in the queue, more than `n_previews` */
   /* More outputs show this tensor of each of the next batches, or no rows past the loop's end. */

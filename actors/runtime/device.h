@@ -13,7 +13,7 @@ typedef struct px_device px_device;
 typedef struct px_stream px_stream;
 
 struct px_kernel;
-struct px_call;
+struct px_kernel_args;
 
 /* `status` is the first failure on the stream since the last such call. Called on any thread. */
 typedef void px_stream_done(void *context, px_status status);
@@ -35,7 +35,8 @@ struct px_device {
                const px_device *from_device, size_t size_bytes);
   /* Runs this device's version of a kernel. The call's tensors stay as they are until `notify`
    * fires. */
-  void (*launch)(px_stream *stream, const struct px_kernel *kernel, const struct px_call *call);
+  void (*launch)(px_stream *stream, const struct px_kernel *kernel,
+                 const struct px_kernel_args *args);
   /* Calls `done` once all work put on the stream so far is finished. */
   void (*notify)(px_stream *stream, px_stream_done *done, void *context);
 };

@@ -22,8 +22,8 @@ static px_status copy_along(px_set *set, size_t n_own_nodes, size_t index, px_er
   if (from->device == to->device || to->inputs[arrow.slot].unread) return PX_OK;
   px_node *copy = find_copy(set, n_own_nodes, &arrow, to->device);
   if (!copy) {
-    PX_TRY(px_copy_add(set, from->name, from->outputs[arrow.output].plan, from->device, to->device,
-                       &copy, err));
+    PX_TRY(px_copy_add(set, from->name, from->outputs[arrow.output].max_shape, from->device,
+                       to->device, &copy, err));
     PX_TRY(px_set_connect((px_port){from, arrow.output}, copy, 0, err));
   }
   set->arrows[index].from = copy->id;
@@ -35,7 +35,7 @@ static px_status copy_from_store(px_set *set, px_node *reader, uint32_t slot, px
   px_input *input = &reader->inputs[slot];
   if (!reader->device || !input->store_key || input->unread) return PX_OK;
   px_node *copy = NULL;
-  PX_TRY(px_copy_add(set, input->store_key, input->plan, NULL, reader->device, &copy, err));
+  PX_TRY(px_copy_add(set, input->store_key, input->max_shape, NULL, reader->device, &copy, err));
   PX_TRY(px_set_read_store_like(copy, reader, slot, err));
   input->store_key = NULL;
   return px_set_connect((px_port){copy, 0}, reader, slot, err);

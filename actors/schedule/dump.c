@@ -71,7 +71,7 @@ static void print_member(const px_node *node, const char *indent, FILE *to) {
     const px_output *output = &node->outputs[i];
     char shape[PX_SHAPE_TEXT_BYTES];
     fprintf(to, "%s    out%s%s: %s, %s", indent, output->name ? " " : "",
-            output->name ? output->name : "", px_shape_text(&output->plan, shape),
+            output->name ? output->name : "", px_shape_text(&output->max_shape, shape),
             storage_name(output));
     if (px_output_in_arena(output)) fprintf(to, " at %zu", output->arena_offset);
     fputc('\n', to);
@@ -144,11 +144,11 @@ static void print_json_actor(const px_node *node, FILE *to) {
     char shape[PX_SHAPE_TEXT_BYTES];
     fprintf(to, "%s{\"name\": ", i ? ", " : "");
     px_json_string(to, px_output_name(node, i));
-    fprintf(to, ", \"shape\": \"%s\", \"storage\": \"%s\"", px_shape_text(&output->plan, shape),
-            storage_name(output));
+    fprintf(to, ", \"shape\": \"%s\", \"storage\": \"%s\"",
+            px_shape_text(&output->max_shape, shape), storage_name(output));
     if (px_output_in_arena(output))
       fprintf(to, ", \"offset\": %zu, \"bytes\": %zu", output->arena_offset,
-              px_shape_bytes(&output->plan));
+              px_shape_bytes(&output->max_shape));
     fputc('}', to);
   }
   fputs("]}", to);
@@ -219,7 +219,7 @@ static void print_dot(const summary *of, uint32_t outer, FILE *to) {
   PX_EACH_ARROW (arrow, set) {
     char shape[PX_SHAPE_TEXT_BYTES] = "";
     if (px_arrow_carries(arrow))
-      px_shape_text(&set->nodes[arrow->from]->outputs[arrow->output].plan, shape);
+      px_shape_text(&set->nodes[arrow->from]->outputs[arrow->output].max_shape, shape);
     fprintf(to, "  n%u_%u -> n%u_%u [label=\"%s\", style=%s, color=%s];\n", s, arrow->from, s,
             arrow->to, arrow->type == PX_ARROW_PARTIAL ? "partial" : shape,
             arrow->type == PX_ARROW_CONTROL ? "dashed" : "solid", arrow->silent ? "grey" : "black");

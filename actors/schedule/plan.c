@@ -34,7 +34,7 @@ px_status px_lifetimes_find(px_lifetimes *lifetimes, const px_set *set, const px
       if (!px_output_in_arena(output)) continue;
       PX_RESERVE(lifetimes->tensors, lifetimes->capacity, lifetimes->count + 1, err);
       lifetimes->tensors[lifetimes->count++] = (px_planned){
-          set->nodes[i], output, PX_ROUND_UP(px_shape_bytes(&output->plan), PX_CACHE_LINE)};
+          set->nodes[i], output, PX_ROUND_UP(px_shape_bytes(&output->max_shape), PX_CACHE_LINE)};
     }
   qsort(lifetimes->tensors, lifetimes->count, sizeof *lifetimes->tensors, by_falling_size);
   PX_ALLOC(lifetimes->ends_before, lifetimes->count * lifetimes->count, err);

@@ -5,7 +5,7 @@
 #include "actors/schedule/plan.h"
 
 static bool overlap(const px_output *a, const px_output *b) {
-  const size_t a_bytes = px_shape_bytes(&a->plan), b_bytes = px_shape_bytes(&b->plan);
+  const size_t a_bytes = px_shape_bytes(&a->max_shape), b_bytes = px_shape_bytes(&b->max_shape);
   return a != b && a_bytes && b_bytes && a->arena_offset < b->arena_offset + b_bytes &&
          b->arena_offset < a->arena_offset + a_bytes;
 }

@@ -25,11 +25,11 @@ static px_status check_arrow(const px_set *set, const px_arrow *arrow, px_error 
     return PX_FAIL(err, PX_INVALID, "\"%s\" feeds input %u of \"%s\", which has no such input",
                    from->name, arrow->slot, to->name);
   char given[PX_SHAPE_TEXT_BYTES], wanted[PX_SHAPE_TEXT_BYTES];
-  if (px_shape_equal(&from->outputs[arrow->output].plan, &to->inputs[arrow->slot].plan))
+  if (px_shape_equal(&from->outputs[arrow->output].max_shape, &to->inputs[arrow->slot].max_shape))
     return PX_OK;
   return PX_FAIL(err, PX_INVALID, "\"%s\" gives %s, but input %u of \"%s\" takes %s", from->name,
-                 px_shape_text(&from->outputs[arrow->output].plan, given), arrow->slot, to->name,
-                 px_shape_text(&to->inputs[arrow->slot].plan, wanted));
+                 px_shape_text(&from->outputs[arrow->output].max_shape, given), arrow->slot,
+                 to->name, px_shape_text(&to->inputs[arrow->slot].max_shape, wanted));
 }
 
 static px_status check_slot(const px_set *set, const px_node *node, uint32_t slot, px_error *err) {
@@ -37,7 +37,7 @@ static px_status check_slot(const px_set *set, const px_node *node, uint32_t slo
   const char *feeder = input->store_key;
   if (feeder) {
     const px_tensor *stored = set->store ? px_store_get(set->store, feeder) : NULL;
-    if (!stored || !px_shape_equal(&stored->shape, &input->plan))
+    if (!stored || !px_shape_equal(&stored->shape, &input->max_shape))
       return PX_FAIL(err, PX_INVALID,
                      "\"%s\" reads \"%s\", which the store lacks or holds in another shape",
                      node->name, feeder);

@@ -56,7 +56,8 @@ px_status px_output_add(px_set *set, px_error *err) {
     px_arrow *arrow = &set->arrows[i];
     if (arrow->type != PX_ARROW_RESULT) continue;
     arrow->to = set->output->id;
-    set->output->inputs[arrow->slot].plan = set->nodes[arrow->from]->outputs[arrow->output].plan;
+    set->output->inputs[arrow->slot].max_shape =
+        set->nodes[arrow->from]->outputs[arrow->output].max_shape;
   }
   return PX_OK;
 }

@@ -38,14 +38,14 @@ typedef struct {
 } px_kind;
 
 typedef struct {
-  px_shape plan;         /* what the actor expects */
+  px_shape max_shape;    /* what the actor expects */
   const char *store_key; /* set: the tensor comes from the store, not over an arrow */
   bool unread;           /* the actor never looks at it, so the arrow may be a control arrow */
 } px_input;
 
 typedef struct px_output {
   const char *name; /* NULL: as its actor */
-  px_shape plan;
+  px_shape max_shape;
   bool borrowed;                  /* the actor points tensor.data at memory of its own */
   const struct px_output *origin; /* of a borrowed view: the output whose bytes it shows */
   px_tensor tensor;               /* this step's */
@@ -165,7 +165,7 @@ typedef struct {
   size_t state_bytes; /* zeroed, and freed with the set */
 } px_node_spec;
 
-/* The caller then fills in the plans of the inputs and outputs. */
+/* The caller then fills in the max_shapes of the inputs and outputs. */
 PX_MUST_CHECK px_status px_set_add(px_set *set, px_node_spec spec, px_node **out, px_error *err);
 
 PX_MUST_CHECK px_status px_set_connect(px_port from, const px_node *to, uint32_t slot,
@@ -193,5 +193,5 @@ static inline const char *px_output_name(const px_node *node, uint32_t output) {
 static inline bool px_node_is_service(const px_node *node) { return node->kind->receive != NULL; }
 
 static inline bool px_output_in_arena(const px_output *output) {
-  return !output->borrowed && output->plan.dims[0] != PX_UNBOUNDED;
+  return !output->borrowed && output->max_shape.dims[0] != PX_UNBOUNDED;
 }

@@ -17,7 +17,7 @@ px_link *px_range_reader(const px_client *client, uint32_t range) {
 
 void px_client_fail(px_client *client, const px_error *why) {
   if (client->failure.status == PX_OK) client->failure = *why;
-  px_tickets_wake(client);
+  px_requests_wake(client);
   px_notify(&client->monitor);
 }
 
@@ -48,7 +48,7 @@ static void close_link(px_link *link, const px_error *why) {
       px_error_append(&last, "\n  No other server has a whole copy of its rows.");
     px_client_fail(client, &last);
   }
-  px_tickets_write_off(link, was_read ? px_range_reader(client, link->range) : NULL);
+  px_requests_write_off(link, was_read ? px_range_reader(client, link->range) : NULL);
   px_notify(&client->monitor);
 }
 
@@ -66,8 +66,9 @@ void px_link_address(const px_link *link, px_packet *packet) {
   packet->header.server = link->server_id;
   packet->header.client = link->client_id;
   packet->header.ack = client->next_seq;
-  for (const px_ticket *ticket = client->tickets; ticket < client->tickets + PX_CREDITS; ticket++)
-    if (ticket->seq) packet->header.ack = PX_MIN(packet->header.ack, ticket->seq);
+  for (const px_request *request = client->requests; request < client->requests + PX_CREDITS;
+       request++)
+    if (request->seq) packet->header.ack = PX_MIN(packet->header.ack, request->seq);
 }
 
 void px_link_send_bare(const px_link *link, const px_header *header) {
@@ -122,13 +123,13 @@ static px_status take_packet(px_link *link, px_packet **packet, px_error *err) {
     px_notify(&link->client->monitor);
     return PX_OK;
   }
-  if (header->type == PX_MSG_ERROR && !px_tickets_take_refusal(link->client, header)) {
+  if (header->type == PX_MSG_ERROR && !px_requests_take_refusal(link->client, header)) {
     const bool known = header->code > PX_PENDING && header->code < PX_STATUS_COUNT;
     px_error_set(err, known ? header->code : PX_PROTOCOL, "%s", header->text);
     return err->status;
   }
   return link->state == PX_LINK_GREETING ? accept_hello(link, header, err)
-                                         : px_tickets_file(link, packet, err);
+                                         : px_requests_file(link, packet, err);
 }
 
 static void on_packet(void *context, px_packet *packet, const px_error *malformed) {
@@ -259,8 +260,8 @@ px_status px_client_connect(px_io *io, const px_client_config *config, px_client
       client->links[client->n_links++] = (px_link){
           client, range, copy, config->servers[(range + copy) % n_servers], .counted_on = true};
   for (size_t i = 0; i < PX_CREDITS; i++) {
-    client->tickets[i].client = client;
-    PX_ALLOC(client->tickets[i].ranges, n_servers, err);
+    client->requests[i].client = client;
+    PX_ALLOC(client->requests[i].ranges, n_servers, err);
   }
   px_lock(&client->monitor);
   const px_status status = open_links(client, err);
@@ -288,7 +289,7 @@ void px_client_leave(px_client *client, const px_error *failure) {
 
 void px_client_free(px_client **client) {
   if (!*client) return;
-  for (size_t i = 0; i < PX_CREDITS; i++) free((*client)->tickets[i].ranges);
+  for (size_t i = 0; i < PX_CREDITS; i++) free((*client)->requests[i].ranges);
   px_monitor_destroy(&(*client)->monitor);
   free((*client)->links);
   free(*client);

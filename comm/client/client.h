@@ -17,7 +17,7 @@ enum { PX_STALL_TIMEOUTS = 20 };
 enum { PX_MAX_REPLICAS = 4 };
 
 /* One request, from its first chunk to its last reply. */
-typedef struct px_ticket px_ticket;
+typedef struct px_request px_request;
 
 typedef struct {
   px_endpoint endpoint;
@@ -71,57 +71,57 @@ void px_client_abort(px_client *client, const px_error *why);
 typedef enum {
   PX_TO_WHOLE_COPIES,
   PX_TO_EMPTY_COPIES /* those being refilled; they give no replies, only receipts */
-} px_audience;
+} px_replica_target;
 
 /* Takes a credit. Never blocks: PX_FULL when all are in use. */
-PX_MUST_CHECK px_status px_ticket_take(px_client *client, px_audience audience, px_ticket **out,
-                                       px_error *err);
+PX_MUST_CHECK px_status px_request_new(px_client *client, px_replica_target target,
+                                       px_request **out, px_error *err);
 
 /* An empty packet of this request for one range. */
-PX_MUST_CHECK px_status px_ticket_packet(px_ticket *ticket, uint32_t range, px_message_type type,
-                                         px_packet **out, px_error *err);
+PX_MUST_CHECK px_status px_request_packet(px_request *request, uint32_t range, px_message_type type,
+                                          px_packet **out, px_error *err);
 
-/* Adds a frame without a copy; see PX_TICKET_RELEASED. */
-PX_MUST_CHECK px_status px_ticket_lend(px_ticket *ticket, px_packet *packet, const void *bytes,
-                                       size_t size, px_error *err);
+/* Adds a frame without a copy; see PX_REQUEST_RELEASED. */
+PX_MUST_CHECK px_status px_request_lend(px_request *request, px_packet *packet, const void *bytes,
+                                        size_t size, px_error *err);
 
-/* Sends a chunk, and numbers it and its step. Send them all before waiting for the ticket. */
-void px_ticket_send(px_ticket *ticket, uint32_t range, px_packet **packet);
+/* Sends a chunk, and numbers it and its step. Send them all before waiting for the request. */
+void px_request_send(px_request *request, uint32_t range, px_packet **packet);
 
 enum {
-  PX_TICKET_RELEASED = 1, /* nothing reads the lent bytes any more */
-  PX_TICKET_ANSWERED = 2
+  PX_REQUEST_RELEASED = 1, /* nothing reads the lent bytes any more */
+  PX_REQUEST_ANSWERED = 2
 };
 
-/* PX_OK if the ticket is in all these states. PX_PENDING if not yet: `wake` is then called once, on
- * any thread, when it is or when the client fails. */
-PX_MUST_CHECK px_status px_ticket_poll(px_ticket *ticket, unsigned states, void (*wake)(void *),
-                                       void *context, px_error *err);
+/* PX_OK if the request is in all these states. PX_PENDING if not yet: `wake` is then called once,
+ * on any thread, when it is or when the client fails. */
+PX_MUST_CHECK px_status px_request_poll(px_request *request, unsigned states, void (*wake)(void *),
+                                        void *context, px_error *err);
 
-/* Blocks until the ticket is released and answered. Not on a pool thread. */
-PX_MUST_CHECK px_status px_ticket_wait(px_ticket *ticket, px_error *err);
+/* Blocks until the request is released and answered. Not on a pool thread. */
+PX_MUST_CHECK px_status px_request_wait(px_request *request, px_error *err);
 
 /* The same, but returns PX_PENDING once px_now_ms() has passed `until_ms`. */
-PX_MUST_CHECK px_status px_ticket_wait_until(px_ticket *ticket, int64_t until_ms, px_error *err);
+PX_MUST_CHECK px_status px_request_wait_until(px_request *request, int64_t until_ms, px_error *err);
 
 /* Blocks until nothing reads the lent bytes any more, even if the client fails: that may take
  * closing its links. */
-void px_ticket_reclaim(px_ticket *ticket);
+void px_request_reclaim(px_request *request);
 
 /* Blocks until a range's next reply has come, and gives it to the caller. NULL after the last. */
-PX_MUST_CHECK px_status px_ticket_take_reply(px_ticket *ticket, uint32_t range, px_packet **out,
-                                             px_error *err);
+PX_MUST_CHECK px_status px_request_take_reply(px_request *request, uint32_t range, px_packet **out,
+                                              px_error *err);
 
-/* An answered ticket's replies from one range, in chunk order: the first when `after` is NULL.
+/* An answered request's replies from one range, in chunk order: the first when `after` is NULL.
  * Without replicas, an `open` that is refused for its arguments has that error as its reply, and
  * the client goes on. */
-px_packet *px_ticket_reply(px_ticket *ticket, uint32_t range, const px_packet *after);
+px_packet *px_request_reply(px_request *request, uint32_t range, const px_packet *after);
 
-/* The longest that any server worked on one chunk of an answered ticket. */
-int64_t px_ticket_serving_ns(const px_ticket *ticket);
+/* The longest that any server worked on one chunk of an answered request. */
+int64_t px_request_serving_ns(const px_request *request);
 
 /* Whether a server said so of an answered step; see px_error_overflow. */
-bool px_ticket_overflowed(const px_ticket *ticket);
+bool px_request_overflowed(const px_request *request);
 
-/* Frees the replies and returns the credit. The ticket must be released and answered. */
-void px_ticket_return(px_ticket **ticket);
+/* Frees the replies and returns the credit. The request must be released and answered. */
+void px_request_free(px_request **request);

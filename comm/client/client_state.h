@@ -1,4 +1,4 @@
-/* What client.c, ticket.c and replicas.c share. One lock guards all of it, and every function here
+/* What client.c, request.c and replicas.c share. One lock guards all of it, and every function here
  * is called with that lock held. */
 #pragma once
 
@@ -38,16 +38,16 @@ typedef struct {
   uint32_t n_receipts_owed[PX_MAX_REPLICAS];
 } px_range_replies;
 
-struct px_ticket {
+struct px_request {
   px_client *client;
   uint64_t seq; /* 0 while the slot is free */
-  px_audience audience;
+  px_replica_target target;
   bool opens, overflowed;
   int64_t stall_at_ms; /* 0 until it is first waited for */
   uint32_t n_lent, n_unanswered, serving_us;
   px_range_replies *ranges;
   unsigned wanted;
-  const px_range_replies *watched; /* by px_ticket_take_reply */
+  const px_range_replies *watched; /* by px_request_take_reply */
   void (*wake)(void *);
   void *wake_context;
 };
@@ -62,7 +62,7 @@ struct px_client {
   uint64_t n_refills; /* each gives the servers new job ids */
   uint64_t next_seq;
   uint32_t credits;
-  px_ticket tickets[PX_CREDITS];
+  px_request requests[PX_CREDITS];
 };
 
 #define PX_EACH_LINK(link, client)                                                                 \
@@ -94,16 +94,16 @@ void px_link_address(const px_link *link, px_packet *packet);
 /* Sends a message of a header alone. */
 void px_link_send_bare(const px_link *link, const px_header *header);
 
-/* ticket.c */
+/* request.c */
 
-/* Whether an error is to be filed as a reply; see px_ticket_reply. */
-bool px_tickets_take_refusal(const px_client *client, const px_header *error);
+/* Whether an error is to be filed as a reply; see px_request_reply. */
+bool px_requests_take_refusal(const px_client *client, const px_header *error);
 
 /* Takes a reply or a receipt. */
-PX_MUST_CHECK px_status px_tickets_file(const px_link *link, px_packet **packet, px_error *err);
+PX_MUST_CHECK px_status px_requests_file(const px_link *link, px_packet **packet, px_error *err);
 
 /* Stops waiting for a closed link. If it was being read, its heir is asked for what it kept. */
-void px_tickets_write_off(const px_link *link, const px_link *heir);
+void px_requests_write_off(const px_link *link, const px_link *heir);
 
 /* Calls the waiters whose wait is over. */
-void px_tickets_wake(px_client *client);
+void px_requests_wake(px_client *client);

@@ -13,14 +13,14 @@
 const char *const px_decay_names[] = {"none", "linear", "cosine", NULL};
 
 typedef struct {
-  px_ticket *ticket;
+  px_request *request;
   bool pulls_dense;
 } in_flight;
 
 typedef struct {
   px_exchange_spec spec;
-  px_binding *bindings;
-  px_transfer *transfers; /* room for a push and a pull of each binding */
+  px_table_io *tables;
+  px_transfer *transfers; /* room for a push and a pull of each io */
   uint32_t n_id_tables;
   in_flight requests[PX_MAX_STALENESS + 1]; /* a ring; the recv actor takes the oldest */
   uint64_t n_started, n_finished;
@@ -30,25 +30,24 @@ static shared_state *state_of(const px_node *node) { return *(shared_state **)no
 
 static void wake(void *node) { px_node_wake(node); }
 
-/* Describes one transfer for each binding. `keys` has a tensor for each table of ids. */
+/* Describes one transfer for each io. `keys` has a tensor for each table of ids. */
 static uint32_t describe(const shared_state *self, px_op_kind kind, const px_tensor *const *keys,
                          bool with_dense, px_transfer *transfers) {
   uint32_t count = 0;
-  for (const px_binding *binding = self->bindings; binding < self->bindings + self->spec.n_bindings;
-       binding++) {
+  for (const px_table_io *io = self->tables; io < self->tables + self->spec.n_tables; io++) {
     px_transfer *transfer = &transfers[count++];
-    *transfer = (px_transfer){.op = {.op = kind, .table = binding->table},
-                              .width = binding->width + (kind == PX_OP_PUSH && binding->counted),
-                              .row_type = binding->row_type};
+    *transfer = (px_transfer){.op = {.op = kind, .table = io->table},
+                              .width = io->width + (kind == PX_OP_PUSH && io->counted),
+                              .row_type = io->row_type};
     transfer->op.zeros = kind == PX_OP_PULL && !self->spec.training;
-    if (!binding->stored) {
-      const px_tensor mine = px_section(*keys, binding->section, **keys);
+    if (!io->stored) {
+      const px_tensor mine = px_section(*keys, io->section, **keys);
       transfer->n_rows = (size_t)px_rows(&mine);
       transfer->keys = mine.data;
       keys++;
     } else if (with_dense) {
-      transfer->n_rows = (size_t)px_rows(binding->stored);
-      transfer->keys = binding->stored_keys;
+      transfer->n_rows = (size_t)px_rows(io->stored);
+      transfer->keys = io->stored_keys;
     }
   }
   return count;
@@ -60,17 +59,17 @@ static in_flight *request_at(shared_state *self, uint64_t number) {
 
 /* With staleness the next step reuses the inputs' memory long before the servers are through with
  * them, so they are copied. */
-static px_status start(shared_state *self, px_request request, bool pulls_dense, px_error *err) {
+static px_status start(shared_state *self, px_request_spec spec, bool pulls_dense, px_error *err) {
   in_flight *newest = request_at(self, self->n_started++);
   newest->pulls_dense = pulls_dense;
-  request.lend = !self->spec.staleness;
-  return px_request_start(self->spec.client, &request, &newest->ticket, err);
+  spec.lend = !self->spec.staleness;
+  return px_request_start(self->spec.client, &spec, &newest->request, err);
 }
 
 static px_status await_release(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
-  return px_ticket_poll(request_at(self, self->n_started - 1)->ticket, PX_TICKET_RELEASED, wake,
-                        node, err);
+  return px_request_poll(request_at(self, self->n_started - 1)->request, PX_REQUEST_RELEASED, wake,
+                         node, err);
 }
 
 /* Inputs: the keys of this step and of the next k. */
@@ -82,8 +81,8 @@ static px_status fire_pull(px_node *node, px_error *err) {
     const bool dense = step->first && !i; /* the others would get the same weights */
     const uint32_t count =
         describe(self, PX_OP_PULL, node->in + i * self->n_id_tables, dense, self->transfers);
-    PX_TRY(
-        start(self, (px_request){.transfers = self->transfers, .n_transfers = count}, dense, err));
+    PX_TRY(start(self, (px_request_spec){.transfers = self->transfers, .n_transfers = count}, dense,
+                 err));
   }
   return await_release(node, err);
 }
@@ -93,36 +92,36 @@ static px_status fire_recv(px_node *node, px_error *err) {
   /* A push could overtake the pulls that opened the loop, so the first step waits for them all. */
   const uint64_t end = node->set->step.first ? self->n_started : self->n_finished + 1;
   for (uint64_t i = self->n_finished; i < end; i++)
-    PX_TRY(px_ticket_poll(request_at(self, i)->ticket, PX_TICKET_ANSWERED, wake, node, err));
+    PX_TRY(px_request_poll(request_at(self, i)->request, PX_REQUEST_ANSWERED, wake, node, err));
   in_flight *oldest = request_at(self, self->n_finished++);
   const uint32_t count = describe(self, PX_OP_PULL, node->in, oldest->pulls_dense, self->transfers);
   for (uint32_t i = 0; i < count; i++) {
-    const px_tensor *stored = self->bindings[i].stored;
+    const px_tensor *stored = self->tables[i].stored;
     if (!stored)
       PX_TRY(px_node_size_output(node, i, (int64_t)self->transfers[i].n_rows, err));
     else
       node->outputs[i].tensor = *stored;
     self->transfers[i].pulled = node->outputs[i].tensor.data;
   }
-  node->set->serving_ns += px_ticket_serving_ns(oldest->ticket);
-  return px_request_finish(self->spec.client, &oldest->ticket, self->transfers, count, err);
+  node->set->serving_ns += px_request_serving_ns(oldest->request);
+  return px_request_finish(self->spec.client, &oldest->request, self->transfers, count, err);
 }
 
 static px_status resume_push(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
   if (node->set->step.n_after) return await_release(node, err);
   for (; self->n_finished < self->n_started; self->n_finished++) {
-    px_ticket **ticket = &request_at(self, self->n_finished)->ticket;
-    PX_TRY(px_ticket_poll(*ticket, PX_TICKET_RELEASED | PX_TICKET_ANSWERED, wake, node, err));
-    node->set->serving_ns += px_ticket_serving_ns(*ticket);
-    for (const px_binding *it = self->bindings; it < self->bindings + self->spec.n_bindings; it++)
-      if (it->held) *it->held = px_request_held(self->spec.client, *ticket, it->table);
-    PX_TRY(px_request_finish(self->spec.client, ticket, NULL, 0, err));
+    px_request **request = &request_at(self, self->n_finished)->request;
+    PX_TRY(px_request_poll(*request, PX_REQUEST_RELEASED | PX_REQUEST_ANSWERED, wake, node, err));
+    node->set->serving_ns += px_request_serving_ns(*request);
+    for (const px_table_io *it = self->tables; it < self->tables + self->spec.n_tables; it++)
+      if (it->held) *it->held = px_request_held(self->spec.client, *request, it->table);
+    PX_TRY(px_request_finish(self->spec.client, request, NULL, 0, err));
   }
   return PX_OK;
 }
 
-static double rate_factor(const px_schedule *schedule, uint64_t step) {
+static double rate_factor(const px_lr_schedule *schedule, uint64_t step) {
   if (step < schedule->warmup) return (double)(step + 1) / (double)schedule->warmup;
   if (schedule->decay == PX_DECAY_NONE) return 1;
   const double done =
@@ -140,47 +139,46 @@ static double sum_of(const px_tensor *weights) {
 static px_status fire_push(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
   const px_step *step = &node->set->step;
-  const px_tensor *const *keys = node->in + self->spec.n_bindings;
+  const px_tensor *const *keys = node->in + self->spec.n_tables;
   uint32_t count = describe(self, PX_OP_PUSH, keys, true, self->transfers);
   for (uint32_t i = 0; i < count; i++) {
     px_transfer *push = &self->transfers[i];
     push->values = node->in[i]->data;
     push->op.rate =
-        (float)(self->bindings[i].rate *
-                (self->bindings[i].averaged ? 1 : rate_factor(&self->spec.schedule, step->number)));
+        (float)(self->tables[i].rate *
+                (self->tables[i].averaged ? 1 : rate_factor(&self->spec.schedule, step->number)));
     if (!px_floats_finite(push->values, push->n_rows * push->width))
       return PX_FAIL(err, PX_NUMERIC,
                      "step %" PRIu64
                      ": the gradient of the %s is NaN or infinite, and was not applied\n"
                      "  Lower --lr, or look for extreme values in the data.",
-                     step->number + 1, self->bindings[i].name);
+                     step->number + 1, self->tables[i].name);
   }
   if (step->n_after > self->spec.staleness)
     count += describe(self, PX_OP_PULL, keys + self->n_id_tables, true, self->transfers + count);
-  const px_request request = {self->transfers, count, .is_step = true,
-                              .weight = sum_of(node->in[node->n_inputs - 1])};
-  PX_TRY(start(self, request, true, err));
+  const px_request_spec spec = {self->transfers, count, .is_step = true,
+                                .weight = sum_of(node->in[node->n_inputs - 1])};
+  PX_TRY(start(self, spec, true, err));
   return resume_push(node, err);
 }
 
 static void clean_up(px_node *node) {
   shared_state *self = state_of(node);
   if (!self) return;
-  free(self->bindings);
+  free(self->tables);
   free(self->transfers);
   free(self);
 }
 
-static px_shape plan_of(px_port port) { return port.node->outputs[port.output].plan; }
+static px_shape plan_of(px_port port) { return port.node->outputs[port.output].max_shape; }
 
 static px_status feed(px_node *node, uint32_t slot, px_port from, px_error *err) {
-  node->inputs[slot].plan = plan_of(from);
+  node->inputs[slot].max_shape = plan_of(from);
   return px_set_connect(from, node, slot, err);
 }
 
-static px_port keys_ahead(const px_binding *binding, uint32_t n_steps) {
-  return n_steps ? (px_port){binding->next_keys.node, binding->next_keys.output + n_steps - 1}
-                 : binding->keys;
+static px_port keys_ahead(const px_table_io *io, uint32_t n_steps) {
+  return n_steps ? (px_port){io->next_keys.node, io->next_keys.output + n_steps - 1} : io->keys;
 }
 
 px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, px_error *err) {
@@ -196,34 +194,34 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
                                     .link = PX_RECEIVES,
                                     .waits = PX_FOR_NETWORK};
   uint32_t n_id_tables = 0;
-  for (uint32_t i = 0; i < spec.n_bindings; i++) n_id_tables += !spec.bindings[i].stored;
+  for (uint32_t i = 0; i < spec.n_tables; i++) n_id_tables += !spec.tables[i].stored;
   PX_TRY(px_set_add(
       set,
       (px_node_spec){&pull_kind, "pull", n_id_tables * (spec.staleness + 1), 0, sizeof(void *)},
       &out->pull, err));
-  PX_TRY(px_set_add(
-      set, (px_node_spec){&recv_kind, "rows", n_id_tables, spec.n_bindings, sizeof(void *)},
-      &out->recv, err));
+  PX_TRY(px_set_add(set,
+                    (px_node_spec){&recv_kind, "rows", n_id_tables, spec.n_tables, sizeof(void *)},
+                    &out->recv, err));
   shared_state *self = NULL;
   PX_ALLOC(self, 1, err);
   *(shared_state **)out->pull->state = *(shared_state **)out->recv->state = self;
   out->pull->channel = out->recv->channel = self;
   *self = (shared_state){.spec = spec, .n_id_tables = n_id_tables};
-  PX_ALLOC(self->bindings, spec.n_bindings, err);
-  PX_ALLOC(self->transfers, 2 * (size_t)spec.n_bindings, err);
-  for (uint32_t i = 0, slot = 0; i < spec.n_bindings; i++) {
-    const px_binding *binding = &spec.bindings[i];
-    self->bindings[i] = *binding;
-    if (binding->stored) {
+  PX_ALLOC(self->tables, spec.n_tables, err);
+  PX_ALLOC(self->transfers, 2 * (size_t)spec.n_tables, err);
+  for (uint32_t i = 0, slot = 0; i < spec.n_tables; i++) {
+    const px_table_io *io = &spec.tables[i];
+    self->tables[i] = *io;
+    if (io->stored) {
       out->recv->outputs[i] =
-          (px_output){.name = binding->name, .plan = binding->stored->shape, .borrowed = true};
+          (px_output){.name = io->name, .max_shape = io->stored->shape, .borrowed = true};
       continue;
     }
-    out->recv->outputs[i] = (px_output){
-        .name = binding->name, .plan = px_matrix(PX_F32, binding->most_keys, binding->width)};
+    out->recv->outputs[i] =
+        (px_output){.name = io->name, .max_shape = px_matrix(PX_F32, io->most_keys, io->width)};
     for (uint32_t ahead = 0; ahead <= spec.staleness; ahead++)
-      PX_TRY(feed(out->pull, ahead * n_id_tables + slot, keys_ahead(binding, ahead), err));
-    PX_TRY(feed(out->recv, slot++, binding->keys, err));
+      PX_TRY(feed(out->pull, ahead * n_id_tables + slot, keys_ahead(io, ahead), err));
+    PX_TRY(feed(out->recv, slot++, io->keys, err));
   }
   return px_set_order(out->pull, out->recv, err);
 }
@@ -236,21 +234,20 @@ px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, p
                                .link = PX_SENDS,
                                .waits = PX_FOR_NETWORK};
   shared_state *self = state_of(exchange.pull);
-  const uint32_t n_bindings = self->spec.n_bindings,
-                 n_inputs = n_bindings + 2 * self->n_id_tables + 1;
+  const uint32_t n_tables = self->spec.n_tables, n_inputs = n_tables + 2 * self->n_id_tables + 1;
   px_node *push = NULL;
   PX_TRY(px_set_add(exchange.pull->set, (px_node_spec){&kind, "push", n_inputs, 0, sizeof(void *)},
                     &push, err));
   *(shared_state **)push->state = self;
   push->channel = self;
-  for (uint32_t i = 0, slot = n_bindings; i < n_bindings; i++) {
-    push->inputs[i].plan = exchange.recv->outputs[i].plan;
-    push->inputs[i].plan.dims[1] += self->bindings[i].counted;
+  for (uint32_t i = 0, slot = n_tables; i < n_tables; i++) {
+    push->inputs[i].max_shape = exchange.recv->outputs[i].max_shape;
+    push->inputs[i].max_shape.dims[1] += self->tables[i].counted;
     PX_TRY(px_set_connect(gradients[i], push, i, err));
-    if (self->bindings[i].stored) continue;
+    if (self->tables[i].stored) continue;
     PX_TRY(feed(push, slot + self->n_id_tables,
-                keys_ahead(&self->bindings[i], self->spec.staleness + 1), err));
-    PX_TRY(feed(push, slot++, self->bindings[i].keys, err));
+                keys_ahead(&self->tables[i], self->spec.staleness + 1), err));
+    PX_TRY(feed(push, slot++, self->tables[i].keys, err));
   }
   PX_TRY(feed(push, n_inputs - 1, weights, err));
   return px_set_order(exchange.recv, push, err);

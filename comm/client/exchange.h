@@ -19,7 +19,7 @@ extern const char *const px_decay_names[];
 typedef struct {
   uint64_t warmup, n_steps;
   uint32_t decay; /* a px_decay */
-} px_schedule;
+} px_lr_schedule;
 
 /* Keys of several tables in one tensor start with offsets: section s, from 1, reaches from the
  * row that item s - 1 names to the one that item s names. */
@@ -46,32 +46,32 @@ typedef struct {
 
   bool averaged; /* its rate stays as it is, whatever the schedule */
   uint32_t row_type;
-  bool counted;   /* its gradient ends with a column of sightings */
+  bool counted;   /* its gradient ends with a column of occurrences */
   uint64_t *held; /* unless NULL, gets its rows on the servers as each loop ends */
 
   /* A dense table, when `stored` is set: always the same rows, pulled into the tensor store. */
   const px_tensor *stored;
   const uint64_t *stored_keys;
-} px_binding;
+} px_table_io;
 
 typedef struct {
   px_client *client;
-  const px_binding *bindings;
-  uint32_t n_bindings;
+  const px_table_io *tables;
+  uint32_t n_tables;
   bool training; /* if not, every step pulls on its own, and unknown keys read as zeros */
   uint32_t staleness;
-  px_schedule schedule;
+  px_lr_schedule schedule;
 } px_exchange_spec;
 
 typedef struct {
   px_node *pull;
-  px_node *recv; /* output i has the rows of binding i, unless those are stored */
+  px_node *recv; /* output i has the rows of io i, unless those are stored */
 } px_exchange;
 
 PX_MUST_CHECK px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out,
                                         px_error *err);
 
-/* Adds the send actor that ends a training step. `gradients` has a port for each binding. The sum
+/* Adds the send actor that ends a training step. `gradients` has a port for each io. The sum
  * of `weights` is this worker's share of the divisor. A gradient that is not finite fails the step
  * before anything is sent. */
 PX_MUST_CHECK px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients,

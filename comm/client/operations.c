@@ -9,8 +9,8 @@
 
 /* The chunk being filled for one server. */
 typedef struct {
-  const px_request *request;
-  px_ticket *ticket;
+  const px_request_spec *spec;
+  px_request *request;
   uint32_t server;
   px_packet *packet;
   size_t used_bytes; /* counts pulled rows too, which bounds the reply */
@@ -19,19 +19,18 @@ typedef struct {
 static px_status next_chunk(chunker *self, px_error *err) {
   if (self->packet) {
     self->packet->header.last = false;
-    px_ticket_send(self->ticket, self->server, &self->packet);
+    px_request_send(self->request, self->server, &self->packet);
   }
-  PX_TRY(px_ticket_packet(self->ticket, self->server,
-                          self->request->is_step ? PX_MSG_STEP : PX_MSG_REQUEST, &self->packet,
-                          err));
-  self->packet->header.weight = self->request->weight;
+  PX_TRY(px_request_packet(self->request, self->server,
+                           self->spec->is_step ? PX_MSG_STEP : PX_MSG_REQUEST, &self->packet, err));
+  self->packet->header.weight = self->spec->weight;
   self->used_bytes = 0;
   return PX_OK;
 }
 
 static px_status add_frame(const chunker *self, const void *bytes, size_t size, px_error *err) {
-  if (self->request->lend && size)
-    return px_ticket_lend(self->ticket, self->packet, bytes, size, err);
+  if (self->spec->lend && size)
+    return px_request_lend(self->request, self->packet, bytes, size, err);
   return px_packet_add_copy(self->packet, bytes, size, err);
 }
 
@@ -73,11 +72,11 @@ static size_t find_partition(const px_transfer *transfer, uint32_t partition) {
 }
 
 static px_status send_share(chunker *self, uint32_t n_servers, px_error *err) {
-  const px_request *request = self->request;
-  if (request->is_step) PX_TRY(next_chunk(self, err));
+  const px_request_spec *spec = self->spec;
+  if (spec->is_step) PX_TRY(next_chunk(self, err));
   uint32_t n_pulls = 0;
-  for (const px_transfer *transfer = request->transfers;
-       transfer < request->transfers + request->n_transfers; transfer++) {
+  for (const px_transfer *transfer = spec->transfers;
+       transfer < spec->transfers + spec->n_transfers; transfer++) {
     const size_t begin = find_partition(transfer, px_first_partition(self->server, n_servers));
     const size_t end = find_partition(transfer, px_first_partition(self->server + 1, n_servers));
     /* An empty push goes out too: every server must count the table's steps alike. */
@@ -85,15 +84,15 @@ static px_status send_share(chunker *self, uint32_t n_servers, px_error *err) {
       PX_TRY(add_rows(self, transfer, n_pulls, begin, end, err));
     n_pulls += transfer->op.op == PX_OP_PULL;
   }
-  if (self->packet) px_ticket_send(self->ticket, self->server, &self->packet);
+  if (self->packet) px_request_send(self->request, self->server, &self->packet);
   return PX_OK;
 }
 
-px_status px_request_start(px_client *client, const px_request *request, px_ticket **out,
+px_status px_request_start(px_client *client, const px_request_spec *spec, px_request **out,
                            px_error *err) {
-  PX_TRY(px_ticket_take(client, request->audience, out, err));
+  PX_TRY(px_request_new(client, spec->target, out, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
-    chunker share = {.request = request, .ticket = *out, .server = server};
+    chunker share = {.spec = spec, .request = *out, .server = server};
     const px_status status = send_share(&share, px_client_servers(client), err);
     px_packet_free(&share.packet);
     PX_TRY(status);
@@ -131,35 +130,35 @@ static px_status copy_pulled(px_packet *reply, const px_transfer *pull, uint32_t
   return PX_OK;
 }
 
-static px_status finish_pull(px_client *client, px_ticket *ticket, const px_transfer *pull,
+static px_status finish_pull(px_client *client, px_request *request, const px_transfer *pull,
                              uint32_t tag, px_error *err) {
   size_t n_copied = 0;
   for (uint32_t server = 0; server < px_client_servers(client); server++)
-    for (px_packet *reply = NULL; (reply = px_ticket_reply(ticket, server, reply));)
+    for (px_packet *reply = NULL; (reply = px_request_reply(request, server, reply));)
       PX_TRY(copy_pulled(reply, pull, tag, &n_copied, err));
   return n_copied == pull->n_rows ? PX_OK : wrong_reply(err);
 }
 
-static px_status conclude(px_ticket **ticket, px_status status, px_error *err) {
-  if (status == PX_OK && px_ticket_overflowed(*ticket)) status = px_error_overflow(err);
-  px_ticket_return(ticket);
+static px_status conclude(px_request **request, px_status status, px_error *err) {
+  if (status == PX_OK && px_request_overflowed(*request)) status = px_error_overflow(err);
+  px_request_free(request);
   return status;
 }
 
-px_status px_request_finish(px_client *client, px_ticket **ticket, const px_transfer *transfers,
+px_status px_request_finish(px_client *client, px_request **request, const px_transfer *transfers,
                             uint32_t n_transfers, px_error *err) {
   px_status status = PX_OK;
   for (uint32_t i = 0, tag = 0; i < n_transfers && status == PX_OK; i++)
     if (transfers[i].op.op == PX_OP_PULL)
-      status = finish_pull(client, *ticket, &transfers[i], tag++, err);
-  return conclude(ticket, status, err);
+      status = finish_pull(client, *request, &transfers[i], tag++, err);
+  return conclude(request, status, err);
 }
 
-uint64_t px_request_held(px_client *client, px_ticket *ticket, uint32_t table) {
+uint64_t px_request_held(px_client *client, px_request *request, uint32_t table) {
   uint64_t sum = 0;
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     uint64_t held = 0;
-    for (px_packet *reply = NULL; (reply = px_ticket_reply(ticket, server, reply));)
+    for (px_packet *reply = NULL; (reply = px_request_reply(request, server, reply));)
       for (const px_wire_op *op = reply->header.ops; op < reply->header.ops + reply->header.n_ops;
            op++)
         if (op->op == PX_OP_PUSH && op->table == table) held = op->held;
@@ -168,51 +167,51 @@ uint64_t px_request_held(px_client *client, px_ticket *ticket, uint32_t table) {
   return sum;
 }
 
-px_status px_request_await(px_client *client, px_ticket **ticket, const px_transfer *pull,
+px_status px_request_await(px_client *client, px_request **request, const px_transfer *pull,
                            px_error *err) {
   size_t n_copied = 0;
   for (uint32_t server = 0; server < px_client_servers(client);) {
     px_packet *reply = NULL;
-    PX_TRY(px_ticket_take_reply(*ticket, server, &reply, err));
+    PX_TRY(px_request_take_reply(*request, server, &reply, err));
     const px_status status = reply ? copy_pulled(reply, pull, 0, &n_copied, err) : PX_OK;
     server += !reply;
     px_packet_free(&reply);
     PX_TRY(status);
   }
-  PX_TRY(px_ticket_wait(*ticket, err));
-  return conclude(ticket, n_copied == pull->n_rows ? PX_OK : wrong_reply(err), err);
+  PX_TRY(px_request_wait(*request, err));
+  return conclude(request, n_copied == pull->n_rows ? PX_OK : wrong_reply(err), err);
 }
 
-px_status px_request_run(px_client *client, const px_request *request, px_error *err) {
-  assert(!request->lend); /* after a failure, lent bytes would outlive the call */
-  px_ticket *ticket = NULL;
-  PX_TRY(px_request_start(client, request, &ticket, err));
-  PX_TRY(px_ticket_wait(ticket, err));
-  return px_request_finish(client, &ticket, request->transfers, request->n_transfers, err);
+px_status px_request_run(px_client *client, const px_request_spec *spec, px_error *err) {
+  assert(!spec->lend); /* after a failure, lent bytes would outlive the call */
+  px_request *request = NULL;
+  PX_TRY(px_request_start(client, spec, &request, err));
+  PX_TRY(px_request_wait(request, err));
+  return px_request_finish(client, &request, spec->transfers, spec->n_transfers, err);
 }
 
 /* Sends every server a message that has no frames, and waits for the answers. */
-static px_status broadcast(px_client *client, px_audience audience, px_header header,
-                           px_ticket **ticket, px_error *err) {
-  PX_TRY(px_ticket_take(client, audience, ticket, err));
+static px_status broadcast(px_client *client, px_replica_target target, px_header header,
+                           px_request **request, px_error *err) {
+  PX_TRY(px_request_new(client, target, request, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     px_packet *packet = NULL;
-    PX_TRY(px_ticket_packet(*ticket, server, header.type, &packet, err));
+    PX_TRY(px_request_packet(*request, server, header.type, &packet, err));
     header.seq = packet->header.seq;
     header.last = true;
     packet->header = header;
-    px_ticket_send(*ticket, server, &packet);
+    px_request_send(*request, server, &packet);
   }
-  return px_ticket_wait(*ticket, err);
+  return px_request_wait(*request, err);
 }
 
 /* What the servers said to an open. */
-static px_status read_opened(px_client *client, px_ticket *ticket, const px_header *open,
+static px_status read_opened(px_client *client, px_request *request, const px_header *open,
                              px_table_spec *found, px_error *err) {
   const char *refusal = NULL, *refuser = NULL;
   bool any_has_it = false, differ = false;
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
-    const px_packet *reply = px_ticket_reply(ticket, server, NULL);
+    const px_packet *reply = px_request_reply(request, server, NULL);
     if (reply && reply->header.type == PX_MSG_ERROR) {
       if (!refusal) refusal = reply->header.text, refuser = px_client_endpoint(client, server);
     } else if (reply) {
@@ -241,15 +240,15 @@ px_status px_open_table(px_client *client, const px_opening *opening, px_table_s
                     .run = opening->run,
                     .mark = opening->name ? px_client_mark(client) : 0};
   if (opening->name) px_text_copy(open.name, sizeof open.name, px_span_of(opening->name));
-  px_ticket *ticket = NULL;
-  PX_TRY(broadcast(client, opening->audience, open, &ticket, err));
-  const px_status status = read_opened(client, ticket, &open, found, err);
+  px_request *request = NULL;
+  PX_TRY(broadcast(client, opening->target, open, &request, err));
+  const px_status status = read_opened(client, request, &open, found, err);
   bool created[PX_PARTITIONS] = {false};
   for (uint32_t server = 0; status != PX_OK && server < px_client_servers(client); server++) {
-    const px_packet *reply = px_ticket_reply(ticket, server, NULL);
+    const px_packet *reply = px_request_reply(request, server, NULL);
     created[server] = reply && reply->header.created;
   }
-  px_ticket_return(&ticket);
+  px_request_free(&request);
   /* A part that was left with other settings than the rest would keep the table from ever opening.
    */
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
@@ -260,16 +259,16 @@ px_status px_open_table(px_client *client, const px_opening *opening, px_table_s
 }
 
 px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err) {
-  px_ticket *ticket = NULL;
+  px_request *request = NULL;
   PX_TRY(broadcast(client, PX_TO_WHOLE_COPIES,
-                   (px_header){.type = PX_MSG_REQUEST, .n_ops = 1, .ops = {*op}}, &ticket, err));
+                   (px_header){.type = PX_MSG_REQUEST, .n_ops = 1, .ops = {*op}}, &request, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
-    const px_wire_op *answer = px_ticket_reply(ticket, server, NULL)->header.ops;
+    const px_wire_op *answer = px_request_reply(request, server, NULL)->header.ops;
     op->held += answer->held;
     op->steps = PX_MAX(op->steps, answer->steps);
     op->fit = PX_MAX(op->fit, answer->fit);
   }
-  px_ticket_return(&ticket);
+  px_request_free(&request);
   return PX_OK;
 }
 
@@ -282,20 +281,20 @@ px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t c
 
 /* Sends one server a message with at most one operation, and waits for the answer. */
 static px_status ask(px_client *client, uint32_t server, px_message_type type, const px_wire_op *op,
-                     px_ticket **ticket, px_error *err) {
+                     px_request **request, px_error *err) {
   px_packet *packet = NULL;
-  PX_TRY(px_ticket_take(client, PX_TO_WHOLE_COPIES, ticket, err));
-  PX_TRY(px_ticket_packet(*ticket, server, type, &packet, err));
+  PX_TRY(px_request_new(client, PX_TO_WHOLE_COPIES, request, err));
+  PX_TRY(px_request_packet(*request, server, type, &packet, err));
   if (op) packet->header.ops[packet->header.n_ops++] = *op;
-  px_ticket_send(*ticket, server, &packet);
-  return px_ticket_wait(*ticket, err);
+  px_request_send(*request, server, &packet);
+  return px_request_wait(*request, err);
 }
 
 px_status px_ask_one(px_client *client, uint32_t server, px_wire_op *op, px_error *err) {
-  px_ticket *ticket = NULL;
-  PX_TRY(ask(client, server, PX_MSG_REQUEST, op, &ticket, err));
-  *op = *px_ticket_reply(ticket, server, NULL)->header.ops;
-  px_ticket_return(&ticket);
+  px_request *request = NULL;
+  PX_TRY(ask(client, server, PX_MSG_REQUEST, op, &request, err));
+  *op = *px_request_reply(request, server, NULL)->header.ops;
+  px_request_free(&request);
   return PX_OK;
 }
 
@@ -319,14 +318,14 @@ px_status px_scan_next(px_client *client, px_wire_op *scan, size_t value_bytes, 
   op.until =
       PX_MIN(op.until - 1, px_partition_start(px_first_partition(server + 1, n_servers)) - 1) + 1;
   op.forgotten = false;
-  px_ticket *ticket = NULL;
-  PX_TRY(ask(client, server, PX_MSG_REQUEST, &op, &ticket, err));
-  px_packet *reply = px_ticket_reply(ticket, server, NULL);
+  px_request *request = NULL;
+  PX_TRY(ask(client, server, PX_MSG_REQUEST, &op, &request, err));
+  px_packet *reply = px_request_reply(request, server, NULL);
   const px_status status = visit_page(reply, &op, value_bytes, visit, context, err);
   scan->cursor = reply->header.ops->done ? op.until : reply->header.ops->cursor;
   scan->done = scan->cursor == scan->until;
   scan->forgotten |= reply->header.ops->forgotten;
-  px_ticket_return(&ticket);
+  px_request_free(&request);
   return status;
 }
 
@@ -348,13 +347,13 @@ px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit, vo
 }
 
 px_status px_ask_report(px_client *client, px_server_report *report, px_error *err) {
-  px_ticket *ticket = NULL;
-  PX_TRY(ask(client, 0, PX_MSG_STATUS, NULL, &ticket, err));
-  px_packet *reply = px_ticket_reply(ticket, 0, NULL);
+  px_request *request = NULL;
+  PX_TRY(ask(client, 0, PX_MSG_STATUS, NULL, &request, err));
+  px_packet *reply = px_request_reply(request, 0, NULL);
   const px_status status =
       reply->n_frames != 1 ? wrong_reply(err)
-                           : px_record_read_once(px_server_report_fields, px_frame_bytes(reply, 0),
-                                                 px_frame_size(reply, 0), report, err);
-  px_ticket_return(&ticket);
+                           : px_codec_read_once(px_server_report_fields, px_frame_bytes(reply, 0),
+                                                px_frame_size(reply, 0), report, err);
+  px_request_free(&request);
   return status;
 }

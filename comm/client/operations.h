@@ -19,39 +19,40 @@ typedef struct {
   uint32_t n_transfers;
   bool is_step; /* waits for every worker's step, and only then pulls */
   double weight;
-  bool lend; /* keys and values are not copied: keep them until PX_TICKET_RELEASED */
-  px_audience audience;
-} px_request;
+  bool lend; /* keys and values are not copied: keep them until PX_REQUEST_RELEASED */
+  px_replica_target target;
+} px_request_spec;
 
 /* Sends the request without blocking. */
-PX_MUST_CHECK px_status px_request_start(px_client *client, const px_request *request,
-                                         px_ticket **out, px_error *err);
+PX_MUST_CHECK px_status px_request_start(px_client *client, const px_request_spec *spec,
+                                         px_request **out, px_error *err);
 
-/* Copies out the pulled rows of an answered request, and returns its ticket. `transfers` must
+/* Copies out the pulled rows of an answered request, and returns its request. `transfers` must
  * hold the request's pulls in their order; any others are skipped. A step that overflowed gives
  * PX_NUMERIC once all that is done, and leaves the client usable. */
-PX_MUST_CHECK px_status px_request_finish(px_client *client, px_ticket **ticket,
+PX_MUST_CHECK px_status px_request_finish(px_client *client, px_request **request,
                                           const px_transfer *transfers, uint32_t n_transfers,
                                           px_error *err);
 
 /* The rows that the servers hold of a table, after an answered step that pushed to it. */
-uint64_t px_request_held(px_client *client, px_ticket *ticket, uint32_t table);
+uint64_t px_request_held(px_client *client, px_request *request, uint32_t table);
 
 /* The calls below block, so they are not for pool threads. */
 
 /* Waits for a request that has one pull, and finishes it. Rows are copied out while later ones are
- * still on their way. The ticket is left unreturned if the client fails. */
-PX_MUST_CHECK px_status px_request_await(px_client *client, px_ticket **ticket,
+ * still on their way. The request is left unreturned if the client fails. */
+PX_MUST_CHECK px_status px_request_await(px_client *client, px_request **request,
                                          const px_transfer *pull, px_error *err);
 
 /* Starts, waits and finishes. */
-PX_MUST_CHECK px_status px_request_run(px_client *client, const px_request *request, px_error *err);
+PX_MUST_CHECK px_status px_request_run(px_client *client, const px_request_spec *spec,
+                                       px_error *err);
 
 typedef struct {
   px_table_spec spec;
   uint64_t n_steps; /* that the table has had */
   uint64_t run;     /* unless 0, the servers end what is left of this run's earlier attempts */
-  px_audience audience;
+  px_replica_target target;
   uint32_t handle;  /* see px_handle_of */
   const char *name; /* unless NULL, the table is found by this, and outlives the job */
 } px_opening;

@@ -108,14 +108,15 @@ static px_status copy_page(void *context, size_t n_rows, const void *keys, const
                            n_rows,
                            self->page,
                            .values = values};
-  PX_TRY(px_request_run(self->client, &(px_request){&set, 1, .audience = PX_TO_EMPTY_COPIES}, err));
+  PX_TRY(
+      px_request_run(self->client, &(px_request_spec){&set, 1, .target = PX_TO_EMPTY_COPIES}, err));
   return px_group_at_work(self->group, err);
 }
 
 static px_status copy_table(tending *self, px_opening table, px_error *err) {
   px_client *client = self->client;
   const px_group *group = self->group;
-  table.audience = PX_TO_EMPTY_COPIES;
+  table.target = PX_TO_EMPTY_COPIES;
   PX_TRY(px_open_tables(client, &table, 1, err));
   self->spec = &table.spec;
   for (uint32_t range = 0; range < client->config.n_servers; range++) {

@@ -80,7 +80,7 @@ static uint32_t source_towards(uint32_t address) {
   return routed ? ntohl(inet.sin_addr.s_addr) : 0;
 }
 
-void px_route_vote_for(px_route_vote *vote, const px_addresses *peer) {
+void px_interface_vote_for(px_interface_vote *vote, const px_addresses *peer) {
   const px_addresses *mine = vote->mine;
   uint32_t best[PX_MAX_ADDRESSES] = {0};
   for (const uint32_t *theirs = peer->addresses; theirs < peer->addresses + peer->count; theirs++) {
@@ -93,8 +93,8 @@ void px_route_vote_for(px_route_vote *vote, const px_addresses *peer) {
   for (uint32_t i = 0; i < mine->count; i++) vote->points[i] += best[i];
 }
 
-px_status px_route_choose(const px_route_vote *vote, const char *host,
-                          char endpoint[PX_ENDPOINT_BYTES], px_error *err) {
+px_status px_interface_choose(const px_interface_vote *vote, const char *host,
+                              char endpoint[PX_ENDPOINT_BYTES], px_error *err) {
   const px_addresses *mine = vote->mine;
   uint32_t best = 0, n_best = 0;
   for (uint32_t i = 0; i < mine->count; i++)

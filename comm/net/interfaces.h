@@ -21,12 +21,12 @@ PX_MUST_CHECK px_status px_addresses_list(px_addresses *out, const char *interfa
 typedef struct {
   const px_addresses *mine;
   uint32_t points[PX_MAX_ADDRESSES];
-} px_route_vote;
+} px_interface_vote;
 
 /* Asks the kernel from which address it would reach each of a peer's. Nothing is sent. */
-void px_route_vote_for(px_route_vote *vote, const px_addresses *peer);
+void px_interface_vote_for(px_interface_vote *vote, const px_addresses *peer);
 
 /* Writes an endpoint to listen on, with any free port. The address of `host`, this one's name,
  * breaks ties, and serves if there is no route at all. */
-PX_MUST_CHECK px_status px_route_choose(const px_route_vote *vote, const char *host,
-                                        char endpoint[PX_ENDPOINT_BYTES], px_error *err);
+PX_MUST_CHECK px_status px_interface_choose(const px_interface_vote *vote, const char *host,
+                                            char endpoint[PX_ENDPOINT_BYTES], px_error *err);

@@ -61,8 +61,8 @@ static int pack_record(msgpack_packer *packer, const px_field *fields, const cha
   return failed;
 }
 
-bool px_record_write(const px_field *fields, const void *record, msgpack_packer_write write,
-                     void *to) {
+bool px_codec_write(const px_field *fields, const void *record, msgpack_packer_write write,
+                    void *to) {
   msgpack_packer packer;
   msgpack_packer_init(&packer, to, write);
   return pack_record(&packer, fields, record) == 0;
@@ -202,8 +202,8 @@ static px_status read_record(const px_field *fields, const msgpack_object *map, 
   return PX_OK;
 }
 
-px_status px_record_read(const px_field *fields, const void *bytes, size_t size,
-                         msgpack_zone *scratch, void *record, px_error *err) {
+px_status px_codec_read(const px_field *fields, const void *bytes, size_t size,
+                        msgpack_zone *scratch, void *record, px_error *err) {
   msgpack_object root;
   size_t offset = 0;
   const bool parsed =
@@ -215,11 +215,11 @@ px_status px_record_read(const px_field *fields, const void *bytes, size_t size,
   return status;
 }
 
-px_status px_record_read_once(const px_field *fields, const void *bytes, size_t size, void *record,
-                              px_error *err) {
+px_status px_codec_read_once(const px_field *fields, const void *bytes, size_t size, void *record,
+                             px_error *err) {
   msgpack_zone scratch;
   if (!msgpack_zone_init(&scratch, MSGPACK_ZONE_CHUNK_SIZE)) return PX_OUT_OF_MEMORY(err);
-  const px_status status = px_record_read(fields, bytes, size, &scratch, record, err);
+  const px_status status = px_codec_read(fields, bytes, size, &scratch, record, err);
   msgpack_zone_destroy(&scratch);
   return status;
 }

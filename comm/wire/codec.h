@@ -50,14 +50,14 @@ typedef struct px_field {
   }
 
 /* Returns false if `write` failed. */
-bool px_record_write(const px_field *fields, const void *record, msgpack_packer_write write,
-                     void *to);
+bool px_codec_write(const px_field *fields, const void *record, msgpack_packer_write write,
+                    void *to);
 
 /* Decodes untrusted bytes into a zeroed struct. `scratch` is cleared for reuse. Fails with
  * PX_PROTOCOL. */
-PX_MUST_CHECK px_status px_record_read(const px_field *fields, const void *bytes, size_t size,
-                                       msgpack_zone *scratch, void *record, px_error *err);
+PX_MUST_CHECK px_status px_codec_read(const px_field *fields, const void *bytes, size_t size,
+                                      msgpack_zone *scratch, void *record, px_error *err);
 
 /* The same with scratch memory of its own. */
-PX_MUST_CHECK px_status px_record_read_once(const px_field *fields, const void *bytes, size_t size,
-                                            void *record, px_error *err);
+PX_MUST_CHECK px_status px_codec_read_once(const px_field *fields, const void *bytes, size_t size,
+                                           void *record, px_error *err);

@@ -77,8 +77,8 @@ px_status px_packet_receive(px_packet *packet, void *socket, bool routed, msgpac
   const px_status status =
       zmq_msg_size(&part) > PX_MAX_HEADER_BYTES
           ? PX_FAIL(err, PX_PROTOCOL, "the header is longer than %d bytes", PX_MAX_HEADER_BYTES)
-          : px_record_read(px_header_fields, zmq_msg_data(&part), zmq_msg_size(&part), scratch,
-                           &packet->header, err);
+          : px_codec_read(px_header_fields, zmq_msg_data(&part), zmq_msg_size(&part), scratch,
+                          &packet->header, err);
   size_t n_frames = 0, payload_bytes = 0;
   for (bool more = zmq_msg_more(&part); more && zmq_msg_recv(&part, socket, ZMQ_DONTWAIT) >= 0;) {
     more = zmq_msg_more(&part);
@@ -110,7 +110,7 @@ static int append(void *to, const char *bytes, size_t size) {
 bool px_packet_send(px_packet *packet, void *socket) {
   header_buffer header;
   header.size = 0;
-  if (!px_record_write(px_header_fields, &packet->header, append, &header)) return false;
+  if (!px_codec_write(px_header_fields, &packet->header, append, &header)) return false;
   /* ZeroMQ takes a message whole or not at all: only its first part can be refused. */
   if (packet->route.peer_size &&
       zmq_send(socket, packet->route.peer, packet->route.peer_size, ZMQ_DONTWAIT | ZMQ_SNDMORE) < 0)

@@ -28,7 +28,7 @@ typedef struct {
    * for this many. */
   uint64_t max_rows, ttl;
   /* Unless 0, a key gets a row only once it has been sighted this often. Each pushed row then ends
-   * with one more float, its sightings, and they add up in the table `counter`. */
+   * with one more float, its occurrences, and they add up in the table `counter`. */
   uint32_t min_count, counter;
   bool counts; /* this is such a table: one float wide, and no part of the model */
 } px_table_spec;

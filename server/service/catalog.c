@@ -6,7 +6,7 @@
 
 static void let_go(px_sharded_table *table) {
   if (--table->n_holders) return;
-  for (size_t i = 0; i < PX_MAX_SHARDS; i++) px_part_close(&table->parts[i]);
+  for (size_t i = 0; i < PX_MAX_SHARDS; i++) px_table_shard_close(&table->parts[i]);
   free(table);
 }
 
@@ -69,7 +69,7 @@ static px_status create(px_server *server, const px_job *job, const px_header *o
   memcpy(table->name, open->name, sizeof table->name);
   px_status status = PX_OK;
   for (uint32_t i = 0; i < server->n_shards && status == PX_OK; i++)
-    status = px_part_open(&table->parts[i], spec, open->step, &server->budget, err);
+    status = px_table_shard_open(&table->parts[i], spec, open->step, &server->budget, err);
   /* Empty parts are never refused, so only now does it show whether they were too much. */
   if (status == PX_OK) status = px_budget_take(&server->budget, PX_FOR_TABLES, 0, err);
   if (status != PX_OK) return let_go(table), status;

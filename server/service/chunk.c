@@ -169,9 +169,10 @@ static px_fit judge_fit(const px_sharded_table *table, uint64_t n_rows, const px
     const uint32_t n_owned = (i + 1) * n_partitions / n_shards - i * n_partitions / n_shards;
     const double mean = fmin((double)n_rows * n_owned / PX_PARTITIONS, UINT32_MAX),
                  spread = DEVIATIONS * sqrt(mean);
-    least_bytes += px_table_charge_for(stride, (size_t)fmax(mean - spread, 0)).least_bytes;
+    least_bytes += px_hash_table_charge_for(stride, (size_t)fmax(mean - spread, 0)).least_bytes;
     most_bytes +=
-        px_table_charge_for(stride, (size_t)fmin(ceil(mean + spread), (double)n_rows)).most_bytes;
+        px_hash_table_charge_for(stride, (size_t)fmin(ceil(mean + spread), (double)n_rows))
+            .most_bytes;
   }
   const size_t room_bytes = free_bytes + sum_of_shards(table->charged_bytes);
   return most_bytes <= room_bytes    ? PX_FITS

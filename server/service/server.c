@@ -35,7 +35,7 @@ static px_status add_report(const px_server *server, px_packet *reply, px_error 
   msgpack_sbuffer bytes = {0};
   px_status status = px_jobs_report(server, &report, err);
   if (status == PX_OK)
-    status = px_record_write(px_server_report_fields, &report, msgpack_sbuffer_write, &bytes)
+    status = px_codec_write(px_server_report_fields, &report, msgpack_sbuffer_write, &bytes)
                  ? px_packet_add_copy(reply, bytes.data, bytes.size, err)
                  : PX_OUT_OF_MEMORY(err);
   msgpack_sbuffer_destroy(&bytes);

@@ -122,10 +122,10 @@ static size_t pull_missing(shard *self, const px_operation *operation, size_t co
 static px_status pull(shard *self, const px_operation *operation, uint32_t rank, px_error *err) {
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
-  px_part *part = &operation->table->parts[self->index];
-  px_table_find(part->rows, self->hashes, count, self->rows);
-  px_recall *recall = px_part_recall(part, rank);
-  if (recall) PX_TRY(px_recall_keep(recall, self->hashes, self->rows, count, err));
+  px_table_shard *part = &operation->table->parts[self->index];
+  px_hash_table_find(part->rows, self->hashes, count, self->rows);
+  px_lookup_cache *cache = px_table_shard_cache(part, rank);
+  if (cache) PX_TRY(px_lookup_cache_keep(cache, self->hashes, self->rows, count, err));
   count = pull_missing(self, operation, count);
   float *const *rows = self->rows;
   const uint32_t *positions = self->positions;
@@ -140,11 +140,12 @@ static px_status pull(shard *self, const px_operation *operation, uint32_t rank,
 }
 
 static void publish_size(const shard *self, px_sharded_table *table) {
-  const px_part *part = &table->parts[self->index];
-  atomic_store_explicit(&table->n_rows[self->index], px_table_rows(part->rows),
+  const px_table_shard *part = &table->parts[self->index];
+  atomic_store_explicit(&table->n_rows[self->index], px_hash_table_rows(part->rows),
                         memory_order_relaxed);
-  atomic_store_explicit(&table->n_bytes[self->index], px_part_bytes(part), memory_order_relaxed);
-  atomic_store_explicit(&table->charged_bytes[self->index], px_table_charge(part->rows),
+  atomic_store_explicit(&table->n_bytes[self->index], px_table_shard_bytes(part),
+                        memory_order_relaxed);
+  atomic_store_explicit(&table->charged_bytes[self->index], px_hash_table_charge(part->rows),
                         memory_order_relaxed);
 }
 
@@ -152,17 +153,17 @@ static void publish_size(const shard *self, px_sharded_table *table) {
  * is still in the cache when a row is added. */
 static px_status find_missing(shard *self, px_sharded_table *table, size_t count, bool create,
                               px_error *err) {
-  px_table *rows = table->parts[self->index].rows;
+  px_hash_table *rows = table->parts[self->index].rows;
   for (size_t next = 0; next < count;) {
     size_t missing[SIFTED_AT_ONCE];
     uint64_t hashes[SIFTED_AT_ONCE];
     float *found[SIFTED_AT_ONCE];
     const size_t n_missing = list_missing(self, &next, count, missing);
     for (size_t i = 0; i < n_missing; i++) hashes[i] = self->hashes[missing[i]];
-    if (n_missing) px_table_find(rows, hashes, n_missing, found);
+    if (n_missing) px_hash_table_find(rows, hashes, n_missing, found);
     for (size_t i = 0; i < n_missing; i++) {
       bool added = false;
-      if (create && !found[i]) PX_TRY(px_table_add(rows, hashes[i], &found[i], &added, err));
+      if (create && !found[i]) PX_TRY(px_hash_table_add(rows, hashes[i], &found[i], &added, err));
       if (added) px_row_initialise(&table->spec, px_unmix(hashes[i]), found[i]);
       self->rows[missing[i]] = found[i];
     }
@@ -172,11 +173,11 @@ static px_status find_missing(shard *self, px_sharded_table *table, size_t count
 
 static px_status set_rows(shard *self, const px_operation *operation, px_error *err) {
   px_sharded_table *table = operation->table;
-  px_part *part = &table->parts[self->index];
+  px_table_shard *part = &table->parts[self->index];
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
   for (; operation->op.removed && count; count--)
-    PX_TRY(px_part_remove(part, self->hashes[count - 1], operation->n_steps, err));
+    PX_TRY(px_table_shard_remove(part, self->hashes[count - 1], operation->n_steps, err));
   for (size_t i = 0; i < count; i++) self->rows[i] = NULL;
   /* If memory runs out, the rows that were added must still get their values. */
   const px_status status = find_missing(self, table, count, true, err);
@@ -194,11 +195,11 @@ static px_status set_rows(shard *self, const px_operation *operation, px_error *
 /* The old rows stay if there is no memory for an empty part. That of a dropped table is not
  * charged: it only waits for its jobs to end, and the room may be needed for its successor. */
 static px_status clear(const shard *self, const px_operation *operation, px_error *err) {
-  px_part *part = &operation->table->parts[self->index], empty;
+  px_table_shard *part = &operation->table->parts[self->index], empty;
   px_budget *budget = operation->op.op == PX_OP_DROP ? NULL : part->budget;
   const px_status status =
-      px_part_open(&empty, &operation->table->spec, operation->op.steps, budget, err);
-  px_part_close(status == PX_OK ? part : &empty);
+      px_table_shard_open(&empty, &operation->table->spec, operation->op.steps, budget, err);
+  px_table_shard_close(status == PX_OK ? part : &empty);
   if (status == PX_OK) *part = empty;
   publish_size(self, operation->table);
   return status;
@@ -210,11 +211,11 @@ static px_status scan(shard *self, px_operation *operation, const px_wire_op *as
                       px_error *err) {
   if (asked->cursor < self->first_hash || asked->cursor > self->last_hash) return PX_OK;
   PX_TRY(reserve_items(self, operation->op.rows, err));
-  px_table_page page = {asked->cursor, PX_MIN(self->last_hash, asked->until - 1), asked->since,
-                        operation->op.rows};
-  const px_part *part = &operation->table->parts[self->index];
-  const px_table *table = asked->removed ? part->removed : part->rows;
-  const size_t count = table ? px_table_scan(table, &page, self->hashes, self->rows) : 0;
+  px_hash_table_page page = {asked->cursor, PX_MIN(self->last_hash, asked->until - 1), asked->since,
+                             operation->op.rows};
+  const px_table_shard *part = &operation->table->parts[self->index];
+  const px_hash_table *table = asked->removed ? part->removed : part->rows;
+  const size_t count = table ? px_hash_table_scan(table, &page, self->hashes, self->rows) : 0;
   operation->op.forgotten = asked->removed && asked->since < part->removals_known_since;
   for (size_t i = 0; i < count; i++) {
     if (i + PREFETCH_AHEAD < count && operation->row_bytes)
@@ -262,24 +263,24 @@ static px_status merge_gradients(shard *self, size_t width, size_t *count, px_er
   return PX_OK;
 }
 
-/* Counts the sightings of the items that have no row, and drops those that have too few. */
+/* Counts the occurrences of the items that have no row, and drops those that have too few. */
 static px_status admit(shard *self, const px_update *update, size_t *count, px_error *err) {
   const px_update_rule *rule = &update->rule;
-  px_part *counter = &update->table->counter->parts[self->index];
+  px_table_shard *counter = &update->table->counter->parts[self->index];
   size_t n_kept = 0;
   for (size_t i = 0; i < *count; i++) {
     if (!self->rows[i]) {
       float *total = NULL;
       bool added = false;
-      px_table_find(counter->rows, &self->hashes[i], 1, &total);
-      const float sightings = (total ? *total : 0) + self->gradients[i][rule->spec.width];
-      if (!(sightings >= (float)rule->spec.min_count)) {
-        if (!total) PX_TRY(px_table_add(counter->rows, self->hashes[i], &total, &added, err));
-        *total = sightings;
+      px_hash_table_find(counter->rows, &self->hashes[i], 1, &total);
+      const float occurrences = (total ? *total : 0) + self->gradients[i][rule->spec.width];
+      if (!(occurrences >= (float)rule->spec.min_count)) {
+        if (!total) PX_TRY(px_hash_table_add(counter->rows, self->hashes[i], &total, &added, err));
+        *total = occurrences;
         px_row_stamp(total, 1, px_stamp_of(rule->n_steps));
         continue;
       }
-      if (total) PX_TRY(px_part_remove(counter, self->hashes[i], rule->n_steps, err));
+      if (total) PX_TRY(px_table_shard_remove(counter, self->hashes[i], rule->n_steps, err));
     }
     self->hashes[n_kept] = self->hashes[i];
     self->rows[n_kept] = self->rows[i];
@@ -292,7 +293,7 @@ static px_status admit(shard *self, const px_update *update, size_t *count, px_e
 static px_status end_step(const shard *self, px_sharded_table *table, uint64_t n_steps,
                           px_error *err) {
   if (table->spec.max_rows || table->spec.ttl)
-    PX_TRY(px_part_evict(&table->parts[self->index], &table->spec, n_steps, err));
+    PX_TRY(px_table_shard_evict(&table->parts[self->index], &table->spec, n_steps, err));
   publish_size(self, table);
   return PX_OK;
 }
@@ -306,8 +307,9 @@ static px_status apply(shard *self, px_task *task, const px_update *update, px_e
       size_t i = count;
       PX_TRY(pick(self, push, &count, err));
       if (i == count) continue;
-      px_recall_rows(px_part_recall(&push->table->parts[self->index], task->chunks[c]->rank),
-                     self->hashes + i, count - i, self->rows + i);
+      px_lookup_cache_rows(
+          px_table_shard_cache(&push->table->parts[self->index], task->chunks[c]->rank),
+          self->hashes + i, count - i, self->rows + i);
       for (; i < count; i++)
         self->gradients[i] = (const void *)(push->values + self->positions[i] * push->row_bytes);
     }

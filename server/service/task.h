@@ -18,7 +18,7 @@ typedef struct px_sharded_table {
   uint32_t n_holders, first_partition, end_partition, n_shards;
   uint64_t mark; /* what clients know it to be whole by; see px_client_mark */
   bool dropped;
-  px_part parts[PX_MAX_SHARDS];
+  px_table_shard parts[PX_MAX_SHARDS];
   /* Each shard's size after its last task, for reports. */
   atomic_size_t n_rows[PX_MAX_SHARDS], n_bytes[PX_MAX_SHARDS], charged_bytes[PX_MAX_SHARDS];
 } px_sharded_table;

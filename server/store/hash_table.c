@@ -41,7 +41,7 @@ typedef struct {
   uint32_t count;
 } segment;
 
-struct px_table {
+struct px_hash_table {
   segment **directory;
   uint32_t depth;
   px_slab segments, pages, rows;
@@ -50,22 +50,23 @@ struct px_table {
   uint32_t partition_rows[PX_PARTITIONS];
 };
 
-static px_status add_page(px_table *table, bucket **page, px_error *err) {
+static px_status add_page(px_hash_table *table, bucket **page, px_error *err) {
   void *item = NULL;
   PX_TRY(px_slab_add(&table->pages, &item, err));
   *page = item;
   return PX_OK;
 }
 
-static void start_slabs(px_table *table, uint32_t stride, px_budget *budget) {
+static void start_slabs(px_hash_table *table, uint32_t stride, px_budget *budget) {
   table->segments = px_slab_of(sizeof(segment), budget);
   table->pages = px_slab_of(PAGE_BUCKETS * sizeof(bucket), budget);
   table->rows = px_slab_of(stride * sizeof(float) + sizeof(uint32_t), budget);
 }
 
-px_status px_table_new(uint32_t stride, px_budget *budget, px_table **out, px_error *err) {
+px_status px_hash_table_new(uint32_t stride, px_budget *budget, px_hash_table **out,
+                            px_error *err) {
   PX_ALLOC(*out, 1, err);
-  px_table *table = *out;
+  px_hash_table *table = *out;
   start_slabs(table, stride, budget);
   px_slab_prepay(&table->segments);
   px_slab_prepay(&table->pages);
@@ -77,7 +78,7 @@ px_status px_table_new(uint32_t stride, px_budget *budget, px_table **out, px_er
   return add_page(table, table->directory[0]->pages, err);
 }
 
-void px_table_free(px_table **table) {
+void px_hash_table_free(px_hash_table **table) {
   if (!*table) return;
   px_slab_free(&(*table)->segments);
   px_slab_free(&(*table)->pages);
@@ -89,7 +90,7 @@ void px_table_free(px_table **table) {
 
 static size_t top_bits(uint64_t hash, uint32_t count) { return hash >> 1 >> (63 - count); }
 
-static segment *segment_of(const px_table *table, uint64_t hash) {
+static segment *segment_of(const px_hash_table *table, uint64_t hash) {
   return table->directory[top_bits(hash, table->depth)];
 }
 
@@ -134,7 +135,7 @@ PX_INLINE void insert(segment *in, entry item) {
   in->count++;
 }
 
-static float *row_of(const px_table *table, uint32_t row) {
+static float *row_of(const px_hash_table *table, uint32_t row) {
   return px_slab_item(&table->rows, row - 1);
 }
 
@@ -143,7 +144,8 @@ static float *row_of(const px_table *table, uint32_t row) {
 PX_INLINE void load(const bucket *ahead) { (void)*(const volatile uint16_t *)&ahead->count; }
 
 /* Loads all the home buckets before it reads one, and leaves the few longer probes for last. */
-static void find_some(const px_table *table, const uint64_t *hashes, size_t count, float **rows) {
+static void find_some(const px_hash_table *table, const uint64_t *hashes, size_t count,
+                      float **rows) {
   const bucket *homes[FOUND_AT_ONCE];
   uint32_t numbers[FOUND_AT_ONCE], unsettled[FOUND_AT_ONCE];
   size_t n_unsettled = 0, at = 0;
@@ -167,7 +169,8 @@ static void find_some(const px_table *table, const uint64_t *hashes, size_t coun
   }
 }
 
-void px_table_find(const px_table *table, const uint64_t *hashes, size_t count, float **rows) {
+void px_hash_table_find(const px_hash_table *table, const uint64_t *hashes, size_t count,
+                        float **rows) {
   for (size_t i = 0; i < count && !table->n_rows; i++) rows[i] = NULL;
   for (size_t i = 0; i < count && table->n_rows; i += FOUND_AT_ONCE)
     find_some(table, hashes + i, PX_MIN(count - i, FOUND_AT_ONCE), rows + i);
@@ -186,7 +189,7 @@ static size_t list_entries(const segment *in, uint64_t first, uint64_t last, ent
   return count;
 }
 
-static px_status double_directory(px_table *table, px_error *err) {
+static px_status double_directory(px_hash_table *table, px_error *err) {
   if (table->depth == MAX_DEPTH)
     return PX_FAIL(err, PX_FULL, "too many keys of a table share the top bits of their hash");
   const size_t size = (size_t)2 << table->depth;
@@ -201,7 +204,7 @@ static px_status double_directory(px_table *table, px_error *err) {
 
 /* Shares an emptied segment's pages, and as many more as it takes, with a new upper half. A shard's
  * hashes may all lie in one half, and then the other needs only one page. */
-static px_status split(px_table *table, segment *low, const entry *items, size_t count,
+static px_status split(px_hash_table *table, segment *low, const entry *items, size_t count,
                        px_error *err) {
   const uint64_t upper_bit = UINT64_C(1) << (63 - low->depth);
   size_t n_upper = 0;
@@ -226,7 +229,7 @@ static px_status split(px_table *table, segment *low, const entry *items, size_t
 }
 
 /* A failure leaves the segment as it was. */
-static px_status make_room(px_table *table, segment *in, px_error *err) {
+static px_status make_room(px_hash_table *table, segment *in, px_error *err) {
   entry items[MAX_FILL + 1];
   bucket *old_pages[MAX_PAGES];
   const size_t count = list_entries(in, 0, UINT64_MAX, items), n_old = in->n_pages;
@@ -240,7 +243,7 @@ static px_status make_room(px_table *table, segment *in, px_error *err) {
   return PX_OK;
 }
 
-static px_status take_row(px_table *table, uint32_t *row, px_error *err) {
+static px_status take_row(px_hash_table *table, uint32_t *row, px_error *err) {
   if ((*row = table->first_free)) {
     memcpy(&table->first_free, row_of(table, *row), sizeof *row);
     memset(row_of(table, *row), 0, table->rows.item_bytes);
@@ -254,7 +257,8 @@ static px_status take_row(px_table *table, uint32_t *row, px_error *err) {
   return PX_OK;
 }
 
-px_status px_table_add(px_table *table, uint64_t hash, float **row, bool *added, px_error *err) {
+px_status px_hash_table_add(px_hash_table *table, uint64_t hash, float **row, bool *added,
+                            px_error *err) {
   segment *in = segment_of(table, hash);
   size_t at = 0;
   uint32_t number = probe(in, hash, &at);
@@ -294,7 +298,7 @@ static size_t fill_gap(const segment *in, size_t gap) {
     }
 }
 
-bool px_table_remove(px_table *table, uint64_t hash) {
+bool px_hash_table_remove(px_hash_table *table, uint64_t hash) {
   segment *in = segment_of(table, hash);
   size_t at = 0, slot = 0;
   const uint32_t row = probe(in, hash, &at);
@@ -316,7 +320,8 @@ static int by_hash(const void *a, const void *b) {
 }
 
 /* Reads the stamp of items[i], and starts loading a later one. */
-PX_INLINE uint32_t read_stamp(const px_table *table, const entry *items, size_t i, size_t count) {
+PX_INLINE uint32_t read_stamp(const px_hash_table *table, const entry *items, size_t i,
+                              size_t count) {
   const size_t offset = table->rows.item_bytes - sizeof(uint32_t);
   if (i + PREFETCH_AHEAD < count)
     __builtin_prefetch((char *)row_of(table, items[i + PREFETCH_AHEAD].row) + offset);
@@ -325,7 +330,7 @@ PX_INLINE uint32_t read_stamp(const px_table *table, const entry *items, size_t 
   return stamp;
 }
 
-static size_t keep_changed(const px_table *table, uint64_t since, entry *items, size_t count) {
+static size_t keep_changed(const px_hash_table *table, uint64_t since, entry *items, size_t count) {
   size_t n_kept = 0;
   for (size_t i = 0; i < count; i++) {
     const uint32_t stamp = read_stamp(table, items, i, count);
@@ -339,7 +344,8 @@ static uint64_t last_hash_of(const segment *in, uint64_t any) {
   return any | UINT64_MAX >> in->depth;
 }
 
-size_t px_table_scan(const px_table *table, px_table_page *page, uint64_t *hashes, float **rows) {
+size_t px_hash_table_scan(const px_hash_table *table, px_hash_table_page *page, uint64_t *hashes,
+                          float **rows) {
   size_t n_listed = 0;
   for (uint64_t from = page->first, n_segments = 1; from <= page->last; n_segments++) {
     const segment *in = segment_of(table, from);
@@ -362,7 +368,7 @@ size_t px_table_scan(const px_table *table, px_table_page *page, uint64_t *hashe
   return n_listed;
 }
 
-void px_table_list_ages(const px_table *table, uint32_t partition, px_row_age *ages) {
+void px_hash_table_list_ages(const px_hash_table *table, uint32_t partition, px_row_age *ages) {
   const uint64_t last = px_partition_start(partition + 1) - 1;
   for (uint64_t from = px_partition_start(partition);;) {
     const segment *in = segment_of(table, from);
@@ -375,25 +381,25 @@ void px_table_list_ages(const px_table *table, uint32_t partition, px_row_age *a
   }
 }
 
-size_t px_table_rows(const px_table *table) { return table->n_rows; }
+size_t px_hash_table_rows(const px_hash_table *table) { return table->n_rows; }
 
-size_t px_table_rows_in(const px_table *table, uint32_t partition) {
+size_t px_hash_table_rows_in(const px_hash_table *table, uint32_t partition) {
   return table->partition_rows[partition];
 }
 
-size_t px_table_bytes(const px_table *table) {
+size_t px_hash_table_bytes(const px_hash_table *table) {
   return table->rows.count * table->rows.item_bytes + table->pages.count * table->pages.item_bytes +
          table->segments.count * sizeof(segment) + (sizeof(void *) << table->depth);
 }
 
-size_t px_table_charge(const px_table *table) {
+size_t px_hash_table_charge(const px_hash_table *table) {
   return table->segments.charged_bytes + table->pages.charged_bytes + table->rows.charged_bytes;
 }
 
 /* Each segment has at most one page that its rows do not fill. A segment that came of a split has
  * about half of MAX_FILL rows or more, but for up to two at each depth at the edges of a shard. */
-px_charge_bounds px_table_charge_for(uint32_t stride, size_t n_rows) {
-  px_table sizes;
+px_charge_bounds px_hash_table_charge_for(uint32_t stride, size_t n_rows) {
+  px_hash_table sizes;
   start_slabs(&sizes, stride, NULL);
   const size_t n_full_pages = n_rows / PAGE_FILL,
                most_segments = n_rows <= MAX_FILL ? 1 : n_rows / (3 * PAGE_FILL) + 2 * MAX_DEPTH,

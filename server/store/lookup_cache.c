@@ -5,27 +5,28 @@
 
 #include <string.h>
 
-px_status px_recall_keep(px_recall *recall, const uint64_t *hashes, float *const *rows,
-                         size_t count, px_error *err) {
-  recall->count = 0;
+px_status px_lookup_cache_keep(px_lookup_cache *cache, const uint64_t *hashes, float *const *rows,
+                               size_t count, px_error *err) {
+  cache->count = 0;
   if (!count) return PX_OK;
-  PX_RESERVE(recall->hashes, recall->hash_capacity, count, err);
-  PX_RESERVE(recall->rows, recall->row_capacity, count, err);
-  memcpy(recall->hashes, hashes, count * sizeof *hashes);
-  memcpy(recall->rows, rows, count * sizeof *rows);
-  recall->count = count;
+  PX_RESERVE(cache->hashes, cache->hash_capacity, count, err);
+  PX_RESERVE(cache->rows, cache->row_capacity, count, err);
+  memcpy(cache->hashes, hashes, count * sizeof *hashes);
+  memcpy(cache->rows, rows, count * sizeof *rows);
+  cache->count = count;
   return PX_OK;
 }
 
-void px_recall_rows(const px_recall *recall, const uint64_t *hashes, size_t count, float **rows) {
-  if (count && recall && recall->count == count &&
-      memcmp(recall->hashes, hashes, count * sizeof *hashes) == 0)
-    memcpy(rows, recall->rows, count * sizeof *rows);
+void px_lookup_cache_rows(const px_lookup_cache *cache, const uint64_t *hashes, size_t count,
+                          float **rows) {
+  if (count && cache && cache->count == count &&
+      memcmp(cache->hashes, hashes, count * sizeof *hashes) == 0)
+    memcpy(rows, cache->rows, count * sizeof *rows);
   else
     for (size_t i = 0; i < count; i++) rows[i] = NULL;
 }
 
-void px_recall_free(px_recall *recall) {
-  free(recall->hashes);
-  free(recall->rows);
+void px_lookup_cache_free(px_lookup_cache *cache) {
+  free(cache->hashes);
+  free(cache->rows);
 }

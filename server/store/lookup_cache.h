@@ -8,18 +8,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Zeroed memory recalls nothing. Set `count` to 0 when any row goes. */
+/* Zeroed memory caches nothing. Set `count` to 0 when any row goes. */
 typedef struct {
   uint64_t *hashes;
   float **rows;
   size_t count, hash_capacity, row_capacity;
-} px_recall;
+} px_lookup_cache;
 
-PX_MUST_CHECK px_status px_recall_keep(px_recall *recall, const uint64_t *hashes,
-                                       float *const *rows, size_t count, px_error *err);
+PX_MUST_CHECK px_status px_lookup_cache_keep(px_lookup_cache *cache, const uint64_t *hashes,
+                                             float *const *rows, size_t count, px_error *err);
 
 /* Gives the kept rows if the hashes are the same, and else NULLs. So NULL means only "not known".
- * Accepts a NULL recall. */
-void px_recall_rows(const px_recall *recall, const uint64_t *hashes, size_t count, float **rows);
+ * Accepts a NULL cache. */
+void px_lookup_cache_rows(const px_lookup_cache *cache, const uint64_t *hashes, size_t count,
+                          float **rows);
 
-void px_recall_free(px_recall *recall);
+void px_lookup_cache_free(px_lookup_cache *cache);

@@ -8,32 +8,34 @@
 
 enum { MIN_REMOVALS_KEPT = 4096 };
 
-px_status px_part_open(px_part *part, const px_table_spec *spec, uint64_t n_steps,
-                       px_budget *budget, px_error *err) {
-  *part = (px_part){.budget = budget, .removals_known_since = n_steps};
-  return px_table_new(px_table_spec_values(spec), budget, &part->rows, err);
+px_status px_table_shard_open(px_table_shard *part, const px_table_spec *spec, uint64_t n_steps,
+                              px_budget *budget, px_error *err) {
+  *part = (px_table_shard){.budget = budget, .removals_known_since = n_steps};
+  return px_hash_table_new(px_table_spec_values(spec), budget, &part->rows, err);
 }
 
-void px_part_close(px_part *part) {
-  px_table_free(&part->rows);
-  px_table_free(&part->removed);
+void px_table_shard_close(px_table_shard *part) {
+  px_hash_table_free(&part->rows);
+  px_hash_table_free(&part->removed);
   free(part->ages);
-  for (size_t i = 0; i < PX_RECALLED_RANKS; i++) px_recall_free(&part->recalls[i]);
+  for (size_t i = 0; i < PX_CACHED_RANKS; i++) px_lookup_cache_free(&part->caches[i]);
 }
 
-px_status px_part_remove(px_part *part, uint64_t hash, uint64_t n_steps, px_error *err) {
-  for (size_t i = 0; i < PX_RECALLED_RANKS; i++) part->recalls[i].count = 0;
-  if (!px_table_remove(part->rows, hash) || n_steps <= part->removals_known_since) return PX_OK;
+px_status px_table_shard_remove(px_table_shard *part, uint64_t hash, uint64_t n_steps,
+                                px_error *err) {
+  for (size_t i = 0; i < PX_CACHED_RANKS; i++) part->caches[i].count = 0;
+  if (!px_hash_table_remove(part->rows, hash) || n_steps <= part->removals_known_since)
+    return PX_OK;
   if (part->removed &&
-      px_table_rows(part->removed) > px_table_rows(part->rows) / 8 + MIN_REMOVALS_KEPT) {
-    px_table_free(&part->removed);
+      px_hash_table_rows(part->removed) > px_hash_table_rows(part->rows) / 8 + MIN_REMOVALS_KEPT) {
+    px_hash_table_free(&part->removed);
     part->removals_known_since = n_steps;
     return PX_OK;
   }
-  if (!part->removed) PX_TRY(px_table_new(0, part->budget, &part->removed, err));
+  if (!part->removed) PX_TRY(px_hash_table_new(0, part->budget, &part->removed, err));
   float *mark = NULL;
   bool added = false;
-  PX_TRY(px_table_add(part->removed, hash, &mark, &added, err));
+  PX_TRY(px_hash_table_add(part->removed, hash, &mark, &added, err));
   px_row_stamp(mark, 0, px_stamp_of(n_steps));
   return PX_OK;
 }
@@ -68,27 +70,28 @@ static size_t room_in(uint32_t partition, uint64_t max_rows) {
   return share - share / 16 * (partition % 64) / 64;
 }
 
-px_status px_part_evict(px_part *part, const px_table_spec *spec, uint64_t n_steps, px_error *err) {
+px_status px_table_shard_evict(px_table_shard *part, const px_table_spec *spec, uint64_t n_steps,
+                               px_error *err) {
   const uint64_t period = PX_MAX(spec->ttl / 4, 1);
   for (uint32_t partition = 0; partition < PX_PARTITIONS; partition++) {
-    const size_t count = px_table_rows_in(part->rows, partition),
+    const size_t count = px_hash_table_rows_in(part->rows, partition),
                  room = spec->max_rows ? room_in(partition, spec->max_rows) : SIZE_MAX;
     const bool ageing = spec->ttl && n_steps > spec->ttl &&
                         (n_steps + partition * period / PX_PARTITIONS) % period == 0;
     if (!count || (count <= room && !ageing)) continue;
     PX_RESERVE(part->ages, part->age_capacity, count, err);
-    px_table_list_ages(part->rows, partition, part->ages);
+    px_hash_table_list_ages(part->rows, partition, part->ages);
     size_t n_going = 0;
     for (size_t i = 0; ageing && i < count; i++)
       n_going += part->ages[i].stamp < px_stamp_of(n_steps - spec->ttl + 1);
     if (count - n_going > room) n_going = count - (room - room / 8);
     move_coldest_to_front(part->ages, count, n_going);
     for (size_t i = 0; i < n_going; i++)
-      PX_TRY(px_part_remove(part, part->ages[i].hash, n_steps, err));
+      PX_TRY(px_table_shard_remove(part, part->ages[i].hash, n_steps, err));
   }
   return PX_OK;
 }
 
-size_t px_part_bytes(const px_part *part) {
-  return px_table_bytes(part->rows) + (part->removed ? px_table_bytes(part->removed) : 0);
+size_t px_table_shard_bytes(const px_table_shard *part) {
+  return px_hash_table_bytes(part->rows) + (part->removed ? px_hash_table_bytes(part->removed) : 0);
 }

@@ -9,35 +9,35 @@
 #include "server/store/lookup_cache.h"
 
 /* With more workers their pushes overlap, and so need few look-ups beside those of their pulls. */
-enum { PX_RECALLED_RANKS = 8 };
+enum { PX_CACHED_RANKS = 8 };
 
 typedef struct {
-  px_table *rows;
+  px_hash_table *rows;
   px_budget *budget;
   /* The keys of removed rows, stamped with their removal, for checkpoints of changes. When they
    * grow too many they are forgotten, and the next checkpoint has to be full. */
-  px_table *removed;
+  px_hash_table *removed;
   uint64_t removals_known_since; /* in the table's steps */
   px_row_age *ages;              /* scratch */
   size_t age_capacity;
-  px_recall recalls[PX_RECALLED_RANKS];
-} px_part;
+  px_lookup_cache caches[PX_CACHED_RANKS];
+} px_table_shard;
 
-PX_MUST_CHECK px_status px_part_open(px_part *part, const px_table_spec *spec, uint64_t n_steps,
-                                     px_budget *budget, px_error *err);
-void px_part_close(px_part *part);
+PX_MUST_CHECK px_status px_table_shard_open(px_table_shard *part, const px_table_spec *spec,
+                                            uint64_t n_steps, px_budget *budget, px_error *err);
+void px_table_shard_close(px_table_shard *part);
 
 /* NULL for a rank that has none. */
-static inline px_recall *px_part_recall(px_part *part, uint32_t rank) {
-  return rank < PX_RECALLED_RANKS ? &part->recalls[rank] : NULL;
+static inline px_lookup_cache *px_table_shard_cache(px_table_shard *part, uint32_t rank) {
+  return rank < PX_CACHED_RANKS ? &part->caches[rank] : NULL;
 }
 
 /* Removes a row, if there is one, as of the table's step `n_steps`. */
-PX_MUST_CHECK px_status px_part_remove(px_part *part, uint64_t hash, uint64_t n_steps,
-                                       px_error *err);
+PX_MUST_CHECK px_status px_table_shard_remove(px_table_shard *part, uint64_t hash, uint64_t n_steps,
+                                              px_error *err);
 
 /* After step `n_steps`: removes the rows that are too old, and the coldest of full partitions. */
-PX_MUST_CHECK px_status px_part_evict(px_part *part, const px_table_spec *spec, uint64_t n_steps,
-                                      px_error *err);
+PX_MUST_CHECK px_status px_table_shard_evict(px_table_shard *part, const px_table_spec *spec,
+                                             uint64_t n_steps, px_error *err);
 
-size_t px_part_bytes(const px_part *part);
+size_t px_table_shard_bytes(const px_table_shard *part);

@@ -74,12 +74,12 @@ static px_status import_model(px_import *import, px_dataset *data, px_schema *sc
       data, &again, schema, &(px_data_options){.fit = px_import_fit, .fit_context = import});
   px_dataset_close(&again);
   if (status != PX_OK || !data->n_rows) return status;
-  px_shape plans[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_BATCH_TENSORS];
   px_model model;
   px_value gradients[PX_MAX_TABLES];
-  px_parser_plans(schema, 8, plans);
+  px_batch_max_shapes(schema, 8, max_shapes);
   import->config->training = true;
-  PX_TRY(px_model_build(graph, import->config, schema, plans, &model, err));
+  PX_TRY(px_model_build(graph, import->config, schema, max_shapes, &model, err));
   return px_graph_add_gradients(graph, model.scores, gradients, err);
 }
 
@@ -129,8 +129,7 @@ static void fuzz_wire(const uint8_t *bytes, size_t size) {
   if (!packet) abort();
   const uint8_t *end = bytes + size, *stop = memmem(bytes, size, "||", 2);
   const size_t header_size = stop ? (size_t)(stop - bytes) : size;
-  px_status status =
-      px_record_read_once(px_header_fields, bytes, header_size, &packet->header, err);
+  px_status status = px_codec_read_once(px_header_fields, bytes, header_size, &packet->header, err);
   while (status == PX_OK && stop && packet->n_frames < PX_MAX_FRAMES) {
     const uint8_t *frame = stop + 2;
     stop = memmem(frame, (size_t)(end - frame), "||", 2);
@@ -149,7 +148,7 @@ static void fuzz_wire(const uint8_t *bytes, size_t size) {
   while (packet->n_frames) zmq_msg_close(&packet->frames[--packet->n_frames]);
   free(packet);
   px_server_report report = {0};
-  if (px_record_read_once(px_server_report_fields, bytes, header_size, &report, err) == PX_INTERNAL)
+  if (px_codec_read_once(px_server_report_fields, bytes, header_size, &report, err) == PX_INTERNAL)
     abort();
   free(report.jobs);
 }
@@ -163,10 +162,10 @@ static px_status hash_page(void *context, const px_table_spec *table, size_t n_r
 }
 
 static px_status use_manifest(const px_manifest *manifest, px_graph *graph, size_t rows_size) {
-  px_shape plans[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_BATCH_TENSORS];
   px_model model;
-  px_parser_plans(&manifest->schema, 8, plans);
-  PX_TRY(px_model_build(graph, &manifest->model, &manifest->schema, plans, &model, err));
+  px_batch_max_shapes(&manifest->schema, 8, max_shapes);
+  PX_TRY(px_model_build(graph, &manifest->model, &manifest->schema, max_shapes, &model, err));
   PX_TRY(px_manifest_check_graph(manifest, graph, err));
   return px_rows_read(manifest, ".", &(px_saved_file){"rows", .bytes = rows_size}, hash_page, NULL,
                       err);

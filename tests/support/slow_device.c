@@ -15,7 +15,7 @@ typedef struct {
   const px_device *to_device, *from_device;
   size_t size;
   const px_kernel *kernel;
-  const px_call *call;
+  const px_kernel_args *args;
   px_stream_done *done;
   void *context;
 } work;
@@ -60,16 +60,17 @@ static void *reach(const px_device *device, const void *address) {
 
 static px_status run_kernel(slow_device *self, const work *job) {
   px_tensor tensors[MAX_INPUTS],
-      out = {job->call->out->shape, reach(&self->interface, job->call->out->data)};
+      out = {job->args->out->shape, reach(&self->interface, job->args->out->data)};
   const px_tensor *in[MAX_INPUTS] = {NULL};
-  for (uint32_t i = 0; i < job->call->n_in; i++) {
-    if (!job->call->in[i]) continue;
+  for (uint32_t i = 0; i < job->args->n_in; i++) {
+    if (!job->args->in[i]) continue;
     tensors[i] =
-        (px_tensor){job->call->in[i]->shape, reach(&self->interface, job->call->in[i]->data)};
+        (px_tensor){job->args->in[i]->shape, reach(&self->interface, job->args->in[i]->data)};
     in[i] = &tensors[i];
   }
   return job->kernel->run(
-      &(px_call){in, job->call->n_in, &out, .attributes = job->call->attributes}, 0, px_rows(&out));
+      &(px_kernel_args){in, job->args->n_in, &out, .attributes = job->args->attributes}, 0,
+      px_rows(&out));
 }
 
 static px_status run_copy(const work *job) {
@@ -133,8 +134,8 @@ static void copy(px_stream *stream, void *to, const px_device *to_device, const 
   add_work(stream, (work){to, from, to_device, from_device, .size = size_bytes});
 }
 
-static void launch(px_stream *stream, const px_kernel *kernel, const px_call *call) {
-  add_work(stream, (work){.kernel = kernel, .call = call});
+static void launch(px_stream *stream, const px_kernel *kernel, const px_kernel_args *args) {
+  add_work(stream, (work){.kernel = kernel, .args = args});
 }
 
 static void notify(px_stream *stream, px_stream_done *done, void *context) {

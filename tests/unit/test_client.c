@@ -54,7 +54,8 @@ static void end(void) {
 }
 
 static px_status run_one(px_transfer transfer) {
-  return px_request_run(clients[0], &(px_request){.transfers = &transfer, .n_transfers = 1}, &err);
+  return px_request_run(clients[0], &(px_request_spec){.transfers = &transfer, .n_transfers = 1},
+                        &err);
 }
 
 enum { WIDTH = 1000, BLOCKS = 4000, FLOATS = WIDTH * BLOCKS }; /* two chunks for each server */
@@ -82,15 +83,15 @@ Test(client, a_step_larger_than_a_message_is_applied_whole_and_seen_by_its_pull_
   const px_transfer transfers[] = {
       {{.op = PX_OP_PULL}, WIDTH, BLOCKS, keys, .pulled = pulled},
       {{.op = PX_OP_PUSH, .rate = 3}, WIDTH, BLOCKS, keys, .values = values}};
-  px_ticket *tickets[2];
+  px_request *requests[2];
   for (size_t rank = 0; rank < 2; rank++)
     OK(px_request_start(clients[rank],
-                        &(px_request){transfers, 2, true, rank ? 3 : 1, .lend = true},
-                        &tickets[rank], &err));
+                        &(px_request_spec){transfers, 2, true, rank ? 3 : 1, .lend = true},
+                        &requests[rank], &err));
   for (size_t rank = 0; rank < 2; rank++) {
     memset(pulled, 0, FLOATS * sizeof *pulled);
-    OK(px_ticket_wait(tickets[rank], &err));
-    OK(px_request_finish(clients[rank], &tickets[rank], transfers, 2, &err));
+    OK(px_request_wait(requests[rank], &err));
+    OK(px_request_finish(clients[rank], &requests[rank], transfers, 2, &err));
     size_t n_wrong = 0;
     for (size_t i = 0; i < FLOATS; i++)
       n_wrong += pulled[i] != -values[i] / 2; /* v - 3 (v + v) / 4 */
@@ -112,7 +113,7 @@ Test(client, a_nan_gradient_fails_the_step_before_any_of_it_reaches_a_weight) {
   float weights[6], gradient[6] = {1, 1, 1, 1, 1, 1};
   for (uint64_t i = 0; i < 6; i++) keys[i] = px_block_key(i, 6);
   const px_tensor stored = {px_matrix(PX_F32, 6, 1), weights}, input = {stored.shape, gradient};
-  const px_binding binding = {"weights", 0, 1, 6, .stored = &stored, .stored_keys = keys};
+  const px_table_io binding = {"weights", 0, 1, 6, .stored = &stored, .stored_keys = keys};
   px_node *source = NULL;
   px_exchange exchange;
   px_results results = {0};
@@ -137,26 +138,26 @@ Test(client, a_nan_gradient_fails_the_step_before_any_of_it_reaches_a_weight) {
 
 Test(client, a_worker_that_fails_ends_the_wait_of_the_others_with_its_reason) {
   begin(2, &(px_table_spec){.width = 1});
-  px_ticket *ticket = NULL;
-  OK(px_request_start(clients[0], &(px_request){.is_step = true}, &ticket, &err));
+  px_request *request = NULL;
+  OK(px_request_start(clients[0], &(px_request_spec){.is_step = true}, &request, &err));
   px_client_leave(clients[1], &(px_error){PX_INVALID, "row 7 is bad"});
-  FAILS(px_ticket_wait(ticket, &err), PX_ABORTED, "worker 1 stopped: row 7 is bad");
+  FAILS(px_request_wait(request, &err), PX_ABORTED, "worker 1 stopped: row 7 is bad");
   end();
 }
 
 Test(client, credits_bound_the_requests_in_flight) {
   begin(2, &(px_table_spec){.width = 1});
-  px_ticket *tickets[PX_CREDITS + 1];
+  px_request *requests[PX_CREDITS + 1];
   for (uint64_t step = 0; step < PX_CREDITS; step++)
-    OK(px_request_start(clients[0], &(px_request){.is_step = true}, &tickets[step], &err));
-  FAILS(px_ticket_take(clients[0], PX_TO_WHOLE_COPIES, &tickets[PX_CREDITS], &err), PX_FULL,
+    OK(px_request_start(clients[0], &(px_request_spec){.is_step = true}, &requests[step], &err));
+  FAILS(px_request_new(clients[0], PX_TO_WHOLE_COPIES, &requests[PX_CREDITS], &err), PX_FULL,
         "in flight");
   for (uint64_t step = 0; step < PX_CREDITS; step++) {
-    OK(px_request_run(clients[1], &(px_request){.is_step = true}, &err));
-    OK(px_ticket_wait(tickets[step], &err));
-    px_ticket_return(&tickets[step]);
+    OK(px_request_run(clients[1], &(px_request_spec){.is_step = true}, &err));
+    OK(px_request_wait(requests[step], &err));
+    px_request_free(&requests[step]);
   }
-  OK(px_ticket_take(clients[0], PX_TO_WHOLE_COPIES, &tickets[0], &err));
+  OK(px_request_new(clients[0], PX_TO_WHOLE_COPIES, &requests[0], &err));
   end();
 }
 
@@ -172,11 +173,12 @@ Test(client, workers_share_only_the_pulls_that_are_alike) {
       {{{.op = PX_OP_PULL}, 1, 1, &keys[1], .pulled = &rows[1][1]},
        {{.op = PX_OP_PULL}, 1, 1, &keys[2], .pulled = &rows[1][2]},
        {{.op = PX_OP_PULL}, 1, 1, &keys[0], .pulled = &rows[1][0]}}};
-  px_ticket *ticket = NULL;
-  OK(px_request_start(clients[0], &(px_request){pulls[0], 3, .is_step = true}, &ticket, &err));
-  OK(px_request_run(clients[1], &(px_request){pulls[1], 3, .is_step = true}, &err));
-  OK(px_ticket_wait(ticket, &err));
-  OK(px_request_finish(clients[0], &ticket, pulls[0], 3, &err));
+  px_request *request = NULL;
+  OK(px_request_start(clients[0], &(px_request_spec){pulls[0], 3, .is_step = true}, &request,
+                      &err));
+  OK(px_request_run(clients[1], &(px_request_spec){pulls[1], 3, .is_step = true}, &err));
+  OK(px_request_wait(request, &err));
+  OK(px_request_finish(clients[0], &request, pulls[0], 3, &err));
   cr_assert(same_bits(rows[1], alone, sizeof alone) && same_bits(rows[0], alone, sizeof(float[2])));
   cr_assert(rows[0][2] == 0 && alone[2] != 0);
   end();
@@ -192,14 +194,14 @@ Test(client, a_push_sees_the_rows_that_came_and_went_since_its_pull) {
   OK(run_one((px_transfer){{.op = PX_OP_SET}, 1, 1, keys, .values = values}));
   OK(run_one(pull));
   OK(run_one((px_transfer){{.op = PX_OP_SET}, 1, 1, keys + 1, .values = values + 1}));
-  OK(px_request_run(clients[0], &(px_request){&push, 1, .is_step = true}, &err));
+  OK(px_request_run(clients[0], &(px_request_spec){&push, 1, .is_step = true}, &err));
   OK(run_one(pull));
   cr_assert(rows[0] == 9 && rows[1] == 19);
 
   /* The third key takes over the memory of the first. */
   OK(run_one((px_transfer){{.op = PX_OP_SET, .removed = true}, 0, 1, keys, .values = values}));
   OK(run_one((px_transfer){{.op = PX_OP_SET}, 1, 1, keys + 2, .values = values + 2}));
-  OK(px_request_run(clients[0], &(px_request){&push, 1, .is_step = true}, &err));
+  OK(px_request_run(clients[0], &(px_request_spec){&push, 1, .is_step = true}, &err));
   OK(run_one((px_transfer){{.op = PX_OP_PULL}, 1, 3, keys, .pulled = rows}));
   cr_assert(rows[0] == -1 && rows[1] == 18 && rows[2] == 30);
   end();
@@ -233,17 +235,17 @@ Test(client, lent_bytes_come_back_from_a_server_that_has_stopped_reading) {
                        &clients[0], &err));
   pthread_mutex_lock(&lock);
   char *bytes = must_alloc(CHUNK_BYTES, 1);
-  px_ticket *ticket = NULL;
-  OK(px_ticket_take(clients[0], PX_TO_WHOLE_COPIES, &ticket, &err));
+  px_request *request = NULL;
+  OK(px_request_new(clients[0], PX_TO_WHOLE_COPIES, &request, &err));
   for (size_t i = 0; i < PX_MAX_CHUNKS; i++) {
     px_packet *packet = NULL;
-    OK(px_ticket_packet(ticket, 0, PX_MSG_REQUEST, &packet, &err));
-    OK(px_ticket_lend(ticket, packet, bytes, CHUNK_BYTES, &err));
-    px_ticket_send(ticket, 0, &packet);
+    OK(px_request_packet(request, 0, PX_MSG_REQUEST, &packet, &err));
+    OK(px_request_lend(request, packet, bytes, CHUNK_BYTES, &err));
+    px_request_send(request, 0, &packet);
   }
-  cr_assert_eq(px_ticket_poll(ticket, PX_TICKET_RELEASED, NULL, NULL, &err), PX_PENDING);
+  cr_assert_eq(px_request_poll(request, PX_REQUEST_RELEASED, NULL, NULL, &err), PX_PENDING);
   px_client_abort(clients[0], &(px_error){PX_ABORTED, "given up"});
-  px_ticket_reclaim(ticket);
+  px_request_reclaim(request);
   free(bytes);
   pthread_mutex_unlock(&lock);
   px_io_free(&far);

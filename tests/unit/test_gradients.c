@@ -31,12 +31,13 @@ static float run_through(bench *b, px_value last) {
     if (node->kind != PX_VALUE_OP) continue;
     const px_tensor *in[32];
     for (uint32_t i = 0; i < node->n_inputs; i++) in[i] = &b->values[node->inputs[i]];
-    const px_call call = {in, node->n_inputs, &b->values[value], .attributes = &node->attributes};
-    const int64_t rows = px_rows(call.out), tile = node->op->kernel.tile_rows ? 2 : rows;
+    const px_kernel_args args = {in, node->n_inputs, &b->values[value],
+                                 .attributes = &node->attributes};
+    const int64_t rows = px_rows(args.out), tile = node->op->kernel.tile_rows ? 2 : rows;
     if (!node->op->kernel.run)
-      memcpy(call.out->data, b->values[*node->inputs].data, px_shape_bytes(&node->shape));
+      memcpy(args.out->data, b->values[*node->inputs].data, px_shape_bytes(&node->shape));
     for (int64_t row = 0; node->op->kernel.run && row < rows; row += tile)
-      if (node->op->kernel.run(&call, row, PX_MIN(row + tile, rows)) != PX_OK)
+      if (node->op->kernel.run(&args, row, PX_MIN(row + tile, rows)) != PX_OK)
         cr_assert_fail("%s failed", node->name);
   }
   return *floats(b, b->loss);
@@ -91,15 +92,15 @@ static void set_up_on(bench *b, uint32_t kind, uint32_t task, uint32_t dim,
       .task = task, .n_columns = PX_COUNT(columns), .columns = columns, .n_classes = CLASSES};
   dice d = {.seed = (kind * 3 + task) * 100 + dim};
   px_tensor inputs[PX_BATCH_TENSORS];
-  px_shape plans[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_BATCH_TENSORS];
   *b = (bench){0};
   make(&b->batch, task, &d, inputs);
-  for (size_t i = 0; i < PX_BATCH_TENSORS; i++) plans[i] = inputs[i].shape;
+  for (size_t i = 0; i < PX_BATCH_TENSORS; i++) max_shapes[i] = inputs[i].shape;
   px_model model;
   OK(px_model_build(
       &b->graph,
       &(px_model_config){kind, dim, 2, {{7}, {5}}, 2, 1, {{4}}, .dropout = dim == 16 ? 0.25F : 0},
-      &schema, plans, &model, &err));
+      &schema, max_shapes, &model, &err));
   b->scores = model.scores;
   b->loss = PX_APPLY_WITH(&b->graph, loss, (px_attributes){.task = task}, model.scores,
                           model.in[PX_BATCH_LABELS], model.in[PX_BATCH_WEIGHTS]);
@@ -285,8 +286,8 @@ Test(gradients, dots_cover_more_vectors_and_factors_than_one_pass_holds) {
   const px_tensor in = {px_matrix(PX_F32, 1, (int64_t)VECTORS * DIM), x};
   px_tensor out = {px_matrix(PX_F32, 1, PAIRS), products};
   OK(PX_SIMD_PICK(px_op_dots)
-         ->kernel.run(&(px_call){&(const px_tensor *){&in}, 1, &out,
-                                 .attributes = &(px_attributes){.first = DIM}},
+         ->kernel.run(&(px_kernel_args){&(const px_tensor *){&in}, 1, &out,
+                                        .attributes = &(px_attributes){.first = DIM}},
                       0, 1));
   for (size_t i = 0; i < VECTORS; i++)
     for (size_t j = 0; j < i; j++) {

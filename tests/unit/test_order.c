@@ -30,24 +30,24 @@ static void list_steps(px_order order, const px_dataset *data, px_position from,
                        long *listed) {
   const uint64_t n_steps = px_order_steps(&order);
   uint64_t *filled = must_alloc(n_steps, sizeof *filled);
-  px_window window = {0};
+  px_row_buffer buffer = {0};
   for (order.rank = 0; order.rank < order.n_workers; order.rank++)
     for (px_position at = from, end; at.step < end_step; at = end) {
       end = px_order_round_end(&order, at);
-      OK(px_order_load(&order, data, at, &window, &err));
+      OK(px_order_load(&order, data, at, &buffer, &err));
       for (uint64_t step = at.step; step < PX_MIN(end.step, end_step); step++) {
         size_t count = 0;
-        const px_row *rows = px_order_batch(&order, &window, step - at.step, &count);
+        const px_row *rows = px_order_batch(&order, &buffer, step - at.step, &count);
         for (size_t i = 0; i < count; i++)
           listed[step % n_steps * order.batch_size + filled[step % n_steps]++] =
-              strtol(window.bytes + rows[i].at, NULL, 10);
+              strtol(buffer.bytes + rows[i].at, NULL, 10);
       }
     }
   for (uint64_t step = from.step; step < end_step; step++)
     if (filled[step % n_steps] !=
         PX_MIN(order.batch_size, order.n_rows - step % n_steps * order.batch_size))
       cr_assert_fail("step %d has %d rows", (int)step, (int)filled[step % n_steps]);
-  px_window_free(&window);
+  px_row_buffer_free(&buffer);
   free(filled);
 }
 

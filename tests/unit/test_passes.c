@@ -37,9 +37,9 @@ enum { KB = 1024 };
 static px_node *actor(const px_kind *kind, const char *name, px_node *a, px_node *b) {
   px_node *node = NULL, *inputs[] = {a, b};
   OK(px_set_add(set, (px_node_spec){kind, name, (a ? 1U : 0) + (b ? 1U : 0), 1, 0}, &node, &err));
-  node->outputs[0].plan = px_matrix(PX_F32, KB / 4, 1);
+  node->outputs[0].max_shape = px_matrix(PX_F32, KB / 4, 1);
   for (uint32_t i = 0; i < 2 && inputs[i]; i++) {
-    node->inputs[i].plan = node->outputs[0].plan;
+    node->inputs[i].max_shape = node->outputs[0].max_shape;
     OK(px_set_connect((px_port){inputs[i], 0}, node, i, &err));
   }
   return node;
@@ -153,9 +153,9 @@ Test(passes, validation_names_the_actors_of_a_bad_arrow, .fini = end) {
   second->inputs[0].store_key = "weights";
   REFUSED("\"second\" reads \"weights\", which the store lacks");
   begin_pair();
-  second->inputs[0].plan.dtype = PX_U32;
+  second->inputs[0].max_shape.dtype = PX_U32;
   REFUSED("\"first\" gives f32[256,1], but input 0 of \"second\" takes u32[256,1]");
-  second->inputs[0].plan = px_matrix(PX_F32, PX_UNBOUNDED, 1);
+  second->inputs[0].max_shape = px_matrix(PX_F32, PX_UNBOUNDED, 1);
   REFUSED("takes f32[?,1]");
   set->arrows[0].slot = 1;
   REFUSED("input 1 of \"second\", which has no such input");

@@ -54,11 +54,11 @@ static px_error err;
 
 static int64_t rows_in(uint64_t step) { return 1 + (int64_t)(step * 5 % MAX_ROWS); }
 
-static px_shape shape_of(const px_call *call) {
-  return px_matrix(PX_U32, px_rows(call->in[0]), ((const value *)call->attributes)->width);
+static px_shape shape_of(const px_kernel_args *args) {
+  return px_matrix(PX_U32, px_rows(args->in[0]), ((const value *)args->attributes)->width);
 }
 
-static int64_t two_rows(const px_call *call) { return (void)call, 2; }
+static int64_t two_rows(const px_kernel_args *args) { return (void)args, 2; }
 
 /* Every item depends on the whole row of every input that is read. */
 static void compute(const value *self, const px_tensor *const *in, int64_t row, uint32_t *out) {
@@ -82,22 +82,22 @@ static int64_t count_reads(const value *self) {
   return count;
 }
 
-static px_status run_kernel(const px_call *call, int64_t first, int64_t stop) {
-  trial *t = ((const value *)call->attributes)->owner;
-  value *self = &t->values[((const value *)call->attributes)->id];
+static px_status run_kernel(const px_kernel_args *args, int64_t first, int64_t stop) {
+  trial *t = ((const value *)args->attributes)->owner;
+  value *self = &t->values[((const value *)args->attributes)->id];
   px_lock(&t->monitor);
   if (!self->n_rows_written) {
-    self->begin = call->out->data;
-    self->end = self->begin + px_shape_bytes(&call->out->shape);
+    self->begin = args->out->data;
+    self->end = self->begin + px_shape_bytes(&args->out->shape);
     self->n_reads_left =
-        (count_reads(self) + 1) * px_rows(call->out); /* its own writing counts too */
+        (count_reads(self) + 1) * px_rows(args->out); /* its own writing counts too */
     for (const value *other = t->values + FIRST_KERNEL; other < t->values + t->n_values; other++)
       t->overlapped |= other != self && other->n_reads_left && other->begin < self->end &&
                        self->begin < other->end;
   }
-  self->n_rows_written = (self->n_rows_written + stop - first) % px_rows(call->out);
+  self->n_rows_written = (self->n_rows_written + stop - first) % px_rows(args->out);
   px_unlock(&t->monitor);
-  for (int64_t row = first; row < stop; row++) compute(self, call->in, row, call->out->data);
+  for (int64_t row = first; row < stop; row++) compute(self, args->in, row, args->out->data);
   px_lock(&t->monitor);
   self->n_reads_left -= stop - first;
   for (uint32_t i = 0; i < self->n_inputs; i++) {
@@ -123,7 +123,7 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
 
 static px_shape plan_of(const trial *t, uint32_t id) {
   return id == STORED ? px_store_get(t->store, "stored")->shape
-                      : t->values[id].node->outputs[0].plan;
+                      : t->values[id].node->outputs[0].max_shape;
 }
 
 /* Mostly recent values, so that there are long chains as well as wide fans. */
@@ -134,18 +134,19 @@ static uint32_t pick_earlier(trial *t, uint32_t id, bool may_be_stored) {
 
 static void add_kernel(trial *t, value *self, uint32_t n_devices) {
   static const px_kernel kernel = {"mix", shape_of, two_rows, run_kernel};
-  px_shape plans[MAX_INPUTS] = {{0}};
+  px_shape max_shapes[MAX_INPUTS] = {{0}};
   self->n_inputs = 1 + roll(&t->d, MAX_INPUTS);
   for (uint32_t i = 0; i < self->n_inputs; i++) {
-    plans[i] = plan_of(t, self->inputs[i] = pick_earlier(t, self->id, i > 0));
+    max_shapes[i] = plan_of(t, self->inputs[i] = pick_earlier(t, self->id, i > 0));
     if (i && !roll(&t->d, 5)) self->unread |= 1U << i;
   }
   char name[16];
   snprintf(name, sizeof name, "k%u", self->id);
   const px_shape output = px_matrix(PX_U32, roll(&t->d, 8) ? MAX_ROWS : PX_UNBOUNDED, self->width);
   OK(px_kernel_add(t->set,
-                   (px_kernel_spec){&kernel, name, self, self->n_inputs, plans, .output = output,
-                                    self->unread, .device = t->devices[roll(&t->d, n_devices)]},
+                   (px_kernel_spec){&kernel, name, self, self->n_inputs, max_shapes,
+                                    .output = output, self->unread,
+                                    .device = t->devices[roll(&t->d, n_devices)]},
                    &self->node, &err));
   for (uint32_t i = 0; i < self->n_inputs; i++) {
     if (self->inputs[i] == STORED)

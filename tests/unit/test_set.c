@@ -24,23 +24,23 @@ static void end(void) {
   px_results_free(&results);
 }
 
-static px_shape like_input(const px_call *call) { return call->in[0]->shape; }
-static int64_t three_rows(const px_call *call) { return (void)call, 3; }
+static px_shape like_input(const px_kernel_args *args) { return args->in[0]->shape; }
+static int64_t three_rows(const px_kernel_args *args) { return (void)args, 3; }
 
 /* Twice the sum of the inputs. A negative input fails. */
-static px_status run_twice(const px_call *call, int64_t first, int64_t stop) {
+static px_status run_twice(const px_kernel_args *args, int64_t first, int64_t stop) {
   for (int64_t row = first; row < stop; row++) {
     float sum = 0;
-    for (uint32_t i = 0; i < call->n_in; i++) sum += ((const float *)call->in[i]->data)[row];
+    for (uint32_t i = 0; i < args->n_in; i++) sum += ((const float *)args->in[i]->data)[row];
     if (sum < 0) return PX_NUMERIC;
-    ((float *)call->out->data)[row] = 2 * sum;
+    ((float *)args->out->data)[row] = 2 * sum;
   }
   return PX_OK;
 }
 
 static px_port twice(const char *name, px_port a, const px_port *b) {
   static const px_kernel kernel = {"twice", like_input, three_rows, run_twice};
-  const px_shape shape = a.node->outputs[a.output].plan, shapes[] = {shape, shape};
+  const px_shape shape = a.node->outputs[a.output].max_shape, shapes[] = {shape, shape};
   px_node *node = NULL;
   OK(px_kernel_add(set, (px_kernel_spec){&kernel, name, NULL, b ? 2 : 1, shapes, .output = shape},
                    &node, &err));
@@ -133,7 +133,7 @@ Test(set, a_stalled_step_says_who_waits_for_whom) {
   begin(1);
   px_node *stuck = NULL;
   OK(px_set_add(set, (px_node_spec){&kind, "stuck", 0, 1, 0}, &stuck, &err));
-  stuck->outputs[0].plan = px_matrix(PX_F32, 1, 1);
+  stuck->outputs[0].max_shape = px_matrix(PX_F32, 1, 1);
   OK(px_set_result(twice("patient", (px_port){stuck, 0}, NULL), 0, &err));
   OK(px_set_compile(set, NULL, &err));
   FAILS(px_set_run(set, (px_loop){0, 1, 300}, &results, &err), PX_TIMEOUT,

@@ -58,7 +58,7 @@ static void train_until_quiet(bool libsvm) {
   int n_quiet = 0;
   for (uint64_t loop = 0; loop < MAX_LOOPS && n_quiet < 4; loop++) {
     const unsigned long before = n_allocations;
-    OK(px_pass_run(&job.training, &worker, loop * LOOP_STEPS, LOOP_STEPS, &err));
+    OK(px_program_run(&job.training, &worker, loop * LOOP_STEPS, LOOP_STEPS, &err));
     n_quiet = n_allocations == before ? n_quiet + 1 : 0;
   }
   cr_assert_eq(n_quiet, 4);

@@ -7,7 +7,7 @@ static px_error err;
 
 static px_status decode(const void *bytes, size_t size, px_header *header) {
   memset(header, 0, sizeof *header);
-  return px_record_read_once(px_header_fields, bytes, size, header, &err);
+  return px_codec_read_once(px_header_fields, bytes, size, header, &err);
 }
 
 static msgpack_sbuffer encode_sample(px_header *header) {
@@ -22,7 +22,7 @@ static msgpack_sbuffer encode_sample(px_header *header) {
     header->ops[i].op = PX_OP_PUSH, header->ops[i].rows = 1U << 2 * i;
   memset(header->text, 'x', sizeof header->text - 1);
   msgpack_sbuffer bytes = {0};
-  cr_assert(px_record_write(px_header_fields, header, msgpack_sbuffer_write, &bytes));
+  cr_assert(px_codec_write(px_header_fields, header, msgpack_sbuffer_write, &bytes));
   return bytes;
 }
 

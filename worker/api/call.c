@@ -1,4 +1,4 @@
-/* Pulls, pushes and sets in flight. Replies wait in their tickets, and are copied out on the
+/* Pulls, pushes and sets in flight. Replies wait in their requests, and are copied out on the
  * caller's thread: when it waits, or when a later call needs the credit. */
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
@@ -14,8 +14,8 @@ enum { MIN_LENT_FLOATS = 1 << 16 }; /* fewer are copied sooner than a thread wak
 struct px_call {
   px_connection *connection;
   px_call *next, **link; /* in the connection's list */
-  size_t slot;           /* while it has a ticket */
-  px_ticket *ticket;
+  size_t slot;           /* while it has a request */
+  px_request *request;
   bool abandoned; /* it is freed when it lands */
   bool overflowed, overflow_told;
   px_transfer pull;
@@ -65,19 +65,19 @@ static void destroy(px_call *call) {
 /* Waits for the answer and returns the credit. The call is gone if it was abandoned. */
 static px_status land(px_call *call, int64_t until_ms, px_error *err) {
   px_client *client = call->connection->process.client;
-  if (!call->ticket) return call->status == PX_OK ? PX_OK : px_client_check(client, err);
+  if (!call->request) return call->status == PX_OK ? PX_OK : px_client_check(client, err);
   const px_transfer *pull = &call->pull;
   const bool streams = until_ms == INT64_MAX && !call->abandoned; /* it cannot be left half done */
-  if (!streams) PX_TRY(px_ticket_wait_until(call->ticket, until_ms, err));
+  if (!streams) PX_TRY(px_request_wait_until(call->request, until_ms, err));
   px_status status = streams
-                         ? px_request_await(client, &call->ticket, pull, err)
-                         : px_request_finish(client, &call->ticket, pull, !call->abandoned, err);
+                         ? px_request_await(client, &call->request, pull, err)
+                         : px_request_finish(client, &call->request, pull, !call->abandoned, err);
   /* An overflow is this call's failure alone, and not that of whichever makes it land. */
-  call->overflowed = status == PX_NUMERIC && !call->ticket;
+  call->overflowed = status == PX_NUMERIC && !call->request;
   call->connection->n_untold_overflows += call->overflowed;
   call->status = status = call->overflowed ? PX_OK : status;
   if (status != PX_OK) px_client_abort(client, err);
-  if (call->ticket) return status;
+  if (call->request) return status;
   call->connection->flying[call->slot] = NULL;
   for (size_t i = 0; call->places && !call->abandoned && i < pull->n_rows; i++)
     memcpy(call->rows + call->places[i] * pull->width, pull->pulled + i * pull->width,
@@ -155,16 +155,16 @@ static px_status send_request(const px_embedding *table, wish *asked, sorted_row
   call->slot = connection->n_calls++ % PX_CREDITS;
   PX_TRY(clear_slot(connection, call->slot, err));
   /* A call that blocks anyway need not copy what it sends. */
-  const px_request request = {
+  const px_request_spec spec = {
       transfers, 2, .is_step = asked->write.op.op == PX_OP_PUSH, .weight = asked->weight,
       .lend = asked->blocks && transfers[0].n_rows * table->spec.width >= MIN_LENT_FLOATS};
-  px_ticket *ticket = NULL;
-  const px_status status = px_request_start(client, &request, &ticket, err);
+  px_request *request = NULL;
+  const px_status status = px_request_start(client, &spec, &request, err);
   if (status != PX_OK) px_client_abort(client, err); /* some of it may have left */
-  if (ticket && request.lend) px_ticket_reclaim(ticket);
+  if (request && spec.lend) px_request_reclaim(request);
   PX_TRY(status);
   connection->flying[call->slot] = call;
-  call->ticket = ticket;
+  call->request = request;
   call->pull = transfers[1];
   call->rows = asked->pull.pulled;
   call->places = sorted[1].places;
@@ -248,5 +248,5 @@ void px_call_free(px_call **call) {
   *call = NULL;
   if (!self || self->connection->owner != getpid()) return;
   self->abandoned = true;
-  if (!self->ticket) destroy(self);
+  if (!self->request) destroy(self);
 }

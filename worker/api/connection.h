@@ -24,14 +24,15 @@ struct px_connection {
   bool taken[PX_MAX_TABLES];
   px_embedding *tables[PX_MAX_TABLES];
   uint64_t n_unnamed;
-  /* The calls in flight, by their number modulo the credits, as the client's tickets are. */
+  /* The calls in flight, by their number modulo the credits, as the client's requests are. */
   px_call *flying[PX_CREDITS];
   uint64_t n_calls;
   uint64_t n_untold_overflows; /* pushes whose failure no wait has returned */
   px_call *calls;              /* all that are not freed */
 };
 
-/* Waits for every call in flight. What takes tickets of its own does this first, and so finds room.
+/* Waits for every call in flight. What takes requests of its own does this first, and so finds
+ * room.
  */
 PX_MUST_CHECK px_status px_calls_settle(px_connection *connection, px_error *err);
 

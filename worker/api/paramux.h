@@ -74,8 +74,8 @@ uint32_t px_embedding_dim(const px_embedding *table);
 /* Removes the table from the servers. Unless that fails, frees it. */
 px_code px_embedding_drop(px_embedding **table);
 
-/* The ticket of a call in flight. The next four functions block if `call` is NULL, and otherwise
- * return at once with a ticket. Keys come in any order, and may repeat. What goes in is copied at
+/* The request of a call in flight. The next four functions block if `call` is NULL, and otherwise
+ * return at once with a request. Keys come in any order, and may repeat. What goes in is copied at
  * once; `rows` that come out are written by a later function of this connection, at the latest by
  * px_call_wait. Calls in flight take effect in any order, except that pushes keep theirs. */
 typedef struct px_call px_call;

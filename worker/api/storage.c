@@ -21,7 +21,7 @@ typedef struct {
   px_embedding *table;
   const char *folder;
   int lock;
-  px_shelf shelf;
+  px_checkpoint_list checkpoints;
   px_manifest manifest;
   uint64_t spared_steps; /* unless 0, an earlier save that is set aside and not removed */
 } saving;
@@ -83,16 +83,16 @@ static px_status check_earlier(saving *self, const px_manifest *earlier, px_erro
 
 /* Also numbers the new checkpoint, which has to sort last. */
 static px_status check_folder(saving *self, px_error *err) {
-  PX_TRY(px_shelf_list(&self->shelf, self->folder, err));
-  for (size_t i = 0; i < self->shelf.count; i++) {
+  PX_TRY(px_checkpoints_list(&self->checkpoints, self->folder, err));
+  for (size_t i = 0; i < self->checkpoints.count; i++) {
     px_path path;
     px_manifest earlier = {0};
-    PX_TRY(px_shelf_path(self->folder, self->shelf.steps[i], "", &path, err));
+    PX_TRY(px_checkpoints_path(self->folder, self->checkpoints.steps[i], "", &path, err));
     px_status status = px_manifest_read(&earlier, path.text, err);
     if (status == PX_OK) status = check_earlier(self, &earlier, err);
     px_manifest_free(&earlier);
     PX_TRY(status);
-    self->manifest.steps = PX_MAX(self->manifest.steps, self->shelf.steps[i] + 1);
+    self->manifest.steps = PX_MAX(self->manifest.steps, self->checkpoints.steps[i] + 1);
   }
   return PX_OK;
 }
@@ -133,8 +133,8 @@ static px_status save(saving *self, px_error *err) {
   PX_TRY(px_checkpoint_save(&self->manifest, &(px_history){0}, target, err));
   if (!self->spared_steps) return PX_OK;
   px_path spared, moved;
-  PX_TRY(px_shelf_path(folder, self->spared_steps, "", &spared, err));
-  PX_TRY(px_shelf_path(folder, self->spared_steps, ".replaced", &moved, err));
+  PX_TRY(px_checkpoints_path(folder, self->spared_steps, "", &spared, err));
+  PX_TRY(px_checkpoints_path(folder, self->spared_steps, ".replaced", &moved, err));
   return px_rename_synced(spared.text, moved.text, err);
 }
 
@@ -152,7 +152,7 @@ px_code px_embedding_save(px_embedding *table, const char *folder) {
     close(self.lock);
   }
   px_manifest_free(&self.manifest);
-  free(self.shelf.steps);
+  free(self.checkpoints.steps);
   return px_publish(status, &err);
 }
 

@@ -37,12 +37,13 @@ void px_chain_free(px_chain *chain) {
   *chain = (px_chain){0};
 }
 
-px_status px_shelf_path(const char *run, uint64_t steps, const char *suffix, px_path *folder,
-                        px_error *err) {
+px_status px_checkpoints_path(const char *run, uint64_t steps, const char *suffix, px_path *folder,
+                              px_error *err) {
   return px_path_format(folder, err, "%s/checkpoints/" FOLDER_NAME "%s", run, steps, suffix);
 }
 
-static px_status add_entry(px_shelf *shelf, const char *name, const char *suffix, px_error *err) {
+static px_status add_entry(px_checkpoint_list *checkpoints, const char *name, const char *suffix,
+                           px_error *err) {
   uint64_t steps = 0;
   char expected[64];
   if (strncmp(name, "step-", 5) != 0 ||
@@ -50,48 +51,50 @@ static px_status add_entry(px_shelf *shelf, const char *name, const char *suffix
     return PX_OK;
   snprintf(expected, sizeof expected, FOLDER_NAME "%s", steps, suffix);
   if (strcmp(name, expected) != 0) return PX_OK;
-  PX_RESERVE(shelf->steps, shelf->capacity, shelf->count + 1, err);
-  shelf->steps[shelf->count++] = steps;
+  PX_RESERVE(checkpoints->steps, checkpoints->capacity, checkpoints->count + 1, err);
+  checkpoints->steps[checkpoints->count++] = steps;
   return PX_OK;
 }
 
 static int newest_first(const void *a, const void *b) { return px_compare_u64(b, a); }
 
-static px_status list(px_shelf *shelf, const char *run, const char *suffix, px_error *err) {
+static px_status list(px_checkpoint_list *checkpoints, const char *run, const char *suffix,
+                      px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/checkpoints", run));
-  shelf->count = 0;
+  checkpoints->count = 0;
   DIR *listing = opendir(path.text);
   if (!listing)
     return errno == ENOENT || errno == ENOTDIR ? PX_OK : px_file_error("list", path.text, err);
   px_status status = PX_OK;
   for (const struct dirent *entry; status == PX_OK && (entry = readdir(listing));)
-    status = add_entry(shelf, entry->d_name, suffix, err);
+    status = add_entry(checkpoints, entry->d_name, suffix, err);
   closedir(listing);
-  if (shelf->count) qsort(shelf->steps, shelf->count, sizeof *shelf->steps, newest_first);
+  if (checkpoints->count)
+    qsort(checkpoints->steps, checkpoints->count, sizeof *checkpoints->steps, newest_first);
   return status;
 }
 
-px_status px_shelf_list(px_shelf *shelf, const char *run, px_error *err) {
-  return list(shelf, run, "", err);
+px_status px_checkpoints_list(px_checkpoint_list *checkpoints, const char *run, px_error *err) {
+  return list(checkpoints, run, "", err);
 }
 
-px_status px_shelf_find(const char *from, px_path *folder, px_error *err) {
+px_status px_checkpoints_find(const char *from, px_path *folder, px_error *err) {
   PX_TRY(px_path_format(folder, err, "%s/manifest", from));
   if (access(folder->text, F_OK) == 0) return px_path_format(folder, err, "%s", from);
-  px_shelf shelf = {0};
+  px_checkpoint_list checkpoints = {0};
   px_path next;
   px_status status = px_path_format(&next, err, "%s/" PX_NEXT_RUN, from);
   /* While one run replaces another, there is a moment in which only the new one's folder has
    * checkpoints. They may have moved up by the time that it is listed. */
   const char *const places[] = {from, next.text, from};
-  for (size_t i = 0; status == PX_OK && !shelf.count && i < PX_COUNT(places); i++) {
-    status = px_shelf_list(&shelf, places[i], err);
-    if (status == PX_OK && shelf.count)
-      status = px_shelf_path(places[i], shelf.steps[0], "", folder, err);
+  for (size_t i = 0; status == PX_OK && !checkpoints.count && i < PX_COUNT(places); i++) {
+    status = px_checkpoints_list(&checkpoints, places[i], err);
+    if (status == PX_OK && checkpoints.count)
+      status = px_checkpoints_path(places[i], checkpoints.steps[0], "", folder, err);
   }
-  free(shelf.steps);
-  if (status != PX_OK || shelf.count) return status;
+  free(checkpoints.steps);
+  if (status != PX_OK || checkpoints.count) return status;
   return PX_FAIL(err, PX_INVALID,
                  "%s holds no saved model\n  Name the --out folder of a training run, or one of "
                  "its checkpoints.",
@@ -101,8 +104,8 @@ px_status px_shelf_find(const char *from, px_path *folder, px_error *err) {
 static px_status set_aside(const char *run, uint64_t steps, const char *suffix, px_path *moved,
                            px_error *err) {
   px_path folder;
-  PX_TRY(px_shelf_path(run, steps, "", &folder, err));
-  PX_TRY(px_shelf_path(run, steps, suffix, moved, err));
+  PX_TRY(px_checkpoints_path(run, steps, "", &folder, err));
+  PX_TRY(px_checkpoints_path(run, steps, suffix, moved, err));
   PX_TRY(px_remove_tree(moved->text, err));
   return px_rename_synced(folder.text, moved->text, err);
 }
@@ -113,13 +116,13 @@ static px_status discard(const char *run, uint64_t steps, px_error *err) {
   return px_remove_tree(moved.text, err);
 }
 
-static px_status prune(const px_shelf *shelf, const char *run, uint64_t keep, uint64_t best,
-                       px_error *err) {
+static px_status prune(const px_checkpoint_list *checkpoints, const char *run, uint64_t keep,
+                       uint64_t best, px_error *err) {
   uint64_t n_kept = 0, n_full = 0, needed = 0;
-  for (size_t i = 0; i < shelf->count; i++) {
+  for (size_t i = 0; i < checkpoints->count; i++) {
     px_path folder;
     px_manifest manifest = {0};
-    PX_TRY(px_shelf_path(run, shelf->steps[i], "", &folder, err));
+    PX_TRY(px_checkpoints_path(run, checkpoints->steps[i], "", &folder, err));
     const px_status status = px_manifest_read(&manifest, folder.text, err);
     const bool readable = status == PX_OK;
     const uint64_t base = manifest.base.steps;
@@ -127,61 +130,61 @@ static px_status prune(const px_shelf *shelf, const char *run, uint64_t keep, ui
     /* It may be whole, and build on any of the older ones. A later save will try again. */
     if (!readable && status != PX_INVALID) return PX_OK;
     const bool full = readable && !base;
-    if (n_kept < keep || shelf->steps[i] == needed || shelf->steps[i] == best ||
+    if (n_kept < keep || checkpoints->steps[i] == needed || checkpoints->steps[i] == best ||
         (full && n_full < PX_MIN(keep, 2))) {
       n_kept += readable;
       n_full += full;
       needed = base;
       continue;
     }
-    PX_TRY(discard(run, shelf->steps[i], err));
+    PX_TRY(discard(run, checkpoints->steps[i], err));
   }
   return PX_OK;
 }
 
-px_status px_shelf_prune(const char *run, uint64_t keep, uint64_t best, px_error *err) {
-  px_shelf shelf = {0};
-  px_status status = px_shelf_list(&shelf, run, err);
-  if (status == PX_OK) status = prune(&shelf, run, keep, best, err);
-  free(shelf.steps);
+px_status px_checkpoints_prune(const char *run, uint64_t keep, uint64_t best, px_error *err) {
+  px_checkpoint_list checkpoints = {0};
+  px_status status = px_checkpoints_list(&checkpoints, run, err);
+  if (status == PX_OK) status = prune(&checkpoints, run, keep, best, err);
+  free(checkpoints.steps);
   return status;
 }
 
 /* A crash half way leaves an unfinished run, which trains on to the same end. */
-px_status px_shelf_finish_at(const char *run, uint64_t steps, px_manifest *manifest,
-                             uint64_t planned_steps, px_error *err) {
+px_status px_checkpoints_finish_at(const char *run, uint64_t steps, px_manifest *manifest,
+                                   uint64_t planned_steps, px_error *err) {
   px_path folder;
-  PX_TRY(px_shelf_path(run, steps, "", &folder, err));
+  PX_TRY(px_checkpoints_path(run, steps, "", &folder, err));
   PX_TRY(px_manifest_read(manifest, folder.text, err));
-  px_shelf shelf = {0};
-  px_status status = px_shelf_list(&shelf, run, err);
-  for (size_t i = 0; status == PX_OK && i < shelf.count && shelf.steps[i] > steps; i++)
-    status = discard(run, shelf.steps[i], err);
-  free(shelf.steps);
+  px_checkpoint_list checkpoints = {0};
+  px_status status = px_checkpoints_list(&checkpoints, run, err);
+  for (size_t i = 0; status == PX_OK && i < checkpoints.count && checkpoints.steps[i] > steps; i++)
+    status = discard(run, checkpoints.steps[i], err);
+  free(checkpoints.steps);
   manifest->finished = true;
   manifest->planned_steps = planned_steps;
   return status == PX_OK ? px_manifest_write(manifest, folder.text, err) : status;
 }
 
-px_status px_shelf_remove_partial(const char *run, px_error *err) {
-  px_shelf shelf = {0};
-  px_status status = list(&shelf, run, ".partial", err);
-  for (size_t i = 0; status == PX_OK && i < shelf.count; i++) {
+px_status px_checkpoints_remove_partial(const char *run, px_error *err) {
+  px_checkpoint_list checkpoints = {0};
+  px_status status = list(&checkpoints, run, ".partial", err);
+  for (size_t i = 0; status == PX_OK && i < checkpoints.count; i++) {
     px_path folder;
-    status = px_shelf_path(run, shelf.steps[i], ".partial", &folder, err);
+    status = px_checkpoints_path(run, checkpoints.steps[i], ".partial", &folder, err);
     if (status == PX_OK) status = px_remove_tree(folder.text, err);
   }
-  free(shelf.steps);
+  free(checkpoints.steps);
   return status;
 }
 
-px_status px_shelf_rewind(const char *run, uint64_t steps, px_error *err) {
-  PX_TRY(px_shelf_remove_partial(run, err));
-  px_shelf shelf = {0};
+px_status px_checkpoints_rewind(const char *run, uint64_t steps, px_error *err) {
+  PX_TRY(px_checkpoints_remove_partial(run, err));
+  px_checkpoint_list checkpoints = {0};
   px_path moved;
-  px_status status = px_shelf_list(&shelf, run, err);
-  for (size_t i = 0; status == PX_OK && i < shelf.count && shelf.steps[i] > steps; i++)
-    status = set_aside(run, shelf.steps[i], ".damaged", &moved, err);
-  free(shelf.steps);
+  px_status status = px_checkpoints_list(&checkpoints, run, err);
+  for (size_t i = 0; status == PX_OK && i < checkpoints.count && checkpoints.steps[i] > steps; i++)
+    status = set_aside(run, checkpoints.steps[i], ".damaged", &moved, err);
+  free(checkpoints.steps);
   return status;
 }

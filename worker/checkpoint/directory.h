@@ -30,29 +30,31 @@ void px_chain_free(px_chain *chain);
 typedef struct {
   uint64_t *steps;
   size_t count, capacity;
-} px_shelf;
+} px_checkpoint_list;
 
-PX_MUST_CHECK px_status px_shelf_list(px_shelf *shelf, const char *run, px_error *err);
+PX_MUST_CHECK px_status px_checkpoints_list(px_checkpoint_list *checkpoints, const char *run,
+                                            px_error *err);
 
-PX_MUST_CHECK px_status px_shelf_path(const char *run, uint64_t steps, const char *suffix,
-                                      px_path *folder, px_error *err);
+PX_MUST_CHECK px_status px_checkpoints_path(const char *run, uint64_t steps, const char *suffix,
+                                            px_path *folder, px_error *err);
 
 /* The run's newest checkpoint, or `from` itself if that is one. */
-PX_MUST_CHECK px_status px_shelf_find(const char *from, px_path *folder, px_error *err);
+PX_MUST_CHECK px_status px_checkpoints_find(const char *from, px_path *folder, px_error *err);
 
 /* Removes all but the newest `keep`, those that they build on, and that of step `best`. Unless
  * `keep` is 1, two full ones stay, so that no single damaged file loses the run. */
-PX_MUST_CHECK px_status px_shelf_prune(const char *run, uint64_t keep, uint64_t best,
-                                       px_error *err);
+PX_MUST_CHECK px_status px_checkpoints_prune(const char *run, uint64_t keep, uint64_t best,
+                                             px_error *err);
 
 /* Removes the checkpoints after `steps`, and marks that one as the end of a job of `planned_steps`.
  * It is left in `manifest`, which starts zeroed. */
-PX_MUST_CHECK px_status px_shelf_finish_at(const char *run, uint64_t steps, px_manifest *manifest,
-                                           uint64_t planned_steps, px_error *err);
+PX_MUST_CHECK px_status px_checkpoints_finish_at(const char *run, uint64_t steps,
+                                                 px_manifest *manifest, uint64_t planned_steps,
+                                                 px_error *err);
 
 /* Removes the unfinished folders of saves that were killed. No other save may be under way. */
-PX_MUST_CHECK px_status px_shelf_remove_partial(const char *run, px_error *err);
+PX_MUST_CHECK px_status px_checkpoints_remove_partial(const char *run, px_error *err);
 
 /* Before a run goes on from `steps`: removes unfinished folders, and renames later ones, which
  * could not be used, to NAME.damaged. */
-PX_MUST_CHECK px_status px_shelf_rewind(const char *run, uint64_t steps, px_error *err);
+PX_MUST_CHECK px_status px_checkpoints_rewind(const char *run, uint64_t steps, px_error *err);

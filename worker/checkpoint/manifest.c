@@ -161,7 +161,7 @@ px_status px_manifest_encode(px_manifest *manifest, char **bytes, size_t *size, 
   prefix head = {.version = manifest->version ? manifest->version : PX_FORMAT_VERSION};
   msgpack_sbuffer buffer = {0};
   const bool written = msgpack_sbuffer_write(&buffer, (const char *)&head, sizeof head) == 0 &&
-                       px_record_write(fields, manifest, msgpack_sbuffer_write, &buffer);
+                       px_codec_write(fields, manifest, msgpack_sbuffer_write, &buffer);
   *bytes = buffer.data;
   *size = buffer.size;
   if (!written) return PX_OUT_OF_MEMORY(err);
@@ -217,7 +217,7 @@ static px_status upgrade_from_1(px_manifest *manifest, px_error *err) {
 }
 
 static px_status decode_body(px_manifest *manifest, const char *body, size_t size, px_error *err) {
-  PX_TRY(px_record_read_once(fields, body, size, manifest, err));
+  PX_TRY(px_codec_read_once(fields, body, size, manifest, err));
   if (!manifest->lone_table) PX_TRY(px_schema_check(&manifest->schema, err));
   if (!px_manifest_model_tables(manifest)) return PX_FAIL(err, PX_INVALID, "it has no tables");
   for (uint32_t i = 0; i < manifest->n_tables; i++) {

@@ -100,7 +100,7 @@ px_status px_restore_open(px_restore *self, const char *from, px_error *err) {
   for (unsigned n_tries = 0; gone && n_tries < MAX_TRIES; n_tries++) {
     px_restore_free(self);
     found = (damage){0};
-    if (leads) PX_TRY(px_shelf_find(from, &self->folder, err));
+    if (leads) PX_TRY(px_checkpoints_find(from, &self->folder, err));
     const ino_t inode = inode_of(self->folder.text);
     PX_TRY(open_folder(self, &found, err));
     if (found.why.status == PX_OK) hold_files(self);
@@ -148,7 +148,7 @@ px_status px_restore_verify(px_restore *self, px_error *err) {
 
 px_status px_restore_open_step(px_restore *self, const char *run, uint64_t steps,
                                const char *consequence, px_log *log, px_error *err) {
-  PX_TRY(px_shelf_path(run, steps, "", &self->folder, err));
+  PX_TRY(px_checkpoints_path(run, steps, "", &self->folder, err));
   damage found = {0};
   px_status status = open_folder(self, &found, err);
   if (status == PX_OK && found.why.status == PX_OK) status = verify(self, &found, err);
@@ -163,13 +163,13 @@ px_status px_restore_open_step(px_restore *self, const char *run, uint64_t steps
   return PX_OK;
 }
 
-static px_status try_each(px_restore *self, const char *run, px_shelf *shelf, px_log *log,
-                          px_error *err) {
-  if (self->group->rank == 0) PX_TRY(px_shelf_list(shelf, run, err));
+static px_status try_each(px_restore *self, const char *run, px_checkpoint_list *checkpoints,
+                          px_log *log, px_error *err) {
+  if (self->group->rank == 0) PX_TRY(px_checkpoints_list(checkpoints, run, err));
   for (uint64_t below = UINT64_MAX; !self->found;) {
     uint64_t steps = 0;
-    for (size_t i = 0; i < shelf->count && !steps; i++)
-      if (shelf->steps[i] < below) steps = shelf->steps[i];
+    for (size_t i = 0; i < checkpoints->count && !steps; i++)
+      if (checkpoints->steps[i] < below) steps = checkpoints->steps[i];
     px_restore_free(self);
     PX_TRY(px_group_broadcast(self->group, &steps, sizeof steps, 0, err));
     if (!steps) return PX_OK;
@@ -180,9 +180,9 @@ static px_status try_each(px_restore *self, const char *run, px_shelf *shelf, px
 }
 
 px_status px_restore_open_whole(px_restore *self, const char *run, px_log *log, px_error *err) {
-  px_shelf shelf = {0};
-  const px_status status = try_each(self, run, &shelf, log, err);
-  free(shelf.steps);
+  px_checkpoint_list checkpoints = {0};
+  const px_status status = try_each(self, run, &checkpoints, log, err);
+  free(checkpoints.steps);
   return status;
 }
 
@@ -242,7 +242,8 @@ static px_status load_page(void *context, const px_table_spec *saved, size_t n_r
                            .values = !rows   ? (const void *)keys
                                      : as_is ? rows
                                              : self->converted};
-  PX_TRY(px_request_run(self->client, &(px_request){.transfers = &set, .n_transfers = 1}, err));
+  PX_TRY(
+      px_request_run(self->client, &(px_request_spec){.transfers = &set, .n_transfers = 1}, err));
   return px_group_at_work(self->restore->group, err);
 }
 

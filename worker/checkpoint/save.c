@@ -95,7 +95,7 @@ static px_status write_rows(px_manifest *manifest, const px_history *history, px
 static px_status commit(px_manifest *manifest, const char *run, const char *partial,
                         px_error *err) {
   px_path whole;
-  PX_TRY(px_shelf_path(run, manifest->steps, "", &whole, err));
+  PX_TRY(px_checkpoints_path(run, manifest->steps, "", &whole, err));
   PX_TRY(px_manifest_write(manifest, partial, err));
   PX_TRY(px_rename_synced(partial, whole.text, err));
   return px_folder_sync(run, err); /* the first one made the folder that holds it */
@@ -105,8 +105,8 @@ px_status px_checkpoint_save(px_manifest *manifest, px_history *history, px_save
                              px_error *err) {
   const bool leads = target.group->rank == 0;
   px_path partial = {""};
-  if (leads) PX_TRY(px_shelf_remove_partial(target.run, err));
-  if (leads) PX_TRY(px_shelf_path(target.run, manifest->steps, ".partial", &partial, err));
+  if (leads) PX_TRY(px_checkpoints_remove_partial(target.run, err));
+  if (leads) PX_TRY(px_checkpoints_path(target.run, manifest->steps, ".partial", &partial, err));
   px_status status = write_rows(manifest, history, target, &partial, err);
   if (status == PX_OK && leads) status = commit(manifest, target.run, partial.text, err);
   px_error leftover;
@@ -117,7 +117,7 @@ px_status px_checkpoint_save(px_manifest *manifest, px_history *history, px_save
                     "\n  The checkpoint of step %" PRIu64 " is intact; --resume goes on from it.",
                     history->newest.steps);
   PX_TRY(status);
-  if (leads) PX_TRY(px_shelf_prune(target.run, target.keep, manifest->best.steps, err));
+  if (leads) PX_TRY(px_checkpoints_prune(target.run, target.keep, manifest->best.steps, err));
   PX_TRY(px_group_broadcast(target.group, &manifest->checksum, sizeof manifest->checksum, 0, err));
   px_history_add(history, manifest);
   return PX_OK;

@@ -20,13 +20,13 @@ typedef struct {
 typedef px_status row_visitor(encoder *self, const px_tensor *batch, int64_t row, px_error *err);
 
 static px_status each_row(encoder *self, row_visitor *visit, px_error *err) {
-  px_window *window = &self->scorer.window;
+  px_row_buffer *buffer = &self->scorer.buffer;
   for (uint64_t block = 0; block < px_dataset_blocks(&self->data); block++) {
     px_tensor batch[PX_BATCH_TENSORS];
-    window->size = window->n_rows = 0;
-    PX_TRY(px_window_add(window, &self->data, block, 0, PX_BLOCK_ROWS, err));
-    PX_TRY(px_parser_run(self->scorer.parser, window, window->rows, window->n_rows, batch, err));
-    for (size_t row = 0; row < window->n_rows; row++) PX_TRY(visit(self, batch, (int64_t)row, err));
+    buffer->size = buffer->n_rows = 0;
+    PX_TRY(px_row_buffer_add(buffer, &self->data, block, 0, PX_BLOCK_ROWS, err));
+    PX_TRY(px_parser_run(self->scorer.parser, buffer, buffer->rows, buffer->n_rows, batch, err));
+    for (size_t row = 0; row < buffer->n_rows; row++) PX_TRY(visit(self, batch, (int64_t)row, err));
   }
   return PX_OK;
 }

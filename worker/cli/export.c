@@ -12,21 +12,22 @@ static bool ends_with(const char *path, const char *ending) {
          strcasecmp(path + strlen(path) - strlen(ending), ending) == 0;
 }
 
-static void describe(const px_harvest *harvest, const char *path, px_log *log) {
+static void describe(const px_export_tensors *exported, const char *path, px_log *log) {
   size_t size = 0;
   bool external = false;
-  for (const px_crop *crop = harvest->crops; crop < PX_END(harvest->crops, harvest->count);
-       crop++) {
-    size += px_shape_bytes(&crop->shape);
-    external |= crop->initializer && crop->initializer->n_external_data;
+  for (const px_named_tensor *named = exported->items;
+       named < PX_END(exported->items, exported->count); named++) {
+    size += px_shape_bytes(&named->shape);
+    external |= named->initializer && named->initializer->n_external_data;
   }
   px_log_line(log, "wrote the model of step %" PRIu64 " to %s: %zu trained tensors, %.1f MB",
-              harvest->manifest->steps, path, harvest->count, (double)size / 1e6);
+              exported->manifest->steps, path, exported->count, (double)size / 1e6);
   if (external)
     px_log_line(log, "  the large ones are in %s.data, which must stay beside it", path);
 }
 
-static px_status export(px_scorer *scorer, px_harvest *harvest, px_worker *worker, px_error *err) {
+static px_status export(px_scorer *scorer, px_export_tensors *exported, px_worker *worker,
+                        px_error *err) {
   const char *path = worker->settings.to;
   const bool onnx = ends_with(path, ".onnx");
   if (!onnx && !ends_with(path, ".safetensors"))
@@ -34,22 +35,22 @@ static px_status export(px_scorer *scorer, px_harvest *harvest, px_worker *worke
   PX_TRY(px_scorer_open(scorer, worker, err));
   PX_TRY(px_scorer_load(scorer, err));
   if (px_worker_leads(worker)) {
-    *harvest = (px_harvest){&scorer->model.manifest, worker->process.client,
-                            .group = px_worker_group(worker)};
-    PX_TRY(px_harvest_list(harvest, err));
-    PX_TRY((onnx ? px_write_onnx : px_write_safetensors)(harvest, path, err));
-    describe(harvest, path, &worker->log);
+    *exported = (px_export_tensors){&scorer->model.manifest, worker->process.client,
+                                    .group = px_worker_group(worker)};
+    PX_TRY(px_export_tensors_list(exported, err));
+    PX_TRY((onnx ? px_write_onnx : px_write_safetensors)(exported, path, err));
+    describe(exported, path, &worker->log);
   }
   return px_group_done(px_worker_group(worker), err);
 }
 
 px_status px_export(px_worker *worker) {
   px_scorer scorer = {0};
-  px_harvest harvest = {0};
+  px_export_tensors exported = {0};
   px_error err = {PX_OK, ""};
-  const px_status status = px_worker_finish(worker, export(&scorer, &harvest, worker, &err), &err);
+  const px_status status = px_worker_finish(worker, export(&scorer, &exported, worker, &err), &err);
   px_process_stop(&worker->process);
-  px_harvest_free(&harvest);
+  px_export_tensors_free(&exported);
   px_scorer_free(&scorer);
   return status;
 }

@@ -12,7 +12,7 @@
 
 typedef struct {
   px_log out;
-  px_shelf shelf;
+  px_checkpoint_list checkpoints;
   px_chain chain;
   uint64_t verified;     /* the checksum of the manifest that was last found whole */
   uint64_t newest_whole; /* in steps */
@@ -72,12 +72,12 @@ static void show(inspector *self, const char *folder, uint64_t steps) {
 
 static px_status show_all(inspector *self, const char *run, px_error *err) {
   px_path folder;
-  PX_TRY(px_shelf_find(run, &folder, err));
-  PX_TRY(px_shelf_list(&self->shelf, run, err));
-  if (!self->shelf.count) show(self, folder.text, 0);
-  for (size_t i = self->shelf.count; i--;) {
-    PX_TRY(px_shelf_path(run, self->shelf.steps[i], "", &folder, err));
-    show(self, folder.text, self->shelf.steps[i]);
+  PX_TRY(px_checkpoints_find(run, &folder, err));
+  PX_TRY(px_checkpoints_list(&self->checkpoints, run, err));
+  if (!self->checkpoints.count) show(self, folder.text, 0);
+  for (size_t i = self->checkpoints.count; i--;) {
+    PX_TRY(px_checkpoints_path(run, self->checkpoints.steps[i], "", &folder, err));
+    show(self, folder.text, self->checkpoints.steps[i]);
   }
   return PX_OK;
 }
@@ -115,7 +115,7 @@ px_status px_inspect(px_worker *worker) {
                            : px_worker_leads(worker) ? inspect_run(&self, named, &worker->log, &err)
                                                      : PX_OK;
   px_chain_free(&self.chain);
-  free(self.shelf.steps);
+  free(self.checkpoints.steps);
   px_dataset_close(&self.data);
   px_schema_free(&self.schema);
   return px_worker_finish(worker, status, &err);

@@ -44,9 +44,10 @@ static int print_reference(px_settings *settings, const char *form) {
   px_command described[PX_COUNT(commands)];
   for (const command *it = commands; it < commands + PX_COUNT(commands); it++)
     described[it - commands] = (px_command){it->name, it->usage, it->summary, it->mask};
-  const px_program program = {"paramux-worker", "train models on parameter servers, and use them",
-                              described, PX_COUNT(commands), px_settings_options(settings, 0)};
-  if (px_program_describe(&program, form, stdout)) return 0;
+  const px_executable program = {"paramux-worker",
+                                 "train models on parameter servers, and use them", described,
+                                 PX_COUNT(commands), px_settings_options(settings, 0)};
+  if (px_executable_describe(&program, form, stdout)) return 0;
   return fputs("paramux-worker: " PX_REFERENCE_USAGE, stderr), 2;
 }
 

@@ -33,8 +33,8 @@ static void print_class(const char *name) {
 static px_status print_carried(predictor *self, const px_row *row, px_error *err) {
   const px_data_file *file = &self->data.files[row->file];
   if (!file->n_carried) return PX_OK;
-  PX_TRY(px_fields_split(&self->fields, px_window_text(&self->scorer.window, row), file->separator,
-                         err));
+  PX_TRY(px_fields_split(&self->fields, px_row_buffer_text(&self->scorer.buffer, row),
+                         file->separator, err));
   for (uint32_t i = 0; i < file->n_carried; i++) {
     print_field(px_field_text(&self->fields, file->carried[i]), true);
     putchar(',');

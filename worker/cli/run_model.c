@@ -9,14 +9,14 @@
 
 typedef struct {
   px_worker *worker;
-  px_pass pass;
+  px_program program;
   px_onnx_model *model;
-  px_importer importer;
+  px_translator translator;
   px_source source;
   px_npz npz;
   px_array array;
   px_tensor *inputs;
-  px_shape *plans;
+  px_shape *max_shapes;
   uint32_t n_inputs;
 } runner;
 
@@ -34,7 +34,7 @@ static px_status check_shape(const px_onnx_port *port, const px_array *array, px
 }
 
 static px_status add_input(runner *self, const px_onnx_port *port, px_error *err) {
-  px_graph *graph = &self->pass.graph;
+  px_graph *graph = &self->program.graph;
   if (!self->npz.archive)
     return PX_FAIL(err, PX_INVALID,
                    "the model takes \"%s\"\n  Give an .npz of its inputs with --data.", port->name);
@@ -52,9 +52,9 @@ static px_status add_input(runner *self, const px_onnx_port *port, px_error *err
                        px_items(input), input->data, err));
   for (int64_t i = 0, *items = input->data; type == PX_ONNX_BOOL && i < px_items(input); i++)
     items[i] = items[i] != 0;
-  self->plans[self->n_inputs] = input->shape;
-  px_importer_bind(
-      &self->importer, port->name,
+  self->max_shapes[self->n_inputs] = input->shape;
+  px_translator_bind(
+      &self->translator, port->name,
       (px_typed){px_graph_input(graph, port->name, self->n_inputs++, input->shape), type});
   return PX_OK;
 }
@@ -67,9 +67,9 @@ static px_status read_inputs(runner *self, px_error *err) {
     PX_TRY(px_spool_open(&self->source, settings->data.paths[0], err));
     PX_TRY(px_npz_open(&self->npz, &self->source, err));
   }
-  PX_TAKE(&self->pass.graph.heap, self->inputs, graph->n_input + 1, err);
-  PX_TAKE(&self->pass.graph.heap, self->plans, graph->n_input + 1, err);
-  self->inputs[0].shape = self->plans[0] = px_vector(PX_F32, 0); /* a source needs an output */
+  PX_TAKE(&self->program.graph.heap, self->inputs, graph->n_input + 1, err);
+  PX_TAKE(&self->program.graph.heap, self->max_shapes, graph->n_input + 1, err);
+  self->inputs[0].shape = self->max_shapes[0] = px_vector(PX_F32, 0); /* a source needs an output */
   self->n_inputs = 1;
   for (size_t i = 0; i < graph->n_input; i++)
     if (px_npz_has(&self->npz, graph->input[i]->name) ||
@@ -79,31 +79,31 @@ static px_status read_inputs(runner *self, px_error *err) {
 }
 
 static px_status compute(runner *self, const px_typed *outputs, px_error *err) {
-  px_pass *pass = &self->pass;
+  px_program *program = &self->program;
   px_value *results = NULL;
-  px_lowering lowering = {.weights = &pass->weights,
+  px_lowering lowering = {.weights = &program->weights,
                           .n_results = (uint32_t)self->model->graph->n_output};
-  PX_TAKE(&pass->graph.heap, results, lowering.n_results, err);
+  PX_TAKE(&program->graph.heap, results, lowering.n_results, err);
   /* Each gets an actor, even if it is a constant. */
   for (uint32_t i = 0; i < lowering.n_results; i++)
-    results[i] = px_forget_shape(&pass->graph, outputs[i].value);
-  PX_TRY(px_graph_check(&pass->graph, err));
+    results[i] = px_forget_shape(&program->graph, outputs[i].value);
+  PX_TRY(px_graph_check(&program->graph, err));
   PX_TRY(px_process_start(&self->worker->process, (uint32_t)self->worker->settings.process.threads,
                           err));
-  PX_TRY(px_weights_new(&pass->weights, &pass->graph, NULL, NULL, err));
-  PX_TRY(px_set_new(self->worker->process.pool, pass->weights.store, &pass->set, err));
-  PX_TRY(px_host_source_add(pass->set, self->plans, self->n_inputs, &lowering.source, err));
+  PX_TRY(px_params_new(&program->weights, &program->graph, NULL, NULL, err));
+  PX_TRY(px_set_new(self->worker->process.pool, program->weights.store, &program->set, err));
+  PX_TRY(px_host_source_add(program->set, self->max_shapes, self->n_inputs, &lowering.source, err));
   lowering.results = results;
-  PX_TRY(px_graph_lower(&pass->graph, &lowering, err));
-  PX_TRY(px_set_compile(pass->set, NULL, err));
+  PX_TRY(px_graph_lower(&program->graph, &lowering, err));
+  PX_TRY(px_set_compile(program->set, NULL, err));
   PX_TRY(px_host_source_push(lowering.source, self->inputs, err));
-  return px_pass_run(pass, self->worker, 0, 1, err);
+  return px_program_run(program, self->worker, 0, 1, err);
 }
 
 static px_status write_outputs(runner *self, const px_typed *outputs, px_error *err) {
-  const px_results *results = &self->pass.results;
+  const px_results *results = &self->program.results;
   px_array_out *arrays = NULL;
-  PX_TAKE(&self->pass.graph.heap, arrays, results->count, err);
+  PX_TAKE(&self->program.graph.heap, arrays, results->count, err);
   px_status status = PX_OK;
   for (uint32_t i = 0; status == PX_OK && i < results->count; i++) {
     const px_tensor *result = &results->tensors[i];
@@ -117,14 +117,14 @@ static px_status write_outputs(runner *self, const px_typed *outputs, px_error *
 
 static px_status run(runner *self, px_error *err) {
   const char *path = self->worker->options.operand;
-  px_graph *graph = &self->pass.graph;
+  px_graph *graph = &self->program.graph;
   PX_TRY(px_onnx_load(&graph->heap, path, &self->model, &(uint64_t){0}, err));
   if (px_onnx_prepare(&graph->heap, self->model, err) != PX_OK)
     return px_error_prefix(err, "%s: ", path), err->status;
-  self->importer = (px_importer){graph, px_onnx_opset(self->model), .purpose = PX_TO_RUN};
+  self->translator = (px_translator){graph, px_onnx_opset(self->model), .purpose = PX_TO_RUN};
   PX_TRY(read_inputs(self, err));
   const px_typed *outputs =
-      px_importer_add(&self->importer, self->model->graph, self->importer.n_names);
+      px_translator_add(&self->translator, self->model->graph, self->translator.n_names);
   if ((outputs ? compute(self, outputs, err) : px_graph_check(graph, err)) != PX_OK || !outputs)
     return px_error_prefix(err, "%s: ", path), err->status;
   return write_outputs(self, outputs, err);
@@ -139,6 +139,6 @@ px_status px_run_model(px_worker *worker) {
   px_array_close(&self.array);
   px_npz_close(&self.npz);
   px_source_close(&self.source);
-  px_pass_free(&self.pass);
+  px_program_free(&self.program);
   return status;
 }

@@ -133,8 +133,8 @@ static px_status assign_label(px_schema *schema, const px_data_options *options,
       path, schema->n_columns);
 }
 
-px_status px_roles_assign(px_schema *schema, const px_data_options *options, const char *path,
-                          px_error *err) {
+px_status px_column_roles_assign(px_schema *schema, const px_data_options *options,
+                                 const char *path, px_error *err) {
   if (schema->task != PX_OWN_LOSS) PX_TRY(assign_label(schema, options, path, err));
   PX_TRY(assign_role(schema, "--ignore", options->ignore, PX_IGNORED, err));
   PX_TRY(assign_role(schema, "--categorical", options->categorical, PX_CATEGORICAL, err));

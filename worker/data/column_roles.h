@@ -7,8 +7,8 @@
 enum { PX_UNDECIDED = 255 };
 
 /* Sets the label, the roles, the shared keys and the crosses. `path` is for messages. */
-PX_MUST_CHECK px_status px_roles_assign(px_schema *schema, const px_data_options *options,
-                                        const char *path, px_error *err);
+PX_MUST_CHECK px_status px_column_roles_assign(px_schema *schema, const px_data_options *options,
+                                               const char *path, px_error *err);
 
 /* By name, or by number from 1. */
 PX_MUST_CHECK px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column,

@@ -19,24 +19,24 @@ static px_status given_separator(const px_data_options *options, char *separator
   return PX_OK;
 }
 
-static char guess_separator(px_head *head) {
-  const char found = px_head_find_separator(head);
+static char guess_separator(px_sniffer *head) {
+  const char found = px_sniffer_find_separator(head);
   return (char)(found ? found : ',');
 }
 
-static void cut_table(px_head *head, char separator, const px_schema *schema) {
-  head->first.spelling = head->other.spelling = (px_spelling){.keep_bytes = !schema->respells};
-  px_head_cut(head, separator);
-  px_head_drop_titles(head, separator);
+static void cut_table(px_sniffer *head, char separator, const px_schema *schema) {
+  head->first.spelling = head->other.spelling = (px_text_style){.keep_bytes = !schema->respells};
+  px_sniffer_cut(head, separator);
+  px_sniffer_drop_titles(head, separator);
 }
 
 /* Finds the first row of the table, and splits it into head->first. */
-static px_status find_table(px_data_file *file, px_head *head, const px_schema *schema,
+static px_status find_table(px_data_file *file, px_sniffer *head, const px_schema *schema,
                             px_error *err) {
   cut_table(head, file->separator, schema);
   file->spelling = head->first.spelling;
   file->n_titles = head->n_titles;
-  file->n_fields = px_head_width(head, file->separator);
+  file->n_fields = px_sniffer_width(head, file->separator);
   file->begin = head->n_rows ? (uint64_t)(head->rows[0].at - head->bytes) : file->source.size;
   head->first.count = 0;
   if (!head->n_rows || px_fields_split(&head->first, head->rows[0], file->separator, err) == PX_OK)
@@ -46,38 +46,38 @@ static px_status find_table(px_data_file *file, px_head *head, const px_schema *
   return err->status;
 }
 
-static void skip_header(px_data_file *file, const px_head *head) {
+static void skip_header(px_data_file *file, const px_sniffer *head) {
   file->has_header = true;
   file->n_fields = (uint32_t)head->first.count;
   file->begin = PX_MIN(file->begin + head->rows[0].size + 1, file->source.size);
 }
 
 /* The table starts behind this many of the lines that looked like titles. */
-static void skip_titles(px_data_file *file, const px_head *head, uint32_t count) {
+static void skip_titles(px_data_file *file, const px_sniffer *head, uint32_t count) {
   const px_span last = count ? head->titles[count - 1] : (px_span){0};
   file->n_titles = count;
   file->begin = count ? (uint64_t)(last.at - head->bytes) + last.size + 1 : head->start;
 }
 
 /* Above a table with no header, a word that later rows start with too is a label, and no title. */
-static void keep_recurring_titles(px_data_file *file, px_head *head) {
+static void keep_recurring_titles(px_data_file *file, px_sniffer *head) {
   for (uint32_t i = 0; i < head->n_titles; i++) {
     char word[PX_LABEL_BYTES] = "";
-    px_head_split(head, head->titles[i], file->separator);
+    px_sniffer_split(head, head->titles[i], file->separator);
     if (!head->other.count || !px_text_copy(word, sizeof word, head->other.items[0])) continue;
     for (size_t row = 0; row < head->n_rows; row++)
-      if (px_span_is(px_head_field(head, row, 0, file->separator), word)) {
+      if (px_span_is(px_sniffer_field(head, row, 0, file->separator), word)) {
         skip_titles(file, head, i);
         return;
       }
   }
 }
 
-static bool looks_like_criteo(const px_data_file *file, px_head *head) {
+static bool looks_like_criteo(const px_data_file *file, px_sniffer *head) {
   if (file->has_header || file->separator != '\t' || file->n_fields != CRITEO_COLUMNS) return false;
   bool any_letter = false;
   for (size_t column = 0; column < CRITEO_COLUMNS; column++) {
-    const px_span field = px_head_field(head, 0, column, '\t');
+    const px_span field = px_sniffer_field(head, 0, column, '\t');
     const size_t n_digits = strspn(field.at, "-.0123456789");
     const bool fits = column < CRITEO_FIRST_HASH
                           ? n_digits == field.size
@@ -89,8 +89,8 @@ static bool looks_like_criteo(const px_data_file *file, px_head *head) {
 }
 
 /* A field of this file, which need not be a column of the training data. */
-static px_status find_field(const px_data_file *file, const px_head *head, const px_schema *schema,
-                            px_span name, uint32_t *field, px_error *err) {
+static px_status find_field(const px_data_file *file, const px_sniffer *head,
+                            const px_schema *schema, px_span name, uint32_t *field, px_error *err) {
   char wanted[sizeof schema->columns->name];
   px_text_copy(wanted, sizeof wanted, name);
   for (int caseless = 0; file->has_header && caseless < 2; caseless++)
@@ -107,7 +107,7 @@ static px_status find_field(const px_data_file *file, const px_head *head, const
 }
 
 /* The fields of the group and those to carry, and the style of the numbers. */
-static px_status find_extras(px_data_file *file, px_head *head, const px_data_options *options,
+static px_status find_extras(px_data_file *file, px_sniffer *head, const px_data_options *options,
                              const px_schema *schema, px_error *err) {
   if (options->group &&
       find_field(file, head, schema, px_span_of(options->group), &file->group_field, err) != PX_OK)
@@ -125,7 +125,7 @@ static px_status find_extras(px_data_file *file, px_head *head, const px_data_op
   return px_decimals_open(file, head, options, schema, err);
 }
 
-px_status px_columns_define(px_data_file *file, px_head *head, const px_data_options *options,
+px_status px_columns_define(px_data_file *file, px_sniffer *head, const px_data_options *options,
                             px_schema *schema, px_error *err) {
   const char *path = file->source.path;
   schema->respells = schema->salted = true;
@@ -137,7 +137,7 @@ px_status px_columns_define(px_data_file *file, px_head *head, const px_data_opt
   uint64_t number = 0;
   const bool label_is_named = options->label && !px_parse_u64(px_span_of(options->label), &number);
   if (options->header_given ? options->header
-                            : label_is_named || px_head_has_header(head, file->separator))
+                            : label_is_named || px_sniffer_has_header(head, file->separator))
     skip_header(file, head);
   else
     keep_recurring_titles(file, head);
@@ -160,7 +160,7 @@ px_status px_columns_define(px_data_file *file, px_head *head, const px_data_opt
       return PX_FAIL(err, PX_INVALID, "%s: the name of column %u is longer than %zu bytes", path,
                      i + 1, sizeof column->name - 1);
   }
-  PX_TRY(px_roles_assign(schema, options, path, err));
+  PX_TRY(px_column_roles_assign(schema, options, path, err));
   for (uint32_t i = 0; schema->format == PX_FORMAT_CRITEO && i < schema->n_columns; i++)
     if (schema->columns[i].role == PX_UNDECIDED)
       schema->columns[i].role = i < CRITEO_FIRST_HASH ? PX_NUMERIC_COLUMN : PX_CATEGORICAL;
@@ -171,20 +171,20 @@ static bool has_width_of(uint32_t width, const px_schema *schema, bool label_opt
   return width == schema->n_columns || (label_optional && px_schema_is_unlabelled(schema, width));
 }
 
-bool px_columns_fit_training(px_head *head, const px_schema *schema) {
+bool px_columns_fit_training(px_sniffer *head, const px_schema *schema) {
   if (!px_schema_knows_dialect(schema)) return false;
   cut_table(head, *schema->separator, schema);
-  const uint32_t width = px_head_width(head, *schema->separator);
+  const uint32_t width = px_sniffer_width(head, *schema->separator);
   return width > 1 && has_width_of(width, schema, true);
 }
 
 typedef enum { NO_FIT, FITS_WIDTH, FITS_NAMES } fit;
 
 /* Uses file->field_of as scratch. */
-static px_status try_separator(px_data_file *file, px_head *head, const px_data_options *options,
+static px_status try_separator(px_data_file *file, px_sniffer *head, const px_data_options *options,
                                const px_schema *schema, char separator, fit *found, px_error *err) {
   cut_table(head, separator, schema);
-  const uint32_t width = px_head_width(head, separator);
+  const uint32_t width = px_sniffer_width(head, separator);
   const bool only_separators = !head->n_rows && memchr(head->bytes, separator, head->size);
   *found = only_separators || has_width_of(width, schema, options->scoring) ? FITS_WIDTH : NO_FIT;
   if (!head->n_rows || px_fields_split(&head->first, head->rows[0], separator, err) != PX_OK)
@@ -196,8 +196,9 @@ static px_status try_separator(px_data_file *file, px_head *head, const px_data_
 
 /* The training data's separator whenever the text fits it, and else another that fits. Fields may
  * hold the others, so how evenly those split a few rows is only the last resort. */
-static px_status choose_separator(px_data_file *file, px_head *head, const px_data_options *options,
-                                  const px_schema *schema, px_error *err) {
+static px_status choose_separator(px_data_file *file, px_sniffer *head,
+                                  const px_data_options *options, const px_schema *schema,
+                                  px_error *err) {
   char candidates[] = "?" PX_SEPARATORS;
   candidates[0] =
       (char)(px_schema_knows_dialect(schema) ? *schema->separator : guess_separator(head));
@@ -211,7 +212,7 @@ static px_status choose_separator(px_data_file *file, px_head *head, const px_da
   return PX_OK;
 }
 
-static px_status match_by_position(px_data_file *file, px_head *head, const px_schema *schema,
+static px_status match_by_position(px_data_file *file, px_sniffer *head, const px_schema *schema,
                                    px_error *err) {
   if (!head->n_rows && !memchr(head->bytes, file->separator, head->size) &&
       px_schema_is_unlabelled(schema, 1))
@@ -219,7 +220,7 @@ static px_status match_by_position(px_data_file *file, px_head *head, const px_s
   /* A file to predict on may leave the label out, and then does so in every row. */
   bool unlabelled = px_schema_is_unlabelled(schema, file->n_fields);
   for (size_t row = 0; unlabelled && row < head->n_rows; row++)
-    unlabelled = !px_head_field(head, row, file->n_fields, file->separator).size;
+    unlabelled = !px_sniffer_field(head, row, file->n_fields, file->separator).size;
   if (!unlabelled && head->n_rows && file->n_fields != schema->n_columns &&
       schema->format != PX_FORMAT_CRITEO)
     return PX_FAIL(err, PX_INVALID,
@@ -245,12 +246,12 @@ static bool may_start_row(const px_data_file *file, const px_schema *schema, px_
 }
 
 /* Above a table with no header, a lone word may be a record whose other fields are missing. */
-static px_status keep_records(px_data_file *file, px_head *head, const px_schema *schema,
+static px_status keep_records(px_data_file *file, px_sniffer *head, const px_schema *schema,
                               px_error *err) {
   uint32_t n_titles = 0;
   for (; n_titles < head->n_titles; n_titles++) {
     const px_span line = head->titles[n_titles];
-    const bool is_full = px_head_split(head, line, file->separator) >= file->n_fields;
+    const bool is_full = px_sniffer_split(head, line, file->separator) >= file->n_fields;
     if ((*line.at == '#' && head->other.count != file->n_fields) || !head->other.count ||
         !may_start_row(file, schema, head->other.items[0]))
       continue;
@@ -285,7 +286,7 @@ static px_status refuse_unknown_header(const px_data_file *file, const px_schema
   return PX_INVALID;
 }
 
-static px_status find_header(px_data_file *file, const px_head *head,
+static px_status find_header(px_data_file *file, const px_sniffer *head,
                              const px_data_options *options, const px_schema *schema,
                              px_error *err) {
   PX_TRY(px_header_match(&head->first, schema, file->field_of, err));
@@ -300,7 +301,7 @@ static px_status find_header(px_data_file *file, const px_head *head,
   return PX_OK;
 }
 
-px_status px_columns_match(px_data_file *file, px_head *head, const px_data_options *options,
+px_status px_columns_match(px_data_file *file, px_sniffer *head, const px_data_options *options,
                            const px_schema *schema, px_error *err) {
   PX_ALLOC(file->field_of, schema->n_columns, err);
   PX_TRY(given_separator(options, &file->separator, err));

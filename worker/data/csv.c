@@ -131,19 +131,20 @@ px_status px_fields_split(px_fields *fields, px_span row, char separator, px_err
   if (row.size && row.at[row.size - 1] == '\r') row.size--;
   bool has_odd = false;
   PX_TRY(split_plain(fields, row, separator, &has_odd, err));
-  if (!has_odd && px_spelling_is_plain(&fields->spelling)) return PX_OK;
+  if (!has_odd && px_text_style_is_plain(&fields->spelling)) return PX_OK;
   if (memchr(row.at, '"', row.size))
     PX_TRY(split_quoted(fields, row, separator, err));
   else
     for (size_t i = 0; i < fields->count; i++) fields->items[i] = px_span_trim(fields->items[i]);
   if (fields->count > PX_MAX_COLUMNS) return too_many_fields(err);
-  return px_respell(&fields->speller, fields->spelling, row, fields->items, &fields->count, err);
+  return px_normalise_fields(&fields->normaliser, fields->spelling, row, fields->items,
+                             &fields->count, err);
 }
 
 void px_fields_free(px_fields *fields) {
   free(fields->items);
   free(fields->unquoted);
-  px_speller_free(&fields->speller);
+  px_normaliser_free(&fields->normaliser);
   *fields = (px_fields){0};
 }
 

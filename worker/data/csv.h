@@ -22,8 +22,8 @@ bool px_row_is_blank(px_span row, char separator);
 
 /* Start it zeroed. */
 typedef struct {
-  px_spelling spelling; /* of the rows that it is given */
-  px_speller speller;
+  px_text_style spelling; /* of the rows that it is given */
+  px_normaliser normaliser;
   px_span *items; /* unquoted, trimmed and respelled */
   size_t count, capacity;
   char *unquoted;

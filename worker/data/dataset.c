@@ -11,7 +11,7 @@
 
 #include <inttypes.h>
 
-static px_status refuse_unread_formats(const px_head *head, const char *path, bool format_given,
+static px_status refuse_unread_formats(const px_sniffer *head, const char *path, bool format_given,
                                        px_error *err) {
   static const struct {
     const char *magic, *what, *advice;
@@ -48,21 +48,21 @@ static px_status refuse_unread_formats(const px_head *head, const char *path, bo
   return PX_OK;
 }
 
-static px_format recognise(px_head *head) {
+static px_format recognise(px_sniffer *head) {
   if (px_idx_recognise(head->bytes, head->size)) return PX_FORMAT_IDX;
   if (strncmp(head->bytes, "PK\x03\x04", 4) == 0) return PX_FORMAT_NPZ;
-  px_head_cut(head, 0);
+  px_sniffer_cut(head, 0);
   return px_libsvm_recognise(head->rows, head->n_rows);
 }
 
 /* `draft` is the schema when this file defines it, and otherwise NULL. */
-static px_status read_layout(px_data_file *file, px_head *head, const px_data_options *options,
+static px_status read_layout(px_data_file *file, px_sniffer *head, const px_data_options *options,
                              px_schema *draft, const px_schema *schema, px_error *err) {
   const char *path = file->source.path;
   const px_format found = recognise(head);
   if (draft) draft->format = options->format_given ? options->format : found;
   if (schema->format == PX_FORMAT_NPZ && schema->n_inputs)
-    return px_records_open(file, options, draft, schema, err);
+    return px_npz_rows_open(file, options, draft, schema, err);
   if (found == PX_FORMAT_NPZ && strcasestr(path, ".npz"))
     return PX_FAIL(
         err, PX_INVALID, "%s holds arrays, %s", path,
@@ -109,10 +109,10 @@ static px_status open_files(px_dataset *data, const px_files *paths, const px_da
     file->position = data->size;
     file->has_label = true;
     if (!file->source.size) continue; /* as jobs that write many parts leave some */
-    px_head head = {0};
-    px_status status = px_head_read(&head, &file->source, err);
+    px_sniffer head = {0};
+    px_status status = px_sniffer_read(&head, &file->source, err);
     if (status == PX_OK) status = read_layout(file, &head, options, draft, schema, err);
-    px_head_free(&head);
+    px_sniffer_free(&head);
     PX_TRY(status);
     draft = NULL;
     data->size = px_file_end(file);

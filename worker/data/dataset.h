@@ -43,7 +43,7 @@ typedef struct {
   bool has_label, lacks_weight;
 
   char separator; /* 0 unless the format has columns */
-  px_spelling spelling;
+  px_text_style spelling;
   px_decimal_signs *signs; /* for each field, from its first rows */
   bool has_header;
   px_header_print header; /* zero if rows are not compared with it */

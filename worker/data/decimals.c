@@ -28,7 +28,7 @@ static px_field_use use_of(const px_schema *schema, uint32_t column, px_decimal_
 
 static void set_spelling(px_data_file *file, const px_data_options *options,
                          const px_schema *schema) {
-  px_spelling *spelling = &file->spelling;
+  px_text_style *spelling = &file->spelling;
   unsigned marks = 0;
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     const uint32_t field = file->field_of[i];
@@ -55,13 +55,13 @@ static bool may_hold_numbers(const px_column *column) {
   return column->role != PX_CATEGORICAL && column->role != PX_LIST && column->role != PX_IGNORED;
 }
 
-px_status px_decimals_open(px_data_file *file, px_head *head, const px_data_options *options,
+px_status px_decimals_open(px_data_file *file, px_sniffer *head, const px_data_options *options,
                            const px_schema *schema, px_error *err) {
   PX_ALLOC(file->signs, file->n_fields, err);
   PX_ALLOC(file->spelling.uses, file->n_fields, err);
   file->spelling.n_uses = file->n_fields;
   for (size_t row = file->has_header; row < head->n_rows; row++) {
-    px_head_split(head, head->rows[row], file->separator);
+    px_sniffer_split(head, head->rows[row], file->separator);
     for (uint32_t i = 0; i < schema->n_columns; i++)
       if (file->field_of[i] < file->n_fields && may_hold_numbers(&schema->columns[i]))
         add_value(&file->signs[file->field_of[i]], &head->other, file->field_of[i]);
@@ -71,7 +71,7 @@ px_status px_decimals_open(px_data_file *file, px_head *head, const px_data_opti
 }
 
 typedef struct {
-  px_window window;
+  px_row_buffer buffer;
   px_fields fields;
   px_decimal_signs *signs; /* by column */
 } first_block;
@@ -79,13 +79,13 @@ typedef struct {
 static px_status find_style(first_block *self, const px_dataset *data, const px_schema *schema,
                             uint32_t *style, px_error *err) {
   PX_ALLOC(self->signs, schema->n_columns, err);
-  PX_TRY(px_window_add(&self->window, data, 0, 0, PX_BLOCK_ROWS, err));
-  for (const px_row *row = self->window.rows; row < PX_END(self->window.rows, self->window.n_rows);
+  PX_TRY(px_row_buffer_add(&self->buffer, data, 0, 0, PX_BLOCK_ROWS, err));
+  for (const px_row *row = self->buffer.rows; row < PX_END(self->buffer.rows, self->buffer.n_rows);
        row++) {
     const px_data_file *file = &data->files[row->file];
     /* A row that does not split is reported when it is parsed. */
-    if (px_fields_split(&self->fields, px_window_text(&self->window, row), file->separator, err) !=
-        PX_OK)
+    if (px_fields_split(&self->fields, px_row_buffer_text(&self->buffer, row), file->separator,
+                        err) != PX_OK)
       continue;
     for (uint32_t i = 0; i < schema->n_columns; i++)
       if (may_hold_numbers(&schema->columns[i]))
@@ -106,7 +106,7 @@ px_status px_decimals_settle(px_dataset *data, const px_data_options *options, p
   schema->decimal = options->decimal;
   const px_status status =
       options->decimal_given ? PX_OK : find_style(&block, data, schema, &schema->decimal, err);
-  px_window_free(&block.window);
+  px_row_buffer_free(&block.buffer);
   px_fields_free(&block.fields);
   free(block.signs);
   PX_TRY(status);

@@ -7,7 +7,7 @@
 
 /* For a file whose columns are matched. It notes what the first rows show, and sets the spelling.
  */
-PX_MUST_CHECK px_status px_decimals_open(px_data_file *file, px_head *head,
+PX_MUST_CHECK px_status px_decimals_open(px_data_file *file, px_sniffer *head,
                                          const px_data_options *options, const px_schema *schema,
                                          px_error *err);
 

@@ -9,7 +9,7 @@
 enum { MAX_READERS = 14 };
 
 typedef struct {
-  px_window window;
+  px_row_buffer buffer;
   px_error failure;
   uint64_t first_batch, end_batch, n_unparsed; /* under the lock */
 } loaded_round;
@@ -52,15 +52,15 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
   px_unlock(&self->monitor);
   if (round->failure.status != PX_OK) return (*err = round->failure).status;
   size_t n_rows = 0;
-  px_row *rows = px_order_batch(&self->order, &round->window, batch - round->first_batch, &n_rows);
+  px_row *rows = px_order_batch(&self->order, &round->buffer, batch - round->first_batch, &n_rows);
   filled_slot filled = {self->from.step + batch, 0};
   if (filled.step < px_order_steps(&self->order))
-    filled.fingerprint = px_window_fingerprint(&round->window, self->data, rows, n_rows);
+    filled.fingerprint = px_row_buffer_fingerprint(&round->buffer, self->data, rows, n_rows);
   if (self->data->selection.bad_in_place) n_rows = drop_bad(&self->data->selection, rows, n_rows);
   const px_status status =
-      px_parser_run(self->parsers[slot], &round->window, rows, n_rows, tensors, err);
+      px_parser_run(self->parsers[slot], &round->buffer, rows, n_rows, tensors, err);
   if (status == PX_OK)
-    *(uint64_t *)tensors[PX_BATCH_DRAW].data =
+    *(uint64_t *)tensors[PX_BATCH_RNG_SEED].data =
         px_random(px_random(self->order.seed + PX_GOLDEN, self->order.rank), filled.step);
   px_lock(&self->monitor);
   self->slots[slot] = filled;
@@ -81,7 +81,7 @@ static void *load(void *argument) {
     px_unlock(&self->monitor);
     if (stopping) break;
     round->failure.status =
-        px_order_load(&self->order, self->data, at, &round->window, &round->failure);
+        px_order_load(&self->order, self->data, at, &round->buffer, &round->failure);
     const px_position end = px_order_round_end(&self->order, at);
     px_lock(&self->monitor);
     round->n_unparsed = end.step - at.step;
@@ -107,10 +107,10 @@ px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *sche
   PX_ALLOC(self->slots, n_slots, err);
   while (self->n_slots < n_slots)
     PX_TRY(px_parser_new(data, schema, false, &self->parsers[self->n_slots++], err));
-  px_shape plans[PX_BATCH_TENSORS];
-  px_parser_plans(schema, px_order_batch_rows(&order), plans);
+  px_shape max_shapes[PX_BATCH_TENSORS];
+  px_batch_max_shapes(schema, px_order_batch_rows(&order), max_shapes);
   PX_TRY(px_queue_source_add(set,
-                             (px_queue_spec){plans, PX_BATCH_TENSORS, n_slots, PX_BATCH_KEYS,
+                             (px_queue_spec){max_shapes, PX_BATCH_TENSORS, n_slots, PX_BATCH_KEYS,
                                              n_previews, fill, self, NULL},
                              &self->source, err));
   for (uint32_t i = 0; i < n_previews; i++)
@@ -146,7 +146,7 @@ void px_feed_free(px_feed **feed) {
   for (size_t i = 0; i < self->n_slots; i++) px_parser_free(&self->parsers[i]);
   free(self->parsers);
   free(self->slots);
-  for (size_t i = 0; i < PX_COUNT(self->rounds); i++) px_window_free(&self->rounds[i].window);
+  for (size_t i = 0; i < PX_COUNT(self->rounds); i++) px_row_buffer_free(&self->rounds[i].buffer);
   px_monitor_destroy(&self->monitor);
   free(self);
   *feed = NULL;

@@ -128,12 +128,12 @@ static px_status close_index(scanner *self, px_error *err) {
   return PX_OK;
 }
 
-static px_status fingerprint_block(scanner *self, px_window *window, uint64_t block,
+static px_status fingerprint_block(scanner *self, px_row_buffer *buffer, uint64_t block,
                                    px_error *err) {
   self->data->blocks[block].fingerprint = self->fingerprint;
-  window->size = window->n_rows = 0;
-  PX_TRY(px_window_add(window, self->data, block, 0, PX_BLOCK_ROWS, err));
-  self->fingerprint += px_window_fingerprint(window, self->data, window->rows, window->n_rows);
+  buffer->size = buffer->n_rows = 0;
+  PX_TRY(px_row_buffer_add(buffer, self->data, block, 0, PX_BLOCK_ROWS, err));
+  self->fingerprint += px_row_buffer_fingerprint(buffer, self->data, buffer->rows, buffer->n_rows);
   return PX_OK;
 }
 
@@ -148,13 +148,13 @@ static px_status index_records(scanner *self, const px_group *group, share *shar
   const uint64_t n_each = PX_CEIL_DIV(px_dataset_blocks(data), group->size);
   for (uint64_t rank = 0, left = data->n_rows; rank < group->size; left -= shares[rank++].n_rows)
     shares[rank].n_rows = PX_MIN(left, n_each * PX_BLOCK_ROWS);
-  px_window window = {0};
+  px_row_buffer buffer = {0};
   px_status status = PX_OK;
   for (uint64_t block = n_each * group->rank;
        status == PX_OK && block < PX_MIN(n_each * (group->rank + 1), px_dataset_blocks(data));
        block++)
-    status = fingerprint_block(self, &window, block, err);
-  px_window_free(&window);
+    status = fingerprint_block(self, &buffer, block, err);
+  px_row_buffer_free(&buffer);
   return status;
 }
 

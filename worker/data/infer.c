@@ -29,7 +29,7 @@ typedef struct {
   const px_dataset *data;
   bool forgiving; /* bad rows will be skipped */
   uint64_t n_fields;
-  px_window window;
+  px_row_buffer buffer;
   px_fields fields;
   column_tally *columns;
   px_moments values; /* pixels, or LIBSVM values */
@@ -94,7 +94,7 @@ static px_status tally_columns(sample *self, const px_row *row, px_span text, px
 }
 
 static px_status tally_row(sample *self, const px_row *row, px_error *err) {
-  px_span text = px_window_text(&self->window, row);
+  px_span text = px_row_buffer_text(&self->buffer, row);
   if (px_format_has_columns(self->schema->format)) return tally_columns(self, row, text, err);
   if (px_format_has_pairs(self->schema->format)) {
     PX_TRY(px_label_tally_add(&self->labels, px_libsvm_label(&text), err));
@@ -110,7 +110,7 @@ static px_status tally_row(sample *self, const px_row *row, px_error *err) {
        self->schema->pixels && i < text.size; i += 37)
     px_moments_add(&self->values, (uint8_t)text.at[i]);
   char name[PX_NUMBER_TEXT_BYTES];
-  return px_label_tally_add(&self->labels, px_record_label(self->data, row, text, name), err);
+  return px_label_tally_add(&self->labels, px_npz_row_label(self->data, row, text, name), err);
 }
 
 /* id, user_id, "Item ID" and userId, but not "paid". */
@@ -175,11 +175,11 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
   const uint64_t n_blocks = px_dataset_blocks(self->data),
                  n_taken = PX_MIN(n_blocks, SAMPLE_BLOCKS);
   for (uint64_t i = 0; i < n_taken; i++) {
-    self->window.size = self->window.n_rows = 0;
-    PX_TRY(px_window_add(&self->window, self->data, i ? i * (n_blocks - 1) / (n_taken - 1) : 0, 0,
-                         PX_BLOCK_ROWS, err));
-    for (const px_row *row = self->window.rows;
-         row < PX_END(self->window.rows, self->window.n_rows); row++)
+    self->buffer.size = self->buffer.n_rows = 0;
+    PX_TRY(px_row_buffer_add(&self->buffer, self->data, i ? i * (n_blocks - 1) / (n_taken - 1) : 0,
+                             0, PX_BLOCK_ROWS, err));
+    for (const px_row *row = self->buffer.rows;
+         row < PX_END(self->buffer.rows, self->buffer.n_rows); row++)
       if (tally_row(self, row, err) != PX_OK && !(self->forgiving && err->status == PX_INVALID))
         return px_row_locate(self->data, row, err);
   }
@@ -206,7 +206,7 @@ static px_status infer_once(px_schema *schema, const px_dataset *data,
                             const px_data_options *options, px_error *err) {
   sample self = {.schema = schema, .data = data, .forgiving = options->skip_bad_rows > 0};
   const px_status status = infer(&self, options, err);
-  px_window_free(&self.window);
+  px_row_buffer_free(&self.buffer);
   px_fields_free(&self.fields);
   px_label_tally_free(&self.labels);
   free(self.columns);

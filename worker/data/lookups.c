@@ -24,10 +24,10 @@ static int64_t most_in_all(const px_schema *schema, int64_t n_rows) {
   return count;
 }
 
-void px_lookups_plans(const px_schema *schema, px_shape plans[PX_BATCH_TENSORS]) {
-  plans[PX_BATCH_INTEGERS].dims[1] = (int64_t)px_lookups_for(schema).width;
-  plans[PX_BATCH_KEYS].dims[0] = plans[PX_BATCH_KEY_SPANS].dims[0] =
-      most_in_all(schema, plans[PX_BATCH_INTEGERS].dims[0]);
+void px_lookups_max_shapes(const px_schema *schema, px_shape max_shapes[PX_BATCH_TENSORS]) {
+  max_shapes[PX_BATCH_INTEGERS].dims[1] = (int64_t)px_lookups_for(schema).width;
+  max_shapes[PX_BATCH_KEYS].dims[0] = max_shapes[PX_BATCH_KEY_SPANS].dims[0] =
+      most_in_all(schema, max_shapes[PX_BATCH_INTEGERS].dims[0]);
 }
 
 px_status px_lookups_begin(px_lookups *self, size_t n_rows, px_error *err) {

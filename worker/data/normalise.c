@@ -21,7 +21,7 @@ static bool is_ascii(px_span text) {
 
 static bool failed_to_open(iconv_t converter) { return (intptr_t)converter == -1; }
 
-static px_status open_converters(px_speller *self, px_error *err) {
+static px_status open_converters(px_normaliser *self, px_error *err) {
   self->from_utf8 = iconv_open("UTF-16LE", "UTF-8");
   self->from_windows = iconv_open("UTF-8", "WINDOWS-1252");
   self->is_open = true;
@@ -111,7 +111,7 @@ px_decimal px_decimal_of(unsigned marks, px_decimal trained) {
   return trained == PX_DECIMAL_COMMA ? PX_DECIMAL_PLAIN : trained;
 }
 
-static px_field_use use_of(const px_spelling *spelling, size_t field) {
+static px_field_use use_of(const px_text_style *spelling, size_t field) {
   return field < spelling->n_uses ? spelling->uses[field] : PX_UNUSED_FIELD;
 }
 
@@ -128,7 +128,7 @@ static bool reads_alike(px_decimal a, px_decimal b, px_span field, char *spare) 
 }
 
 /* The first field that the rival style would change, or `count` if the row leaves no doubt. */
-static size_t find_doubt(const px_spelling *spelling, const px_span *fields, size_t count,
+static size_t find_doubt(const px_text_style *spelling, const px_span *fields, size_t count,
                          char *spare) {
   bool rival_is_likely = spelling->rival_trained;
   for (size_t i = 0; i < count; i++) {
@@ -145,13 +145,13 @@ static size_t find_doubt(const px_spelling *spelling, const px_span *fields, siz
   return count;
 }
 
-px_status px_respell(px_speller *speller, px_spelling spelling, px_span row, px_span *fields,
-                     size_t *count, px_error *err) {
+px_status px_normalise_fields(px_normaliser *normaliser, px_text_style spelling, px_span row,
+                              px_span *fields, size_t *count, px_error *err) {
   const bool recoding = !spelling.keep_bytes && !is_ascii(row);
-  if (!recoding && px_spelling_is_plain(&spelling)) return PX_OK;
-  if (recoding && !speller->is_open) PX_TRY(open_converters(speller, err));
-  PX_RESERVE(speller->bytes, speller->capacity, 3 * row.size, err);
-  char *spare = speller->bytes;
+  if (!recoding && px_text_style_is_plain(&spelling)) return PX_OK;
+  if (recoding && !normaliser->is_open) PX_TRY(open_converters(normaliser, err));
+  PX_RESERVE(normaliser->bytes, normaliser->capacity, 3 * row.size, err);
+  char *spare = normaliser->bytes;
   const size_t doubted =
       spelling.rival == spelling.decimal ? *count : find_doubt(&spelling, fields, *count, spare);
   if (doubted < *count) {
@@ -169,8 +169,8 @@ px_status px_respell(px_speller *speller, px_spelling spelling, px_span row, px_
         is_respelled_in(spelling.decimal, *field))
       *field = plain_number(spelling.decimal, *field, spare);
     else if (recoding && !is_ascii(*field) &&
-             !convert(speller->from_utf8, *field, spare, &recoded) &&
-             convert(speller->from_windows, *field, spare, &recoded))
+             !convert(normaliser->from_utf8, *field, spare, &recoded) &&
+             convert(normaliser->from_windows, *field, spare, &recoded))
       *field = recoded;
     else
       continue;
@@ -179,9 +179,10 @@ px_status px_respell(px_speller *speller, px_spelling spelling, px_span row, px_
   return PX_OK;
 }
 
-void px_speller_free(px_speller *speller) {
-  if (speller->is_open && !failed_to_open(speller->from_utf8)) iconv_close(speller->from_utf8);
-  if (speller->is_open && !failed_to_open(speller->from_windows))
-    iconv_close(speller->from_windows);
-  free(speller->bytes);
+void px_normaliser_free(px_normaliser *normaliser) {
+  if (normaliser->is_open && !failed_to_open(normaliser->from_utf8))
+    iconv_close(normaliser->from_utf8);
+  if (normaliser->is_open && !failed_to_open(normaliser->from_windows))
+    iconv_close(normaliser->from_windows);
+  free(normaliser->bytes);
 }

@@ -33,9 +33,9 @@ typedef struct {
   bool keep_bytes; /* for models of format 1, whose keys are of the bytes as they were */
   uint8_t *uses;   /* a px_field_use for each of the first `n_uses` fields */
   size_t n_uses;
-} px_spelling;
+} px_text_style;
 
-static inline bool px_spelling_is_plain(const px_spelling *spelling) {
+static inline bool px_text_style_is_plain(const px_text_style *spelling) {
   return spelling->decimal == PX_DECIMAL_PLAIN && spelling->rival == PX_DECIMAL_PLAIN;
 }
 
@@ -56,14 +56,15 @@ typedef struct {
   iconv_t from_utf8, from_windows;
   char *bytes;
   size_t capacity;
-} px_speller;
+} px_normaliser;
 
 /* Rewrites the fields of one row that need it. One that is not UTF-8 is taken for Windows-1252,
  * which includes Latin-1. They stay valid until the next call. If a field is refused, *count
  * becomes the number of those before it. */
-PX_MUST_CHECK px_status px_respell(px_speller *speller, px_spelling spelling, px_span row,
-                                   px_span *fields, size_t *count, px_error *err);
-void px_speller_free(px_speller *speller);
+PX_MUST_CHECK px_status px_normalise_fields(px_normaliser *normaliser, px_text_style spelling,
+                                            px_span row, px_span *fields, size_t *count,
+                                            px_error *err);
+void px_normaliser_free(px_normaliser *normaliser);
 
 /* Whether this is a number in that style. */
 bool px_is_number_in(px_decimal style, px_span text);

@@ -120,8 +120,8 @@ static px_status write_records(spooler *self, size_t record_bytes, FILE *to, px_
   return PX_OK;
 }
 
-px_status px_records_open(px_data_file *file, const px_data_options *options, px_schema *draft,
-                          const px_schema *schema, px_error *err) {
+px_status px_npz_rows_open(px_data_file *file, const px_data_options *options, px_schema *draft,
+                           const px_schema *schema, px_error *err) {
   spooler self = {.schema = schema};
   FILE *to = NULL;
   px_status status = open_arrays(&self, file, options, draft, err);
@@ -138,8 +138,8 @@ px_status px_records_open(px_data_file *file, const px_data_options *options, px
   return px_spool_adopt(&file->source, to, status, err);
 }
 
-px_status px_record_unpack(const px_schema *schema, px_span record, float *weight,
-                           int64_t *integers, float *numbers, px_error *err) {
+px_status px_npz_row_unpack(const px_schema *schema, px_span record, float *weight,
+                            int64_t *integers, float *numbers, px_error *err) {
   const size_t integer_bytes = px_schema_items(schema, true) * sizeof *integers,
                float_bytes = record.size - HEAD_BYTES - integer_bytes;
   double head[FIRST_INPUT];
@@ -159,8 +159,8 @@ px_status px_record_unpack(const px_schema *schema, px_span record, float *weigh
       input->name);
 }
 
-px_span px_record_label(const px_dataset *data, const px_row *row, px_span record,
-                        char text[PX_NUMBER_TEXT_BYTES]) {
+px_span px_npz_row_label(const px_dataset *data, const px_row *row, px_span record,
+                         char text[PX_NUMBER_TEXT_BYTES]) {
   double label = row->label;
   if (data->format == PX_FORMAT_NPZ) memcpy(&label, record.at, sizeof label);
   if (!data->files[row->file].has_label || isnan(label)) return (px_span){"", 0};

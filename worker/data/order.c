@@ -86,9 +86,9 @@ static uint64_t block_at(const px_order *order, uint64_t epoch, uint64_t place) 
              : place;
 }
 
-/* Replaces the window's rows with a lane's, in training order. Its bytes are kept. */
+/* Replaces the buffer's rows with a lane's, in training order. Its bytes are kept. */
 static px_status load_lane(const px_order *order, const px_dataset *data, const round_rest *round,
-                           uint32_t lane, px_window *window, px_error *err) {
+                           uint32_t lane, px_row_buffer *buffer, px_error *err) {
   const uint64_t batch = order->batch_size, start = round->first_step * batch,
                  n_rows = PX_MIN(round->end_step * batch, order->n_rows) - start,
                  n_full = n_rows / batch, rest = n_rows % batch;
@@ -97,25 +97,25 @@ static px_status load_lane(const px_order *order, const px_dataset *data, const 
                  end = first + n_full * dealt_to(batch, lane, round->n_lanes) +
                        dealt_to(rest, lane, round->n_lanes);
   const uint64_t seed = px_random(order->seed, round->epoch);
-  window->n_rows = 0;
-  for (uint64_t row = first; row < end; row = first + window->n_rows) {
+  buffer->n_rows = 0;
+  for (uint64_t row = first; row < end; row = first + buffer->n_rows) {
     const uint64_t place = row / PX_BLOCK_ROWS;
     const uint64_t block = block_at(order, round->epoch, place);
-    PX_TRY(
-        px_window_add(window, data, block, row % PX_BLOCK_ROWS, end - place * PX_BLOCK_ROWS, err));
+    PX_TRY(px_row_buffer_add(buffer, data, block, row % PX_BLOCK_ROWS, end - place * PX_BLOCK_ROWS,
+                             err));
   }
-  for (size_t i = 1; order->shuffle && i < window->n_rows; i++) {
-    px_row *other = &window->rows[px_random_below(px_random(~seed, first + i), i + 1)];
+  for (size_t i = 1; order->shuffle && i < buffer->n_rows; i++) {
+    px_row *other = &buffer->rows[px_random_below(px_random(~seed, first + i), i + 1)];
     const px_row moved = *other;
-    *other = window->rows[i];
-    window->rows[i] = moved;
+    *other = buffer->rows[i];
+    buffer->rows[i] = moved;
   }
   return PX_OK;
 }
 
 /* A step is its lanes' shares one after another, and a worker's share is a stretch of that. */
 static px_status deal_lane(const px_order *order, const px_dataset *data, const round_rest *round,
-                           uint32_t lane, px_window *window, px_error *err) {
+                           uint32_t lane, px_row_buffer *buffer, px_error *err) {
   const uint64_t batch = order->batch_size;
   bool loaded = false;
   for (uint64_t step = round->next_step; step < round->end_step; step++) {
@@ -126,48 +126,48 @@ static px_status deal_lane(const px_order *order, const px_dataset *data, const 
                    end = PX_MIN(dealt_before(size, lane + 1, round->n_lanes),
                                 dealt_before(size, order->rank + 1, order->n_workers));
     if (first >= end) continue;
-    if (!loaded) PX_TRY(load_lane(order, data, round, lane, window, err));
+    if (!loaded) PX_TRY(load_lane(order, data, round, lane, buffer, err));
     loaded = true;
-    memcpy(window->dealt + (step - round->next_step) * px_order_batch_rows(order) + first - mine,
-           window->rows + (step - round->first_step) * dealt_to(batch, lane, round->n_lanes) +
+    memcpy(buffer->dealt + (step - round->next_step) * px_order_batch_rows(order) + first - mine,
+           buffer->rows + (step - round->first_step) * dealt_to(batch, lane, round->n_lanes) +
                first - theirs,
            (end - first) * sizeof(px_row));
-    window->n_dealt += end - first;
+    buffer->n_dealt += end - first;
   }
   return PX_OK;
 }
 
 px_status px_order_load(const px_order *order, const px_dataset *data, px_position from,
-                        px_window *window, px_error *err) {
+                        px_row_buffer *buffer, px_error *err) {
   const round_rest round = find_round(order, from);
-  window->size = window->n_dealt = 0;
-  PX_RESERVE(window->dealt, window->dealt_capacity,
+  buffer->size = buffer->n_dealt = 0;
+  PX_RESERVE(buffer->dealt, buffer->dealt_capacity,
              (round.end_step - round.next_step) * px_order_batch_rows(order), err);
   const bool own_lane = round.n_lanes == order->n_workers;
   for (uint32_t lane = own_lane ? order->rank : 0;
        lane < (own_lane ? order->rank + 1 : round.n_lanes); lane++)
-    PX_TRY(deal_lane(order, data, &round, lane, window, err));
+    PX_TRY(deal_lane(order, data, &round, lane, buffer, err));
   return PX_OK;
 }
 
 /* The rounds that are over have taken the front of the line, whatever their lanes were. The round
  * under way has taken the front of each lane. */
 static px_status add_dealt(const px_order *order, const px_dataset *data, const round_rest *round,
-                           px_group *group, px_window *window, uint64_t *sum, px_error *err) {
+                           px_group *group, px_row_buffer *buffer, uint64_t *sum, px_error *err) {
   const uint64_t n_front = PX_MIN(round->first_step * order->batch_size, order->n_rows),
                  n_steps = round->next_step - round->first_step;
   for (uint64_t place = group->rank; place * PX_BLOCK_ROWS < n_front; place += group->size) {
-    window->size = window->n_rows = 0;
-    PX_TRY(px_window_add(window, data, block_at(order, 0, place), 0,
-                         n_front - place * PX_BLOCK_ROWS, err));
-    *sum += px_window_fingerprint(window, data, window->rows, window->n_rows);
+    buffer->size = buffer->n_rows = 0;
+    PX_TRY(px_row_buffer_add(buffer, data, block_at(order, 0, place), 0,
+                             n_front - place * PX_BLOCK_ROWS, err));
+    *sum += px_row_buffer_fingerprint(buffer, data, buffer->rows, buffer->n_rows);
     PX_TRY(px_group_at_work(group, err));
   }
   for (uint32_t lane = group->rank; n_steps && lane < round->n_lanes; lane += group->size) {
-    window->size = 0;
-    PX_TRY(load_lane(order, data, round, lane, window, err));
-    *sum += px_window_fingerprint(window, data, window->rows,
-                                  n_steps * dealt_to(order->batch_size, lane, round->n_lanes));
+    buffer->size = 0;
+    PX_TRY(load_lane(order, data, round, lane, buffer, err));
+    *sum += px_row_buffer_fingerprint(buffer, data, buffer->rows,
+                                      n_steps * dealt_to(order->batch_size, lane, round->n_lanes));
   }
   return px_group_done(group, err);
 }
@@ -180,15 +180,16 @@ px_status px_order_fingerprint(const px_order *order, const px_dataset *data, px
   const round_rest round = at.step < n_steps
                                ? find_round(order, at)
                                : (round_rest){.first_step = n_steps, .next_step = n_steps};
-  px_window window = {0};
+  px_row_buffer buffer = {0};
   *fingerprint = 0;
-  const px_status status = add_dealt(order, data, &round, group, &window, fingerprint, err);
-  px_window_free(&window);
+  const px_status status = add_dealt(order, data, &round, group, &buffer, fingerprint, err);
+  px_row_buffer_free(&buffer);
   return status == PX_OK ? px_group_sum_counts(group, fingerprint, 1, err) : status;
 }
 
-px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n, size_t *n_rows) {
-  const uint64_t full = px_order_batch_rows(order), first = PX_MIN(n * full, window->n_dealt);
-  *n_rows = PX_MIN(full, window->n_dealt - first);
-  return *n_rows ? window->dealt + first : NULL;
+px_row *px_order_batch(const px_order *order, const px_row_buffer *buffer, uint64_t n,
+                       size_t *n_rows) {
+  const uint64_t full = px_order_batch_rows(order), first = PX_MIN(n * full, buffer->n_dealt);
+  *n_rows = PX_MIN(full, buffer->n_dealt - first);
+  return *n_rows ? buffer->dealt + first : NULL;
 }

@@ -47,9 +47,9 @@ px_position px_order_round_end(const px_order *order, px_position from);
 /* The position at a later step. */
 px_position px_order_advance(const px_order *order, px_position from, uint64_t step);
 
-/* Fills the window with this worker's rows from here to the round's end. */
+/* Fills the buffer with this worker's rows from here to the round's end. */
 PX_MUST_CHECK px_status px_order_load(const px_order *order, const px_dataset *data,
-                                      px_position from, px_window *window, px_error *err);
+                                      px_position from, px_row_buffer *buffer, px_error *err);
 
 /* A collective that reads the rows which the first epoch has dealt before a position, and takes
  * their fingerprint. */
@@ -58,4 +58,5 @@ PX_MUST_CHECK px_status px_order_fingerprint(const px_order *order, const px_dat
                                              px_error *err);
 
 /* The rows of the n-th step that was loaded. */
-px_row *px_order_batch(const px_order *order, const px_window *window, uint64_t n, size_t *n_rows);
+px_row *px_order_batch(const px_order *order, const px_row_buffer *buffer, uint64_t n,
+                       size_t *n_rows);

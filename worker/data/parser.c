@@ -70,13 +70,14 @@ void px_parser_free(px_parser **parser) {
   *parser = NULL;
 }
 
-void px_parser_plans(const px_schema *schema, uint64_t max_rows, px_shape plans[PX_BATCH_TENSORS]) {
+void px_batch_max_shapes(const px_schema *schema, uint64_t max_rows,
+                         px_shape max_shapes[PX_BATCH_TENSORS]) {
   max_rows = PX_MAX(max_rows, 1); /* a worker has none if there are more workers than rows */
   const int64_t n_ids = px_format_has_pairs(schema->format) || px_schema_count(schema, PX_LIST)
                             ? PX_UNBOUNDED
                             : (int64_t)(max_rows * px_schema_id_fields(schema));
-  px_batch_shapes((int64_t)max_rows, px_schema_numbers(schema), n_ids, n_ids, plans);
-  if (schema->n_inputs) px_lookups_plans(schema, plans);
+  px_batch_shapes((int64_t)max_rows, px_schema_numbers(schema), n_ids, n_ids, max_shapes);
+  if (schema->n_inputs) px_lookups_max_shapes(schema, max_shapes);
 }
 
 static px_status unknown_label(const px_schema *schema, px_span text, px_error *err) {
@@ -423,20 +424,20 @@ static px_status parse_record(px_parser *self, const px_row *row, px_span record
   if (self->schema->format == PX_FORMAT_IDX)
     for (size_t at = 0; at < record.size; at++) numbers[at] = ((float)bytes[at] - mean) * scale;
   else
-    PX_TRY(px_record_unpack(self->schema, record, &self->batch.weights[i],
-                            px_lookups_row(&self->lookups, i), numbers, err));
+    PX_TRY(px_npz_row_unpack(self->schema, record, &self->batch.weights[i],
+                             px_lookups_row(&self->lookups, i), numbers, err));
   char name[PX_NUMBER_TEXT_BYTES];
-  return parse_label(self, px_record_label(self->data, row, record, name), &self->batch.labels[i],
+  return parse_label(self, px_npz_row_label(self->data, row, record, name), &self->batch.labels[i],
                      err);
 }
 
 /* Fills row `i` of the batch. */
-static px_status parse_row(px_parser *self, const px_window *window, const px_row *row, size_t i,
-                           px_error *err) {
+static px_status parse_row(px_parser *self, const px_row_buffer *buffer, const px_row *row,
+                           size_t i, px_error *err) {
   px_batch *batch = &self->batch;
   const px_schema *schema = self->schema;
   const px_data_file *file = &self->data->files[row->file];
-  const px_span text = px_window_text(window, row);
+  const px_span text = px_row_buffer_text(buffer, row);
   batch->labels[i] = NAN;
   batch->weights[i] = 1;
   batch->groups[i] = 0;
@@ -455,22 +456,22 @@ static px_status begin_batch(px_parser *self, size_t n_rows, px_error *err) {
   return px_batch_begin(&self->batch, n_rows, self->n_numbers, err);
 }
 
-px_status px_parser_check(px_parser *parser, const px_window *window, const px_row *row,
+px_status px_parser_check(px_parser *parser, const px_row_buffer *buffer, const px_row *row,
                           px_error *err) {
   PX_TRY(begin_batch(parser, 1, err));
-  return parse_row(parser, window, row, 0, err);
+  return parse_row(parser, buffer, row, 0, err);
 }
 
-px_status px_parser_run(px_parser *parser, const px_window *window, const px_row *rows,
+px_status px_parser_run(px_parser *parser, const px_row_buffer *buffer, const px_row *rows,
                         size_t n_rows, px_tensor tensors[PX_BATCH_TENSORS], px_error *err) {
   PX_TRY(begin_batch(parser, n_rows, err));
   for (size_t i = 0; i < n_rows; i++) {
-    /* Shuffled rows lie all over the window. */
+    /* Shuffled rows lie all over the buffer. */
     for (size_t at = 0; i + PREFETCH_ROWS < n_rows &&
                         at < PX_MIN(rows[i + PREFETCH_ROWS].size, 512U) + PX_CACHE_LINE;
          at += PX_CACHE_LINE)
-      __builtin_prefetch(window->bytes + rows[i + PREFETCH_ROWS].at + at);
-    if (parse_row(parser, window, &rows[i], i, err) != PX_OK)
+      __builtin_prefetch(buffer->bytes + rows[i + PREFETCH_ROWS].at + at);
+    if (parse_row(parser, buffer, &rows[i], i, err) != PX_OK)
       return px_row_locate(parser->data, &rows[i], err);
   }
   PX_TRY(px_batch_finish(&parser->batch, tensors, err));

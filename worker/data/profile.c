@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
   const px_dataset *data;
   const px_schema *schema;
-  px_window window;
+  px_row_buffer buffer;
   px_parser *parser;
   px_fields fields;
   value_tally *values; /* for each column, and then for the keys */
@@ -41,7 +41,7 @@ static px_status count_value(value_tally *tally, uint64_t hash, px_error *err) {
 
 static px_status tally_row(profiler *self, const px_row *row, px_error *err) {
   const px_data_file *file = &self->data->files[row->file];
-  PX_TRY(px_split_row(file, px_window_text(&self->window, row), &self->fields, err));
+  PX_TRY(px_split_row(file, px_row_buffer_text(&self->buffer, row), &self->fields, err));
   for (uint32_t column = 0; column < self->schema->n_columns; column++) {
     value_tally *tally = &self->values[column];
     px_span text = px_field_canonical(px_column_text(file, &self->fields, column));
@@ -55,19 +55,19 @@ static px_status tally_row(profiler *self, const px_row *row, px_error *err) {
 }
 
 static px_status tally_block(profiler *self, uint64_t block, px_error *err) {
-  px_window *window = &self->window;
-  window->size = window->n_rows = 0;
-  PX_TRY(px_window_add(window, self->data, block, 0, PX_BLOCK_ROWS, err));
+  px_row_buffer *buffer = &self->buffer;
+  buffer->size = buffer->n_rows = 0;
+  PX_TRY(px_row_buffer_add(buffer, self->data, block, 0, PX_BLOCK_ROWS, err));
   px_tensor batch[PX_BATCH_TENSORS];
-  PX_TRY(px_parser_run(self->parser, window, window->rows, window->n_rows, batch, err));
+  PX_TRY(px_parser_run(self->parser, buffer, buffer->rows, buffer->n_rows, batch, err));
   self->n_ids += (uint64_t)px_rows(&batch[PX_BATCH_IDS]);
   for (int64_t i = 0; i < px_rows(&batch[PX_BATCH_KEYS]); i++)
     PX_TRY(count_value(&self->values[self->schema->n_columns],
                        px_random(0, ((const uint64_t *)batch[PX_BATCH_KEYS].data)[i]), err));
-  for (size_t i = 0; i < window->n_rows; i++) {
+  for (size_t i = 0; i < buffer->n_rows; i++) {
     const float label = ((const float *)batch[PX_BATCH_LABELS].data)[i];
     if (self->schema->task != PX_REGRESSION && !isnan(label)) self->class_rows[(size_t)label]++;
-    if (self->schema->n_columns) PX_TRY(tally_row(self, &window->rows[i], err));
+    if (self->schema->n_columns) PX_TRY(tally_row(self, &buffer->rows[i], err));
   }
   return PX_OK;
 }
@@ -134,6 +134,6 @@ px_status px_dataset_profile(const px_dataset *data, const px_schema *schema, px
   free(self.class_rows);
   px_fields_free(&self.fields);
   px_parser_free(&self.parser);
-  px_window_free(&self.window);
+  px_row_buffer_free(&self.buffer);
   return status;
 }

@@ -4,7 +4,7 @@
 #include "worker/data/dataset.h"
 
 typedef struct {
-  size_t at;         /* in the window's bytes */
+  size_t at;         /* in the buffer's bytes */
   uint64_t position; /* in the data set, for messages */
   uint64_t number;   /* among the stored rows */
   uint32_t size;
@@ -20,21 +20,21 @@ typedef struct {
   size_t n_rows, row_capacity;
   px_row *dealt; /* for order.c: those of the rows that are to be used, in their order */
   size_t n_dealt, dealt_capacity;
-} px_window;
+} px_row_buffer;
 
 /* Reads a block and appends its rows [first, end). An `end` past the block's last row is fine.
  * Fails if the rows are no longer those that were indexed. */
-PX_MUST_CHECK px_status px_window_add(px_window *window, const px_dataset *data, uint64_t block,
-                                      size_t first, size_t end, px_error *err);
+PX_MUST_CHECK px_status px_row_buffer_add(px_row_buffer *buffer, const px_dataset *data,
+                                          uint64_t block, size_t first, size_t end, px_error *err);
 
-/* What these rows of the window add to the data set's fingerprint. */
-uint64_t px_window_fingerprint(const px_window *window, const px_dataset *data, const px_row *rows,
-                               size_t n_rows);
+/* What these rows of the buffer add to the data set's fingerprint. */
+uint64_t px_row_buffer_fingerprint(const px_row_buffer *buffer, const px_dataset *data,
+                                   const px_row *rows, size_t n_rows);
 
-void px_window_free(px_window *window);
+void px_row_buffer_free(px_row_buffer *buffer);
 
-static inline px_span px_window_text(const px_window *window, const px_row *row) {
-  return (px_span){window->bytes + row->at, row->size};
+static inline px_span px_row_buffer_text(const px_row_buffer *buffer, const px_row *row) {
+  return (px_span){buffer->bytes + row->at, row->size};
 }
 
 /* Puts the row's file and line before a message, and returns the message's status. */

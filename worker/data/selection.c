@@ -46,25 +46,25 @@ typedef struct {
   px_group *group;
   uint64_t limit;
   px_parser *parser;
-  px_window window;
+  px_row_buffer buffer;
   uint64_t *mine;
   size_t n_mine, capacity;
 } screen;
 
 static px_status read_block(screen *self, uint64_t block, px_error *err) {
-  self->window.size = self->window.n_rows = 0;
-  return px_window_add(&self->window, self->data, block, 0, PX_BLOCK_ROWS, err);
+  self->buffer.size = self->buffer.n_rows = 0;
+  return px_row_buffer_add(&self->buffer, self->data, block, 0, PX_BLOCK_ROWS, err);
 }
 
 static px_status screen_block(screen *self, uint64_t block, px_error *err) {
   PX_TRY(read_block(self, block, err));
-  for (size_t i = 0; i < self->window.n_rows; i++) {
-    const px_row *row = &self->window.rows[i];
-    const px_status status = px_parser_check(self->parser, &self->window, row, err);
+  for (size_t i = 0; i < self->buffer.n_rows; i++) {
+    const px_row *row = &self->buffer.rows[i];
+    const px_status status = px_parser_check(self->parser, &self->buffer, row, err);
     if (status == PX_OK) continue;
     if (status != PX_INVALID) return status;
     if (self->data->files[row->file].separator &&
-        memchr(self->window.bytes + row->at, '\n', row->size - 1)) {
+        memchr(self->buffer.bytes + row->at, '\n', row->size - 1)) {
       px_error_append(err, "\n  It spans several lines, so skipping it could lose good rows.");
       return px_row_locate(self->data, row, err);
     }
@@ -100,8 +100,8 @@ static px_status skip_bad(screen *self, px_log *log, px_error *err) {
   PX_TRY(pool_findings(self, err));
   if (!selection->n_bad) return PX_OK;
   PX_TRY(read_block(self, selection->bad[0] / PX_BLOCK_ROWS, err));
-  const px_row *first = &self->window.rows[selection->bad[0] % PX_BLOCK_ROWS];
-  if (px_parser_check(self->parser, &self->window, first, err) != PX_OK)
+  const px_row *first = &self->buffer.rows[selection->bad[0] % PX_BLOCK_ROWS];
+  if (px_parser_check(self->parser, &self->buffer, first, err) != PX_OK)
     px_row_locate(self->data, first, err);
   if (selection->n_bad > self->limit) {
     if (self->limit)
@@ -119,14 +119,14 @@ static px_status skip_bad(screen *self, px_log *log, px_error *err) {
 }
 
 static px_status read_through(screen *self, uint64_t *fingerprint, px_error *err) {
-  const px_window *window = &self->window;
+  const px_row_buffer *buffer = &self->buffer;
   for (uint64_t block = self->group->rank; block < px_dataset_blocks(self->data);
        block += self->group->size) {
     PX_TRY(read_block(self, block, err));
-    *fingerprint += px_window_fingerprint(window, self->data, window->rows, window->n_rows);
-    for (size_t i = 0; self->parser && i < window->n_rows; i++)
-      if (px_parser_check(self->parser, window, &window->rows[i], err) != PX_OK)
-        return px_row_locate(self->data, &window->rows[i], err);
+    *fingerprint += px_row_buffer_fingerprint(buffer, self->data, buffer->rows, buffer->n_rows);
+    for (size_t i = 0; self->parser && i < buffer->n_rows; i++)
+      if (px_parser_check(self->parser, buffer, &buffer->rows[i], err) != PX_OK)
+        return px_row_locate(self->data, &buffer->rows[i], err);
     PX_TRY(px_group_at_work(self->group, err));
   }
   PX_TRY(px_group_done(self->group, err));
@@ -141,7 +141,7 @@ px_status px_dataset_read_through(px_dataset *data, const px_schema *schema, px_
       schema ? px_parser_new(data, schema, !px_schema_has_label(schema), &self.parser, err) : PX_OK;
   if (status == PX_OK) status = read_through(&self, fingerprint, err);
   px_parser_free(&self.parser);
-  px_window_free(&self.window);
+  px_row_buffer_free(&self.buffer);
   return status;
 }
 
@@ -151,7 +151,7 @@ px_status px_dataset_skip_bad(px_dataset *data, const px_schema *schema, uint64_
   px_status status = px_parser_new(data, schema, !px_schema_has_label(schema), &self.parser, err);
   if (status == PX_OK) status = skip_bad(&self, log, err);
   px_parser_free(&self.parser);
-  px_window_free(&self.window);
+  px_row_buffer_free(&self.buffer);
   free(self.mine);
   return status;
 }

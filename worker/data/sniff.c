@@ -7,7 +7,7 @@
 
 enum { FIRST_READ_BYTES = 1 << 17, ENOUGH_LINES = 20, JUDGED_COLUMNS = 256 };
 
-px_status px_head_read(px_head *head, const px_source *source, px_error *err) {
+px_status px_sniffer_read(px_sniffer *head, const px_source *source, px_error *err) {
   size_t n_lines = 0;
   for (size_t wanted = FIRST_READ_BYTES;
        !head->whole && n_lines < ENOUGH_LINES && head->size < PX_MAX_ROW_BYTES; wanted *= 4) {
@@ -23,16 +23,16 @@ px_status px_head_read(px_head *head, const px_source *source, px_error *err) {
   return PX_OK;
 }
 
-void px_head_free(px_head *head) {
+void px_sniffer_free(px_sniffer *head) {
   free(head->bytes);
   px_fields_free(&head->first);
   px_fields_free(&head->other);
 }
 
-void px_head_cut(px_head *head, char separator) {
+void px_sniffer_cut(px_sniffer *head, char separator) {
   const char *end = head->bytes + head->size;
   head->n_rows = head->n_titles = 0;
-  for (const char *at = head->bytes + head->start; at < end && head->n_rows < PX_HEAD_ROWS;) {
+  for (const char *at = head->bytes + head->start; at < end && head->n_rows < PX_SNIFFED_ROWS;) {
     const char *stop = px_row_end(at, end, separator);
     if (!stop && !head->whole && head->n_rows) break;
     const px_span row = {at, (size_t)((stop ? stop : end) - at)};
@@ -42,17 +42,17 @@ void px_head_cut(px_head *head, char separator) {
 }
 
 /* A row that does not split keeps the fields before its fault; reading it later reports that. */
-size_t px_head_split(px_head *head, px_span row, char separator) {
+size_t px_sniffer_split(px_sniffer *head, px_span row, char separator) {
   px_error ignored;
   return px_fields_split(&head->other, row, separator, &ignored) == PX_OK ? head->other.count
                                                                           : head->other.count + 1;
 }
 
-static size_t split(px_head *head, size_t row, char separator) {
-  return px_head_split(head, head->rows[row], separator);
+static size_t split(px_sniffer *head, size_t row, char separator) {
+  return px_sniffer_split(head, head->rows[row], separator);
 }
 
-px_span px_head_field(px_head *head, size_t row, size_t column, char separator) {
+px_span px_sniffer_field(px_sniffer *head, size_t row, size_t column, char separator) {
   split(head, row, separator);
   return column < head->other.count ? head->other.items[column] : (px_span){"", 0};
 }
@@ -63,12 +63,12 @@ static size_t count_equal(const size_t *widths, size_t count, size_t width) {
   return n_equal;
 }
 
-char px_head_find_separator(px_head *head) {
+char px_sniffer_find_separator(px_sniffer *head) {
   char best = 0;
   double best_score = 0;
   for (const char *candidate = PX_SEPARATORS; *candidate; candidate++) {
-    px_head_cut(head, *candidate);
-    size_t widths[PX_HEAD_ROWS], n_split = 0, n_even = 0;
+    px_sniffer_cut(head, *candidate);
+    size_t widths[PX_SNIFFED_ROWS], n_split = 0, n_even = 0;
     for (size_t i = 0; i < head->n_rows; i++)
       n_split += (widths[i] = split(head, i, *candidate)) > 1;
     for (size_t i = 0; i < head->n_rows; i++)
@@ -79,8 +79,8 @@ char px_head_find_separator(px_head *head) {
   return best;
 }
 
-uint32_t px_head_width(px_head *head, char separator) {
-  size_t widths[PX_HEAD_ROWS], widest = 0, widest_usual = 0;
+uint32_t px_sniffer_width(px_sniffer *head, char separator) {
+  size_t widths[PX_SNIFFED_ROWS], widest = 0, widest_usual = 0;
   for (size_t i = 0; i < head->n_rows; i++) widths[i] = split(head, i, separator);
   for (size_t i = 0; i < head->n_rows; i++) {
     widest = PX_MAX(widest, widths[i]);
@@ -91,7 +91,7 @@ uint32_t px_head_width(px_head *head, char separator) {
 }
 
 /* A comment, or words alone on a line. A lone number is a data row that was cut short. */
-static bool is_title(px_head *head, size_t row, char separator, uint32_t width) {
+static bool is_title(px_sniffer *head, size_t row, char separator, uint32_t width) {
   const size_t count = split(head, row, separator);
   if (head->rows[row].at[0] == '#' && count != width) return true;
   if (count > head->other.count || width < 2 || (width == 2 && count == 2) ||
@@ -102,8 +102,8 @@ static bool is_title(px_head *head, size_t row, char separator, uint32_t width) 
   return true;
 }
 
-void px_head_drop_titles(px_head *head, char separator) {
-  const uint32_t width = px_head_width(head, separator);
+void px_sniffer_drop_titles(px_sniffer *head, char separator) {
+  const uint32_t width = px_sniffer_width(head, separator);
   uint32_t count = 0;
   while (count + 1 < head->n_rows && count < PX_MAX_TITLES &&
          is_title(head, count, separator, width))
@@ -114,7 +114,7 @@ void px_head_drop_titles(px_head *head, char separator) {
   memmove(head->rows, head->rows + count, head->n_rows * sizeof head->rows[0]);
 }
 
-bool px_head_has_header(px_head *head, char separator) {
+bool px_sniffer_has_header(px_sniffer *head, char separator) {
   px_error ignored;
   if (!head->n_rows || px_fields_split(&head->first, head->rows[0], separator, &ignored) != PX_OK)
     return false;

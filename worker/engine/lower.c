@@ -44,16 +44,16 @@ typedef struct {
 
 static px_status add_exchange(lowerer *self, px_error *err) {
   const px_lowering *lowering = self->lowering;
-  px_binding bindings[PX_MAX_TABLES] = {{.name = "dense weights",
-                                         .table = PX_DENSE_TABLE,
-                                         .width = PX_DENSE_BLOCK,
-                                         .rate = lowering->dense_rate,
-                                         .stored = &lowering->weights->blocks,
-                                         .stored_keys = lowering->weights->keys}};
+  px_table_io tables[PX_MAX_TABLES] = {{.name = "dense weights",
+                                        .table = PX_DENSE_TABLE,
+                                        .width = PX_DENSE_BLOCK,
+                                        .rate = lowering->dense_rate,
+                                        .stored = &lowering->weights->blocks,
+                                        .stored_keys = lowering->weights->keys}};
   for (const px_graph_node *node = self->graph->nodes;
        node < PX_END(self->graph->nodes, self->graph->n_nodes); node++)
     if (node->kind == PX_VALUE_TABLE)
-      bindings[node->index] = (px_binding){
+      tables[node->index] = (px_table_io){
           node->name,
           node->index,
           (uint32_t)px_shape_width(&node->shape),
@@ -67,7 +67,7 @@ static px_status add_exchange(lowerer *self, px_error *err) {
           .counted = lowering->counted && !node->bounded,
           .held =
               lowering->table_rows && !node->averaged ? &lowering->table_rows[node->index] : NULL};
-  const px_exchange_spec spec = {lowering->client,          bindings,
+  const px_exchange_spec spec = {lowering->client,          tables,
                                  self->graph->n_tables + 1, lowering->gradients != NULL,
                                  lowering->staleness,       lowering->schedule};
   return px_exchange_add(lowering->source->set, spec, &self->exchange, err);
@@ -76,7 +76,7 @@ static px_status add_exchange(lowerer *self, px_error *err) {
 static px_status feed(const lowerer *self, px_node *to, uint32_t slot, px_value value,
                       px_error *err) {
   const px_graph_node *from = &self->graph->nodes[value];
-  to->inputs[slot].plan = from->shape;
+  to->inputs[slot].max_shape = from->shape;
   if (self->ports[value].node) return px_set_connect(self->ports[value], to, slot, err);
   to->inputs[slot].store_key = from->name;
   return from->kind == PX_VALUE_WEIGHT ? px_set_order(self->exchange.recv, to, err) : PX_OK;
@@ -107,7 +107,7 @@ static px_status add_kernel(lowerer *self, px_set *set, px_value value, px_error
 static void name_output(lowerer *self, px_value value, px_port port) {
   self->ports[value] = port;
   port.node->outputs[port.output].name = self->graph->nodes[value].name;
-  port.node->outputs[port.output].plan = self->graph->nodes[value].shape;
+  port.node->outputs[port.output].max_shape = self->graph->nodes[value].shape;
 }
 
 static px_status add_stacks(lowerer *self, const px_graph_node *loop, const px_body *body,

@@ -7,7 +7,7 @@
 typedef struct {
   px_node *source; /* input i of the graph is its output i */
   px_client *client;
-  const px_weights *weights;
+  const px_params *weights;
   const px_value *results; /* by position */
   uint32_t n_results;
   uint32_t row_type; /* of the tables of ids */
@@ -18,9 +18,9 @@ typedef struct {
   uint32_t staleness;
   uint32_t next_keys;   /* the first of the source's outputs that preview later steps' keys */
   px_value row_weights; /* their sum is this worker's share of the divisor */
-  px_schedule schedule;
-  bool counted;         /* see px_binding */
-  uint64_t *table_rows; /* by table id; see px_binding's `held` */
+  px_lr_schedule schedule;
+  bool counted;         /* see px_table_io */
+  uint64_t *table_rows; /* by table id; see px_table_io's `held` */
 } px_lowering;
 
 /* Differentiates `loss`, and leaves in `gradients` one value for each table: first the dense one,

@@ -37,8 +37,8 @@ static px_status place(px_store *store, const px_graph *graph, float *values, co
   return PX_OK;
 }
 
-px_status px_weights_new(px_weights *weights, const px_graph *graph, const uint64_t *seed,
-                         const px_weights *twin, px_error *err) {
+px_status px_params_new(px_params *weights, const px_graph *graph, const uint64_t *seed,
+                        const px_params *twin, px_error *err) {
   const size_t n_blocks = (size_t)px_dense_blocks(graph);
   weights->blocks.shape = px_matrix(PX_F32, (int64_t)n_blocks, PX_DENSE_BLOCK);
   weights->borrows_blocks = twin != NULL;
@@ -53,10 +53,10 @@ px_status px_weights_new(px_weights *weights, const px_graph *graph, const uint6
   return place(weights->store, graph, weights->blocks.data, seed, err);
 }
 
-void px_weights_free(px_weights *weights) {
+void px_params_free(px_params *weights) {
   px_store_free(&weights->store);
   if (!weights->borrows_blocks)
     px_pages_unmap(weights->blocks.data, px_shape_bytes(&weights->blocks.shape));
   free(weights->keys);
-  *weights = (px_weights){0};
+  *weights = (px_params){0};
 }

@@ -6,21 +6,21 @@
 #include "worker/data/parser.h"
 #include "worker/ops/ops.h"
 
-static px_status compile(px_pass *pass, px_worker *worker, bool training, px_error *err) {
+static px_status compile(px_program *program, px_worker *worker, bool training, px_error *err) {
   const px_settings *settings = &worker->settings;
   px_compile_options options = {.skipped = settings->skipped_passes,
                                 .debug = {.check_numerics = settings->check_numerics}};
-  if (training) options.time_split = &pass->time_split;
+  if (training) options.time_split = &program->time_split;
   if (training && settings->dump_tensors) {
-    PX_TRY(px_path_format(&pass->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
+    PX_TRY(px_path_format(&program->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
                           px_worker_group(worker)->rank));
-    options.debug.dump_folder = pass->dump_folder.text;
+    options.debug.dump_folder = program->dump_folder.text;
     options.debug.dump_step = settings->dump_step - 1;
   }
-  return px_set_compile(pass->set, &options, err);
+  return px_set_compile(program->set, &options, err);
 }
 
-/* Clips this worker's gradient, and adds the sightings that the servers count. */
+/* Clips this worker's gradient, and adds the occurrences that the servers count. */
 static void finish_gradients(px_graph *graph, const px_settings *settings, const px_model *model,
                              px_value *gradients) {
   px_value inputs[PX_MAX_TABLES + 1] = {model->in[PX_BATCH_WEIGHTS], gradients[PX_DENSE_TABLE]},
@@ -48,7 +48,7 @@ static void finish_gradients(px_graph *graph, const px_settings *settings, const
     if (table.section)
       spans = PX_APPLY_OWN(graph, px_op_section, (px_attributes){.first = table.section}, spans,
                            model->in[PX_BATCH_KEYS], tables[i]);
-    *gradient = PX_APPLY(graph, sightings, *gradient, spans);
+    *gradient = PX_APPLY(graph, occurrences, *gradient, spans);
   }
 }
 
@@ -67,69 +67,70 @@ static px_value add_loss(px_graph *graph, const px_schema *schema, const px_mode
   return loss;
 }
 
-px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec, px_error *err) {
+px_status px_program_build(px_program *program, px_worker *worker, px_program_spec spec,
+                           px_error *err) {
   const px_settings *settings = &worker->settings;
-  px_shape plans[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_BATCH_TENSORS];
   px_model model;
   px_model_config config = *spec.model;
   config.dropout = spec.training ? (float)settings->dropout : 0;
   config.training = spec.training;
-  pass->order = spec.order;
-  px_parser_plans(spec.schema, px_order_batch_rows(&spec.order), plans);
-  PX_TRY(px_model_build(&pass->graph, &config, spec.schema, plans, &model, err));
+  program->order = spec.order;
+  px_batch_max_shapes(spec.schema, px_order_batch_rows(&spec.order), max_shapes);
+  PX_TRY(px_model_build(&program->graph, &config, spec.schema, max_shapes, &model, err));
 
   const px_value weights = model.in[PX_BATCH_WEIGHTS], labels = model.in[PX_BATCH_LABELS];
   px_value results[PX_RESULTS] = {model.scores, weights,
                                   spec.schema->task == PX_OWN_LOSS
-                                      ? PX_APPLY(&pass->graph, add, labels, model.losses)
+                                      ? PX_APPLY(&program->graph, add, labels, model.losses)
                                       : labels,
                                   model.in[PX_BATCH_GROUPS]},
            gradients[PX_MAX_TABLES];
   px_lowering lowering = {.client = worker->process.client,
-                          .weights = &pass->weights,
+                          .weights = &program->weights,
                           .results = results,
                           .n_results = spec.training ? PX_RESULT_WEIGHTS + 1 : PX_RESULTS,
                           .row_type = spec.row_type};
   if (spec.training) {
     px_value minimised;
-    results[PX_RESULT_LOSS] = add_loss(&pass->graph, spec.schema, &model, &minimised);
-    PX_TRY(px_graph_add_gradients(&pass->graph, minimised, gradients, err));
-    finish_gradients(&pass->graph, settings, &model, gradients);
+    results[PX_RESULT_LOSS] = add_loss(&program->graph, spec.schema, &model, &minimised);
+    PX_TRY(px_graph_add_gradients(&program->graph, minimised, gradients, err));
+    finish_gradients(&program->graph, settings, &model, gradients);
     lowering.gradients = gradients;
     lowering.dense_rate = (float)settings->lr;
     lowering.sparse_rate = (float)settings->sparse_lr;
     lowering.staleness = (uint32_t)settings->staleness;
     lowering.next_keys = PX_BATCH_TENSORS;
     lowering.row_weights = weights;
-    lowering.schedule = (px_schedule){
+    lowering.schedule = (px_lr_schedule){
         settings->warmup, settings->epochs * px_order_steps(&spec.order), settings->decay};
     lowering.counted = settings->min_count > 1;
-    lowering.table_rows = pass->table_rows;
+    lowering.table_rows = program->table_rows;
   }
 
-  PX_TRY(px_weights_new(&pass->weights, &pass->graph, spec.training ? &settings->seed : NULL,
-                        spec.twin, err));
-  PX_TRY(px_set_new(worker->process.pool, pass->weights.store, &pass->set, err));
+  PX_TRY(px_params_new(&program->weights, &program->graph, spec.training ? &settings->seed : NULL,
+                       spec.twin, err));
+  PX_TRY(px_set_new(worker->process.pool, program->weights.store, &program->set, err));
   if (spec.data)
-    PX_TRY(px_feed_new(pass->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,
-                       &pass->feed, err));
+    PX_TRY(px_feed_new(program->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,
+                       &program->feed, err));
   else
-    PX_TRY(px_host_source_add(pass->set, plans, PX_BATCH_TENSORS, &pass->source, err));
-  lowering.source = pass->source = spec.data ? px_feed_source(pass->feed) : pass->source;
-  PX_TRY(px_graph_lower(&pass->graph, &lowering, err));
-  return compile(pass, worker, spec.training, err);
+    PX_TRY(px_host_source_add(program->set, max_shapes, PX_BATCH_TENSORS, &program->source, err));
+  lowering.source = program->source = spec.data ? px_feed_source(program->feed) : program->source;
+  PX_TRY(px_graph_lower(&program->graph, &lowering, err));
+  return compile(program, worker, spec.training, err);
 }
 
-px_status px_pass_run(px_pass *pass, const px_worker *worker, uint64_t first_step, uint64_t n_steps,
-                      px_error *err) {
-  return px_set_run(pass->set, (px_loop){first_step, n_steps, px_worker_stall_ms(worker)},
-                    &pass->results, err);
+px_status px_program_run(px_program *program, const px_worker *worker, uint64_t first_step,
+                         uint64_t n_steps, px_error *err) {
+  return px_set_run(program->set, (px_loop){first_step, n_steps, px_worker_stall_ms(worker)},
+                    &program->results, err);
 }
 
-void px_pass_free(px_pass *pass) {
-  px_feed_free(&pass->feed);
-  px_set_free(&pass->set);
-  px_results_free(&pass->results);
-  px_weights_free(&pass->weights);
-  px_graph_free(&pass->graph);
+void px_program_free(px_program *program) {
+  px_feed_free(&program->feed);
+  px_set_free(&program->set);
+  px_results_free(&program->results);
+  px_params_free(&program->weights);
+  px_graph_free(&program->graph);
 }

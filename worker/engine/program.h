@@ -12,7 +12,7 @@ enum { PX_SCORING_BATCH_ROWS = 1024 };
 
 typedef struct {
   px_graph graph;
-  px_weights weights;
+  px_params weights;
   px_set *set;
   px_node *source;
   px_feed *feed; /* NULL when the caller hands in the batches */
@@ -21,7 +21,7 @@ typedef struct {
   px_time_split time_split;           /* of training */
   uint64_t table_rows[PX_MAX_TABLES]; /* after its last loop */
   px_path dump_folder;
-} px_pass;
+} px_program;
 
 typedef struct {
   const px_schema *schema;
@@ -30,15 +30,15 @@ typedef struct {
   px_order order;
   bool training;
   uint32_t row_type;
-  const px_weights *twin; /* see px_weights_new */
-} px_pass_spec;
+  const px_params *twin; /* see px_params_new */
+} px_program_spec;
 
-PX_MUST_CHECK px_status px_pass_build(px_pass *pass, px_worker *worker, px_pass_spec spec,
-                                      px_error *err);
+PX_MUST_CHECK px_status px_program_build(px_program *program, px_worker *worker,
+                                         px_program_spec spec, px_error *err);
 
-/* Runs one loop, and leaves its results in pass->results. */
-PX_MUST_CHECK px_status px_pass_run(px_pass *pass, const px_worker *worker, uint64_t first_step,
-                                    uint64_t n_steps, px_error *err);
+/* Runs one loop, and leaves its results in program->results. */
+PX_MUST_CHECK px_status px_program_run(px_program *program, const px_worker *worker,
+                                       uint64_t first_step, uint64_t n_steps, px_error *err);
 
 /* After px_process_stop. */
-void px_pass_free(px_pass *pass);
+void px_program_free(px_program *program);

@@ -8,7 +8,7 @@
 #include "worker/ops/ops.h"
 
 typedef struct {
-  const px_harvest *harvest;
+  const px_export_tensors *exported;
   const px_schema *schema;
   px_writer *to;
   px_graph graph;
@@ -33,8 +33,8 @@ static const char *summed_over_ids(px_writer *to, const char *x) {
 
 static const char *looked_up(const exporter *self) {
   px_writer *to = self->to;
-  const px_crop *keys =
-      px_harvest_keys_of(self->harvest, px_harvest_find(self->harvest, PX_ID_TABLE_NAME));
+  const px_named_tensor *keys = px_export_tensors_keys_of(
+      self->exported, px_export_tensors_find(self->exported, PX_ID_TABLE_NAME));
   const char *rows = PX_WRITE(to, "Gather", PX_ID_TABLE_NAME,
                               px_write_search(to, keys->name, keys->shape.dims[0], "keys"));
   return px_has_ragged_ids(self->schema)
@@ -162,11 +162,11 @@ static void write_ports(const exporter *self, const char *scores) {
 }
 
 static px_status write_graph(exporter *self, px_error *err) {
-  px_shape plans[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_BATCH_TENSORS];
   px_model model;
-  px_parser_plans(self->schema, 1, plans);
-  PX_TRY(px_model_build(&self->graph, &self->harvest->manifest->model, self->schema, plans, &model,
-                        err));
+  px_batch_max_shapes(self->schema, 1, max_shapes);
+  PX_TRY(px_model_build(&self->graph, &self->exported->manifest->model, self->schema, max_shapes,
+                        &model, err));
   PX_TAKE(self->to->heap, self->names, self->graph.n_nodes, err);
   for (px_value value = 0; value < self->graph.n_nodes; value++) {
     const px_graph_node *node = &self->graph.nodes[value];
@@ -180,8 +180,8 @@ static px_status write_graph(exporter *self, px_error *err) {
   return PX_OK;
 }
 
-px_status px_built_in_write(const px_harvest *harvest, px_writer *writer, px_error *err) {
-  exporter self = {harvest, &harvest->manifest->schema, .to = writer};
+px_status px_built_in_write(const px_export_tensors *exported, px_writer *writer, px_error *err) {
+  exporter self = {exported, &exported->manifest->schema, .to = writer};
   const px_status status = write_graph(&self, err);
   px_graph_free(&self.graph);
   return status;

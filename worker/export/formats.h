@@ -1,11 +1,12 @@
-/* The files that a harvest can be written as. docs/export.md describes them. */
+/* The files that a exported can be written as. docs/export.md describes them. */
 #pragma once
 
 #include "worker/export/tensors.h"
 
-/* Both take a harvest that is listed and not filled. */
-PX_MUST_CHECK px_status px_write_safetensors(px_harvest *harvest, const char *path, px_error *err);
-PX_MUST_CHECK px_status px_write_onnx(px_harvest *harvest, const char *path, px_error *err);
+/* Both take a exported that is listed and not filled. */
+PX_MUST_CHECK px_status px_write_safetensors(px_export_tensors *exported, const char *path,
+                                             px_error *err);
+PX_MUST_CHECK px_status px_write_onnx(px_export_tensors *exported, const char *path, px_error *err);
 
 /* Whether an exported built-in model takes `values` and `fields` beside its `keys`. */
 static inline bool px_has_ragged_ids(const px_schema *schema) {

@@ -14,7 +14,7 @@ enum {
 };
 
 typedef struct {
-  px_harvest *harvest;
+  px_export_tensors *exported;
   px_writer writer;
   px_onnx_model *model;
   px_mapped data;
@@ -38,9 +38,10 @@ static px_status rewrite(void *context, px_onnx_graph *graph, px_error *err) {
   for (size_t i = 0; i < count; i++) {
     px_onnx_node *node = nodes[i];
     for_evaluation(node);
-    const px_crop *keys =
+    const px_named_tensor *keys =
         strcmp(node->op_type, "Gather") == 0
-            ? px_harvest_keys_of(self->harvest, px_harvest_find(self->harvest, node->input[0]))
+            ? px_export_tensors_keys_of(self->exported,
+                                        px_export_tensors_find(self->exported, node->input[0]))
             : NULL;
     if (keys && px_onnx_opset(self->model) < OPSET_OF_WHERE)
       return PX_FAIL(err, PX_INVALID,
@@ -55,7 +56,7 @@ static px_status rewrite(void *context, px_onnx_graph *graph, px_error *err) {
 }
 
 static px_status write_imported(exporter *self, px_error *err) {
-  px_onnx_graph *graph = (self->model = self->harvest->imported)->graph;
+  px_onnx_graph *graph = (self->model = self->exported->imported)->graph;
   size_t n_inputs = 0;
   for (size_t i = 0; i < graph->n_input; i++)
     if (!px_onnx_initializer(graph, graph->input[i]->name))
@@ -69,7 +70,7 @@ static px_status write_imported(exporter *self, px_error *err) {
 }
 
 static px_status write_built_in(exporter *self, px_error *err) {
-  px_heap *heap = &self->harvest->heap;
+  px_heap *heap = &self->exported->heap;
   Onnx__OperatorSetIdProto *opset = NULL;
   PX_TAKE(heap, self->model, 1, err);
   PX_TAKE(heap, self->writer.graph, 1, err);
@@ -85,49 +86,50 @@ static px_status write_built_in(exporter *self, px_error *err) {
   self->model->producer_name = px_writer_text(&self->writer, "paramux");
   self->model->producer_version = px_writer_text(&self->writer, PX_VERSION);
   self->model->graph->name =
-      px_writer_text(&self->writer, "%s", px_model_names[self->harvest->manifest->model.kind]);
-  return px_built_in_write(self->harvest, &self->writer, err);
+      px_writer_text(&self->writer, "%s", px_model_names[self->exported->manifest->model.kind]);
+  return px_built_in_write(self->exported, &self->writer, err);
 }
 
 /* Gives each tensor its initializer, and memory: its own, or a part of the data file. */
 static px_status place_tensors(exporter *self, const char *path, px_error *err) {
-  px_harvest *harvest = self->harvest;
+  px_export_tensors *exported = self->exported;
   char *data_path = px_writer_text(&self->writer, "%s.data", path),
        *slash = strrchr(data_path, '/');
   size_t *offsets = NULL, external_bytes = 0, internal_bytes = 0;
-  PX_TAKE(&harvest->heap, offsets, harvest->count, err);
-  for (px_crop *crop = harvest->crops; crop < PX_END(harvest->crops, harvest->count); crop++) {
-    const size_t size = px_shape_bytes(&crop->shape);
-    if (!size && !crop->initializer) continue;
-    if (!crop->initializer &&
-        !(crop->initializer = px_write_initializer(&self->writer, crop->name, &crop->shape)))
+  PX_TAKE(&exported->heap, offsets, exported->count, err);
+  for (px_named_tensor *named = exported->items; named < PX_END(exported->items, exported->count);
+       named++) {
+    const size_t size = px_shape_bytes(&named->shape);
+    if (!size && !named->initializer) continue;
+    if (!named->initializer &&
+        !(named->initializer = px_write_initializer(&self->writer, named->name, &named->shape)))
       return PX_OUT_OF_MEMORY(err);
-    if (crop->shape.rank) crop->initializer->dims[0] = crop->shape.dims[0];
+    if (named->shape.rank) named->initializer->dims[0] = named->shape.dims[0];
     if (size < EXTERNAL_FROM_BYTES && internal_bytes < MOST_INTERNAL_BYTES) {
-      if (!(crop->data = px_heap_take(&harvest->heap, size, 1))) return PX_OUT_OF_MEMORY(err);
-      px_onnx_tensor_point(crop->initializer, crop->data, size);
+      if (!(named->data = px_heap_take(&exported->heap, size, 1))) return PX_OUT_OF_MEMORY(err);
+      px_onnx_tensor_point(named->initializer, named->data, size);
       internal_bytes += size;
       continue;
     }
-    const size_t offset = offsets[crop - harvest->crops] =
+    const size_t offset = offsets[named - exported->items] =
         PX_ROUND_UP(external_bytes, EXTERNAL_ALIGNMENT);
-    px_write_external(&self->writer, crop->initializer, slash ? slash + 1 : data_path, offset,
+    px_write_external(&self->writer, named->initializer, slash ? slash + 1 : data_path, offset,
                       size);
     external_bytes = offset + size;
   }
   if (self->writer.failed) return PX_OUT_OF_MEMORY(err);
   if (external_bytes) PX_TRY(px_mapped_create(&self->data, data_path, external_bytes, err));
-  for (size_t i = 0; external_bytes && i < harvest->count; i++)
-    if (!harvest->crops[i].data) harvest->crops[i].data = self->data.bytes + offsets[i];
+  for (size_t i = 0; external_bytes && i < exported->count; i++)
+    if (!exported->items[i].data) exported->items[i].data = self->data.bytes + offsets[i];
   return PX_OK;
 }
 
-px_status px_write_onnx(px_harvest *harvest, const char *path, px_error *err) {
-  exporter self = {harvest, .writer = {.heap = &harvest->heap}};
+px_status px_write_onnx(px_export_tensors *exported, const char *path, px_error *err) {
+  exporter self = {exported, .writer = {.heap = &exported->heap}};
   size_t size = 0;
-  px_status status = harvest->imported ? write_imported(&self, err) : write_built_in(&self, err);
+  px_status status = exported->imported ? write_imported(&self, err) : write_built_in(&self, err);
   if (status == PX_OK) status = place_tensors(&self, path, err);
-  if (status == PX_OK) status = px_harvest_fill(harvest, err);
+  if (status == PX_OK) status = px_export_tensors_fill(exported, err);
   if (status == PX_OK) status = px_onnx_encode(self.model, &self.bytes, &size, err);
   status = px_mapped_close(&self.data, status, err);
   if (status == PX_OK) status = px_file_replace(path, self.bytes, size, err);

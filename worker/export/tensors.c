@@ -10,17 +10,17 @@
 #include "worker/models/onnx/tensor.h"
 
 typedef struct {
-  px_harvest *harvest;
+  px_export_tensors *exported;
   px_table_spec spec;
   uint64_t n_blocks;
 } scanner;
 
-static bool is_hashed(const px_harvest *self, uint32_t table) {
+static bool is_hashed(const px_export_tensors *self, uint32_t table) {
   return table != PX_DENSE_TABLE &&
          (!self->imported || self->manifest->schema.tables[table - 1].grows);
 }
 
-static px_status scan(px_harvest *self, uint32_t table, px_scan_page *visit, px_error *err) {
+static px_status scan(px_export_tensors *self, uint32_t table, px_scan_page *visit, px_error *err) {
   const px_table_spec *saved = &self->manifest->tables[table].spec;
   scanner context = {
       self,
@@ -37,14 +37,14 @@ static px_status note_keys(void *context, size_t n_rows, const void *keys, const
                            px_error *err) {
   (void)rows;
   const scanner *self = context;
-  struct px_sorted_keys *all = &self->harvest->keys[self->spec.id];
+  struct px_sorted_keys *all = &self->exported->keys[self->spec.id];
   PX_RESERVE(all->items, all->capacity, all->count + n_rows + 1, err);
   if (n_rows) memcpy(all->items + all->count, keys, n_rows * sizeof(int64_t));
   all->count += n_rows;
-  return px_group_at_work(self->harvest->group, err);
+  return px_group_at_work(self->exported->group, err);
 }
 
-static px_status add_keys(px_harvest *self, px_crop *rows, px_error *err) {
+static px_status add_keys(px_export_tensors *self, px_named_tensor *rows, px_error *err) {
   struct px_sorted_keys *keys = &self->keys[rows->table];
   if (!keys->items) {
     PX_TRY(scan(self, rows->table, note_keys, err));
@@ -54,70 +54,71 @@ static px_status add_keys(px_harvest *self, px_crop *rows, px_error *err) {
     char *name = NULL;
     PX_TAKE(&self->heap, name, strlen(rows->name) + sizeof ".keys", err);
     sprintf(name, "%s.keys", rows->name);
-    self->crops[self->count++] = (px_crop){name, px_vector(PX_I64, (int64_t)keys->count),
-                                           .table = rows->table, .is_keys = true};
+    self->items[self->count++] = (px_named_tensor){name, px_vector(PX_I64, (int64_t)keys->count),
+                                                   .table = rows->table, .is_keys = true};
   }
   rows->shape.dims[0] = (int64_t)keys->count + 1;
   return PX_OK;
 }
 
-static px_status list_built_in(px_harvest *self, px_error *err) {
+static px_status list_built_in(px_export_tensors *self, px_error *err) {
   const px_manifest *manifest = self->manifest;
   for (const px_saved_weight *weight = manifest->weights;
        weight < PX_END(manifest->weights, manifest->n_weights); weight++)
-    self->crops[self->count++] =
-        (px_crop){weight->name, px_matrix(PX_F32, (int64_t)weight->rows, (int64_t)weight->columns),
-                  .first = weight->offset};
+    self->items[self->count++] = (px_named_tensor){
+        weight->name, px_matrix(PX_F32, (int64_t)weight->rows, (int64_t)weight->columns),
+        .first = weight->offset};
   if (px_manifest_model_tables(manifest) == 1) return PX_OK;
-  px_crop *rows = &self->crops[self->count++];
-  *rows =
-      (px_crop){PX_ID_TABLE_NAME, px_matrix(PX_F32, 0, manifest->tables[1].spec.width), .table = 1};
+  px_named_tensor *rows = &self->items[self->count++];
+  *rows = (px_named_tensor){PX_ID_TABLE_NAME, px_matrix(PX_F32, 0, manifest->tables[1].spec.width),
+                            .table = 1};
   return add_keys(self, rows, err);
 }
 
-px_status px_harvest_list(px_harvest *self, px_error *err) {
+px_status px_export_tensors_list(px_export_tensors *self, px_error *err) {
   const px_manifest *manifest = self->manifest;
   const px_model_config *config = &manifest->model;
   if (config->graph)
     PX_TRY(px_imported_decode(&self->heap, config, &manifest->schema, &self->imported, err));
   const size_t n_initializers = self->imported ? self->imported->graph->n_initializer : 0;
-  PX_TAKE(&self->heap, self->crops,
+  PX_TAKE(&self->heap, self->items,
           (size_t)manifest->n_weights + config->n_trained + n_initializers + PX_MAX_TABLES, err);
   if (!self->imported) return list_built_in(self, err);
   for (uint32_t i = 0; i < config->n_trained; i++) {
     const px_trained *part = &config->trained[i];
-    px_crop *crop = &self->crops[self->count++];
+    px_named_tensor *named = &self->items[self->count++];
     px_onnx_tensor *initializer = self->imported->graph->initializer[part->initializer];
-    *crop = (px_crop){initializer->name, .table = part->table,
-                      .first = part->table ? part->column : manifest->weights[i].offset,
-                      .initializer = initializer,
-                      .zero_key = is_hashed(self, part->table) ? part->padding : 0};
-    PX_TRY(px_onnx_tensor_shape(initializer, &crop->shape, err));
-    if (is_hashed(self, part->table)) PX_TRY(add_keys(self, crop, err));
+    *named = (px_named_tensor){initializer->name, .table = part->table,
+                               .first = part->table ? part->column : manifest->weights[i].offset,
+                               .initializer = initializer,
+                               .zero_key = is_hashed(self, part->table) ? part->padding : 0};
+    PX_TRY(px_onnx_tensor_shape(initializer, &named->shape, err));
+    if (is_hashed(self, part->table)) PX_TRY(add_keys(self, named, err));
   }
   return PX_OK;
 }
 
 /* The dense vector is as one long row, and a block is a stretch of it. */
-static void place_row(const px_crop *crop, uint64_t place, const float *row, uint64_t row_width) {
-  const bool dense = crop->table == PX_DENSE_TABLE;
-  const uint64_t width = (uint64_t)(dense ? px_shape_items(&crop->shape)
-                                          : crop->shape.dims[crop->shape.rank - 1]),
-                 start = dense ? place * row_width : 0, first = PX_MAX(start, crop->first),
-                 end = PX_MIN(start + row_width, crop->first + width);
-  if (first >= end || (!dense && (place + 1) * width > (uint64_t)px_shape_items(&crop->shape)))
+static void place_row(const px_named_tensor *named, uint64_t place, const float *row,
+                      uint64_t row_width) {
+  const bool dense = named->table == PX_DENSE_TABLE;
+  const uint64_t width = (uint64_t)(dense ? px_shape_items(&named->shape)
+                                          : named->shape.dims[named->shape.rank - 1]),
+                 start = dense ? place * row_width : 0, first = PX_MAX(start, named->first),
+                 end = PX_MIN(start + row_width, named->first + width);
+  if (first >= end || (!dense && (place + 1) * width > (uint64_t)px_shape_items(&named->shape)))
     return;
-  memcpy((float *)crop->data + (dense ? 0 : place * width) + first - crop->first,
+  memcpy((float *)named->data + (dense ? 0 : place * width) + first - named->first,
          row + first - start, (end - first) * sizeof *row);
 }
 
 static px_status place_rows(void *context, size_t n_rows, const void *keys, const void *rows,
                             px_error *err) {
   const scanner *self = context;
-  const px_harvest *harvest = self->harvest;
+  const px_export_tensors *exported = self->exported;
   const px_table_spec *spec = &self->spec;
-  const struct px_sorted_keys *sorted = &harvest->keys[spec->id];
-  const px_crop *first = harvest->crops, *end = first + harvest->count;
+  const struct px_sorted_keys *sorted = &exported->keys[spec->id];
+  const px_named_tensor *first = exported->items, *end = first + exported->count;
   while (first < end && first->table != spec->id) first++;
   float row[PX_MAX_ROW_WIDTH];
   for (size_t i = 0; first < end && i < n_rows; i++) {
@@ -134,35 +135,39 @@ static px_status place_rows(void *context, size_t n_rows, const void *keys, cons
     px_weights_unpack(spec->row_type,
                       (const char *)rows + i * px_table_spec_stride(spec) * sizeof(float),
                       spec->width, row);
-    for (const px_crop *crop = first; crop < end && crop->table == spec->id; crop++)
-      if (!crop->is_keys && !(crop->zero_key && key == crop->zero_key - 1))
-        place_row(crop, place, row, spec->width);
+    for (const px_named_tensor *named = first; named < end && named->table == spec->id; named++)
+      if (!named->is_keys && !(named->zero_key && key == named->zero_key - 1))
+        place_row(named, place, row, spec->width);
   }
-  return px_group_at_work(harvest->group, err);
+  return px_group_at_work(exported->group, err);
 }
 
-px_status px_harvest_fill(px_harvest *self, px_error *err) {
-  for (const px_crop *crop = self->crops; crop < PX_END(self->crops, self->count); crop++)
-    if (crop->is_keys)
-      memcpy(crop->data, self->keys[crop->table].items, px_shape_bytes(&crop->shape));
+px_status px_export_tensors_fill(px_export_tensors *self, px_error *err) {
+  for (const px_named_tensor *named = self->items; named < PX_END(self->items, self->count);
+       named++)
+    if (named->is_keys)
+      memcpy(named->data, self->keys[named->table].items, px_shape_bytes(&named->shape));
   for (uint32_t table = 0; table < px_manifest_model_tables(self->manifest); table++)
     PX_TRY(scan(self, table, place_rows, err));
   return PX_OK;
 }
 
-const px_crop *px_harvest_find(const px_harvest *self, const char *name) {
-  for (const px_crop *crop = self->crops; crop < PX_END(self->crops, self->count); crop++)
-    if (strcmp(crop->name, name) == 0) return crop;
+const px_named_tensor *px_export_tensors_find(const px_export_tensors *self, const char *name) {
+  for (const px_named_tensor *named = self->items; named < PX_END(self->items, self->count);
+       named++)
+    if (strcmp(named->name, name) == 0) return named;
   return NULL;
 }
 
-const px_crop *px_harvest_keys_of(const px_harvest *self, const px_crop *rows) {
-  for (const px_crop *crop = self->crops; rows && crop < PX_END(self->crops, self->count); crop++)
-    if (crop->is_keys && crop != rows && crop->table == rows->table) return crop;
+const px_named_tensor *px_export_tensors_keys_of(const px_export_tensors *self,
+                                                 const px_named_tensor *rows) {
+  for (const px_named_tensor *named = self->items; rows && named < PX_END(self->items, self->count);
+       named++)
+    if (named->is_keys && named != rows && named->table == rows->table) return named;
   return NULL;
 }
 
-void px_harvest_free(px_harvest *self) {
+void px_export_tensors_free(px_export_tensors *self) {
   for (size_t i = 0; i < PX_MAX_TABLES; i++) free(self->keys[i].items);
   px_heap_free(&self->heap);
 }

@@ -17,7 +17,7 @@ typedef struct {
   bool is_keys;
   uint64_t zero_key; /* unless 0, one more than the padding id, whose row reads as zeros */
   px_onnx_tensor *initializer; /* of an imported model, unless it is keys */
-} px_crop;
+} px_named_tensor;
 
 /* A table that is keyed by hashes has one more tensor, NAME.keys, with those keys as rising signed
  * integers. Its rows are in that order, and behind them is one of zeros for unknown keys.
@@ -30,22 +30,23 @@ typedef struct {
 
   px_heap heap;
   px_onnx_model *imported; /* NULL for a built-in model */
-  px_crop *crops;
+  px_named_tensor *items;
   size_t count;
   struct px_sorted_keys {
     int64_t *items;
     size_t count, capacity;
   } keys[PX_MAX_TABLES];
-} px_harvest;
+} px_export_tensors;
 
 /* Lists the tensors, with no data yet. The model is in the servers, without optimizer state. */
-PX_MUST_CHECK px_status px_harvest_list(px_harvest *self, px_error *err);
+PX_MUST_CHECK px_status px_export_tensors_list(px_export_tensors *self, px_error *err);
 
 /* Fills each one's data, which is zeroed. */
-PX_MUST_CHECK px_status px_harvest_fill(px_harvest *self, px_error *err);
+PX_MUST_CHECK px_status px_export_tensors_fill(px_export_tensors *self, px_error *err);
 
 /* NULL if there is none. */
-const px_crop *px_harvest_find(const px_harvest *self, const char *name);
-const px_crop *px_harvest_keys_of(const px_harvest *self, const px_crop *rows);
+const px_named_tensor *px_export_tensors_find(const px_export_tensors *self, const char *name);
+const px_named_tensor *px_export_tensors_keys_of(const px_export_tensors *self,
+                                                 const px_named_tensor *rows);
 
-void px_harvest_free(px_harvest *self);
+void px_export_tensors_free(px_export_tensors *self);

@@ -37,7 +37,7 @@ px_value px_body_enter_loop(px_graph *graph, const px_value *carried, bool resha
     add_part(graph, entrance, (px_graph_node){.shape = px_scalar(PX_I64)});
   for (uint32_t i = 0; i < count; i++) {
     px_graph_node part = shaped_like(graph, carried[i], !reshapes);
-    part.learns = true; /* it may from the second iteration on */
+    part.requires_grad = true; /* it may from the second iteration on */
     add_part(graph, entrance, part);
   }
   return entrance;

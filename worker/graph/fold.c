@@ -14,18 +14,18 @@ enum { MAX_FOLDED_ITEMS = 1 << 20, MAX_SIZES = 64 };
 
 /* rows, lines (2, ...) -> slopes * rows + offsets, in the shape behind the first axis of the lines.
  */
-static px_shape sizes_shape(const px_call *call) {
-  const px_shape *lines = &call->in[1]->shape;
+static px_shape sizes_shape(const px_kernel_args *args) {
+  const px_shape *lines = &args->in[1]->shape;
   px_shape shape = {PX_I64, lines->rank - 1, {1}};
   memcpy(shape.dims, lines->dims + 1, shape.rank * sizeof(int64_t));
   return shape;
 }
 
-static px_status run_sizes(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_sizes(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin, (void)end;
-  const int64_t *lines = call->in[1]->data, count = px_items(call->out);
+  const int64_t *lines = args->in[1]->data, count = px_items(args->out);
   for (int64_t i = 0; i < count; i++)
-    ((int64_t *)call->out->data)[i] = lines[i] * px_rows(call->in[0]) + lines[count + i];
+    ((int64_t *)args->out->data)[i] = lines[i] * px_rows(args->in[0]) + lines[count + i];
   return PX_OK;
 }
 
@@ -66,12 +66,12 @@ static void show_probe(const px_graph *graph, const px_value *inputs, uint32_t c
         (px_tensor){graph->nodes[inputs[i]].probes[p], (void *)graph->nodes[inputs[i]].known[p]};
 }
 
-static px_status probe(px_graph *graph, px_graph_node *node, const px_value *inputs, px_call call,
-                       px_tensor *tensors, px_error *err) {
+static px_status probe(px_graph *graph, px_graph_node *node, const px_value *inputs,
+                       px_kernel_args args, px_tensor *tensors, px_error *err) {
   const px_kernel *kernel = &node->op->kernel;
   for (size_t p = PX_PROBES; p--;) {
     show_probe(graph, inputs, node->n_inputs, p, tensors);
-    node->probes[p] = kernel->shape(&call);
+    node->probes[p] = kernel->shape(&args);
     if (err->status == PX_OK && node->op->general &&
         px_shape_check(&node->probes[p], err) == PX_OK &&
         node->probes[p].rank != node->probes[PX_PROBES - 1].rank)
@@ -87,8 +87,8 @@ static px_status probe(px_graph *graph, px_graph_node *node, const px_value *inp
     px_tensor out = {node->probes[p], tensors->data};
     if (kernel->run && !(out.data = px_graph_take(graph, px_shape_bytes(&out.shape), 1)))
       return err->status;
-    call.out = &out;
-    if (kernel->run && px_items(&out) && kernel->run(&call, 0, px_rows(&out)) != PX_OK)
+    args.out = &out;
+    if (kernel->run && px_items(&out) && kernel->run(&args, 0, px_rows(&out)) != PX_OK)
       return PX_OUT_OF_MEMORY(err);
     for (size_t later = p; later < PX_PROBES; later++) node->known[later] = out.data;
   }
@@ -107,9 +107,9 @@ px_status px_graph_probe(px_graph *graph, px_graph_node *node, const px_value *i
   px_tensor *tensors = calloc(node->n_inputs + 1, sizeof *tensors);
   const px_tensor **in = calloc(node->n_inputs + 1, sizeof *in);
   for (uint32_t i = 0; tensors && in && i < node->n_inputs; i++) in[i] = &tensors[i];
-  const px_call call = {in, node->n_inputs, NULL, &node->attributes, .err = err};
+  const px_kernel_args args = {in, node->n_inputs, NULL, &node->attributes, .err = err};
   const px_status status =
-      tensors && in ? probe(graph, node, inputs, call, tensors, err) : PX_OUT_OF_MEMORY(err);
+      tensors && in ? probe(graph, node, inputs, args, tensors, err) : PX_OUT_OF_MEMORY(err);
   free(tensors);
   free(in);
   return status;

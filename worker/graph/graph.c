@@ -63,9 +63,9 @@ px_value px_graph_add(px_graph *graph, const char *stem, px_graph_node node,
   node.inputs = px_graph_take(graph, node.n_inputs, sizeof(px_value));
   if (!node.inputs || make_room(graph, &graph->failure) != PX_OK) return PX_NO_VALUE;
   for (uint32_t i = 0; i < node.n_inputs; i++)
-    node.learns |= graph->nodes[node.inputs[i] = inputs[i]].learns;
+    node.requires_grad |= graph->nodes[node.inputs[i] = inputs[i]].requires_grad;
   settle_shape(&node);
-  node.learns &= node.shape.dtype == PX_F32;
+  node.requires_grad &= node.shape.dtype == PX_F32;
   const bool placed = graph->origin && node.kind != PX_VALUE_CONSTANT;
   if (!node.name[0])
     snprintf(node.name, sizeof node.name, "%.24s.%zu%s%.56s", stem, graph->n_nodes,
@@ -108,7 +108,8 @@ px_value px_graph_constant(px_graph *graph, int64_t rows, int64_t columns, float
 px_value px_graph_weight(px_graph *graph, const char *name, px_shape shape, px_start start) {
   return add_named(
       graph, name,
-      (px_graph_node){.kind = PX_VALUE_WEIGHT, .shape = shape, .learns = true, .start = start},
+      (px_graph_node){
+          .kind = PX_VALUE_WEIGHT, .shape = shape, .requires_grad = true, .start = start},
       NULL);
 }
 
@@ -117,7 +118,7 @@ px_value px_graph_table(px_graph *graph, const char *name, px_value keys, px_sha
   return add_named(graph, name,
                    (px_graph_node){.kind = PX_VALUE_TABLE,
                                    .shape = shape,
-                                   .learns = true,
+                                   .requires_grad = true,
                                    .index = ++graph->n_tables,
                                    .start = start,
                                    .n_inputs = 1},

@@ -60,7 +60,7 @@ typedef struct {
   uint32_t sizing;
   uint32_t floats, integers; /* a bit for each input that must hold those */
   px_typing typing;
-  size_t (*scratch_bytes)(const px_call *call);
+  size_t (*scratch_bytes)(const px_kernel_args *args);
   bool measures; /* it needs its input's shape alone */
   bool joins;    /* all its inputs have one type */
   bool moves;    /* every item is one of input 0, or of any input if it `joins` */
@@ -94,10 +94,10 @@ typedef struct {
   px_shape shape;               /* the largest of its probes */
   px_shape probes[PX_PROBES];   /* by rising batch size */
   const void *known[PX_PROBES]; /* its items at each, or NULL */
-  bool learns;                  /* it holds floats, and may depend on a weight */
+  bool requires_grad;           /* it holds floats, and may depend on a weight */
   uint32_t index;               /* an input's output of the source; a table's id; see bodies.h */
   px_start start;               /* of a weight or a table's new rows */
-  uint32_t section;             /* of a table: see px_binding */
+  uint32_t section;             /* of a table: see px_table_io */
   bool averaged, bounded;       /* of a table: running statistics; it never gains or loses rows */
   const px_op *op;
   px_attributes attributes;

@@ -1,4 +1,4 @@
-/* Rows are parsed on the caller's thread and handed to the pass, a batch a loop. */
+/* Rows are parsed on the caller's thread and handed to the program, a batch a loop. */
 #include "worker/infer/scorer.h"
 
 #include "actors/kinds/host_source.h"
@@ -18,12 +18,12 @@ px_status px_scorer_open(px_scorer *self, px_worker *worker, px_error *err) {
 static px_status compile(px_scorer *self, px_error *err) {
   const px_manifest *manifest = &self->model.manifest;
   const px_table_spec *last = &manifest->tables[px_manifest_model_tables(manifest) - 1].spec;
-  PX_TRY(px_pass_build(&self->pass, self->worker,
-                       (px_pass_spec){&manifest->schema, &manifest->model,
-                                      .order = input_order(PX_SCORING_BATCH_ROWS),
-                                      .row_type = last->row_type},
-                       err));
-  return px_manifest_check_graph(manifest, &self->pass.graph, err);
+  PX_TRY(px_program_build(&self->program, self->worker,
+                          (px_program_spec){&manifest->schema, &manifest->model,
+                                            .order = input_order(PX_SCORING_BATCH_ROWS),
+                                            .row_type = last->row_type},
+                          err));
+  return px_manifest_check_graph(manifest, &self->program.graph, err);
 }
 
 px_status px_scorer_load(px_scorer *self, px_error *err) {
@@ -58,24 +58,24 @@ px_status px_scorer_run(px_scorer *self, const px_dataset *data, px_scored_batch
   PX_TRY(px_parser_new(data, &self->model.manifest.schema, true, &self->parser, err));
   for (px_position at = px_order_start(&order), end; at.step < px_order_steps(&order); at = end) {
     end = px_order_round_end(&order, at);
-    PX_TRY(px_order_load(&order, data, at, &self->window, err));
+    PX_TRY(px_order_load(&order, data, at, &self->buffer, err));
     for (uint64_t step = at.step; step < end.step; step++) {
       size_t n_rows = 0;
-      const px_row *rows = px_order_batch(&order, &self->window, step - at.step, &n_rows);
+      const px_row *rows = px_order_batch(&order, &self->buffer, step - at.step, &n_rows);
       px_tensor batch[PX_BATCH_TENSORS];
-      PX_TRY(px_parser_run(self->parser, &self->window, rows, n_rows, batch, err));
-      PX_TRY(px_host_source_push(self->pass.source, batch, err));
-      PX_TRY(px_pass_run(&self->pass, self->worker, step, 1, err));
-      PX_TRY(visit(context, rows, self->pass.results.tensors, err));
+      PX_TRY(px_parser_run(self->parser, &self->buffer, rows, n_rows, batch, err));
+      PX_TRY(px_host_source_push(self->program.source, batch, err));
+      PX_TRY(px_program_run(&self->program, self->worker, step, 1, err));
+      PX_TRY(visit(context, rows, self->program.results.tensors, err));
     }
   }
   return PX_OK;
 }
 
 void px_scorer_free(px_scorer *self) {
-  px_pass_free(&self->pass);
+  px_program_free(&self->program);
   px_parser_free(&self->parser);
-  px_window_free(&self->window);
+  px_row_buffer_free(&self->buffer);
   px_restore_free(&self->model);
 }
 

@@ -9,8 +9,8 @@
 typedef struct {
   px_worker *worker;
   px_restore model;
-  px_pass pass;
-  px_window window;
+  px_program program;
+  px_row_buffer buffer;
   px_parser *parser;
 } px_scorer;
 
@@ -24,7 +24,7 @@ PX_MUST_CHECK px_status px_scorer_load(px_scorer *self, px_error *err);
 PX_MUST_CHECK px_status px_scorer_read(const px_scorer *self, const px_files *paths,
                                        px_dataset *data, px_error *err);
 
-/* The rows lie in the scorer's window. `results` are a scoring pass's. */
+/* The rows lie in the scorer's buffer. `results` are a scoring program's. */
 typedef px_status px_scored_batch(void *context, const px_row *rows, const px_tensor *results,
                                   px_error *err);
 

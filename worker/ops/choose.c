@@ -4,10 +4,10 @@
 #include "worker/ops/tensors.h"
 
 /* a, b, condition -> a where it holds, else b. */
-static px_shape where_shape(const px_call *call) {
-  px_shape shape = call->in[0]->shape;
+static px_shape where_shape(const px_kernel_args *args) {
+  px_shape shape = args->in[0]->shape;
   for (uint32_t i = 1; i < 3; i++)
-    if (!px_broadcast(&shape, &call->in[i]->shape)) return px_mismatch(call, 0, i);
+    if (!px_broadcast(&shape, &args->in[i]->shape)) return px_mismatch(args, 0, i);
   return shape;
 }
 
@@ -23,10 +23,10 @@ PX_INLINE void choose(const px_plane *plane, size_t size) {
 static void choose_floats(const px_plane *plane) { choose(plane, sizeof(float)); }
 static void choose_integers(const px_plane *plane) { choose(plane, sizeof(int64_t)); }
 
-static px_status run_where(const px_call *call, int64_t begin, int64_t end) {
-  px_sweep sweep = {.over = call->out->shape};
-  px_sweep_add(&sweep, call->out);
-  for (size_t i = 0; i < 3; i++) px_sweep_add(&sweep, call->in[i]);
+static px_status run_where(const px_kernel_args *args, int64_t begin, int64_t end) {
+  px_sweep sweep = {.over = args->out->shape};
+  px_sweep_add(&sweep, args->out);
+  for (size_t i = 0; i < 3; i++) px_sweep_add(&sweep, args->in[i]);
   px_sweep_run(&sweep, begin, end, sweep.over.dtype == PX_F32 ? choose_floats : choose_integers);
   return PX_OK;
 }
@@ -52,11 +52,11 @@ px_value px_where(px_graph *graph, px_value condition, px_value a, px_value b) {
   return PX_APPLY_OWN(graph, op, attributes, a, b, condition);
 }
 
-static px_shape extreme_shape(const px_call *call) {
-  px_shape shape = call->in[0]->shape;
+static px_shape extreme_shape(const px_kernel_args *args) {
+  px_shape shape = args->in[0]->shape;
   uint32_t axis;
-  if (!px_find_axis(call, px_attributes_of(call)->axis, shape.rank, &axis)) return shape;
-  if (!shape.dims[axis]) return px_misfit(call, "axis %u is empty", axis);
+  if (!px_find_axis(args, px_attributes_of(args)->axis, shape.rank, &axis)) return shape;
+  if (!shape.dims[axis]) return px_misfit(args, "axis %u is empty", axis);
   shape.dtype = PX_I64;
   shape.dims[axis] = 1;
   return shape;
@@ -72,14 +72,14 @@ static bool beats(const px_tensor *x, int64_t a, int64_t b, bool smallest) {
                   : px_integers_of(x)[a] > px_integers_of(x)[b];
 }
 
-static px_status run_extreme(const px_call *call, int64_t begin, int64_t end) {
-  const px_attributes *wanted = px_attributes_of(call);
-  const px_tensor *x = call->in[0];
+static px_status run_extreme(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const px_attributes *wanted = px_attributes_of(args);
+  const px_tensor *x = args->in[0];
   uint32_t axis;
-  px_find_axis(call, wanted->axis, x->shape.rank, &axis);
+  px_find_axis(args, wanted->axis, x->shape.rank, &axis);
   const int64_t size = x->shape.dims[axis],
                 inner = px_span_of_axes(&x->shape, axis + 1, x->shape.rank);
-  for (int64_t at = begin * px_width(call->out); at < end * px_width(call->out); at++) {
+  for (int64_t at = begin * px_width(args->out); at < end * px_width(args->out); at++) {
     const int64_t first = at / inner * size * inner + at % inner;
     int64_t best = wanted->flag ? size - 1 : 0;
     for (int64_t i = 1; i < size; i++) {
@@ -87,7 +87,7 @@ static px_status run_extreme(const px_call *call, int64_t begin, int64_t end) {
       if (beats(x, first + place * inner, first + best * inner, wanted->function == PX_MINIMUM))
         best = place;
     }
-    ((int64_t *)call->out->data)[at] = best;
+    ((int64_t *)args->out->data)[at] = best;
   }
   return PX_OK;
 }

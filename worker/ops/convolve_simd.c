@@ -14,8 +14,8 @@ typedef struct {
   float *columns; /* (depth, the output's positions) */
 } plan;
 
-static plan plan_of(const px_call *call, const px_shape *x, const px_shape *weight) {
-  plan self = {px_slide_over(call, x, weight), .n_groups = px_attributes_of(call)->count,
+static plan plan_of(const px_kernel_args *args, const px_shape *x, const px_shape *weight) {
+  plan self = {px_slide_over(args, x, weight), .n_groups = px_attributes_of(args)->count,
                .n_inputs = weight->dims[1]};
   self.n_outputs = weight->dims[0] / self.n_groups;
   self.depth = self.n_inputs * self.slide.n_taps;
@@ -29,12 +29,12 @@ static size_t scratch_of(plan self) {
   return px_stretches_bytes(&self.slide) + columns_bytes(&self);
 }
 
-static plan prepared(const px_call *call, plan self) {
-  self.stretches = call->scratch;
-  self.end = px_stretches_list(&self.slide, call->scratch);
+static plan prepared(const px_kernel_args *args, plan self) {
+  self.stretches = args->scratch;
+  self.end = px_stretches_list(&self.slide, args->scratch);
   /* Unfolding never writes where the padding is. */
   self.columns =
-      memset((char *)call->scratch + px_stretches_bytes(&self.slide), 0, columns_bytes(&self));
+      memset((char *)args->scratch + px_stretches_bytes(&self.slide), 0, columns_bytes(&self));
   return self;
 }
 
@@ -64,34 +64,36 @@ static void unfold(const plan *self, const float *image) {
 }
 
 /* A few million products, so that setting a tile up costs little. */
-static int64_t images_in_tile(const px_call *call, plan self) {
+static int64_t images_in_tile(const px_kernel_args *args, plan self) {
   const int64_t wanted =
       (1 << 22) / PX_MAX(self.n_groups * self.n_outputs * self.depth, 1) / self.slide.n_out + 1;
-  return PX_MIN(wanted, PX_CEIL_DIV(px_rows(call->out), 4));
+  return PX_MIN(wanted, PX_CEIL_DIV(px_rows(args->out), 4));
 }
 
 /* dy, w, the shape of x -> dx. */
-static px_shape input_back_shape(const px_call *call) {
-  return px_listed_shape(call, call->in[2], PX_F32);
+static px_shape input_back_shape(const px_kernel_args *args) {
+  return px_listed_shape(args, args->in[2], PX_F32);
 }
-static plan input_back_plan(const px_call *call) {
-  return plan_of(call, &call->out->shape, &call->in[1]->shape);
+static plan input_back_plan(const px_kernel_args *args) {
+  return plan_of(args, &args->out->shape, &args->in[1]->shape);
 }
-static size_t input_back_scratch(const px_call *call) { return scratch_of(input_back_plan(call)); }
-static int64_t input_back_tile(const px_call *call) {
-  return images_in_tile(call, input_back_plan(call));
+static size_t input_back_scratch(const px_kernel_args *args) {
+  return scratch_of(input_back_plan(args));
+}
+static int64_t input_back_tile(const px_kernel_args *args) {
+  return images_in_tile(args, input_back_plan(args));
 }
 
-static px_status run_input_back(const px_call *call, int64_t begin, int64_t end) {
-  const plan self = prepared(call, input_back_plan(call));
+static px_status run_input_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const plan self = prepared(args, input_back_plan(args));
   const px_slide *slide = &self.slide;
   for (int64_t part = begin * self.n_groups; part < end * self.n_groups; part++) {
-    const float *weights = px_row_of(call->in[1], part % self.n_groups * self.n_outputs),
-                *upstream = px_row_of(call->in[0], 0) + part * self.n_outputs * slide->n_out;
+    const float *weights = px_row_of(args->in[1], part % self.n_groups * self.n_outputs),
+                *upstream = px_row_of(args->in[0], 0) + part * self.n_outputs * slide->n_out;
     PX_TRY(px_gemm(self.depth, slide->n_out, self.n_outputs,
                    (px_operand){weights, self.depth, true},
                    (px_operand){upstream, slide->n_out, false}, self.columns));
-    float *image = memset(px_row_of(call->out, 0) + part * self.n_inputs * slide->n_in, 0,
+    float *image = memset(px_row_of(args->out, 0) + part * self.n_inputs * slide->n_in, 0,
                           (size_t)(self.n_inputs * slide->n_in) * sizeof *image);
     for (int64_t c = 0; c < self.n_inputs; c++)
       PX_FOR_STRETCHES(slide, self.stretches, self.end, fold_stretch, image + c * slide->n_in,
@@ -101,74 +103,76 @@ static px_status run_input_back(const px_call *call, int64_t begin, int64_t end)
 }
 
 /* dy, x, w -> (PARTIAL_SUMS, the shape of w): dw over each share of the images. */
-static px_shape weight_back_shape(const px_call *call) {
-  const px_shape *weight = &call->in[2]->shape;
-  px_shape shape = {PX_F32, weight->rank + 1, {PX_MIN(px_rows(call->in[0]), PARTIAL_SUMS)}};
+static px_shape weight_back_shape(const px_kernel_args *args) {
+  const px_shape *weight = &args->in[2]->shape;
+  px_shape shape = {PX_F32, weight->rank + 1, {PX_MIN(px_rows(args->in[0]), PARTIAL_SUMS)}};
   memcpy(shape.dims + 1, weight->dims, weight->rank * sizeof(int64_t));
   return shape;
 }
 
-static plan weight_back_plan(const px_call *call) {
-  return plan_of(call, &call->in[1]->shape, &call->in[2]->shape);
+static plan weight_back_plan(const px_kernel_args *args) {
+  return plan_of(args, &args->in[1]->shape, &args->in[2]->shape);
 }
-static size_t weight_back_scratch(const px_call *call) {
-  return scratch_of(weight_back_plan(call));
+static size_t weight_back_scratch(const px_kernel_args *args) {
+  return scratch_of(weight_back_plan(args));
 }
 
-static int64_t one_share(const px_call *call) {
-  (void)call;
+static int64_t one_share(const px_kernel_args *args) {
+  (void)args;
   return 1;
 }
 
-static px_status run_weight_back(const px_call *call, int64_t share, int64_t end) {
-  const plan self = prepared(call, weight_back_plan(call));
+static px_status run_weight_back(const px_kernel_args *args, int64_t share, int64_t end) {
+  const plan self = prepared(args, weight_back_plan(args));
   const int64_t n_out = self.slide.n_out,
-                first = share * px_rows(call->in[0]) / px_rows(call->out) * self.n_groups,
-                stop = end * px_rows(call->in[0]) / px_rows(call->out) * self.n_groups;
+                first = share * px_rows(args->in[0]) / px_rows(args->out) * self.n_groups,
+                stop = end * px_rows(args->in[0]) / px_rows(args->out) * self.n_groups;
   for (int64_t part = first; part < stop; part++) {
-    unfold(&self, px_row_of(call->in[1], 0) + part * self.n_inputs * self.slide.n_in);
+    unfold(&self, px_row_of(args->in[1], 0) + part * self.n_inputs * self.slide.n_in);
     PX_TRY(px_gemm_onto(
         self.n_outputs, self.depth, n_out,
-        (px_operand){px_row_of(call->in[0], 0) + part * self.n_outputs * n_out, n_out, false},
+        (px_operand){px_row_of(args->in[0], 0) + part * self.n_outputs * n_out, n_out, false},
         (px_operand){self.columns, n_out, true}, part >= first + self.n_groups,
-        px_row_of(call->out, share) + part % self.n_groups * self.n_outputs * self.depth));
+        px_row_of(args->out, share) + part % self.n_groups * self.n_outputs * self.depth));
   }
   return PX_OK;
 }
 
 /* x (batch, c, ...), w (m, c / groups, ...) and perhaps b (m) -> (batch, m, ...). */
-static plan convolve_plan(const px_call *call) {
-  return plan_of(call, &call->in[0]->shape, &call->in[1]->shape);
+static plan convolve_plan(const px_kernel_args *args) {
+  return plan_of(args, &args->in[0]->shape, &args->in[1]->shape);
 }
-static size_t convolve_scratch(const px_call *call) { return scratch_of(convolve_plan(call)); }
-static int64_t convolve_tile(const px_call *call) {
-  return images_in_tile(call, convolve_plan(call));
+static size_t convolve_scratch(const px_kernel_args *args) {
+  return scratch_of(convolve_plan(args));
+}
+static int64_t convolve_tile(const px_kernel_args *args) {
+  return images_in_tile(args, convolve_plan(args));
 }
 
-static px_shape convolve_shape(const px_call *call) {
-  const px_shape *x = &call->in[0]->shape, *weight = &call->in[1]->shape;
-  const plan self = convolve_plan(call);
-  if (call->err->status != PX_OK) return *x;
+static px_shape convolve_shape(const px_kernel_args *args) {
+  const px_shape *x = &args->in[0]->shape, *weight = &args->in[1]->shape;
+  const plan self = convolve_plan(args);
+  if (args->err->status != PX_OK) return *x;
   if (x->dims[1] != self.n_inputs * self.n_groups || weight->dims[0] % self.n_groups ||
       self.depth > PX_MAX_ITEMS / self.slide.n_out)
-    return px_mismatch(call, 0, 1);
-  if (call->n_in > 2 && (call->in[2]->shape.rank != 1 || px_items(call->in[2]) != weight->dims[0]))
-    return px_mismatch(call, 1, 2);
+    return px_mismatch(args, 0, 1);
+  if (args->n_in > 2 && (args->in[2]->shape.rank != 1 || px_items(args->in[2]) != weight->dims[0]))
+    return px_mismatch(args, 1, 2);
   return px_slide_shape(&self.slide, x, weight->dims[0]);
 }
 
-static px_status run_convolve(const px_call *call, int64_t begin, int64_t end) {
-  const plan self = prepared(call, convolve_plan(call));
+static px_status run_convolve(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const plan self = prepared(args, convolve_plan(args));
   const int64_t n_out = self.slide.n_out;
   for (int64_t part = begin * self.n_groups; part < end * self.n_groups; part++) {
     const int64_t channel = part % self.n_groups * self.n_outputs;
-    float *restrict out = px_row_of(call->out, 0) + part * self.n_outputs * n_out;
-    unfold(&self, px_row_of(call->in[0], 0) + part * self.n_inputs * self.slide.n_in);
+    float *restrict out = px_row_of(args->out, 0) + part * self.n_outputs * n_out;
+    unfold(&self, px_row_of(args->in[0], 0) + part * self.n_inputs * self.slide.n_in);
     PX_TRY(px_gemm(self.n_outputs, n_out, self.depth,
-                   (px_operand){px_row_of(call->in[1], channel), self.depth, false},
+                   (px_operand){px_row_of(args->in[1], channel), self.depth, false},
                    (px_operand){self.columns, n_out, false}, out));
-    for (int64_t m = 0; call->n_in > 2 && m < self.n_outputs; m++) {
-      const float bias = *px_row_of(call->in[2], channel + m);
+    for (int64_t m = 0; args->n_in > 2 && m < self.n_outputs; m++) {
+      const float bias = *px_row_of(args->in[2], channel + m);
       for (int64_t i = 0; i < n_out; i++) out[m * n_out + i] += bias;
     }
   }

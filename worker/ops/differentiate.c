@@ -17,7 +17,7 @@ static px_value *new_gradients(px_graph *graph, size_t count) {
 }
 
 static void accumulate(px_graph *graph, px_value *gradients, px_value value, px_value partial) {
-  if (partial == PX_NO_VALUE || !px_graph_at(graph, value)->learns) return;
+  if (partial == PX_NO_VALUE || !px_graph_at(graph, value)->requires_grad) return;
   px_value *sum = &gradients[value];
   const px_op *op = px_graph_at(graph, partial)->op;
   const px_value both = *sum == PX_NO_VALUE ? partial
@@ -36,21 +36,22 @@ static void back_through_operator(px_graph *graph, px_value value, px_value *gra
   px_value *partials = new_gradients(graph, node.n_inputs);
   if (!node.op->gradient) px_graph_fail(graph, "operator \"%s\" has no gradient", node.name);
   if (!node.op->gradient || !wanted || !partials) return;
-  for (uint32_t i = 0; i < node.n_inputs; i++) wanted[i] = graph->nodes[node.inputs[i]].learns;
+  for (uint32_t i = 0; i < node.n_inputs; i++)
+    wanted[i] = graph->nodes[node.inputs[i]].requires_grad;
   node.op->gradient(graph, value, gradients[value], wanted, partials);
   for (uint32_t i = 0; i < node.n_inputs; i++)
     accumulate(graph, gradients, node.inputs[i], partials[i]);
 }
 
 /* tape, iteration -> what it kept of that iteration. */
-static px_shape unstack_shape(const px_call *call) {
-  return px_tape_entry(call->in[0], *(const int64_t *)call->in[1]->data).shape;
+static px_shape unstack_shape(const px_kernel_args *args) {
+  return px_tape_entry(args->in[0], *(const int64_t *)args->in[1]->data).shape;
 }
 
-static px_status run_unstack(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_unstack(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin, (void)end;
-  const px_tensor entry = px_tape_entry(call->in[0], *(const int64_t *)call->in[1]->data);
-  memcpy(call->out->data, entry.data, px_shape_bytes(&entry.shape));
+  const px_tensor entry = px_tape_entry(args->in[0], *(const int64_t *)args->in[1]->data);
+  memcpy(args->out->data, entry.data, px_shape_bytes(&entry.shape));
   return PX_OK;
 }
 
@@ -95,7 +96,7 @@ static px_value *add_learners(px_graph *graph, px_value exit, const px_value *li
   for (const px_value *value = captures; value < PX_END(captures, n_captures); value++) {
     uint32_t i = 0;
     while (i < *count && all[i] != *value) i++;
-    if (i == *count && graph->nodes[*value].learns) all[(*count)++] = *value;
+    if (i == *count && graph->nodes[*value].requires_grad) all[(*count)++] = *value;
   }
   return all;
 }
@@ -174,7 +175,7 @@ static px_value reverse_body(px_graph *graph, const reversal *self, const px_val
     const px_value result = replayed(&body, given[i]),
                    upstream =
                        i < self->n_carried ? carried + i : gradients[px_part_of(self->loop, i + 1)];
-    if (upstream == PX_NO_VALUE || !px_graph_at(graph, result)->learns) continue;
+    if (upstream == PX_NO_VALUE || !px_graph_at(graph, result)->requires_grad) continue;
     const px_value mine = i < self->n_carried ? upstream : px_gather(graph, upstream, parts[0], 0);
     accumulate(graph, inner, result, px_shaped_like(graph, mine, result));
   }
@@ -216,7 +217,7 @@ static void back_through_loop(px_graph *graph, px_value loop, px_value *gradient
   for (uint32_t i = 0; i < count; i++) {
     const px_value value =
         i < self.n_carried ? node.inputs[PX_LOOP_CONTROLS + i] : self.learners[i - self.n_carried];
-    if (px_graph_at(graph, value)->learns)
+    if (px_graph_at(graph, value)->requires_grad)
       accumulate(graph, gradients, value, px_shaped_like(graph, px_part_of(back, i), value));
   }
 }

@@ -2,13 +2,13 @@
 #include "worker/ops/lanes.h"
 #include "worker/ops/support.h"
 
-static int64_t vectors_in(const px_call *call) {
-  return px_width(call->in[0]) / px_attributes_of(call)->first;
+static int64_t vectors_in(const px_kernel_args *args) {
+  return px_width(args->in[0]) / px_attributes_of(args)->first;
 }
 
 /* About a million products. */
-static int64_t dots_tile(const px_call *call) {
-  return (1 << 20) / (px_width(call->in[0]) * vectors_in(call)) + 1;
+static int64_t dots_tile(const px_kernel_args *args) {
+  return (1 << 20) / (px_width(args->in[0]) * vectors_in(args)) + 1;
 }
 
 static int64_t pair_number(int64_t later, int64_t earlier) {
@@ -30,13 +30,13 @@ PX_INLINE void sum_partners(int64_t at, int64_t count, const float *x, const flo
 
 /* x, dy -> x's shape: dx_i = sum over j of dy_ij x_j, plus dy for the columns that were passed on.
  */
-static px_status run_dots_back(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(call)->first, n_passed = px_attributes_of(call)->count,
-                n_vectors = vectors_in(call), width = px_width(call->out);
+static px_status run_dots_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t dim = px_attributes_of(args)->first, n_passed = px_attributes_of(args)->count,
+                n_vectors = vectors_in(args), width = px_width(args->out);
   for (int64_t row = begin; row < end; row++) {
-    const float *upstream = px_row_of(call->in[1], row);
-    float *out = px_row_of(call->out, row);
-    PX_FOR_LANES(dim, sum_partners, px_row_of(call->in[0], row), upstream + n_passed, dim,
+    const float *upstream = px_row_of(args->in[1], row);
+    float *out = px_row_of(args->out, row);
+    PX_FOR_LANES(dim, sum_partners, px_row_of(args->in[0], row), upstream + n_passed, dim,
                  n_vectors, out);
     for (int64_t i = 0; i < n_passed; i++) out[width - n_passed + i] += upstream[i];
   }
@@ -47,8 +47,8 @@ static const px_op dots_back = {.kernel = {"dots_back", px_same_shape, dots_tile
 
 /* x (batch, n * first) -> (batch, count + n (n - 1) / 2): x's last `count` columns, then x_i . x_j
  * for each i and each j < i. */
-static px_shape dots_shape(const px_call *call) {
-  return px_rows_by(call, px_attributes_of(call)->count + pair_number(vectors_in(call), 0));
+static px_shape dots_shape(const px_kernel_args *args) {
+  return px_rows_by(args, px_attributes_of(args)->count + pair_number(vectors_in(args), 0));
 }
 
 enum { TURNED_FLOATS = 64 * PX_LANES };
@@ -73,12 +73,12 @@ static void add_products(const float *x, int64_t dim, int64_t n_vectors, int64_t
   }
 }
 
-static px_status run_dots(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(call)->first, n_passed = px_attributes_of(call)->count,
-                n_vectors = vectors_in(call);
+static px_status run_dots(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t dim = px_attributes_of(args)->first, n_passed = px_attributes_of(args)->count,
+                n_vectors = vectors_in(args);
   for (int64_t row = begin; row < end; row++) {
-    const float *x = px_row_of(call->in[0], row);
-    float *out = px_row_of(call->out, row);
+    const float *x = px_row_of(args->in[0], row);
+    float *out = px_row_of(args->out, row);
     memcpy(out, x + n_vectors * dim - n_passed, (size_t)n_passed * sizeof *out);
     for (int64_t vector = 0; vector + 1 < n_vectors; vector += PX_LANES)
       for (int64_t factor = 0; factor < dim; factor += TURNED_FLOATS / PX_LANES)

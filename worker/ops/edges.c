@@ -7,8 +7,8 @@
 #include <inttypes.h>
 
 /* x, unless it has no rows. */
-static px_shape present_shape(const px_call *call) {
-  return px_rows(call->in[0]) ? call->in[0]->shape : px_absent(call->in[0]->shape.dtype);
+static px_shape present_shape(const px_kernel_args *args) {
+  return px_rows(args->in[0]) ? args->in[0]->shape : px_absent(args->in[0]->shape.dtype);
 }
 
 const px_op px_op_present = {.kernel = {"present", present_shape, NULL, NULL}};
@@ -18,19 +18,19 @@ static bool has_shape(const px_tensor *tensor) {
 }
 
 /* x, the rows' weights -> x as (rows, width). */
-static px_shape scores_shape(const px_call *call) {
-  const px_tensor *x = call->in[0];
-  const px_shape shape = px_matrix(PX_F32, px_rows(call->in[1]), px_attributes_of(call)->width);
+static px_shape scores_shape(const px_kernel_args *args) {
+  const px_tensor *x = args->in[0];
+  const px_shape shape = px_matrix(PX_F32, px_rows(args->in[1]), px_attributes_of(args)->width);
   char text[PX_SHAPE_TEXT_BYTES];
   if (!has_shape(x) || (px_rows(x) == shape.dims[0] && px_width(x) == shape.dims[1])) return shape;
-  return px_misfit(call,
+  return px_misfit(args,
                    "%s is %s, but should have %" PRId64 " item%s for each of %" PRId64 " rows",
-                   px_attributes_of(call)->text, px_shape_text(&x->shape, text), shape.dims[1],
+                   px_attributes_of(args)->text, px_shape_text(&x->shape, text), shape.dims[1],
                    shape.dims[1] == 1 ? "" : "s", shape.dims[0]);
 }
 
 /* The gradient is absent when x is. */
-static px_shape scores_back_shape(const px_call *call) { return call->in[1]->shape; }
+static px_shape scores_back_shape(const px_kernel_args *args) { return args->in[1]->shape; }
 
 static void scores_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
                             px_value *gradients) {
@@ -43,12 +43,12 @@ static void scores_gradient(px_graph *graph, px_value self, px_value upstream, c
 const px_op px_op_scores = {{"scores", scores_shape, NULL, NULL}, scores_gradient, .floats = 1};
 
 /* The rows' losses and weights -> (1, 1): their weighted sum. */
-static px_status run_row_losses(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_row_losses(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin, (void)end;
   double sum = 0;
-  for (int64_t row = 0; row < px_rows(call->in[0]); row++)
-    sum += (double)*px_row_of(call->in[0], row) * *px_row_of(call->in[1], row);
-  *px_row_of(call->out, 0) = (float)sum;
+  for (int64_t row = 0; row < px_rows(args->in[0]); row++)
+    sum += (double)*px_row_of(args->in[0], row) * *px_row_of(args->in[1], row);
+  *px_row_of(args->out, 0) = (float)sum;
   return PX_OK;
 }
 
@@ -65,15 +65,15 @@ const px_op px_op_row_losses = {{"loss", px_scalar_shape, NULL, run_row_losses},
 const px_op px_op_as_rows = {.kernel = {"as_rows", scores_back_shape, NULL, NULL}};
 
 /* The spans of all keys, those keys, a table's rows -> the spans of section `first`. */
-static px_shape section_shape(const px_call *call) {
-  return px_matrix(PX_U32, px_rows(call->in[2]), px_width(call->in[0]));
+static px_shape section_shape(const px_kernel_args *args) {
+  return px_matrix(PX_U32, px_rows(args->in[2]), px_width(args->in[0]));
 }
 
-static px_status run_section(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_section(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin, (void)end;
   const px_tensor part =
-      px_section(call->in[1], (uint32_t)px_attributes_of(call)->first, *call->in[0]);
-  memcpy(call->out->data, part.data, px_shape_bytes(&part.shape));
+      px_section(args->in[1], (uint32_t)px_attributes_of(args)->first, *args->in[0]);
+  memcpy(args->out->data, part.data, px_shape_bytes(&part.shape));
   return PX_OK;
 }
 

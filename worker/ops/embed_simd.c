@@ -17,10 +17,10 @@ PX_INLINE void sum_uses(int64_t at, int64_t count, const px_id_walk *uses, int64
 
 /* -> (keys, width): for each key, the sum over its uses of value * dy[row, its field]; zeros
  * behind. */
-static px_status run_embed_back(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out);
-  px_id_walk uses = px_walk_from(call, begin);
-  float *out = px_row_of(call->out, begin);
+static px_status run_embed_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t dim = px_attributes_of(args)->first, width = px_width(args->out);
+  px_id_walk uses = px_walk_from(args, begin);
+  float *out = px_row_of(args->out, begin);
   if (width > dim) memset(out, 0, (size_t)((end - begin) * width) * sizeof *out);
   for (int64_t key = begin; key < end; key++, out += width) {
     px_walk_advance(&uses);
@@ -34,9 +34,9 @@ const px_op PX_SIMD_NAME(px_op_embed_back) = {
 
 /* The lookup inputs, numbers (batch, n) -> (batch, count * first + n). For each of `count` fields:
  * the sum over its ids of value * the first `first` weights of the id's row. */
-static px_shape embed_shape(const px_call *call) {
-  return px_lookup_shape(call, px_attributes_of(call)->count * px_attributes_of(call)->first +
-                                   px_width(call->in[IN_NUMBERS]));
+static px_shape embed_shape(const px_kernel_args *args) {
+  return px_lookup_shape(args, px_attributes_of(args)->count * px_attributes_of(args)->first +
+                                   px_width(args->in[IN_NUMBERS]));
 }
 
 PX_INLINE void pool_ids(int64_t at, int64_t count, const px_id_walk *ids, int64_t dim,
@@ -53,13 +53,13 @@ PX_INLINE void pool_ids(int64_t at, int64_t count, const px_id_walk *ids, int64_
   }
 }
 
-static px_status run_embed(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(call)->first, n_fields = px_attributes_of(call)->count;
-  const px_tensor *numbers = call->in[IN_NUMBERS];
-  px_id_walk ids = px_walk_from(call, begin);
+static px_status run_embed(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t dim = px_attributes_of(args)->first, n_fields = px_attributes_of(args)->count;
+  const px_tensor *numbers = args->in[IN_NUMBERS];
+  px_id_walk ids = px_walk_from(args, begin);
   for (int64_t row = begin; row < end; row++) {
     px_walk_advance(&ids);
-    float *out = px_row_of(call->out, row);
+    float *out = px_row_of(args->out, row);
     PX_FOR_LANES(dim, pool_ids, &ids, dim, n_fields, out);
     memcpy(out + n_fields * dim, px_row_of(numbers, row), (size_t)px_width(numbers) * sizeof *out);
   }

@@ -17,12 +17,12 @@ enum { MIN_TILE_ROWS = 32, TILE_ROWS = 128, MIN_TILE_PRODUCTS = 1 << 20 };
 
 /* Every tile packs the whole right-hand matrix again, so tiles are large: at least two where the
  * work is worth sharing, then one for each TILE_ROWS. */
-int64_t px_product_tile(const px_call *call, int64_t depth) {
-  const int64_t rows = px_rows(call->out),
-                worth = rows * px_width(call->out) * depth / MIN_TILE_PRODUCTS;
+int64_t px_product_tile(const px_kernel_args *args, int64_t depth) {
+  const int64_t rows = px_rows(args->out),
+                worth = rows * px_width(args->out) * depth / MIN_TILE_PRODUCTS;
   const int64_t wanted = PX_MAX(PX_CEIL_DIV(rows, TILE_ROWS), 2),
                 n_tiles = PX_MAX(PX_MIN(wanted, worth), 1);
-  return call->out->shape.rank > 2
+  return args->out->shape.rank > 2
              ? PX_CEIL_DIV(rows, n_tiles)
              : PX_MAX(PX_ROUND_UP(PX_CEIL_DIV(rows, n_tiles), 4), MIN_TILE_ROWS);
 }

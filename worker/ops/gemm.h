@@ -14,7 +14,7 @@ typedef struct {
 } px_operand;
 
 /* The output rows in a tile of a product, with `depth` multiplications behind each output. */
-int64_t px_product_tile(const px_call *call, int64_t depth);
+int64_t px_product_tile(const px_kernel_args *args, int64_t depth);
 
 /* c (m, n) = a b, or c + a b if it `adds`. */
 PX_MUST_CHECK px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b,

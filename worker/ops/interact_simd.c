@@ -42,15 +42,15 @@ PX_INLINE void factors_back(int64_t at, int64_t count, const px_id_walk *uses,
 
 /* dy, key spans, uses, rows -> (keys, width): dv = sum x dS + v sum 2 x^2 dQ, and dw = sum x dL.
  * A fifth input is the dy of the same ids' embedding, whose gradient is added in the same walk. */
-static px_status run_moments_back(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out), done = dim > 0;
-  px_id_walk uses = px_walk_from(call, begin), fields = uses;
-  const bool embeds = call->n_in > IN_FIELDS_BACK;
+static px_status run_moments_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t dim = px_attributes_of(args)->first, width = px_width(args->out), done = dim > 0;
+  px_id_walk uses = px_walk_from(args, begin), fields = uses;
+  const bool embeds = args->n_in > IN_FIELDS_BACK;
   if (embeds)
-    fields.matrix = call->in[IN_FIELDS_BACK]->data,
-    fields.stride = px_width(call->in[IN_FIELDS_BACK]);
-  const float *factors = px_row_of(call->in[IN_ROWS_BACK], begin);
-  float *out = px_row_of(call->out, begin);
+    fields.matrix = args->in[IN_FIELDS_BACK]->data,
+    fields.stride = px_width(args->in[IN_FIELDS_BACK]);
+  const float *factors = px_row_of(args->in[IN_ROWS_BACK], begin);
+  float *out = px_row_of(args->out, begin);
   for (int64_t key = begin; key < end; key++, out += width, factors += width) {
     px_walk_advance(&uses);
     if (embeds)
@@ -78,8 +78,8 @@ static const px_op moments_back = {
 
 /* The lookup inputs -> (batch, first + width). Over a row's ids with values x: S = sum x v, then
  * Q = sum (x v)^2, then L = sum x w. With no factors it is a linear model. */
-static px_shape moments_shape(const px_call *call) {
-  return px_lookup_shape(call, px_attributes_of(call)->first + px_width(call->in[PX_IN_ROWS]));
+static px_shape moments_shape(const px_kernel_args *args) {
+  return px_lookup_shape(args, px_attributes_of(args)->first + px_width(args->in[PX_IN_ROWS]));
 }
 
 PX_INLINE void sum_factors(int64_t at, int64_t count, const px_id_walk *ids, int64_t dim,
@@ -96,10 +96,10 @@ PX_INLINE void sum_factors(int64_t at, int64_t count, const px_id_walk *ids, int
   px_lanes_store(out + dim + at, squares, count);
 }
 
-static px_status run_moments(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out);
-  px_id_walk ids = px_walk_from(call, begin);
-  float *out = px_row_of(call->out, begin);
+static px_status run_moments(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t dim = px_attributes_of(args)->first, width = px_width(args->out);
+  px_id_walk ids = px_walk_from(args, begin);
+  float *out = px_row_of(args->out, begin);
   for (int64_t row = begin; row < end; row++, out += width) {
     px_walk_advance(&ids);
     PX_FOR_LANES(dim, sum_factors, &ids, dim, out);
@@ -123,12 +123,12 @@ const px_op PX_SIMD_NAME(px_op_moments) = {{"moments", moments_shape, px_lookup_
                                            .unread = PX_LOOKUP_UNREAD};
 
 /* moments, dy (batch, first) -> the moments' shape: dS = dy S, dQ = -dy / 2, dL = 0. */
-static px_status run_pairs_back(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(call)->first, width = px_width(call->out);
-  const float *restrict sum = px_row_of(call->in[0], begin), *restrict upstream =
-                                                                 px_row_of(call->in[1], begin);
+static px_status run_pairs_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t dim = px_attributes_of(args)->first, width = px_width(args->out);
+  const float *restrict sum = px_row_of(args->in[0], begin), *restrict upstream =
+                                                                 px_row_of(args->in[1], begin);
   float *restrict out =
-      memset(px_row_of(call->out, begin), 0, (size_t)((end - begin) * width) * sizeof *out);
+      memset(px_row_of(args->out, begin), 0, (size_t)((end - begin) * width) * sizeof *out);
   for (int64_t row = begin; row < end; row++, out += width, sum += width, upstream += dim) {
     for (int64_t i = 0; i < dim; i++) out[i] = upstream[i] * sum[i];
     for (int64_t i = 0; i < dim; i++) out[dim + i] = -0.5F * upstream[i];
@@ -141,14 +141,14 @@ static const px_op pairs_back = {
 
 /* moments -> (batch, first): (S^2 - Q) / 2, which for each factor is its product over all pairs of
  * ids. */
-static px_shape pairs_shape(const px_call *call) {
-  return px_rows_by(call, px_attributes_of(call)->first);
+static px_shape pairs_shape(const px_kernel_args *args) {
+  return px_rows_by(args, px_attributes_of(args)->first);
 }
 
-static px_status run_pairs(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t dim = px_width(call->out), width = px_width(call->in[0]);
-  const float *restrict in = px_row_of(call->in[0], begin);
-  float *restrict out = px_row_of(call->out, begin);
+static px_status run_pairs(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t dim = px_width(args->out), width = px_width(args->in[0]);
+  const float *restrict in = px_row_of(args->in[0], begin);
+  float *restrict out = px_row_of(args->out, begin);
   for (int64_t row = begin; row < end; row++, in += width, out += dim)
     for (int64_t i = 0; i < dim; i++) out[i] = 0.5F * (in[i] * in[i] - in[dim + i]);
   return PX_OK;

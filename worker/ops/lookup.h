@@ -26,13 +26,13 @@ typedef struct {
   int64_t stride;
 } px_id_walk;
 
-static inline px_id_walk px_walk_from(const px_call *call, int64_t row) {
-  const px_id *ids = call->in[2]->data;
-  return (px_id_walk){.last = ids + PX_MAX(px_rows(call->in[2]) - 1, 0),
-                      .next_span = (const px_id_span *)call->in[1]->data + row,
+static inline px_id_walk px_walk_from(const px_kernel_args *args, int64_t row) {
+  const px_id *ids = args->in[2]->data;
+  return (px_id_walk){.last = ids + PX_MAX(px_rows(args->in[2]) - 1, 0),
+                      .next_span = (const px_id_span *)args->in[1]->data + row,
                       .ids = ids,
-                      .matrix = call->in[0]->data,
-                      .stride = px_width(call->in[0])};
+                      .matrix = args->in[0]->data,
+                      .stride = px_width(args->in[0])};
 }
 
 static inline void px_walk_advance(px_id_walk *walk) {
@@ -56,15 +56,15 @@ static inline const float *px_walk_row(const px_id_walk *walk, const px_id *id) 
   return walk->matrix + id->index * walk->stride;
 }
 
-static inline px_shape px_lookup_shape(const px_call *call, int64_t width) {
-  return px_matrix(PX_F32, px_rows(call->in[1]), width);
+static inline px_shape px_lookup_shape(const px_kernel_args *args, int64_t width) {
+  return px_matrix(PX_F32, px_rows(args->in[1]), width);
 }
 
-static inline px_shape px_lookup_back_shape(const px_call *call) {
-  return px_lookup_shape(call, px_attributes_of(call)->width);
+static inline px_shape px_lookup_back_shape(const px_kernel_args *args) {
+  return px_lookup_shape(args, px_attributes_of(args)->width);
 }
 
 /* About 4,096 ids. Each output row is summed by one tile, so the cuts do not affect the bits. */
-static inline int64_t px_lookup_tile(const px_call *call) {
-  return px_rows(call->out) * 4096 / (px_rows(call->in[2]) + 1) + 1;
+static inline int64_t px_lookup_tile(const px_kernel_args *args) {
+  return px_rows(args->out) * 4096 / (px_rows(args->in[2]) + 1) + 1;
 }

@@ -4,14 +4,14 @@
 
 /* scores, labels, weights, dy (1, 1) -> dy * weight * (prediction - label), with a one-hot label
  * for classes. */
-static px_status run_loss_back(const px_call *call, int64_t begin, int64_t end) {
-  const uint32_t task = px_attributes_of(call)->task;
-  const int64_t width = px_width(call->out);
-  const float *labels = call->in[1]->data, *weights = call->in[2]->data,
-              *scores = px_row_of(call->in[0], begin);
-  float *out = px_row_of(call->out, begin);
+static px_status run_loss_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const uint32_t task = px_attributes_of(args)->task;
+  const int64_t width = px_width(args->out);
+  const float *labels = args->in[1]->data, *weights = args->in[2]->data,
+              *scores = px_row_of(args->in[0], begin);
+  float *out = px_row_of(args->out, begin);
   for (int64_t row = begin; row < end; row++, scores += width, out += width) {
-    const float upstream = *px_row_of(call->in[3], 0) * weights[row];
+    const float upstream = *px_row_of(args->in[3], 0) * weights[row];
     if (task == PX_MULTICLASS) {
       const double total = px_log_sum_exp(scores, width);
       for (int64_t i = 0; i < width; i++)
@@ -23,22 +23,22 @@ static px_status run_loss_back(const px_call *call, int64_t begin, int64_t end) 
   return PX_OK;
 }
 
-static int64_t loss_back_tile(const px_call *call) { return 2048 / px_width(call->out) + 1; }
+static int64_t loss_back_tile(const px_kernel_args *args) { return 2048 / px_width(args->out) + 1; }
 
 static const px_op loss_back = {
     .kernel = {"loss_back", px_same_shape, loss_back_tile, run_loss_back}};
 
 /* scores (batch, n), labels and weights (batch, 1) -> (1, 1): the weighted sum of the rows' losses
  * for `task`. */
-static px_status run_loss(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_loss(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin, (void)end;
-  const int64_t width = px_width(call->in[0]);
-  const float *scores = call->in[0]->data, *labels = call->in[1]->data;
+  const int64_t width = px_width(args->in[0]);
+  const float *scores = args->in[0]->data, *labels = args->in[1]->data;
   double sum = 0;
-  for (int64_t row = 0; row < px_rows(call->in[0]); row++)
-    sum += *px_row_of(call->in[2], row) *
-           px_row_loss(px_attributes_of(call)->task, scores + row * width, width, labels[row]);
-  *px_row_of(call->out, 0) = (float)sum;
+  for (int64_t row = 0; row < px_rows(args->in[0]); row++)
+    sum += *px_row_of(args->in[2], row) *
+           px_row_loss(px_attributes_of(args)->task, scores + row * width, width, labels[row]);
+  *px_row_of(args->out, 0) = (float)sum;
   return PX_OK;
 }
 

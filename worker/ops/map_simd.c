@@ -65,15 +65,15 @@ static mapper *const mappers[PX_MAPPINGS][2] = {
     [PX_WRAP_32] = {NULL, wrap_32},
 };
 
-static px_status run_map(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t width = px_width(call->out);
-  mappers[px_attributes_of(call)->function][call->in[0]->shape.dtype != PX_F32](
-      call->in[0]->data, call->out->data, begin * width, end * width);
+static px_status run_map(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t width = px_width(args->out);
+  mappers[px_attributes_of(args)->function][args->in[0]->shape.dtype != PX_F32](
+      args->in[0]->data, args->out->data, begin * width, end * width);
   return PX_OK;
 }
 
-static px_shape converted_shape(const px_call *call) {
-  px_shape shape = call->in[0]->shape;
+static px_shape converted_shape(const px_kernel_args *args) {
+  px_shape shape = args->in[0]->shape;
   shape.dtype = shape.dtype == PX_F32 ? PX_I64 : PX_F32;
   return shape;
 }

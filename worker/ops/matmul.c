@@ -4,14 +4,14 @@
 #include "worker/ops/support.h"
 #include "worker/ops/tensors.h"
 
-static bool is_flipped(const px_call *call, uint32_t input) {
-  return input ? px_attributes_of(call)->count : px_attributes_of(call)->first;
+static bool is_flipped(const px_kernel_args *args, uint32_t input) {
+  return input ? px_attributes_of(args)->count : px_attributes_of(args)->first;
 }
 
 /* An operand's rows, as it is multiplied, or its columns. */
-static int64_t side_of(const px_call *call, uint32_t input, bool columns) {
-  const px_shape *shape = &call->in[input]->shape;
-  return shape->dims[shape->rank - 2 + (columns != is_flipped(call, input))];
+static int64_t side_of(const px_kernel_args *args, uint32_t input, bool columns) {
+  const px_shape *shape = &args->in[input]->shape;
+  return shape->dims[shape->rank - 2 + (columns != is_flipped(args, input))];
 }
 
 static px_shape batch_axes(const px_tensor *tensor) {
@@ -20,25 +20,25 @@ static px_shape batch_axes(const px_tensor *tensor) {
   return shape;
 }
 
-static px_shape matmul_shape(const px_call *call) {
-  if (call->in[0]->shape.rank < 2 || call->in[1]->shape.rank < 2) return px_mismatch(call, 0, 1);
-  px_shape shape = batch_axes(call->in[0]);
-  const px_shape other = batch_axes(call->in[1]);
-  if (side_of(call, 0, true) != side_of(call, 1, false) || !px_broadcast(&shape, &other))
-    return px_mismatch(call, 0, 1);
-  shape.dims[shape.rank++] = side_of(call, 0, false);
-  shape.dims[shape.rank++] = side_of(call, 1, true);
-  return call->n_in > 2 && px_items(call->in[2]) != side_of(call, 1, true) ? px_mismatch(call, 1, 2)
+static px_shape matmul_shape(const px_kernel_args *args) {
+  if (args->in[0]->shape.rank < 2 || args->in[1]->shape.rank < 2) return px_mismatch(args, 0, 1);
+  px_shape shape = batch_axes(args->in[0]);
+  const px_shape other = batch_axes(args->in[1]);
+  if (side_of(args, 0, true) != side_of(args, 1, false) || !px_broadcast(&shape, &other))
+    return px_mismatch(args, 0, 1);
+  shape.dims[shape.rank++] = side_of(args, 0, false);
+  shape.dims[shape.rank++] = side_of(args, 1, true);
+  return args->n_in > 2 && px_items(args->in[2]) != side_of(args, 1, true) ? px_mismatch(args, 1, 2)
                                                                            : shape;
 }
 
-static int64_t matmul_tile(const px_call *call) {
-  return px_product_tile(call, side_of(call, 0, true));
+static int64_t matmul_tile(const px_kernel_args *args) {
+  return px_product_tile(args, side_of(args, 0, true));
 }
 
 /* The operand of the output's matrix with this number. */
-static px_operand operand_for(const px_call *call, uint32_t input, int64_t matrix) {
-  const px_shape *shape = &call->in[input]->shape, *out = &call->out->shape;
+static px_operand operand_for(const px_kernel_args *args, uint32_t input, int64_t matrix) {
+  const px_shape *shape = &args->in[input]->shape, *out = &args->out->shape;
   int64_t offset = 0, stride = px_span_of_axes(shape, shape->rank - 2, shape->rank);
   for (uint32_t back = 3; back <= shape->rank; back++) {
     const int64_t size = shape->dims[shape->rank - back];
@@ -46,25 +46,25 @@ static px_operand operand_for(const px_call *call, uint32_t input, int64_t matri
     matrix /= out->dims[out->rank - back];
     stride *= size;
   }
-  return (px_operand){(const float *)call->in[input]->data + offset, shape->dims[shape->rank - 1],
-                      is_flipped(call, input)};
+  return (px_operand){(const float *)args->in[input]->data + offset, shape->dims[shape->rank - 1],
+                      is_flipped(args, input)};
 }
 
-static px_status run_matmul(const px_call *call, int64_t begin, int64_t end) {
-  const int64_t k = side_of(call, 0, true), n = side_of(call, 1, true),
-                lines_a_row = px_width(call->out) / n;
+static px_status run_matmul(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const int64_t k = side_of(args, 0, true), n = side_of(args, 1, true),
+                lines_a_row = px_width(args->out) / n;
   /* Against one matrix, the lines of all the others make one product. */
-  const bool merged = call->in[1]->shape.rank == 2 && !is_flipped(call, 0);
-  const int64_t m = merged ? px_items(call->out) / n : side_of(call, 0, false),
+  const bool merged = args->in[1]->shape.rank == 2 && !is_flipped(args, 0);
+  const int64_t m = merged ? px_items(args->out) / n : side_of(args, 0, false),
                 stop = end * lines_a_row;
   for (int64_t line = begin * lines_a_row, count; line < stop; line += count) {
     count = PX_MIN(m - line % m, stop - line);
-    float *out = (float *)call->out->data + line * n;
-    for (int64_t i = 0; call->n_in > 2 && i < count; i++)
-      memcpy(out + i * n, call->in[2]->data, (size_t)n * sizeof *out);
-    px_operand a = operand_for(call, 0, line / m);
+    float *out = (float *)args->out->data + line * n;
+    for (int64_t i = 0; args->n_in > 2 && i < count; i++)
+      memcpy(out + i * n, args->in[2]->data, (size_t)n * sizeof *out);
+    px_operand a = operand_for(args, 0, line / m);
     a.data += line % m * (a.transposed ? 1 : k);
-    PX_TRY(px_gemm_onto(count, n, k, a, operand_for(call, 1, line / m), call->n_in > 2, out));
+    PX_TRY(px_gemm_onto(count, n, k, a, operand_for(args, 1, line / m), args->n_in > 2, out));
   }
   return PX_OK;
 }

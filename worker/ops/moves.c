@@ -4,23 +4,23 @@
 #include "worker/ops/tensors.h"
 
 /* A sweep over the output, to which the input is still to be added. */
-static px_sweep filling(const px_call *call) {
-  px_sweep sweep = {.over = call->out->shape};
-  px_sweep_add(&sweep, call->out);
+static px_sweep filling(const px_kernel_args *args) {
+  px_sweep sweep = {.over = args->out->shape};
+  px_sweep_add(&sweep, args->out);
   return sweep;
 }
 
-static px_shape expand_shape(const px_call *call) {
-  px_shape shape = px_listed_shape(call, call->in[1], call->in[0]->shape.dtype);
+static px_shape expand_shape(const px_kernel_args *args) {
+  px_shape shape = px_listed_shape(args, args->in[1], args->in[0]->shape.dtype);
   char from[PX_SHAPE_TEXT_BYTES], to[PX_SHAPE_TEXT_BYTES];
-  if (px_broadcast(&shape, &call->in[0]->shape)) return shape;
-  return px_misfit(call, "%s cannot be expanded to %s", px_shape_text(&call->in[0]->shape, from),
+  if (px_broadcast(&shape, &args->in[0]->shape)) return shape;
+  return px_misfit(args, "%s cannot be expanded to %s", px_shape_text(&args->in[0]->shape, from),
                    px_shape_text(&shape, to));
 }
 
-static px_status run_expand(const px_call *call, int64_t begin, int64_t end) {
-  px_sweep sweep = filling(call);
-  px_sweep_add(&sweep, call->in[0]);
+static px_status run_expand(const px_kernel_args *args, int64_t begin, int64_t end) {
+  px_sweep sweep = filling(args);
+  px_sweep_add(&sweep, args->in[0]);
   px_sweep_copy(&sweep, begin, end);
   return PX_OK;
 }
@@ -44,33 +44,33 @@ px_value px_expand(px_graph *graph, px_value x, px_value shape) {
 }
 
 /* x, order -> axis i is the old axis order[i]; with `flag`, the other way round. */
-static bool find_order(const px_call *call, uint32_t *order) {
-  const uint32_t rank = call->in[0]->shape.rank;
+static bool find_order(const px_kernel_args *args, uint32_t *order) {
+  const uint32_t rank = args->in[0]->shape.rank;
   uint32_t axes, axis;
-  if (px_items(call->in[1]) != rank)
-    return px_misfit(call, "the order does not name all %u axes", rank), false;
-  if (!px_find_axes(call, call->in[1], rank, &axes)) return false;
-  for (uint32_t i = 0; i < rank && px_find_axis(call, px_integers_of(call->in[1])[i], rank, &axis);
+  if (px_items(args->in[1]) != rank)
+    return px_misfit(args, "the order does not name all %u axes", rank), false;
+  if (!px_find_axes(args, args->in[1], rank, &axes)) return false;
+  for (uint32_t i = 0; i < rank && px_find_axis(args, px_integers_of(args->in[1])[i], rank, &axis);
        i++)
-    order[px_attributes_of(call)->flag ? axis : i] = px_attributes_of(call)->flag ? i : axis;
+    order[px_attributes_of(args)->flag ? axis : i] = px_attributes_of(args)->flag ? i : axis;
   return true;
 }
 
-static px_shape transpose_shape(const px_call *call) {
-  px_shape shape = call->in[0]->shape;
+static px_shape transpose_shape(const px_kernel_args *args) {
+  px_shape shape = args->in[0]->shape;
   uint32_t order[PX_MAX_RANK] = {0};
-  if (!find_order(call, order)) return shape;
-  for (uint32_t i = 0; i < shape.rank; i++) shape.dims[i] = call->in[0]->shape.dims[order[i]];
+  if (!find_order(args, order)) return shape;
+  for (uint32_t i = 0; i < shape.rank; i++) shape.dims[i] = args->in[0]->shape.dims[order[i]];
   return shape;
 }
 
-static px_status run_transpose(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_transpose(const px_kernel_args *args, int64_t begin, int64_t end) {
   uint32_t order[PX_MAX_RANK] = {0};
   int64_t strides[PX_MAX_RANK] = {0};
-  find_order(call, order);
-  px_strides_of(&call->in[0]->shape, strides);
-  px_sweep sweep = filling(call);
-  px_sweep_add(&sweep, call->in[0]);
+  find_order(args, order);
+  px_strides_of(&args->in[0]->shape, strides);
+  px_sweep sweep = filling(args);
+  px_sweep_add(&sweep, args->in[0]);
   for (uint32_t i = 0; i < sweep.over.rank; i++) sweep.strides[1][i] = strides[order[i]];
   px_sweep_copy(&sweep, begin, end);
   return PX_OK;
@@ -114,25 +114,25 @@ static int64_t bound_within(int64_t given, int64_t size, int64_t least, int64_t 
   return PX_MAX(PX_MIN(given < 0 ? given + size : given, most), least);
 }
 
-static part find_part(const px_call *call, const px_shape *whole) {
+static part find_part(const px_kernel_args *args, const px_shape *whole) {
   part found = {.shape = *whole};
   uint32_t axes, axis;
-  const int64_t count = px_items(call->in[IN_AXES]);
+  const int64_t count = px_items(args->in[IN_AXES]);
   for (uint32_t i = IN_STARTS; i <= IN_STEPS; i++)
-    if (px_items(call->in[i]) != count) return px_mismatch(call, i, IN_AXES), found;
-  if (!px_find_axes(call, call->in[IN_AXES], whole->rank, &axes)) return found;
+    if (px_items(args->in[i]) != count) return px_mismatch(args, i, IN_AXES), found;
+  if (!px_find_axes(args, args->in[IN_AXES], whole->rank, &axes)) return found;
   px_strides_of(whole, found.strides);
   for (int64_t i = 0;
-       i < count && px_find_axis(call, px_integers_of(call->in[IN_AXES])[i], whole->rank, &axis);
+       i < count && px_find_axis(args, px_integers_of(args->in[IN_AXES])[i], whole->rank, &axis);
        i++) {
     const int64_t size = whole->dims[axis],
-                  step = PX_MAX(PX_MIN(px_integers_of(call->in[IN_STEPS])[i], size + 1), -size - 1);
-    if (!step) return px_misfit(call, "a step is 0"), found;
+                  step = PX_MAX(PX_MIN(px_integers_of(args->in[IN_STEPS])[i], size + 1), -size - 1);
+    if (!step) return px_misfit(args, "a step is 0"), found;
     const int64_t back = step < 0,
                   start =
-                      bound_within(px_integers_of(call->in[IN_STARTS])[i], size, 0, size - back),
+                      bound_within(px_integers_of(args->in[IN_STARTS])[i], size, 0, size - back),
                   end =
-                      bound_within(px_integers_of(call->in[IN_ENDS])[i], size, -back, size - back);
+                      bound_within(px_integers_of(args->in[IN_ENDS])[i], size, -back, size - back);
     found.shape.dims[axis] = size ? PX_MAX((end - start + step + (back ? 1 : -1)) / step, 0) : 0;
     found.offset += start * found.strides[axis];
     found.strides[axis] *= step;
@@ -147,14 +147,14 @@ static void add_part(px_sweep *sweep, const px_tensor *whole, const part *found)
 }
 
 /* dy, the bounds, the shape of x -> zeros or a last input, with dy added in the part's place. */
-static px_shape slice_back_shape(const px_call *call) {
-  return px_listed_shape(call, call->in[IN_WHOLE_SHAPE], PX_F32);
+static px_shape slice_back_shape(const px_kernel_args *args) {
+  return px_listed_shape(args, args->in[IN_WHOLE_SHAPE], PX_F32);
 }
 
-static int64_t slice_back_tile(const px_call *call) {
-  const part found = find_part(call, &call->out->shape);
-  return found.shape.dims[0] == px_rows(call->out) && found.strides[0] > 0 ? px_streaming_tile(call)
-                                                                           : px_rows(call->out);
+static int64_t slice_back_tile(const px_kernel_args *args) {
+  const part found = find_part(args, &args->out->shape);
+  return found.shape.dims[0] == px_rows(args->out) && found.strides[0] > 0 ? px_streaming_tile(args)
+                                                                           : px_rows(args->out);
 }
 
 static void add_plane(const px_plane *plane) {
@@ -166,17 +166,17 @@ static void add_plane(const px_plane *plane) {
   }
 }
 
-static px_status run_slice_back(const px_call *call, int64_t begin, int64_t end) {
-  const part found = find_part(call, &call->out->shape);
-  const size_t size = (size_t)((end - begin) * px_width(call->out)) * sizeof(float);
-  if (call->n_in > IN_ONTO)
-    memcpy(px_row_of(call->out, begin), px_row_of(call->in[IN_ONTO], begin), size);
+static px_status run_slice_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const part found = find_part(args, &args->out->shape);
+  const size_t size = (size_t)((end - begin) * px_width(args->out)) * sizeof(float);
+  if (args->n_in > IN_ONTO)
+    memcpy(px_row_of(args->out, begin), px_row_of(args->in[IN_ONTO], begin), size);
   else
-    memset(px_row_of(call->out, begin), 0, size);
+    memset(px_row_of(args->out, begin), 0, size);
   if (!px_shape_items(&found.shape)) return PX_OK;
   px_sweep sweep = {.over = found.shape};
-  add_part(&sweep, call->out, &found);
-  px_sweep_add(&sweep, call->in[0]);
+  add_part(&sweep, args->out, &found);
+  px_sweep_add(&sweep, args->in[0]);
   px_sweep_run(&sweep, begin, PX_MIN(end, found.shape.dims[0]), add_plane);
   return PX_OK;
 }
@@ -189,14 +189,14 @@ static px_value slice_back_onto(px_graph *graph, px_value self, px_value other) 
   return px_graph_apply(graph, node.op, node.attributes, inputs, IN_ONTO + 1);
 }
 
-static px_shape slice_shape(const px_call *call) {
-  return find_part(call, &call->in[0]->shape).shape;
+static px_shape slice_shape(const px_kernel_args *args) {
+  return find_part(args, &args->in[0]->shape).shape;
 }
 
-static px_status run_slice(const px_call *call, int64_t begin, int64_t end) {
-  const part found = find_part(call, &call->in[0]->shape);
-  px_sweep sweep = filling(call);
-  add_part(&sweep, call->in[0], &found);
+static px_status run_slice(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const part found = find_part(args, &args->in[0]->shape);
+  px_sweep sweep = filling(args);
+  add_part(&sweep, args->in[0], &found);
   px_sweep_copy(&sweep, begin, end);
   return PX_OK;
 }
@@ -236,32 +236,32 @@ px_value px_slice(px_graph *graph, px_value x, px_value starts, px_value ends, p
   return px_graph_same_shape(graph, x, y) && all_rise(px_graph_at(graph, steps)) ? x : y;
 }
 
-static px_shape concat_shape(const px_call *call) {
-  px_shape shape = call->in[0]->shape;
+static px_shape concat_shape(const px_kernel_args *args) {
+  px_shape shape = args->in[0]->shape;
   uint32_t axis;
-  if (!px_find_axis(call, px_attributes_of(call)->axis, shape.rank, &axis)) return shape;
-  for (uint32_t i = 1; i < call->n_in; i++) {
-    px_shape other = call->in[i]->shape;
+  if (!px_find_axis(args, px_attributes_of(args)->axis, shape.rank, &axis)) return shape;
+  for (uint32_t i = 1; i < args->n_in; i++) {
+    px_shape other = args->in[i]->shape;
     other.dims[axis] = shape.dims[axis];
-    if (!px_shape_equal(&shape, &other)) return px_mismatch(call, 0, i);
-    shape.dims[axis] += call->in[i]->shape.dims[axis];
+    if (!px_shape_equal(&shape, &other)) return px_mismatch(args, 0, i);
+    shape.dims[axis] += args->in[i]->shape.dims[axis];
   }
   return shape;
 }
 
-static px_status run_concat(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_concat(const px_kernel_args *args, int64_t begin, int64_t end) {
   uint32_t axis;
-  px_find_axis(call, px_attributes_of(call)->axis, call->out->shape.rank, &axis);
+  px_find_axis(args, px_attributes_of(args)->axis, args->out->shape.rank, &axis);
   part place = {0};
-  px_strides_of(&call->out->shape, place.strides);
-  for (int64_t i = 0, at = 0; i < call->n_in; at += call->in[i++]->shape.dims[axis]) {
+  px_strides_of(&args->out->shape, place.strides);
+  for (int64_t i = 0, at = 0; i < args->n_in; at += args->in[i++]->shape.dims[axis]) {
     const int64_t shift = axis ? 0 : at, first = PX_MAX(begin - shift, 0),
-                  stop = PX_MIN(end - shift, px_rows(call->in[i]));
+                  stop = PX_MIN(end - shift, px_rows(args->in[i]));
     if (first >= stop) continue;
-    px_sweep sweep = {.over = call->in[i]->shape};
+    px_sweep sweep = {.over = args->in[i]->shape};
     place.offset = at * place.strides[axis];
-    add_part(&sweep, call->out, &place);
-    px_sweep_add(&sweep, call->in[i]);
+    add_part(&sweep, args->out, &place);
+    px_sweep_add(&sweep, args->in[i]);
     px_sweep_copy(&sweep, first, stop);
   }
   return PX_OK;

@@ -11,8 +11,8 @@ typedef struct {
   int64_t rows, channels, size;
 } layout;
 
-static layout layout_of(const px_call *call) {
-  const px_shape *x = &call->in[0]->shape;
+static layout layout_of(const px_kernel_args *args) {
+  const px_shape *x = &args->in[0]->shape;
   return (layout){x->dims[0], x->dims[1], px_span_of_axes(x, 2, x->rank)};
 }
 
@@ -36,29 +36,29 @@ PX_INLINE const float *channel_of(const px_tensor *tensor, const layout *x, int6
   return items;
 }
 
-static float sharpness_of(const px_call *call, int64_t channel) {
-  return 1 / sqrtf(px_row_of(call->in[IN_MOMENTS], channel)[1] + px_attributes_of(call)->amount);
+static float sharpness_of(const px_kernel_args *args, int64_t channel) {
+  return 1 / sqrtf(px_row_of(args->in[IN_MOMENTS], channel)[1] + px_attributes_of(args)->amount);
 }
 
 /* x -> (channels, 2): each one's mean and variance. */
-static px_shape moments_shape(const px_call *call) {
-  if (call->in[0]->shape.rank < 2) return px_misfit(call, "it needs a batch and channels");
-  return px_matrix(PX_F32, call->in[0]->shape.dims[1], 2);
+static px_shape moments_shape(const px_kernel_args *args) {
+  if (args->in[0]->shape.rank < 2) return px_misfit(args, "it needs a batch and channels");
+  return px_matrix(PX_F32, args->in[0]->shape.dims[1], 2);
 }
 
-static px_status run_moments(const px_call *call, int64_t begin, int64_t end) {
-  const layout x = layout_of(call);
+static px_status run_moments(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const layout x = layout_of(args);
   for (int64_t channel = begin; channel < end; channel++) {
     double sum = 0, squares = 0;
     for (int64_t row = 0; row < x.rows; row++)
-      sum += px_sum_of(channel_of(call->in[0], &x, row, channel), x.size);
+      sum += px_sum_of(channel_of(args->in[0], &x, row, channel), x.size);
     const float mean = (float)(sum / (double)(x.rows * x.size));
     for (int64_t row = 0; row < x.rows; row++) {
-      const float *items = px_row_of(call->in[0], row) + channel * x.size;
+      const float *items = px_row_of(args->in[0], row) + channel * x.size;
       squares += sum_of_products(items, mean, items, mean, x.size);
     }
-    px_row_of(call->out, channel)[0] = mean;
-    px_row_of(call->out, channel)[1] = (float)(squares / (double)(x.rows * x.size));
+    px_row_of(args->out, channel)[0] = mean;
+    px_row_of(args->out, channel)[1] = (float)(squares / (double)(x.rows * x.size));
   }
   return PX_OK;
 }
@@ -67,40 +67,40 @@ const px_op PX_SIMD_NAME(px_op_channel_moments) = {
     {"channel_moments", moments_shape, px_reading_tile, run_moments}, .general = true, .floats = 1};
 
 /* x, moments, dy -> (channels, 2): the gradients of the bias and the scale. */
-static px_status run_sums(const px_call *call, int64_t begin, int64_t end) {
-  const layout x = layout_of(call);
+static px_status run_sums(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const layout x = layout_of(args);
   for (int64_t channel = begin; channel < end; channel++) {
     double sum = 0, products = 0;
     for (int64_t row = 0; row < x.rows; row++) {
-      const float *upstream = channel_of(call->in[2], &x, row, channel);
+      const float *upstream = channel_of(args->in[2], &x, row, channel);
       sum += px_sum_of(upstream, x.size);
-      products += sum_of_products(upstream, 0, channel_of(call->in[0], &x, row, channel),
-                                  *px_row_of(call->in[IN_MOMENTS], channel), x.size);
+      products += sum_of_products(upstream, 0, channel_of(args->in[0], &x, row, channel),
+                                  *px_row_of(args->in[IN_MOMENTS], channel), x.size);
     }
-    px_row_of(call->out, channel)[0] = (float)sum;
-    px_row_of(call->out, channel)[1] = (float)products * sharpness_of(call, channel);
+    px_row_of(args->out, channel)[0] = (float)sum;
+    px_row_of(args->out, channel)[1] = (float)products * sharpness_of(args, channel);
   }
   return PX_OK;
 }
 
 /* x, moments, scale, dy, those sums -> dx. With `flag` the moments are those of x, and move with
  * it. */
-static px_status run_normalise_back(const px_call *call, int64_t begin, int64_t end) {
-  const layout x = layout_of(call);
-  const float share = px_attributes_of(call)->flag ? 1 / (float)(x.rows * x.size) : 0;
+static px_status run_normalise_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const layout x = layout_of(args);
+  const float share = px_attributes_of(args)->flag ? 1 / (float)(x.rows * x.size) : 0;
   for (int64_t channel = 0; channel < x.channels; channel++) {
-    const float *sums = px_row_of(call->in[IN_SUMS], channel),
-                mean = *px_row_of(call->in[IN_MOMENTS], channel),
-                sharpness = sharpness_of(call, channel),
-                gain = sharpness * *px_row_of(call->in[IN_SCALE], channel), shift = sums[0] * share,
+    const float *sums = px_row_of(args->in[IN_SUMS], channel),
+                mean = *px_row_of(args->in[IN_MOMENTS], channel),
+                sharpness = sharpness_of(args, channel),
+                gain = sharpness * *px_row_of(args->in[IN_SCALE], channel), shift = sums[0] * share,
                 tilt = sums[1] * share * sharpness;
     for (int64_t at = (begin * x.channels + channel) * x.size, row = begin; row < end;
          row++, at += x.channels * x.size) {
-      const float *restrict in = px_row_of(call->in[0], 0) + at, *restrict upstream =
+      const float *restrict in = px_row_of(args->in[0], 0) + at, *restrict upstream =
                                                                      px_row_of(
-                                                                         call->in[IN_UPSTREAM], 0) +
+                                                                         args->in[IN_UPSTREAM], 0) +
                                                                      at;
-      float *restrict out = px_row_of(call->out, 0) + at;
+      float *restrict out = px_row_of(args->out, 0) + at;
       for (int64_t i = 0; i < x.size; i++)
         out[i] = gain * (upstream[i] - shift - (in[i] - mean) * tilt);
     }
@@ -109,23 +109,23 @@ static px_status run_normalise_back(const px_call *call, int64_t begin, int64_t 
 }
 
 /* x, moments, scale, bias -> scale (x - mean) / deviation + bias. */
-static px_shape normalise_shape(const px_call *call) {
-  const px_shape moments = moments_shape(call), by_channel = px_vector(PX_F32, moments.dims[0]);
-  for (uint32_t i = IN_MOMENTS; call->err->status == PX_OK && i <= IN_BIAS; i++)
-    if (!px_shape_equal(&call->in[i]->shape, i == IN_MOMENTS ? &moments : &by_channel))
-      return px_mismatch(call, 0, i);
-  return call->in[0]->shape;
+static px_shape normalise_shape(const px_kernel_args *args) {
+  const px_shape moments = moments_shape(args), by_channel = px_vector(PX_F32, moments.dims[0]);
+  for (uint32_t i = IN_MOMENTS; args->err->status == PX_OK && i <= IN_BIAS; i++)
+    if (!px_shape_equal(&args->in[i]->shape, i == IN_MOMENTS ? &moments : &by_channel))
+      return px_mismatch(args, 0, i);
+  return args->in[0]->shape;
 }
 
-static px_status run_normalise(const px_call *call, int64_t begin, int64_t end) {
-  const layout x = layout_of(call);
+static px_status run_normalise(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const layout x = layout_of(args);
   for (int64_t channel = 0; channel < x.channels; channel++) {
-    const float mean = *px_row_of(call->in[IN_MOMENTS], channel),
-                bias = *px_row_of(call->in[IN_BIAS], channel),
-                gain = sharpness_of(call, channel) * *px_row_of(call->in[IN_SCALE], channel);
+    const float mean = *px_row_of(args->in[IN_MOMENTS], channel),
+                bias = *px_row_of(args->in[IN_BIAS], channel),
+                gain = sharpness_of(args, channel) * *px_row_of(args->in[IN_SCALE], channel);
     for (int64_t row = begin; row < end; row++) {
-      const float *restrict in = px_row_of(call->in[0], row) + channel * x.size;
-      float *restrict out = px_row_of(call->out, row) + channel * x.size;
+      const float *restrict in = px_row_of(args->in[0], row) + channel * x.size;
+      float *restrict out = px_row_of(args->out, row) + channel * x.size;
       for (int64_t i = 0; i < x.size; i++) out[i] = (in[i] - mean) * gain + bias;
     }
   }

@@ -18,7 +18,7 @@ PX_SIMD_DECLARE(px_op, px_op_dots);        /* dots_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_dropout);     /* training_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_clip_factor); /* training_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_scale);       /* training_simd.c */
-PX_SIMD_DECLARE(px_op, px_op_sightings);   /* training_simd.c */
+PX_SIMD_DECLARE(px_op, px_op_occurrences); /* training_simd.c */
 
 /* Those for tensors of any shape. tensors.h has a function for each. */
 PX_SIMD_DECLARE(px_op, px_op_map);             /* map_simd.c */

@@ -10,22 +10,22 @@ typedef struct {
   px_border border;
 } frame;
 
-static frame frame_around(const px_call *call, px_shape inner) {
-  frame self = {inner, inner, .border = px_attributes_of(call)->function};
-  const int64_t count = px_items(call->in[IN_AXES]), *pads = call->in[IN_PADS]->data;
+static frame frame_around(const px_kernel_args *args, px_shape inner) {
+  frame self = {inner, inner, .border = px_attributes_of(args)->function};
+  const int64_t count = px_items(args->in[IN_AXES]), *pads = args->in[IN_PADS]->data;
   uint32_t axes, axis;
-  if (px_items(call->in[IN_PADS]) != 2 * count)
-    return px_misfit(call, "it needs two pads for each axis"), self;
-  if (!px_find_axes(call, call->in[IN_AXES], inner.rank, &axes)) return self;
+  if (px_items(args->in[IN_PADS]) != 2 * count)
+    return px_misfit(args, "it needs two pads for each axis"), self;
+  if (!px_find_axes(args, args->in[IN_AXES], inner.rank, &axes)) return self;
   for (int64_t i = 0;
-       i < count && px_find_axis(call, px_integers_of(call->in[IN_AXES])[i], inner.rank, &axis);
+       i < count && px_find_axis(args, px_integers_of(args->in[IN_AXES])[i], inner.rank, &axis);
        i++) {
     const int64_t least = PX_MIN(pads[i], pads[count + i]), most = PX_MAX(pads[i], pads[count + i]);
     /* Any border but a fill needs an item to repeat. */
     const int64_t left = inner.dims[axis] + (self.border == PX_WRAP ? PX_MIN(least, 0) : 0);
     if (least < -PX_MAX_ITEMS || most > PX_MAX_ITEMS || inner.dims[axis] + least + most < 0 ||
         (self.border != PX_FILL && most > 0 && left < 1))
-      return px_misfit(call, "axis %u cannot be padded that far", axis), self;
+      return px_misfit(args, "axis %u cannot be padded that far", axis), self;
     self.before[axis] = pads[i];
     self.outer.dims[axis] += pads[i] + pads[count + i];
   }
@@ -56,33 +56,33 @@ static int64_t source_of(const frame *self, int64_t at) {
 }
 
 /* dy, pads, axes, the shape of x -> for each item of x, the sum over the places that show it. */
-static px_shape pad_back_shape(const px_call *call) {
-  return px_listed_shape(call, call->in[IN_INNER_SHAPE], PX_F32);
+static px_shape pad_back_shape(const px_kernel_args *args) {
+  return px_listed_shape(args, args->in[IN_INNER_SHAPE], PX_F32);
 }
 
-static px_status run_pad_back(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_pad_back(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin, (void)end;
-  const frame self = frame_around(call, call->out->shape);
-  float *out = memset(call->out->data, 0, px_shape_bytes(&self.inner));
-  for (int64_t at = 0, count = px_items(call->in[0]); at < count; at++) {
+  const frame self = frame_around(args, args->out->shape);
+  float *out = memset(args->out->data, 0, px_shape_bytes(&self.inner));
+  for (int64_t at = 0, count = px_items(args->in[0]); at < count; at++) {
     const int64_t source = source_of(&self, at);
-    if (source >= 0) out[source] += ((const float *)call->in[0]->data)[at];
+    if (source >= 0) out[source] += ((const float *)args->in[0]->data)[at];
   }
   return PX_OK;
 }
 
-static px_shape pad_shape(const px_call *call) {
-  if (px_items(call->in[IN_FILLER]) != 1) return px_misfit(call, "it pads with a single number");
-  return frame_around(call, call->in[0]->shape).outer;
+static px_shape pad_shape(const px_kernel_args *args) {
+  if (px_items(args->in[IN_FILLER]) != 1) return px_misfit(args, "it pads with a single number");
+  return frame_around(args, args->in[0]->shape).outer;
 }
 
-static px_status run_pad(const px_call *call, int64_t begin, int64_t end) {
-  const frame self = frame_around(call, call->in[0]->shape);
-  const int64_t size = (int64_t)px_dtype_bytes(self.inner.dtype), width = px_width(call->out);
+static px_status run_pad(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const frame self = frame_around(args, args->in[0]->shape);
+  const int64_t size = (int64_t)px_dtype_bytes(self.inner.dtype), width = px_width(args->out);
   for (int64_t at = begin * width; at < end * width; at++) {
     const int64_t source = source_of(&self, at);
-    memcpy((char *)call->out->data + at * size,
-           source < 0 ? call->in[IN_FILLER]->data : (char *)call->in[0]->data + source * size,
+    memcpy((char *)args->out->data + at * size,
+           source < 0 ? args->in[IN_FILLER]->data : (char *)args->in[0]->data + source * size,
            (size_t)size);
   }
   return PX_OK;

@@ -18,12 +18,12 @@ static int64_t settle_axis(px_patch *patch, size_t axis, int64_t size) {
   return steps + !(patch->rounds_up && steps * stride >= size + patch->before[axis]);
 }
 
-px_slide px_slide_over(const px_call *call, const px_shape *x, const px_shape *weight) {
-  px_slide self = {px_attributes_of(call)->patch, .n_in = 1, .n_out = 1, .n_taps = 1};
+px_slide px_slide_over(const px_kernel_args *args, const px_shape *x, const px_shape *weight) {
+  px_slide self = {px_attributes_of(args)->patch, .n_in = 1, .n_out = 1, .n_taps = 1};
   px_patch *patch = &self.patch;
   if (x->rank < 3 || x->rank > 2 + PX_MAX_PATCH_AXES ||
       (patch->n_axes && patch->n_axes != x->rank - 2) || (weight && weight->rank != x->rank))
-    return px_misfit(call,
+    return px_misfit(args,
                      "it takes a batch, channels and 1 to 3 more axes, as many as its patch has"),
            self;
   patch->n_axes = x->rank - 2;
@@ -33,11 +33,11 @@ px_slide px_slide_over(const px_call *call, const px_shape *x, const px_shape *w
     if (weight && back < patch->n_axes)
       patch->sizes[axis] = (int32_t)PX_MIN(weight->dims[x->rank - 1 - back], MAX_PLANE + 1);
     self.out[axis] = patch->sizes[axis] > 0 ? settle_axis(patch, axis, self.in[axis]) : 0;
-    if (self.out[axis] < 1) return px_misfit(call, "its patch does not fit in its input"), self;
+    if (self.out[axis] < 1) return px_misfit(args, "its patch does not fit in its input"), self;
     if (self.in[axis] > MAX_PLANE || self.out[axis] > MAX_PLANE ||
         (self.n_in *= self.in[axis]) > MAX_PLANE || (self.n_out *= self.out[axis]) > MAX_PLANE ||
         (self.n_taps *= patch->sizes[axis]) > MAX_PLANE / self.n_out)
-      return px_misfit(call, "its patches would hold more than 2^28 items of one channel"), self;
+      return px_misfit(args, "its patches would hold more than 2^28 items of one channel"), self;
   }
   self.stride = patch->strides[LAST];
   return self;

@@ -16,7 +16,7 @@ typedef struct {
 } px_slide;
 
 /* `x` is (batch, channels, ...). The patch has the last sizes of `weight`, unless that is NULL. */
-px_slide px_slide_over(const px_call *call, const px_shape *x, const px_shape *weight);
+px_slide px_slide_over(const px_kernel_args *args, const px_shape *x, const px_shape *weight);
 
 /* (batch, channels, the output's sizes). */
 px_shape px_slide_shape(const px_slide *slide, const px_shape *x, int64_t channels);

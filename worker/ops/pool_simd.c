@@ -16,14 +16,14 @@ typedef struct {
   int64_t n_lines, offsets[FOUR];
 } plan;
 
-static size_t pool_scratch(const px_call *call) {
-  const px_slide slide = px_slide_over(call, &call->in[0]->shape, NULL);
+static size_t pool_scratch(const px_kernel_args *args) {
+  const px_slide slide = px_slide_over(args, &args->in[0]->shape, NULL);
   return px_stretches_bytes(&slide) + (size_t)slide.n_out * (sizeof(float) + sizeof(int32_t));
 }
 
-static bool averages(const px_call *call) {
-  return px_attributes_of(call)->function == PX_POOL_AVERAGE ||
-         px_attributes_of(call)->function == PX_POOL_PADDED_AVERAGE;
+static bool averages(const px_kernel_args *args) {
+  return px_attributes_of(args)->function == PX_POOL_AVERAGE ||
+         px_attributes_of(args)->function == PX_POOL_PADDED_AVERAGE;
 }
 
 static float divisor_at(const px_slide *slide, int64_t at, bool padded) {
@@ -42,14 +42,14 @@ static float divisor_at(const px_slide *slide, int64_t at, bool padded) {
   return (float)PX_MAX(divisor, 1);
 }
 
-static plan plan_of(const px_call *call) {
-  plan self = {px_slide_over(call, &call->in[0]->shape, NULL), .stretches = call->scratch};
-  self.end = px_stretches_list(&self.slide, call->scratch);
-  self.spare = (float *)(void *)((char *)call->scratch + px_stretches_bytes(&self.slide));
+static plan plan_of(const px_kernel_args *args) {
+  plan self = {px_slide_over(args, &args->in[0]->shape, NULL), .stretches = args->scratch};
+  self.end = px_stretches_list(&self.slide, args->scratch);
+  self.spare = (float *)(void *)((char *)args->scratch + px_stretches_bytes(&self.slide));
   self.places = (int32_t *)(void *)(self.spare + self.slide.n_out);
-  for (int64_t i = 0; averages(call) && i < self.slide.n_out; i++)
+  for (int64_t i = 0; averages(args) && i < self.slide.n_out; i++)
     self.spare[i] =
-        1 / divisor_at(&self.slide, i, px_attributes_of(call)->function == PX_POOL_PADDED_AVERAGE);
+        1 / divisor_at(&self.slide, i, px_attributes_of(args)->function == PX_POOL_PADDED_AVERAGE);
   int64_t n_inside = 0;
   for (const px_stretch *it = self.stretches; it < self.end; it++) n_inside += it->count;
   if (self.slide.n_taps == FOUR && n_inside == FOUR * self.slide.n_out)
@@ -124,43 +124,43 @@ static void find_places(const plan *self, const float *in) {
 }
 
 /* x, dy -> dx. */
-static px_status run_pool_back(const px_call *call, int64_t begin, int64_t end) {
-  const plan self = plan_of(call);
-  const int64_t channels = call->out->shape.dims[1], n_in = self.slide.n_in,
+static px_status run_pool_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const plan self = plan_of(args);
+  const int64_t channels = args->out->shape.dims[1], n_in = self.slide.n_in,
                 n_out = self.slide.n_out;
   for (int64_t plane = begin * channels; plane < end * channels; plane++) {
-    float *out = memset(px_row_of(call->out, 0) + plane * n_in, 0, (size_t)n_in * sizeof *out);
-    const float *upstream = px_row_of(call->in[1], 0) + plane * n_out;
-    if (averages(call)) {
+    float *out = memset(px_row_of(args->out, 0) + plane * n_in, 0, (size_t)n_in * sizeof *out);
+    const float *upstream = px_row_of(args->in[1], 0) + plane * n_out;
+    if (averages(args)) {
       PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, spread_stretch, upstream, self.spare,
                        out);
       continue;
     }
-    find_places(&self, px_row_of(call->in[0], 0) + plane * n_in);
+    find_places(&self, px_row_of(args->in[0], 0) + plane * n_in);
     for (int64_t i = 0; i < n_out; i++)
       if (self.places[i] >= 0) out[self.places[i]] += upstream[i];
   }
   return PX_OK;
 }
 
-static px_shape pool_shape(const px_call *call) {
-  const px_shape *x = &call->in[0]->shape;
-  const px_slide slide = px_slide_over(call, x, NULL);
-  if (call->err->status != PX_OK) return *x;
+static px_shape pool_shape(const px_kernel_args *args) {
+  const px_shape *x = &args->in[0]->shape;
+  const px_slide slide = px_slide_over(args, x, NULL);
+  if (args->err->status != PX_OK) return *x;
   px_shape shape = px_slide_shape(&slide, x, x->dims[1]);
-  if (px_attributes_of(call)->function >= PX_POOL_WHERE) shape.dtype = PX_I64;
+  if (px_attributes_of(args)->function >= PX_POOL_WHERE) shape.dtype = PX_I64;
   return shape;
 }
 
-static px_status run_pool(const px_call *call, int64_t begin, int64_t end) {
-  const plan self = plan_of(call);
-  const int64_t channels = call->out->shape.dims[1], n_out = self.slide.n_out;
-  const float first = averages(call) ? 0 : -INFINITY;
+static px_status run_pool(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const plan self = plan_of(args);
+  const int64_t channels = args->out->shape.dims[1], n_out = self.slide.n_out;
+  const float first = averages(args) ? 0 : -INFINITY;
   for (int64_t plane = begin * channels; plane < end * channels; plane++) {
-    const float *in = px_row_of(call->in[0], 0) + plane * self.slide.n_in;
-    float *out = px_row_of(call->out, 0) + plane * n_out;
+    const float *in = px_row_of(args->in[0], 0) + plane * self.slide.n_in;
+    float *out = px_row_of(args->out, 0) + plane * n_out;
     for (int64_t i = 0; i < n_out; i++) out[i] = first;
-    if (averages(call))
+    if (averages(args))
       PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, add_stretch, in, self.spare, out);
     else if (self.n_lines)
       PX_FOR_STRETCHES(&self.slide, self.stretches, self.stretches + self.n_lines, raise_four,
@@ -172,16 +172,16 @@ static px_status run_pool(const px_call *call, int64_t begin, int64_t end) {
 }
 
 /* Each largest item's place in all of x. By column, a channel's first axis runs fastest. */
-static px_status run_places(const px_call *call, int64_t begin, int64_t end) {
-  const plan self = plan_of(call);
-  const int64_t channels = call->out->shape.dims[1], *in = self.slide.in;
+static px_status run_places(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const plan self = plan_of(args);
+  const int64_t channels = args->out->shape.dims[1], *in = self.slide.in;
   for (int64_t plane = begin * channels; plane < end * channels; plane++) {
-    find_places(&self, px_row_of(call->in[0], 0) + plane * self.slide.n_in);
+    find_places(&self, px_row_of(args->in[0], 0) + plane * self.slide.n_in);
     for (int64_t i = 0; i < self.slide.n_out; i++) {
       int64_t place = self.places[i];
-      if (px_attributes_of(call)->function == PX_POOL_WHERE_BY_COLUMN && place >= 0)
+      if (px_attributes_of(args)->function == PX_POOL_WHERE_BY_COLUMN && place >= 0)
         place = (place % in[2] * in[1] + place / in[2] % in[1]) * in[0] + place / in[2] / in[1];
-      ((int64_t *)call->out->data)[plane * self.slide.n_out + i] = plane * self.slide.n_in + place;
+      ((int64_t *)args->out->data)[plane * self.slide.n_out + i] = plane * self.slide.n_in + place;
     }
   }
   return PX_OK;

@@ -50,15 +50,15 @@ static const struct {
 
 /* x, axes -> x with those axes at size 1. With `flag`, input 1 is instead a shape that broadcasts
  * to that of x. */
-static px_shape reduce_shape(const px_call *call) {
-  px_shape shape = call->in[0]->shape;
+static px_shape reduce_shape(const px_kernel_args *args) {
+  px_shape shape = args->in[0]->shape;
   uint32_t axes = 0;
-  if (px_attributes_of(call)->flag) {
-    const px_shape wanted = px_listed_shape(call, call->in[1], shape.dtype);
+  if (px_attributes_of(args)->flag) {
+    const px_shape wanted = px_listed_shape(args, args->in[1], shape.dtype);
     for (uint32_t back = 1; back <= shape.rank; back++)
       axes |= (uint32_t)(back > wanted.rank || wanted.dims[wanted.rank - back] == 1)
               << (shape.rank - back);
-  } else if (!px_find_axes(call, call->in[1], shape.rank, &axes)) {
+  } else if (!px_find_axes(args, args->in[1], shape.rank, &axes)) {
     return shape;
   }
   for (uint32_t i = 0; i < shape.rank; i++)
@@ -66,19 +66,19 @@ static px_shape reduce_shape(const px_call *call) {
   return shape;
 }
 
-static px_status run_reduce(const px_call *call, int64_t begin, int64_t end) {
-  const uint32_t function = px_attributes_of(call)->function;
-  const px_tensor *out = call->out;
+static px_status run_reduce(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const uint32_t function = px_attributes_of(args)->function;
+  const px_tensor *out = args->out;
   const int64_t first = begin * px_width(out), stop = end * px_width(out);
   const bool floats = out->shape.dtype == PX_F32;
   for (int64_t i = first; floats && i < stop; i++)
     ((float *)out->data)[i] = reductions[function].first_float;
   for (int64_t i = first; !floats && i < stop; i++)
     ((int64_t *)out->data)[i] = reductions[function].first_integer;
-  px_sweep sweep = {.over = call->in[0]->shape};
+  px_sweep sweep = {.over = args->in[0]->shape};
   px_sweep_add(&sweep, out);
-  px_sweep_add(&sweep, call->in[0]);
-  px_sweep_run(&sweep, begin, px_rows(out) == 1 ? px_rows(call->in[0]) : end,
+  px_sweep_add(&sweep, args->in[0]);
+  px_sweep_run(&sweep, begin, px_rows(out) == 1 ? px_rows(args->in[0]) : end,
                floats ? reductions[function].of_floats : reductions[function].of_integers);
   return PX_OK;
 }

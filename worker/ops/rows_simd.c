@@ -3,11 +3,11 @@
 #include "worker/ops/support.h"
 
 /* a, b of one shape -> a + b. */
-static px_status run_add(const px_call *call, int64_t begin, int64_t end) {
-  const float *restrict a = px_row_of(call->in[0], begin), *restrict b =
-                                                               px_row_of(call->in[1], begin);
-  float *restrict out = px_row_of(call->out, begin);
-  for (int64_t i = 0, count = (end - begin) * px_width(call->out); i < count; i++)
+static px_status run_add(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const float *restrict a = px_row_of(args->in[0], begin), *restrict b =
+                                                               px_row_of(args->in[1], begin);
+  float *restrict out = px_row_of(args->out, begin);
+  for (int64_t i = 0, count = (end - begin) * px_width(args->out); i < count; i++)
     out[i] = a[i] + b[i];
   return PX_OK;
 }
@@ -22,10 +22,10 @@ const px_op PX_SIMD_NAME(px_op_add) = {{"add", px_same_shape, px_streaming_tile,
                                        .gradient = add_gradient};
 
 /* a, b of one shape -> a b, item by item. */
-static px_status run_multiply(const px_call *call, int64_t begin, int64_t end) {
-  const float *a = px_row_of(call->in[0], begin), *b = px_row_of(call->in[1], begin);
-  float *restrict out = px_row_of(call->out, begin);
-  for (int64_t i = 0, count = (end - begin) * px_width(call->out); i < count; i++)
+static px_status run_multiply(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const float *a = px_row_of(args->in[0], begin), *b = px_row_of(args->in[1], begin);
+  float *restrict out = px_row_of(args->out, begin);
+  for (int64_t i = 0, count = (end - begin) * px_width(args->out); i < count; i++)
     out[i] = a[i] * b[i];
   return PX_OK;
 }
@@ -41,15 +41,15 @@ const px_op PX_SIMD_NAME(px_op_multiply) = {
     {"multiply", px_same_shape, px_streaming_tile, run_multiply}, .gradient = multiply_gradient};
 
 /* dy (batch, count) -> (batch, width), with dy from column `first` and zeros around it. */
-static px_shape columns_back_shape(const px_call *call) {
-  return px_rows_by(call, px_attributes_of(call)->width);
+static px_shape columns_back_shape(const px_kernel_args *args) {
+  return px_rows_by(args, px_attributes_of(args)->width);
 }
 
-static px_status run_columns_back(const px_call *call, int64_t begin, int64_t end) {
-  const px_attributes part = *px_attributes_of(call);
+static px_status run_columns_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const px_attributes part = *px_attributes_of(args);
   float *restrict out =
-      memset(px_row_of(call->out, begin), 0, (size_t)((end - begin) * part.width) * sizeof *out);
-  const float *restrict in = px_row_of(call->in[0], begin);
+      memset(px_row_of(args->out, begin), 0, (size_t)((end - begin) * part.width) * sizeof *out);
+  const float *restrict in = px_row_of(args->in[0], begin);
   for (int64_t i = 0; i < part.count; i++)
     for (int64_t row = 0; row < end - begin; row++)
       out[row * part.width + part.first + i] = in[row * part.count + i];
@@ -60,15 +60,15 @@ static const px_op columns_back = {
     .kernel = {"columns_back", columns_back_shape, px_streaming_tile, run_columns_back}};
 
 /* x (batch, n) -> its `count` columns from `first` on. */
-static px_shape columns_shape(const px_call *call) {
-  return px_rows_by(call, px_attributes_of(call)->count);
+static px_shape columns_shape(const px_kernel_args *args) {
+  return px_rows_by(args, px_attributes_of(args)->count);
 }
 
-static px_status run_columns(const px_call *call, int64_t begin, int64_t end) {
-  const px_attributes part = *px_attributes_of(call);
-  const int64_t width = px_width(call->in[0]);
-  const float *restrict in = px_row_of(call->in[0], begin);
-  float *restrict out = px_row_of(call->out, begin);
+static px_status run_columns(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const px_attributes part = *px_attributes_of(args);
+  const int64_t width = px_width(args->in[0]);
+  const float *restrict in = px_row_of(args->in[0], begin);
+  float *restrict out = px_row_of(args->out, begin);
   for (int64_t i = 0; i < part.count; i++)
     for (int64_t row = 0; row < end - begin; row++)
       out[row * part.count + i] = in[row * width + part.first + i];
@@ -88,23 +88,23 @@ const px_op PX_SIMD_NAME(px_op_columns) = {
 
 /* Any tensors -> (count, width), laid out as weights.h lays out weights, with zeros between. It is
  * all zeros if one is absent. */
-static px_shape pack_shape(const px_call *call) {
-  return px_matrix(PX_F32, px_attributes_of(call)->count, px_attributes_of(call)->width);
+static px_shape pack_shape(const px_kernel_args *args) {
+  return px_matrix(PX_F32, px_attributes_of(args)->count, px_attributes_of(args)->width);
 }
 
-static px_status run_pack(const px_call *call, int64_t begin, int64_t end) {
-  float *out = call->out->data;
-  int64_t at = begin * px_width(call->out), offset = 0;
-  const int64_t stop = end * px_width(call->out);
-  uint32_t n_in = call->n_in;
+static px_status run_pack(const px_kernel_args *args, int64_t begin, int64_t end) {
+  float *out = args->out->data;
+  int64_t at = begin * px_width(args->out), offset = 0;
+  const int64_t stop = end * px_width(args->out);
+  uint32_t n_in = args->n_in;
   for (uint32_t i = 0; i < n_in; i++)
-    if (px_is_absent(&call->in[i]->shape)) n_in = 0;
-  for (uint32_t i = 0; i < n_in && offset < stop; offset += px_weight_room(&call->in[i++]->shape)) {
+    if (px_is_absent(&args->in[i]->shape)) n_in = 0;
+  for (uint32_t i = 0; i < n_in && offset < stop; offset += px_weight_room(&args->in[i++]->shape)) {
     const int64_t from = PX_MAX(offset, at),
-                  until = PX_MIN(offset + px_rows(call->in[i]) * px_width(call->in[i]), stop);
+                  until = PX_MIN(offset + px_rows(args->in[i]) * px_width(args->in[i]), stop);
     if (from >= until) continue;
     memset(out + at, 0, (size_t)(from - at) * sizeof *out);
-    memcpy(out + from, px_row_of(call->in[i], 0) + from - offset,
+    memcpy(out + from, px_row_of(args->in[i], 0) + from - offset,
            (size_t)(until - from) * sizeof *out);
     at = until;
   }

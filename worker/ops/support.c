@@ -4,44 +4,45 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
-px_shape px_misfit(const px_call *call, const char *format, ...) {
-  va_list args;
-  va_start(args, format);
-  vsnprintf(call->err->text, sizeof call->err->text, format, args);
-  va_end(args);
-  call->err->status = PX_INVALID;
+px_shape px_misfit(const px_kernel_args *args, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  vsnprintf(args->err->text, sizeof args->err->text, format, values);
+  va_end(values);
+  args->err->status = PX_INVALID;
   return px_scalar(PX_F32);
 }
 
-px_shape px_mismatch(const px_call *call, uint32_t a, uint32_t b) {
+px_shape px_mismatch(const px_kernel_args *args, uint32_t a, uint32_t b) {
   char first[PX_SHAPE_TEXT_BYTES], second[PX_SHAPE_TEXT_BYTES];
-  return px_misfit(call, "%s and %s do not fit each other",
-                   px_shape_text(&call->in[a]->shape, first),
-                   px_shape_text(&call->in[b]->shape, second));
+  return px_misfit(args, "%s and %s do not fit each other",
+                   px_shape_text(&args->in[a]->shape, first),
+                   px_shape_text(&args->in[b]->shape, second));
 }
 
-bool px_find_axis(const px_call *call, int64_t given, uint32_t rank, uint32_t *axis) {
+bool px_find_axis(const px_kernel_args *args, int64_t given, uint32_t rank, uint32_t *axis) {
   *axis = 0;
   if (given < -(int64_t)rank || given >= rank)
-    return px_misfit(call, "there is no axis %" PRId64 " among %u", given, rank), false;
+    return px_misfit(args, "there is no axis %" PRId64 " among %u", given, rank), false;
   *axis = (uint32_t)(given < 0 ? given + rank : given);
   return true;
 }
 
-bool px_find_axes(const px_call *call, const px_tensor *given, uint32_t rank, uint32_t *axes) {
+bool px_find_axes(const px_kernel_args *args, const px_tensor *given, uint32_t rank,
+                  uint32_t *axes) {
   *axes = 0;
   for (int64_t i = 0; i < px_items(given); i++) {
     uint32_t axis;
-    if (!px_find_axis(call, px_integers_of(given)[i], rank, &axis)) return false;
-    if (*axes >> axis & 1) return px_misfit(call, "axis %u is named twice", axis), false;
+    if (!px_find_axis(args, px_integers_of(given)[i], rank, &axis)) return false;
+    if (*axes >> axis & 1) return px_misfit(args, "axis %u is named twice", axis), false;
     *axes |= 1U << axis;
   }
   return true;
 }
 
-px_shape px_listed_shape(const px_call *call, const px_tensor *sizes, px_dtype dtype) {
+px_shape px_listed_shape(const px_kernel_args *args, const px_tensor *sizes, px_dtype dtype) {
   if (px_items(sizes) > PX_MAX_RANK)
-    return px_misfit(call, "a tensor has at most %d axes", PX_MAX_RANK);
+    return px_misfit(args, "a tensor has at most %d axes", PX_MAX_RANK);
   px_shape shape = {dtype, (uint32_t)px_items(sizes), {1}};
   for (uint32_t i = 0; i < shape.rank; i++) shape.dims[i] = px_integers_of(sizes)[i];
   return shape;

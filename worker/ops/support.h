@@ -6,8 +6,8 @@
 
 #include <string.h>
 
-static inline const px_attributes *px_attributes_of(const px_call *call) {
-  return call->attributes;
+static inline const px_attributes *px_attributes_of(const px_kernel_args *args) {
+  return args->attributes;
 }
 
 static inline float *px_row_of(const px_tensor *tensor, int64_t row) {
@@ -15,24 +15,25 @@ static inline float *px_row_of(const px_tensor *tensor, int64_t row) {
 }
 
 /* As many rows as input 0. */
-static inline px_shape px_rows_by(const px_call *call, int64_t width) {
-  return px_matrix(PX_F32, px_rows(call->in[0]), width);
+static inline px_shape px_rows_by(const px_kernel_args *args, int64_t width) {
+  return px_matrix(PX_F32, px_rows(args->in[0]), width);
 }
 
 /* For `shape`: says why the inputs do not fit, and returns a shape that is not used. */
-PX_PRINTF(2) px_shape px_misfit(const px_call *call, const char *format, ...);
+PX_PRINTF(2) px_shape px_misfit(const px_kernel_args *args, const char *format, ...);
 
 /* The same for two inputs that do not go together. */
-px_shape px_mismatch(const px_call *call, uint32_t a, uint32_t b);
+px_shape px_mismatch(const px_kernel_args *args, uint32_t a, uint32_t b);
 
 /* Counts a negative axis from the end. Returns false after a misfit. */
-bool px_find_axis(const px_call *call, int64_t given, uint32_t rank, uint32_t *axis);
+bool px_find_axis(const px_kernel_args *args, int64_t given, uint32_t rank, uint32_t *axis);
 
 /* The axes that an input lists, as bits. */
-bool px_find_axes(const px_call *call, const px_tensor *given, uint32_t rank, uint32_t *axes);
+bool px_find_axes(const px_kernel_args *args, const px_tensor *given, uint32_t rank,
+                  uint32_t *axes);
 
 /* The shape that an input lists. */
-px_shape px_listed_shape(const px_call *call, const px_tensor *sizes, px_dtype dtype);
+px_shape px_listed_shape(const px_kernel_args *args, const px_tensor *sizes, px_dtype dtype);
 
 /* Widens `shape` to what it and `other` broadcast to. Returns false if they do not. */
 bool px_broadcast(px_shape *shape, const px_shape *other);
@@ -46,19 +47,19 @@ static inline int64_t px_span_of_axes(const px_shape *shape, uint32_t first, uin
 
 static inline const int64_t *px_integers_of(const px_tensor *tensor) { return tensor->data; }
 
-static inline px_shape px_same_shape(const px_call *call) { return call->in[0]->shape; }
+static inline px_shape px_same_shape(const px_kernel_args *args) { return args->in[0]->shape; }
 
-static inline px_shape px_scalar_shape(const px_call *call) {
-  (void)call;
+static inline px_shape px_scalar_shape(const px_kernel_args *args) {
+  (void)args;
   return px_matrix(PX_F32, 1, 1);
 }
 
 /* For operators that only stream memory: about 128 KB of output, which is worth a hand-off. */
-static inline int64_t px_streaming_tile(const px_call *call) {
-  return 32768 / PX_MAX(px_width(call->out), 1) + 1;
+static inline int64_t px_streaming_tile(const px_kernel_args *args) {
+  return 32768 / PX_MAX(px_width(args->out), 1) + 1;
 }
 
 /* The same by the size of input 0. */
-static inline int64_t px_reading_tile(const px_call *call) {
-  return px_rows(call->out) * 32768 / PX_MAX(px_items(call->in[0]), 1) + 1;
+static inline int64_t px_reading_tile(const px_kernel_args *args) {
+  return px_rows(args->out) * 32768 / PX_MAX(px_items(args->in[0]), 1) + 1;
 }

@@ -5,16 +5,16 @@
 
 #include <math.h>
 
-/* x, the step's draw -> x with a share `amount` of its items at 0, and the others scaled to keep
- * the mean. Which ones follows from the draw, the layer `first` and their place, so it is also its
- * own gradient. */
-static px_status run_dropout(const px_call *call, int64_t begin, int64_t end) {
-  const px_attributes *layer = px_attributes_of(call);
-  const uint64_t stream = px_random(*(const uint64_t *)call->in[1]->data, (uint64_t)layer->first);
+/* x, the step's rng_seed -> x with a share `amount` of its items at 0, and the others scaled to
+ * keep the mean. Which ones follows from the rng_seed, the layer `first` and their place, so it is
+ * also its own gradient. */
+static px_status run_dropout(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const px_attributes *layer = px_attributes_of(args);
+  const uint64_t stream = px_random(*(const uint64_t *)args->in[1]->data, (uint64_t)layer->first);
   const uint32_t below = (uint32_t)(layer->amount * 0x1p32);
-  const float scale = 1 / (1 - layer->amount), *restrict in = call->in[0]->data;
-  float *restrict out = call->out->data;
-  for (int64_t i = begin * px_width(call->out); i < end * px_width(call->out); i++)
+  const float scale = 1 / (1 - layer->amount), *restrict in = args->in[0]->data;
+  float *restrict out = args->out->data;
+  for (int64_t i = begin * px_width(args->out); i < end * px_width(args->out); i++)
     out[i] = in[i] * ((uint32_t)px_mix(stream + (uint64_t)i * PX_GOLDEN) < below ? 0 : scale);
   return PX_OK;
 }
@@ -46,13 +46,13 @@ static double sum_of_squares(const px_tensor *tensor) {
 
 /* The rows' weights, then summed gradients -> (1, 1): the factor that brings the norm of their mean
  * down to `amount`, or 1. */
-static px_status run_clip_factor(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_clip_factor(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin, (void)end;
   double weight = 0, squares = 0;
-  for (int64_t row = 0; row < px_rows(call->in[0]); row++) weight += *px_row_of(call->in[0], row);
-  for (uint32_t i = 1; i < call->n_in; i++) squares += sum_of_squares(call->in[i]);
-  const double most = px_attributes_of(call)->amount * weight;
-  *px_row_of(call->out, 0) = (float)(sqrt(squares) > most ? most / sqrt(squares) : 1);
+  for (int64_t row = 0; row < px_rows(args->in[0]); row++) weight += *px_row_of(args->in[0], row);
+  for (uint32_t i = 1; i < args->n_in; i++) squares += sum_of_squares(args->in[i]);
+  const double most = px_attributes_of(args)->amount * weight;
+  *px_row_of(args->out, 0) = (float)(sqrt(squares) > most ? most / sqrt(squares) : 1);
   return PX_OK;
 }
 
@@ -60,10 +60,10 @@ const px_op PX_SIMD_NAME(px_op_clip_factor) = {
     .kernel = {"clip_factor", px_scalar_shape, NULL, run_clip_factor}};
 
 /* x, factor (1, 1) -> factor x. */
-static px_status run_scale(const px_call *call, int64_t begin, int64_t end) {
-  const float factor = *px_row_of(call->in[1], 0), *restrict in = px_row_of(call->in[0], begin);
-  float *restrict out = px_row_of(call->out, begin);
-  for (int64_t i = 0, count = (end - begin) * px_width(call->out); i < count; i++)
+static px_status run_scale(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const float factor = *px_row_of(args->in[1], 0), *restrict in = px_row_of(args->in[0], begin);
+  float *restrict out = px_row_of(args->out, begin);
+  for (int64_t i = 0, count = (end - begin) * px_width(args->out); i < count; i++)
     out[i] = factor * in[i];
   return PX_OK;
 }
@@ -72,20 +72,20 @@ const px_op PX_SIMD_NAME(px_op_scale) = {
     .kernel = {"scale", px_same_shape, px_streaming_tile, run_scale}};
 
 /* A table's gradient (keys, width), key spans -> (keys, width + 1), with each key's uses last. */
-static px_shape sightings_shape(const px_call *call) {
-  return px_rows_by(call, px_width(call->in[0]) + 1);
+static px_shape occurrences_shape(const px_kernel_args *args) {
+  return px_rows_by(args, px_width(args->in[0]) + 1);
 }
 
-static px_status run_sightings(const px_call *call, int64_t begin, int64_t end) {
-  const px_id_span *uses = call->in[1]->data;
-  const int64_t width = px_width(call->in[0]);
+static px_status run_occurrences(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const px_id_span *uses = args->in[1]->data;
+  const int64_t width = px_width(args->in[0]);
   for (int64_t key = begin; key < end; key++) {
-    float *out = px_row_of(call->out, key);
-    memcpy(out, px_row_of(call->in[0], key), (size_t)width * sizeof *out);
+    float *out = px_row_of(args->out, key);
+    memcpy(out, px_row_of(args->in[0], key), (size_t)width * sizeof *out);
     out[width] = (float)(uses[key].end - uses[key].begin);
   }
   return PX_OK;
 }
 
-const px_op PX_SIMD_NAME(px_op_sightings) = {
-    .kernel = {"sightings", sightings_shape, px_streaming_tile, run_sightings}};
+const px_op PX_SIMD_NAME(px_op_occurrences) = {
+    .kernel = {"sightings", occurrences_shape, px_streaming_tile, run_occurrences}};

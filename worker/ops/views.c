@@ -4,13 +4,13 @@
 
 #include <math.h>
 
-static px_shape shape_of_shape(const px_call *call) {
-  return px_vector(PX_I64, call->in[0]->shape.rank);
+static px_shape shape_of_shape(const px_kernel_args *args) {
+  return px_vector(PX_I64, args->in[0]->shape.rank);
 }
 
-static px_status run_shape_of(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_shape_of(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin;
-  memcpy(call->out->data, call->in[0]->shape.dims, (size_t)end * sizeof(int64_t));
+  memcpy(args->out->data, args->in[0]->shape.dims, (size_t)end * sizeof(int64_t));
   return PX_OK;
 }
 
@@ -28,24 +28,24 @@ static long double scalar_of(const px_tensor *tensor) {
 }
 
 /* start, limit, step -> start, start + step, ... short of the limit. */
-static px_shape range_shape(const px_call *call) {
+static px_shape range_shape(const px_kernel_args *args) {
   for (size_t i = 0; i < 3; i++)
-    if (px_items(call->in[i]) != 1)
-      return px_misfit(call, "the bounds of a range are single numbers");
-  long double count = (scalar_of(call->in[1]) - scalar_of(call->in[0])) / scalar_of(call->in[2]);
-  if (call->in[0]->shape.dtype == PX_F32) count = (float)count;
-  if (!(count <= PX_MAX_ITEMS) || scalar_of(call->in[2]) == 0)
-    return px_misfit(call, "the range is endless or too long");
-  return px_vector(call->in[0]->shape.dtype, count > 0 ? (int64_t)ceill(count) : 0);
+    if (px_items(args->in[i]) != 1)
+      return px_misfit(args, "the bounds of a range are single numbers");
+  long double count = (scalar_of(args->in[1]) - scalar_of(args->in[0])) / scalar_of(args->in[2]);
+  if (args->in[0]->shape.dtype == PX_F32) count = (float)count;
+  if (!(count <= PX_MAX_ITEMS) || scalar_of(args->in[2]) == 0)
+    return px_misfit(args, "the range is endless or too long");
+  return px_vector(args->in[0]->shape.dtype, count > 0 ? (int64_t)ceill(count) : 0);
 }
 
-static px_status run_range(const px_call *call, int64_t begin, int64_t end) {
+static px_status run_range(const px_kernel_args *args, int64_t begin, int64_t end) {
   for (int64_t i = begin; i < end; i++) {
-    const long double item = scalar_of(call->in[0]) + (long double)i * scalar_of(call->in[2]);
-    if (call->out->shape.dtype == PX_F32)
-      ((float *)call->out->data)[i] = (float)item;
+    const long double item = scalar_of(args->in[0]) + (long double)i * scalar_of(args->in[2]);
+    if (args->out->shape.dtype == PX_F32)
+      ((float *)args->out->data)[i] = (float)item;
     else
-      ((int64_t *)call->out->data)[i] = (int64_t)item;
+      ((int64_t *)args->out->data)[i] = (int64_t)item;
   }
   return PX_OK;
 }
@@ -86,21 +86,21 @@ static px_value view(px_graph *graph, const px_op *op, px_attributes attributes,
   return px_graph_same_shape(graph, x, y) ? x : y;
 }
 
-static px_shape reshape_shape(const px_call *call) {
-  const px_shape *old = &call->in[0]->shape;
-  px_shape shape = px_listed_shape(call, call->in[1], old->dtype);
+static px_shape reshape_shape(const px_kernel_args *args) {
+  const px_shape *old = &args->in[0]->shape;
+  px_shape shape = px_listed_shape(args, args->in[1], old->dtype);
   int64_t *open = NULL;
   for (uint32_t i = 0; i < shape.rank; i++) {
-    if (shape.dims[i] == 0 && px_attributes_of(call)->flag && i < old->rank)
+    if (shape.dims[i] == 0 && px_attributes_of(args)->flag && i < old->rank)
       shape.dims[i] = old->dims[i];
     if (shape.dims[i] == -1 && !open) *(open = &shape.dims[i]) = 1;
   }
-  if (call->err->status != PX_OK || px_shape_check(&shape, call->err) != PX_OK) return *old;
+  if (args->err->status != PX_OK || px_shape_check(&shape, args->err) != PX_OK) return *old;
   if (open && px_shape_items(&shape)) *open = px_shape_items(old) / px_shape_items(&shape);
   if (px_shape_items(&shape) == px_shape_items(old)) return shape;
   char from[PX_SHAPE_TEXT_BYTES], to[PX_SHAPE_TEXT_BYTES];
   if (open) *open = -1;
-  return px_misfit(call, "%s cannot be reshaped to %s", px_shape_text(old, from),
+  return px_misfit(args, "%s cannot be reshaped to %s", px_shape_text(old, from),
                    px_shape_text(&shape, to));
 }
 
@@ -110,11 +110,11 @@ px_value px_reshape(px_graph *graph, px_value x, px_value shape, bool zero_keeps
   return view(graph, &op, (px_attributes){.flag = zero_keeps}, x, shape);
 }
 
-static px_shape flatten_shape(const px_call *call) {
-  const px_shape *old = &call->in[0]->shape;
+static px_shape flatten_shape(const px_kernel_args *args) {
+  const px_shape *old = &args->in[0]->shape;
   uint32_t axis = old->rank;
-  if (px_attributes_of(call)->axis != old->rank)
-    px_find_axis(call, px_attributes_of(call)->axis, old->rank, &axis);
+  if (px_attributes_of(args)->axis != old->rank)
+    px_find_axis(args, px_attributes_of(args)->axis, old->rank, &axis);
   return px_matrix(old->dtype, px_span_of_axes(old, 0, axis),
                    px_span_of_axes(old, axis, old->rank));
 }
@@ -124,14 +124,14 @@ px_value px_flatten(px_graph *graph, px_value x, int64_t axis) {
   return view(graph, &op, (px_attributes){.axis = axis}, x, PX_NO_VALUE);
 }
 
-static px_shape squeeze_shape(const px_call *call) {
-  const px_shape *old = &call->in[0]->shape;
+static px_shape squeeze_shape(const px_kernel_args *args) {
+  const px_shape *old = &args->in[0]->shape;
   px_shape shape = px_scalar(old->dtype);
   uint32_t axes = 0;
-  if (call->n_in > 1 && !px_find_axes(call, call->in[1], old->rank, &axes)) return shape;
+  if (args->n_in > 1 && !px_find_axes(args, args->in[1], old->rank, &axes)) return shape;
   for (uint32_t i = 0; i < old->rank; i++) {
-    if (axes >> i & 1 && old->dims[i] != 1) return px_misfit(call, "axis %u is not of size 1", i);
-    if (call->n_in > 1 ? !(axes >> i & 1) : old->dims[i] != 1)
+    if (axes >> i & 1 && old->dims[i] != 1) return px_misfit(args, "axis %u is not of size 1", i);
+    if (args->n_in > 1 ? !(axes >> i & 1) : old->dims[i] != 1)
       shape.dims[shape.rank++] = old->dims[i];
   }
   return shape;
@@ -150,13 +150,13 @@ px_value px_squeeze(px_graph *graph, px_value x, px_value axes) {
   return view(graph, &op, (px_attributes){0}, x, axes);
 }
 
-static px_shape unsqueeze_shape(const px_call *call) {
-  const px_shape *old = &call->in[0]->shape;
-  if (px_items(call->in[1]) > PX_MAX_RANK - old->rank)
-    return px_misfit(call, "a tensor has at most %d axes", PX_MAX_RANK);
-  px_shape shape = {old->dtype, old->rank + (uint32_t)px_items(call->in[1]), {1}};
+static px_shape unsqueeze_shape(const px_kernel_args *args) {
+  const px_shape *old = &args->in[0]->shape;
+  if (px_items(args->in[1]) > PX_MAX_RANK - old->rank)
+    return px_misfit(args, "a tensor has at most %d axes", PX_MAX_RANK);
+  px_shape shape = {old->dtype, old->rank + (uint32_t)px_items(args->in[1]), {1}};
   uint32_t axes;
-  if (!px_find_axes(call, call->in[1], shape.rank, &axes)) return *old;
+  if (!px_find_axes(args, args->in[1], shape.rank, &axes)) return *old;
   for (uint32_t i = 0, from = 0; i < shape.rank; i++)
     shape.dims[i] = axes >> i & 1 ? 1 : old->dims[from++];
   return shape;
@@ -192,16 +192,16 @@ px_value px_forget_shape(px_graph *graph, px_value x) {
 const px_op px_op_detach = {{"detach", px_same_shape, NULL, NULL}, no_gradient, .general = true};
 
 px_value px_detach(px_graph *graph, px_value x) {
-  if (!px_graph_at(graph, x)->learns) return x;
+  if (!px_graph_at(graph, x)->requires_grad) return x;
   const px_value y = PX_APPLY_OWN(graph, px_op_detach, (px_attributes){0}, x);
-  if (y != PX_NO_VALUE) graph->nodes[y].learns = false;
+  if (y != PX_NO_VALUE) graph->nodes[y].requires_grad = false;
   return y;
 }
 
-static px_shape unless_shape(const px_call *call) {
-  for (int64_t i = 0; call->in[1]->data && i < px_items(call->in[1]); i++)
-    if (px_integers_of(call->in[1])[i]) return px_misfit(call, "%s", px_attributes_of(call)->text);
-  return call->in[0]->shape;
+static px_shape unless_shape(const px_kernel_args *args) {
+  for (int64_t i = 0; args->in[1]->data && i < px_items(args->in[1]); i++)
+    if (px_integers_of(args->in[1])[i]) return px_misfit(args, "%s", px_attributes_of(args)->text);
+  return args->in[0]->shape;
 }
 
 px_value px_unless(px_graph *graph, px_value x, px_value trouble, const char *why) {

@@ -87,26 +87,26 @@ static px_plane_work *const pairings[PX_PAIRINGS][2] = {
     [PX_AT_MOST] = {at_most, at_most_integer}, [PX_EQUALS] = {equals, equals_integer},
 };
 
-static px_shape zip_shape(const px_call *call) {
-  const uint32_t function = px_attributes_of(call)->function;
-  const px_tensor *b = call->in[1];
-  px_shape shape = call->in[0]->shape;
-  if (!px_broadcast(&shape, &b->shape)) return px_mismatch(call, 0, 1);
+static px_shape zip_shape(const px_kernel_args *args) {
+  const uint32_t function = px_attributes_of(args)->function;
+  const px_tensor *b = args->in[1];
+  px_shape shape = args->in[0]->shape;
+  if (!px_broadcast(&shape, &b->shape)) return px_mismatch(args, 0, 1);
   if (b->shape.dtype != PX_F32 &&
       (function == PX_OVER || function == PX_REMAINDER || function == PX_MODULO))
     for (int64_t i = 0, count = b->data ? px_items(b) : 0; i < count; i++)
-      if (!px_integers_of(b)[i]) return px_misfit(call, "an integer is divided by zero");
+      if (!px_integers_of(b)[i]) return px_misfit(args, "an integer is divided by zero");
   if (function >= PX_BELOW) shape.dtype = PX_I64;
   return shape;
 }
 
-static px_status run_zip(const px_call *call, int64_t begin, int64_t end) {
-  px_sweep sweep = {.over = call->out->shape};
-  px_sweep_add(&sweep, call->out);
-  px_sweep_add(&sweep, call->in[0]);
-  px_sweep_add(&sweep, call->in[1]);
+static px_status run_zip(const px_kernel_args *args, int64_t begin, int64_t end) {
+  px_sweep sweep = {.over = args->out->shape};
+  px_sweep_add(&sweep, args->out);
+  px_sweep_add(&sweep, args->in[0]);
+  px_sweep_add(&sweep, args->in[1]);
   px_sweep_run(&sweep, begin, end,
-               pairings[px_attributes_of(call)->function][call->in[0]->shape.dtype != PX_F32]);
+               pairings[px_attributes_of(args)->function][args->in[0]->shape.dtype != PX_F32]);
   return PX_OK;
 }
 

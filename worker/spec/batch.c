@@ -12,7 +12,7 @@ void px_batch_shapes(int64_t n_rows, int64_t n_numbers, int64_t n_ids, int64_t n
                      px_shape shapes[PX_BATCH_TENSORS]) {
   shapes[PX_BATCH_GROUPS] = px_matrix(PX_U64, n_rows, 1);
   shapes[PX_BATCH_INTEGERS] = px_matrix(PX_I64, n_rows, 0);
-  shapes[PX_BATCH_DRAW] = px_matrix(PX_U64, 1, 1);
+  shapes[PX_BATCH_RNG_SEED] = px_matrix(PX_U64, 1, 1);
   shapes[PX_BATCH_LABELS] = shapes[PX_BATCH_WEIGHTS] = px_matrix(PX_F32, n_rows, 1);
   shapes[PX_BATCH_NUMBERS] = px_matrix(PX_F32, n_rows, n_numbers);
   shapes[PX_BATCH_ROW_SPANS] = px_matrix(PX_U32, n_rows, 2);
@@ -153,9 +153,17 @@ px_status px_batch_finish(px_batch *batch, px_tensor tensors[PX_BATCH_TENSORS], 
   px_shape shapes[PX_BATCH_TENSORS];
   px_batch_shapes((int64_t)batch->n_rows, (int64_t)batch->n_numbers, (int64_t)batch->n_ids, n_keys,
                   shapes);
-  void *const data[PX_BATCH_TENSORS] = {
-      batch->labels, batch->numbers, batch->row_spans, batch->ids,   batch->keys, batch->key_spans,
-      batch->uses,   batch->weights, batch->groups,    &batch->draw, NULL};
+  void *const data[PX_BATCH_TENSORS] = {batch->labels,
+                                        batch->numbers,
+                                        batch->row_spans,
+                                        batch->ids,
+                                        batch->keys,
+                                        batch->key_spans,
+                                        batch->uses,
+                                        batch->weights,
+                                        batch->groups,
+                                        &batch->rng_seed,
+                                        NULL};
   for (size_t i = 0; i < PX_BATCH_TENSORS; i++) tensors[i] = (px_tensor){shapes[i], data[i]};
   return PX_OK;
 }

@@ -15,7 +15,7 @@ enum {
   PX_BATCH_USES,      /* px_id[ids], by key and then row; `index` is the row */
   PX_BATCH_WEIGHTS,   /* f32[rows, 1] */
   PX_BATCH_GROUPS,    /* u64[rows, 1], for evaluation */
-  PX_BATCH_DRAW,      /* u64[1, 1]: a random number of this step and worker */
+  PX_BATCH_RNG_SEED,  /* u64[1, 1]: a random number of this step and worker */
   PX_BATCH_INTEGERS,  /* i64[rows, integers], for an imported model: see lookups.h */
   PX_BATCH_TENSORS
 };
@@ -37,7 +37,7 @@ void px_batch_shapes(int64_t n_rows, int64_t n_numbers, int64_t n_ids, int64_t n
 typedef struct {
   size_t n_rows, n_numbers, n_ids;
   float *labels, *numbers, *weights;
-  uint64_t *groups, draw;
+  uint64_t *groups, rng_seed;
   px_id_span *row_spans;
   px_id *ids;
   uint64_t *raw_keys; /* one for each id */

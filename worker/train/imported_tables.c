@@ -43,7 +43,7 @@ static px_status set_page(filler *self, const px_table_spec *spec, uint64_t firs
                            end - first,
                            self->page.keys,
                            .values = self->packed};
-  return px_request_run(self->client, &(px_request){.transfers = &set, .n_transfers = 1}, err);
+  return px_request_run(self->client, &(px_request_spec){.transfers = &set, .n_transfers = 1}, err);
 }
 
 static px_status fill(filler *self, const px_manifest *manifest, px_group *group, px_error *err) {

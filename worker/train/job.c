@@ -14,8 +14,8 @@
 static px_status open_training_data(px_training_job *job, px_error *err) {
   const px_settings *settings = &job->worker->settings;
   px_schema *schema = &job->manifest.schema;
-  PX_TRY(px_origin_take_model(job, err));
-  if (!job->origin.found)
+  PX_TRY(px_warm_start_take_model(job, err));
+  if (!job->start.found)
     return px_worker_locate(
         job->worker,
         px_dataset_open_first(&job->data, &settings->data, &settings->reading, schema, err), err);
@@ -34,12 +34,12 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
   if (!may_inherit) PX_TRY(open_training_data(job, err));
   PX_TRY(joining ? px_worker_join(worker, err) : px_process_start(&worker->process, 1, err));
   if (may_inherit) {
-    PX_TRY(px_origin_find(job, resuming, err));
+    PX_TRY(px_warm_start_find(job, resuming, err));
     start_ns = px_now_ns();
     PX_TRY(open_training_data(job, err));
   }
   PX_TRY(px_worker_check_same(worker, job->import.hash, "model files", err));
-  PX_TRY(px_inputs_settle(worker, &job->data, schema, !job->origin.found, &job->eval_data, err));
+  PX_TRY(px_inputs_settle(worker, &job->data, schema, !job->start.found, &job->eval_data, err));
   PX_TRY(px_used_rows_keep_order(job, err));
   px_dataset_describe(&job->data, "training on", px_worker_log(worker));
   job->manifest.data_rows = job->data.n_rows;
@@ -56,16 +56,17 @@ static px_status build_passes(px_training_job *job, px_error *err) {
   const px_group *group = px_worker_group(worker);
   PX_TRY(px_settings_settle(&worker->options, &job->manifest.schema, job->data.n_rows,
                             &job->manifest.model, err));
-  PX_TRY(px_lineage_record(&worker->options, &job->origin, &job->manifest, err));
-  if (job->resumed) PX_TRY(px_lineage_check(&worker->options, &job->manifest, &job->origin, err));
-  px_pass_spec spec = {&job->manifest.schema,
-                       &job->manifest.model,
-                       &job->data,
-                       .training = true,
-                       .row_type = settings->row_type,
-                       .order = {job->data.n_rows, PX_MIN(settings->batch_size, job->data.n_rows),
-                                 group->rank, group->size, settings->shuffle, settings->seed}};
-  PX_TRY(px_pass_build(&job->training, worker, spec, err));
+  PX_TRY(px_settings_record(&worker->options, &job->start, &job->manifest, err));
+  if (job->resumed) PX_TRY(px_resume_check(&worker->options, &job->manifest, &job->start, err));
+  px_program_spec spec = {&job->manifest.schema,
+                          &job->manifest.model,
+                          &job->data,
+                          .training = true,
+                          .row_type = settings->row_type,
+                          .order = {job->data.n_rows,
+                                    PX_MIN(settings->batch_size, job->data.n_rows), group->rank,
+                                    group->size, settings->shuffle, settings->seed}};
+  PX_TRY(px_program_build(&job->training, worker, spec, err));
   if (!job->eval_data.n_rows) return PX_OK;
   spec.data = &job->eval_data;
   spec.order = (px_order){job->eval_data.n_rows,
@@ -76,11 +77,11 @@ static px_status build_passes(px_training_job *job, px_error *err) {
                           0};
   spec.training = false;
   spec.twin = &job->training.weights;
-  return px_pass_build(&job->evaluation, worker, spec, err);
+  return px_program_build(&job->evaluation, worker, spec, err);
 }
 
 static px_status find_position(px_training_job *job, px_error *err) {
-  const px_manifest *saved = &job->origin.manifest;
+  const px_manifest *saved = &job->start.manifest;
   const px_order *order = &job->training.order;
   job->position = px_order_start(order);
   const uint64_t n_steps = job->manifest.planned_steps;
@@ -89,14 +90,14 @@ static px_status find_position(px_training_job *job, px_error *err) {
     return PX_FAIL(err, PX_INVALID,
                    "%s has had %" PRIu64 " steps, and this job would end after %" PRIu64
                    "\n  Give more --epochs.",
-                   job->origin.folder.text, saved->steps, n_steps);
+                   job->start.folder.text, saved->steps, n_steps);
   if (!saved->lanes || saved->lanes > PX_MAX_WORKERS ||
       saved->plan_step > saved->steps % px_order_steps(order))
     return PX_FAIL(err, PX_INVALID, "%s has an impossible place in the data",
-                   job->origin.folder.text);
+                   job->start.folder.text);
   job->position =
       px_order_resume(order, (px_position){saved->steps, saved->plan_step, saved->lanes});
-  job->history = job->origin.history;
+  job->history = job->start.history;
   job->manifest.rows_trained = saved->rows_trained;
   job->manifest.epoch_loss_sum = saved->epoch_loss_sum;
   job->manifest.epoch_weight = saved->epoch_weight;
@@ -152,9 +153,9 @@ static void describe(px_training_job *job) {
                 s->loop_steps);
   if (job->resumed)
     px_log_line(px_worker_log(worker), "resuming at step %" PRIu64 " of %" PRIu64 ", from %s",
-                job->position.step, job->manifest.planned_steps, job->origin.folder.text);
-  else if (job->origin.found)
-    px_log_line(px_worker_log(worker), "starting from the model in %s", job->origin.folder.text);
+                job->position.step, job->manifest.planned_steps, job->start.folder.text);
+  else if (job->start.found)
+    px_log_line(px_worker_log(worker), "starting from the model in %s", job->start.folder.text);
   if (job->folder.replacing)
     px_log_line(px_worker_log(worker), "the run in %s stays until this job has a checkpoint",
                 s->out);
@@ -202,13 +203,13 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
 
 void px_training_job_free(px_training_job *job) {
   px_process_stop(&job->worker->process);
-  px_pass_free(&job->training);
-  px_pass_free(&job->evaluation);
+  px_program_free(&job->training);
+  px_program_free(&job->evaluation);
   px_timeline_close(&job->timeline);
   px_run_folder_close(&job->folder);
   px_dataset_close(&job->eval_data);
   px_dataset_close(&job->data);
   px_import_free(&job->import);
-  px_restore_free(&job->origin);
+  px_restore_free(&job->start);
   px_manifest_free(&job->manifest);
 }

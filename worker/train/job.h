@@ -13,13 +13,13 @@ typedef struct {
   px_dataset data, eval_data;
   px_manifest manifest; /* holds the schema and the model's config from the start, and the
                          * progress of the last loop that ended */
-  px_restore origin;    /* the checkpoint that it resumes or starts from, if one is found */
+  px_restore start;     /* the checkpoint that it resumes or starts from, if one is found */
   bool resumed;
   uint64_t resumed_fingerprint; /* of the rows that were trained on before that */
   px_import import;
   px_history history;
   px_position position;
-  px_pass training, evaluation;
+  px_program training, evaluation;
   px_run_folder folder;
   px_timeline timeline;
   int64_t train_ns; /* from the first byte read, without evaluation and saving */

@@ -10,10 +10,11 @@
 /* A copy that was made with a wildcard lacks the lock. */
 bool px_is_run(const char *folder) {
   if (px_folder_has(folder, PX_RUN_LOCK)) return true;
-  px_shelf shelf = {0};
+  px_checkpoint_list checkpoints = {0};
   px_error unlisted;
-  const bool has_checkpoints = px_shelf_list(&shelf, folder, &unlisted) == PX_OK && shelf.count;
-  free(shelf.steps);
+  const bool has_checkpoints =
+      px_checkpoints_list(&checkpoints, folder, &unlisted) == PX_OK && checkpoints.count;
+  free(checkpoints.steps);
   return has_checkpoints && px_folder_has(folder, "job.yaml");
 }
 

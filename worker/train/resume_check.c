@@ -67,8 +67,8 @@ static bool decides_model(const px_options *options, const px_option *option) {
   return (option->commands & PX_TRAIN) && !option->per_process && !option->may_change;
 }
 
-px_status px_lineage_record(const px_options *options, const px_restore *from,
-                            px_manifest *manifest, px_error *err) {
+px_status px_settings_record(const px_options *options, const px_restore *from,
+                             px_manifest *manifest, px_error *err) {
   PX_ALLOC(manifest->settings, options->n_options, err);
   manifest->settings_complete = !from->found || from->manifest.settings_complete;
   for (const px_option *option = options->table;
@@ -96,8 +96,8 @@ static void describe_change(const px_saved_setting *now, const char *before, px_
                   *before ? before : "not given", now->value[0] ? now->value : "not given");
 }
 
-px_status px_lineage_check(const px_options *options, const px_manifest *now,
-                           const px_restore *from, px_error *err) {
+px_status px_resume_check(const px_options *options, const px_manifest *now, const px_restore *from,
+                          px_error *err) {
   const px_manifest *saved = &from->manifest;
   px_error_set(err, PX_INVALID, "cannot resume from %s: the job has changed", from->folder.text);
   const size_t unchanged = strlen(err->text);
@@ -167,8 +167,8 @@ static px_status inherit_optimizers(px_options *options, const px_manifest *save
   return PX_OK;
 }
 
-px_status px_lineage_inherit(px_options *options, const px_restore *from, px_log *log,
-                             px_error *err) {
+px_status px_warm_start_inherit(px_options *options, const px_restore *from, px_log *log,
+                                px_error *err) {
   static const char *const adopted[] = {"model",        "dim",    "hidden",   "buckets",
                                         "l1",           "l2",     "momentum", "initial-accumulator",
                                         "cross-layers", "bottom", "pooling",  "min-count",
@@ -181,7 +181,7 @@ px_status px_lineage_inherit(px_options *options, const px_restore *from, px_log
   return inherit_optimizers(options, &from->manifest, err);
 }
 
-px_status px_lineage_recall_start(px_options *options, const px_restore *from, px_error *err) {
+px_status px_resume_take_init_from(px_options *options, const px_restore *from, px_error *err) {
   return adopt(options, &from->manifest, INIT_FROM, err);
 }
 
@@ -203,15 +203,15 @@ static uint64_t checksum_at(const char *from) {
   px_path folder;
   px_manifest manifest = {0};
   px_error absent;
-  const bool readable = px_shelf_find(from, &folder, &absent) == PX_OK &&
+  const bool readable = px_checkpoints_find(from, &folder, &absent) == PX_OK &&
                         px_manifest_read(&manifest, folder.text, &absent) == PX_OK;
   const uint64_t checksum = readable ? manifest.checksum : 0;
   px_manifest_free(&manifest);
   return checksum;
 }
 
-px_status px_lineage_check_start(const px_options *options, const px_restore *from, px_log *log,
-                                 px_error *err) {
+px_status px_resume_check_init_from(const px_options *options, const px_restore *from, px_log *log,
+                                    px_error *err) {
   const px_settings *settings = options->values;
   const px_manifest *saved = &from->manifest;
   px_saved_setting now, before = make_setting(INIT_FROM, px_manifest_setting(saved, INIT_FROM));

@@ -135,7 +135,7 @@ static px_status rewind_metrics(px_run_folder *folder, uint64_t steps, px_error 
 static px_status rewind_run(px_run_folder *folder, uint64_t steps, bool finished, px_error *err) {
   PX_TRY(remove_own_files(folder, N_FINAL_FILES, err));
   PX_TRY(px_replacement_abandon(folder->path.text, err));
-  PX_TRY(px_shelf_rewind(folder->path.text, steps, err));
+  PX_TRY(px_checkpoints_rewind(folder->path.text, steps, err));
   return rewind_metrics(folder, finished ? UINT64_MAX : steps, err);
 }
 

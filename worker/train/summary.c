@@ -5,8 +5,8 @@
 
 #include <inttypes.h>
 
-px_status px_ending_write(px_training_job *job, const px_manifest *saved, const px_metrics *eval,
-                          px_error *err) {
+px_status px_summary_write(px_training_job *job, const px_manifest *saved, const px_metrics *eval,
+                           px_error *err) {
   const char *run = job->folder.path.text;
   const px_progress totals = {.steps = saved->steps,
                               .rows_trained = saved->rows_trained,

@@ -31,7 +31,7 @@ static void describe_id_table(const px_settings *settings, const px_graph_node *
 px_status px_tables_describe(px_training_job *job, px_error *err) {
   const px_settings *settings = &job->worker->settings;
   px_manifest *manifest = &job->manifest;
-  const px_manifest *saved = &job->origin.manifest;
+  const px_manifest *saved = &job->start.manifest;
   const px_graph *graph = &job->training.graph;
   PX_TRY(px_manifest_add_weights(manifest, graph, err));
   PX_ALLOC(manifest->tables, 2 * (size_t)graph->n_tables + 1, err);
@@ -41,7 +41,7 @@ px_status px_tables_describe(px_training_job *job, px_error *err) {
   for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
        node++)
     if (node->kind == PX_VALUE_TABLE) describe_id_table(settings, node, manifest);
-  if (!job->origin.found) return PX_OK;
+  if (!job->start.found) return PX_OK;
   PX_TRY(px_manifest_check_graph(saved, graph, err));
   for (uint32_t i = 0; i <= graph->n_tables; i++) {
     px_saved_table *table = &manifest->tables[i];
@@ -66,16 +66,16 @@ px_status px_tables_fill(px_training_job *job, px_error *err) {
   PX_TRY(px_open_tables(client, tables, job->manifest.n_tables, err));
   /* Only the first worker names the run, and what is left of it is to go before the tables fill. */
   PX_TRY(px_group_agree(px_worker_group(worker), PX_OK, err));
-  if (job->origin.found)
-    return px_restore_load(&job->origin, client, tables, job->manifest.n_tables, err);
-  const px_weights *weights = &job->training.weights;
+  if (job->start.found)
+    return px_restore_load(&job->start, client, tables, job->manifest.n_tables, err);
+  const px_params *weights = &job->training.weights;
   const px_transfer start = {{.op = PX_OP_SET, .table = PX_DENSE_TABLE},
                              PX_DENSE_BLOCK,
                              (size_t)px_rows(&weights->blocks),
                              weights->keys,
                              .values = weights->blocks.data};
   if (px_worker_leads(worker))
-    PX_TRY(px_request_run(client, &(px_request){.transfers = &start, .n_transfers = 1}, err));
+    PX_TRY(px_request_run(client, &(px_request_spec){.transfers = &start, .n_transfers = 1}, err));
   if (job->manifest.model.start)
     PX_TRY(px_imported_fill(&job->manifest, client, px_worker_group(worker), err));
   return px_group_done(px_worker_group(worker), err);

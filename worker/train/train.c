@@ -43,11 +43,11 @@ static void note_progress(trainer *self) {
 
 static px_status evaluate(trainer *self, px_error *err) {
   px_worker *worker = self->job.worker;
-  px_pass *pass = &self->job.evaluation;
+  px_program *pass = &self->job.evaluation;
   const px_schema *schema = &self->job.manifest.schema;
   const uint64_t n_steps = px_order_steps(&pass->order);
   for (uint64_t step = 0; step < n_steps; step += EVAL_LOOP_STEPS) {
-    PX_TRY(px_pass_run(pass, worker, step, PX_MIN(n_steps - step, EVAL_LOOP_STEPS), err));
+    PX_TRY(px_program_run(pass, worker, step, PX_MIN(n_steps - step, EVAL_LOOP_STEPS), err));
     PX_TRY(px_metrics_add(&self->tally, schema, pass->results.tensors, err));
     px_log_progress(px_worker_log(worker),
                     "epoch %" PRIu64 "/%" PRIu64 ": evaluating, %" PRIu64 "%%",
@@ -65,7 +65,7 @@ static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
   const double interval_s = job->worker->settings.checkpoint_seconds;
   const uint64_t epoch_steps = px_order_steps(&job->training.order), first = job->position.step;
   const int64_t start_ns = px_now_ns();
-  PX_TRY(px_pass_run(&job->training, job->worker, first, n_steps, err));
+  PX_TRY(px_program_run(&job->training, job->worker, first, n_steps, err));
   const px_results *results = &job->training.results;
   double sums[N_SUMS] = {[ROWS] = (double)px_rows(&results->tensors[PX_RESULT_WEIGHTS]),
                          [INTERRUPTED] = px_interrupted(),
@@ -211,9 +211,9 @@ static px_status keep_best(trainer *self, px_error *err) {
               "no lower held-out loss by step %" PRIu64 "; keeping the model of step %" PRIu64,
               job->position.step, best->steps);
   px_manifest saved = {0};
-  px_status status = px_shelf_finish_at(job->folder.path.text, best->steps, &saved,
-                                        job->manifest.planned_steps, err);
-  if (status == PX_OK) status = px_ending_write(job, &saved, &best->eval, err);
+  px_status status = px_checkpoints_finish_at(job->folder.path.text, best->steps, &saved,
+                                              job->manifest.planned_steps, err);
+  if (status == PX_OK) status = px_summary_write(job, &saved, &best->eval, err);
   px_manifest_free(&saved);
   return status;
 }
@@ -223,7 +223,7 @@ static px_status conclude(trainer *self, px_error *err) {
   note_progress(self);
   if (self->job.evaluation.set) PX_TRY(evaluate(self, err));
   return px_worker_leads(self->job.worker)
-             ? px_ending_write(&self->job, &self->job.origin.manifest, self->progress.eval, err)
+             ? px_summary_write(&self->job, &self->job.start.manifest, self->progress.eval, err)
              : PX_OK;
 }
 
@@ -243,7 +243,7 @@ static px_status train(trainer *self, px_error *err) {
                 manifest->steps, manifest->planned_steps, job->folder.path.text);
   else if (px_worker_leads(job->worker))
     PX_TRY(self->keeps_best ? keep_best(self, err)
-                            : px_ending_write(job, manifest, self->progress.eval, err));
+                            : px_summary_write(job, manifest, self->progress.eval, err));
   return px_timeline_write(&job->timeline, job->worker, err);
 }
 

@@ -5,7 +5,7 @@
 #include "worker/data/selection.h"
 
 px_status px_used_rows_keep_order(px_training_job *job, px_error *err) {
-  const px_manifest *saved = &job->origin.manifest;
+  const px_manifest *saved = &job->start.manifest;
   const bool skips = job->data.selection.n_bad > 0;
   /* Before format 4, only its number of rows tells whether a run skipped these. */
   const bool in_place = !job->resumed         ? !skips
@@ -31,11 +31,11 @@ static px_status refuse(const px_training_job *job, const char *difference, cons
   return PX_FAIL(err, PX_INVALID,
                  "cannot resume from %s: the job has changed\n  %s\n  Undo that%s, or go on in a "
                  "new run with --init-from.",
-                 job->origin.folder.text, difference, cure);
+                 job->start.folder.text, difference, cure);
 }
 
 px_status px_used_rows_check(px_training_job *job, px_error *err) {
-  const px_manifest *saved = &job->origin.manifest;
+  const px_manifest *saved = &job->start.manifest;
   const bool same_data = job->data.fingerprint == saved->data_fingerprint;
   job->resumed_fingerprint = saved->trained_fingerprint;
   if (!same_data || !saved->trained_fingerprint)

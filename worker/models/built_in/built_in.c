@@ -114,7 +114,8 @@ static px_value deep_term(const builder *b, px_value x, float bias) {
   for (uint32_t i = 0; i < b->config->n_hidden; i++) {
     x = numbered_layer(b, "hidden", i, x, b->config->hidden[i].units, true);
     const px_attributes dropped = {.first = i, .amount = b->config->dropout};
-    if (dropped.amount > 0) x = PX_APPLY_WITH(b->graph, dropout, dropped, x, b->in[PX_BATCH_DRAW]);
+    if (dropped.amount > 0)
+      x = PX_APPLY_WITH(b->graph, dropout, dropped, x, b->in[PX_BATCH_RNG_SEED]);
   }
   return layer(b, "output", x, b->n_outputs, by_fan_in(b, x), bias, false);
 }
@@ -187,12 +188,13 @@ static px_value scores_of(const builder *b) {
 }
 
 px_status px_model_build(px_graph *graph, const px_model_config *config, const px_schema *schema,
-                         const px_shape plans[PX_BATCH_TENSORS], px_model *out, px_error *err) {
+                         const px_shape max_shapes[PX_BATCH_TENSORS], px_model *out,
+                         px_error *err) {
   static const char *const input_names[PX_BATCH_TENSORS] = {
       "labels", "numbers",     "row spans", "ids",  "keys",    "key spans",
       "uses",   "row weights", "groups",    "draw", "integers"};
   for (uint32_t i = 0; i < PX_BATCH_TENSORS; i++)
-    out->in[i] = px_graph_input(graph, input_names[i], i, plans[i]);
+    out->in[i] = px_graph_input(graph, input_names[i], i, max_shapes[i]);
   if ((config->kind == PX_MODEL_ONNX) != (schema->n_inputs > 0))
     return PX_FAIL(err, PX_INVALID, "the model does not fit its description of the data");
   if (config->kind == PX_MODEL_ONNX) return px_imported_build(graph, config, schema, out, err);
@@ -209,7 +211,7 @@ px_status px_model_build(px_graph *graph, const px_model_config *config, const p
   if (b.n_fields)
     b.rows = px_graph_table(
         graph, "id table", b.in[PX_BATCH_KEYS],
-        px_matrix(PX_F32, plans[PX_BATCH_KEYS].dims[0], b.dim + linear * b.n_outputs),
+        px_matrix(PX_F32, max_shapes[PX_BATCH_KEYS].dims[0], b.dim + linear * b.n_outputs),
         (px_start){.limit = factor_limit, .width = (uint32_t)b.dim});
   out->scores = scores_of(&b);
   return px_graph_check(graph, err);

@@ -236,8 +236,8 @@ px_value px_bag_translate(const px_step_in *in) {
                             : px_gather(graph, all, px_add(graph, bags, one), 0),
                  rows = px_given(in, PX_BAG_INDICES) == PX_NO_VALUE
                             ? unweighted(graph, px_given(in, PX_BAG_ROWS))
-                            : px_importer_gather(in, px_given(in, PX_BAG_ROWS),
-                                                 px_given(in, PX_BAG_INDICES), 0);
+                            : px_translator_gather(in, px_given(in, PX_BAG_ROWS),
+                                                   px_given(in, PX_BAG_INDICES), 0);
   const px_graph_node lookup = *px_graph_at(graph, rows);
   const bool fused = lookup.op == PX_SIMD_PICK(px_op_gather) && !lookup.attributes.axis &&
                      graph->nodes[lookup.inputs[1]].shape.rank == 1;

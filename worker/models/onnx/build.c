@@ -148,8 +148,8 @@ static void add_inputs(px_assembly *self) {
     const px_shape shape = px_input_shape(input, -1);
     self->inputs[i] =
         cut_columns(graph, input->integers ? self->integers : self->numbers, input->first, &shape);
-    px_importer_bind(&self->importer, input->name,
-                     (px_typed){self->inputs[i], (int32_t)input->type});
+    px_translator_bind(&self->translator, input->name,
+                       (px_typed){self->inputs[i], (int32_t)input->type});
   }
 }
 
@@ -166,7 +166,7 @@ static void add_table(px_assembly *self, uint32_t number, const char *first_part
   if (rows == PX_NO_VALUE) return;
   graph->nodes[rows].section = number;
   graph->nodes[rows].averaged = table->averaged;
-  graph->nodes[rows].learns = !table->averaged;
+  graph->nodes[rows].requires_grad = !table->averaged;
   graph->nodes[rows].bounded = !table->grows;
 }
 
@@ -190,36 +190,36 @@ static px_status add_trained(px_assembly *self, uint32_t index, px_error *err) {
     const px_shape row = px_matrix(PX_F32, 1, px_items(&start));
     value = px_squeeze(graph, cut_columns(graph, self->tables[part->table], part->column, &row),
                        PX_LIST_OF(graph, 0));
-    self->importer.statistics[self->importer.n_statistics++] = (px_statistic){value, value};
+    self->translator.statistics[self->translator.n_statistics++] = (px_statistic){value, value};
   }
-  px_importer_bind(&self->importer, tensor->name,
-                   (px_typed){self->trained[index] = value, PX_ONNX_FLOAT});
+  px_translator_bind(&self->translator, tensor->name,
+                     (px_typed){self->trained[index] = value, PX_ONNX_FLOAT});
   return PX_OK;
 }
 
 px_status px_assemble(px_assembly *self, px_error *err) {
   px_graph *graph = self->graph;
-  self->importer = (px_importer){graph,
-                                 px_onnx_opset(self->onnx),
-                                 self->config->training ? PX_TO_TRAIN : PX_TO_SCORE,
-                                 self->model->in[PX_BATCH_DRAW],
-                                 .look_up = look_up,
-                                 .context = self};
-  PX_TAKE(&graph->heap, self->importer.statistics, self->config->n_trained, err);
+  self->translator = (px_translator){graph,
+                                     px_onnx_opset(self->onnx),
+                                     self->config->training ? PX_TO_TRAIN : PX_TO_SCORE,
+                                     self->model->in[PX_BATCH_RNG_SEED],
+                                     .look_up = look_up,
+                                     .context = self};
+  PX_TAKE(&graph->heap, self->translator.statistics, self->config->n_trained, err);
   PX_TAKE(&graph->heap, self->trained, self->config->n_trained, err);
   PX_TAKE(&graph->heap, self->inputs, self->schema->n_inputs, err);
   add_inputs(self);
   for (uint32_t i = 0; i < self->config->n_trained; i++) PX_TRY(add_trained(self, i, err));
-  self->outputs = px_importer_add(&self->importer, self->onnx->graph, self->importer.n_names);
+  self->outputs = px_translator_add(&self->translator, self->onnx->graph, self->translator.n_names);
   return px_graph_check(graph, err);
 }
 
 /* The mean over the workers of how far each statistic moved, by their rows' weight. */
 static px_status add_updates(px_assembly *self, px_error *err) {
   px_graph *graph = self->graph;
-  const px_statistic *statistic = self->importer.statistics;
+  const px_statistic *statistic = self->translator.statistics;
   px_value *moves = NULL;
-  PX_TAKE(&graph->heap, moves, self->importer.n_statistics, err);
+  PX_TAKE(&graph->heap, moves, self->translator.n_statistics, err);
   const px_value weight = px_sum_like(graph, graph->rows, px_real(graph, 0));
   for (uint32_t table = 1;
        table <= self->schema->n_tables && self->schema->tables[table - 1].averaged; table++) {
@@ -248,8 +248,8 @@ static px_value before_link(const px_assembly *self, px_value output) {
   const uint32_t task = self->schema->task;
   for (px_value value = output; task == PX_BINARY || task == PX_MULTICLASS;
        value = graph->nodes[value].inputs[0]) {
-    for (const px_link *link = self->importer.links;
-         link < PX_END(self->importer.links, self->importer.n_links); link++) {
+    for (const px_link *link = self->translator.links;
+         link < PX_END(self->translator.links, self->translator.n_links); link++) {
       if (link->result != value) continue;
       if (link->over_classes == (task == PX_MULTICLASS)) return link->scores;
       return px_graph_fail(self->graph,

@@ -12,7 +12,7 @@ typedef struct {
   const px_onnx_model *onnx; /* prepared */
   px_model *model;
 
-  px_importer importer;
+  px_translator translator;
   px_value *inputs;  /* by the schema's */
   px_value *trained; /* by the config's; for a table's part, a stand-in with its shape */
   px_typed *outputs;

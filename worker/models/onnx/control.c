@@ -7,7 +7,7 @@
 static const px_onnx_graph *body_of(const px_step_in *in, const char *name, size_t n_inputs,
                                     size_t least_outputs) {
   const px_onnx_attribute *found = px_onnx_attribute_of(in->node, name);
-  if (in->importer->depth == PX_MAX_NESTING)
+  if (in->translator->depth == PX_MAX_NESTING)
     return px_graph_fail(in->graph, "bodies are nested more than %d deep", PX_MAX_NESTING), NULL;
   if (found && found->g && found->g->n_input == n_inputs && found->g->n_output >= least_outputs)
     return found->g;
@@ -19,13 +19,13 @@ static const px_onnx_graph *body_of(const px_step_in *in, const char *name, size
 /* Adds the nodes, with these values for the body's inputs. Returns its outputs, or NULL. */
 static px_typed *add_inside(const px_step_in *in, const px_onnx_graph *body, const px_typed *inputs,
                             bool nested) {
-  px_importer *self = in->importer;
+  px_translator *self = in->translator;
   const size_t n_outside = self->n_names;
   const char *origin = in->graph->origin;
   for (size_t i = 0; inputs && i < body->n_input; i++)
-    px_importer_bind(self, body->input[i]->name, inputs[i]);
+    px_translator_bind(self, body->input[i]->name, inputs[i]);
   self->depth += nested;
-  px_typed *outputs = px_importer_add(self, body, body->n_input);
+  px_typed *outputs = px_translator_add(self, body, body->n_input);
   self->depth -= nested;
   self->n_names = n_outside;
   in->graph->origin = origin;
@@ -63,7 +63,7 @@ static px_value branch(const px_step_in *in) {
 static px_typed *add_loop_body(const px_step_in *in, const px_onnx_graph *body,
                                const px_value *inputs, bool reshapes, px_value *entrance) {
   px_graph *graph = in->graph;
-  px_importer *self = in->importer;
+  px_translator *self = in->translator;
   px_typed *parts = px_graph_take(graph, body->n_input, sizeof *parts);
   *entrance = px_body_enter_loop(graph, inputs + PX_LOOP_CONTROLS, reshapes,
                                  (uint32_t)body->n_input - PX_LOOP_CONTROLS);
@@ -72,12 +72,12 @@ static px_typed *add_loop_body(const px_step_in *in, const px_onnx_graph *body,
     parts[i] = (px_typed){px_part_of(*entrance, i), i == 0   ? PX_ONNX_INT64
                                                     : i == 1 ? PX_ONNX_BOOL
                                                              : in->inputs[i].type};
-  const px_value draw = self->draw;
+  const px_value rng_seed = self->rng_seed;
   if (self->purpose == PX_TO_TRAIN) /* each iteration drops other items */
-    self->draw = px_multiply(graph, px_add(graph, draw, parts->value),
-                             px_integer(graph, (int64_t)(PX_GOLDEN >> 1 | 1)));
+    self->rng_seed = px_multiply(graph, px_add(graph, rng_seed, parts->value),
+                                 px_integer(graph, (int64_t)(PX_GOLDEN >> 1 | 1)));
   px_typed *results = add_inside(in, body, parts, true);
-  self->draw = draw;
+  self->rng_seed = rng_seed;
   if (results && px_given(in, 1) == PX_NO_VALUE) results->value = inputs[1];
   return results;
 }

@@ -84,7 +84,7 @@ static px_status draft(px_import *self, px_schema *schema, px_error *err) {
   px_onnx_graph *graph = self->model->graph;
   px_error unjudged = {PX_OK, ""};
   /* What is not supported is the better message, and may be why this fails. */
-  if (px_roles_find(&self->heap, graph, self->freeze, self->train, &self->roles, &unjudged) ==
+  if (px_trainable_find(&self->heap, graph, self->freeze, self->train, &self->roles, &unjudged) ==
       PX_NO_MEMORY)
     return (*err = unjudged).status;
   PX_TRY(strip(self, err));
@@ -110,7 +110,7 @@ static void mark_sources(const px_graph *graph, px_value value, bool for_gradien
   marks[value] = true;
   for (value++; value--;) {
     const px_graph_node *node = &graph->nodes[value];
-    if (!marks[value] || (for_gradient && node->op && !node->learns)) continue;
+    if (!marks[value] || (for_gradient && node->op && !node->requires_grad)) continue;
     for (uint32_t i = 0; i < node->n_inputs; i++) marks[node->inputs[i]] = true;
   }
 }
@@ -153,11 +153,12 @@ static px_status settle_outputs(px_import *self, const px_assembly *built, px_sc
         config->loss_output
             ? "one float, or one for each row"
             : "the same number of floats for each row\n  If it is a loss, name it with --loss.");
-  return node->learns ? PX_OK
-                      : PX_FAIL(err, PX_INVALID,
-                                "there is nothing to train: output \"%.100s\" depends on no weight "
-                                "that is not frozen",
-                                built->onnx->graph->output[output]->name);
+  return node->requires_grad
+             ? PX_OK
+             : PX_FAIL(err, PX_INVALID,
+                       "there is nothing to train: output \"%.100s\" depends on no weight "
+                       "that is not frozen",
+                       built->onnx->graph->output[output]->name);
 }
 
 static px_status find_unused(px_import *self, const px_assembly *built, px_schema *schema,
@@ -191,11 +192,11 @@ static px_status survey(px_import *self, px_graph *graph, px_schema *schema, px_
     if (self->roles[i].kind == PX_ROLE_STATISTIC)
       self->prepared->graph->initializer[i] = file->initializer[i];
   }
-  px_shape plans[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_BATCH_TENSORS];
   px_model model;
-  px_parser_plans(schema, SURVEY_ROWS, plans);
+  px_batch_max_shapes(schema, SURVEY_ROWS, max_shapes);
   for (uint32_t i = 0; i < PX_BATCH_TENSORS; i++)
-    model.in[i] = px_graph_input(graph, "batch", i, plans[i]);
+    model.in[i] = px_graph_input(graph, "batch", i, max_shapes[i]);
   px_assembly built = {graph, &dense, schema, self->prepared, .model = &model};
   if (px_assemble(&built, err) != PX_OK) {
     px_shape first;

@@ -117,7 +117,7 @@ static px_value leaky(const px_step_in *in) {
   px_value slope = px_given(in, 1);
   if (slope == PX_NO_VALUE)
     slope = px_real(in->graph, px_real_setting(in, "alpha", 0.01F));
-  else if (in->importer->opset < 7)
+  else if (in->translator->opset < 7)
     slope = aligned(in, 1);
   return where_positive(in->graph, px_given(in, 0), px_multiply(in->graph, px_given(in, 0), slope));
 }

@@ -106,9 +106,9 @@ static px_value pool_all(const px_step_in *in) {
                                      : px_mean(in->graph, x, axes);
 }
 
-static px_statistic *kept_statistic(const px_importer *importer, px_value value) {
-  for (size_t i = 0; importer->purpose == PX_TO_TRAIN && i < importer->n_statistics; i++)
-    if (importer->statistics[i].stored == value) return &importer->statistics[i];
+static px_statistic *kept_statistic(const px_translator *translator, px_value value) {
+  for (size_t i = 0; translator->purpose == PX_TO_TRAIN && i < translator->n_statistics; i++)
+    if (translator->statistics[i].stored == value) return &translator->statistics[i];
   return NULL;
 }
 
@@ -132,12 +132,13 @@ static px_value batch_normalise(const px_step_in *in) {
   enum { IN_MEAN = 3 };
   px_graph *graph = in->graph;
   const px_value x = px_given(in, 0), last = PX_LIST_OF(graph, 1);
-  px_statistic *kept[] = {kept_statistic(in->importer, px_given(in, IN_MEAN)),
-                          kept_statistic(in->importer, px_given(in, IN_MEAN + 1))};
+  px_statistic *kept[] = {kept_statistic(in->translator, px_given(in, IN_MEAN)),
+                          kept_statistic(in->translator, px_given(in, IN_MEAN + 1))};
   const bool in_training_mode = px_setting(in, "training_mode", in->node->n_output > 1),
-             by_batch = in->importer->purpose == PX_TO_RUN ? in_training_mode : kept[0] && kept[1];
+             by_batch =
+                 in->translator->purpose == PX_TO_RUN ? in_training_mode : kept[0] && kept[1];
   if (!px_setting(in, "spatial", 1)) return px_graph_fail(graph, "spatial=0 is not supported");
-  if (in->importer->purpose == PX_TO_TRAIN && in_training_mode && in->importer->depth)
+  if (in->translator->purpose == PX_TO_TRAIN && in_training_mode && in->translator->depth)
     return px_graph_fail(graph, "its running statistics cannot be kept inside an If or a Loop");
   px_value columns[2], moments = by_batch ? PX_APPLY(graph, channel_moments, x) : PX_NO_VALUE;
   for (size_t i = 0; i < 2; i++) {
@@ -147,7 +148,7 @@ static px_value batch_normalise(const px_step_in *in) {
     columns[i] = px_unsqueeze(graph, old, last);
     if (px_wanted(in, 1 + i)) in->outputs[1 + i].value = blended(in, old, seen);
     if (px_wanted(in, 3 + i)) in->outputs[3 + i].value = seen;
-    if (by_batch && kept[i] && !in->importer->depth)
+    if (by_batch && kept[i] && !in->translator->depth)
       kept[i]->current = blended(in, kept[i]->current, i ? unbiased(graph, seen, x) : seen);
   }
   if (!by_batch) moments = px_concat(graph, columns, 2, 1);
@@ -172,7 +173,7 @@ static px_value layer_normalise(const px_step_in *in) {
 }
 
 static px_value linked(const px_step_in *in, px_value result, bool over_classes) {
-  px_importer *self = in->importer;
+  px_translator *self = in->translator;
   if (self->depth) return result;
   if (!self->links) self->links = px_graph_take(in->graph, PX_MAX_ONNX_NODES, sizeof *self->links);
   if (self->links) self->links[self->n_links++] = (px_link){px_given(in, 0), result, over_classes};
@@ -186,14 +187,14 @@ static px_value sigmoid(const px_step_in *in) {
 /* Before opset 13 it is over all axes from `axis` on. */
 static px_value softmax(const px_step_in *in) {
   px_graph *graph = in->graph;
-  const bool old = in->importer->opset < 13;
+  const bool old = in->translator->opset < 13;
   const int64_t axis = px_setting(in, "axis", old ? 1 : -1),
                 rank = px_graph_at(graph, px_given(in, 0))->shape.rank;
   const px_value x = px_given(in, 0),
                  axes = old ? px_axes_from(graph, x, axis) : PX_LIST_OF(graph, axis),
                  highest = px_reduce(graph, PX_MAXIMUM, x, axes);
   if (highest != PX_NO_VALUE && highest != x)
-    graph->nodes[highest].learns = false; /* the shift changes nothing */
+    graph->nodes[highest].requires_grad = false; /* the shift changes nothing */
   const px_value shifted = px_subtract(graph, x, highest), powers = px_map(graph, PX_EXP, shifted),
                  total = px_reduce(graph, PX_SUM, powers, axes),
                  y = in->function ? px_subtract(graph, shifted, px_map(graph, PX_LOG, total))
@@ -205,13 +206,13 @@ static px_value dropped(const px_step_in *in, px_value x, px_value ratio) {
   double share = 0;
   if (!px_constant_number(in->graph, ratio, &share) || !(share >= 0 && share < 1))
     return px_graph_fail(in->graph, "for training, its ratio must be a constant from 0 to below 1");
-  const px_attributes layer = {.first = in->importer->n_dropouts, .amount = (float)share};
-  return share > 0 ? PX_APPLY_WITH(in->graph, dropout, layer, x, in->importer->draw) : x;
+  const px_attributes layer = {.first = in->translator->n_dropouts, .amount = (float)share};
+  return share > 0 ? PX_APPLY_WITH(in->graph, dropout, layer, x, in->translator->rng_seed) : x;
 }
 
 static px_value dropout(const px_step_in *in) {
   px_graph *graph = in->graph;
-  px_importer *self = in->importer;
+  px_translator *self = in->translator;
   const px_value x = px_given(in, 0), mode = px_given(in, 2), zero = px_real(graph, 0),
                  ratio = px_given(in, 1) != PX_NO_VALUE
                              ? px_given(in, 1)

@@ -9,7 +9,7 @@
 
 typedef struct {
   const char *name; /* NULL ends a table */
-  px_translator *translate;
+  px_translate_node *translate;
   uint32_t least_inputs, most_inputs;
   const char *attributes; /* those that it understands, with commas between */
   uint32_t function;

@@ -8,7 +8,7 @@ enum { MEAN = PX_REDUCTIONS, NORM_1, NORM_2, SQUARES };
 static px_value constant(const px_step_in *in) {
   if (in->node->n_attribute != 1) return px_graph_fail(in->graph, "it needs exactly one value");
   const px_onnx_attribute *value = in->node->attribute[0];
-  if (value->t) return (*in->outputs = px_importer_constant(in->importer, value->t)).value;
+  if (value->t) return (*in->outputs = px_translator_constant(in->translator, value->t)).value;
   if (strcmp(value->name, "value_float") == 0) return px_real(in->graph, value->f);
   if (strcmp(value->name, "value_int") == 0) return px_integer(in->graph, value->i);
   if (value->n_floats)
@@ -22,7 +22,7 @@ static px_value scalar_of(px_graph *graph, px_value x) {
 
 static px_value constant_of_shape(const px_step_in *in) {
   const px_onnx_attribute *value = px_onnx_attribute_of(in->node, "value");
-  *in->outputs = value && value->t ? px_importer_constant(in->importer, value->t)
+  *in->outputs = value && value->t ? px_translator_constant(in->translator, value->t)
                                    : (px_typed){px_real(in->graph, 0), PX_ONNX_FLOAT};
   return px_expand(in->graph, scalar_of(in->graph, in->outputs->value), px_given(in, 0));
 }
@@ -54,7 +54,7 @@ static px_value expand(const px_step_in *in) {
   return px_expand(in->graph, px_given(in, 0), px_given(in, 1));
 }
 static px_value gather(const px_step_in *in) {
-  return px_importer_gather(in, px_given(in, 0), px_given(in, 1), px_setting(in, "axis", 0));
+  return px_translator_gather(in, px_given(in, 0), px_given(in, 1), px_setting(in, "axis", 0));
 }
 
 static px_value reshape(const px_step_in *in) {

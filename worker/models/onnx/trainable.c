@@ -169,8 +169,8 @@ static px_status apply(const census *self, const char *patterns, bool trains, px
   return PX_OK;
 }
 
-px_status px_roles_find(px_heap *heap, px_onnx_graph *graph, const char *freeze, const char *train,
-                        px_initializer_role **out, px_error *err) {
+px_status px_trainable_find(px_heap *heap, px_onnx_graph *graph, const char *freeze,
+                            const char *train, px_initializer_role **out, px_error *err) {
   PX_TAKE(heap, *out, graph->n_initializer, err);
   census self = {graph, *out};
   PX_TRY(px_onnx_each_graph(graph, count_uses, &self, err));

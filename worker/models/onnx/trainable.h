@@ -25,8 +25,9 @@ typedef struct {
 
 /* `freeze` and `train` are comma lists of patterns, or NULL. There is a role for each initializer.
  */
-PX_MUST_CHECK px_status px_roles_find(px_heap *heap, px_onnx_graph *graph, const char *freeze,
-                                      const char *train, px_initializer_role **out, px_error *err);
+PX_MUST_CHECK px_status px_trainable_find(px_heap *heap, px_onnx_graph *graph, const char *freeze,
+                                          const char *train, px_initializer_role **out,
+                                          px_error *err);
 
 /* val_7 or onnx::MatMul_12, say. */
 bool px_is_made_up_name(const char *name);

@@ -11,7 +11,7 @@
 
 static uint64_t hash_of(const char *name) { return px_hash_bytes(name, strlen(name), 0); }
 
-void px_importer_bind(px_importer *self, const char *name, px_typed typed) {
+void px_translator_bind(px_translator *self, const char *name, px_typed typed) {
   if (self->n_names == self->capacity) {
     px_named *more = px_graph_take(self->graph, 2 * self->capacity + 64, sizeof *more);
     if (!more) return;
@@ -23,7 +23,7 @@ void px_importer_bind(px_importer *self, const char *name, px_typed typed) {
   self->names[self->n_names++] = (px_named){name, hash_of(name), typed};
 }
 
-static px_typed find_among(const px_importer *self, const char *name, size_t first, size_t end) {
+static px_typed find_among(const px_translator *self, const char *name, size_t first, size_t end) {
   const uint64_t hash = hash_of(name);
   while (end-- > first)
     if (self->names[end].hash == hash && strcmp(self->names[end].name, name) == 0)
@@ -31,11 +31,11 @@ static px_typed find_among(const px_importer *self, const char *name, size_t fir
   return (px_typed){PX_NO_VALUE, 0};
 }
 
-px_typed px_importer_find(const px_importer *self, const char *name) {
+px_typed px_translator_find(const px_translator *self, const char *name) {
   return find_among(self, name, 0, self->n_names);
 }
 
-px_typed px_importer_constant(px_importer *self, const px_onnx_tensor *tensor) {
+px_typed px_translator_constant(px_translator *self, const px_onnx_tensor *tensor) {
   px_graph *graph = self->graph;
   px_tensor read;
   if (graph->failure.status != PX_OK ||
@@ -44,8 +44,8 @@ px_typed px_importer_constant(px_importer *self, const px_onnx_tensor *tensor) {
   return (px_typed){px_graph_tensor(graph, read.shape, read.data), tensor->data_type};
 }
 
-static px_typed require(const px_importer *self, const px_onnx_graph *graph, const char *name) {
-  const px_typed found = px_importer_find(self, name);
+static px_typed require(const px_translator *self, const px_onnx_graph *graph, const char *name) {
+  const px_typed found = px_translator_find(self, name);
   if (found.value != PX_NO_VALUE) return found;
   if (px_onnx_producer(graph, name))
     px_graph_fail(self->graph,
@@ -56,7 +56,7 @@ static px_typed require(const px_importer *self, const px_onnx_graph *graph, con
   return found;
 }
 
-static void add_node(px_importer *self, const px_onnx_graph *graph, const px_onnx_node *node) {
+static void add_node(px_translator *self, const px_onnx_graph *graph, const px_onnx_node *node) {
   const px_operator *entry = px_operator_for(node);
   px_typed *inputs = px_graph_take(self->graph, node->n_input + 1, sizeof *inputs),
            *outputs = px_graph_take(self->graph, node->n_output + 1, sizeof *outputs);
@@ -80,17 +80,17 @@ static void add_node(px_importer *self, const px_onnx_graph *graph, const px_onn
     if (!*node->output[i]) continue;
     if (outputs[i].value == PX_NO_VALUE)
       px_graph_fail(self->graph, "its output %zu is not supported", i + 1);
-    px_importer_bind(self, node->output[i], outputs[i]);
+    px_translator_bind(self, node->output[i], outputs[i]);
   }
 }
 
-px_typed *px_importer_add(px_importer *self, const px_onnx_graph *graph, size_t n_bound) {
+px_typed *px_translator_add(px_translator *self, const px_onnx_graph *graph, size_t n_bound) {
   const size_t end = self->n_names;
   if (self->graph->failure.status != PX_OK) return NULL;
   for (size_t i = 0; i < graph->n_initializer; i++)
     if (find_among(self, graph->initializer[i]->name, end - n_bound, end).value == PX_NO_VALUE)
-      px_importer_bind(self, graph->initializer[i]->name,
-                       px_importer_constant(self, graph->initializer[i]));
+      px_translator_bind(self, graph->initializer[i]->name,
+                         px_translator_constant(self, graph->initializer[i]));
   for (size_t i = 0; self->graph->failure.status == PX_OK && i < graph->n_node; i++) {
     const px_onnx_node *node = graph->node[i];
     add_node(self, graph, node);
@@ -135,8 +135,8 @@ bool px_constant_number(const px_graph *graph, px_value value, double *number) {
   return true;
 }
 
-px_value px_importer_gather(const px_step_in *in, px_value x, px_value indices, int64_t axis) {
-  const px_importer *self = in->importer;
+px_value px_translator_gather(const px_step_in *in, px_value x, px_value indices, int64_t axis) {
+  const px_translator *self = in->translator;
   const px_value rows = self->look_up && (axis == 0 || axis == -2)
                             ? self->look_up(self->context, x, indices)
                             : PX_NO_VALUE;

@@ -34,7 +34,7 @@ typedef struct {
   px_graph *graph;
   int64_t opset;
   px_purpose purpose;
-  px_value draw; /* for training */
+  px_value rng_seed; /* for training */
   px_statistic *statistics;
   size_t n_statistics;
   /* Unless NULL, it may stand in for a gather on the first axis, or return PX_NO_VALUE. */
@@ -47,22 +47,22 @@ typedef struct {
   size_t n_links;
   uint32_t depth, n_dropouts;
   bool blamed;
-} px_importer;
+} px_translator;
 
-void px_importer_bind(px_importer *self, const char *name, px_typed typed);
+void px_translator_bind(px_translator *self, const char *name, px_typed typed);
 
 /* Its value is PX_NO_VALUE if the name is not bound. */
-px_typed px_importer_find(const px_importer *self, const char *name);
+px_typed px_translator_find(const px_translator *self, const char *name);
 
 /* Binds the graph's initializers as constants, unless their names are among the last `n_bound`
  * that were bound; adds its nodes; and returns its outputs. NULL after a failure. */
-px_typed *px_importer_add(px_importer *self, const px_onnx_graph *graph, size_t n_bound);
+px_typed *px_translator_add(px_translator *self, const px_onnx_graph *graph, size_t n_bound);
 
-px_typed px_importer_constant(px_importer *self, const px_onnx_tensor *tensor);
+px_typed px_translator_constant(px_translator *self, const px_onnx_tensor *tensor);
 
 /* One node on its way in. Outputs that are no floats get the type of input 0 unless told. */
 typedef struct {
-  px_importer *importer;
+  px_translator *translator;
   px_graph *graph;
   const px_onnx_node *node;
   uint32_t function; /* from the operator table */
@@ -71,7 +71,7 @@ typedef struct {
 } px_step_in;
 
 /* Returns output 0. */
-typedef px_value px_translator(const px_step_in *in);
+typedef px_value px_translate_node(const px_step_in *in);
 
 /* PX_NO_VALUE for an input that is left out. */
 static inline px_value px_given(const px_step_in *in, size_t input) {
@@ -98,4 +98,4 @@ px_value px_listed(const px_step_in *in, size_t input, const char *name);
 bool px_constant_number(const px_graph *graph, px_value value, double *number);
 
 /* Gather, which may be a table's. */
-px_value px_importer_gather(const px_step_in *in, px_value x, px_value indices, int64_t axis);
+px_value px_translator_gather(const px_step_in *in, px_value x, px_value indices, int64_t axis);

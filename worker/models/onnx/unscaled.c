@@ -10,7 +10,7 @@
 static bool is_layer(const px_graph *graph, const px_graph_node *node, const bool *from_batch) {
   if (node->op != &px_op_matmul && node->op != PX_SIMD_PICK(px_op_convolve)) return false;
   for (size_t i = 0; i < 2; i++)
-    if (graph->nodes[node->inputs[i]].learns && !from_batch[node->inputs[i]]) return true;
+    if (graph->nodes[node->inputs[i]].requires_grad && !from_batch[node->inputs[i]]) return true;
   return false;
 }
 
@@ -47,10 +47,10 @@ px_status px_unscale_labels(px_assembly *built, px_value loss, const bool *for_s
   for (px_value value = loss + 1; value--;) {
     const px_graph_node node = graph->nodes[value];
     if (!reached[value] || node.known[0] || (node.op && node.op->measures) ||
-        is_layer(graph, &node, from_batch) || (predicts && for_scores[value] && node.learns))
+        is_layer(graph, &node, from_batch) || (predicts && for_scores[value] && node.requires_grad))
       continue;
     const px_tags tags =
-        node.shape.dtype == PX_F32 && !node.learns ? px_tags_of(built, value) : (px_tags){0};
+        node.shape.dtype == PX_F32 && !node.requires_grad ? px_tags_of(built, value) : (px_tags){0};
     if (tags.count) unscale(schema, by_item, tags);
     for (uint32_t i = 0; !tags.count && i < node.n_inputs; i++) reached[node.inputs[i]] = true;
   }
