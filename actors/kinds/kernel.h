@@ -17,7 +17,7 @@ typedef struct px_kernel_args {
 
 typedef struct px_kernel {
   const char *name;
-  /* The output's shape. Also called on max_shapes, where there is no data and rows may be
+  /* The output's shape. Also called on max shapes, where there is no data and rows may be
    * unbounded. */
   px_shape (*shape)(const px_kernel_args *args);
   /* Output rows in one tile; NULL for a single tile. */

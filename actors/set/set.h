@@ -165,7 +165,7 @@ typedef struct {
   size_t state_bytes; /* zeroed, and freed with the set */
 } px_node_spec;
 
-/* The caller then fills in the max_shapes of the inputs and outputs. */
+/* The caller then fills in the max shapes of the inputs and outputs. */
 PX_MUST_CHECK px_status px_set_add(px_set *set, px_node_spec spec, px_node **out, px_error *err);
 
 PX_MUST_CHECK px_status px_set_connect(px_port from, const px_node *to, uint32_t slot,

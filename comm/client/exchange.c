@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
   px_exchange_spec spec;
   px_table_io *tables;
-  px_transfer *transfers; /* room for a push and a pull of each io */
+  px_transfer *transfers; /* room for a push and a pull of each table */
   uint32_t n_id_tables;
   in_flight requests[PX_MAX_STALENESS + 1]; /* a ring; the recv actor takes the oldest */
   uint64_t n_started, n_finished;
@@ -30,7 +30,7 @@ static shared_state *state_of(const px_node *node) { return *(shared_state **)no
 
 static void wake(void *node) { px_node_wake(node); }
 
-/* Describes one transfer for each io. `keys` has a tensor for each table of ids. */
+/* Describes one transfer for each table. `keys` has a tensor for each table of ids. */
 static uint32_t describe(const shared_state *self, px_op_kind kind, const px_tensor *const *keys,
                          bool with_dense, px_transfer *transfers) {
   uint32_t count = 0;

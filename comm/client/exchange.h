@@ -65,13 +65,13 @@ typedef struct {
 
 typedef struct {
   px_node *pull;
-  px_node *recv; /* output i has the rows of io i, unless those are stored */
+  px_node *recv; /* output i has the rows of table i, unless those are stored */
 } px_exchange;
 
 PX_MUST_CHECK px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out,
                                         px_error *err);
 
-/* Adds the send actor that ends a training step. `gradients` has a port for each io. The sum
+/* Adds the send actor that ends a training step. `gradients` has a port for each table. The sum
  * of `weights` is this worker's share of the divisor. A gradient that is not finite fails the step
  * before anything is sent. */
 PX_MUST_CHECK px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients,

@@ -1,7 +1,7 @@
 /* The update loops, written for the compiler to vectorise. */
 #include "actors/base/memory.h"
 #include "server/optim/optimizer.h"
-#include "server/store/hash_table.h"
+#include "server/optim/row.h"
 
 #include <float.h>
 #include <math.h>

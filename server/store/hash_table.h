@@ -5,19 +5,17 @@
  * belongs to its shard actor. */
 #pragma once
 
-#include "actors/base/simd.h"
+#include "server/optim/row.h"
 #include "server/store/budget.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <string.h>
 
 typedef struct px_hash_table px_hash_table;
 
-/* `stride` is the 32-bit words in a row. Behind them each row has a stamp: how many steps its table
- * had had when it was last written. The budget never refuses an empty table, so that a full server
- * can still clear and drop. */
+/* `stride` is the 32-bit words in a row. Behind them each row has a stamp. The budget never refuses
+ * an empty table, so that a full server can still clear and drop. */
 PX_MUST_CHECK px_status px_hash_table_new(uint32_t stride, px_budget *budget, px_hash_table **out,
                                           px_error *err);
 void px_hash_table_free(px_hash_table **table);
@@ -67,21 +65,3 @@ typedef struct {
 
 /* What a new table would take for `n_rows` rows of evenly spread hashes. */
 px_charge_bounds px_hash_table_charge_for(uint32_t stride, size_t n_rows);
-
-/* Stamps stop at their highest value, and a row with that one always counts as changed. */
-static inline uint32_t px_stamp_of(uint64_t n_steps) {
-  return n_steps < UINT32_MAX ? (uint32_t)n_steps : UINT32_MAX;
-}
-
-PX_INLINE void px_row_stamp(float *row, size_t stride, uint32_t stamp) {
-  memcpy(row + stride, &stamp, sizeof stamp);
-}
-
-/* Starts loading the first `count` floats of a row, or as many as a prefetch is worth. */
-PX_INLINE void px_row_prefetch(const float *row, size_t count) {
-  if (!row) return;
-  __builtin_prefetch(row);
-  if (count > 16) __builtin_prefetch(row + 16);
-  if (count > 32) __builtin_prefetch(row + 32);
-  if (count <= 48) __builtin_prefetch(row + count - 1);
-}

@@ -10,6 +10,7 @@
 #include "worker/data/selection.h"
 #include "worker/engine/lower.h"
 #include "worker/engine/settings.h"
+#include "worker/models/models.h"
 #include "worker/models/onnx/import.h"
 
 #include <unistd.h>

@@ -1,5 +1,6 @@
 #include "tests/support/check.h"
 #include "worker/engine/lower.h"
+#include "worker/models/models.h"
 #include "worker/ops/ops.h"
 #include "worker/spec/model_config.h"
 

@@ -4,7 +4,7 @@
 #include "actors/base/file.h"
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
-#include "worker/engine/params.h"
+#include "worker/graph/dense_layout.h"
 
 #include <errno.h>
 #include <stdarg.h>

@@ -6,6 +6,7 @@
 
 #include "comm/wire/table_spec.h"
 #include "worker/eval/metrics.h"
+#include "worker/graph/graph.h"
 #include "worker/spec/model_config.h"
 
 enum { PX_FORMAT_VERSION = 4, PX_DIGEST_TEXT_BYTES = 33 };

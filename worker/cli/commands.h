@@ -2,9 +2,8 @@
  * worker's process. */
 #pragma once
 
-#include "worker/engine/worker.h"
+#include "worker/train/train.h"
 
-px_status px_train(px_worker *worker);
 px_status px_predict(px_worker *worker);
 px_status px_export(px_worker *worker);
 px_status px_encode(px_worker *worker);

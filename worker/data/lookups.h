@@ -21,7 +21,7 @@ typedef struct {
 px_lookups px_lookups_for(const px_schema *schema);
 void px_lookups_free(px_lookups *self);
 
-/* Changes the max_shapes of a batch with no ids. */
+/* Changes the max shapes of a batch with no ids. */
 void px_lookups_max_shapes(const px_schema *schema, px_shape max_shapes[PX_BATCH_TENSORS]);
 
 static inline int64_t px_most_keys(const px_keyed_table *table, int64_t n_rows) {

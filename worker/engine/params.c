@@ -6,13 +6,6 @@
 
 #include <string.h>
 
-int64_t px_dense_blocks(const px_graph *graph) {
-  int64_t room = 0;
-  for (size_t i = 0; i < graph->n_nodes; i++)
-    if (graph->nodes[i].kind == PX_VALUE_WEIGHT) room += px_weight_room(&graph->nodes[i].shape);
-  return PX_CEIL_DIV(room, PX_DENSE_BLOCK);
-}
-
 static void initialise(const px_graph_node *node, uint64_t seed, float *values) {
   const uint64_t stream = px_hash_bytes(node->name, strlen(node->name), seed);
   const px_start *start = &node->start;

@@ -4,6 +4,7 @@
 #include "actors/base/memory.h"
 #include "actors/kinds/host_source.h"
 #include "worker/data/parser.h"
+#include "worker/models/models.h"
 #include "worker/ops/ops.h"
 
 static px_status compile(px_program *program, px_worker *worker, bool training, px_error *err) {

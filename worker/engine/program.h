@@ -6,7 +6,6 @@
 #include "worker/data/feed.h"
 #include "worker/engine/lower.h"
 #include "worker/engine/worker.h"
-#include "worker/eval/metrics.h"
 
 enum { PX_SCORING_BATCH_ROWS = 1024 };
 

@@ -3,6 +3,7 @@
 
 #include "actors/base/tensor.h"
 #include "worker/eval/ranking.h"
+#include "worker/spec/batch.h"
 #include "worker/spec/schema.h"
 
 /* Start it zeroed. */
@@ -21,11 +22,6 @@ typedef struct {
 } px_metrics;
 
 extern const px_field px_metrics_fields[];
-
-/* The results of scoring, by position. Training has each step's summed loss, and then the weights.
- */
-enum { PX_RESULT_SCORES, PX_RESULT_WEIGHTS, PX_RESULT_LABELS, PX_RESULT_GROUPS, PX_RESULTS };
-enum { PX_RESULT_LOSS = PX_RESULT_SCORES };
 
 /* Counts the rows that have a label. */
 PX_MUST_CHECK px_status px_metrics_add(px_metric_tally *tally, const px_schema *schema,

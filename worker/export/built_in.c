@@ -5,6 +5,7 @@
 #include "actors/base/memory.h"
 #include "worker/data/parser.h"
 #include "worker/export/formats.h"
+#include "worker/models/models.h"
 #include "worker/ops/ops.h"
 
 typedef struct {

@@ -6,6 +6,6 @@
 
 enum { PX_EXPORT_OPSET = 17, PX_EXPORT_IR_VERSION = 8 };
 
-/* Writes the inputs, the nodes and the output. Initializers are named as the exported's tensors. */
+/* Writes the inputs, the nodes and the output. Initializers are named as the export's tensors. */
 PX_MUST_CHECK px_status px_built_in_write(const px_export_tensors *exported, px_writer *writer,
                                           px_error *err);

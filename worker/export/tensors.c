@@ -5,7 +5,7 @@
 #include "actors/base/memory.h"
 #include "actors/base/numbers.h"
 #include "comm/wire/partition.h"
-#include "worker/engine/params.h"
+#include "worker/graph/dense_layout.h"
 #include "worker/models/onnx/build.h"
 #include "worker/models/onnx/tensor.h"
 

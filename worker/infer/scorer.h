@@ -5,6 +5,7 @@
 #include "worker/checkpoint/restore.h"
 #include "worker/data/parser.h"
 #include "worker/engine/program.h"
+#include "worker/eval/metrics.h"
 
 typedef struct {
   px_worker *worker;

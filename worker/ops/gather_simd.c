@@ -98,7 +98,7 @@ static px_shape gather_shape(const px_kernel_args *args) {
   return shape;
 }
 
-/* Pieces of the commonest sizes are copied without a args. */
+/* Pieces of the commonest sizes are copied without a call. */
 PX_INLINE void copy_pieces(const px_kernel_args *args, const layout *self, int64_t begin,
                            int64_t end, size_t piece_bytes) {
   const int64_t count = px_items(args->in[1]), *indices = args->in[1]->data,

@@ -1,5 +1,5 @@
 /* Operators that add, multiply or move floats. */
-#include "worker/engine/params.h"
+#include "worker/graph/dense_layout.h"
 #include "worker/ops/support.h"
 
 /* a, b of one shape -> a + b. */

@@ -5,9 +5,9 @@
 
 #include <math.h>
 
-/* x, the step's rng_seed -> x with a share `amount` of its items at 0, and the others scaled to
- * keep the mean. Which ones follows from the rng_seed, the layer `first` and their place, so it is
- * also its own gradient. */
+/* x, the step's random seed -> x with a share `amount` of its items at 0, and the others scaled to
+ * keep the mean. Which ones follows from the random seed, the layer `first` and their place, so it
+ * is also its own gradient. */
 static px_status run_dropout(const px_kernel_args *args, int64_t begin, int64_t end) {
   const px_attributes *layer = px_attributes_of(args);
   const uint64_t stream = px_random(*(const uint64_t *)args->in[1]->data, (uint64_t)layer->first);

@@ -20,6 +20,11 @@ enum {
   PX_BATCH_TENSORS
 };
 
+/* The results of scoring, by position. Training has each step's summed loss, and then the weights.
+ */
+enum { PX_RESULT_SCORES, PX_RESULT_WEIGHTS, PX_RESULT_LABELS, PX_RESULT_GROUPS, PX_RESULTS };
+enum { PX_RESULT_LOSS = PX_RESULT_SCORES };
+
 typedef struct {
   uint32_t index, field;
   float value;

@@ -1,12 +1,10 @@
-/* The built-in models. docs/models.md gives their formulas.
+/* Which model a job trains, and its sizes. docs/models.md gives the built-in models' formulas.
  *
  * A saved model is rebuilt from its config, so a builder's weights keep their names, order and
  * meaning. */
 #pragma once
 
-#include "worker/graph/graph.h"
-#include "worker/spec/batch.h"
-#include "worker/spec/schema.h"
+#include "comm/wire/codec.h"
 
 typedef enum {
   PX_MODEL_LR,
@@ -64,15 +62,3 @@ extern const px_field px_model_config_fields[];
 static inline bool px_model_is_deep(uint32_t kind) {
   return kind != PX_MODEL_LR && kind != PX_MODEL_FM && kind != PX_MODEL_ONNX;
 }
-
-typedef struct {
-  px_value in[PX_BATCH_TENSORS], scores;
-  px_value losses;                           /* of each row, if the model gives them */
-  px_value updates[PX_MAX_KEYED_TABLES + 1]; /* what training pushes to each averaged table */
-} px_model;
-
-/* Adds the model for batches of these shapes. Input i of the graph is tensor i of a batch. */
-PX_MUST_CHECK px_status px_model_build(px_graph *graph, const px_model_config *config,
-                                       const px_schema *schema,
-                                       const px_shape max_shapes[PX_BATCH_TENSORS], px_model *out,
-                                       px_error *err);

@@ -1,7 +1,8 @@
 /* The loops of a training run, and what happens between them: reports, evaluation, saving. The
  * steps themselves run in the actor set. */
+#include "worker/train/train.h"
+
 #include "actors/base/memory.h"
-#include "worker/cli/commands.h"
 #include "worker/train/interrupt.h"
 #include "worker/train/job.h"
 #include "worker/train/summary.h"

@@ -1,41 +1,9 @@
 /* Each model is a sum of terms: linear, pairwise, deep and crossed. */
-#include "worker/spec/model_config.h"
+#include "worker/models/built_in/built_in.h"
 
-#include "worker/models/onnx/build.h"
 #include "worker/ops/ops.h"
 
 #include <math.h>
-
-const char *const px_model_names[] = {"lr",  "fm",   "mlp",  "deepfm", "wide-deep",
-                                      "dcn", "dlrm", "onnx", NULL};
-
-static const px_field layer_fields[] = {PX_FIELD("units", px_layer, units, U32), {0}};
-
-static const px_field trained_fields[] = {PX_FIELD("initializer", px_trained, initializer, U32),
-                                          PX_FIELD("table", px_trained, table, U32),
-                                          PX_FIELD("column", px_trained, column, U32),
-                                          PX_FIELD("padding", px_trained, padding, U32),
-                                          {0}};
-
-const px_field px_model_config_fields[] = {
-    PX_NAME_FIELD("kind", px_model_config, kind, px_model_names),
-    PX_FIELD("dim", px_model_config, dim, U32),
-    PX_ITEMS_FIELD("hidden", px_model_config, hidden, n_hidden, ARRAY, layer_fields),
-    PX_FIELD("cross_layers", px_model_config, cross_layers, U32),
-    PX_ITEMS_FIELD("bottom", px_model_config, bottom, n_bottom, ARRAY, layer_fields),
-    PX_ITEMS_FIELD("graph", px_model_config, graph, n_graph, BYTES, NULL),
-    PX_ITEMS_FIELD("trained", px_model_config, trained, n_trained, LIST, trained_fields),
-    PX_FIELD("file_hash", px_model_config, file_hash, U64),
-    PX_FIELD("scores_output", px_model_config, scores_output, U32),
-    PX_FIELD("loss_output", px_model_config, loss_output, U32),
-    {0},
-};
-
-void px_model_config_free(px_model_config *config) {
-  free(config->graph);
-  free(config->trained);
-  *config = (px_model_config){0};
-}
 
 static const float factor_limit = 0.01732F; /* a deviation of 0.01 */
 
@@ -187,17 +155,8 @@ static px_value scores_of(const builder *b) {
   }
 }
 
-px_status px_model_build(px_graph *graph, const px_model_config *config, const px_schema *schema,
-                         const px_shape max_shapes[PX_BATCH_TENSORS], px_model *out,
-                         px_error *err) {
-  static const char *const input_names[PX_BATCH_TENSORS] = {
-      "labels", "numbers",     "row spans", "ids",  "keys",    "key spans",
-      "uses",   "row weights", "groups",    "draw", "integers"};
-  for (uint32_t i = 0; i < PX_BATCH_TENSORS; i++)
-    out->in[i] = px_graph_input(graph, input_names[i], i, max_shapes[i]);
-  if ((config->kind == PX_MODEL_ONNX) != (schema->n_inputs > 0))
-    return PX_FAIL(err, PX_INVALID, "the model does not fit its description of the data");
-  if (config->kind == PX_MODEL_ONNX) return px_imported_build(graph, config, schema, out, err);
+px_status px_built_in_build(px_graph *graph, const px_model_config *config, const px_schema *schema,
+                            px_model *out, px_error *err) {
   PX_TRY(check(config, schema, err));
   const uint32_t kind = config->kind;
   builder b = {graph,
@@ -209,10 +168,11 @@ px_status px_model_build(px_graph *graph, const px_model_config *config, const p
                .dim = kind == PX_MODEL_LR ? 0 : config->dim};
   const bool linear = kind != PX_MODEL_MLP && kind != PX_MODEL_DCN && kind != PX_MODEL_DLRM;
   if (b.n_fields)
-    b.rows = px_graph_table(
-        graph, "id table", b.in[PX_BATCH_KEYS],
-        px_matrix(PX_F32, max_shapes[PX_BATCH_KEYS].dims[0], b.dim + linear * b.n_outputs),
-        (px_start){.limit = factor_limit, .width = (uint32_t)b.dim});
+    b.rows =
+        px_graph_table(graph, "id table", b.in[PX_BATCH_KEYS],
+                       px_matrix(PX_F32, px_graph_at(graph, b.in[PX_BATCH_KEYS])->shape.dims[0],
+                                 b.dim + linear * b.n_outputs),
+                       (px_start){.limit = factor_limit, .width = (uint32_t)b.dim});
   out->scores = scores_of(&b);
   return px_graph_check(graph, err);
 }

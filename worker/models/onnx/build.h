@@ -1,8 +1,8 @@
 /* An imported model between a batch, the servers' tables and the loss. */
 #pragma once
 
+#include "worker/graph/model.h"
 #include "worker/models/onnx/translator.h"
-#include "worker/spec/model_config.h"
 
 /* Start it with the members up to `model`, whose inputs are in the graph. */
 typedef struct {

@@ -1,8 +1,8 @@
 /* From a model's file to a schema and a config that a job can train and save. */
 #pragma once
 
+#include "worker/graph/model.h"
 #include "worker/models/onnx/trainable.h"
-#include "worker/spec/model_config.h"
 
 /* Start it with the members up to `log`. */
 typedef struct {

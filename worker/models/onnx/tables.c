@@ -6,7 +6,7 @@
 #include "actors/base/memory.h"
 #include "comm/wire/table_spec.h"
 #include "worker/data/binding.h"
-#include "worker/engine/params.h"
+#include "worker/graph/dense_layout.h"
 #include "worker/models/onnx/tensor.h"
 
 #include <math.h>

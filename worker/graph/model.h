@@ -1,0 +1,13 @@
+/* The values of a graph through which a model meets a batch and the loss. */
+#pragma once
+
+#include "worker/graph/graph.h"
+#include "worker/spec/batch.h"
+#include "worker/spec/model_config.h"
+#include "worker/spec/schema.h"
+
+typedef struct {
+  px_value in[PX_BATCH_TENSORS], scores;
+  px_value losses;                           /* of each row, if the model gives them */
+  px_value updates[PX_MAX_KEYED_TABLES + 1]; /* what training pushes to each averaged table */
+} px_model;
