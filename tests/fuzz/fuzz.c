@@ -9,9 +9,9 @@
 #include "worker/data/profile.h"
 #include "worker/data/selection.h"
 #include "worker/engine/lower.h"
-#include "worker/engine/settings.h"
 #include "worker/models/models.h"
 #include "worker/models/onnx/import.h"
+#include "worker/train/settings.h"
 
 #include <unistd.h>
 

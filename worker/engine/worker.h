@@ -2,7 +2,7 @@
 #pragma once
 
 #include "comm/group/launch.h"
-#include "worker/engine/settings.h"
+#include "worker/train/settings.h"
 
 typedef struct {
   px_options options;

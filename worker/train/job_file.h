@@ -2,7 +2,7 @@
 #pragma once
 
 #include "actors/base/file.h"
-#include "worker/engine/settings.h"
+#include "worker/train/settings.h"
 
 #define PX_RUN_LOCK ".paramux-lock"
 

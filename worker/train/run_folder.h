@@ -3,8 +3,8 @@
 #pragma once
 
 #include "actors/base/file.h"
-#include "worker/engine/settings.h"
 #include "worker/eval/metrics.h"
+#include "worker/train/settings.h"
 
 typedef struct {
   px_path path;

@@ -5,8 +5,8 @@
 #include "actors/base/memory.h"
 #include "worker/train/interrupt.h"
 #include "worker/train/job.h"
+#include "worker/train/resume.h"
 #include "worker/train/summary.h"
-#include "worker/train/used_rows.h"
 
 #include <inttypes.h>
 

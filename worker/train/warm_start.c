@@ -1,7 +1,7 @@
 /* A job resumes from its own folder, starts from another run's model, or reads a model's file. */
 #include "worker/train/warm_start.h"
 
-#include "worker/train/resume_check.h"
+#include "worker/train/saved_settings.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "worker/checkpoint/restore.h"
-#include "worker/engine/settings.h"
+#include "worker/train/settings.h"
 
 /* Lists the settled settings that decide the model. Those that cannot change are copied from the
  * checkpoint that the job starts from, if one was found, whether or not the job repeats them. */

@@ -4,9 +4,9 @@
 
 #include "actors/base/memory.h"
 #include "worker/train/inputs.h"
-#include "worker/train/resume_check.h"
+#include "worker/train/resume.h"
+#include "worker/train/saved_settings.h"
 #include "worker/train/tables.h"
-#include "worker/train/used_rows.h"
 #include "worker/train/warm_start.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* The option table and the rules behind its defaults. */
-#include "worker/engine/settings.h"
+#include "worker/train/settings.h"
 
 #include "actors/base/memory.h"
 #include "actors/schedule/compile.h"

@@ -1,5 +1,5 @@
 /* Settings are compared as text, by their flags' names. */
-#include "worker/train/resume_check.h"
+#include "worker/train/saved_settings.h"
 
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"

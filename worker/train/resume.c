@@ -1,6 +1,6 @@
 /* The feed adds up the fingerprint of the rows that it deals in the first epoch. If the data's own
  * fingerprint has changed by the time of a resume, that sum is taken again from the files. */
-#include "worker/train/used_rows.h"
+#include "worker/train/resume.h"
 
 #include "worker/data/selection.h"
 
