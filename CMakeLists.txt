@@ -35,7 +35,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(MPI REQUIRED COMPONENTS C)
-pkg_check_modules(BASE REQUIRED IMPORTED_TARGET yaml-0.1)
+pkg_check_modules(BASE REQUIRED IMPORTED_TARGET yaml-0.1 yajl)
 pkg_check_modules(XXHASH REQUIRED libxxhash) # its header alone
 pkg_check_modules(FILES REQUIRED IMPORTED_TARGET libzstd libzip libprotobuf-c)
 pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq libczmq)

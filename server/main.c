@@ -73,8 +73,9 @@ static px_status show_status(const px_options *options, px_process *process, px_
       process, &given->process, options->operand ? options->operand : given->listen,
       (px_client_config){.timeout_ms = (uint32_t)(given->timeout * 1000)}, err));
   px_server_report report = {0};
-  const px_status status = px_ask_report(process->client, &report, err);
-  if (status == PX_OK) (given->json ? px_report_print_json : px_report_print)(&report, stdout);
+  px_status status = px_ask_report(process->client, &report, err);
+  if (status == PX_OK && !given->json) px_report_print(&report, stdout);
+  if (status == PX_OK && given->json) status = px_report_print_json(&report, stdout, err);
   px_server_report_free(&report);
   px_client_leave(process->client, NULL);
   return status;

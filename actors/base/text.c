@@ -1,4 +1,4 @@
-/* Spans, lists, numbers, suggestions and JSON values. */
+/* Spans, lists, numbers and suggestions. */
 #include "actors/base/text.h"
 
 #include "actors/base/memory.h"
@@ -128,24 +128,4 @@ void px_nearest_offer(px_nearest *nearest, const char *name) {
   if (nearest->best && distance >= nearest->distance) return;
   nearest->best = name;
   nearest->distance = distance;
-}
-
-void px_json_string(FILE *to, const char *text) {
-  fputc('"', to);
-  for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-    if (*c == '"' || *c == '\\')
-      fprintf(to, "\\%c", *c);
-    else if (*c < ' ')
-      fprintf(to, "\\u%04x", *c);
-    else
-      fputc(*c, to);
-  }
-  fputc('"', to);
-}
-
-void px_json_number(FILE *to, double value) {
-  if (isfinite(value))
-    fprintf(to, "%.9g", value);
-  else
-    fputs("null", to);
 }

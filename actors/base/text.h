@@ -52,9 +52,3 @@ typedef struct {
 } px_nearest;
 
 void px_nearest_offer(px_nearest *nearest, const char *name);
-
-/* Writes a JSON string, quotes included. */
-void px_json_string(FILE *to, const char *text);
-
-/* Writes a JSON number, or null when it is not finite. */
-void px_json_number(FILE *to, double value);

@@ -24,6 +24,7 @@ void px_trace_add(px_trace *trace, const char *name, const char *kind, uint32_t 
 
 bool px_trace_is_full(const px_trace *trace);
 
-/* Writes the events of one process, separated by commas. Times are on the wall clock, so that those
- * of several hosts line up. */
-void px_trace_write(const px_trace *trace, uint32_t process, const char *process_name, FILE *to);
+/* Writes the events of one process as a JSON array. Times are on the wall clock, so that those of
+ * several hosts line up. */
+PX_MUST_CHECK px_status px_trace_write(const px_trace *trace, uint32_t process,
+                                       const char *process_name, FILE *to, px_error *err);

@@ -1,7 +1,7 @@
 /* Text for people, JSON for programs, and Graphviz. */
 #include "actors/schedule/dump.h"
 
-#include "actors/base/text.h"
+#include "actors/base/json.h"
 #include "actors/kinds/memory.h"
 #include "actors/schedule/plan.h"
 
@@ -78,31 +78,13 @@ static void print_member(const px_node *node, const char *indent, FILE *to) {
   }
 }
 
-/* What the dumps say about one set, and then about each of its bodies. */
+/* What the dumps say about one set. */
 typedef struct {
   const px_set *set;
   px_ancestry ancestry;
   px_set_costs costs;
   uint32_t number; /* 0 for the step, then the bodies in the order of printing */
 } summary;
-
-typedef struct {
-  px_dump_format format;
-  FILE *to;
-  uint32_t n_sets;
-} printer;
-
-static px_status print_set(printer *self, const px_set *set, uint32_t outer, px_error *err);
-
-static px_status print_bodies(printer *self, const summary *outer, px_error *err) {
-  const char *comma = "";
-  for (size_t i = 0; i < outer->set->n_nodes; i++)
-    for (size_t j = 0; j < PX_MAX_BODIES && outer->set->nodes[i]->bodies[j]; j++, comma = ",\n") {
-      if (self->format == PX_DUMP_JSON) fputs(comma, self->to);
-      PX_TRY(print_set(self, outer->set->nodes[i]->bodies[j], outer->number, err));
-    }
-  return PX_OK;
-}
 
 static unsigned branch_of(const px_set *body) { return body->caller->bodies[0] != body; }
 
@@ -126,67 +108,83 @@ static void print_text(const px_set *set, const px_ancestry *ancestry, const px_
   fputc('\n', to);
 }
 
-static void print_json_actor(const px_node *node, FILE *to) {
-  fprintf(to, "{\"id\": %u, \"name\": ", node->id);
-  px_json_string(to, node->name);
-  fprintf(to, ", \"kind\": \"%s\", \"device\": \"%s\", \"mailbox\": %u, \"stored\": [",
-          node->kind->name, device_name(node), node->head->id);
-  const char *comma = "";
-  for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
-    if (!node->inputs[slot].store_key) continue;
-    fputs(comma, to);
-    px_json_string(to, node->inputs[slot].store_key);
-    comma = ", ";
-  }
-  fputs("], \"outputs\": [", to);
+static void print_json_actor(const px_node *node, px_json *json) {
+  px_json_record(json);
+  px_json_u64(json, "id", node->id);
+  px_json_string(json, "name", node->name);
+  px_json_string(json, "kind", node->kind->name);
+  px_json_string(json, "device", device_name(node));
+  px_json_u64(json, "mailbox", node->head->id);
+  px_json_array(json, "stored");
+  for (uint32_t slot = 0; slot < node->n_inputs; slot++)
+    if (node->inputs[slot].store_key) px_json_string(json, NULL, node->inputs[slot].store_key);
+  px_json_end(json);
+  px_json_array(json, "outputs");
   for (uint32_t i = 0; i < node->n_outputs; i++) {
     const px_output *output = &node->outputs[i];
     char shape[PX_SHAPE_TEXT_BYTES];
-    fprintf(to, "%s{\"name\": ", i ? ", " : "");
-    px_json_string(to, px_output_name(node, i));
-    fprintf(to, ", \"shape\": \"%s\", \"storage\": \"%s\"",
-            px_shape_text(&output->max_shape, shape), storage_name(output));
-    if (px_output_in_arena(output))
-      fprintf(to, ", \"offset\": %zu, \"bytes\": %zu", output->arena_offset,
-              px_shape_bytes(&output->max_shape));
-    fputc('}', to);
+    px_json_object(json, NULL);
+    px_json_string(json, "name", px_output_name(node, i));
+    px_json_string(json, "shape", px_shape_text(&output->max_shape, shape));
+    px_json_string(json, "storage", storage_name(output));
+    if (px_output_in_arena(output)) {
+      px_json_u64(json, "offset", output->arena_offset);
+      px_json_u64(json, "bytes", px_shape_bytes(&output->max_shape));
+    }
+    px_json_end(json);
   }
-  fputs("]}", to);
+  px_json_end(json);
+  px_json_end(json);
 }
 
-static void print_json(const px_set *set, const px_set_costs *costs, FILE *to) {
-  fprintf(to,
-          "{\"mailboxes\": %zu, \"messages\": %zu, \"arena_bytes\": %zu, \"lower_bound_bytes\": "
-          "%zu,\n \"actors\": [",
-          costs->n_mailboxes, costs->n_messages, costs->arena_bytes, costs->lower_bound_bytes);
-  for (size_t i = 0; i < set->n_nodes; i++) {
-    fputs(i ? ",\n  " : "\n  ", to);
-    print_json_actor(set->nodes[i], to);
-  }
-  fputs("],\n \"arrows\": [", to);
+/* A message that starts or ends a body's run. The switch's end, in the other set, is NULL. */
+static void print_json_call(const char *type, const px_node *from, const px_node *to,
+                            px_json *json) {
+  px_json_object(json, NULL);
+  px_json_string(json, "type", type);
+  if (from) px_json_u64(json, "from", from->id);
+  if (to) px_json_u64(json, "to", to->id);
+  px_json_end(json);
+}
+
+/* Leaves the set's object open, and in it the array of its bodies. */
+static void print_json(const px_set *set, const px_set_costs *costs, px_json *json) {
+  set->caller ? px_json_record(json) : px_json_object(json, NULL);
+  px_json_u64(json, "mailboxes", costs->n_mailboxes);
+  px_json_u64(json, "messages", costs->n_messages);
+  px_json_u64(json, "arena_bytes", costs->arena_bytes);
+  px_json_u64(json, "lower_bound_bytes", costs->lower_bound_bytes);
+  px_json_array(json, "actors");
+  for (size_t i = 0; i < set->n_nodes; i++) print_json_actor(set->nodes[i], json);
+  px_json_end(json);
+  px_json_array(json, "arrows");
   PX_EACH_ARROW (arrow, set) {
-    fprintf(to, "%s\n  {\"type\": \"%s\", \"from\": %u, \"to\": %u",
-            arrow == set->arrows ? "" : ",", arrow_names[arrow->type], arrow->from, arrow->to);
-    if (px_arrow_carries(arrow))
-      fprintf(to, ", \"output\": %u, \"slot\": %u", arrow->output, arrow->slot);
-    fprintf(to, ", \"message\": %s}", arrow->silent ? "false" : "true");
+    px_json_record(json);
+    px_json_string(json, "type", arrow_names[arrow->type]);
+    px_json_u64(json, "from", arrow->from);
+    px_json_u64(json, "to", arrow->to);
+    if (px_arrow_carries(arrow)) {
+      px_json_u64(json, "output", arrow->output);
+      px_json_u64(json, "slot", arrow->slot);
+    }
+    px_json_bool(json, "message", !arrow->silent);
+    px_json_end(json);
   }
-  fputc(']', to);
+  px_json_end(json);
   if (set->caller) {
-    fprintf(to, ",\n \"switch\": %u, \"branch\": %u, \"calls\": [", set->caller->id,
-            branch_of(set));
-    fprintf(to, "{\"type\": \"branch-id\", \"to\": %u}, {\"type\": \"branch-id\", \"from\": %u}",
-            set->prepare->id, set->output->id);
-    if (set->repeats)
-      fprintf(to, ", {\"type\": \"loop-body\", \"from\": %u, \"to\": %u}", set->output->id,
-              set->prepare->id);
-    fputc(']', to);
+    px_json_u64(json, "switch", set->caller->id);
+    px_json_u64(json, "branch", branch_of(set));
+    px_json_array(json, "calls");
+    print_json_call("branch-id", NULL, set->prepare, json);
+    print_json_call("branch-id", set->output, NULL, json);
+    if (set->repeats) print_json_call("loop-body", set->output, set->prepare, json);
+    px_json_end(json);
   }
-  fputs(",\n \"bodies\": [", to);
+  px_json_array(json, "bodies");
 }
 
 /* Graphviz quotes text as JSON does. Arrows that cost no message are grey. */
-static void print_dot(const summary *of, uint32_t outer, FILE *to) {
+static px_status print_dot(const summary *of, uint32_t outer, FILE *to, px_error *err) {
   const px_set *set = of->set;
   const uint32_t s = of->number;
   if (set->caller) {
@@ -211,7 +209,10 @@ static void print_dot(const summary *of, uint32_t outer, FILE *to) {
       fprintf(to, "  subgraph cluster_%u_%u {\n  label=\"fusion\";\n", s, head->id);
     for (const px_node *node = head; node; node = node->next_member) {
       fprintf(to, "  n%u_%u [label=", s, node->id);
-      px_json_string(to, node->name);
+      px_json label;
+      px_json_start(&label, to, PX_JSON_COMPACT);
+      px_json_string(&label, NULL, node->name);
+      PX_TRY(px_json_finish(&label, err));
       fprintf(to, ", tooltip=\"%s on %s\"];\n", node->kind->name, device_name(node));
     }
     if (head->next_member) fputs("  }\n", to);
@@ -224,26 +225,41 @@ static void print_dot(const summary *of, uint32_t outer, FILE *to) {
             arrow->to, arrow->type == PX_ARROW_PARTIAL ? "partial" : shape,
             arrow->type == PX_ARROW_CONTROL ? "dashed" : "solid", arrow->silent ? "grey" : "black");
   }
+  return PX_OK;
 }
 
+typedef struct {
+  px_dump_format format;
+  FILE *to;
+  px_json json;
+  uint32_t n_sets;
+} printer;
+
+/* Prints a set and then its bodies. `outer` is the number of the set that calls it. */
 static px_status print_set(printer *self, const px_set *set, uint32_t outer, px_error *err) {
-  static const char *const endings[] = {
-      [PX_DUMP_TEXT] = "", [PX_DUMP_JSON] = "]}\n", [PX_DUMP_DOT] = "}\n"};
   summary of = {.set = set, .number = self->n_sets++};
   px_status status = px_ancestry_find(&of.ancestry, set, err);
   if (status == PX_OK) status = measure(set, &of.ancestry, &of.costs, err);
   if (status == PX_OK && self->format == PX_DUMP_TEXT)
     print_text(set, &of.ancestry, &of.costs, self->to);
-  if (status == PX_OK && self->format == PX_DUMP_JSON) print_json(set, &of.costs, self->to);
-  if (status == PX_OK && self->format == PX_DUMP_DOT) print_dot(&of, outer, self->to);
+  if (status == PX_OK && self->format == PX_DUMP_JSON) print_json(set, &of.costs, &self->json);
+  if (status == PX_OK && self->format == PX_DUMP_DOT) status = print_dot(&of, outer, self->to, err);
   px_ancestry_free(&of.ancestry);
   PX_TRY(status);
-  PX_TRY(print_bodies(self, &of, err));
-  fputs(endings[self->format], self->to);
+  for (size_t i = 0; i < set->n_nodes; i++)
+    for (size_t j = 0; j < PX_MAX_BODIES && set->nodes[i]->bodies[j]; j++)
+      PX_TRY(print_set(self, set->nodes[i]->bodies[j], of.number, err));
+  if (self->format == PX_DUMP_JSON) px_json_end(&self->json), px_json_end(&self->json);
+  if (self->format == PX_DUMP_DOT) fputs("}\n", self->to);
   return PX_OK;
 }
 
 px_status px_set_dump(const px_set *set, px_dump_format format, FILE *to, px_error *err) {
-  PX_TRY(print_set(&(printer){format, to, 0}, set, 0, err));
+  printer self = {.format = format, .to = to};
+  px_json_start(&self.json, to, PX_JSON_SPACED);
+  const px_status printed = print_set(&self, set, 0, err);
+  PX_TRY(px_json_finish(&self.json, err));
+  PX_TRY(printed);
+  if (format == PX_DUMP_JSON) fputc('\n', to);
   return fflush(to) == 0 ? PX_OK : PX_FAIL(err, PX_IO, "cannot write the dump");
 }

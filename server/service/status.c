@@ -1,14 +1,9 @@
 /* The output of paramux-server status. */
 #include "server/service/status.h"
 
-#include "actors/base/text.h"
+#include "actors/base/json.h"
 
 #include <inttypes.h>
-
-static void print_awaited(const px_job_report *job, const char *between, FILE *to) {
-  for (uint32_t i = 0; i < job->n_awaited; i++)
-    fprintf(to, "%s%u", i ? between : "", job->awaited[i].rank);
-}
 
 void px_report_print(const px_server_report *report, FILE *to) {
   fprintf(to, "up %" PRIu64 " s, %u shards, %" PRIu64 " requests, %" PRIu64 " refused, %.1f MB",
@@ -30,7 +25,8 @@ void px_report_print(const px_server_report *report, FILE *to) {
             job->job, workers, job->steps, job->tables, job->rows, (double)job->bytes / 1e6,
             job->requests_per_second, job->median_ms, job->p99_ms,
             job->n_awaited ? "worker " : "nobody");
-    print_awaited(job, ",", to);
+    for (uint32_t j = 0; j < job->n_awaited; j++)
+      fprintf(to, "%s%u", j ? "," : "", job->awaited[j].rank);
     if (job->n_late > job->n_awaited) fprintf(to, " and %u more", job->n_late - job->n_awaited);
     if (job->n_awaited) fprintf(to, " (%.1f s)", (double)job->waited_ms / 1000);
     fputc('\n', to);
@@ -42,35 +38,54 @@ void px_report_print(const px_server_report *report, FILE *to) {
             it->rows, (double)it->bytes / 1e6);
 }
 
-void px_report_print_json(const px_server_report *report, FILE *to) {
-  fprintf(to,
-          "{\"uptime_seconds\": %.3f, \"shards\": %u, \"requests\": %" PRIu64
-          ", \"refused\": %" PRIu64 ", \"bytes\": %" PRIu64 ", \"max_bytes\": %" PRIu64
-          ", \"jobs\": [",
-          (double)report->uptime_ms / 1000, report->shards, report->requests, report->refused,
-          report->bytes, report->max_bytes);
-  for (uint32_t i = 0; i < report->n_jobs; i++) {
-    const px_job_report *job = &report->jobs[i];
-    fprintf(to,
-            "%s{\"job\": \"%016" PRIx64
-            "\", \"workers\": %u, \"connected\": %u, \"steps\": %" PRIu64
-            ", \"tables\": %u, \"rows\": %" PRIu64 ", \"bytes\": %" PRIu64
-            ", \"requests_per_second\": %.1f, \"median_ms\": %.3f, \"p99_ms\": %.3f"
-            ", \"waited_seconds\": %.3f, \"late\": %u, \"waiting_for\": [",
-            i ? ", " : "", job->job, job->workers, job->connected, job->steps, job->tables,
-            job->rows, job->bytes, job->requests_per_second, job->median_ms, job->p99_ms,
-            (double)job->waited_ms / 1000, job->n_late);
-    print_awaited(job, ", ", to);
-    fputs("]}", to);
-  }
-  fputs("], \"tables\": [", to);
+static void print_json_job(const px_job_report *job, px_json *json) {
+  char id[17];
+  snprintf(id, sizeof id, "%016" PRIx64, job->job);
+  px_json_object(json, NULL);
+  px_json_string(json, "job", id);
+  px_json_u64(json, "workers", job->workers);
+  px_json_u64(json, "connected", job->connected);
+  px_json_u64(json, "steps", job->steps);
+  px_json_u64(json, "tables", job->tables);
+  px_json_u64(json, "rows", job->rows);
+  px_json_u64(json, "bytes", job->bytes);
+  px_json_fixed(json, "requests_per_second", job->requests_per_second, 1);
+  px_json_fixed(json, "median_ms", job->median_ms, 3);
+  px_json_fixed(json, "p99_ms", job->p99_ms, 3);
+  px_json_fixed(json, "waited_seconds", (double)job->waited_ms / 1000, 3);
+  px_json_u64(json, "late", job->n_late);
+  px_json_array(json, "waiting_for");
+  for (uint32_t i = 0; i < job->n_awaited; i++) px_json_u64(json, NULL, job->awaited[i].rank);
+  px_json_end(json);
+  px_json_end(json);
+}
+
+px_status px_report_print_json(const px_server_report *report, FILE *to, px_error *err) {
+  px_json json;
+  px_json_start(&json, to, PX_JSON_SPACED);
+  px_json_object(&json, NULL);
+  px_json_fixed(&json, "uptime_seconds", (double)report->uptime_ms / 1000, 3);
+  px_json_u64(&json, "shards", report->shards);
+  px_json_u64(&json, "requests", report->requests);
+  px_json_u64(&json, "refused", report->refused);
+  px_json_u64(&json, "bytes", report->bytes);
+  px_json_u64(&json, "max_bytes", report->max_bytes);
+  px_json_array(&json, "jobs");
+  for (uint32_t i = 0; i < report->n_jobs; i++) print_json_job(&report->jobs[i], &json);
+  px_json_end(&json);
+  px_json_array(&json, "tables");
   for (uint32_t i = 0; i < report->n_tables; i++) {
     const px_table_report *table = &report->tables[i];
-    fputs(i ? ", {\"name\": " : "{\"name\": ", to);
-    px_json_string(to, table->name);
-    fprintf(to,
-            ", \"dim\": %u, \"steps\": %" PRIu64 ", \"rows\": %" PRIu64 ", \"bytes\": %" PRIu64 "}",
-            table->width, table->steps, table->rows, table->bytes);
+    px_json_object(&json, NULL);
+    px_json_string(&json, "name", table->name);
+    px_json_u64(&json, "dim", table->width);
+    px_json_u64(&json, "steps", table->steps);
+    px_json_u64(&json, "rows", table->rows);
+    px_json_u64(&json, "bytes", table->bytes);
+    px_json_end(&json);
   }
-  fputs("]}\n", to);
+  px_json_end(&json);
+  px_json_end(&json);
+  fputc('\n', to);
+  return px_json_finish(&json, err);
 }

@@ -6,4 +6,5 @@
 #include <stdio.h>
 
 void px_report_print(const px_server_report *report, FILE *to);
-void px_report_print_json(const px_server_report *report, FILE *to);
+PX_MUST_CHECK px_status px_report_print_json(const px_server_report *report, FILE *to,
+                                             px_error *err);

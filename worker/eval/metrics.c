@@ -92,25 +92,21 @@ px_status px_metrics_finish(px_metric_tally *tally, const px_schema *schema, boo
   return PX_OK;
 }
 
-static void print_member(FILE *to, const char *name, double value) {
-  fprintf(to, ", \"%s\": ", name);
-  px_json_number(to, value);
-}
-
-void px_metrics_print_json(const px_metrics *metrics, FILE *to) {
-  fprintf(to, "{\"rows\": %" PRIu64, metrics->rows);
-  print_member(to, "loss", metrics->loss);
+void px_metrics_write_json(const px_metrics *metrics, px_json *json, const char *key) {
+  px_json_object(json, key);
+  px_json_u64(json, "rows", metrics->rows);
+  px_json_double(json, "loss", metrics->loss);
   if (metrics->task == PX_BINARY) {
-    print_member(to, "auc", metrics->ranks.auc);
-    if (metrics->grouped) print_member(to, "group_auc", metrics->ranks.group_auc);
-    if (metrics->grouped) fprintf(to, ", \"groups\": %" PRIu64, metrics->ranks.n_groups);
-    print_member(to, "calibration", metrics->calibration);
+    px_json_double(json, "auc", metrics->ranks.auc);
+    if (metrics->grouped) px_json_double(json, "group_auc", metrics->ranks.group_auc);
+    if (metrics->grouped) px_json_u64(json, "groups", metrics->ranks.n_groups);
+    px_json_double(json, "calibration", metrics->calibration);
   }
   if (metrics->task == PX_REGRESSION)
-    print_member(to, "rmse", metrics->rmse);
+    px_json_double(json, "rmse", metrics->rmse);
   else if (metrics->task != PX_OWN_LOSS)
-    print_member(to, "accuracy", metrics->accuracy);
-  fputc('}', to);
+    px_json_double(json, "accuracy", metrics->accuracy);
+  px_json_end(json);
 }
 
 void px_metrics_describe(const px_metrics *metrics, px_error *text) {

@@ -1,6 +1,7 @@
 /* How good a model's scores are. Evaluation and prediction both use it. */
 #pragma once
 
+#include "actors/base/json.h"
 #include "actors/base/tensor.h"
 #include "worker/eval/ranking.h"
 #include "worker/spec/batch.h"
@@ -40,5 +41,5 @@ double px_reported_loss(const px_schema *schema, double mean_loss);
 int64_t px_best_class(const float *scores, int64_t count);
 
 /* The metrics that fit the task, as a JSON object or for people. */
-void px_metrics_print_json(const px_metrics *metrics, FILE *to);
+void px_metrics_write_json(const px_metrics *metrics, px_json *json, const char *key);
 void px_metrics_describe(const px_metrics *metrics, px_error *text);

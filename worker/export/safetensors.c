@@ -1,12 +1,11 @@
 /* The length of a JSON header, that header, and the tensors' bytes with no gaps. Integers come
  * first, so that all are aligned. */
+#include "actors/base/json.h"
 #include "actors/base/memory.h"
 #include "worker/export/formats.h"
 #include "worker/export/mapped.h"
 #include "worker/models/onnx/tensor.h"
 #include "worker/models/onnx/trainable.h"
-
-#include <inttypes.h>
 
 /* Frozen weights and buffers belong to a state dict too. Their data is set already. */
 static px_status add_constants(const px_export_tensors *exported, px_named_tensor *all,
@@ -22,36 +21,47 @@ static px_status add_constants(const px_export_tensors *exported, px_named_tenso
   return PX_OK;
 }
 
-static size_t print_header(const px_named_tensor *all, size_t count, size_t *offsets, FILE *to) {
+/* Tensor i gets its place in offsets[i], and offsets[count] is the end of the last. */
+static px_status print_header(const px_named_tensor *all, size_t count, size_t *offsets, FILE *to,
+                              px_error *err) {
+  px_json json;
+  px_json_start(&json, to, PX_JSON_COMPACT);
+  px_json_object(&json, NULL);
+  px_json_object(&json, "__metadata__");
+  px_json_string(&json, "format", "pt");
+  px_json_end(&json);
   size_t end = 0;
-  fputs("{\"__metadata__\":{\"format\":\"pt\"}", to);
   for (int floats = 0; floats < 2; floats++)
     for (const px_named_tensor *named = all; named < PX_END(all, count); named++) {
       if ((named->shape.dtype == PX_F32) != floats) continue;
-      fputc(',', to);
-      px_json_string(to, named->name);
-      fprintf(to, ":{\"dtype\":\"%s\",\"shape\":[", floats ? "F32" : "I64");
+      px_json_object(&json, named->name);
+      px_json_string(&json, "dtype", floats ? "F32" : "I64");
+      px_json_array(&json, "shape");
       for (uint32_t i = 0; i < named->shape.rank; i++)
-        fprintf(to, "%s%" PRId64, i ? "," : "", named->shape.dims[i]);
-      offsets[named - all] = end;
-      end += px_shape_bytes(&named->shape);
-      fprintf(to, "],\"data_offsets\":[%zu,%zu]}", offsets[named - all], end);
+        px_json_u64(&json, NULL, (uint64_t)named->shape.dims[i]);
+      px_json_end(&json);
+      px_json_array(&json, "data_offsets");
+      px_json_u64(&json, NULL, offsets[named - all] = end);
+      px_json_u64(&json, NULL, end += px_shape_bytes(&named->shape));
+      px_json_end(&json);
+      px_json_end(&json);
     }
-  fputc('}', to);
+  offsets[count] = end;
+  px_json_end(&json);
   while (ftell(to) % 8 > 0) fputc(' ', to);
-  return end;
+  return px_json_finish(&json, err);
 }
 
 static px_status write_all(px_export_tensors *exported, const char *path, px_mapped *file,
                            char **header, px_error *err) {
   size_t count = exported->count, header_bytes = 0, *offsets = NULL;
   PX_TRY(add_constants(exported, exported->items, &count, &exported->heap, err));
-  PX_TAKE(&exported->heap, offsets, count, err);
+  PX_TAKE(&exported->heap, offsets, count + 1, err);
   FILE *text = open_memstream(header, &header_bytes);
   if (!text) return PX_OUT_OF_MEMORY(err);
-  const size_t data_bytes = print_header(exported->items, count, offsets, text);
-  if (fclose(text) != 0) return PX_OUT_OF_MEMORY(err);
-  PX_TRY(px_mapped_create(file, path, sizeof(uint64_t) + header_bytes + data_bytes, err));
+  const px_status printed = print_header(exported->items, count, offsets, text, err);
+  if (fclose(text) != 0 || printed != PX_OK) return PX_OUT_OF_MEMORY(err);
+  PX_TRY(px_mapped_create(file, path, sizeof(uint64_t) + header_bytes + offsets[count], err));
   memcpy(file->bytes, &(uint64_t){header_bytes}, sizeof(uint64_t));
   char *data = mempcpy(file->bytes + sizeof(uint64_t), *header, header_bytes);
   for (size_t i = 0; i < count; i++) {

@@ -9,7 +9,7 @@
 #include <math.h>
 
 enum { MOST_POINTS = 400 };
-enum { LOSS, SPEED, TABLE_ROWS, EVAL_LOSS, AUC, GROUP_AUC, ACCURACY, RMSE, N_CURVES };
+enum { STEPS, LOSS, SPEED, TABLE_ROWS, EVAL_LOSS, AUC, GROUP_AUC, ACCURACY, RMSE, N_CURVES };
 
 typedef struct {
   px_point *points;
@@ -38,14 +38,10 @@ static const char head[] =
     "0;border-bottom:1px solid #8883}"
     "figure td{white-space:nowrap}.bar{background:#2b7bd6;height:.8em}</style>\n";
 
-static px_status add_point(curve *to, double step, const char *line, const char *key,
-                           px_error *err) {
-  const char *found = line ? strstr(line, key) : NULL;
-  char *end = NULL;
-  const double value = found ? strtod(found + strlen(key), &end) : 0;
-  if (!found || end == found + strlen(key)) return PX_OK;
+static px_status add_point(curve *to, px_point point, px_error *err) {
+  if (isnan(point.x) || isnan(point.y)) return PX_OK;
   PX_RESERVE(to->points, to->capacity, to->count + 1, err);
-  to->points[to->count++] = (px_point){step, value};
+  to->points[to->count++] = point;
   return PX_OK;
 }
 
@@ -64,19 +60,20 @@ static void thin_out(curve *self) {
 }
 
 static px_status read_curves(curve *curves, const char *run, px_error *err) {
-  static const char *const keys[N_CURVES] = {
-      "\"loss\": ", "\"rows_per_second\": ", "\"table_rows\": ", "\"loss\": ",
-      "\"auc\": ",  "\"group_auc\": ",       "\"accuracy\": ",   "\"rmse\": "};
+  static const px_json_path paths[N_CURVES] = {
+      {{"steps"}},        {{"loss"}},        {{"rows_per_second"}},   {{"table_rows"}},
+      {{"eval", "loss"}}, {{"eval", "auc"}}, {{"eval", "group_auc"}}, {{"eval", "accuracy"}},
+      {{"eval", "rmse"}}};
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/metrics.jsonl", run));
   FILE *file = fopen(path.text, "re");
   if (!file) return px_file_error("open", path.text, err);
   px_status status = PX_OK;
   for (char line[2048]; status == PX_OK && fgets(line, sizeof line, file);) {
-    const double step = strtod(line + strcspn(line, " "), NULL);
-    for (size_t i = 0; status == PX_OK && i < N_CURVES; i++)
-      status = add_point(&curves[i], step, i < EVAL_LOSS ? line : strstr(line, "\"eval\": "),
-                         keys[i], err);
+    double values[N_CURVES];
+    px_json_read_numbers(line, paths, N_CURVES, values);
+    for (size_t i = LOSS; status == PX_OK && i < N_CURVES; i++)
+      status = add_point(&curves[i], (px_point){values[STEPS], values[i]}, err);
   }
   fclose(file);
   for (size_t i = 0; i < N_CURVES; i++) thin_out(&curves[i]);

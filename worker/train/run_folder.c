@@ -9,7 +9,7 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <inttypes.h>
+#include <math.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -116,16 +116,17 @@ px_status px_run_folder_hold(px_run_folder *folder, const px_settings *settings,
 
 /* Cuts off the lines of later loops, and one that a crash left half written. */
 static px_status rewind_metrics(px_run_folder *folder, uint64_t steps, px_error *err) {
-  static const char start[] = "{\"steps\": ";
   if (!(folder->metrics = fopen(folder->metrics_path.text, "a+e")))
     return px_file_error("open", folder->metrics_path.text, err);
   char *line = NULL;
   size_t capacity = 0;
   off_t kept = 0;
-  for (ssize_t size; (size = getline(&line, &capacity, folder->metrics)) > 0; kept += size)
-    if (line[size - 1] != '\n' || strncmp(line, start, sizeof start - 1) != 0 ||
-        strtoull(line + sizeof start - 1, NULL, 10) > steps)
-      break;
+  for (ssize_t size; (size = getline(&line, &capacity, folder->metrics)) > 0; kept += size) {
+    double line_steps = NAN;
+    if (line[size - 1] == '\n')
+      px_json_read_numbers(line, &(px_json_path){{"steps"}}, 1, &line_steps);
+    if (isnan(line_steps) || line_steps > (double)steps) break;
+  }
   free(line);
   if (fseek(folder->metrics, 0, SEEK_END) != 0 || ftruncate(fileno(folder->metrics), kept) != 0)
     return px_file_error("write", folder->metrics_path.text, err);
@@ -163,13 +164,6 @@ static px_status make_folder(px_run_folder *folder, px_options *options, px_erro
   return PX_OK;
 }
 
-static px_status replace_file(const px_run_folder *folder, const char *name, const char *text,
-                              px_error *err) {
-  px_path path;
-  PX_TRY(px_path_format(&path, err, "%s/%s", folder->work.text, name));
-  return px_file_replace(path.text, text, strlen(text), err);
-}
-
 static px_status claim(px_run_folder *folder, px_options *options, px_error *err) {
   const px_settings *settings = options->values;
   PX_TRY(check(settings, err));
@@ -187,9 +181,11 @@ px_status px_run_folder_open(px_run_folder *folder, px_options *options, uint64_
     PX_TRY(claim(folder, options, err));
   else if (!folder->replacing)
     PX_TRY(rewind_run(folder, first_step, finished, err));
+  px_path path;
+  PX_TRY(px_path_format(&path, err, "%s/job.yaml", folder->work.text));
   char *job = NULL;
   px_status status = px_job_file_text(options, &job, err);
-  if (status == PX_OK) status = replace_file(folder, "job.yaml", job, err);
+  if (status == PX_OK) status = px_file_replace(path.text, job, strlen(job), err);
   free(job);
   /* A replacement with other files and no job file would count as committed. */
   return status == PX_OK && folder->replacing ? rewind_metrics(folder, 0, err) : status;
@@ -201,41 +197,48 @@ px_status px_run_folder_note_checkpoint(px_run_folder *folder, px_error *err) {
   return px_replacement_commit(folder->path.text, err);
 }
 
-static void print_totals(const px_progress *progress, FILE *to) {
-  fprintf(to,
-          "{\"steps\": %" PRIu64 ", \"rows_trained\": %" PRIu64
-          ", \"train_seconds\": %.6f, \"table_rows\": %" PRIu64,
-          progress->steps, progress->rows_trained, progress->train_seconds, progress->table_rows);
+/* A line of metrics.jsonl and summary.json begin and end alike. */
+static void begin_record(px_json *json, const px_progress *progress, FILE *to) {
+  px_json_start(json, to, PX_JSON_SPACED);
+  px_json_object(json, NULL);
+  px_json_u64(json, "steps", progress->steps);
+  px_json_u64(json, "rows_trained", progress->rows_trained);
+  px_json_fixed(json, "train_seconds", progress->train_seconds, 6);
+  px_json_u64(json, "table_rows", progress->table_rows);
 }
 
-static void print_eval_and_end(const px_progress *progress, FILE *to) {
-  if (progress->eval) fputs(", \"eval\": ", to), px_metrics_print_json(progress->eval, to);
-  fputs("}\n", to);
+static px_status end_record(px_json *json, const px_progress *progress, px_error *err) {
+  if (progress->eval) px_metrics_write_json(progress->eval, json, "eval");
+  px_json_end(json);
+  fputc('\n', json->to);
+  return px_json_finish(json, err);
 }
 
 px_status px_run_folder_record_loop(px_run_folder *folder, const px_progress *progress,
                                     px_error *err) {
   folder->has_results = true;
-  print_totals(progress, folder->metrics);
-  fprintf(folder->metrics,
-          ", \"epoch\": %" PRIu64 ", \"rows_per_second\": %.0f, \"loss\": ", progress->epoch,
-          progress->rows_per_second);
-  px_json_number(folder->metrics, progress->loss);
-  print_eval_and_end(progress, folder->metrics);
+  px_json json;
+  begin_record(&json, progress, folder->metrics);
+  px_json_u64(&json, "epoch", progress->epoch);
+  px_json_fixed(&json, "rows_per_second", progress->rows_per_second, 0);
+  px_json_double(&json, "loss", progress->loss);
+  PX_TRY(end_record(&json, progress, err));
   return fflush(folder->metrics) == 0 ? PX_OK
                                       : px_file_error("write", folder->metrics_path.text, err);
 }
 
 px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *progress,
                                   const char *digest, uint64_t n_skipped, px_error *err) {
-  char text[1024] = "";
-  FILE *to = fmemopen(text, sizeof text - 1, "w");
-  if (!to) return PX_OUT_OF_MEMORY(err);
-  print_totals(progress, to);
-  fprintf(to, ", \"model_digest\": \"%s\", \"rows_skipped\": %" PRIu64, digest, n_skipped);
-  print_eval_and_end(progress, to);
-  fclose(to);
-  return replace_file(folder, "summary.json", text, err);
+  px_path path;
+  PX_TRY(px_path_format(&path, err, "%s/summary.json", folder->work.text));
+  px_new_file file;
+  const px_status status = px_new_file_open(&file, path.text, err);
+  if (status != PX_OK) return px_new_file_close(&file, status, err);
+  px_json json;
+  begin_record(&json, progress, file.stream);
+  px_json_string(&json, "model_digest", digest);
+  px_json_u64(&json, "rows_skipped", n_skipped);
+  return px_new_file_close(&file, end_record(&json, progress, err), err);
 }
 
 void px_run_folder_note_end(const px_run_folder *folder, px_status status) {

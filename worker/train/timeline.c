@@ -1,6 +1,7 @@
 /* Each worker formats its own events, and they reach the first one's file one worker at a time. */
 #include "worker/train/timeline.h"
 
+#include "actors/base/json.h"
 #include "actors/base/memory.h"
 
 px_status px_timeline_start(px_timeline *timeline, px_worker *worker, px_error *err) {
@@ -15,7 +16,8 @@ px_status px_timeline_start(px_timeline *timeline, px_worker *worker, px_error *
   return timeline->wanted ? px_pool_start_trace(worker->process.pool, err) : PX_OK;
 }
 
-static px_status pass_on(px_timeline *timeline, px_worker *worker, uint32_t rank, char **events,
+/* Adds the events of one worker. `json` is NULL in all but the first. */
+static px_status pass_on(px_worker *worker, uint32_t rank, px_json *json, char **events,
                          px_error *err) {
   px_group *group = px_worker_group(worker);
   size_t size = 0;
@@ -23,24 +25,38 @@ static px_status pass_on(px_timeline *timeline, px_worker *worker, uint32_t rank
     char name[32];
     snprintf(name, sizeof name, "worker %u", rank);
     FILE *to = open_memstream(events, &size);
-    if (to) px_trace_write(px_pool_trace(worker->process.pool), rank, name, to);
-    if (!to || fclose(to) != 0) return PX_OUT_OF_MEMORY(err);
+    if (!to) return PX_OUT_OF_MEMORY(err);
+    const px_status status =
+        px_trace_write(px_pool_trace(worker->process.pool), rank, name, to, err);
+    if (fclose(to) != 0 || status != PX_OK) return PX_OUT_OF_MEMORY(err);
   }
   PX_TRY(px_group_share(group, events, &size, rank, err));
-  if (timeline->file)
-    fprintf(timeline->file, "%s%.*s", rank ? ",\n" : "{\"traceEvents\":[\n", (int)size, *events);
+  if (json) px_json_extend(json, (px_span){*events, size});
   return PX_OK;
 }
 
-px_status px_timeline_write(px_timeline *timeline, px_worker *worker, px_error *err) {
-  for (uint32_t rank = 0; timeline->wanted && rank < px_worker_group(worker)->size; rank++) {
+static px_status gather_events(px_worker *worker, px_json *json, px_error *err) {
+  px_status status = PX_OK;
+  for (uint32_t rank = 0; status == PX_OK && rank < px_worker_group(worker)->size; rank++) {
     char *events = NULL;
-    const px_status status = pass_on(timeline, worker, rank, &events, err);
+    status = pass_on(worker, rank, json, &events, err);
     free(events);
-    PX_TRY(status);
   }
-  if (!timeline->file) return PX_OK;
-  if (fputs("]}\n", timeline->file) < 0 || fflush(timeline->file) != 0 || ferror(timeline->file))
+  return status;
+}
+
+px_status px_timeline_write(px_timeline *timeline, px_worker *worker, px_error *err) {
+  if (!timeline->file) return timeline->wanted ? gather_events(worker, NULL, err) : PX_OK;
+  px_json json;
+  px_json_start(&json, timeline->file, PX_JSON_COMPACT);
+  px_json_object(&json, NULL);
+  px_json_array(&json, "traceEvents");
+  const px_status gathered = gather_events(worker, &json, err);
+  px_json_end(&json);
+  px_json_end(&json);
+  PX_TRY(px_json_finish(&json, err));
+  PX_TRY(gathered);
+  if (fputc('\n', timeline->file) < 0 || fflush(timeline->file) != 0 || ferror(timeline->file))
     return px_file_error("write", worker->settings.trace, err);
   px_log_line(&worker->log, "trace written to %s%s", worker->settings.trace,
               px_trace_is_full(px_pool_trace(worker->process.pool))
