@@ -1,7 +1,7 @@
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c support/*.c)
-add_executable(paramux-unit-tests ${unit_sources})
+add_executable(paramux-unit-tests ${unit_sources} ../worker/cli/options.c)
 target_link_libraries(paramux-unit-tests PRIVATE px_api PkgConfig::CRITERION)
 target_compile_definitions(paramux-unit-tests PRIVATE PX_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 # For unit/test_steady_state.c.
@@ -26,7 +26,7 @@ target_link_libraries(paramux-bench-zeromq PRIVATE px_comm)
 
 # Without libFuzzer it is only compiled, so that the linters know it.
 if(PARAMUX_SANITIZE MATCHES fuzzer)
-  add_executable(paramux-fuzz fuzz/fuzz.c)
+  add_executable(paramux-fuzz fuzz/fuzz.c ../worker/cli/options.c)
   target_link_options(paramux-fuzz PRIVATE -fsanitize=fuzzer)
 else()
   add_library(paramux-fuzz OBJECT fuzz/fuzz.c)

@@ -8,9 +8,6 @@
 #include "actors/set/run.h"
 
 #include <inttypes.h>
-#include <math.h>
-
-const char *const px_decay_names[] = {"none", "linear", "cosine", NULL};
 
 typedef struct {
   px_request *request;
@@ -121,14 +118,6 @@ static px_status resume_push(px_node *node, px_error *err) {
   return PX_OK;
 }
 
-static double rate_factor(const px_lr_schedule *schedule, uint64_t step) {
-  if (step < schedule->warmup) return (double)(step + 1) / (double)schedule->warmup;
-  if (schedule->decay == PX_DECAY_NONE) return 1;
-  const double done =
-      (double)(step - schedule->warmup) / (double)(schedule->n_steps - schedule->warmup);
-  return schedule->decay == PX_DECAY_LINEAR ? 1 - done : (1 + cos(M_PI * done)) / 2;
-}
-
 static double sum_of(const px_tensor *weights) {
   double sum = 0;
   for (int64_t i = 0; i < px_rows(weights); i++) sum += ((const float *)weights->data)[i];
@@ -142,17 +131,17 @@ static px_status fire_push(px_node *node, px_error *err) {
   const px_tensor *const *keys = node->in + self->spec.n_tables;
   uint32_t count = describe(self, PX_OP_PUSH, keys, true, self->transfers);
   for (uint32_t i = 0; i < count; i++) {
+    const px_table_io *io = &self->tables[i];
     px_transfer *push = &self->transfers[i];
     push->values = node->in[i]->data;
     push->op.rate =
-        (float)(self->tables[i].rate *
-                (self->tables[i].averaged ? 1 : rate_factor(&self->spec.schedule, step->number)));
+        (float)(io->rate * (io->schedule ? self->spec.lr_factor(io->schedule, step->number) : 1));
     if (!px_floats_finite(push->values, push->n_rows * push->width))
       return PX_FAIL(err, PX_NUMERIC,
                      "step %" PRIu64
                      ": the gradient of the %s is NaN or infinite, and was not applied\n"
                      "  Lower --lr, or look for extreme values in the data.",
-                     step->number + 1, self->tables[i].name);
+                     step->number + 1, io->name);
   }
   if (step->n_after > self->spec.staleness)
     count += describe(self, PX_OP_PULL, keys + self->n_id_tables, true, self->transfers + count);
@@ -170,10 +159,8 @@ static void clean_up(px_node *node) {
   free(self);
 }
 
-static px_shape plan_of(px_port port) { return port.node->outputs[port.output].max_shape; }
-
 static px_status feed(px_node *node, uint32_t slot, px_port from, px_error *err) {
-  node->inputs[slot].max_shape = plan_of(from);
+  node->inputs[slot].max_shape = from.node->outputs[from.output].max_shape;
   return px_set_connect(from, node, slot, err);
 }
 

@@ -11,16 +11,6 @@
 
 enum { PX_MAX_STALENESS = 16 }; /* within a client's credits */
 
-typedef enum { PX_DECAY_NONE, PX_DECAY_LINEAR, PX_DECAY_COSINE } px_decay;
-
-extern const char *const px_decay_names[];
-
-/* Rates rise evenly over the first `warmup` steps, and then decay towards 0 at step `n_steps`. */
-typedef struct {
-  uint64_t warmup, n_steps;
-  uint32_t decay; /* a px_decay */
-} px_lr_schedule;
-
 /* Keys of several tables in one tensor start with offsets: section s, from 1, reaches from the
  * row that item s - 1 names to the one that item s names. */
 static inline px_tensor px_section(const px_tensor *keys, uint32_t section, px_tensor by_key) {
@@ -37,6 +27,7 @@ typedef struct {
   const char *name;
   uint32_t table, width;
   float rate;
+  const void *schedule; /* unless NULL, the rate is multiplied by the exchange's `lr_factor` */
 
   /* A table of ids: each step names the rows it wants. `next_keys` is the first of 1 + k outputs
    * that show the keys of the following steps. */
@@ -44,7 +35,6 @@ typedef struct {
   uint32_t section;  /* unless 0, those outputs hold several tables' keys: see px_section */
   int64_t most_keys; /* in a step */
 
-  bool averaged; /* its rate stays as it is, whatever the schedule */
   uint32_t row_type;
   bool counted;   /* its gradient ends with a column of occurrences */
   uint64_t *held; /* unless NULL, gets its rows on the servers as each loop ends */
@@ -60,7 +50,7 @@ typedef struct {
   uint32_t n_tables;
   bool training; /* if not, every step pulls on its own, and unknown keys read as zeros */
   uint32_t staleness;
-  px_lr_schedule schedule;
+  double (*lr_factor)(const void *schedule, uint64_t step);
 } px_exchange_spec;
 
 typedef struct {

@@ -4,6 +4,7 @@
 #include "comm/wire/packet.h"
 #include "server/service/task.h"
 #include "worker/checkpoint/rows.h"
+#include "worker/cli/options.h"
 #include "worker/data/infer.h"
 #include "worker/data/parser.h"
 #include "worker/data/profile.h"
@@ -11,7 +12,6 @@
 #include "worker/engine/lower.h"
 #include "worker/models/models.h"
 #include "worker/models/onnx/import.h"
-#include "worker/train/settings.h"
 
 #include <unistd.h>
 
@@ -77,11 +77,11 @@ static px_status import_model(px_import *import, px_dataset *data, px_schema *sc
   if (status != PX_OK || !data->n_rows) return status;
   px_shape max_shapes[PX_BATCH_TENSORS];
   px_model model;
-  px_value gradients[PX_MAX_TABLES];
+  px_gradients gradients;
   px_batch_max_shapes(schema, 8, max_shapes);
   import->config->training = true;
   PX_TRY(px_model_build(graph, import->config, schema, max_shapes, &model, err));
-  return px_graph_add_gradients(graph, model.scores, gradients, err);
+  return px_graph_add_gradients(graph, model.scores, &gradients, err);
 }
 
 static void use_model(const char *path) {

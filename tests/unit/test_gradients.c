@@ -17,7 +17,8 @@ typedef struct {
   px_graph graph;
   px_batch batch;
   px_tensor values[MAX_VALUES];
-  px_value scores, loss, gradients[PX_MAX_TABLES];
+  px_value scores, loss;
+  px_gradients gradients;
 } bench;
 
 static float *floats(const bench *b, px_value value) { return b->values[value].data; }
@@ -105,7 +106,7 @@ static void set_up_on(bench *b, uint32_t kind, uint32_t task, uint32_t dim,
   b->scores = model.scores;
   b->loss = PX_APPLY_WITH(&b->graph, loss, (px_attributes){.task = task}, model.scores,
                           model.in[PX_BATCH_LABELS], model.in[PX_BATCH_WEIGHTS]);
-  OK(px_graph_add_gradients(&b->graph, b->loss, b->gradients, &err));
+  OK(px_graph_add_gradients(&b->graph, b->loss, &b->gradients, &err));
   cr_assert_leq(b->graph.n_nodes, MAX_VALUES);
   for (px_value value = 0; value < b->graph.n_nodes; value++) {
     const px_graph_node *node = &b->graph.nodes[value];
@@ -171,14 +172,14 @@ Test(gradients, every_weight_of_every_model_agrees_with_finite_differences) {
       for (uint32_t dim = 3; dim < (kind == PX_MODEL_DCN ? 17 : 30); dim += 13) {
         bench b;
         set_up(&b, kind, task, dim);
-        const float *packed = floats(&b, b.gradients[PX_DENSE_TABLE]);
-        cr_assert(px_floats_finite(packed, count_of(&b, b.gradients[PX_DENSE_TABLE])));
+        const float *packed = floats(&b, b.gradients.dense);
+        cr_assert(px_floats_finite(packed, count_of(&b, b.gradients.dense)));
         for (px_value value = 0; value < b.loss; value++) {
           const px_graph_node *node = &b.graph.nodes[value];
           if (node->kind != PX_VALUE_WEIGHT && node->kind != PX_VALUE_TABLE) continue;
           n_kinks += check_slopes(
               &b, value,
-              node->kind == PX_VALUE_TABLE ? floats(&b, b.gradients[node->index]) : packed);
+              node->kind == PX_VALUE_TABLE ? floats(&b, b.gradients.tables[node->index]) : packed);
           n_checked += count_of(&b, value);
           if (node->kind == PX_VALUE_WEIGHT) packed += px_weight_room(&node->shape);
         }
@@ -266,12 +267,13 @@ Test(gradients, every_model_agrees_with_its_paper_in_pytorch) {
     float expected[256];
     cr_assert_eq(read_reference(kind, "scores", "", expected, PX_COUNT(expected)), ROWS);
     check_close(floats(&b, b.scores), expected, ROWS, kind, "scores");
-    const float *packed = floats(&b, b.gradients[PX_DENSE_TABLE]);
+    const float *packed = floats(&b, b.gradients.dense);
     for (px_value value = 0; value < b.loss; value++) {
       if (!learns(&b, value)) continue;
       const px_graph_node *node = &b.graph.nodes[value];
       stored_values(&b, kind, value, ".gradient", expected);
-      check_close(node->kind == PX_VALUE_TABLE ? floats(&b, b.gradients[node->index]) : packed,
+      check_close(node->kind == PX_VALUE_TABLE ? floats(&b, b.gradients.tables[node->index])
+                                               : packed,
                   expected, count_of(&b, value), kind, node->name);
       if (node->kind == PX_VALUE_WEIGHT) packed += px_weight_room(&node->shape);
     }

@@ -1,7 +1,8 @@
 /* The test program is linked so that our own calls to the allocators, and no library's, come here.
  */
 #include "tests/support/check.h"
-#include "worker/train/job.h"
+#include "worker/cli/options.h"
+#include "worker/train/setup.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -47,12 +48,14 @@ static void train_until_quiet(bool libsvm) {
       fprintf(file, "%d,x%u,%u\n", i % 2, a, b);
   }
   fclose(file);
-  char *flags[] = {"--data", "data", "--batch-size", "32", "--epochs", "1000", "--threads", "3"};
-  px_worker worker = {.launch = {px_group_single(), px_group_single()},
+  char *flags[] = {"--data", "data", "--batch-size", "32", "--epochs", "1000"};
+  px_worker worker = {.cluster = {.process.threads = 3, .timeout_s = 30},
+                      .launch = {px_group_single(), px_group_single()},
                       .log = px_log_open(fopen("log", "w"), "test")};
-  worker.options = px_settings_options(&worker.settings, PX_TRAIN);
-  px_training_job job = {.worker = &worker};
-  OK(px_settings_read(&worker.options, PX_COUNT(flags), flags, &err));
+  px_settings settings = {0};
+  px_options options = px_settings_options(&settings, PX_TRAIN);
+  px_training_job job = px_training_job_new(&worker, &options);
+  OK(px_settings_read(&options, PX_COUNT(flags), flags, &err));
   OK(px_training_job_prepare(&job, &err));
   cr_assert_gt(n_allocations, 100, "the allocators are not being counted");
   int n_quiet = 0;
@@ -62,9 +65,10 @@ static void train_until_quiet(bool libsvm) {
     n_quiet = n_allocations == before ? n_quiet + 1 : 0;
   }
   cr_assert_eq(n_quiet, 4);
+  px_process_stop(&worker.process);
   px_training_job_free(&job);
   px_process_free(&worker.process);
-  px_options_free(&worker.options);
+  px_options_free(&options);
   fclose(worker.log.stream);
   OK(px_remove_tree(folder, &err));
 }

@@ -9,46 +9,41 @@
 
 struct px_predictor {
   pid_t owner;
+  px_options options;
+  px_data_options reading;
   px_worker worker;
   px_scorer scorer;
-  px_option options[PX_MAX_OPTIONS]; /* those of the command's that the library takes */
-  px_options chosen;
   double *values;
   size_t n_values, capacity;
 };
 
-static px_status read_settings(px_predictor *self, const char *run, const char *words,
-                               px_error *err) {
-  static const char *const names[] = {"separator", "header",  "decimal",  "servers",
-                                      "threads",   "timeout", "key-file", "encrypt"};
-  px_worker *worker = &self->worker;
-  px_settings *settings = &worker->settings;
-  worker->options = px_settings_options(settings, PX_PREDICT);
-  char *const required[] = {"--from", "-", "--data", "-"};
-  PX_TRY(px_settings_read(&worker->options, PX_COUNT(required), required, err));
-  PX_TRY(px_options_keep(&worker->options, run, &settings->from, err));
-  px_options *own = &self->chosen;
-  *own = (px_options){self->options, PX_COUNT(names), PX_PREDICT, .values = settings};
-  for (size_t i = 0; i < PX_COUNT(names); i++) {
-    const px_option *option = NULL;
-    PX_TRY(px_options_find(&worker->options, names[i], "", &option, err));
-    self->options[i] = *option;
-  }
-  PX_TRY(px_options_read_words(own, words, err));
-  settings->reading.header_given = px_options_given(own, &settings->reading.header);
-  settings->reading.decimal_given = px_options_given(own, &settings->reading.decimal);
-  settings->process.encrypt_given = px_options_given(own, &settings->process.encrypt);
-  return PX_OK;
-}
+#define AT(member) offsetof(px_predictor, member)
+
+static const px_option table[] = {
+    {"separator", PX_OPTION_TEXT, AT(reading.separator), .commands = 1},
+    {"header", PX_OPTION_SWITCH, AT(reading.header), .commands = 1},
+    {"decimal", PX_OPTION_CHOICE, AT(reading.decimal), 1, .choices = px_decimal_names},
+    {"servers", PX_OPTION_TEXT, AT(worker.cluster.servers), .commands = 1},
+    {"threads", PX_OPTION_COUNT, AT(worker.cluster.process.threads), 1, .min = 1, .max = 1024},
+    {"timeout", PX_OPTION_REAL, AT(worker.cluster.timeout_s), 1, .fallback = "30", .min = 0.5,
+     .max = 86400},
+    {"key-file", PX_OPTION_TEXT, AT(worker.cluster.process.key_file), .commands = 1},
+    {"encrypt", PX_OPTION_SWITCH, AT(worker.cluster.process.encrypt), .commands = 1},
+};
 
 static px_status start(const char *run, const char *words, px_predictor **out, px_error *err) {
   if (!run || !*run) return PX_FAIL(err, PX_INVALID, "the run's name is empty");
   PX_ALLOC(*out, 1, err);
   px_predictor *self = *out;
+  px_process_options *process = &self->worker.cluster.process;
   self->owner = getpid();
   self->worker.launch = (px_launch){px_group_single(), px_group_single()};
-  PX_TRY(read_settings(self, run, words, err));
-  PX_TRY(px_scorer_open(&self->scorer, &self->worker, err));
+  self->options = (px_options){table, PX_COUNT(table), 1, .values = self};
+  PX_TRY(px_options_read_words(&self->options, words, err));
+  self->reading.header_given = px_options_given(&self->options, &self->reading.header);
+  self->reading.decimal_given = px_options_given(&self->options, &self->reading.decimal);
+  process->encrypt_given = px_options_given(&self->options, &process->encrypt);
+  PX_TRY(px_scorer_open(&self->scorer, &self->worker, run, &self->reading, err));
   return px_scorer_load(&self->scorer, err);
 }
 
@@ -69,8 +64,7 @@ void px_predictor_close(px_predictor **predictor) {
   px_process_stop(process);
   px_scorer_free(&self->scorer);
   px_process_free(process);
-  px_options_free(&self->chosen);
-  px_options_free(&self->worker.options);
+  px_options_free(&self->options);
   free(self->values);
   free(self);
 }

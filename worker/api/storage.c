@@ -202,7 +202,8 @@ static px_status load(px_embedding *table, const char *folder, px_restore *resto
   PX_TRY(px_embedding_settle(table, err));
   if (!px_folder_has(folder, "checkpoints") && !px_folder_has(folder, "manifest"))
     return PX_FAIL(err, PX_INVALID, "%s holds no saved table", folder);
-  PX_TRY(px_restore_open(restore, folder, err));
+  px_group alone = px_group_single();
+  PX_TRY(px_restore_open(restore, &alone, folder, err));
   const px_manifest *manifest = &restore->manifest;
   const uint32_t id = px_manifest_first_id_table(manifest),
                  n_tables = px_manifest_model_tables(manifest);
@@ -218,8 +219,7 @@ static px_status load(px_embedding *table, const char *folder, px_restore *resto
 }
 
 px_code px_embedding_load(px_embedding *table, const char *folder) {
-  px_group alone = px_group_single();
-  px_restore restore = {&alone, .takes_lone_table = true};
+  px_restore restore = {.takes_lone_table = true};
   px_error err;
   px_status status = check_name(folder, &err);
   if (status == PX_OK) status = load(table, folder, &restore, &err);

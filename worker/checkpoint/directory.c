@@ -150,20 +150,28 @@ px_status px_checkpoints_prune(const char *run, uint64_t keep, uint64_t best, px
   return status;
 }
 
+/* Removes the checkpoints after `steps`, newest first, or keeps them as NAME.damaged. */
+static px_status drop_later(const char *run, uint64_t steps, bool damaged, px_error *err) {
+  px_checkpoint_list checkpoints = {0};
+  px_path moved;
+  px_status status = px_checkpoints_list(&checkpoints, run, err);
+  for (size_t i = 0; status == PX_OK && i < checkpoints.count && checkpoints.steps[i] > steps; i++)
+    status = damaged ? set_aside(run, checkpoints.steps[i], ".damaged", &moved, err)
+                     : discard(run, checkpoints.steps[i], err);
+  free(checkpoints.steps);
+  return status;
+}
+
 /* A crash half way leaves an unfinished run, which trains on to the same end. */
 px_status px_checkpoints_finish_at(const char *run, uint64_t steps, px_manifest *manifest,
                                    uint64_t planned_steps, px_error *err) {
   px_path folder;
   PX_TRY(px_checkpoints_path(run, steps, "", &folder, err));
   PX_TRY(px_manifest_read(manifest, folder.text, err));
-  px_checkpoint_list checkpoints = {0};
-  px_status status = px_checkpoints_list(&checkpoints, run, err);
-  for (size_t i = 0; status == PX_OK && i < checkpoints.count && checkpoints.steps[i] > steps; i++)
-    status = discard(run, checkpoints.steps[i], err);
-  free(checkpoints.steps);
-  manifest->finished = true;
-  manifest->planned_steps = planned_steps;
-  return status == PX_OK ? px_manifest_write(manifest, folder.text, err) : status;
+  PX_TRY(drop_later(run, steps, false, err));
+  manifest->progress.finished = true;
+  manifest->progress.planned_steps = planned_steps;
+  return px_manifest_write(manifest, folder.text, err);
 }
 
 px_status px_checkpoints_remove_partial(const char *run, px_error *err) {
@@ -180,11 +188,5 @@ px_status px_checkpoints_remove_partial(const char *run, px_error *err) {
 
 px_status px_checkpoints_rewind(const char *run, uint64_t steps, px_error *err) {
   PX_TRY(px_checkpoints_remove_partial(run, err));
-  px_checkpoint_list checkpoints = {0};
-  px_path moved;
-  px_status status = px_checkpoints_list(&checkpoints, run, err);
-  for (size_t i = 0; status == PX_OK && i < checkpoints.count && checkpoints.steps[i] > steps; i++)
-    status = set_aside(run, checkpoints.steps[i], ".damaged", &moved, err);
-  free(checkpoints.steps);
-  return status;
+  return drop_later(run, steps, true, err);
 }

@@ -4,7 +4,6 @@
 #include "actors/base/file.h"
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
-#include "worker/graph/dense_layout.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -28,10 +27,10 @@ static const px_field table_fields[] = {
     {0}};
 
 static const px_field weight_fields[] = {
-    PX_FIELD("name", px_saved_weight, name, TEXT),
-    PX_FIELD("offset", px_saved_weight, offset, U64),
-    PX_FIELD("rows", px_saved_weight, rows, U64),
-    PX_FIELD("columns", px_saved_weight, columns, U64),
+    PX_FIELD("name", px_dense_weight, name, TEXT),
+    PX_FIELD("offset", px_dense_weight, offset, U64),
+    PX_FIELD("rows", px_dense_weight, rows, U64),
+    PX_FIELD("columns", px_dense_weight, columns, U64),
     {0},
 };
 
@@ -55,25 +54,25 @@ static const px_field best_fields[] = {PX_FIELD("steps", px_best, steps, U64),
 
 static const px_field fields[] = {
     PX_FIELD("steps", px_manifest, steps, U64),
-    PX_FIELD("rows_trained", px_manifest, rows_trained, U64),
-    PX_FIELD("finished", px_manifest, finished, BOOL),
+    PX_FIELD("rows_trained", px_manifest, progress.rows_trained, U64),
+    PX_FIELD("finished", px_manifest, progress.finished, BOOL),
     PX_FIELD("lone_table", px_manifest, lone_table, BOOL),
-    PX_FIELD("planned_steps", px_manifest, planned_steps, U64),
-    PX_RECORD_FIELD("best", px_manifest, best, best_fields),
+    PX_FIELD("planned_steps", px_manifest, progress.planned_steps, U64),
+    PX_RECORD_FIELD("best", px_manifest, progress.best, best_fields),
     PX_FIELD("init_checksum", px_manifest, init_checksum, U64),
     PX_FIELD("settings_complete", px_manifest, settings_complete, BOOL),
     PX_RECORD_FIELD("base", px_manifest, base, base_fields),
     PX_FIELD("digest", px_manifest, digest, TEXT),
-    PX_FIELD("data_rows", px_manifest, data_rows, U64),
-    PX_FIELD("data_fingerprint", px_manifest, data_fingerprint, U64),
-    PX_FIELD("trained_fingerprint", px_manifest, trained_fingerprint, U64),
-    PX_FIELD("numbers_bad_rows", px_manifest, numbers_bad_rows, BOOL),
+    PX_FIELD("data_rows", px_manifest, data.n_rows, U64),
+    PX_FIELD("data_fingerprint", px_manifest, data.fingerprint, U64),
+    PX_FIELD("trained_fingerprint", px_manifest, data.trained_fingerprint, U64),
+    PX_FIELD("numbers_bad_rows", px_manifest, data.numbers_bad_rows, BOOL),
     PX_FIELD("plan_step", px_manifest, plan_step, U64),
     PX_FIELD("lanes", px_manifest, lanes, U32),
-    PX_FIELD("train_seconds", px_manifest, train_seconds, F64),
-    PX_FIELD("epoch_loss_sum", px_manifest, epoch_loss_sum, F64),
-    PX_FIELD("epoch_weight", px_manifest, epoch_weight, F64),
-    PX_FIELD("eval_fingerprint", px_manifest, eval_fingerprint, U64),
+    PX_FIELD("train_seconds", px_manifest, progress.train_seconds, F64),
+    PX_FIELD("epoch_loss_sum", px_manifest, progress.epoch_loss_sum, F64),
+    PX_FIELD("epoch_weight", px_manifest, progress.epoch_weight, F64),
+    PX_FIELD("eval_fingerprint", px_manifest, data.eval_fingerprint, U64),
     PX_RECORD_FIELD("schema", px_manifest, schema, px_schema_fields),
     PX_RECORD_FIELD("model", px_manifest, model, px_model_config_fields),
     PX_ITEMS_FIELD("tables", px_manifest, tables, n_tables, LIST, table_fields),
@@ -82,21 +81,6 @@ static const px_field fields[] = {
     PX_ITEMS_FIELD("settings", px_manifest, settings, n_settings, LIST, setting_fields),
     {0},
 };
-
-px_status px_manifest_add_weights(px_manifest *manifest, const px_graph *graph, px_error *err) {
-  PX_ALLOC(manifest->weights, graph->n_nodes, err);
-  uint64_t offset = 0;
-  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
-       node++) {
-    if (node->kind != PX_VALUE_WEIGHT) continue;
-    px_saved_weight *weight = &manifest->weights[manifest->n_weights++];
-    *weight = (px_saved_weight){"", offset, (uint64_t)node->shape.dims[0],
-                                (uint64_t)px_shape_width(&node->shape)};
-    px_text_copy(weight->name, sizeof weight->name, px_span_of(node->name));
-    offset += (uint64_t)px_weight_room(&node->shape);
-  }
-  return PX_OK;
-}
 
 uint32_t px_manifest_model_tables(const px_manifest *manifest) {
   uint32_t count = 0;
@@ -107,12 +91,12 @@ uint32_t px_manifest_model_tables(const px_manifest *manifest) {
 px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *graph,
                                   px_error *err) {
   px_manifest built = {0};
-  PX_TRY(px_manifest_add_weights(&built, graph, err));
+  PX_TRY(px_dense_weights_list(graph, &built.weights, &built.n_weights, err));
   bool same = built.n_weights == manifest->n_weights &&
               px_manifest_model_tables(manifest) == graph->n_tables + 1 &&
               manifest->tables[PX_DENSE_TABLE].spec.width == PX_DENSE_BLOCK;
   for (uint32_t i = 0; same && i < built.n_weights; i++) {
-    const px_saved_weight *a = &built.weights[i], *b = &manifest->weights[i];
+    const px_dense_weight *a = &built.weights[i], *b = &manifest->weights[i];
     same = strcmp(a->name, b->name) == 0 && a->offset == b->offset && a->rows == b->rows &&
            a->columns == b->columns;
   }
@@ -135,6 +119,11 @@ uint64_t px_manifest_bytes(const px_manifest *manifest) {
 
 uint32_t px_manifest_first_id_table(const px_manifest *manifest) {
   return manifest->lone_table ? 0 : PX_DENSE_TABLE + 1;
+}
+
+uint32_t px_manifest_optimizer(const px_manifest *manifest, bool sparse) {
+  const uint32_t table = sparse ? px_manifest_model_tables(manifest) - 1 : PX_DENSE_TABLE;
+  return manifest->tables[table].spec.optimizer;
 }
 
 uint64_t px_manifest_id_rows(const px_manifest *manifest) {
@@ -197,7 +186,7 @@ static void add_setting(px_manifest *manifest, const char *name, const char *for
 static px_status upgrade_from_1(px_manifest *manifest, px_error *err) {
   enum { MOST_SETTINGS = 8 };
   const px_model_config *model = &manifest->model;
-  manifest->finished = true;
+  manifest->progress.finished = true;
   for (uint32_t i = 0; i < manifest->n_tables; i++) manifest->tables[i].steps = manifest->steps;
   free(manifest->settings);
   manifest->n_settings = 0;
@@ -210,9 +199,10 @@ static px_status upgrade_from_1(px_manifest *manifest, px_error *err) {
   add_setting(manifest, "dim", "%u", model->dim);
   add_setting(manifest, "hidden", "%s", hidden.text);
   if (manifest->schema.n_columns) add_setting(manifest, "buckets", "%u", manifest->schema.buckets);
-  add_setting(manifest, "optimizer", "%s", px_optimizer_names[manifest->tables->spec.optimizer]);
+  add_setting(manifest, "optimizer", "%s",
+              px_optimizer_names[px_manifest_optimizer(manifest, false)]);
   add_setting(manifest, "sparse-optimizer", "%s",
-              px_optimizer_names[manifest->tables[manifest->n_tables - 1].spec.optimizer]);
+              px_optimizer_names[px_manifest_optimizer(manifest, true)]);
   return PX_OK;
 }
 

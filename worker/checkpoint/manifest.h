@@ -1,12 +1,11 @@
-/* What a checkpoint is, apart from its rows. docs/saved-model.md describes the format.
+/* A checkpoint's manifest: all that it records but the tables' rows. See docs/saved-model.md.
  *
  * Reading a checkpoint's file fails with PX_INVALID if the file is damaged or missing, and with
  * PX_IO if it may well be whole but cannot be read now. */
 #pragma once
 
-#include "comm/wire/table_spec.h"
+#include "worker/engine/params.h"
 #include "worker/eval/metrics.h"
-#include "worker/graph/graph.h"
 #include "worker/spec/model_config.h"
 
 enum { PX_FORMAT_VERSION = 4, PX_DIGEST_TEXT_BYTES = 33 };
@@ -17,12 +16,6 @@ typedef struct {
   uint64_t steps; /* the updates that it has had */
   uint64_t since; /* the files hold the rows written after this many; 0 for all */
 } px_saved_table;
-
-/* Where a weight lies in the dense vector, in floats. */
-typedef struct {
-  char name[PX_NAME_BYTES];
-  uint64_t offset, rows, columns;
-} px_saved_weight;
 
 typedef struct {
   char name[64];
@@ -45,6 +38,24 @@ typedef struct {
   px_metrics eval;
 } px_best;
 
+/* How far a training job has come, apart from its place in the data. */
+typedef struct {
+  uint64_t rows_trained;
+  uint64_t planned_steps; /* the most that the job would train */
+  bool finished;
+  px_best best;
+  double train_seconds; /* from the first byte read, without evaluation and saving */
+  double epoch_loss_sum, epoch_weight;
+} px_progress;
+
+/* What a resumed job knows its data again by. */
+typedef struct {
+  uint64_t n_rows, fingerprint;
+  uint64_t trained_fingerprint; /* of the rows that were trained on so far; 0 before format 4 */
+  uint64_t eval_fingerprint;    /* with early stopping */
+  bool numbers_bad_rows;        /* the run began without skipping any, so all have their places */
+} px_data_record;
+
 typedef struct {
   /* Not in the body: set by writing or reading it. The version is set only once the checksum has
    * vouched for it, and then even if it is too new. */
@@ -52,40 +63,31 @@ typedef struct {
   uint64_t checksum;
   uint32_t handle; /* nor is this: where a lone table is open, while it is saved */
 
-  uint64_t steps, rows_trained;
-  uint64_t planned_steps; /* the most that its job would train */
-  bool finished;
+  uint64_t steps, plan_step; /* with `lanes`, a px_position */
+  uint32_t lanes;
+  px_progress progress;
+  px_data_record data;
   bool lone_table;        /* the library saved it: one table of ids, and no schema or model */
   bool settings_complete; /* before format 4, --init-from forgot those that a job did not repeat */
-  px_best best;
-  uint64_t init_checksum;            /* of the manifest that --init-from opened */
-  px_saved_base base;                /* zero in a full checkpoint */
+  uint64_t init_checksum; /* of the manifest that --init-from opened */
+  px_saved_base base;     /* zero in a full checkpoint */
   char digest[PX_DIGEST_TEXT_BYTES]; /* of a full one */
-
-  uint64_t data_rows, data_fingerprint;
-  uint64_t trained_fingerprint; /* of the rows that were dealt so far; 0 before format 4 */
-  bool numbers_bad_rows;        /* the run began without skipping any, so all have their places */
-  uint64_t eval_fingerprint;    /* with early stopping */
-  uint64_t plan_step;           /* with `steps` and `lanes`, a px_position */
-  uint32_t lanes;
-  double train_seconds, epoch_loss_sum, epoch_weight;
 
   px_schema schema;
   px_model_config model;
   uint32_t n_tables, n_weights, n_files, n_settings;
   px_saved_table *tables; /* by id */
-  px_saved_weight *weights;
+  px_dense_weight *weights;
   px_saved_file *files;
   px_saved_setting *settings;
 } px_manifest;
 
-/* Lists the graph's weights. */
-PX_MUST_CHECK px_status px_manifest_add_weights(px_manifest *manifest, const px_graph *graph,
-                                                px_error *err);
-
 /* Tables of counts come after those that hold weights. */
 uint32_t px_manifest_model_tables(const px_manifest *manifest);
 uint32_t px_manifest_first_id_table(const px_manifest *manifest);
+
+/* The px_optimizer of the dense weights, or of the embeddings. */
+uint32_t px_manifest_optimizer(const px_manifest *manifest, bool sparse);
 
 /* Fails unless the graph has the weights and tables that were saved. */
 PX_MUST_CHECK px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *graph,

@@ -51,8 +51,8 @@ static px_status read_first(px_restore *self, damage *found, px_error *err) {
 }
 
 /* Opens the first worker's self->folder. */
-static px_status open_folder(px_restore *self, damage *found, px_error *err) {
-  px_group *group = self->group;
+static px_status open_folder(px_restore *self, px_group *group, damage *found, px_error *err) {
+  self->group = group;
   if (group->rank == 0) PX_TRY(read_first(self, found, err));
   PX_TRY(share_damage(group, found, err));
   if (found->why.status != PX_OK) return PX_OK;
@@ -93,8 +93,8 @@ static ino_t inode_of(const char *path) {
 
 /* A checkpoint is removed before those that it builds on. So if its folder is still the same once
  * every worker holds its files, they are the right ones; if not, a newer checkpoint has come. */
-px_status px_restore_open(px_restore *self, const char *from, px_error *err) {
-  const bool leads = self->group->rank == 0;
+px_status px_restore_open(px_restore *self, px_group *group, const char *from, px_error *err) {
+  const bool leads = group->rank == 0;
   damage found = {0};
   bool gone = true;
   for (unsigned n_tries = 0; gone && n_tries < MAX_TRIES; n_tries++) {
@@ -102,11 +102,11 @@ px_status px_restore_open(px_restore *self, const char *from, px_error *err) {
     found = (damage){0};
     if (leads) PX_TRY(px_checkpoints_find(from, &self->folder, err));
     const ino_t inode = inode_of(self->folder.text);
-    PX_TRY(open_folder(self, &found, err));
+    PX_TRY(open_folder(self, group, &found, err));
     if (found.why.status == PX_OK) hold_files(self);
-    PX_TRY(px_group_agree(self->group, PX_OK, err));
+    PX_TRY(px_group_agree(group, PX_OK, err));
     gone = leads && (!inode || inode_of(self->folder.text) != inode);
-    PX_TRY(px_group_broadcast(self->group, &gone, sizeof gone, 0, err));
+    PX_TRY(px_group_broadcast(group, &gone, sizeof gone, 0, err));
   }
   self->found = found.why.status == PX_OK;
   return self->found ? PX_OK : (*err = found.why).status;
@@ -146,11 +146,11 @@ px_status px_restore_verify(px_restore *self, px_error *err) {
   return found.why.status == PX_OK ? PX_OK : (*err = found.why).status;
 }
 
-px_status px_restore_open_step(px_restore *self, const char *run, uint64_t steps,
+px_status px_restore_open_step(px_restore *self, px_group *group, const char *run, uint64_t steps,
                                const char *consequence, px_log *log, px_error *err) {
   PX_TRY(px_checkpoints_path(run, steps, "", &self->folder, err));
   damage found = {0};
-  px_status status = open_folder(self, &found, err);
+  px_status status = open_folder(self, group, &found, err);
   if (status == PX_OK && found.why.status == PX_OK) status = verify(self, &found, err);
   if (status == PX_IO)
     px_error_append(err, "\n  The checkpoint may be whole, so it was left alone. If it stays "
@@ -163,25 +163,26 @@ px_status px_restore_open_step(px_restore *self, const char *run, uint64_t steps
   return PX_OK;
 }
 
-static px_status try_each(px_restore *self, const char *run, px_checkpoint_list *checkpoints,
-                          px_log *log, px_error *err) {
-  if (self->group->rank == 0) PX_TRY(px_checkpoints_list(checkpoints, run, err));
+static px_status try_each(px_restore *self, px_group *group, const char *run,
+                          px_checkpoint_list *checkpoints, px_log *log, px_error *err) {
+  if (group->rank == 0) PX_TRY(px_checkpoints_list(checkpoints, run, err));
   for (uint64_t below = UINT64_MAX; !self->found;) {
     uint64_t steps = 0;
     for (size_t i = 0; i < checkpoints->count && !steps; i++)
       if (checkpoints->steps[i] < below) steps = checkpoints->steps[i];
     px_restore_free(self);
-    PX_TRY(px_group_broadcast(self->group, &steps, sizeof steps, 0, err));
+    PX_TRY(px_group_broadcast(group, &steps, sizeof steps, 0, err));
     if (!steps) return PX_OK;
-    PX_TRY(px_restore_open_step(self, run, steps, "passing over a checkpoint", log, err));
+    PX_TRY(px_restore_open_step(self, group, run, steps, "passing over a checkpoint", log, err));
     below = self->damaged_steps;
   }
   return PX_OK;
 }
 
-px_status px_restore_open_whole(px_restore *self, const char *run, px_log *log, px_error *err) {
+px_status px_restore_open_whole(px_restore *self, px_group *group, const char *run, px_log *log,
+                                px_error *err) {
   px_checkpoint_list checkpoints = {0};
-  const px_status status = try_each(self, run, &checkpoints, log, err);
+  const px_status status = try_each(self, group, run, &checkpoints, log, err);
   free(checkpoints.steps);
   return status;
 }
@@ -265,5 +266,5 @@ px_status px_restore_load(px_restore *self, px_client *client, const px_opening 
 void px_restore_free(px_restore *self) {
   px_manifest_free(&self->manifest);
   px_chain_free(&self->chain);
-  *self = (px_restore){self->group, .takes_lone_table = self->takes_lone_table};
+  *self = (px_restore){.takes_lone_table = self->takes_lone_table};
 }

@@ -5,7 +5,7 @@
 #include "comm/client/operations.h"
 #include "worker/checkpoint/save.h"
 
-/* Start it as {group}. */
+/* Zeroed until it is opened. */
 typedef struct {
   px_group *group;
   bool takes_lone_table; /* otherwise only a model will do */
@@ -20,7 +20,8 @@ typedef struct {
 
 /* Opens a run's newest checkpoint, or one that is named. Damaged rows show only while loading. Its
  * files stay open until they are loaded, so a job that is still training may remove them. */
-PX_MUST_CHECK px_status px_restore_open(px_restore *self, const char *from, px_error *err);
+PX_MUST_CHECK px_status px_restore_open(px_restore *self, px_group *group, const char *from,
+                                        px_error *err);
 
 /* Fails if any byte of what was opened is damaged. */
 PX_MUST_CHECK px_status px_restore_verify(px_restore *self, px_error *err);
@@ -28,13 +29,14 @@ PX_MUST_CHECK px_status px_restore_verify(px_restore *self, px_error *err);
 /* Opens the checkpoint of this step and reads every byte. `found` says whether all are whole, and
  * the log what is wrong otherwise, after the words in `consequence`. A file that cannot be read is
  * not taken for damaged, and fails the call. */
-PX_MUST_CHECK px_status px_restore_open_step(px_restore *self, const char *run, uint64_t steps,
-                                             const char *consequence, px_log *log, px_error *err);
+PX_MUST_CHECK px_status px_restore_open_step(px_restore *self, px_group *group, const char *run,
+                                             uint64_t steps, const char *consequence, px_log *log,
+                                             px_error *err);
 
 /* Opens the newest checkpoint in which every byte is whole, and logs what is wrong with later ones.
  * It may find none. */
-PX_MUST_CHECK px_status px_restore_open_whole(px_restore *self, const char *run, px_log *log,
-                                              px_error *err);
+PX_MUST_CHECK px_status px_restore_open_whole(px_restore *self, px_group *group, const char *run,
+                                              px_log *log, px_error *err);
 
 /* Fills open tables, given by id. One with another optimizer than was saved gets the weights alone,
  * and counts that have no table are left out. So is a table that is given with no width. */

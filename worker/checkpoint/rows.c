@@ -126,6 +126,7 @@ static px_status read_page(reader *self, px_error *err) {
   const px_table_spec *spec = &self->manifest->tables[head.table].spec;
   const size_t row_bytes = head.removals ? 0 : px_table_spec_stride(spec) * sizeof(float);
   PX_TRY(get(self, self->page, head.n_rows * (sizeof(uint64_t) + row_bytes), err));
+  if (!self->visit) return PX_OK;
   return self->visit(self->context, spec, head.n_rows, self->page,
                      head.removals ? NULL : (void *)(self->page + head.n_rows), err);
 }

@@ -27,7 +27,8 @@ PX_MUST_CHECK px_status px_rows_write(px_rows_source source, const char *folder,
 typedef px_status px_rows_visitor(void *context, const px_table_spec *table, size_t n_rows,
                                   const uint64_t *keys, const float *rows, px_error *err);
 
-/* Fails with PX_INVALID if any byte is damaged, but perhaps only after the last page. */
+/* Fails with PX_INVALID on a damaged byte, perhaps only after the last page. `visit` may be NULL.
+ */
 PX_MUST_CHECK px_status px_rows_read(const px_manifest *manifest, const char *folder,
                                      const px_saved_file *file, px_rows_visitor *visit,
                                      void *context, px_error *err);

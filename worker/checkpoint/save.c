@@ -117,7 +117,8 @@ px_status px_checkpoint_save(px_manifest *manifest, px_history *history, px_save
                     "\n  The checkpoint of step %" PRIu64 " is intact; --resume goes on from it.",
                     history->newest.steps);
   PX_TRY(status);
-  if (leads) PX_TRY(px_checkpoints_prune(target.run, target.keep, manifest->best.steps, err));
+  if (leads)
+    PX_TRY(px_checkpoints_prune(target.run, target.keep, manifest->progress.best.steps, err));
   PX_TRY(px_group_broadcast(target.group, &manifest->checksum, sizeof manifest->checksum, 0, err));
   px_history_add(history, manifest);
   return PX_OK;

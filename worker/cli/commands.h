@@ -1,12 +1,8 @@
-/* The commands of paramux-worker. Each runs its job to the end, prints any failure, and stops the
- * worker's process. */
+/* The commands of paramux-worker. Each runs to its end, and returns through px_worker_finish. */
 #pragma once
 
-#include "worker/train/train.h"
+#include "worker/cli/options.h"
 
-px_status px_predict(px_worker *worker);
-px_status px_export(px_worker *worker);
-px_status px_encode(px_worker *worker);
-px_status px_run_model(px_worker *worker);
-px_status px_inspect(px_worker *worker);
-px_status px_show_graph(px_worker *worker);
+typedef px_status px_command_main(px_worker *worker, px_options *options, px_error *err);
+
+px_command_main px_predict, px_export, px_encode, px_run_model, px_inspect, px_show_graph;

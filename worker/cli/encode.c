@@ -96,25 +96,25 @@ static px_status write_arrays(encoder *self, px_error *err) {
   return each_row(self, write_ids, err);
 }
 
-static px_status encode(encoder *self, px_worker *worker, px_error *err) {
+static px_status encode(encoder *self, px_worker *worker, const px_settings *settings,
+                        px_error *err) {
   px_group alone = px_group_single();
-  self->scorer = (px_scorer){worker, .model.group = &alone};
+  self->scorer.reading = settings->reading;
   self->schema = &self->scorer.model.manifest.schema;
-  PX_TRY(px_restore_open(&self->scorer.model, worker->settings.from, err));
-  PX_TRY(px_scorer_read(&self->scorer, &worker->settings.data, &self->data, err));
+  PX_TRY(px_restore_open(&self->scorer.model, &alone, settings->from, err));
+  PX_TRY(px_scorer_read(&self->scorer, &settings->data, &self->data, err));
   PX_TRY(px_parser_new(&self->data, self->schema, true, &self->scorer.parser, err));
   const px_status status = write_arrays(self, err);
   size_t count = 0;
   for (size_t i = 0; i < self->n_arrays; i++)
     if (self->arrays[i].name) self->arrays[count++] = self->arrays[i];
-  return px_npz_write(worker->settings.to, self->arrays, count, status, &worker->log, err);
+  return px_npz_write(settings->to, self->arrays, count, status, &worker->log, err);
 }
 
-px_status px_encode(px_worker *worker) {
+px_status px_encode(px_worker *worker, px_options *options, px_error *err) {
   encoder self = {0};
-  px_error err = {PX_OK, ""};
-  const px_status status =
-      px_worker_finish(worker, px_worker_leads(worker) ? encode(&self, worker, &err) : PX_OK, &err);
+  const px_status status = px_worker_finish(
+      worker, px_worker_leads(worker) ? encode(&self, worker, options->values, err) : PX_OK, err);
   px_scorer_free(&self.scorer);
   px_dataset_close(&self.data);
   free(self.arrays);

@@ -27,29 +27,26 @@ static void describe(const px_export_tensors *exported, const char *path, px_log
 }
 
 static px_status export(px_scorer *scorer, px_export_tensors *exported, px_worker *worker,
-                        px_error *err) {
-  const char *path = worker->settings.to;
+                        const px_settings *settings, px_error *err) {
+  const char *path = settings->to;
   const bool onnx = ends_with(path, ".onnx");
   if (!onnx && !ends_with(path, ".safetensors"))
     return PX_FAIL(err, PX_INVALID, "--to: \"%s\" ends in neither .onnx nor .safetensors", path);
-  PX_TRY(px_scorer_open(scorer, worker, err));
+  PX_TRY(px_scorer_open(scorer, worker, settings->from, &settings->reading, err));
   PX_TRY(px_scorer_load(scorer, err));
   if (px_worker_leads(worker)) {
-    *exported = (px_export_tensors){&scorer->model.manifest, worker->process.client,
-                                    .group = px_worker_group(worker)};
-    PX_TRY(px_export_tensors_list(exported, err));
+    PX_TRY(px_export_tensors_list(exported, &scorer->model.manifest, &scorer->params, worker, err));
     PX_TRY((onnx ? px_write_onnx : px_write_safetensors)(exported, path, err));
     describe(exported, path, &worker->log);
   }
   return px_group_done(px_worker_group(worker), err);
 }
 
-px_status px_export(px_worker *worker) {
+px_status px_export(px_worker *worker, px_options *options, px_error *err) {
   px_scorer scorer = {0};
   px_export_tensors exported = {0};
-  px_error err = {PX_OK, ""};
-  const px_status status = px_worker_finish(worker, export(&scorer, &exported, worker, &err), &err);
-  px_process_stop(&worker->process);
+  const px_status status =
+      px_worker_finish(worker, export(&scorer, &exported, worker, options->values, err), err);
   px_export_tensors_free(&exported);
   px_scorer_free(&scorer);
   return status;

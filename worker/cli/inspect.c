@@ -21,12 +21,6 @@ typedef struct {
   px_schema schema;
 } inspector;
 
-static px_status pass_over(void *context, const px_table_spec *table, size_t n_rows,
-                           const uint64_t *keys, const float *rows, px_error *err) {
-  (void)context, (void)table, (void)n_rows, (void)keys, (void)rows, (void)err;
-  return PX_OK;
-}
-
 static px_status verify(inspector *self, const char *folder, px_error *err) {
   px_chain_free(&self->chain);
   PX_TRY(px_chain_read(&self->chain, folder, err));
@@ -34,8 +28,8 @@ static px_status verify(inspector *self, const char *folder, px_error *err) {
        item < self->chain.items + self->chain.count && item->manifest.checksum != self->verified;
        item++)
     for (uint32_t i = 0; i < item->manifest.n_files; i++)
-      PX_TRY(px_rows_read(&item->manifest, item->folder.text, &item->manifest.files[i], pass_over,
-                          NULL, err));
+      PX_TRY(px_rows_read(&item->manifest, item->folder.text, &item->manifest.files[i], NULL, NULL,
+                          err));
   self->verified = self->chain.items->manifest.checksum;
   return PX_OK;
 }
@@ -62,10 +56,10 @@ static void show(inspector *self, const char *folder, uint64_t steps) {
   self->newest_whole = manifest->steps;
   px_log_line(&self->out, "%10" PRIu64 "  %-8s %14" PRIu64 " %12" PRIu64 " %10.1f  whole%s%s",
               manifest->steps,
-              manifest->base.steps ? "changes"
-              : manifest->finished ? "final"
-                                   : "full",
-              manifest->rows_trained, px_manifest_id_rows(manifest),
+              manifest->base.steps          ? "changes"
+              : manifest->progress.finished ? "final"
+                                            : "full",
+              manifest->progress.rows_trained, px_manifest_id_rows(manifest),
               (double)px_manifest_bytes(manifest) / 1e6, manifest->digest[0] ? ", digest " : "",
               manifest->digest);
 }
@@ -93,10 +87,12 @@ static px_status inspect_run(inspector *self, const char *run, px_log *log, px_e
   return PX_INVALID;
 }
 
-static px_status inspect_data(inspector *self, px_worker *worker, px_error *err) {
-  const px_files paths = {&worker->options.operand, 1, 1};
-  PX_TRY(px_dataset_open_first(&self->data, &paths, &worker->settings.reading, &self->schema, err));
-  PX_TRY(px_inputs_settle(worker, &self->data, &self->schema, true, NULL, err));
+static px_status inspect_data(inspector *self, px_worker *worker, px_options *options,
+                              px_error *err) {
+  const px_settings *settings = options->values;
+  const px_files paths = {&options->operand, 1, 1};
+  PX_TRY(px_dataset_open_first(&self->data, &paths, &settings->reading, &self->schema, err));
+  PX_TRY(px_inputs_settle(worker, settings, &self->data, &self->schema, true, NULL, err));
   if (!px_worker_leads(worker)) return PX_OK;
   px_dataset_describe(&self->data, "data", &self->out);
   return px_dataset_profile(&self->data, &self->schema, &self->out, err);
@@ -107,16 +103,15 @@ static bool is_run(const char *folder) {
          px_folder_has(folder, "metrics.jsonl");
 }
 
-px_status px_inspect(px_worker *worker) {
+px_status px_inspect(px_worker *worker, px_options *options, px_error *err) {
   inspector self = {.out = px_log_open(stdout, "")};
-  px_error err = {PX_OK, ""};
-  const char *named = worker->options.operand;
-  const px_status status = !is_run(named)            ? inspect_data(&self, worker, &err)
-                           : px_worker_leads(worker) ? inspect_run(&self, named, &worker->log, &err)
+  const char *named = options->operand;
+  const px_status status = !is_run(named)            ? inspect_data(&self, worker, options, err)
+                           : px_worker_leads(worker) ? inspect_run(&self, named, &worker->log, err)
                                                      : PX_OK;
   px_chain_free(&self.chain);
   free(self.checkpoints.steps);
   px_dataset_close(&self.data);
   px_schema_free(&self.schema);
-  return px_worker_finish(worker, status, &err);
+  return px_worker_finish(worker, status, err);
 }

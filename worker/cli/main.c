@@ -4,13 +4,14 @@
 #include "worker/cli/commands.h"
 #include "worker/models/onnx/operators.h"
 #include "worker/train/interrupt.h"
+#include "worker/train/train.h"
 
 #include <signal.h>
 
 typedef struct {
   const char *name, *usage, *summary;
   uint32_t mask;
-  px_status (*run)(px_worker *worker);
+  px_command_main *run;
 } command;
 
 static const command commands[] = {
@@ -40,13 +41,13 @@ static void print_overview(void) {
   puts("\nparamux-worker COMMAND --help lists a command's options.");
 }
 
-static int print_reference(px_settings *settings, const char *form) {
+static int print_reference(const px_options *options, const char *form) {
   px_command described[PX_COUNT(commands)];
   for (const command *it = commands; it < commands + PX_COUNT(commands); it++)
     described[it - commands] = (px_command){it->name, it->usage, it->summary, it->mask};
   const px_executable program = {"paramux-worker",
                                  "train models on parameter servers, and use them", described,
-                                 PX_COUNT(commands), px_settings_options(settings, 0)};
+                                 PX_COUNT(commands), *options};
   if (px_executable_describe(&program, form, stdout)) return 0;
   return fputs("paramux-worker: " PX_REFERENCE_USAGE, stderr), 2;
 }
@@ -68,11 +69,11 @@ static px_status find_command(const char *name, const command **out, px_error *e
 }
 
 /* Reads a command's name and its options, which are the `argc` words of `argv`. */
-static px_status read_job(px_worker *worker, int argc, char **argv, const command **chosen,
+static px_status read_job(px_options *options, int argc, char **argv, const command **chosen,
                           px_error *err) {
   PX_TRY(find_command(argc ? argv[0] : "", chosen, err));
-  worker->options = px_settings_options(&worker->settings, (*chosen)->mask);
-  return px_settings_read(&worker->options, argc - 1, argv + 1, err);
+  options->command = (*chosen)->mask;
+  return px_settings_read(options, argc - 1, argv + 1, err);
 }
 
 static void print_setting(const char *name, const char *value) {
@@ -81,12 +82,11 @@ static void print_setting(const char *name, const char *value) {
 
 /* For paramux-launch: prints what the flags and the job file add up to, as NAME=VALUE with a zero
  * byte after each. A list of files gives one for each file, and an option with no value none. */
-static px_status resolve(px_worker *worker, int argc, char **argv) {
-  const px_options *options = &worker->options;
+static px_status resolve(px_log *log, px_options *options, int argc, char **argv) {
   const command *chosen = NULL;
   px_error err;
-  if (read_job(worker, argc, argv, &chosen, &err) != PX_OK)
-    return px_log_error(&worker->log, &err), err.status;
+  if (read_job(options, argc, argv, &chosen, &err) != PX_OK)
+    return px_log_error(log, &err), err.status;
   print_setting("operand", options->operand);
   for (const px_option *it = options->table; it < options->table + options->n_options; it++) {
     char number[PX_NUMBER_TEXT_BYTES];
@@ -102,7 +102,7 @@ static px_status resolve(px_worker *worker, int argc, char **argv) {
 static px_status serve(px_worker *worker) {
   px_launch *launch = &worker->launch;
   const px_job_start start = {&launch->world, &launch->peers, true,
-                              .options = worker->settings.process};
+                              .options = worker->cluster.process};
   px_error err;
   signal(SIGUSR1, SIG_IGN); /* mpirun passes the request to save and stop to every rank */
   px_process_keep_heap();
@@ -116,22 +116,30 @@ static bool splits_work(const command *chosen) {
   return chosen->mask == PX_TRAIN || chosen->mask == PX_PREDICT || chosen->mask == PX_EXPORT;
 }
 
-static px_status run(px_worker *worker, int argc, char **argv) {
+static px_status run(px_worker *worker, px_options *options, int argc, char **argv) {
+  const px_settings *s = options->values;
   const command *chosen = NULL;
   px_error err = {PX_OK, ""};
-  const px_status status = read_job(worker, argc, argv, &chosen, &err);
-  const bool runs = status == PX_OK && !worker->options.help;
+  const px_status status = read_job(options, argc, argv, &chosen, &err);
+  const bool runs = status == PX_OK && !options->help;
+  worker->cluster =
+      (px_cluster_spec){s->servers, s->process, s->timeout, (uint32_t)s->replicas, s->async};
   /* Even with a mistyped flag the ranks meet, so that it is reported once and not by each. */
   px_launch *launch = &worker->launch;
   bool is_server = false;
-  if (px_launch_join(runs ? worker->settings.server_ranks : 0, launch, &is_server, &err) != PX_OK ||
+  if (px_launch_join(runs ? s->server_ranks : 0, launch, &is_server, &err) != PX_OK ||
       (runs && splits_work(chosen) && px_launch_check_joined(launch, &err) != PX_OK))
     return px_worker_finish(worker, err.status, &err);
   if (is_server) return serve(worker);
-  if (runs) return chosen->run(worker);
+  if (runs && splits_work(chosen)) {
+    px_worker_set_timeouts(worker);
+    if (px_settings_compare(options, &launch->peers, &err) != PX_OK)
+      return px_worker_finish(worker, err.status, &err);
+  }
+  if (runs) return chosen->run(worker, options, &err);
   if (status == PX_OK && px_worker_leads(worker)) {
     printf("Usage: paramux-worker %s %s\n\n%s\n", chosen->name, chosen->usage, chosen->summary);
-    px_options_describe(&worker->options, stdout);
+    px_options_describe(options, stdout);
   }
   return px_worker_finish(worker, status, &err);
 }
@@ -139,17 +147,20 @@ static px_status run(px_worker *worker, int argc, char **argv) {
 int main(int argc, char **argv) {
   const char *first = argc > 1 ? argv[1] : "";
   px_worker worker = {.log = px_log_open(stderr, "paramux-worker")};
+  px_settings settings = {0};
+  px_options options = px_settings_options(&settings, 0);
   if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
     return print_overview(), 0;
   if (strcmp(first, "--version") == 0) return puts("paramux-worker " PX_VERSION) < 0;
-  if (strcmp(first, "--reference") == 0) return print_reference(&worker.settings, argv[2]);
+  if (strcmp(first, "--reference") == 0) return print_reference(&options, argv[2]);
   if (strcmp(first, "--operators") == 0) return px_operators_describe(stdout), 0;
   px_descriptors_allow_many(); /* every data file stays open, and a folder can hold thousands */
   if (strcmp(first, "train") == 0) px_interrupt_expect();
-  const px_status status = strcmp(first, "--resolve") == 0 ? resolve(&worker, argc - 2, argv + 2)
-                                                           : run(&worker, argc - 1, argv + 1);
+  const px_status status = strcmp(first, "--resolve") == 0
+                               ? resolve(&worker.log, &options, argc - 2, argv + 2)
+                               : run(&worker, &options, argc - 1, argv + 1);
   px_process_free(&worker.process);
-  px_options_free(&worker.options);
+  px_options_free(&options);
   px_launch_leave(&worker.launch);
   return px_status_exit_code(status);
 }

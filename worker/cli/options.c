@@ -1,14 +1,12 @@
-/* The option table and the rules behind its defaults. */
-#include "worker/train/settings.h"
+/* The option table of paramux-worker, and what each command requires of it. */
+#include "worker/cli/options.h"
 
 #include "actors/base/memory.h"
-#include "actors/schedule/compile.h"
 #include "actors/schedule/dump.h"
-#include "comm/client/exchange.h"
 #include "comm/wire/partition.h"
-#include "worker/train/job_file.h"
+#include "worker/train/run_folder.h"
 
-#include <unistd.h>
+#include <libgen.h>
 
 #define AT(member) offsetof(px_settings, member)
 
@@ -244,68 +242,6 @@ px_options px_settings_options(px_settings *settings, uint32_t command) {
   return (px_options){table, PX_COUNT(table), command, .values = settings};
 }
 
-static px_status parse_layers(const char *flag, const char *text, px_layer *layers, uint32_t *count,
-                              px_error *err) {
-  const char *list = text;
-  *count = 0;
-  for (px_span item; px_list_next(&list, &item);) {
-    uint64_t units = 0;
-    if (!px_parse_u64(item, &units) || units < 1 || units > PX_MAX_UNITS || *count == PX_MAX_LAYERS)
-      return PX_FAIL(err, PX_INVALID,
-                     "%s: \"%s\" is not a comma list of up to %d numbers from 1 to %d", flag, text,
-                     PX_MAX_LAYERS, PX_MAX_UNITS);
-    layers[(*count)++].units = (uint32_t)units;
-  }
-  return PX_OK;
-}
-
-static px_status parse_interval(px_settings *settings, px_error *err) {
-  const px_span text = px_span_of(settings->checkpoint_every);
-  if (px_parse_u64(text, &settings->checkpoint_steps) ||
-      px_parse_measure(text, "smh", (const double[]){1, 60, 3600}, &settings->checkpoint_seconds))
-    return PX_OK;
-  return PX_FAIL(
-      err, PX_INVALID,
-      "--checkpoint-every: \"%s\" is neither a number of steps nor a time such as 30s, 10m or 2h",
-      text.at);
-}
-
-uint32_t px_settings_model(const px_settings *settings) {
-  uint32_t kind = 0;
-  while (kind < PX_MODEL_ONNX &&
-         !px_span_is_caseless(px_span_of(settings->model), px_model_names[kind]))
-    kind++;
-  return kind;
-}
-
-static px_status check_model(const px_options *options, px_error *err) {
-  px_settings *s = options->values;
-  const bool imported = s->model && px_settings_model(s) == PX_MODEL_ONNX;
-  if (imported && !strpbrk(s->model, "./") && access(s->model, F_OK) != 0) {
-    px_error_set(err, PX_INVALID, "--model: \"%s\" is not one of", s->model);
-    for (uint32_t kind = 0; kind < PX_MODEL_ONNX; kind++)
-      px_error_append(err, "%s %s", kind ? "," : "", px_model_names[kind]);
-    return px_error_append(err, ", and no ONNX file"), PX_INVALID;
-  }
-  if (s->model && !imported) s->model = px_model_names[px_settings_model(s)];
-  if (s->reading.task == PX_OWN_LOSS && !s->loss && !s->init_from)
-    return PX_FAIL(err, PX_INVALID,
-                   "--task own needs the model's loss\n  Name that output with --loss.");
-  if (s->loss && (s->reading.positive || s->reading.classes ||
-                  (s->reading.task_given && s->reading.task != PX_OWN_LOSS)))
-    return PX_FAIL(
-        err, PX_INVALID,
-        "--loss takes the place of --task, --positive and --classes\n  Leave those out.");
-  if (!imported && !s->init_from &&
-      (s->loss || s->freeze || s->train || s->reading.inputs.count || !s->scale))
-    return PX_FAIL(err, PX_INVALID,
-                   "--input, --no-scale, --loss, --freeze and --train are for --model FILE.onnx");
-  if (imported && (s->reading.list || s->reading.cross || s->dropout > 0 || s->hidden))
-    return PX_FAIL(err, PX_INVALID,
-                   "--list, --cross, --hidden and --dropout are for the built-in models");
-  return PX_OK;
-}
-
 static px_status check_combinations(const px_options *options, px_error *err) {
   const px_settings *settings = options->values;
   if (options->command & WRITING && !(settings->to && *settings->to))
@@ -339,6 +275,29 @@ static px_status check_combinations(const px_options *options, px_error *err) {
   return PX_OK;
 }
 
+/* The run that a run's own job file resumes is the folder that the file lies in. The run may have
+ * been copied or moved, and earlier releases wrote `out` as it was typed. So that path may now name
+ * another run, which must come to no harm. */
+static px_status read_job_file(px_options *options, px_error *err) {
+  px_settings *settings = options->values;
+  const bool out_is_flag = settings->out != NULL;
+  PX_TRY(px_options_read_yaml(options, options->operand, err));
+  px_path for_folder, for_name;
+  PX_TRY(px_path_format(&for_folder, err, "%s", options->operand));
+  for_name = for_folder;
+  const char *home = dirname(for_folder.text);
+  if (out_is_flag || !settings->out || strcmp(basename(for_name.text), "job.yaml") != 0 ||
+      !px_is_run(home))
+    return PX_OK;
+  if (settings->resume || px_same_file(home, settings->out))
+    return px_options_keep(options, home, &settings->out, err);
+  if (!settings->overwrite || !px_is_run(settings->out)) return PX_OK;
+  return PX_FAIL(err, PX_INVALID,
+                 "%s lies in one run, and its out names another, %s\n  Name the one to replace "
+                 "with --out.",
+                 options->operand, settings->out);
+}
+
 px_status px_settings_read(px_options *options, int argc, char *const *argv, px_error *err) {
   px_settings *settings = options->values;
   PX_TRY(px_options_parse(options, argc, argv, err));
@@ -350,89 +309,43 @@ px_status px_settings_read(px_options *options, int argc, char *const *argv, px_
                    options->operand);
   settings->reading.label_optional = options->command == PX_INSPECT;
   if (options->command != PX_INSPECT) {
-    if (options->operand && options->command != PX_RUN) PX_TRY(px_job_file_read(options, err));
+    if (options->operand && options->command != PX_RUN) PX_TRY(read_job_file(options, err));
     PX_TRY(check_combinations(options, err));
   }
-  PX_TRY(parse_interval(settings, err));
-  settings->reading.format_given = px_options_given(options, &settings->reading.format);
-  settings->reading.task_given = px_options_given(options, &settings->reading.task);
-  settings->reading.header_given = px_options_given(options, &settings->reading.header);
-  settings->reading.decimal_given = px_options_given(options, &settings->reading.decimal);
-  settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
-  PX_TRY(check_model(options, err));
-  if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)
-    return px_error_prefix(err, "--skip-passes: "), PX_INVALID;
-  px_model_config unused;
-  PX_TRY(parse_layers("--bottom", settings->bottom, unused.bottom, &unused.n_bottom, err));
-  return parse_layers("--hidden", settings->hidden, unused.hidden, &unused.n_hidden, err);
+  return px_settings_check(options, err);
 }
 
-static double default_rate(uint32_t optimizer, uint32_t model) {
-  static const double rates[][2] = {/* others, lr */
-                                    [PX_SGD] = {0.1, 0.1},
-                                    [PX_MOMENTUM] = {0.02, 0.02},
-                                    [PX_ADAGRAD] = {0.02, 0.1},
-                                    [PX_ADAM] = {0.001, 0.003},
-                                    [PX_FTRL] = {0.02, 0.1}};
-  return rates[optimizer][model == PX_MODEL_LR];
+static px_status name_difference(const char *mine, const char *first, uint32_t rank,
+                                 px_error *err) {
+  size_t line = 0;
+  for (size_t i = 0; mine[i] == first[i]; i++) {
+    if (!mine[i]) return PX_OK;
+    if (mine[i] == '\n') line = i + 1;
+  }
+  return PX_FAIL(
+      err, PX_INVALID,
+      "the workers were given different jobs: worker 0 has \"%.*s\" where worker %u has \"%.*s\"",
+      (int)strcspn(first + line, "\n"), first + line, rank, (int)strcspn(mine + line, "\n"),
+      mine + line);
 }
 
-/* Small data gets smaller batches and then more epochs, to reach enough steps to learn from. */
-static void settle_length(px_options *options, bool has_ids, uint64_t n_rows) {
-  enum { MIN_BATCH = 16, STEPS_AN_EPOCH = 64, MIN_STEPS = 128, MAX_EPOCHS = 50 };
-  px_settings *s = options->values;
-  if (px_options_settle(options, &s->batch_size))
-    for (s->batch_size = has_ids ? 256 : 128;
-         s->batch_size > MIN_BATCH && n_rows / s->batch_size < STEPS_AN_EPOCH;)
-      s->batch_size /= 2;
-  if (px_options_settle(options, &s->epochs))
-    for (s->epochs = has_ids ? 2 : 10;
-         s->epochs < MAX_EPOCHS && s->epochs * PX_CEIL_DIV(n_rows, s->batch_size) < MIN_STEPS;)
-      s->epochs++;
+static px_status compare(const px_options *options, px_group *group, char **mine, char **first,
+                         px_error *err) {
+  const px_settings *settings = options->values;
+  PX_TRY(px_options_to_yaml(options, mine, err));
+  size_t size = strlen(*mine);
+  PX_TRY(px_group_share(group, group->rank ? first : mine, &size, 0, err));
+  bool resume = settings->resume; /* not in a job file, but all must do it or none */
+  PX_TRY(px_group_broadcast(group, &resume, sizeof resume, 0, err));
+  if (resume != settings->resume)
+    return PX_FAIL(err, PX_INVALID, "only one of workers 0 and %u was given --resume", group->rank);
+  return *first ? name_difference(*mine, *first, group->rank, err) : PX_OK;
 }
 
-px_status px_settings_settle(px_options *options, const px_schema *schema, uint64_t n_rows,
-                             px_model_config *model, px_error *err) {
-  px_settings *s = options->values;
-  const bool has_ids = px_schema_id_fields(schema) > 0;
-  if (px_options_settle(options, &s->reading.task)) s->reading.task = schema->task;
-  if (px_options_settle(options, &s->reading.format)) s->reading.format = schema->format;
-  if (px_options_settle(options, &s->model))
-    s->model = px_model_names[has_ids ? PX_MODEL_DEEPFM : PX_MODEL_MLP];
-  const uint32_t kind = px_settings_model(s);
-  if (kind != PX_MODEL_ONNX && px_options_settle(options, &s->hidden))
-    s->hidden = has_ids ? "64,32" : "256,128";
-  if (px_options_settle(options, &s->optimizer)) s->optimizer = has_ids ? PX_ADAGRAD : PX_ADAM;
-  if (px_options_settle(options, &s->lr)) s->lr = default_rate(s->optimizer, kind);
-  if (px_options_settle(options, &s->sparse_optimizer)) s->sparse_optimizer = s->optimizer;
-  if (px_options_settle(options, &s->sparse_lr))
-    s->sparse_lr =
-        s->sparse_optimizer == s->optimizer ? s->lr : default_rate(s->sparse_optimizer, kind);
-  /* The usual 0.1 is far too large for gradients that are means over a batch. */
-  if (px_options_settle(options, &s->initial_accumulator))
-    s->initial_accumulator = kind == PX_MODEL_LR ? 1e-3 : 1e-5;
-  settle_length(options, has_ids, n_rows);
-  model->kind = kind;
-  model->dim = kind == PX_MODEL_ONNX ? 0 : (uint32_t)s->dim;
-  if (s->dropout > 0 && !px_model_is_deep(kind))
-    return PX_FAIL(err, PX_INVALID, "--dropout: %s has no hidden layers", px_model_names[kind]);
-  if (s->reading.group && schema->task != PX_BINARY)
-    return PX_FAIL(err, PX_INVALID, "--group is for binary tasks, but the task is %s",
-                   px_task_names[schema->task]);
-  if (kind == PX_MODEL_DCN) model->cross_layers = (uint32_t)s->cross_layers;
-  PX_TRY(parse_layers("--bottom", kind == PX_MODEL_DLRM ? s->bottom : NULL, model->bottom,
-                      &model->n_bottom, err));
-  return parse_layers("--hidden", px_model_is_deep(kind) ? s->hidden : NULL, model->hidden,
-                      &model->n_hidden, err);
-}
-
-px_table_spec px_settings_optimizer(const px_settings *settings, bool sparse) {
-  return (px_table_spec){.seed = settings->seed,
-                         .optimizer = sparse ? settings->sparse_optimizer : settings->optimizer,
-                         .l1 = (float)settings->l1,
-                         .l2 = (float)settings->l2,
-                         .beta1 = (float)settings->momentum,
-                         .beta2 = 0.999F,
-                         .epsilon = 1e-8F,
-                         .initial_accumulator = (float)settings->initial_accumulator};
+px_status px_settings_compare(const px_options *options, px_group *group, px_error *err) {
+  char *mine = NULL, *first = NULL;
+  const px_status status = compare(options, group, &mine, &first, err);
+  free(mine);
+  free(first);
+  return px_group_agree(group, status, err);
 }

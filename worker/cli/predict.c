@@ -1,7 +1,5 @@
-/* Loads a saved model into the servers and prints a prediction for each row, in input order. Under
- * mpirun all workers load it, and the first one predicts. */
+/* The predict command. Under mpirun all workers load the model, and the first one predicts. */
 #include "worker/cli/commands.h"
-#include "worker/data/parser.h"
 #include "worker/infer/scorer.h"
 
 typedef struct {
@@ -71,7 +69,7 @@ static px_status print_batch(void *context, const px_row *rows, const px_tensor 
 static px_status predict_all(predictor *self, px_error *err) {
   px_log *log = &self->scorer.worker->log;
   const px_restore *model = &self->scorer.model;
-  if (!model->manifest.finished)
+  if (!model->manifest.progress.finished)
     px_log_line(log, "%s is a checkpoint from before training ended", model->folder.text);
   px_dataset_describe(&self->data, "predicting on", log);
   PX_TRY(px_scorer_run(&self->scorer, &self->data, print_batch, self, err));
@@ -85,20 +83,20 @@ static px_status predict_all(predictor *self, px_error *err) {
   return PX_OK;
 }
 
-static px_status predict(predictor *self, px_worker *worker, px_error *err) {
-  PX_TRY(px_scorer_open(&self->scorer, worker, err));
+static px_status predict(predictor *self, px_worker *worker, const px_settings *settings,
+                         px_error *err) {
+  PX_TRY(px_scorer_open(&self->scorer, worker, settings->from, &settings->reading, err));
   if (px_worker_leads(worker))
-    PX_TRY(px_scorer_read(&self->scorer, &worker->settings.data, &self->data, err));
+    PX_TRY(px_scorer_read(&self->scorer, &settings->data, &self->data, err));
   PX_TRY(px_scorer_load(&self->scorer, err));
   if (px_worker_leads(worker)) PX_TRY(predict_all(self, err));
   return px_group_done(px_worker_group(worker), err);
 }
 
-px_status px_predict(px_worker *worker) {
+px_status px_predict(px_worker *worker, px_options *options, px_error *err) {
   predictor self = {0};
-  px_error err = {PX_OK, ""};
-  const px_status status = px_worker_finish(worker, predict(&self, worker, &err), &err);
-  px_process_stop(&worker->process);
+  const px_status status =
+      px_worker_finish(worker, predict(&self, worker, options->values, err), err);
   px_scorer_free(&self.scorer);
   px_ranking_free(&self.tally.ranking);
   px_fields_free(&self.fields);

@@ -9,6 +9,8 @@
 
 typedef struct {
   px_worker *worker;
+  const px_settings *settings;
+  px_params params;
   px_program program;
   px_onnx_model *model;
   px_translator translator;
@@ -60,7 +62,7 @@ static px_status add_input(runner *self, const px_onnx_port *port, px_error *err
 }
 
 static px_status read_inputs(runner *self, px_error *err) {
-  const px_settings *settings = &self->worker->settings;
+  const px_settings *settings = self->settings;
   const px_onnx_graph *graph = self->model->graph;
   if (settings->data.count > 1) return PX_FAIL(err, PX_INVALID, "--data takes one .npz here");
   if (settings->data.count) {
@@ -81,17 +83,16 @@ static px_status read_inputs(runner *self, px_error *err) {
 static px_status compute(runner *self, const px_typed *outputs, px_error *err) {
   px_program *program = &self->program;
   px_value *results = NULL;
-  px_lowering lowering = {.weights = &program->weights,
+  px_lowering lowering = {.params = &self->params,
                           .n_results = (uint32_t)self->model->graph->n_output};
   PX_TAKE(&program->graph.heap, results, lowering.n_results, err);
   /* Each gets an actor, even if it is a constant. */
   for (uint32_t i = 0; i < lowering.n_results; i++)
     results[i] = px_forget_shape(&program->graph, outputs[i].value);
   PX_TRY(px_graph_check(&program->graph, err));
-  PX_TRY(px_process_start(&self->worker->process, (uint32_t)self->worker->settings.process.threads,
-                          err));
-  PX_TRY(px_params_new(&program->weights, &program->graph, NULL, NULL, err));
-  PX_TRY(px_set_new(self->worker->process.pool, program->weights.store, &program->set, err));
+  PX_TRY(px_process_start(&self->worker->process, (uint32_t)self->settings->process.threads, err));
+  PX_TRY(px_params_bind(&self->params, &program->graph, &program->store, err));
+  PX_TRY(px_set_new(self->worker->process.pool, program->store, &program->set, err));
   PX_TRY(px_host_source_add(program->set, self->max_shapes, self->n_inputs, &lowering.source, err));
   lowering.results = results;
   PX_TRY(px_graph_lower(&program->graph, &lowering, err));
@@ -111,12 +112,10 @@ static px_status write_outputs(runner *self, const px_typed *outputs, px_error *
                                px_onnx_numpy_type(outputs[i].type), .shape = result->shape};
     status = px_array_write(&arrays[i], result->data, px_items(result), err);
   }
-  return px_npz_write(self->worker->settings.to, arrays, results->count, status, &self->worker->log,
-                      err);
+  return px_npz_write(self->settings->to, arrays, results->count, status, &self->worker->log, err);
 }
 
-static px_status run(runner *self, px_error *err) {
-  const char *path = self->worker->options.operand;
+static px_status run(runner *self, const char *path, px_error *err) {
   px_graph *graph = &self->program.graph;
   PX_TRY(px_onnx_load(&graph->heap, path, &self->model, &(uint64_t){0}, err));
   if (px_onnx_prepare(&graph->heap, self->model, err) != PX_OK)
@@ -130,15 +129,14 @@ static px_status run(runner *self, px_error *err) {
   return write_outputs(self, outputs, err);
 }
 
-px_status px_run_model(px_worker *worker) {
-  runner self = {.worker = worker};
-  px_error err = {PX_OK, ""};
-  const px_status status =
-      px_worker_finish(worker, px_worker_leads(worker) ? run(&self, &err) : PX_OK, &err);
-  px_process_stop(&worker->process);
+px_status px_run_model(px_worker *worker, px_options *options, px_error *err) {
+  runner self = {worker, .settings = options->values};
+  const px_status status = px_worker_finish(
+      worker, px_worker_leads(worker) ? run(&self, options->operand, err) : PX_OK, err);
   px_array_close(&self.array);
   px_npz_close(&self.npz);
   px_source_close(&self.source);
   px_program_free(&self.program);
+  px_params_free(&self.params);
   return status;
 }

@@ -14,7 +14,7 @@ static px_value settled_gradient(px_graph *graph, px_value value, px_value gradi
              : gradient;
 }
 
-px_status px_graph_add_gradients(px_graph *graph, px_value loss, px_value gradients[PX_MAX_TABLES],
+px_status px_graph_add_gradients(px_graph *graph, px_value loss, px_gradients *gradients,
                                  px_error *err) {
   const size_t n_forward = graph->n_nodes;
   px_value *by_value = NULL;
@@ -24,13 +24,12 @@ px_status px_graph_add_gradients(px_graph *graph, px_value loss, px_value gradie
   for (px_value value = 0; value < n_forward; value++) {
     const px_graph_node node = graph->nodes[value];
     if (node.kind == PX_VALUE_TABLE && !node.averaged)
-      gradients[node.index] = settled_gradient(graph, value, by_value[value]);
+      gradients->tables[node.index] = settled_gradient(graph, value, by_value[value]);
     if (node.kind == PX_VALUE_WEIGHT)
       by_value[n_weights++] = settled_gradient(graph, value, by_value[value]);
   }
   const px_attributes blocks = {.count = px_dense_blocks(graph), .width = PX_DENSE_BLOCK};
-  gradients[PX_DENSE_TABLE] =
-      px_graph_apply(graph, PX_SIMD_PICK(px_op_pack), blocks, by_value, n_weights);
+  gradients->dense = px_graph_apply(graph, PX_SIMD_PICK(px_op_pack), blocks, by_value, n_weights);
   return px_graph_check(graph, err);
 }
 
@@ -38,38 +37,36 @@ typedef struct {
   const px_graph *graph;
   const px_lowering *lowering;
   px_exchange exchange;
-  px_port *ports; /* by value; none for what is in the store */
+  uint32_t n_exchanged;
+  px_value pushed[PX_MAX_TABLES]; /* the gradient of each table of the exchange */
+  px_port *ports;                 /* by value; none for what is in the store */
   px_heap heap;
 } lowerer;
 
+/* Only training moves the dense weights in its steps; scoring reads those that the worker has. */
 static px_status add_exchange(lowerer *self, px_error *err) {
   const px_lowering *lowering = self->lowering;
-  px_table_io tables[PX_MAX_TABLES] = {{.name = "dense weights",
-                                        .table = PX_DENSE_TABLE,
-                                        .width = PX_DENSE_BLOCK,
-                                        .rate = lowering->dense_rate,
-                                        .stored = &lowering->weights->blocks,
-                                        .stored_keys = lowering->weights->keys}};
-  for (const px_graph_node *node = self->graph->nodes;
-       node < PX_END(self->graph->nodes, self->graph->n_nodes); node++)
-    if (node->kind == PX_VALUE_TABLE)
-      tables[node->index] = (px_table_io){
-          node->name,
-          node->index,
-          (uint32_t)px_shape_width(&node->shape),
-          node->averaged ? 1 : lowering->sparse_rate,
-          .keys = {lowering->source, self->graph->nodes[node->inputs[0]].index},
-          .next_keys = {lowering->source, lowering->next_keys},
-          .section = node->section,
-          .most_keys = node->shape.dims[0],
-          .averaged = node->averaged,
-          .row_type = node->averaged ? PX_ROW_F32 : lowering->row_type,
-          .counted = lowering->counted && !node->bounded,
-          .held =
-              lowering->table_rows && !node->averaged ? &lowering->table_rows[node->index] : NULL};
-  const px_exchange_spec spec = {lowering->client,          tables,
-                                 self->graph->n_tables + 1, lowering->gradients != NULL,
-                                 lowering->staleness,       lowering->schedule};
+  const px_gradients *gradients = lowering->gradients;
+  px_table_io tables[PX_MAX_TABLES];
+  if (gradients) {
+    self->pushed[self->n_exchanged] = gradients->dense;
+    tables[self->n_exchanged++] = px_params_dense_io(lowering->params);
+  }
+  for (px_value value = 0; value < self->graph->n_nodes; value++) {
+    const px_graph_node *node = &self->graph->nodes[value];
+    if (node->kind != PX_VALUE_TABLE) continue;
+    if (gradients) self->pushed[self->n_exchanged] = gradients->tables[node->index];
+    self->ports[value].output = self->n_exchanged; /* of the recv actor */
+    px_table_io *io = &tables[self->n_exchanged++];
+    *io = px_params_table_io(lowering->params, node);
+    io->keys = (px_port){lowering->source, self->graph->nodes[node->inputs[0]].index};
+    io->next_keys = (px_port){lowering->source, lowering->next_keys};
+    io->section = node->section;
+    io->most_keys = node->shape.dims[0];
+  }
+  const px_exchange_spec spec = {lowering->client,    tables,
+                                 self->n_exchanged,   gradients != NULL,
+                                 lowering->staleness, px_lr_factor};
   return px_exchange_add(lowering->source->set, spec, &self->exchange, err);
 }
 
@@ -79,7 +76,8 @@ static px_status feed(const lowerer *self, px_node *to, uint32_t slot, px_value 
   to->inputs[slot].max_shape = from->shape;
   if (self->ports[value].node) return px_set_connect(self->ports[value], to, slot, err);
   to->inputs[slot].store_key = from->name;
-  return from->kind == PX_VALUE_WEIGHT ? px_set_order(self->exchange.recv, to, err) : PX_OK;
+  const bool pulled = from->kind == PX_VALUE_WEIGHT && self->lowering->gradients;
+  return pulled ? px_set_order(self->exchange.recv, to, err) : PX_OK;
 }
 
 static px_status add_kernel(lowerer *self, px_set *set, px_value value, px_error *err) {
@@ -174,8 +172,7 @@ static px_status add_values(lowerer *self, px_set *set, px_value first, px_value
     px_node *whole = node->kind == PX_VALUE_PART ? self->ports[node->inputs[0]].node : NULL;
     if (node->kind == PX_VALUE_INPUT)
       name_output(self, value, (px_port){self->lowering->source, node->index});
-    if (node->kind == PX_VALUE_TABLE)
-      self->ports[value] = (px_port){self->exchange.recv, node->index};
+    if (node->kind == PX_VALUE_TABLE) self->ports[value].node = self->exchange.recv;
     if (node->kind == PX_VALUE_OP) PX_TRY(add_kernel(self, set, value, err));
     if (node->kind == PX_VALUE_BRANCH || node->kind == PX_VALUE_LOOP)
       PX_TRY(add_switch(self, set, value, err));
@@ -190,14 +187,13 @@ static px_status lower(lowerer *self, px_error *err) {
   const px_graph *graph = self->graph;
   const px_lowering *lowering = self->lowering;
   PX_TAKE(&self->heap, self->ports, graph->n_nodes, err);
-  if (graph->n_tables || px_dense_blocks(graph)) PX_TRY(add_exchange(self, err));
+  if (graph->n_tables || lowering->gradients) PX_TRY(add_exchange(self, err));
   PX_TRY(add_values(self, lowering->source->set, 0, (px_value)graph->n_nodes, err));
   for (uint32_t i = 0; i < lowering->n_results; i++)
     PX_TRY(px_set_result(self->ports[lowering->results[i]], i, err));
   if (!lowering->gradients) return PX_OK;
   px_port gradients[PX_MAX_TABLES];
-  for (uint32_t table = 0; table <= graph->n_tables; table++)
-    gradients[table] = self->ports[lowering->gradients[table]];
+  for (uint32_t i = 0; i < self->n_exchanged; i++) gradients[i] = self->ports[self->pushed[i]];
   return px_exchange_add_push(self->exchange, gradients, self->ports[lowering->row_weights], err);
 }
 

@@ -1,10 +1,91 @@
-/* Places and initialises dense weights. */
+/* Lays out, describes, initialises and pulls a model's parameters. */
 #include "worker/engine/params.h"
 
 #include "actors/base/memory.h"
+#include "actors/base/text.h"
 #include "comm/wire/partition.h"
 
 #include <string.h>
+
+px_status px_dense_weights_list(const px_graph *graph, px_dense_weight **weights, uint32_t *count,
+                                px_error *err) {
+  PX_ALLOC(*weights, graph->n_nodes, err);
+  uint64_t offset = 0;
+  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
+       node++) {
+    if (node->kind != PX_VALUE_WEIGHT) continue;
+    px_dense_weight *weight = &(*weights)[(*count)++];
+    *weight = (px_dense_weight){"", offset, (uint64_t)node->shape.dims[0],
+                                (uint64_t)px_shape_width(&node->shape)};
+    px_text_copy(weight->name, sizeof weight->name, px_span_of(node->name));
+    offset += (uint64_t)px_weight_room(&node->shape);
+  }
+  return PX_OK;
+}
+
+static px_status allocate(px_params *params, const px_graph *graph, px_error *err) {
+  const size_t n_blocks = (size_t)px_dense_blocks(graph);
+  params->dense_version = UINT64_MAX; /* none */
+  params->dense.shape = px_matrix(PX_F32, (int64_t)n_blocks, PX_DENSE_BLOCK);
+  if (!(params->dense.data = px_pages_map(px_shape_bytes(&params->dense.shape), true)))
+    return PX_FAIL(err, PX_NO_MEMORY, "no memory for %zu MB of dense weights",
+                   px_shape_bytes(&params->dense.shape) >> 20);
+  PX_ALLOC(params->block_keys, n_blocks, err);
+  for (size_t i = 0; i < n_blocks; i++) params->block_keys[i] = px_block_key(i, n_blocks);
+  return px_dense_weights_list(graph, &params->weights, &params->n_weights, err);
+}
+
+px_status px_params_bind(px_params *params, const px_graph *graph, px_store **store,
+                         px_error *err) {
+  if (!params->dense.data) PX_TRY(allocate(params, graph, err));
+  PX_TRY(px_store_new(store, err));
+  const px_dense_weight *weight = params->weights;
+  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
+       node++) {
+    if (node->kind != PX_VALUE_CONSTANT && node->kind != PX_VALUE_WEIGHT) continue;
+    void *data = node->kind == PX_VALUE_CONSTANT ? (void *)node->known[0]
+                                                 : (float *)params->dense.data + weight++->offset;
+    PX_TRY(px_store_put(*store, node->name, (px_tensor){node->shape, data}, err));
+  }
+  return PX_OK;
+}
+
+/* Running statistics have no optimizer: a step pushes their change, at a rate of 1. */
+static void describe_table(px_params *params, const px_graph_node *node) {
+  px_table_spec *spec = &params->tables[node->index].spec;
+  *spec = node->averaged ? (px_table_spec){.optimizer = PX_SGD} : params->optimizer.sparse;
+  spec->id = node->index;
+  spec->width = (uint32_t)px_shape_width(&node->shape);
+  spec->random_width = node->start.width;
+  spec->random_limit = node->start.limit;
+  if (node->bounded) spec->max_rows = spec->ttl = spec->min_count = 0;
+  if (!spec->min_count) return;
+  spec->counter = params->n_tables++;
+  params->tables[spec->counter].spec = (px_table_spec){
+      spec->counter, .width = 1, .max_rows = spec->max_rows, .ttl = spec->ttl, .counts = true};
+}
+
+void px_params_describe(px_params *params, const px_graph *graph,
+                        const px_optimizer_spec *optimizer) {
+  params->optimizer = *optimizer;
+  params->n_tables = graph->n_tables + 1;
+  params->tables[PX_DENSE_TABLE].spec = optimizer->dense;
+  params->tables[PX_DENSE_TABLE].spec.width = PX_DENSE_BLOCK;
+  for (size_t i = 0; i < graph->n_nodes; i++)
+    if (graph->nodes[i].kind == PX_VALUE_TABLE) describe_table(params, &graph->nodes[i]);
+}
+
+/* Sets the servers' dense weights to this worker's copy, or pulls them into it. */
+static px_status transfer_dense(px_params *params, px_op_kind op, px_client *client,
+                                px_error *err) {
+  const px_transfer all = {{.op = op, .table = PX_DENSE_TABLE, .zeros = op == PX_OP_PULL},
+                           PX_DENSE_BLOCK,
+                           (size_t)px_rows(&params->dense),
+                           params->block_keys,
+                           .values = params->dense.data,
+                           .pulled = params->dense.data};
+  return px_request_run(client, &(px_request_spec){.transfers = &all, .n_transfers = 1}, err);
+}
 
 static void initialise(const px_graph_node *node, uint64_t seed, float *values) {
   const uint64_t stream = px_hash_bytes(node->name, strlen(node->name), seed);
@@ -15,41 +96,55 @@ static void initialise(const px_graph_node *node, uint64_t seed, float *values) 
                     : px_random_signed(px_random(stream, i)) * start->limit + start->offset;
 }
 
-static px_status place(px_store *store, const px_graph *graph, float *values, const uint64_t *seed,
-                       px_error *err) {
-  for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
-       node++) {
-    if (node->kind == PX_VALUE_CONSTANT)
-      PX_TRY(
-          px_store_put(store, node->name, (px_tensor){node->shape, (void *)node->known[0]}, err));
-    if (node->kind != PX_VALUE_WEIGHT) continue;
-    if (seed) initialise(node, *seed, values);
-    PX_TRY(px_store_put(store, node->name, (px_tensor){node->shape, values}, err));
-    values += px_weight_room(&node->shape);
-  }
+px_status px_params_initialise(px_params *params, const px_graph *graph, px_client *client,
+                               px_error *err) {
+  const px_dense_weight *weight = params->weights;
+  for (size_t i = 0; i < graph->n_nodes; i++)
+    if (graph->nodes[i].kind == PX_VALUE_WEIGHT)
+      initialise(&graph->nodes[i], params->optimizer.dense.seed,
+                 (float *)params->dense.data + weight++->offset);
+  return transfer_dense(params, PX_OP_SET, client, err);
+}
+
+px_table_io px_params_dense_io(const px_params *params) {
+  return (px_table_io){"dense weights",
+                       PX_DENSE_TABLE,
+                       PX_DENSE_BLOCK,
+                       params->optimizer.dense_lr,
+                       &params->optimizer.schedule,
+                       .stored = &params->dense,
+                       .stored_keys = params->block_keys};
+}
+
+px_table_io px_params_table_io(px_params *params, const px_graph_node *table) {
+  const px_table_spec *spec = &params->tables[table->index].spec;
+  px_table_io io = {table->name,
+                    table->index,
+                    (uint32_t)px_shape_width(&table->shape),
+                    .rate = 1,
+                    .row_type = spec->row_type,
+                    .counted = spec->min_count != 0};
+  if (table->averaged) return io;
+  io.rate = params->optimizer.sparse_lr;
+  io.schedule = &params->optimizer.schedule;
+  io.held = &params->n_rows[table->index];
+  return io;
+}
+
+void px_params_advance(px_params *params, uint64_t n_updates) {
+  for (uint32_t i = 0; i < params->n_tables; i++) params->tables[i].n_steps += n_updates;
+}
+
+px_status px_params_refresh(px_params *params, px_client *client, px_error *err) {
+  const uint64_t version = params->tables[PX_DENSE_TABLE].n_steps;
+  if (params->dense_version != version) PX_TRY(transfer_dense(params, PX_OP_PULL, client, err));
+  params->dense_version = version;
   return PX_OK;
 }
 
-px_status px_params_new(px_params *weights, const px_graph *graph, const uint64_t *seed,
-                        const px_params *twin, px_error *err) {
-  const size_t n_blocks = (size_t)px_dense_blocks(graph);
-  weights->blocks.shape = px_matrix(PX_F32, (int64_t)n_blocks, PX_DENSE_BLOCK);
-  weights->borrows_blocks = twin != NULL;
-  weights->blocks.data =
-      twin ? twin->blocks.data : px_pages_map(px_shape_bytes(&weights->blocks.shape), true);
-  if (!weights->blocks.data)
-    return PX_FAIL(err, PX_NO_MEMORY, "no memory for %zu MB of dense weights",
-                   px_shape_bytes(&weights->blocks.shape) >> 20);
-  PX_ALLOC(weights->keys, n_blocks, err);
-  for (size_t i = 0; i < n_blocks; i++) weights->keys[i] = px_block_key(i, n_blocks);
-  PX_TRY(px_store_new(&weights->store, err));
-  return place(weights->store, graph, weights->blocks.data, seed, err);
-}
-
-void px_params_free(px_params *weights) {
-  px_store_free(&weights->store);
-  if (!weights->borrows_blocks)
-    px_pages_unmap(weights->blocks.data, px_shape_bytes(&weights->blocks.shape));
-  free(weights->keys);
-  *weights = (px_params){0};
+void px_params_free(px_params *params) {
+  px_pages_unmap(params->dense.data, px_shape_bytes(&params->dense.shape));
+  free(params->block_keys);
+  free(params->weights);
+  *params = (px_params){0};
 }

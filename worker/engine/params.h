@@ -1,19 +1,73 @@
-/* A worker's copy of a graph's dense weights, and its constants, in a tensor store. */
+/* A model's parameters: who owns each, where it lives, and its version.
+ *
+ * The servers own them all, as tables, and apply the optimizer. The dense weights are one vector
+ * whose blocks are the rows of the first table. Each embedding table follows, by its id in the
+ * graph, and then the tables that count ids for --min-count. A table's version is the number of
+ * updates that it has had.
+ *
+ * A worker holds one copy of the dense weights, which all its programs share. Training steps pull
+ * into it as they go; a program that only scores pulls it once for each version. */
 #pragma once
 
 #include "actors/runtime/store.h"
+#include "comm/client/exchange.h"
+#include "worker/engine/lr_schedule.h"
 #include "worker/graph/dense_layout.h"
 
+enum { PX_DENSE_TABLE = 0 }; /* for this module, and for the layout of a checkpoint */
+
+/* Where a weight lies in the dense vector, in floats. */
 typedef struct {
-  px_store *store;
-  px_tensor blocks; /* f32[blocks, PX_DENSE_BLOCK] */
-  uint64_t *keys;   /* one for each block */
-  bool borrows_blocks;
+  char name[PX_NAME_BYTES];
+  uint64_t offset, rows, columns;
+} px_dense_weight;
+
+/* How training updates the parameters. The graph adds ids, widths and starting values. */
+typedef struct {
+  px_table_spec dense, sparse;
+  float dense_lr, sparse_lr;
+  px_lr_schedule schedule;
+} px_optimizer_spec;
+
+/* Zeroed, it has no parameters. */
+typedef struct {
+  px_optimizer_spec optimizer;
+  uint32_t n_tables, n_weights;
+  px_opening tables[PX_MAX_TABLES]; /* by id; `n_steps` is the version */
+  uint64_t n_rows[PX_MAX_TABLES];   /* of each embedding table, after the last training loop */
+  px_dense_weight *weights;
+  px_tensor dense;        /* this worker's copy: f32[blocks, PX_DENSE_BLOCK] */
+  uint64_t *block_keys;   /* one for each block */
+  uint64_t dense_version; /* at which px_params_refresh last pulled that copy */
 } px_params;
 
-/* Lays out the graph's weights. Start `weights` zeroed. With a `seed` they get their starting
- * values. With a `twin`, which has the same weights and is never in use at once, they share its
- * memory. */
-PX_MUST_CHECK px_status px_params_new(px_params *weights, const px_graph *graph,
-                                      const uint64_t *seed, const px_params *twin, px_error *err);
-void px_params_free(px_params *weights);
+/* Lists a graph's dense weights. The caller frees *weights. */
+PX_MUST_CHECK px_status px_dense_weights_list(const px_graph *graph, px_dense_weight **weights,
+                                              uint32_t *count, px_error *err);
+
+/* Makes the store from which a graph's operators read its dense weights and constants. The first
+ * call allocates the weights; later graphs must have the same ones. */
+PX_MUST_CHECK px_status px_params_bind(px_params *params, const px_graph *graph, px_store **store,
+                                       px_error *err);
+
+/* Lists the tables that training this graph needs, at version 0. */
+void px_params_describe(px_params *params, const px_graph *graph,
+                        const px_optimizer_spec *optimizer);
+
+/* Gives the dense weights their starting values, in open tables. One worker does it for all. */
+PX_MUST_CHECK px_status px_params_initialise(px_params *params, const px_graph *graph,
+                                             px_client *client, px_error *err);
+
+/* What a training step pulls and pushes of the dense weights. */
+px_table_io px_params_dense_io(const px_params *params);
+
+/* The same for an embedding table, but for where its keys come from. */
+px_table_io px_params_table_io(px_params *params, const px_graph_node *table);
+
+/* Notes that every table has had this many more updates. */
+void px_params_advance(px_params *params, uint64_t n_updates);
+
+/* Pulls the dense weights, unless this worker's copy is of their version. Not during a loop. */
+PX_MUST_CHECK px_status px_params_refresh(px_params *params, px_client *client, px_error *err);
+
+void px_params_free(px_params *params);

@@ -7,45 +7,31 @@
 #include "worker/models/models.h"
 #include "worker/ops/ops.h"
 
-static px_status compile(px_program *program, px_worker *worker, bool training, px_error *err) {
-  const px_settings *settings = &worker->settings;
-  px_compile_options options = {.skipped = settings->skipped_passes,
-                                .debug = {.check_numerics = settings->check_numerics}};
-  if (training) options.time_split = &program->time_split;
-  if (training && settings->dump_tensors) {
-    PX_TRY(px_path_format(&program->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
-                          px_worker_group(worker)->rank));
-    options.debug.dump_folder = program->dump_folder.text;
-    options.debug.dump_step = settings->dump_step - 1;
-  }
-  return px_set_compile(program->set, &options, err);
-}
-
 /* Clips this worker's gradient, and adds the occurrences that the servers count. */
-static void finish_gradients(px_graph *graph, const px_settings *settings, const px_model *model,
-                             px_value *gradients) {
-  px_value inputs[PX_MAX_TABLES + 1] = {model->in[PX_BATCH_WEIGHTS], gradients[PX_DENSE_TABLE]},
+static void finish_gradients(px_graph *graph, const px_program_spec *spec, const px_model *model,
+                             px_gradients *gradients) {
+  px_value inputs[PX_MAX_TABLES + 1] = {model->in[PX_BATCH_WEIGHTS], gradients->dense},
                                   tables[PX_MAX_TABLES], factor = PX_NO_VALUE;
   uint32_t n_learning = 0;
   for (px_value value = 0; value < graph->n_nodes; value++) {
     const px_graph_node *node = &graph->nodes[value];
     if (node->kind == PX_VALUE_TABLE && node->averaged)
-      gradients[node->index] = model->updates[node->index];
+      gradients->tables[node->index] = model->updates[node->index];
     if (node->kind != PX_VALUE_TABLE || node->averaged) continue;
-    inputs[2 + n_learning] = gradients[node->index];
+    inputs[2 + n_learning] = gradients->tables[node->index];
     tables[n_learning++] = value;
   }
-  if (settings->clip > 0) {
-    factor =
-        px_graph_apply(graph, PX_SIMD_PICK(px_op_clip_factor),
-                       (px_attributes){.amount = (float)settings->clip}, inputs, 2 + n_learning);
-    gradients[PX_DENSE_TABLE] = PX_APPLY(graph, scale, gradients[PX_DENSE_TABLE], factor);
+  if (spec->training->clip_norm > 0) {
+    factor = px_graph_apply(graph, PX_SIMD_PICK(px_op_clip_factor),
+                            (px_attributes){.amount = spec->training->clip_norm}, inputs,
+                            2 + n_learning);
+    gradients->dense = PX_APPLY(graph, scale, gradients->dense, factor);
   }
   for (uint32_t i = 0; i < n_learning; i++) {
     const px_graph_node table = graph->nodes[tables[i]];
-    px_value *gradient = &gradients[table.index], spans = model->in[PX_BATCH_KEY_SPANS];
+    px_value *gradient = &gradients->tables[table.index], spans = model->in[PX_BATCH_KEY_SPANS];
     if (factor != PX_NO_VALUE) *gradient = PX_APPLY(graph, scale, *gradient, factor);
-    if (settings->min_count == 1 || table.bounded) continue;
+    if (!spec->params->tables[table.index].spec.min_count) continue;
     if (table.section)
       spans = PX_APPLY_OWN(graph, px_op_section, (px_attributes){.first = table.section}, spans,
                            model->in[PX_BATCH_KEYS], tables[i]);
@@ -68,14 +54,15 @@ static px_value add_loss(px_graph *graph, const px_schema *schema, const px_mode
   return loss;
 }
 
-px_status px_program_build(px_program *program, px_worker *worker, px_program_spec spec,
+px_status px_program_build(px_program *program, const px_worker *worker, px_program_spec spec,
                            px_error *err) {
-  const px_settings *settings = &worker->settings;
   px_shape max_shapes[PX_BATCH_TENSORS];
   px_model model;
   px_model_config config = *spec.model;
-  config.dropout = spec.training ? (float)settings->dropout : 0;
+  config.dropout = spec.training ? spec.training->dropout : 0;
   config.training = spec.training;
+  if (!spec.training) config.start = NULL; /* scoring has no use for starting values */
+  program->read_only = spec.training ? NULL : spec.params;
   program->order = spec.order;
   px_batch_max_shapes(spec.schema, px_order_batch_rows(&spec.order), max_shapes);
   PX_TRY(px_model_build(&program->graph, &config, spec.schema, max_shapes, &model, err));
@@ -85,33 +72,26 @@ px_status px_program_build(px_program *program, px_worker *worker, px_program_sp
                                   spec.schema->task == PX_OWN_LOSS
                                       ? PX_APPLY(&program->graph, add, labels, model.losses)
                                       : labels,
-                                  model.in[PX_BATCH_GROUPS]},
-           gradients[PX_MAX_TABLES];
+                                  model.in[PX_BATCH_GROUPS]};
+  px_gradients gradients;
   px_lowering lowering = {.client = worker->process.client,
-                          .weights = &program->weights,
+                          .params = spec.params,
                           .results = results,
-                          .n_results = spec.training ? PX_RESULT_WEIGHTS + 1 : PX_RESULTS,
-                          .row_type = spec.row_type};
+                          .n_results = spec.training ? PX_RESULT_WEIGHTS + 1 : PX_RESULTS};
   if (spec.training) {
+    px_params_describe(spec.params, &program->graph, &spec.training->optimizer);
     px_value minimised;
     results[PX_RESULT_LOSS] = add_loss(&program->graph, spec.schema, &model, &minimised);
-    PX_TRY(px_graph_add_gradients(&program->graph, minimised, gradients, err));
-    finish_gradients(&program->graph, settings, &model, gradients);
-    lowering.gradients = gradients;
-    lowering.dense_rate = (float)settings->lr;
-    lowering.sparse_rate = (float)settings->sparse_lr;
-    lowering.staleness = (uint32_t)settings->staleness;
+    PX_TRY(px_graph_add_gradients(&program->graph, minimised, &gradients, err));
+    finish_gradients(&program->graph, &spec, &model, &gradients);
+    lowering.gradients = &gradients;
+    lowering.staleness = spec.training->staleness;
     lowering.next_keys = PX_BATCH_TENSORS;
     lowering.row_weights = weights;
-    lowering.schedule = (px_lr_schedule){
-        settings->warmup, settings->epochs * px_order_steps(&spec.order), settings->decay};
-    lowering.counted = settings->min_count > 1;
-    lowering.table_rows = program->table_rows;
   }
 
-  PX_TRY(px_params_new(&program->weights, &program->graph, spec.training ? &settings->seed : NULL,
-                       spec.twin, err));
-  PX_TRY(px_set_new(worker->process.pool, program->weights.store, &program->set, err));
+  PX_TRY(px_params_bind(spec.params, &program->graph, &program->store, err));
+  PX_TRY(px_set_new(worker->process.pool, program->store, &program->set, err));
   if (spec.data)
     PX_TRY(px_feed_new(program->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,
                        &program->feed, err));
@@ -119,11 +99,13 @@ px_status px_program_build(px_program *program, px_worker *worker, px_program_sp
     PX_TRY(px_host_source_add(program->set, max_shapes, PX_BATCH_TENSORS, &program->source, err));
   lowering.source = program->source = spec.data ? px_feed_source(program->feed) : program->source;
   PX_TRY(px_graph_lower(&program->graph, &lowering, err));
-  return compile(program, worker, spec.training, err);
+  return px_set_compile(program->set, &spec.compile, err);
 }
 
 px_status px_program_run(px_program *program, const px_worker *worker, uint64_t first_step,
                          uint64_t n_steps, px_error *err) {
+  if (program->read_only)
+    PX_TRY(px_params_refresh(program->read_only, worker->process.client, err));
   return px_set_run(program->set, (px_loop){first_step, n_steps, px_worker_stall_ms(worker)},
                     &program->results, err);
 }
@@ -132,6 +114,6 @@ void px_program_free(px_program *program) {
   px_feed_free(&program->feed);
   px_set_free(&program->set);
   px_results_free(&program->results);
-  px_params_free(&program->weights);
+  px_store_free(&program->store);
   px_graph_free(&program->graph);
 }

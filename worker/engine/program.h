@@ -1,4 +1,4 @@
-/* A model compiled for one purpose: to train, or to score rows. Start it zeroed. */
+/* A model compiled into an actor set, either to train or to score rows. */
 #pragma once
 
 #include "actors/schedule/compile.h"
@@ -6,33 +6,39 @@
 #include "worker/data/feed.h"
 #include "worker/engine/lower.h"
 #include "worker/engine/worker.h"
+#include "worker/spec/model_config.h"
 
 enum { PX_SCORING_BATCH_ROWS = 1024 };
 
+/* Zeroed until it is built. */
 typedef struct {
   px_graph graph;
-  px_params weights;
+  px_params *read_only; /* the parameters, if it only scores */
+  px_store *store;
   px_set *set;
   px_node *source;
   px_feed *feed; /* NULL when the caller hands in the batches */
   px_order order;
   px_results results;
-  px_time_split time_split;           /* of training */
-  uint64_t table_rows[PX_MAX_TABLES]; /* after its last loop */
-  px_path dump_folder;
 } px_program;
+
+typedef struct {
+  px_optimizer_spec optimizer;
+  float dropout, clip_norm; /* 0 for none */
+  uint32_t staleness;
+} px_training_spec;
 
 typedef struct {
   const px_schema *schema;
   const px_model_config *model;
   const px_dataset *data; /* NULL for a host-queue source */
   px_order order;
-  bool training;
-  uint32_t row_type;
-  const px_params *twin; /* see px_params_new */
+  px_params *params;                /* training lists their tables, and scoring needs them listed */
+  const px_training_spec *training; /* NULL to score */
+  px_compile_options compile;
 } px_program_spec;
 
-PX_MUST_CHECK px_status px_program_build(px_program *program, px_worker *worker,
+PX_MUST_CHECK px_status px_program_build(px_program *program, const px_worker *worker,
                                          px_program_spec spec, px_error *err);
 
 /* Runs one loop, and leaves its results in program->results. */

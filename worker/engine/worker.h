@@ -1,12 +1,19 @@
-/* One worker process's place in its job, shared by the commands. */
+/* One worker process: its threads, its group of workers, and its connection to the servers. */
 #pragma once
 
 #include "comm/group/launch.h"
-#include "worker/train/settings.h"
+#include "server/bootstrap.h"
 
 typedef struct {
-  px_options options;
-  px_settings settings;
+  const char *servers; /* a comma list; NULL or empty for the MPI job's, or an embedded one */
+  px_process_options process;
+  double timeout_s;
+  uint32_t n_replicas;
+  bool async;
+} px_cluster_spec;
+
+typedef struct {
+  px_cluster_spec cluster;
   px_launch launch;
   px_log log;
   px_process process;
@@ -25,8 +32,10 @@ static inline px_log *px_worker_log(px_worker *worker) {
 /* How long a live process may keep the others waiting without getting anywhere. */
 int64_t px_worker_stall_ms(const px_worker *worker);
 
-/* A collective. Checks that all workers have the same settings, then finds and joins the servers.
- */
+/* Has the worker's collectives give up after its cluster's timeout. */
+void px_worker_set_timeouts(px_worker *worker);
+
+/* A collective. Starts the threads, and finds and joins the servers. */
 PX_MUST_CHECK px_status px_worker_join(px_worker *worker, px_error *err);
 
 /* A collective. Fails unless every worker has the same `value`; `what` names it. */
@@ -38,5 +47,5 @@ PX_MUST_CHECK px_status px_worker_check_same(px_worker *worker, uint64_t value, 
 PX_MUST_CHECK px_status px_worker_locate(px_worker *worker, px_status status, px_error *err);
 
 /* Ends this worker's part in the job, however it went, and prints a failure once for all processes.
- * Returns the job's status. The process still has to be stopped. */
+ * Stops the threads, so that programs can be freed. Returns the job's status. */
 px_status px_worker_finish(px_worker *worker, px_status status, px_error *err);

@@ -5,43 +5,34 @@
 #include "actors/base/memory.h"
 #include "actors/base/numbers.h"
 #include "comm/wire/partition.h"
-#include "worker/graph/dense_layout.h"
 #include "worker/models/onnx/build.h"
 #include "worker/models/onnx/tensor.h"
 
 typedef struct {
   px_export_tensors *exported;
-  px_table_spec spec;
-  uint64_t n_blocks;
+  const px_table_spec *spec;
 } scanner;
 
 static bool is_hashed(const px_export_tensors *self, uint32_t table) {
-  return table != PX_DENSE_TABLE &&
-         (!self->imported || self->manifest->schema.tables[table - 1].grows);
+  return table && (!self->imported || self->manifest->schema.tables[table - 1].grows);
 }
 
 static px_status scan(px_export_tensors *self, uint32_t table, px_scan_page *visit, px_error *err) {
-  const px_table_spec *saved = &self->manifest->tables[table].spec;
-  scanner context = {
-      self,
-      {.id = table, .width = saved->width, .optimizer = PX_SGD, .row_type = saved->row_type},
-      .n_blocks = 0};
-  for (const px_saved_weight *weight = self->manifest->weights;
-       weight < PX_END(self->manifest->weights, self->manifest->n_weights); weight++)
-    context.n_blocks = PX_CEIL_DIV(weight->offset + weight->rows * weight->columns, PX_DENSE_BLOCK);
-  return px_scan_table(self->client, (px_scan){&context.spec, .end_partition = PX_PARTITIONS},
-                       visit, &context, err);
+  scanner context = {self, &self->params->tables[table].spec};
+  return px_scan_table(self->worker->process.client,
+                       (px_scan){context.spec, .end_partition = PX_PARTITIONS}, visit, &context,
+                       err);
 }
 
 static px_status note_keys(void *context, size_t n_rows, const void *keys, const void *rows,
                            px_error *err) {
   (void)rows;
   const scanner *self = context;
-  struct px_sorted_keys *all = &self->exported->keys[self->spec.id];
+  struct px_sorted_keys *all = &self->exported->keys[self->spec->id];
   PX_RESERVE(all->items, all->capacity, all->count + n_rows + 1, err);
   if (n_rows) memcpy(all->items + all->count, keys, n_rows * sizeof(int64_t));
   all->count += n_rows;
-  return px_group_at_work(self->exported->group, err);
+  return px_group_at_work(px_worker_group(self->exported->worker), err);
 }
 
 static px_status add_keys(px_export_tensors *self, px_named_tensor *rows, px_error *err) {
@@ -63,7 +54,7 @@ static px_status add_keys(px_export_tensors *self, px_named_tensor *rows, px_err
 
 static px_status list_built_in(px_export_tensors *self, px_error *err) {
   const px_manifest *manifest = self->manifest;
-  for (const px_saved_weight *weight = manifest->weights;
+  for (const px_dense_weight *weight = manifest->weights;
        weight < PX_END(manifest->weights, manifest->n_weights); weight++)
     self->items[self->count++] = (px_named_tensor){
         weight->name, px_matrix(PX_F32, (int64_t)weight->rows, (int64_t)weight->columns),
@@ -75,8 +66,9 @@ static px_status list_built_in(px_export_tensors *self, px_error *err) {
   return add_keys(self, rows, err);
 }
 
-px_status px_export_tensors_list(px_export_tensors *self, px_error *err) {
-  const px_manifest *manifest = self->manifest;
+px_status px_export_tensors_list(px_export_tensors *self, const px_manifest *manifest,
+                                 px_params *params, px_worker *worker, px_error *err) {
+  *self = (px_export_tensors){manifest, params, .worker = worker};
   const px_model_config *config = &manifest->model;
   if (config->graph)
     PX_TRY(px_imported_decode(&self->heap, config, &manifest->schema, &self->imported, err));
@@ -84,12 +76,13 @@ px_status px_export_tensors_list(px_export_tensors *self, px_error *err) {
   PX_TAKE(&self->heap, self->items,
           (size_t)manifest->n_weights + config->n_trained + n_initializers + PX_MAX_TABLES, err);
   if (!self->imported) return list_built_in(self, err);
+  const px_dense_weight *weight = params->weights;
   for (uint32_t i = 0; i < config->n_trained; i++) {
     const px_trained *part = &config->trained[i];
     px_named_tensor *named = &self->items[self->count++];
     px_onnx_tensor *initializer = self->imported->graph->initializer[part->initializer];
     *named = (px_named_tensor){initializer->name, .table = part->table,
-                               .first = part->table ? part->column : manifest->weights[i].offset,
+                               .first = part->table ? part->column : weight++->offset,
                                .initializer = initializer,
                                .zero_key = is_hashed(self, part->table) ? part->padding : 0};
     PX_TRY(px_onnx_tensor_shape(initializer, &named->shape, err));
@@ -98,25 +91,20 @@ px_status px_export_tensors_list(px_export_tensors *self, px_error *err) {
   return PX_OK;
 }
 
-/* The dense vector is as one long row, and a block is a stretch of it. */
+/* A table's row may hold the rows of several tensors side by side. */
 static void place_row(const px_named_tensor *named, uint64_t place, const float *row,
                       uint64_t row_width) {
-  const bool dense = named->table == PX_DENSE_TABLE;
-  const uint64_t width = (uint64_t)(dense ? px_shape_items(&named->shape)
-                                          : named->shape.dims[named->shape.rank - 1]),
-                 start = dense ? place * row_width : 0, first = PX_MAX(start, named->first),
-                 end = PX_MIN(start + row_width, named->first + width);
-  if (first >= end || (!dense && (place + 1) * width > (uint64_t)px_shape_items(&named->shape)))
-    return;
-  memcpy((float *)named->data + (dense ? 0 : place * width) + first - named->first,
-         row + first - start, (end - first) * sizeof *row);
+  const uint64_t width = (uint64_t)named->shape.dims[named->shape.rank - 1];
+  if (named->first + width <= row_width &&
+      (place + 1) * width <= (uint64_t)px_shape_items(&named->shape))
+    memcpy((float *)named->data + place * width, row + named->first, width * sizeof *row);
 }
 
 static px_status place_rows(void *context, size_t n_rows, const void *keys, const void *rows,
                             px_error *err) {
   const scanner *self = context;
   const px_export_tensors *exported = self->exported;
-  const px_table_spec *spec = &self->spec;
+  const px_table_spec *spec = self->spec;
   const struct px_sorted_keys *sorted = &exported->keys[spec->id];
   const px_named_tensor *first = exported->items, *end = first + exported->count;
   while (first < end && first->table != spec->id) first++;
@@ -129,8 +117,6 @@ static px_status place_rows(void *context, size_t n_rows, const void *keys, cons
         sorted->items ? bsearch(&place, sorted->items, sorted->count, sizeof place, px_compare_i64)
                       : NULL;
     if (found) place = (uint64_t)(found - sorted->items);
-    if (spec->id == PX_DENSE_TABLE)
-      place = px_mix(place) / (UINT64_MAX / PX_MAX(self->n_blocks, 1));
     if (place > PX_MAX_ITEMS) continue;
     px_weights_unpack(spec->row_type,
                       (const char *)rows + i * px_table_spec_stride(spec) * sizeof(float),
@@ -139,15 +125,19 @@ static px_status place_rows(void *context, size_t n_rows, const void *keys, cons
       if (!named->is_keys && !(named->zero_key && key == named->zero_key - 1))
         place_row(named, place, row, spec->width);
   }
-  return px_group_at_work(exported->group, err);
+  return px_group_at_work(px_worker_group(exported->worker), err);
 }
 
 px_status px_export_tensors_fill(px_export_tensors *self, px_error *err) {
+  PX_TRY(px_params_refresh(self->params, self->worker->process.client, err));
+  const float *dense = self->params->dense.data;
   for (const px_named_tensor *named = self->items; named < PX_END(self->items, self->count);
        named++)
-    if (named->is_keys)
-      memcpy(named->data, self->keys[named->table].items, px_shape_bytes(&named->shape));
-  for (uint32_t table = 0; table < px_manifest_model_tables(self->manifest); table++)
+    if (named->is_keys || !named->table)
+      memcpy(named->data,
+             named->table ? (void *)self->keys[named->table].items : dense + named->first,
+             px_shape_bytes(&named->shape));
+  for (uint32_t table = 1; table < self->params->n_tables; table++)
     PX_TRY(scan(self, table, place_rows, err));
   return PX_OK;
 }

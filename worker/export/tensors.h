@@ -1,9 +1,8 @@
 /* A trained model's weights as named tensors, read from the servers into memory of the caller's. */
 #pragma once
 
-#include "comm/client/operations.h"
-#include "comm/group/group.h"
 #include "worker/checkpoint/manifest.h"
+#include "worker/engine/worker.h"
 #include "worker/models/onnx/file.h"
 
 #define PX_ID_TABLE_NAME "id_table"
@@ -12,7 +11,7 @@ typedef struct {
   const char *name;
   px_shape shape;
   void *data;
-  uint32_t table;
+  uint32_t table; /* its embedding table; 0 for a dense weight */
   uint64_t first; /* its place in the dense vector, or in the table's rows */
   bool is_keys;
   uint64_t zero_key; /* unless 0, one more than the padding id, whose row reads as zeros */
@@ -20,14 +19,11 @@ typedef struct {
 } px_named_tensor;
 
 /* A table that is keyed by hashes has one more tensor, NAME.keys, with those keys as rising signed
- * integers. Its rows are in that order, and behind them is one of zeros for unknown keys.
- *
- * Start it with the members up to `group`. */
+ * integers. Its rows are in that order, and behind them is one of zeros for unknown keys. */
 typedef struct {
   const px_manifest *manifest;
-  px_client *client;
-  px_group *group; /* hears now and then that this member is at work */
-
+  px_params *params;
+  px_worker *worker;
   px_heap heap;
   px_onnx_model *imported; /* NULL for a built-in model */
   px_named_tensor *items;
@@ -38,8 +34,9 @@ typedef struct {
   } keys[PX_MAX_TABLES];
 } px_export_tensors;
 
-/* Lists the tensors, with no data yet. The model is in the servers, without optimizer state. */
-PX_MUST_CHECK px_status px_export_tensors_list(px_export_tensors *self, px_error *err);
+/* Lists the tensors of a model that a scorer has loaded, with no data yet. */
+PX_MUST_CHECK px_status px_export_tensors_list(px_export_tensors *self, const px_manifest *manifest,
+                                               px_params *params, px_worker *worker, px_error *err);
 
 /* Fills each one's data, which is zeroed. */
 PX_MUST_CHECK px_status px_export_tensors_fill(px_export_tensors *self, px_error *err);

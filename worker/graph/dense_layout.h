@@ -1,12 +1,12 @@
 /* Where a graph's dense weights lie.
  *
- * All weights lie in one vector, in the graph's order. The vector is cut into blocks that are the
- * rows of table 0, so it is spread over the servers like any other table. */
+ * All weights lie in one vector, in the graph's order. It is padded to whole blocks, the unit in
+ * which it is spread over servers and saved. */
 #pragma once
 
 #include "worker/graph/graph.h"
 
-enum { PX_DENSE_TABLE = 0, PX_DENSE_BLOCK = 256, PX_WEIGHT_ALIGNMENT = 16 };
+enum { PX_DENSE_BLOCK = 256, PX_WEIGHT_ALIGNMENT = 16 };
 
 /* The floats that a weight takes up in the vector. */
 static inline int64_t px_weight_room(const px_shape *shape) {

@@ -8,44 +8,39 @@ static px_order input_order(uint64_t n_rows) {
   return (px_order){n_rows, PX_SCORING_BATCH_ROWS, .n_workers = 1};
 }
 
-px_status px_scorer_open(px_scorer *self, px_worker *worker, px_error *err) {
+px_status px_scorer_open(px_scorer *self, px_worker *worker, const char *from,
+                         const px_data_options *reading, px_error *err) {
   self->worker = worker;
-  self->model.group = px_worker_group(worker);
+  self->reading = *reading;
   PX_TRY(px_worker_join(worker, err));
-  return px_restore_open(&self->model, worker->settings.from, err);
-}
-
-static px_status compile(px_scorer *self, px_error *err) {
-  const px_manifest *manifest = &self->model.manifest;
-  const px_table_spec *last = &manifest->tables[px_manifest_model_tables(manifest) - 1].spec;
-  PX_TRY(px_program_build(&self->program, self->worker,
-                          (px_program_spec){&manifest->schema, &manifest->model,
-                                            .order = input_order(PX_SCORING_BATCH_ROWS),
-                                            .row_type = last->row_type},
-                          err));
-  return px_manifest_check_graph(manifest, &self->program.graph, err);
+  return px_restore_open(&self->model, px_worker_group(worker), from, err);
 }
 
 px_status px_scorer_load(px_scorer *self, px_error *err) {
-  if (px_worker_leads(self->worker)) PX_TRY(compile(self, err));
-  px_client *client = self->worker->process.client;
   const px_manifest *manifest = &self->model.manifest;
-  px_opening tables[PX_MAX_TABLES];
-  const uint32_t n_tables = px_manifest_model_tables(manifest);
-  for (uint32_t i = 0; i < n_tables; i++) {
+  px_params *params = &self->params;
+  params->n_tables = px_manifest_model_tables(manifest);
+  for (uint32_t i = 0; i < params->n_tables; i++) {
     const px_table_spec *saved = &manifest->tables[i].spec;
     /* SGD has no state, so rows are their weights alone. */
-    tables[i] = (px_opening){
-        .spec = {.id = i, .width = saved->width, .optimizer = PX_SGD, .row_type = saved->row_type}};
+    params->tables[i].spec =
+        (px_table_spec){i, saved->width, .optimizer = PX_SGD, .row_type = saved->row_type};
   }
-  PX_TRY(px_open_tables(client, tables, n_tables, err));
-  return px_restore_load(&self->model, client, tables, n_tables, err);
+  if (px_worker_leads(self->worker)) {
+    const px_program_spec spec = {&manifest->schema, &manifest->model,
+                                  .order = input_order(PX_SCORING_BATCH_ROWS), .params = params};
+    PX_TRY(px_program_build(&self->program, self->worker, spec, err));
+    PX_TRY(px_manifest_check_graph(manifest, &self->program.graph, err));
+  }
+  px_client *client = self->worker->process.client;
+  PX_TRY(px_open_tables(client, params->tables, params->n_tables, err));
+  return px_restore_load(&self->model, client, params->tables, params->n_tables, err);
 }
 
 px_status px_scorer_read(const px_scorer *self, const px_files *paths, px_dataset *data,
                          px_error *err) {
   px_group alone = px_group_single();
-  px_data_options options = self->worker->settings.reading;
+  px_data_options options = self->reading;
   options.scoring = true;
   PX_TRY(px_dataset_open(data, paths, &options, &self->model.manifest.schema, err));
   return px_dataset_index(data, &alone, err);
@@ -74,6 +69,7 @@ px_status px_scorer_run(px_scorer *self, const px_dataset *data, px_scored_batch
 
 void px_scorer_free(px_scorer *self) {
   px_program_free(&self->program);
+  px_params_free(&self->params);
   px_parser_free(&self->parser);
   px_row_buffer_free(&self->buffer);
   px_restore_free(&self->model);

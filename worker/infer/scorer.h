@@ -1,5 +1,5 @@
-/* A saved model, loaded into the servers to score rows. The predict command and the library share
- * it. Start it zeroed. All workers load the model, and the first one scores. */
+/* A saved model, loaded into the servers to score rows. All workers load it, and the first one
+ * scores. That one keeps the dense weights, so a batch pulls only the embeddings of its ids. */
 #pragma once
 
 #include "worker/checkpoint/restore.h"
@@ -7,16 +7,20 @@
 #include "worker/engine/program.h"
 #include "worker/eval/metrics.h"
 
+/* Zeroed until it is opened. */
 typedef struct {
   px_worker *worker;
+  px_data_options reading;
   px_restore model;
+  px_params params;
   px_program program;
   px_row_buffer buffer;
   px_parser *parser;
 } px_scorer;
 
-/* A collective. Joins the job, and finds the model that the worker's settings name. */
-PX_MUST_CHECK px_status px_scorer_open(px_scorer *self, px_worker *worker, px_error *err);
+/* A collective. Joins the servers, and finds the model in `from`: a run or a checkpoint. */
+PX_MUST_CHECK px_status px_scorer_open(px_scorer *self, px_worker *worker, const char *from,
+                                       const px_data_options *reading, px_error *err);
 
 /* A collective. Compiles the model and fills the servers. */
 PX_MUST_CHECK px_status px_scorer_load(px_scorer *self, px_error *err);

@@ -95,7 +95,7 @@ static void print_headline(const px_report *report, const char *run, FILE *to) {
   fprintf(to, "</title><h1>%s: ", px_model_names[saved->model.kind]);
   px_html_text(run, to);
   fprintf(to, "</h1><p>The model of step %" PRIu64 "%s, digest <code>%s</code>.<dl>", saved->steps,
-          saved->best.steps ? ", which had the lowest held-out loss" : "", saved->digest);
+          saved->progress.best.steps ? ", which had the lowest held-out loss" : "", saved->digest);
   if (eval) {
     print_figure("held-out loss", "%.5g", eval->loss, to);
     if (eval->task == PX_BINARY) {
@@ -109,9 +109,9 @@ static void print_headline(const px_report *report, const char *run, FILE *to) {
       print_figure("accuracy", "%.2f%%", 100 * eval->accuracy, to);
     print_figure("held-out rows", "%.0f", (double)eval->rows, to);
   }
-  print_figure("rows trained", "%.0f", (double)saved->rows_trained, to);
+  print_figure("rows trained", "%.0f", (double)saved->progress.rows_trained, to);
   print_figure("id rows", "%.0f", (double)px_manifest_id_rows(saved), to);
-  print_figure("training time", "%.1f s", saved->train_seconds, to);
+  print_figure("training time", "%.1f s", saved->progress.train_seconds, to);
   fputs(eval ? "</dl>\n" : "</dl><p>No rows were held out; --eval or --eval-split does that.\n",
         to);
 }
@@ -149,7 +149,7 @@ static void print_charts(const px_report *report, const curve *curves, FILE *to)
                    to);
   }
   fputs("</section><h2>Cost</h2><section>\n", to);
-  if (px_schema_id_fields(&report->job->schema))
+  if (px_schema_id_fields(&report->saved->schema))
     px_chart_print(&(px_chart){"Id rows on the servers",
                                "step",
                                {series_of(&curves[TABLE_ROWS], NULL)},
@@ -204,7 +204,7 @@ static px_status write_page(const px_report *report, const char *run, curve *cur
   fputs(head, to);
   print_headline(report, run, to);
   print_charts(report, curves, to);
-  print_job(report->job, to);
+  print_job(report->saved, to);
   return fclose(to) == 0 ? px_file_replace(path.text, *page, size, err) : PX_OUT_OF_MEMORY(err);
 }
 

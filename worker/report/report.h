@@ -5,7 +5,6 @@
 #include "worker/checkpoint/manifest.h"
 
 typedef struct {
-  const px_manifest *job;   /* for its schema and settings */
   const px_manifest *saved; /* the model that was kept */
   const px_metrics *eval;   /* NULL if there was none */
   px_time_split time;       /* of the last attempt; zero if that trained nothing */

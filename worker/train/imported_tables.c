@@ -46,7 +46,8 @@ static px_status set_page(filler *self, const px_table_spec *spec, uint64_t firs
   return px_request_run(self->client, &(px_request_spec){.transfers = &set, .n_transfers = 1}, err);
 }
 
-static px_status fill(filler *self, const px_manifest *manifest, px_group *group, px_error *err) {
+static px_status fill(filler *self, const px_training_job *job, px_error *err) {
+  px_group *group = px_worker_group(job->worker);
   PX_TAKE(&self->heap, self->parts, self->config->n_trained, err);
   PX_TAKE(&self->heap, self->row, PX_MAX_ROW_WIDTH, err);
   PX_TAKE(&self->heap, self->packed, PAGE_FLOATS, err);
@@ -55,12 +56,12 @@ static px_status fill(filler *self, const px_manifest *manifest, px_group *group
         &self->heap, self->config->start->initializer[self->config->trained[i].initializer],
         &self->parts[i], err));
   uint64_t n_pages = 0;
-  for (uint32_t i = 0; i < manifest->schema.n_tables; i++) {
-    const px_keyed_table *table = &manifest->schema.tables[i];
+  for (uint32_t i = 0; i < job->schema.n_tables; i++) {
+    const px_keyed_table *table = &job->schema.tables[i];
     const uint64_t page_rows = PAGE_FLOATS / table->width;
     for (uint64_t first = 0; !table->grows && first < table->rows; first += page_rows) {
       if (n_pages++ % group->size != group->rank) continue;
-      PX_TRY(set_page(self, &manifest->tables[i + 1].spec, first,
+      PX_TRY(set_page(self, &job->params.tables[i + 1].spec, first,
                       PX_MIN(first + page_rows, table->rows), err));
       PX_TRY(px_group_at_work(group, err));
     }
@@ -68,10 +69,9 @@ static px_status fill(filler *self, const px_manifest *manifest, px_group *group
   return PX_OK;
 }
 
-px_status px_imported_fill(const px_manifest *manifest, px_client *client, px_group *group,
-                           px_error *err) {
-  filler self = {&manifest->model, .client = client};
-  const px_status status = fill(&self, manifest, group, err);
+px_status px_imported_fill(const px_training_job *job, px_error *err) {
+  filler self = {&job->model, .client = job->worker->process.client};
+  const px_status status = fill(&self, job, err);
   px_batch_free(&self.page);
   px_heap_free(&self.heap);
   return status;

@@ -14,34 +14,31 @@ static px_status index_data(px_worker *worker, px_dataset *data, px_error *err) 
                       : PX_FAIL(err, PX_INVALID, "%s has no rows", data->files->source.path);
 }
 
-static px_status skip_bad(px_worker *worker, px_dataset *data, const px_schema *schema,
-                          px_error *err) {
-  const uint64_t limit = worker->settings.reading.skip_bad_rows;
+static px_status skip_bad(px_worker *worker, uint64_t limit, px_dataset *data,
+                          const px_schema *schema, px_error *err) {
   return limit ? px_dataset_skip_bad(data, schema, limit, px_worker_group(worker),
                                      px_worker_log(worker), err)
                : PX_OK;
 }
 
-px_status px_inputs_settle(px_worker *worker, px_dataset *data, px_schema *schema, bool infer,
-                           px_dataset *held, px_error *err) {
-  const px_settings *settings = &worker->settings;
+px_status px_inputs_settle(px_worker *worker, const px_settings *settings, px_dataset *data,
+                           px_schema *schema, bool infer, px_dataset *held, px_error *err) {
   for (const px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++)
     if (file->lacks_weight)
       return PX_FAIL(err, PX_INVALID, "%s lacks the weight column", file->source.path);
   PX_TRY(index_data(worker, data, err));
   if (infer && settings->reading.skip_bad_rows)
     PX_TRY(px_schema_infer(schema, data, &settings->reading, err));
-  PX_TRY(skip_bad(worker, data, schema, err));
+  PX_TRY(skip_bad(worker, settings->reading.skip_bad_rows, data, schema, err));
   if (settings->eval_split > 0) PX_TRY(px_dataset_hold_out(data, settings->eval_split, held, err));
   return infer ? px_schema_infer(schema, data, &settings->reading, err) : PX_OK;
 }
 
-px_status px_inputs_open_eval(px_worker *worker, const px_schema *schema, px_dataset *data,
-                              px_error *err) {
-  const px_settings *settings = &worker->settings;
+px_status px_inputs_open_eval(px_worker *worker, const px_settings *settings,
+                              const px_schema *schema, px_dataset *data, px_error *err) {
   if (!settings->eval.count) return PX_OK;
   PX_TRY(px_worker_locate(
       worker, px_dataset_open(data, &settings->eval, &settings->reading, schema, err), err));
   PX_TRY(index_data(worker, data, err));
-  return skip_bad(worker, data, schema, err);
+  return skip_bad(worker, settings->reading.skip_bad_rows, data, schema, err);
 }

@@ -2,13 +2,15 @@
  * collectives. */
 #pragma once
 
-#include "worker/engine/worker.h"
+#include "worker/train/settings.h"
 
 /* Indexes open training data, skips its bad rows, and moves the --eval-split to `held`.
  * With `infer`, the schema is a draft and is completed from the rows that are left. */
-PX_MUST_CHECK px_status px_inputs_settle(px_worker *worker, px_dataset *data, px_schema *schema,
-                                         bool infer, px_dataset *held, px_error *err);
+PX_MUST_CHECK px_status px_inputs_settle(px_worker *worker, const px_settings *settings,
+                                         px_dataset *data, px_schema *schema, bool infer,
+                                         px_dataset *held, px_error *err);
 
 /* Opens and indexes --eval, if it was given. */
-PX_MUST_CHECK px_status px_inputs_open_eval(px_worker *worker, const px_schema *schema,
-                                            px_dataset *data, px_error *err);
+PX_MUST_CHECK px_status px_inputs_open_eval(px_worker *worker, const px_settings *settings,
+                                            const px_schema *schema, px_dataset *data,
+                                            px_error *err);

@@ -4,7 +4,6 @@
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
 #include "worker/checkpoint/directory.h"
-#include "worker/train/job_file.h"
 #include "worker/train/replacement.h"
 
 #include <dirent.h>
@@ -14,10 +13,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define RUN_LOCK ".paramux-lock"
+
 static const char *const own_files[] = {"summary.json", "report.html", "checkpoints", "job.yaml",
                                         "metrics.jsonl"};
 
 enum { N_FINAL_FILES = 2 }; /* the first ones, which only a finished run has */
+
+/* A copy that was made with a wildcard lacks the lock. */
+bool px_is_run(const char *folder) {
+  if (px_folder_has(folder, RUN_LOCK)) return true;
+  px_checkpoint_list checkpoints = {0};
+  px_error unlisted;
+  const bool has_checkpoints =
+      px_checkpoints_list(&checkpoints, folder, &unlisted) == PX_OK && checkpoints.count;
+  free(checkpoints.steps);
+  return has_checkpoints && px_folder_has(folder, "job.yaml");
+}
 
 static px_status taken(const char *path, px_error *err) {
   return PX_FAIL(err, PX_INVALID,
@@ -79,7 +91,7 @@ static px_status wait_for_lock(px_run_folder *folder, const px_settings *setting
  * copy of the folder does not share. */
 static px_status lock(px_run_folder *folder, const px_settings *settings, px_error *err) {
   px_path path, real;
-  PX_TRY(px_path_format(&path, err, "%s/" PX_RUN_LOCK, settings->out));
+  PX_TRY(px_path_format(&path, err, "%s/" RUN_LOCK, settings->out));
   if (!(folder->lock = fopen(path.text, "a+e"))) return px_file_error("create", path.text, err);
   PX_TRY(wait_for_lock(folder, settings, err));
   uint64_t number = 0;
@@ -164,6 +176,30 @@ static px_status make_folder(px_run_folder *folder, px_options *options, px_erro
   return PX_OK;
 }
 
+static px_status make_absolute(px_options *options, const char **paths, size_t count,
+                               px_error *err) {
+  for (size_t i = 0; i < count; i++) {
+    px_path path;
+    if (!paths[i] || strcmp(paths[i], "-") == 0) continue;
+    PX_TRY(px_path_absolute(&path, paths[i], err));
+    PX_TRY(px_options_keep(options, path.text, &paths[i], err));
+  }
+  return PX_OK;
+}
+
+/* With absolute paths, so that the file works from any folder. The caller frees *text. */
+static px_status job_file_text(px_options *options, char **text, px_error *err) {
+  px_settings *s = options->values;
+  PX_TRY(make_absolute(options, s->data.paths, s->data.count, err));
+  PX_TRY(make_absolute(options, s->eval.paths, s->eval.count, err));
+  PX_TRY(make_absolute(options, &s->init_from, 1, err));
+  PX_TRY(make_absolute(options, &s->out, 1, err));
+  /* A model that came from a checkpoint keeps the name that it has there. */
+  if (px_settings_model(s) == PX_MODEL_ONNX && !s->init_from && access(s->model, F_OK) == 0)
+    PX_TRY(make_absolute(options, &s->model, 1, err));
+  return px_options_to_yaml(options, text, err);
+}
+
 static px_status claim(px_run_folder *folder, px_options *options, px_error *err) {
   const px_settings *settings = options->values;
   PX_TRY(check(settings, err));
@@ -184,7 +220,7 @@ px_status px_run_folder_open(px_run_folder *folder, px_options *options, uint64_
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/job.yaml", folder->work.text));
   char *job = NULL;
-  px_status status = px_job_file_text(options, &job, err);
+  px_status status = job_file_text(options, &job, err);
   if (status == PX_OK) status = px_file_replace(path.text, job, strlen(job), err);
   free(job);
   /* A replacement with other files and no job file would count as committed. */
@@ -198,36 +234,36 @@ px_status px_run_folder_note_checkpoint(px_run_folder *folder, px_error *err) {
 }
 
 /* A line of metrics.jsonl and summary.json begin and end alike. */
-static void begin_record(px_json *json, const px_progress *progress, FILE *to) {
+static void begin_record(px_json *json, const px_loop_record *record, FILE *to) {
   px_json_start(json, to, PX_JSON_SPACED);
   px_json_object(json, NULL);
-  px_json_u64(json, "steps", progress->steps);
-  px_json_u64(json, "rows_trained", progress->rows_trained);
-  px_json_fixed(json, "train_seconds", progress->train_seconds, 6);
-  px_json_u64(json, "table_rows", progress->table_rows);
+  px_json_u64(json, "steps", record->steps);
+  px_json_u64(json, "rows_trained", record->rows_trained);
+  px_json_fixed(json, "train_seconds", record->train_seconds, 6);
+  px_json_u64(json, "table_rows", record->table_rows);
 }
 
-static px_status end_record(px_json *json, const px_progress *progress, px_error *err) {
-  if (progress->eval) px_metrics_write_json(progress->eval, json, "eval");
+static px_status end_record(px_json *json, const px_loop_record *record, px_error *err) {
+  if (record->eval) px_metrics_write_json(record->eval, json, "eval");
   px_json_end(json);
   fputc('\n', json->to);
   return px_json_finish(json, err);
 }
 
-px_status px_run_folder_record_loop(px_run_folder *folder, const px_progress *progress,
+px_status px_run_folder_record_loop(px_run_folder *folder, const px_loop_record *record,
                                     px_error *err) {
   folder->has_results = true;
   px_json json;
-  begin_record(&json, progress, folder->metrics);
-  px_json_u64(&json, "epoch", progress->epoch);
-  px_json_fixed(&json, "rows_per_second", progress->rows_per_second, 0);
-  px_json_double(&json, "loss", progress->loss);
-  PX_TRY(end_record(&json, progress, err));
+  begin_record(&json, record, folder->metrics);
+  px_json_u64(&json, "epoch", record->epoch);
+  px_json_fixed(&json, "rows_per_second", record->rows_per_second, 0);
+  px_json_double(&json, "loss", record->loss);
+  PX_TRY(end_record(&json, record, err));
   return fflush(folder->metrics) == 0 ? PX_OK
                                       : px_file_error("write", folder->metrics_path.text, err);
 }
 
-px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *progress,
+px_status px_run_folder_summarise(px_run_folder *folder, const px_loop_record *record,
                                   const char *digest, uint64_t n_skipped, px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/summary.json", folder->work.text));
@@ -235,10 +271,10 @@ px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *prog
   const px_status status = px_new_file_open(&file, path.text, err);
   if (status != PX_OK) return px_new_file_close(&file, status, err);
   px_json json;
-  begin_record(&json, progress, file.stream);
+  begin_record(&json, record, file.stream);
   px_json_string(&json, "model_digest", digest);
   px_json_u64(&json, "rows_skipped", n_skipped);
-  return px_new_file_close(&file, end_record(&json, progress, err), err);
+  return px_new_file_close(&file, end_record(&json, record, err), err);
 }
 
 void px_run_folder_note_end(const px_run_folder *folder, px_status status) {
@@ -253,7 +289,7 @@ void px_run_folder_close(px_run_folder *folder) {
   px_path lock_path;
   if (folder->claimed && !folder->has_results &&
       remove_own_files(folder, PX_COUNT(own_files), &ignored) == PX_OK &&
-      px_path_format(&lock_path, &ignored, "%s/" PX_RUN_LOCK, folder->path.text) == PX_OK &&
+      px_path_format(&lock_path, &ignored, "%s/" RUN_LOCK, folder->path.text) == PX_OK &&
       unlink(lock_path.text) == 0 && folder->made)
     rmdir(folder->path.text);
   if (folder->lock) fclose(folder->lock);

@@ -1,5 +1,5 @@
 /* A run's folder: job.yaml, metrics.jsonl and summary.json, beside its checkpoints. Only the first
- * worker touches it. Start it zeroed. */
+ * worker touches it. It is zeroed until it is held or opened. */
 #pragma once
 
 #include "actors/base/file.h"
@@ -22,7 +22,10 @@ typedef struct {
   double train_seconds;
   double loss, rows_per_second; /* of the last loop */
   const px_metrics *eval;       /* NULL if there was none */
-} px_progress;
+} px_loop_record;
+
+/* Whether training has written this folder. A job.yaml alone may be the user's own. */
+bool px_is_run(const char *folder);
 
 /* Fails at once if --out holds something that must not be overwritten. If it holds a run to resume
  * or to replace, keeps other jobs out of it. A job that is still there is waited for, since it may
@@ -41,9 +44,9 @@ PX_MUST_CHECK px_status px_run_folder_open(px_run_folder *folder, px_options *op
 PX_MUST_CHECK px_status px_run_folder_note_checkpoint(px_run_folder *folder, px_error *err);
 
 PX_MUST_CHECK px_status px_run_folder_record_loop(px_run_folder *folder,
-                                                  const px_progress *progress, px_error *err);
+                                                  const px_loop_record *record, px_error *err);
 
-PX_MUST_CHECK px_status px_run_folder_summarise(px_run_folder *folder, const px_progress *progress,
+PX_MUST_CHECK px_status px_run_folder_summarise(px_run_folder *folder, const px_loop_record *record,
                                                 const char *digest, uint64_t n_skipped,
                                                 px_error *err);
 

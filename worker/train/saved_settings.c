@@ -43,10 +43,11 @@ static px_saved_setting setting_of(const px_options *options, const px_option *o
   return make_setting(option->name, text);
 }
 
-static px_status start_of(const px_settings *settings, px_saved_setting *start, px_error *err) {
+static px_status init_from_of(const px_settings *settings, px_saved_setting *setting,
+                              px_error *err) {
   px_path path = {""};
   if (settings->init_from) PX_TRY(px_path_absolute(&path, settings->init_from, err));
-  *start = make_setting(INIT_FROM, path.text);
+  *setting = make_setting(INIT_FROM, path.text);
   return PX_OK;
 }
 
@@ -64,24 +65,21 @@ static bool decides_model(const px_options *options, const px_option *option) {
     return settings->staleness || (settings->patience && settings->eval_every);
   if (option->offset == offsetof(px_settings, eval_every)) return settings->patience;
   if (option->offset == offsetof(px_settings, epochs)) return settings->decay;
-  return (option->commands & PX_TRAIN) && !option->per_process && !option->may_change;
+  return (option->commands & options->command) && !option->per_process && !option->may_change;
 }
 
 px_status px_settings_record(const px_options *options, const px_restore *from,
-                             px_manifest *manifest, px_error *err) {
-  PX_ALLOC(manifest->settings, options->n_options, err);
-  manifest->settings_complete = !from->found || from->manifest.settings_complete;
+                             px_saved_setting list[PX_MAX_OPTIONS], uint32_t *count,
+                             px_error *err) {
   for (const px_option *option = options->table;
        option < PX_END(options->table, options->n_options); option++) {
     px_saved_setting setting = setting_of(options, option);
     if (from->found && from->manifest.version > 1 && is_fixed(option))
       setting = make_setting(option->name, px_manifest_setting(&from->manifest, option->name));
-    if (decides_model(options, option) && setting.value[0])
-      manifest->settings[manifest->n_settings++] = setting;
+    if (decides_model(options, option) && setting.value[0]) list[(*count)++] = setting;
   }
-  px_saved_setting *start = &manifest->settings[manifest->n_settings];
-  PX_TRY(start_of(options->values, start, err));
-  manifest->n_settings += start->value[0] != '\0';
+  PX_TRY(init_from_of(options->values, &list[*count], err));
+  *count += list[*count].value[0] != '\0';
   return PX_OK;
 }
 
@@ -96,15 +94,15 @@ static void describe_change(const px_saved_setting *now, const char *before, px_
                   *before ? before : "not given", now->value[0] ? now->value : "not given");
 }
 
-px_status px_resume_check(const px_options *options, const px_manifest *now, const px_restore *from,
-                          px_error *err) {
+px_status px_settings_check_resume(const px_options *options, uint64_t n_rows,
+                                   const px_restore *from, px_error *err) {
   const px_manifest *saved = &from->manifest;
   px_error_set(err, PX_INVALID, "cannot resume from %s: the job has changed", from->folder.text);
   const size_t unchanged = strlen(err->text);
   const bool inherits = ((const px_settings *)options->values)->init_from != NULL;
-  if (now->data_rows != saved->data_rows)
+  if (n_rows != saved->data.n_rows)
     px_error_append(err, "\n  the training data had %" PRIu64 " rows, and now has %" PRIu64,
-                    saved->data_rows, now->data_rows);
+                    saved->data.n_rows, n_rows);
   for (const px_option *option = options->table;
        option < PX_END(options->table, options->n_options); option++) {
     const px_saved_setting setting = setting_of(options, option);
@@ -113,7 +111,7 @@ px_status px_resume_check(const px_options *options, const px_manifest *now, con
       describe_change(&setting, saved_value(saved, option), err);
   }
   if (strlen(err->text) == unchanged) return PX_OK;
-  if (now->data_rows < saved->data_rows)
+  if (n_rows < saved->data.n_rows)
     px_error_append(err,
                     "\n  A bad row must keep its line: fix it there, or give --skip-bad-rows.");
   px_error_append(err, "\n  Undo that, or go on in a new run with --init-from.");
@@ -142,8 +140,8 @@ static px_status check_unopposed(const px_options *options, const px_restore *fr
   return PX_INVALID;
 }
 
-static px_status adopt(px_options *options, const px_manifest *saved, const char *name,
-                       px_error *err) {
+px_status px_settings_adopt(px_options *options, const px_manifest *saved, const char *name,
+                            px_error *err) {
   const px_option *option = NULL;
   PX_TRY(px_options_find(options, name, "--", &option, err));
   const char *value = px_manifest_setting(saved, name);
@@ -156,19 +154,19 @@ static px_status inherit_optimizers(px_options *options, const px_manifest *save
   const px_settings *s = options->values;
   const bool rate_given = px_options_given(options, &s->lr);
   if (!px_options_given(options, &s->optimizer))
-    PX_TRY(adopt(options, saved, "sparse-optimizer", err));
-  PX_TRY(adopt(options, saved, "optimizer", err));
+    PX_TRY(px_settings_adopt(options, saved, "sparse-optimizer", err));
+  PX_TRY(px_settings_adopt(options, saved, "optimizer", err));
   const uint32_t sparse =
       px_options_given(options, &s->sparse_optimizer) ? s->sparse_optimizer : s->optimizer;
-  if (s->optimizer == saved->tables->spec.optimizer) PX_TRY(adopt(options, saved, "lr", err));
-  if (sparse == saved->tables[px_manifest_model_tables(saved) - 1].spec.optimizer &&
-      (!rate_given || sparse != s->optimizer))
-    PX_TRY(adopt(options, saved, "sparse-lr", err));
+  if (s->optimizer == px_manifest_optimizer(saved, false))
+    PX_TRY(px_settings_adopt(options, saved, "lr", err));
+  if (sparse == px_manifest_optimizer(saved, true) && (!rate_given || sparse != s->optimizer))
+    PX_TRY(px_settings_adopt(options, saved, "sparse-lr", err));
   return PX_OK;
 }
 
-px_status px_warm_start_inherit(px_options *options, const px_restore *from, px_log *log,
-                                px_error *err) {
+px_status px_settings_inherit(px_options *options, const px_restore *from, px_log *log,
+                              px_error *err) {
   static const char *const adopted[] = {"model",        "dim",    "hidden",   "buckets",
                                         "l1",           "l2",     "momentum", "initial-accumulator",
                                         "cross-layers", "bottom", "pooling",  "min-count",
@@ -177,23 +175,19 @@ px_status px_warm_start_inherit(px_options *options, const px_restore *from, px_
   for (size_t i = 0; i < PX_COUNT(fixed); i++)
     PX_TRY(check_unopposed(options, from, fixed[i], log, err));
   for (size_t i = 0; i < PX_COUNT(adopted); i++)
-    PX_TRY(adopt(options, &from->manifest, adopted[i], err));
+    PX_TRY(px_settings_adopt(options, &from->manifest, adopted[i], err));
   return inherit_optimizers(options, &from->manifest, err);
 }
 
-px_status px_resume_take_init_from(px_options *options, const px_restore *from, px_error *err) {
-  return adopt(options, &from->manifest, INIT_FROM, err);
-}
-
 /* Before format 4, only the run's job file says where it began. Returns false if it cannot. */
-static bool read_start(const char *run, px_saved_setting *start) {
+static bool read_init_from(const px_options *like, const char *run, px_saved_setting *setting) {
   px_settings settings = {0};
-  px_options options = px_settings_options(&settings, PX_TRAIN);
+  px_options options = {like->table, like->n_options, like->command, .values = &settings};
   px_path path;
   px_error unknown;
   const bool known = px_path_format(&path, &unknown, "%s/job.yaml", run) == PX_OK &&
                      px_options_read_yaml(&options, path.text, &unknown) == PX_OK &&
-                     start_of(&settings, start, &unknown) == PX_OK;
+                     init_from_of(&settings, setting, &unknown) == PX_OK;
   px_options_free(&options);
   return known;
 }
@@ -210,13 +204,14 @@ static uint64_t checksum_at(const char *from) {
   return checksum;
 }
 
-px_status px_resume_check_init_from(const px_options *options, const px_restore *from, px_log *log,
-                                    px_error *err) {
+px_status px_settings_check_init_from(const px_options *options, const px_restore *from,
+                                      px_log *log, px_error *err) {
   const px_settings *settings = options->values;
   const px_manifest *saved = &from->manifest;
   px_saved_setting now, before = make_setting(INIT_FROM, px_manifest_setting(saved, INIT_FROM));
-  PX_TRY(start_of(settings, &now, err));
-  if (!settings->init_from || (saved->version < 4 && !read_start(settings->out, &before)))
+  PX_TRY(init_from_of(settings, &now, err));
+  if (!settings->init_from ||
+      (saved->version < 4 && !read_init_from(options, settings->out, &before)))
     return PX_OK;
   const uint64_t checksum = checksum_at(settings->init_from);
   if (checksum && checksum == saved->init_checksum) return PX_OK;

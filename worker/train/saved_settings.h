@@ -1,4 +1,5 @@
-/* How a job's settings relate to those of the checkpoint that it starts from. */
+/* The settings that a checkpoint records, and how those of a job that starts from it must relate.
+ */
 #pragma once
 
 #include "worker/checkpoint/restore.h"
@@ -7,23 +8,25 @@
 /* Lists the settled settings that decide the model. Those that cannot change are copied from the
  * checkpoint that the job starts from, if one was found, whether or not the job repeats them. */
 PX_MUST_CHECK px_status px_settings_record(const px_options *options, const px_restore *from,
-                                           px_manifest *manifest, px_error *err);
+                                           px_saved_setting list[PX_MAX_OPTIONS], uint32_t *count,
+                                           px_error *err);
 
-/* For --resume. A run that began with --init-from need not name it again. */
-PX_MUST_CHECK px_status px_resume_take_init_from(px_options *options, const px_restore *from,
-                                                 px_error *err);
-
-/* For --resume, on the first worker. Fails unless --init-from is what the run began with: the same
- * path, or another with the same model. */
-PX_MUST_CHECK px_status px_resume_check_init_from(const px_options *options, const px_restore *from,
-                                                  px_log *log, px_error *err);
+/* Takes one setting from a checkpoint, unless it was given. */
+PX_MUST_CHECK px_status px_settings_adopt(px_options *options, const px_manifest *saved,
+                                          const char *name, px_error *err);
 
 /* For --init-from, before settling. The model and the meaning of the columns are the checkpoint's,
  * and must not be contradicted. So are the optimizer's settings, unless they were given. */
-PX_MUST_CHECK px_status px_warm_start_inherit(px_options *options, const px_restore *from,
-                                              px_log *log, px_error *err);
+PX_MUST_CHECK px_status px_settings_inherit(px_options *options, const px_restore *from,
+                                            px_log *log, px_error *err);
 
 /* For --resume. Fails unless the settings and the number of rows are the checkpoint's, and says
  * what differs. */
-PX_MUST_CHECK px_status px_resume_check(const px_options *options, const px_manifest *now,
-                                        const px_restore *from, px_error *err);
+PX_MUST_CHECK px_status px_settings_check_resume(const px_options *options, uint64_t n_rows,
+                                                 const px_restore *from, px_error *err);
+
+/* For --resume, on the first worker. Fails unless --init-from is what the run began with: the same
+ * path, or another with the same model. */
+PX_MUST_CHECK px_status px_settings_check_init_from(const px_options *options,
+                                                    const px_restore *from, px_log *log,
+                                                    px_error *err);

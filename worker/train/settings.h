@@ -1,21 +1,10 @@
-/* The options of paramux-worker, and the defaults that depend on the data. */
+/* A job's settings, and the defaults that depend on its data.
+ *
+ * They come as a px_options whose `values` are a px_settings. Its table gives the names by which
+ * job.yaml and checkpoints record them, and it tells which ones the user chose. */
 #pragma once
 
-#include "server/bootstrap.h"
-#include "worker/data/dataset.h"
-#include "worker/spec/model_config.h"
-
-/* The commands, as masks. graph takes all of train's options. */
-enum {
-  PX_TRAIN = 1,
-  PX_PREDICT = 2,
-  PX_GRAPH_ONLY = 4,
-  PX_GRAPH = PX_TRAIN | PX_GRAPH_ONLY,
-  PX_INSPECT = 8,
-  PX_RUN = 16,
-  PX_EXPORT = 32,
-  PX_ENCODE = 64
-};
+#include "worker/engine/program.h"
 
 typedef struct {
   px_files data, eval;
@@ -57,20 +46,15 @@ typedef struct {
   unsigned skipped_passes;
 } px_settings;
 
-/* The option table for one command, storing into `settings`. */
-px_options px_settings_options(px_settings *settings, uint32_t command);
-
-/* Reads the flags and the job file, and checks what can be checked without the data. */
-PX_MUST_CHECK px_status px_settings_read(px_options *options, int argc, char *const *argv,
-                                         px_error *err);
+/* Checks what can be checked without the data, and fills in the members that no option stores. */
+PX_MUST_CHECK px_status px_settings_check(const px_options *options, px_error *err);
 
 /* The px_model_kind that --model names. */
 uint32_t px_settings_model(const px_settings *settings);
 
-/* Gives every setting that is still open its default for this data, and describes a built-in model.
- */
+/* Gives every setting that was not chosen its default for this data, and fills in `model`. */
 PX_MUST_CHECK px_status px_settings_settle(px_options *options, const px_schema *schema,
                                            uint64_t n_rows, px_model_config *model, px_error *err);
 
-/* The optimizer's part of the dense table's description, or of an id table's. */
-px_table_spec px_settings_optimizer(const px_settings *settings, bool sparse);
+/* What the engine needs of the settled settings, for a job of `n_steps`. */
+px_training_spec px_settings_training(const px_settings *settings, uint64_t n_steps);

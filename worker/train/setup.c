@@ -1,135 +1,175 @@
-/* The set-up of training. Cheap checks come first, so a typo fails before anything is read or
- * started. */
-#include "worker/train/job.h"
+/* Cheap checks come first, so that a typo fails before anything is read or started. */
+#include "worker/train/setup.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/selection.h"
+#include "worker/train/imported_tables.h"
 #include "worker/train/inputs.h"
 #include "worker/train/resume.h"
 #include "worker/train/saved_settings.h"
-#include "worker/train/tables.h"
-#include "worker/train/warm_start.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <unistd.h>
+
+/* The checkpoint holds the whole model, so its file is read only to see that it is the same. That
+ * is left out where --init-from repeats the name, and where the file of a resumed run has gone. */
+static bool needs_file(const px_training_job *job) {
+  const px_settings *settings = job->settings;
+  if (!job->checkpoint.found || !job->model.graph) return true;
+  const char *name = px_manifest_setting(&job->checkpoint.manifest, "model");
+  if (settings->init_from) return !name || strcmp(name, settings->model) != 0;
+  return access(settings->model, F_OK) == 0 || errno != ENOENT;
+}
+
+/* Takes the schema and an imported model over from the checkpoint, or reads the model's file. */
+static px_status take_model(px_training_job *job, px_error *err) {
+  px_worker *worker = job->worker;
+  px_settings *settings = job->settings;
+  px_manifest *saved = &job->checkpoint.manifest;
+  if (job->checkpoint.found) {
+    job->schema = saved->schema;
+    saved->schema = (px_schema){0};
+  }
+  if (job->checkpoint.found && job->schema.n_inputs) {
+    job->model = saved->model;
+    saved->model = (px_model_config){.kind = PX_MODEL_ONNX};
+  }
+  if (!settings->model || px_settings_model(settings) != PX_MODEL_ONNX) return PX_OK;
+  job->import.hash = job->model.file_hash;
+  if (!needs_file(job)) return PX_OK;
+  job->import = (px_import){settings->model, settings->loss, settings->freeze,
+                            settings->train, &job->model,    .log = px_worker_log(worker)};
+  PX_TRY(px_worker_locate(worker, px_import_load(&job->import, err), err));
+  if (job->checkpoint.found && job->model.graph && job->import.hash != job->model.file_hash)
+    return PX_FAIL(
+        err, PX_INVALID,
+        "cannot %s from %s: %s has changed\n  Put the old file back, or start a new run.",
+        job->resumed ? "resume" : "start", job->checkpoint.folder.text, settings->model);
+  const char *saved_name = px_manifest_setting(saved, "model");
+  if (settings->init_from && saved_name) settings->model = saved_name;
+  if (job->checkpoint.found) return PX_OK;
+  job->schema.unscaled = !settings->scale;
+  settings->reading.fit = px_import_fit;
+  settings->reading.fit_context = &job->import;
+  return px_import_draft(&job->import, &job->schema, err);
+}
 
 static px_status open_training_data(px_training_job *job, px_error *err) {
-  const px_settings *settings = &job->worker->settings;
-  px_schema *schema = &job->manifest.schema;
-  PX_TRY(px_warm_start_take_model(job, err));
-  if (!job->start.found)
-    return px_worker_locate(
-        job->worker,
-        px_dataset_open_first(&job->data, &settings->data, &settings->reading, schema, err), err);
-  return px_worker_locate(
-      job->worker, px_dataset_open(&job->data, &settings->data, &settings->reading, schema, err),
-      err);
+  const px_settings *settings = job->settings;
+  PX_TRY(take_model(job, err));
+  const px_status status =
+      job->checkpoint.found
+          ? px_dataset_open(&job->data, &settings->data, &settings->reading, &job->schema, err)
+          : px_dataset_open_first(&job->data, &settings->data, &settings->reading, &job->schema,
+                                  err);
+  return px_worker_locate(job->worker, status, err);
 }
 
 /* `joining` is false when the job is only to be looked at, and so needs no servers. */
 static px_status read_training_data(px_training_job *job, bool joining, px_error *err) {
   px_worker *worker = job->worker;
-  const px_settings *settings = &worker->settings;
-  px_schema *schema = &job->manifest.schema;
+  const px_settings *settings = job->settings;
+  px_schema *schema = &job->schema;
   const bool resuming = joining && settings->resume, may_inherit = resuming || settings->init_from;
   int64_t start_ns = px_now_ns();
   if (!may_inherit) PX_TRY(open_training_data(job, err));
   PX_TRY(joining ? px_worker_join(worker, err) : px_process_start(&worker->process, 1, err));
   if (may_inherit) {
-    PX_TRY(px_warm_start_find(job, resuming, err));
+    PX_TRY(px_resume_find_checkpoint(job, resuming, err));
     start_ns = px_now_ns();
     PX_TRY(open_training_data(job, err));
   }
   PX_TRY(px_worker_check_same(worker, job->import.hash, "model files", err));
-  PX_TRY(px_inputs_settle(worker, &job->data, schema, !job->start.found, &job->eval_data, err));
-  PX_TRY(px_used_rows_keep_order(job, err));
+  PX_TRY(px_inputs_settle(worker, settings, &job->data, schema, !job->checkpoint.found,
+                          &job->eval_data, err));
+  PX_TRY(px_resume_keep_row_order(job, err));
   px_dataset_describe(&job->data, "training on", px_worker_log(worker));
-  job->manifest.data_rows = job->data.n_rows;
-  job->manifest.data_fingerprint = job->data.fingerprint;
+  job->data_record.n_rows = job->data.n_rows;
+  job->data_record.fingerprint = job->data.fingerprint;
   px_schema_describe(schema, px_worker_log(worker));
-  if (job->manifest.model.start) px_import_describe(&job->import, schema);
-  job->train_ns = px_now_ns() - start_ns;
+  if (job->model.start) px_import_describe(&job->import, schema);
+  job->progress.train_seconds += (double)(px_now_ns() - start_ns) / 1e9;
   return PX_OK;
 }
 
-static px_status build_passes(px_training_job *job, px_error *err) {
-  px_worker *worker = job->worker;
-  const px_settings *settings = &worker->settings;
-  const px_group *group = px_worker_group(worker);
-  PX_TRY(px_settings_settle(&worker->options, &job->manifest.schema, job->data.n_rows,
-                            &job->manifest.model, err));
-  PX_TRY(px_settings_record(&worker->options, &job->start, &job->manifest, err));
-  if (job->resumed) PX_TRY(px_resume_check(&worker->options, &job->manifest, &job->start, err));
-  px_program_spec spec = {&job->manifest.schema,
-                          &job->manifest.model,
-                          &job->data,
-                          .training = true,
-                          .row_type = settings->row_type,
-                          .order = {job->data.n_rows,
-                                    PX_MIN(settings->batch_size, job->data.n_rows), group->rank,
-                                    group->size, settings->shuffle, settings->seed}};
-  PX_TRY(px_program_build(&job->training, worker, spec, err));
+/* Opens --eval, and reads the held-out rows, so that a bad one shows before training. */
+static px_status read_eval_data(px_training_job *job, px_error *err) {
+  const px_settings *settings = job->settings;
+  PX_TRY(px_inputs_open_eval(job->worker, settings, &job->schema, &job->eval_data, err));
+  if (!job->eval_data.n_rows) return PX_OK;
+  px_dataset_describe(&job->eval_data, "evaluating on", px_worker_log(job->worker));
+  const bool screened = settings->reading.skip_bad_rows > 0;
+  if (screened && !settings->patience) return PX_OK;
+  uint64_t fingerprint = 0;
+  PX_TRY(px_dataset_read_through(&job->eval_data, screened ? NULL : &job->schema,
+                                 px_worker_group(job->worker), &fingerprint, err));
+  if (settings->patience) job->data_record.eval_fingerprint = fingerprint;
+  return PX_OK;
+}
+
+static px_status build_programs(px_training_job *job, px_error *err) {
+  const px_settings *settings = job->settings;
+  const px_group *group = px_worker_group(job->worker);
+  PX_TRY(px_settings_settle(job->options, &job->schema, job->data.n_rows, &job->model, err));
+  PX_TRY(px_settings_record(job->options, &job->checkpoint, job->saved_settings,
+                            &job->n_saved_settings, err));
+  if (job->resumed)
+    PX_TRY(px_settings_check_resume(job->options, job->data.n_rows, &job->checkpoint, err));
+  const px_order order = {job->data.n_rows,  PX_MIN(settings->batch_size, job->data.n_rows),
+                          group->rank,       group->size,
+                          settings->shuffle, settings->seed};
+  job->progress.planned_steps = settings->epochs * px_order_steps(&order);
+  const px_training_spec training = px_settings_training(settings, job->progress.planned_steps);
+  const px_compile_options compile = {settings->skipped_passes,
+                                      .debug.check_numerics = settings->check_numerics};
+  px_program_spec spec = {&job->schema, &job->model, &job->data, order,
+                          &job->params, &training,   compile};
+  spec.compile.time_split = &job->time_split;
+  if (settings->dump_tensors) {
+    PX_TRY(px_path_format(&job->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
+                          group->rank));
+    spec.compile.debug.dump_folder = job->dump_folder.text;
+    spec.compile.debug.dump_step = settings->dump_step - 1;
+  }
+  PX_TRY(px_program_build(&job->training, job->worker, spec, err));
   if (!job->eval_data.n_rows) return PX_OK;
   spec.data = &job->eval_data;
-  spec.order = (px_order){job->eval_data.n_rows,
-                          (uint64_t)PX_SCORING_BATCH_ROWS * group->size,
-                          group->rank,
-                          group->size,
-                          false,
-                          0};
-  spec.training = false;
-  spec.twin = &job->training.weights;
-  return px_program_build(&job->evaluation, worker, spec, err);
+  spec.order = (px_order){job->eval_data.n_rows, (uint64_t)PX_SCORING_BATCH_ROWS * group->size,
+                          group->rank, .n_workers = group->size};
+  spec.training = NULL;
+  spec.compile = compile;
+  return px_program_build(&job->evaluation, job->worker, spec, err);
 }
 
-static px_status find_position(px_training_job *job, px_error *err) {
-  const px_manifest *saved = &job->start.manifest;
-  const px_order *order = &job->training.order;
-  job->position = px_order_start(order);
-  const uint64_t n_steps = job->manifest.planned_steps;
-  if (!job->resumed) return PX_OK;
-  if (saved->steps > n_steps || (saved->steps == n_steps && saved->base.steps))
-    return PX_FAIL(err, PX_INVALID,
-                   "%s has had %" PRIu64 " steps, and this job would end after %" PRIu64
-                   "\n  Give more --epochs.",
-                   job->start.folder.text, saved->steps, n_steps);
-  if (!saved->lanes || saved->lanes > PX_MAX_WORKERS ||
-      saved->plan_step > saved->steps % px_order_steps(order))
-    return PX_FAIL(err, PX_INVALID, "%s has an impossible place in the data",
-                   job->start.folder.text);
-  job->position =
-      px_order_resume(order, (px_position){saved->steps, saved->plan_step, saved->lanes});
-  job->history = job->start.history;
-  job->manifest.rows_trained = saved->rows_trained;
-  job->manifest.epoch_loss_sum = saved->epoch_loss_sum;
-  job->manifest.epoch_weight = saved->epoch_weight;
-  job->manifest.best = saved->best;
-  job->manifest.finished = saved->finished && saved->planned_steps == n_steps;
-  job->train_ns += (int64_t)(saved->train_seconds * 1e9);
-  return px_used_rows_check(job, err);
-}
-
-px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_error *err) {
-  px_manifest *manifest = &job->manifest;
-  job->position =
-      px_order_advance(&job->training.order, job->position, job->position.step + n_steps);
-  manifest->steps = job->position.step;
-  manifest->plan_step = job->position.plan_step;
-  manifest->lanes = job->position.n_lanes;
-  manifest->finished |= manifest->steps == manifest->planned_steps;
-  manifest->train_seconds = (double)job->train_ns / 1e9;
-  return px_tables_end_loop(job, n_steps, err);
+/* Opens the tables on the servers, and fills them from the checkpoint or with starting values. */
+static px_status fill_tables(px_training_job *job, px_error *err) {
+  px_client *client = job->worker->process.client;
+  px_group *group = px_worker_group(job->worker);
+  px_params *params = &job->params;
+  for (uint32_t i = 0; i < params->n_tables; i++) params->tables[i].run = job->folder.id;
+  PX_TRY(px_open_tables(client, params->tables, params->n_tables, err));
+  /* Only the first worker names the run, and what is left of it is to go before the tables fill. */
+  PX_TRY(px_group_agree(group, PX_OK, err));
+  if (job->checkpoint.found)
+    return px_restore_load(&job->checkpoint, client, params->tables, params->n_tables, err);
+  if (px_worker_leads(job->worker))
+    PX_TRY(px_params_initialise(params, &job->training.graph, client, err));
+  if (job->model.start) PX_TRY(px_imported_fill(job, err));
+  return px_group_done(group, err);
 }
 
 static const char *plural(uint64_t count) { return count == 1 ? "" : "s"; }
 
 static void describe(px_training_job *job) {
   px_worker *worker = job->worker;
-  const px_settings *s = &worker->settings;
+  const px_settings *s = job->settings;
   const bool has_ids = job->training.graph.n_tables > 0;
   px_error text;
   px_error_set(&text, PX_OK, "model: %s", s->model);
-  if (has_ids && job->manifest.model.dim && job->manifest.model.kind != PX_MODEL_LR)
+  if (has_ids && job->model.dim && job->model.kind != PX_MODEL_LR)
     px_error_append(&text, ", dim %" PRIu64, s->dim);
-  if (job->manifest.model.n_hidden) px_error_append(&text, ", hidden %s", s->hidden);
+  if (job->model.n_hidden) px_error_append(&text, ", hidden %s", s->hidden);
   px_error_append(&text, "; %s at %g", px_optimizer_names[s->optimizer], s->lr);
   if (has_ids && (s->sparse_optimizer != s->optimizer || s->sparse_lr != s->lr))
     px_error_append(&text, " (ids: %s at %g)", px_optimizer_names[s->sparse_optimizer],
@@ -153,9 +193,10 @@ static void describe(px_training_job *job) {
                 s->loop_steps);
   if (job->resumed)
     px_log_line(px_worker_log(worker), "resuming at step %" PRIu64 " of %" PRIu64 ", from %s",
-                job->position.step, job->manifest.planned_steps, job->start.folder.text);
-  else if (job->start.found)
-    px_log_line(px_worker_log(worker), "starting from the model in %s", job->start.folder.text);
+                job->position.step, job->progress.planned_steps, job->checkpoint.folder.text);
+  else if (job->checkpoint.found)
+    px_log_line(px_worker_log(worker), "starting from the model in %s",
+                job->checkpoint.folder.text);
   if (job->folder.replacing)
     px_log_line(px_worker_log(worker), "the run in %s stays until this job has a checkpoint",
                 s->out);
@@ -163,27 +204,23 @@ static void describe(px_training_job *job) {
 
 px_status px_training_job_plan(px_training_job *job, px_error *err) {
   PX_TRY(read_training_data(job, false, err));
-  return build_passes(job, err);
+  return build_programs(job, err);
 }
 
 px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   px_worker *worker = job->worker;
-  const px_settings *settings = &worker->settings;
+  const px_settings *settings = job->settings;
   if (px_worker_leads(worker)) PX_TRY(px_run_folder_hold(&job->folder, settings, err));
   PX_TRY(read_training_data(job, true, err));
-  PX_TRY(px_inputs_open_eval(worker, &job->manifest.schema, &job->eval_data, err));
-  if (job->eval_data.n_rows)
-    px_dataset_describe(&job->eval_data, "evaluating on", px_worker_log(worker));
-  PX_TRY(px_used_rows_read_held(job, err));
+  PX_TRY(read_eval_data(job, err));
   const int64_t start_ns = px_now_ns();
 
-  PX_TRY(build_passes(job, err));
-  const uint64_t n_steps = job->manifest.planned_steps =
-      settings->epochs * px_order_steps(&job->training.order);
+  PX_TRY(build_programs(job, err));
+  const uint64_t n_steps = job->progress.planned_steps;
   if (settings->dump_tensors && settings->dump_step > n_steps)
     return PX_FAIL(err, PX_INVALID, "--dump-step: the job has only %" PRIu64 " steps", n_steps);
-  PX_TRY(px_tables_describe(job, err));
-  PX_TRY(find_position(job, err));
+  job->position = px_order_start(&job->training.order);
+  if (job->checkpoint.found) PX_TRY(px_resume_take_state(job, err));
   PX_TRY(px_feed_start(job->training.feed, job->position, settings->epochs, err));
   if (job->evaluation.feed)
     PX_TRY(
@@ -191,25 +228,13 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   /* The run's files change only once all are ready. */
   PX_TRY(px_group_agree(px_worker_group(worker), PX_OK, err));
   describe(job);
-  job->train_ns += px_now_ns() - start_ns;
+  job->progress.train_seconds += (double)(px_now_ns() - start_ns) / 1e9;
   if (px_worker_leads(worker))
-    PX_TRY(px_run_folder_open(&job->folder, &worker->options, job->position.step,
-                              job->manifest.finished, err));
-  PX_TRY(px_tables_fill(job, err));
+    PX_TRY(px_run_folder_open(&job->folder, job->options, job->position.step,
+                              job->progress.finished, err));
+  PX_TRY(fill_tables(job, err));
   px_import_free(&job->import);
   PX_TRY(px_training_job_end_loop(job, 0, err));
-  return px_timeline_start(&job->timeline, worker, err); /* its file may be in that folder */
-}
-
-void px_training_job_free(px_training_job *job) {
-  px_process_stop(&job->worker->process);
-  px_program_free(&job->training);
-  px_program_free(&job->evaluation);
-  px_timeline_close(&job->timeline);
-  px_run_folder_close(&job->folder);
-  px_dataset_close(&job->eval_data);
-  px_dataset_close(&job->data);
-  px_import_free(&job->import);
-  px_restore_free(&job->start);
-  px_manifest_free(&job->manifest);
+  return px_timeline_start(&job->timeline, worker, settings->trace,
+                           err); /* its file may be in that folder */
 }

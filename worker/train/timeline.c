@@ -1,11 +1,13 @@
 /* Each worker formats its own events, and they reach the first one's file one worker at a time. */
 #include "worker/train/timeline.h"
 
+#include "actors/base/file.h"
 #include "actors/base/json.h"
 #include "actors/base/memory.h"
 
-px_status px_timeline_start(px_timeline *timeline, px_worker *worker, px_error *err) {
-  const char *path = worker->settings.trace;
+px_status px_timeline_start(px_timeline *timeline, px_worker *worker, const char *path,
+                            px_error *err) {
+  timeline->path = path;
   timeline->wanted = path != NULL;
   if (path && px_worker_leads(worker) && !(timeline->file = fopen(path, "we"))) {
     px_file_error("create the trace", path, err);
@@ -57,8 +59,8 @@ px_status px_timeline_write(px_timeline *timeline, px_worker *worker, px_error *
   PX_TRY(px_json_finish(&json, err));
   PX_TRY(gathered);
   if (fputc('\n', timeline->file) < 0 || fflush(timeline->file) != 0 || ferror(timeline->file))
-    return px_file_error("write", worker->settings.trace, err);
-  px_log_line(&worker->log, "trace written to %s%s", worker->settings.trace,
+    return px_file_error("write", timeline->path, err);
+  px_log_line(&worker->log, "trace written to %s%s", timeline->path,
               px_trace_is_full(px_pool_trace(worker->process.pool))
                   ? "; it was full before the run ended"
                   : "");

@@ -4,15 +4,17 @@
 #include "actors/set/recorder.h"
 #include "worker/engine/worker.h"
 
-/* Start it zeroed. */
+/* Zeroed until it is started. */
 typedef struct {
+  const char *path;
   FILE *file; /* the first worker's */
   bool wanted;
 } px_timeline;
 
-/* A collective. Starts tracing if the first worker asks for it; a path that cannot be written fails
+/* A collective. Starts tracing if the first worker gives a path. One that cannot be written fails
  * now. */
-PX_MUST_CHECK px_status px_timeline_start(px_timeline *timeline, px_worker *worker, px_error *err);
+PX_MUST_CHECK px_status px_timeline_start(px_timeline *timeline, px_worker *worker,
+                                          const char *path, px_error *err);
 
 /* A collective. */
 PX_MUST_CHECK px_status px_timeline_write(px_timeline *timeline, px_worker *worker, px_error *err);

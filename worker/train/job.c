@@ -1,0 +1,79 @@
+/* Keeps a job's state in step with its loops, and saves it. */
+#include "worker/train/job.h"
+
+#include "comm/client/replicas.h"
+
+#include <inttypes.h>
+
+px_training_job px_training_job_new(px_worker *worker, px_options *options) {
+  return (px_training_job){worker, options, .settings = options->values};
+}
+
+px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_error *err) {
+  px_worker *worker = job->worker;
+  px_group *group = px_worker_group(worker);
+  job->position =
+      px_order_advance(&job->training.order, job->position, job->position.step + n_steps);
+  job->progress.finished |= job->position.step == job->progress.planned_steps;
+  px_params_advance(&job->params, n_steps * (job->settings->async ? group->size : 1));
+  return px_replicas_tend(worker->process.client, group, job->params.tables, job->params.n_tables,
+                          px_worker_log(worker), err);
+}
+
+/* The manifest borrows all that it points to, but for the list of files that saving adds. */
+static px_manifest make_manifest(px_training_job *job, px_saved_table *tables) {
+  const px_params *params = &job->params;
+  const px_restore *from = &job->checkpoint;
+  for (uint32_t i = 0; i < params->n_tables; i++)
+    tables[i] = (px_saved_table){params->tables[i].spec, .steps = params->tables[i].n_steps};
+  return (px_manifest){.steps = job->position.step,
+                       .plan_step = job->position.plan_step,
+                       .lanes = job->position.n_lanes,
+                       .progress = job->progress,
+                       .data = job->data_record,
+                       .settings_complete = !from->found || from->manifest.settings_complete,
+                       .init_checksum = job->resumed ? from->manifest.init_checksum
+                                                     : from->history.newest.checksum,
+                       .schema = job->schema,
+                       .model = job->model,
+                       .n_tables = params->n_tables,
+                       .tables = tables,
+                       .n_weights = params->n_weights,
+                       .weights = params->weights,
+                       .n_settings = job->n_saved_settings,
+                       .settings = job->saved_settings};
+}
+
+px_status px_training_job_save(px_training_job *job, bool full, px_error *err) {
+  px_worker *worker = job->worker;
+  const int64_t start_ns = px_now_ns();
+  px_saved_table tables[PX_MAX_TABLES];
+  px_manifest manifest = make_manifest(job, tables);
+  uint64_t trained = px_feed_fingerprint(job->training.feed, job->position.step);
+  PX_TRY(px_group_sum_counts(px_worker_group(worker), &trained, 1, err));
+  manifest.data.trained_fingerprint += trained;
+  const px_save_target target = {job->folder.work.text, job->settings->keep, worker->process.client,
+                                 px_worker_group(worker), full};
+  px_status status = px_checkpoint_save(&manifest, &job->history, target, err);
+  if (status == PX_OK) status = px_run_folder_note_checkpoint(&job->folder, err);
+  if (status == PX_OK && !job->progress.finished)
+    px_log_line(px_worker_log(worker), "checkpoint at step %" PRIu64 ": %s, %.1f MB in %.2f s",
+                manifest.steps, manifest.base.steps ? "changes" : "full",
+                (double)px_manifest_bytes(&manifest) / 1e6, (double)(px_now_ns() - start_ns) / 1e9);
+  free(manifest.files);
+  return status;
+}
+
+void px_training_job_free(px_training_job *job) {
+  px_program_free(&job->training);
+  px_program_free(&job->evaluation);
+  px_params_free(&job->params);
+  px_timeline_close(&job->timeline);
+  px_run_folder_close(&job->folder);
+  px_dataset_close(&job->eval_data);
+  px_dataset_close(&job->data);
+  px_import_free(&job->import);
+  px_restore_free(&job->checkpoint);
+  px_schema_free(&job->schema);
+  px_model_config_free(&job->model);
+}

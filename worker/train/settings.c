@@ -1,0 +1,163 @@
+/* Checks the settings against each other, and chooses the defaults. */
+#include "worker/train/settings.h"
+
+#include "actors/base/memory.h"
+
+#include <unistd.h>
+
+static px_status parse_layers(const char *flag, const char *text, px_layer *layers, uint32_t *count,
+                              px_error *err) {
+  const char *list = text;
+  *count = 0;
+  for (px_span item; px_list_next(&list, &item);) {
+    uint64_t units = 0;
+    if (!px_parse_u64(item, &units) || units < 1 || units > PX_MAX_UNITS || *count == PX_MAX_LAYERS)
+      return PX_FAIL(err, PX_INVALID,
+                     "%s: \"%s\" is not a comma list of up to %d numbers from 1 to %d", flag, text,
+                     PX_MAX_LAYERS, PX_MAX_UNITS);
+    layers[(*count)++].units = (uint32_t)units;
+  }
+  return PX_OK;
+}
+
+static px_status parse_interval(px_settings *settings, px_error *err) {
+  const px_span text = px_span_of(settings->checkpoint_every);
+  if (px_parse_u64(text, &settings->checkpoint_steps) ||
+      px_parse_measure(text, "smh", (const double[]){1, 60, 3600}, &settings->checkpoint_seconds))
+    return PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "--checkpoint-every: \"%s\" is neither a number of steps nor a time such as 30s, 10m or 2h",
+      text.at);
+}
+
+uint32_t px_settings_model(const px_settings *settings) {
+  uint32_t kind = 0;
+  while (kind < PX_MODEL_ONNX &&
+         !px_span_is_caseless(px_span_of(settings->model), px_model_names[kind]))
+    kind++;
+  return kind;
+}
+
+static px_status check_model(const px_options *options, px_error *err) {
+  px_settings *s = options->values;
+  const bool imported = s->model && px_settings_model(s) == PX_MODEL_ONNX;
+  if (imported && !strpbrk(s->model, "./") && access(s->model, F_OK) != 0) {
+    px_error_set(err, PX_INVALID, "--model: \"%s\" is not one of", s->model);
+    for (uint32_t kind = 0; kind < PX_MODEL_ONNX; kind++)
+      px_error_append(err, "%s %s", kind ? "," : "", px_model_names[kind]);
+    return px_error_append(err, ", and no ONNX file"), PX_INVALID;
+  }
+  if (s->model && !imported) s->model = px_model_names[px_settings_model(s)];
+  if (s->reading.task == PX_OWN_LOSS && !s->loss && !s->init_from)
+    return PX_FAIL(err, PX_INVALID,
+                   "--task own needs the model's loss\n  Name that output with --loss.");
+  if (s->loss && (s->reading.positive || s->reading.classes ||
+                  (s->reading.task_given && s->reading.task != PX_OWN_LOSS)))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "--loss takes the place of --task, --positive and --classes\n  Leave those out.");
+  if (!imported && !s->init_from &&
+      (s->loss || s->freeze || s->train || s->reading.inputs.count || !s->scale))
+    return PX_FAIL(err, PX_INVALID,
+                   "--input, --no-scale, --loss, --freeze and --train are for --model FILE.onnx");
+  if (imported && (s->reading.list || s->reading.cross || s->dropout > 0 || s->hidden))
+    return PX_FAIL(err, PX_INVALID,
+                   "--list, --cross, --hidden and --dropout are for the built-in models");
+  return PX_OK;
+}
+
+px_status px_settings_check(const px_options *options, px_error *err) {
+  px_settings *settings = options->values;
+  PX_TRY(parse_interval(settings, err));
+  settings->reading.format_given = px_options_given(options, &settings->reading.format);
+  settings->reading.task_given = px_options_given(options, &settings->reading.task);
+  settings->reading.header_given = px_options_given(options, &settings->reading.header);
+  settings->reading.decimal_given = px_options_given(options, &settings->reading.decimal);
+  settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
+  PX_TRY(check_model(options, err));
+  if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)
+    return px_error_prefix(err, "--skip-passes: "), PX_INVALID;
+  px_model_config unused;
+  PX_TRY(parse_layers("--bottom", settings->bottom, unused.bottom, &unused.n_bottom, err));
+  return parse_layers("--hidden", settings->hidden, unused.hidden, &unused.n_hidden, err);
+}
+
+static double default_rate(uint32_t optimizer, uint32_t model) {
+  static const double rates[][2] = {/* others, lr */
+                                    [PX_SGD] = {0.1, 0.1},
+                                    [PX_MOMENTUM] = {0.02, 0.02},
+                                    [PX_ADAGRAD] = {0.02, 0.1},
+                                    [PX_ADAM] = {0.001, 0.003},
+                                    [PX_FTRL] = {0.02, 0.1}};
+  return rates[optimizer][model == PX_MODEL_LR];
+}
+
+/* Small data gets smaller batches and then more epochs, to reach enough steps to learn from. */
+static void settle_length(px_options *options, bool has_ids, uint64_t n_rows) {
+  enum { MIN_BATCH = 16, STEPS_AN_EPOCH = 64, MIN_STEPS = 128, MAX_EPOCHS = 50 };
+  px_settings *s = options->values;
+  if (px_options_settle(options, &s->batch_size))
+    for (s->batch_size = has_ids ? 256 : 128;
+         s->batch_size > MIN_BATCH && n_rows / s->batch_size < STEPS_AN_EPOCH;)
+      s->batch_size /= 2;
+  if (px_options_settle(options, &s->epochs))
+    for (s->epochs = has_ids ? 2 : 10;
+         s->epochs < MAX_EPOCHS && s->epochs * PX_CEIL_DIV(n_rows, s->batch_size) < MIN_STEPS;)
+      s->epochs++;
+}
+
+px_status px_settings_settle(px_options *options, const px_schema *schema, uint64_t n_rows,
+                             px_model_config *model, px_error *err) {
+  px_settings *s = options->values;
+  const bool has_ids = px_schema_id_fields(schema) > 0;
+  if (px_options_settle(options, &s->reading.task)) s->reading.task = schema->task;
+  if (px_options_settle(options, &s->reading.format)) s->reading.format = schema->format;
+  if (px_options_settle(options, &s->model))
+    s->model = px_model_names[has_ids ? PX_MODEL_DEEPFM : PX_MODEL_MLP];
+  const uint32_t kind = px_settings_model(s);
+  if (kind != PX_MODEL_ONNX && px_options_settle(options, &s->hidden))
+    s->hidden = has_ids ? "64,32" : "256,128";
+  if (px_options_settle(options, &s->optimizer)) s->optimizer = has_ids ? PX_ADAGRAD : PX_ADAM;
+  if (px_options_settle(options, &s->lr)) s->lr = default_rate(s->optimizer, kind);
+  if (px_options_settle(options, &s->sparse_optimizer)) s->sparse_optimizer = s->optimizer;
+  if (px_options_settle(options, &s->sparse_lr))
+    s->sparse_lr =
+        s->sparse_optimizer == s->optimizer ? s->lr : default_rate(s->sparse_optimizer, kind);
+  /* The usual 0.1 is far too large for gradients that are means over a batch. */
+  if (px_options_settle(options, &s->initial_accumulator))
+    s->initial_accumulator = kind == PX_MODEL_LR ? 1e-3 : 1e-5;
+  settle_length(options, has_ids, n_rows);
+  model->kind = kind;
+  model->dim = kind == PX_MODEL_ONNX ? 0 : (uint32_t)s->dim;
+  if (s->dropout > 0 && !px_model_is_deep(kind))
+    return PX_FAIL(err, PX_INVALID, "--dropout: %s has no hidden layers", px_model_names[kind]);
+  if (s->reading.group && schema->task != PX_BINARY)
+    return PX_FAIL(err, PX_INVALID, "--group is for binary tasks, but the task is %s",
+                   px_task_names[schema->task]);
+  if (kind == PX_MODEL_DCN) model->cross_layers = (uint32_t)s->cross_layers;
+  PX_TRY(parse_layers("--bottom", kind == PX_MODEL_DLRM ? s->bottom : NULL, model->bottom,
+                      &model->n_bottom, err));
+  return parse_layers("--hidden", px_model_is_deep(kind) ? s->hidden : NULL, model->hidden,
+                      &model->n_hidden, err);
+}
+
+px_training_spec px_settings_training(const px_settings *s, uint64_t n_steps) {
+  const px_table_spec dense = {.seed = s->seed,
+                               .optimizer = s->optimizer,
+                               .l1 = (float)s->l1,
+                               .l2 = (float)s->l2,
+                               .beta1 = (float)s->momentum,
+                               .beta2 = 0.999F,
+                               .epsilon = 1e-8F,
+                               .initial_accumulator = (float)s->initial_accumulator};
+  px_table_spec sparse = dense;
+  sparse.optimizer = s->sparse_optimizer;
+  sparse.row_type = s->row_type;
+  sparse.max_rows = s->max_rows;
+  sparse.ttl = s->ttl;
+  sparse.min_count = s->min_count > 1 ? (uint32_t)s->min_count : 0;
+  const px_optimizer_spec optimizer = {dense, sparse, (float)s->lr, (float)s->sparse_lr,
+                                       .schedule = {s->warmup, n_steps, s->decay}};
+  return (px_training_spec){optimizer, (float)s->dropout, (float)s->clip, (uint32_t)s->staleness};
+}

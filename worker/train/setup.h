@@ -1,0 +1,10 @@
+/* Takes a training job from its settings to programs and tables that are ready for a step. */
+#pragma once
+
+#include "worker/train/job.h"
+
+/* A collective. */
+PX_MUST_CHECK px_status px_training_job_prepare(px_training_job *job, px_error *err);
+
+/* A collective that stops at the compiled programs: no server is joined and no file written. */
+PX_MUST_CHECK px_status px_training_job_plan(px_training_job *job, px_error *err);
