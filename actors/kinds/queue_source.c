@@ -29,6 +29,12 @@ static slot *slot_of(queue *self, uint64_t batch) {
   return &self->slots[batch % self->spec.n_slots];
 }
 
+/* The tensor that an output shows. */
+static uint32_t shown_by(const px_queue_spec *spec, uint32_t output) {
+  if (output < spec->n_tensors) return output;
+  return spec->preview + (output - spec->n_tensors) / spec->n_previews * spec->preview_stride;
+}
+
 static void start_readers(queue *self) {
   while (self->n_started < PX_MIN(self->n_allowed, self->n_released + self->spec.n_slots)) {
     slot *next = slot_of(self, self->n_started);
@@ -114,10 +120,10 @@ static px_status take(px_node *node, px_error *err) {
   if (failure->status != PX_OK) return (*err = *failure).status;
   for (uint32_t i = 0; i < self->spec.n_tensors; i++)
     node->outputs[i].tensor = slot_of(self, now)->tensors[i];
-  for (uint32_t i = 0; i < self->spec.n_previews; i++) {
-    px_tensor *preview = &node->outputs[self->spec.n_tensors + i].tensor;
-    *preview = slot_of(self, PX_MIN(now + 1 + i, last))->tensors[self->spec.preview];
-    if (now + 1 + i > last) preview->shape.dims[0] = 0;
+  for (uint32_t i = self->spec.n_tensors; i < node->n_outputs; i++) {
+    const uint64_t later = now + 1 + (i - self->spec.n_tensors) % self->spec.n_previews;
+    node->outputs[i].tensor = slot_of(self, PX_MIN(later, last))->tensors[shown_by(&self->spec, i)];
+    if (later > last) node->outputs[i].tensor.shape.dims[0] = 0;
   }
   return PX_OK;
 }
@@ -140,10 +146,10 @@ px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px
                                .resume = take,
                                .clean_up = clean_up,
                                .waits = PX_FOR_INPUT};
+  uint32_t n_outputs = spec.n_tensors;
+  while (spec.n_previews && shown_by(&spec, n_outputs) < spec.n_tensors) n_outputs++;
   const size_t state_bytes = sizeof(queue) + spec.n_slots * sizeof(slot);
-  PX_TRY(px_set_add(
-      set, (px_node_spec){&kind, "batches", 0, spec.n_tensors + spec.n_previews, state_bytes}, out,
-      err));
+  PX_TRY(px_set_add(set, (px_node_spec){&kind, "batches", 0, n_outputs, state_bytes}, out, err));
   px_node *node = *out;
   queue *self = node->state;
   self->spec = spec;
@@ -151,8 +157,8 @@ px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px
   px_monitor_init(&self->monitor);
   pthread_mutex_init(&self->stream_lock, NULL);
   for (uint32_t i = 0; i < node->n_outputs; i++)
-    node->outputs[i] = (px_output){
-        .max_shape = spec.max_shapes[i < spec.n_tensors ? i : spec.preview], .borrowed = true};
+    node->outputs[i] =
+        (px_output){.max_shape = spec.max_shapes[shown_by(&spec, i)], .borrowed = true};
   for (uint32_t i = 0; i < spec.n_slots; i++) {
     self->slots[i].reader = (px_actor){.pool = set->pool, .handle = read_batch, .background = true};
     self->slots[i].source = node;

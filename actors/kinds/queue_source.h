@@ -11,8 +11,10 @@ typedef struct {
   const px_shape *max_shapes;
   uint32_t n_tensors;
   uint32_t n_slots; /* batches in the queue, more than `n_previews` */
-  /* More outputs show this tensor of each of the next batches, or no rows past the loop's end. */
-  uint32_t preview, n_previews;
+  /* More outputs show one tensor of each of the next `n_previews` batches, or no rows past the
+   * loop's end. There is such a run for tensor `preview`, and for every `preview_stride`-th after
+   * it. */
+  uint32_t preview, preview_stride, n_previews;
   /* Fills a batch and points `tensors` at it. The memory belongs to the slot, and must stay as it
    * is until that slot is filled again. Runs for several slots at once, and must not block. */
   px_status (*fill)(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,

@@ -38,10 +38,8 @@ static uint32_t describe(const shared_state *self, px_op_kind kind, const px_ten
                               .row_type = io->row_type};
     transfer->op.zeros = kind == PX_OP_PULL && !self->spec.training;
     if (!io->stored) {
-      const px_tensor mine = px_section(*keys, io->section, **keys);
-      transfer->n_rows = (size_t)px_rows(&mine);
-      transfer->keys = mine.data;
-      keys++;
+      transfer->n_rows = (size_t)px_rows(*keys);
+      transfer->keys = (*keys++)->data;
     } else if (with_dense) {
       transfer->n_rows = (size_t)px_rows(io->stored);
       transfer->keys = io->stored_keys;

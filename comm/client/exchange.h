@@ -11,17 +11,6 @@
 
 enum { PX_MAX_STALENESS = 16 }; /* within a client's credits */
 
-/* Keys of several tables in one tensor start with offsets: section s, from 1, reaches from the
- * row that item s - 1 names to the one that item s names. */
-static inline px_tensor px_section(const px_tensor *keys, uint32_t section, px_tensor by_key) {
-  if (!section) return by_key;
-  const uint64_t *offsets = (const uint64_t *)keys->data + section - 1;
-  by_key.shape.dims[0] = (int64_t)offsets[0];
-  by_key.data = (char *)by_key.data + px_shape_bytes(&by_key.shape);
-  by_key.shape.dims[0] = (int64_t)(offsets[1] - offsets[0]);
-  return by_key;
-}
-
 /* One table's part in a step. */
 typedef struct {
   const char *name;
@@ -32,7 +21,6 @@ typedef struct {
   /* A table of ids: each step names the rows it wants. `next_keys` is the first of 1 + k outputs
    * that show the keys of the following steps. */
   px_port keys, next_keys;
-  uint32_t section;  /* unless 0, those outputs hold several tables' keys: see px_section */
   int64_t most_keys; /* in a step */
 
   uint32_t row_type;

@@ -75,12 +75,12 @@ static px_status import_model(px_import *import, px_dataset *data, px_schema *sc
       data, &again, schema, &(px_data_options){.fit = px_import_fit, .fit_context = import});
   px_dataset_close(&again);
   if (status != PX_OK || !data->n_rows) return status;
-  px_shape max_shapes[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
   px_model model;
   px_gradients gradients;
-  px_batch_max_shapes(schema, 8, max_shapes);
+  px_batch_max_shapes(&schema->signature, 8, max_shapes);
   import->config->training = true;
-  PX_TRY(px_model_build(graph, import->config, schema, max_shapes, &model, err));
+  PX_TRY(px_model_build(graph, import->config, &schema->signature, max_shapes, &model, err));
   return px_graph_add_gradients(graph, model.scores, &gradients, err);
 }
 
@@ -163,10 +163,11 @@ static px_status hash_page(void *context, const px_table_spec *table, size_t n_r
 }
 
 static px_status use_manifest(const px_manifest *manifest, px_graph *graph, size_t rows_size) {
-  px_shape max_shapes[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
   px_model model;
-  px_batch_max_shapes(&manifest->schema, 8, max_shapes);
-  PX_TRY(px_model_build(graph, &manifest->model, &manifest->schema, max_shapes, &model, err));
+  px_batch_max_shapes(&manifest->schema.signature, 8, max_shapes);
+  PX_TRY(px_model_build(graph, &manifest->model, &manifest->schema.signature, max_shapes, &model,
+                        err));
   PX_TRY(px_manifest_check_graph(manifest, graph, err));
   return px_rows_read(manifest, ".", &(px_saved_file){"rows", .bytes = rows_size}, hash_page, NULL,
                       err);

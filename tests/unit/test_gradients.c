@@ -1,4 +1,5 @@
 #include "tests/support/check.h"
+#include "worker/data/id_batch.h"
 #include "worker/engine/lower.h"
 #include "worker/models/models.h"
 #include "worker/ops/ops.h"
@@ -14,8 +15,14 @@ static px_error err;
 
 /* A model on one small batch, with every value in memory of its own. */
 typedef struct {
+  float labels[ROWS], numbers[ROWS * NUMBERS], weights[ROWS];
+  uint64_t groups[ROWS], rng_seed;
+  px_id_batch ids;
+} examples;
+
+typedef struct {
   px_graph graph;
-  px_batch batch;
+  examples batch;
   px_tensor values[MAX_VALUES];
   px_value scores, loss;
   px_gradients gradients;
@@ -47,62 +54,68 @@ static float run_through(bench *b, px_value last) {
 
 /* Fields have from no to two ids, with values other than 1, and keys repeat within and across rows.
  */
-static void make_batch(px_batch *batch, uint32_t task, dice *d, px_tensor *tensors) {
-  OK(px_batch_begin(batch, ROWS, NUMBERS, &err));
-  OK(px_batch_reserve_ids(batch, (size_t)2 * ROWS * FIELDS, &err));
+static void show(examples *batch, px_tensor *tensors) {
+  px_shape shapes[PX_BATCH_ROW_SPANS];
+  px_batch_shapes(&(px_signature){.n_numbers = NUMBERS}, ROWS, shapes);
+  void *const data[] = {batch->labels,  batch->numbers, NULL,
+                        batch->weights, batch->groups,  &batch->rng_seed};
+  for (size_t i = 0; i < PX_COUNT(data); i++) tensors[i] = (px_tensor){shapes[i], data[i]};
+  OK(px_id_batch_finish(&batch->ids, &err));
+  px_id_batch_show(&batch->ids, tensors + PX_BATCH_ROW_SPANS);
+}
+
+static void make_batch(examples *batch, uint32_t task, dice *d, px_tensor *tensors) {
+  OK(px_id_batch_begin(&batch->ids, ROWS, &err));
+  OK(px_id_batch_reserve(&batch->ids, (size_t)2 * ROWS * FIELDS, &err));
   for (size_t row = 0; row < ROWS; row++) {
     batch->labels[row] =
         task == PX_REGRESSION ? roll_float(d) : (float)roll(d, task == PX_BINARY ? 2 : CLASSES);
     for (size_t i = 0; i < NUMBERS; i++) batch->numbers[row * NUMBERS + i] = roll_float(d);
-    batch->groups[row] = 0;
     batch->weights[row] = 1 - (float)(row % 3) / 4;
-    batch->row_spans[row].begin = (uint32_t)batch->n_ids;
+    batch->ids.row_spans[row].begin = (uint32_t)batch->ids.n_ids;
     for (uint32_t field = 0; field < FIELDS; field++)
       for (uint32_t n = roll(d, 3); n; n--) {
         const uint64_t key = roll(d, 6);
-        px_batch_add_id(batch, key, field, 1 + roll_float(d) / 2);
+        px_id_batch_add(&batch->ids, key, field, 1 + roll_float(d) / 2);
       }
-    batch->row_spans[row].end = (uint32_t)batch->n_ids;
+    batch->ids.row_spans[row].end = (uint32_t)batch->ids.n_ids;
   }
-  OK(px_batch_finish(batch, tensors, &err));
+  show(batch, tensors);
 }
 
 /* As in tests/reference/models.py. */
-static void make_reference_batch(px_batch *batch, uint32_t task, dice *d, px_tensor *tensors) {
+static void make_reference_batch(examples *batch, uint32_t task, dice *d, px_tensor *tensors) {
   (void)task, (void)d;
-  OK(px_batch_begin(batch, ROWS, NUMBERS, &err));
-  OK(px_batch_reserve_ids(batch, (size_t)ROWS * FIELDS, &err));
+  OK(px_id_batch_begin(&batch->ids, ROWS, &err));
+  OK(px_id_batch_reserve(&batch->ids, (size_t)ROWS * FIELDS, &err));
   for (uint32_t row = 0; row < ROWS; row++) {
     batch->labels[row] = (float)(row % 2);
     batch->weights[row] = 1;
     for (size_t i = 0; i < NUMBERS; i++)
       batch->numbers[row * NUMBERS + i] = ((float)row - 2) / 4 + (float)i / 2;
-    batch->row_spans[row] = (px_id_span){row * FIELDS, (row + 1) * FIELDS};
+    batch->ids.row_spans[row] = (px_id_span){row * FIELDS, (row + 1) * FIELDS};
     for (uint32_t field = 0; field < FIELDS; field++)
-      px_batch_add_id(batch, 3 * field + (row * (field + 1) + field) % 3, field,
+      px_id_batch_add(&batch->ids, 3 * field + (row * (field + 1) + field) % 3, field,
                       1 + (float)((row + field) % 3) / 4);
   }
-  OK(px_batch_finish(batch, tensors, &err));
+  show(batch, tensors);
 }
 
 static void set_up_on(bench *b, uint32_t kind, uint32_t task, uint32_t dim,
-                      void (*make)(px_batch *, uint32_t, dice *, px_tensor *)) {
-  px_column columns[NUMBERS + FIELDS];
-  for (size_t i = 0; i < PX_COUNT(columns); i++)
-    columns[i] = (px_column){.role = i < NUMBERS ? PX_NUMERIC_COLUMN : PX_CATEGORICAL};
-  const px_schema schema = {
-      .task = task, .n_columns = PX_COUNT(columns), .columns = columns, .n_classes = CLASSES};
+                      void (*make)(examples *, uint32_t, dice *, px_tensor *)) {
+  const px_signature signature = {
+      .n_numbers = NUMBERS, .n_fields = FIELDS, .head = {.task = task, .n_classes = CLASSES}};
   dice d = {.seed = (kind * 3 + task) * 100 + dim};
-  px_tensor inputs[PX_BATCH_TENSORS];
-  px_shape max_shapes[PX_BATCH_TENSORS];
+  px_tensor inputs[PX_BATCH_USES + 1];
+  px_shape max_shapes[PX_BATCH_USES + 1];
   *b = (bench){0};
   make(&b->batch, task, &d, inputs);
-  for (size_t i = 0; i < PX_BATCH_TENSORS; i++) max_shapes[i] = inputs[i].shape;
+  for (size_t i = 0; i < PX_BATCH_USES + 1; i++) max_shapes[i] = inputs[i].shape;
   px_model model;
   OK(px_model_build(
       &b->graph,
       &(px_model_config){kind, dim, 2, {{7}, {5}}, 2, 1, {{4}}, .dropout = dim == 16 ? 0.25F : 0},
-      &schema, max_shapes, &model, &err));
+      &signature, max_shapes, &model, &err));
   b->scores = model.scores;
   b->loss = PX_APPLY_WITH(&b->graph, loss, (px_attributes){.task = task}, model.scores,
                           model.in[PX_BATCH_LABELS], model.in[PX_BATCH_WEIGHTS]);
@@ -129,10 +142,10 @@ static void set_up(bench *b, uint32_t kind, uint32_t task, uint32_t dim) {
 }
 
 static void tear_down(bench *b) {
-  for (px_value value = PX_BATCH_TENSORS; value < b->graph.n_nodes; value++)
+  for (px_value value = PX_BATCH_USES + 1; value < b->graph.n_nodes; value++)
     free(b->values[value].data);
   px_graph_free(&b->graph);
-  px_batch_free(&b->batch);
+  px_id_batch_free(&b->batch.ids);
 }
 
 /* A hash of which ReLUs are on. */
@@ -203,8 +216,8 @@ Test(gradients, fm_scores_are_the_sum_over_all_pairs) {
     double expected = *named(&b, "linear.bias");
     for (size_t i = 0; i < NUMBERS; i++)
       expected += b.batch.numbers[row * NUMBERS + i] * named(&b, "linear.weight")[i];
-    const px_id *end = b.batch.ids + b.batch.row_spans[row].end;
-    for (const px_id *x = b.batch.ids + b.batch.row_spans[row].begin; x < end; x++) {
+    const px_id *end = b.batch.ids.ids + b.batch.ids.row_spans[row].end;
+    for (const px_id *x = b.batch.ids.ids + b.batch.ids.row_spans[row].begin; x < end; x++) {
       expected += x->value * table[x->index][DIM];
       for (const px_id *y = x + 1; y < end; y++)
         for (size_t i = 0; i < DIM; i++)
@@ -242,7 +255,8 @@ static void stored_values(const bench *b, uint32_t kind, px_value value, const c
                width = (size_t)px_shape_width(&node->shape);
   cr_assert_eq(count, node->kind == PX_VALUE_TABLE ? 3 * FIELDS * width : count_of(b, value));
   for (size_t i = 0; i < count_of(b, value); i++)
-    out[i] = all[node->kind == PX_VALUE_TABLE ? b->batch.keys[i / width] * width + i % width : i];
+    out[i] =
+        all[node->kind == PX_VALUE_TABLE ? b->batch.ids.keys[i / width] * width + i % width : i];
 }
 
 static void check_close(const float *found, const float *expected, size_t count, uint32_t kind,

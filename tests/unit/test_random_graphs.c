@@ -176,7 +176,8 @@ static trial *begin(uint64_t seed, uint32_t n_devices, uint64_t device_fails_at)
                   &err));
   const px_shape plan = px_matrix(PX_U32, MAX_ROWS, t->values[BATCH].width);
   OK(px_queue_source_add(
-      t->set, (px_queue_spec){&plan, 1, SLOTS, 0, 1, fill, t, t->devices[roll(&t->d, n_devices)]},
+      t->set,
+      (px_queue_spec){&plan, 1, SLOTS, 0, 1, 1, fill, t, t->devices[roll(&t->d, n_devices)]},
       &t->values[BATCH].node, &err));
   for (uint32_t id = FIRST_KERNEL; id < t->n_values; id++) add_kernel(t, &t->values[id], n_devices);
   for (uint32_t i = 0; i < RESULTS; i++) {

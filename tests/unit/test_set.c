@@ -169,7 +169,7 @@ Test(set, the_queue_source_keeps_order_previews_and_reports_the_first_bad_batch)
   const px_shape plan = px_matrix(PX_F32, 1, 1);
   px_node *source = NULL;
   OK(px_queue_source_add(
-      set, (px_queue_spec){&plan, 1, SLOTS, 0, 1, fill_with_number, .context = memory}, &source,
+      set, (px_queue_spec){&plan, 1, SLOTS, 0, 1, 1, fill_with_number, .context = memory}, &source,
       &err));
   OK(px_set_result((px_port){source, 0}, 0, &err));
   OK(px_set_result((px_port){source, 1}, 1, &err));

@@ -69,18 +69,18 @@ void px_predictor_close(px_predictor **predictor) {
   free(self);
 }
 
-static const px_schema *schema_of(const px_predictor *self) {
-  return &self->scorer.model.manifest.schema;
+static const px_head *head_of(const px_predictor *self) {
+  return &self->scorer.model.manifest.schema.signature.head;
 }
 
 uint32_t px_predictor_outputs(const px_predictor *predictor) {
-  return px_schema_outputs(schema_of(predictor));
+  return px_head_outputs(head_of(predictor));
 }
 
 const char *px_predictor_class(const px_predictor *predictor, uint32_t output) {
-  const px_schema *schema = schema_of(predictor);
-  return schema->task == PX_MULTICLASS && output < schema->n_classes ? schema->classes[output].name
-                                                                     : NULL;
+  const px_head *head = head_of(predictor);
+  return head->task == PX_MULTICLASS && output < head->n_classes ? head->classes[output].name
+                                                                 : NULL;
 }
 
 static px_status keep_batch(void *context, const px_row *rows, const px_tensor *results,
@@ -91,7 +91,7 @@ static px_status keep_batch(void *context, const px_row *rows, const px_tensor *
   const size_t width = px_predictor_outputs(self), n_rows = (size_t)px_rows(scores);
   PX_RESERVE(self->values, self->capacity, self->n_values + n_rows * width, err);
   for (size_t row = 0; row < n_rows; row++, self->n_values += width)
-    px_scores_explain(schema_of(self), (const float *)scores->data + row * width,
+    px_scores_explain(head_of(self), (const float *)scores->data + row * width,
                       self->values + self->n_values);
   return PX_OK;
 }

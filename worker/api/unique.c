@@ -1,33 +1,24 @@
 /* Makes keys unique as the trainer does, as a batch of one row. */
 #include "worker/api/boundary.h"
-#include "worker/spec/batch.h"
+#include "worker/data/id_batch.h"
 
 #include <string.h>
 
-static px_status fill(px_batch *batch, size_t n, const uint64_t *keys, px_error *err) {
-  PX_TRY(px_batch_begin(batch, 1, 0, err));
-  PX_TRY(px_batch_reserve_ids(batch, n, err));
-  for (size_t i = 0; i < n; i++) px_batch_add_id(batch, keys[i], 0, 1);
-  batch->row_spans[0] = (px_id_span){0, (uint32_t)n};
-  return PX_OK;
-}
-
 px_code px_unique(size_t n, const uint64_t *keys, uint64_t *distinct, int64_t *places,
                   size_t *n_distinct) {
-  px_batch batch = {0};
-  px_tensor tensors[PX_BATCH_TENSORS];
+  px_id_batch batch = {0};
   px_error err;
   *n_distinct = 0;
   if (!n) return PX_DONE;
-  px_status status = keys && distinct && places ? fill(&batch, n, keys, &err)
-                                                : PX_FAIL(&err, PX_INVALID, "an array is NULL");
-  if (status == PX_OK) status = px_batch_finish(&batch, tensors, &err);
+  const px_status status = keys && distinct && places
+                               ? px_id_batch_of(&batch, keys, n, &err)
+                               : PX_FAIL(&err, PX_INVALID, "an array is NULL");
   if (status == PX_OK) {
-    *n_distinct = (size_t)px_rows(&tensors[PX_BATCH_KEYS]);
+    *n_distinct = batch.n_keys;
     memcpy(distinct, batch.keys, *n_distinct * sizeof *distinct);
     for (size_t i = 0; i < n; i++) places[i] = batch.ids[i].index;
   }
-  px_batch_free(&batch);
+  px_id_batch_free(&batch);
   return px_publish(status, &err);
 }
 

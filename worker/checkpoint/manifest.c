@@ -129,8 +129,8 @@ uint32_t px_manifest_optimizer(const px_manifest *manifest, bool sparse) {
 uint64_t px_manifest_id_rows(const px_manifest *manifest) {
   uint64_t sum = 0;
   for (uint32_t i = px_manifest_first_id_table(manifest); i < manifest->n_tables; i++)
-    if (!manifest->tables[i].spec.counts &&
-        !(i - 1 < manifest->schema.n_tables && manifest->schema.tables[i - 1].averaged))
+    if (!manifest->tables[i].spec.counts && !(i - 1 < manifest->schema.signature.n_tables &&
+                                              manifest->schema.signature.tables[i - 1].averaged))
       sum += manifest->tables[i].rows;
   return sum;
 }
@@ -195,7 +195,7 @@ static px_status upgrade_from_1(px_manifest *manifest, px_error *err) {
   for (uint32_t i = 0; i < model->n_hidden; i++)
     px_error_append(&hidden, "%s%u", i ? "," : "", model->hidden[i].units);
   add_setting(manifest, "model", "%s", px_model_names[model->kind]);
-  add_setting(manifest, "task", "%s", px_task_names[manifest->schema.task]);
+  add_setting(manifest, "task", "%s", px_task_names[manifest->schema.signature.head.task]);
   add_setting(manifest, "dim", "%u", model->dim);
   add_setting(manifest, "hidden", "%s", hidden.text);
   if (manifest->schema.n_columns) add_setting(manifest, "buckets", "%u", manifest->schema.buckets);
@@ -208,7 +208,7 @@ static px_status upgrade_from_1(px_manifest *manifest, px_error *err) {
 
 static px_status decode_body(px_manifest *manifest, const char *body, size_t size, px_error *err) {
   PX_TRY(px_codec_read_once(fields, body, size, manifest, err));
-  if (!manifest->lone_table) PX_TRY(px_schema_check(&manifest->schema, err));
+  if (!manifest->lone_table) PX_TRY(px_schema_complete(&manifest->schema, err));
   if (!px_manifest_model_tables(manifest)) return PX_FAIL(err, PX_INVALID, "it has no tables");
   for (uint32_t i = 0; i < manifest->n_tables; i++) {
     PX_TRY(px_table_spec_check(&manifest->tables[i].spec, err));

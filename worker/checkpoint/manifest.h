@@ -7,6 +7,7 @@
 #include "worker/engine/params.h"
 #include "worker/eval/metrics.h"
 #include "worker/spec/model_config.h"
+#include "worker/spec/schema.h"
 
 enum { PX_FORMAT_VERSION = 4, PX_DIGEST_TEXT_BYTES = 33 };
 

@@ -22,7 +22,7 @@ typedef px_status row_visitor(encoder *self, const px_tensor *batch, int64_t row
 static px_status each_row(encoder *self, row_visitor *visit, px_error *err) {
   px_row_buffer *buffer = &self->scorer.buffer;
   for (uint64_t block = 0; block < px_dataset_blocks(&self->data); block++) {
-    px_tensor batch[PX_BATCH_TENSORS];
+    px_tensor batch[PX_MAX_BATCH_TENSORS];
     buffer->size = buffer->n_rows = 0;
     PX_TRY(px_row_buffer_add(buffer, &self->data, block, 0, PX_BLOCK_ROWS, err));
     PX_TRY(px_parser_run(self->scorer.parser, buffer, buffer->rows, buffer->n_rows, batch, err));
@@ -39,8 +39,8 @@ static px_status write_items(px_array_out *array, const px_tensor *matrix, int64
 }
 
 static px_status write_inputs(encoder *self, const px_tensor *batch, int64_t row, px_error *err) {
-  for (uint32_t i = 0; i < self->schema->n_inputs; i++) {
-    const px_model_input *input = &self->schema->inputs[i];
+  for (uint32_t i = 0; i < self->schema->signature.n_inputs; i++) {
+    const px_model_input *input = &self->schema->signature.inputs[i];
     PX_TRY(write_items(&self->arrays[i],
                        &batch[input->integers ? PX_BATCH_INTEGERS : PX_BATCH_NUMBERS], row,
                        input->first, err));
@@ -76,20 +76,20 @@ static px_status write_ids(encoder *self, const px_tensor *batch, int64_t row, p
 static px_status write_arrays(encoder *self, px_error *err) {
   const px_schema *schema = self->schema;
   const int64_t n_rows = (int64_t)self->data.n_rows;
-  PX_ALLOC(self->arrays, PX_MAX(schema->n_inputs, BUILT_IN_ARRAYS), err);
-  self->n_arrays = schema->n_inputs ? schema->n_inputs : BUILT_IN_ARRAYS;
-  for (uint32_t i = 0; i < schema->n_inputs; i++)
-    self->arrays[i] =
-        (px_array_out){schema->inputs[i].name, px_onnx_numpy_type((int32_t)schema->inputs[i].type),
-                       .shape = px_input_shape(&schema->inputs[i], n_rows)};
-  if (schema->n_inputs) return each_row(self, write_inputs, err);
-  const bool ragged = px_has_ragged_ids(schema);
-  self->most_ids = ragged ? 1 : px_schema_id_fields(schema);
+  PX_ALLOC(self->arrays, PX_MAX(schema->signature.n_inputs, BUILT_IN_ARRAYS), err);
+  self->n_arrays = schema->signature.n_inputs ? schema->signature.n_inputs : BUILT_IN_ARRAYS;
+  for (uint32_t i = 0; i < schema->signature.n_inputs; i++)
+    self->arrays[i] = (px_array_out){schema->signature.inputs[i].name,
+                                     px_onnx_numpy_type((int32_t)schema->signature.inputs[i].type),
+                                     .shape = px_input_shape(&schema->signature.inputs[i], n_rows)};
+  if (schema->signature.n_inputs) return each_row(self, write_inputs, err);
+  const bool ragged = schema->signature.ragged;
+  self->most_ids = ragged ? 1 : schema->signature.n_fields;
   if (ragged) PX_TRY(each_row(self, count_ids, err));
   const px_shape ids = px_matrix(PX_I64, n_rows, self->most_ids);
   self->arrays[NUMBERS] =
-      (px_array_out){px_schema_numbers(schema) ? "numbers" : NULL, "<f4",
-                     .shape = px_matrix(PX_F32, n_rows, px_schema_numbers(schema))};
+      (px_array_out){schema->signature.n_numbers ? "numbers" : NULL, "<f4",
+                     .shape = px_matrix(PX_F32, n_rows, schema->signature.n_numbers)};
   self->arrays[KEYS] = (px_array_out){self->most_ids ? "keys" : NULL, "<i8", .shape = ids};
   self->arrays[VALUES] = (px_array_out){ragged ? "values" : NULL, "<f4", .shape = ids};
   self->arrays[FIELDS] = (px_array_out){ragged ? "fields" : NULL, "<i8", .shape = ids};

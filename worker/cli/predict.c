@@ -40,27 +40,26 @@ static px_status print_carried(predictor *self, const px_row *row, px_error *err
   return PX_OK;
 }
 
-static void print_row(const px_schema *schema, const float *scores) {
+static void print_row(const px_head *head, const float *scores) {
   double values[PX_MAX_CLASSES];
-  const uint32_t count = px_schema_outputs(schema);
-  px_scores_explain(schema, scores, values);
-  if (schema->task == PX_MULTICLASS)
-    print_class(schema->classes[px_best_class(scores, count)].name);
+  const uint32_t count = px_head_outputs(head);
+  px_scores_explain(head, scores, values);
+  if (head->task == PX_MULTICLASS) print_class(head->classes[px_best_class(scores, count)].name);
   for (uint32_t i = 0; i < count; i++)
-    printf("%s%.*g", i || schema->task == PX_MULTICLASS ? "," : "",
-           schema->task == PX_REGRESSION ? 12 : 9, values[i]);
+    printf("%s%.*g", i || head->task == PX_MULTICLASS ? "," : "",
+           head->task == PX_REGRESSION ? 12 : 9, values[i]);
   putchar('\n');
 }
 
 static px_status print_batch(void *context, const px_row *rows, const px_tensor *results,
                              px_error *err) {
   predictor *self = context;
-  const px_schema *schema = &self->scorer.model.manifest.schema;
+  const px_head *head = &self->scorer.model.manifest.schema.signature.head;
   const px_tensor *scores = &results[PX_RESULT_SCORES];
-  PX_TRY(px_metrics_add(&self->tally, schema, results, err));
+  PX_TRY(px_metrics_add(&self->tally, head, results, err));
   for (int64_t row = 0; row < px_rows(scores); row++) {
     PX_TRY(print_carried(self, &rows[row], err));
-    print_row(schema, (const float *)scores->data + row * px_width(scores));
+    print_row(head, (const float *)scores->data + row * px_width(scores));
   }
   if (fflush(stdout) != 0) return px_file_error("write", "the predictions", err);
   return px_group_at_work(px_worker_group(self->scorer.worker), err);
@@ -76,8 +75,8 @@ static px_status predict_all(predictor *self, px_error *err) {
   px_group alone = px_group_single();
   px_metrics metrics;
   px_error text;
-  PX_TRY(px_metrics_finish(&self->tally, &model->manifest.schema, self->data.grouped, &alone,
-                           &metrics, err));
+  PX_TRY(px_metrics_finish(&self->tally, &model->manifest.schema.signature.head, self->data.grouped,
+                           &alone, &metrics, err));
   px_metrics_describe(&metrics, &text);
   if (metrics.rows) px_log_line(log, "against the labels: %s", text.text);
   return PX_OK;

@@ -13,7 +13,7 @@ static uint32_t columns_of(const px_schema *schema, uint32_t input) {
 static px_status feed(px_schema *schema, uint32_t input, uint32_t number, uint32_t item,
                       px_error *err) {
   px_column *column = &schema->columns[number];
-  const bool integers = schema->inputs[input].integers;
+  const bool integers = schema->signature.inputs[input].integers;
   if (!column->input && (column->role == PX_UNDECIDED || column->role == PX_NUMERIC_COLUMN ||
                          (integers && column->role == PX_CATEGORICAL))) {
     if (column->role != PX_CATEGORICAL) column->role = integers ? PX_INTEGER : PX_NUMERIC_COLUMN;
@@ -21,7 +21,7 @@ static px_status feed(px_schema *schema, uint32_t input, uint32_t number, uint32
     column->item = item;
     return PX_OK;
   }
-  px_error_set(err, PX_INVALID, "input \"%s\" cannot take ", schema->inputs[input].name);
+  px_error_set(err, PX_INVALID, "input \"%s\" cannot take ", schema->signature.inputs[input].name);
   px_schema_name_column(schema, number, err);
   px_error_append(err, column->input ? ", which already feeds one" : ", which has the type %s",
                   px_role_names[column->role]);
@@ -30,20 +30,21 @@ static px_status feed(px_schema *schema, uint32_t input, uint32_t number, uint32
 
 static void list_inputs(const px_schema *schema, px_error *err) {
   char shape[PX_SHAPE_TEXT_BYTES];
-  for (uint32_t i = 0; i < PX_MIN(schema->n_inputs, 12); i++) {
-    const px_shape open = px_input_shape(&schema->inputs[i], PX_UNBOUNDED);
+  for (uint32_t i = 0; i < PX_MIN(schema->signature.n_inputs, 12); i++) {
+    const px_shape open = px_input_shape(&schema->signature.inputs[i], PX_UNBOUNDED);
     px_error_append(err, "%s%.40s %s", i ? ", " : "\n  The model's inputs are ",
-                    schema->inputs[i].name, px_shape_text(&open, shape));
+                    schema->signature.inputs[i].name, px_shape_text(&open, shape));
   }
 }
 
 static px_status assign(px_schema *schema, const char *given, px_error *err) {
   const char *list = strchr(given, '=');
   uint32_t input = 0;
-  while (list && input < schema->n_inputs &&
-         !px_span_is((px_span){given, (size_t)(list - given)}, schema->inputs[input].name))
+  while (
+      list && input < schema->signature.n_inputs &&
+      !px_span_is((px_span){given, (size_t)(list - given)}, schema->signature.inputs[input].name))
     input++;
-  if (!list++ || input == schema->n_inputs) {
+  if (!list++ || input == schema->signature.n_inputs) {
     px_error_set(err, PX_INVALID, "\"%.100s\" is not NAME=COLS with the name of an input", given);
     return list_inputs(schema, err), PX_INVALID;
   }
@@ -64,8 +65,8 @@ px_status px_binding_assign(px_schema *schema, const px_data_options *options, p
     if (assign(schema, options->inputs.paths[i], err) != PX_OK)
       return px_error_prefix(err, "--input: "), PX_INVALID;
   bool all_fed = true;
-  for (uint32_t input = 0; input < schema->n_inputs; input++) {
-    const px_model_input *it = &schema->inputs[input];
+  for (uint32_t input = 0; input < schema->signature.n_inputs; input++) {
+    const px_model_input *it = &schema->signature.inputs[input];
     bool fed = columns_of(schema, input) > 0;
     for (uint32_t i = 0; !fed && px_input_items(it) == 1 && i < schema->n_columns; i++)
       if ((fed = strcmp(schema->columns[i].name, it->name) == 0))
@@ -86,10 +87,10 @@ static bool fit_items(px_model_input *input, uint32_t count) {
 }
 
 static px_status complete(px_schema *schema, uint32_t input, px_error *err) {
-  px_model_input *it = &schema->inputs[input];
+  px_model_input *it = &schema->signature.inputs[input];
   uint32_t count = columns_of(schema, input), n_rivals = 0;
-  for (uint32_t i = 0; !count && n_rivals < 2 && i < schema->n_inputs; i++)
-    n_rivals += schema->inputs[i].integers == it->integers && !columns_of(schema, i);
+  for (uint32_t i = 0; !count && n_rivals < 2 && i < schema->signature.n_inputs; i++)
+    n_rivals += schema->signature.inputs[i].integers == it->integers && !columns_of(schema, i);
   for (uint32_t i = 0; n_rivals == 1 && i < schema->n_columns; i++) {
     px_column *column = &schema->columns[i];
     if (column->input || column->role != (it->integers ? PX_CATEGORICAL : PX_NUMERIC_COLUMN))
@@ -108,14 +109,14 @@ static px_status complete(px_schema *schema, uint32_t input, px_error *err) {
 }
 
 static px_status complete_for_images(px_schema *schema, px_error *err) {
-  px_model_input fitted = *schema->inputs;
+  px_model_input fitted = *schema->signature.inputs;
   uint32_t side = 1, n_open = 0;
   while (side * side < schema->pixels / px_input_items(&fitted)) side++;
   for (uint32_t i = 0; i < fitted.n_axes; i++) n_open += !fitted.axes[i].size;
   if (n_open == 2 && !fitted.axes[fitted.n_axes - 1].size)
     fitted.axes[fitted.n_axes - 1].size = side;
-  if (schema->n_inputs == 1 && !fitted.integers && fit_items(&fitted, schema->pixels))
-    return *schema->inputs = fitted, PX_OK;
+  if (schema->signature.n_inputs == 1 && !fitted.integers && fit_items(&fitted, schema->pixels))
+    return *schema->signature.inputs = fitted, PX_OK;
   px_error_set(
       err, PX_INVALID,
       "the images have %u pixels, so the model needs a single input with that many floats in a row",
@@ -125,8 +126,8 @@ static px_status complete_for_images(px_schema *schema, px_error *err) {
 
 px_status px_binding_complete(px_schema *schema, px_error *err) {
   if (schema->format == PX_FORMAT_IDX) PX_TRY(complete_for_images(schema, err));
-  for (uint32_t input = 0; px_format_has_columns(schema->format) && input < schema->n_inputs;
-       input++)
+  for (uint32_t input = 0;
+       px_format_has_columns(schema->format) && input < schema->signature.n_inputs; input++)
     PX_TRY(complete(schema, input, err));
   for (px_column *column = schema->columns; column < PX_END(schema->columns, schema->n_columns);
        column++) {
@@ -134,7 +135,7 @@ px_status px_binding_complete(px_schema *schema, px_error *err) {
       column->role = PX_IGNORED;
     if (column->role == PX_INTEGER && !column->whole) column->role = PX_CATEGORICAL;
   }
-  return px_binding_place(schema, err);
+  return px_schema_size_signature(schema, err);
 }
 
 /* Returns whether that changed the table or one of its columns. */
@@ -154,28 +155,31 @@ static bool choose_for(px_keyed_table *table, const px_lookup *lookups, px_colum
 void px_binding_list_columns(const px_schema *schema, bool integers, px_column **by_item) {
   for (px_column *column = schema->columns; column < PX_END(schema->columns, schema->n_columns);
        column++)
-    if (column->input && schema->inputs[column->input - 1].integers == integers)
-      by_item[schema->inputs[column->input - 1].first + column->item] = column;
+    if (column->input && schema->signature.inputs[column->input - 1].integers == integers)
+      by_item[schema->signature.inputs[column->input - 1].first + column->item] = column;
 }
 
 px_status px_binding_choose_keys(px_schema *schema, px_error *err) {
   if (!px_format_has_columns(schema->format)) return PX_OK;
   px_column **by_item = NULL;
-  PX_ALLOC(by_item, px_schema_items(schema, true), err);
+  PX_ALLOC(by_item, schema->signature.n_integers, err);
   px_binding_list_columns(schema, true, by_item);
   for (bool changed = true; changed;) {
     changed = false;
-    for (uint32_t i = 0, first = 0; i < schema->n_tables; first += schema->tables[i++].n_lookups)
-      changed |= choose_for(&schema->tables[i], PX_END(schema->lookups, first), by_item);
+    for (uint32_t i = 0, first = 0; i < schema->signature.n_tables;
+         first += schema->signature.tables[i++].n_lookups)
+      changed |= choose_for(&schema->signature.tables[i], PX_END(schema->signature.lookups, first),
+                            by_item);
   }
   free(by_item);
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     enum { ONNX_INT64 = 7 };
     const px_column *column = &schema->columns[i];
-    if (column->role != PX_CATEGORICAL || schema->inputs[column->input - 1].type == ONNX_INT64)
+    if (column->role != PX_CATEGORICAL ||
+        schema->signature.inputs[column->input - 1].type == ONNX_INT64)
       continue;
     px_error_set(err, PX_INVALID, "input \"%s\" must be an int64 to hold the keys of ",
-                 schema->inputs[column->input - 1].name);
+                 schema->signature.inputs[column->input - 1].name);
     return px_schema_name_column(schema, i, err), PX_INVALID;
   }
   return PX_OK;
@@ -201,16 +205,4 @@ px_status px_binding_fit(px_model_input *input, const px_shape *array, px_error 
   return same ? PX_OK
               : PX_FAIL(err, PX_INVALID, "array \"%s\" is %s, but the model takes %s", input->name,
                         px_shape_text(array, found), px_shape_text(&wanted, text));
-}
-
-px_status px_binding_place(px_schema *schema, px_error *err) {
-  uint32_t ends[2] = {0};
-  for (px_model_input *input = schema->inputs; input < PX_END(schema->inputs, schema->n_inputs);
-       input++) {
-    input->first = ends[input->integers];
-    if ((ends[input->integers] += px_input_items(input)) > PX_MAX_ROW_BYTES / 8)
-      return PX_FAIL(err, PX_INVALID, "the model's inputs have more than %d items in a row",
-                     PX_MAX_ROW_BYTES / 8);
-  }
-  return PX_OK;
 }

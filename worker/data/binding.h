@@ -19,6 +19,3 @@ void px_binding_list_columns(const px_schema *schema, bool integers, px_column *
 
 /* Settles an input's sizes by an array of rows, or fails if they differ. */
 PX_MUST_CHECK px_status px_binding_fit(px_model_input *input, const px_shape *array, px_error *err);
-
-/* Gives each input its columns of a batch. */
-PX_MUST_CHECK px_status px_binding_place(px_schema *schema, px_error *err);

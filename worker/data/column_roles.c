@@ -135,7 +135,7 @@ static px_status assign_label(px_schema *schema, const px_data_options *options,
 
 px_status px_column_roles_assign(px_schema *schema, const px_data_options *options,
                                  const char *path, px_error *err) {
-  if (schema->task != PX_OWN_LOSS) PX_TRY(assign_label(schema, options, path, err));
+  if (schema->signature.head.task != PX_OWN_LOSS) PX_TRY(assign_label(schema, options, path, err));
   PX_TRY(assign_role(schema, "--ignore", options->ignore, PX_IGNORED, err));
   PX_TRY(assign_role(schema, "--categorical", options->categorical, PX_CATEGORICAL, err));
   PX_TRY(assign_role(schema, "--numeric", options->numeric, PX_NUMERIC_COLUMN, err));
@@ -152,5 +152,5 @@ px_status px_column_roles_assign(px_schema *schema, const px_data_options *optio
   schema->pooling = options->pooling;
   PX_TRY(share_keys(schema, options->share, err));
   PX_TRY(add_crosses(schema, options->cross, err));
-  return schema->n_inputs ? px_binding_assign(schema, options, err) : PX_OK;
+  return schema->signature.n_inputs ? px_binding_assign(schema, options, err) : PX_OK;
 }

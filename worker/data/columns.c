@@ -240,8 +240,8 @@ static bool may_start_row(const px_data_file *file, const px_schema *schema, px_
   const uint32_t role = schema->columns[column].role;
   if (px_field_is_missing(word) || role == PX_CATEGORICAL || role == PX_LIST || role == PX_IGNORED)
     return true;
-  for (uint32_t i = 0; role == PX_LABEL && i < schema->n_classes; i++)
-    if (px_span_is(px_label_canonical(word), schema->classes[i].name)) return true;
+  for (uint32_t i = 0; role == PX_LABEL && i < schema->signature.head.n_classes; i++)
+    if (px_span_is(px_label_canonical(word), schema->signature.head.classes[i].name)) return true;
   return false;
 }
 

@@ -176,3 +176,20 @@ px_span px_field_canonical_slow(px_span field) {
     if (field.at[i] < '0' || field.at[i] > '9') return field;
   return (px_span){field.at, size};
 }
+
+px_span px_label_canonical(px_span label) {
+  static const char *const words[] = {"true", "false", "yes", "no"};
+  if (label.size > 1 && label.at[0] == '+') label.at++, label.size--;
+  for (size_t i = 0; label.size > 1 && label.size < 6 && i < PX_COUNT(words); i++)
+    if (px_span_is_caseless(label, words[i])) return px_span_of(words[i]);
+  return px_field_canonical(label);
+}
+
+static px_span without_ending(px_span label) {
+  while (label.size > 1 && strchr(".,;:!", label.at[label.size - 1])) label.size--;
+  return label;
+}
+
+bool px_labels_alike(px_span a, px_span b) {
+  return px_spans_match_caseless(without_ending(a), without_ending(b));
+}

@@ -8,8 +8,6 @@
 #include "worker/data/normalise.h"
 
 enum {
-  PX_MAX_ROW_BYTES = 16 << 20,
-  PX_MAX_COLUMNS = 65536,
   PX_MAX_ROW_IDS = 1000000,
   PX_TEXT_PADDING = 64 /* readable bytes that px_fields_split needs behind a row */
 };
@@ -49,3 +47,9 @@ static inline px_span px_field_canonical(px_span field) {
   if (field.size > 4 && field.at[field.size - 1] != '0') return field;
   return px_field_canonical_slow(field);
 }
+
+/* A label's one spelling: 1 for +1 and 1.0, true for TRUE. */
+px_span px_label_canonical(px_span label);
+
+/* Whether two labels differ at most in letter case and in the punctuation behind them. */
+bool px_labels_alike(px_span a, px_span b);

@@ -61,26 +61,26 @@ static px_status read_layout(px_data_file *file, px_sniffer *head, const px_data
   const char *path = file->source.path;
   const px_format found = recognise(head);
   if (draft) draft->format = options->format_given ? options->format : found;
-  if (schema->format == PX_FORMAT_NPZ && schema->n_inputs)
+  if (schema->format == PX_FORMAT_NPZ && schema->signature.n_inputs)
     return px_npz_rows_open(file, options, draft, schema, err);
   if (found == PX_FORMAT_NPZ && strcasestr(path, ".npz"))
     return PX_FAIL(
         err, PX_INVALID, "%s holds arrays, %s", path,
-        schema->n_inputs
+        schema->signature.n_inputs
             ? "but the training data does not"
             : "which only an imported model reads\n  Give --model FILE.onnx, or export it as CSV.");
   if (schema->format == PX_FORMAT_NPZ) {
     PX_TRY(refuse_unread_formats(head, path, options->format_given, err));
     return PX_FAIL(err, PX_INVALID, "--format npz is for --model FILE.onnx");
   }
-  if (schema->n_inputs && px_format_has_pairs(schema->format))
+  if (schema->signature.n_inputs && px_format_has_pairs(schema->format))
     return PX_FAIL(err, PX_INVALID,
                    "%s is a %s file, which an imported model does not read\n  Give it columns, IDX "
                    "or an .npz.",
                    path, px_format_names[schema->format]);
   if (schema->format == PX_FORMAT_IDX) {
     PX_TRY(px_idx_open(file, head->bytes, head->size, err));
-    file->has_label |= schema->task == PX_OWN_LOSS;
+    file->has_label |= schema->signature.head.task == PX_OWN_LOSS;
     if (draft) draft->pixels = file->row_bytes;
     if (file->row_bytes == schema->pixels) return PX_OK;
     return PX_FAIL(err, PX_INVALID, "%s has images of %u pixels, but the training data has %u",

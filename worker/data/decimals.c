@@ -8,8 +8,8 @@
 
 static bool has_word_classes(const px_schema *schema) {
   double number = 0;
-  for (uint32_t i = 0; i < schema->n_classes; i++)
-    if (!px_parse_double(px_span_of(schema->classes[i].name), &number)) return true;
+  for (uint32_t i = 0; i < schema->signature.head.n_classes; i++)
+    if (!px_parse_double(px_span_of(schema->signature.head.classes[i].name), &number)) return true;
   return false;
 }
 

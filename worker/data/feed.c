@@ -107,14 +107,15 @@ px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *sche
   PX_ALLOC(self->slots, n_slots, err);
   while (self->n_slots < n_slots)
     PX_TRY(px_parser_new(data, schema, false, &self->parsers[self->n_slots++], err));
-  px_shape max_shapes[PX_BATCH_TENSORS];
-  px_batch_max_shapes(schema, px_order_batch_rows(&order), max_shapes);
+  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
+  const uint32_t n_tensors = px_batch_tensors(&schema->signature);
+  px_batch_max_shapes(&schema->signature, px_order_batch_rows(&order), max_shapes);
   PX_TRY(px_queue_source_add(set,
-                             (px_queue_spec){max_shapes, PX_BATCH_TENSORS, n_slots, PX_BATCH_KEYS,
-                                             n_previews, fill, self, NULL},
+                             (px_queue_spec){max_shapes, n_tensors, n_slots, PX_BATCH_KEYS,
+                                             PX_ID_TENSORS, n_previews, fill, self, NULL},
                              &self->source, err));
-  for (uint32_t i = 0; i < n_previews; i++)
-    self->source->outputs[PX_BATCH_TENSORS + i].name = i ? "later keys" : "next keys";
+  for (uint32_t i = n_tensors; i < self->source->n_outputs; i++)
+    self->source->outputs[i].name = (i - n_tensors) % n_previews ? "later keys" : "next keys";
   return PX_OK;
 }
 

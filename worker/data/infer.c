@@ -184,7 +184,7 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
         return px_row_locate(self->data, row, err);
   }
   PX_TRY(settle_columns(self, err));
-  if (px_format_has_columns(schema->format) && !schema->n_inputs)
+  if (px_format_has_columns(schema->format) && !schema->signature.n_inputs)
     schema->buckets = (uint32_t)options->buckets;
   if (schema->format == PX_FORMAT_IDX)
     schema->value_mean = self->values.mean, schema->value_scale = scale_of(&self->values);
@@ -196,10 +196,12 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
         exp2(-floor(fmax(self->values.mean + px_moments_deviation(&self->values) - 1, 0)));
   if (schema->format == PX_FORMAT_LIBFFM)
     schema->fields = (uint32_t)(options->fields ? options->fields : PX_MAX(self->n_fields, 1));
-  if (schema->n_inputs) PX_TRY(options->fit(options->fit_context, schema, err));
-  if (!px_schema_has_label(schema)) return schema->n_inputs ? px_schema_check(schema, err) : PX_OK;
+  if (schema->signature.n_inputs) PX_TRY(options->fit(options->fit_context, schema, err));
+  if (!px_schema_has_label(schema))
+    return (px_is_imported(&schema->signature) ? px_schema_complete
+                                               : px_schema_size_signature)(schema, err);
   PX_TRY(px_label_tally_settle(&self->labels, options, n_taken == n_blocks, schema, err));
-  return px_schema_check(schema, err);
+  return px_schema_complete(schema, err);
 }
 
 static px_status infer_once(px_schema *schema, const px_dataset *data,

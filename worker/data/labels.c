@@ -64,33 +64,34 @@ static void drop_stray_words(px_label_tally *tally) {
 
 static px_task_type guess_task(const px_label_tally *tally, const px_data_options *options,
                                const px_schema *schema) {
+  const px_head *head = &schema->signature.head;
   if (options->positive) return PX_BINARY;
-  if (options->classes || schema->n_scores > 1) return PX_MULTICLASS;
+  if (options->classes || head->n_scores > 1) return PX_MULTICLASS;
   if (tally->n_distinct <= 2) return PX_BINARY;
-  if (schema->n_scores && is_numeric(tally)) return PX_REGRESSION;
+  if (head->n_scores && is_numeric(tally)) return PX_REGRESSION;
   const bool few_whole = !tally->n_fractions && tally->n_distinct <= MAX_NUMBERED_CLASSES &&
                          2 * tally->n_distinct <= tally->n_rows;
   return !is_numeric(tally) || few_whole || schema->format == PX_FORMAT_IDX ? PX_MULTICLASS
                                                                             : PX_REGRESSION;
 }
 
-static px_status add_class(px_schema *schema, px_span name, bool positive, px_error *err) {
-  for (uint32_t i = 0; i < schema->n_classes; i++)
-    if (px_span_is(name, schema->classes[i].name)) return PX_OK;
-  if (schema->n_classes == PX_MAX_CLASSES)
+static px_status add_class(px_head *head, px_span name, bool positive, px_error *err) {
+  for (uint32_t i = 0; i < head->n_classes; i++)
+    if (px_span_is(name, head->classes[i].name)) return PX_OK;
+  if (head->n_classes == PX_MAX_CLASSES)
     return PX_FAIL(err, PX_INVALID,
                    "the label has more than %d classes\n  Check --label, or use --task regression.",
                    PX_MAX_CLASSES);
-  px_class *added = &schema->classes[schema->n_classes++];
+  px_class *added = &head->classes[head->n_classes++];
   added->positive = positive;
   if (name.size && px_text_copy(added->name, sizeof added->name, name)) return PX_OK;
   return PX_FAIL(err, PX_INVALID, "a class's name must have from 1 to %d bytes",
                  PX_LABEL_BYTES - 1);
 }
 
-static px_status add_listed(px_schema *schema, const char *list, bool positive, px_error *err) {
+static px_status add_listed(px_head *head, const char *list, bool positive, px_error *err) {
   for (px_span item; px_list_next(&list, &item);)
-    PX_TRY(add_class(schema, px_label_canonical(item), positive, err));
+    PX_TRY(add_class(head, px_label_canonical(item), positive, err));
   return PX_OK;
 }
 
@@ -104,7 +105,7 @@ static px_status refuse(const px_label_tally *tally, const char *problem, const 
 }
 
 /* Of two numbers the larger is positive; of two words "true" or "yes", or else the rarer. */
-static px_status pair_classes(const px_label_tally *tally, px_schema *schema, px_error *err) {
+static px_status pair_classes(const px_label_tally *tally, px_head *head, px_error *err) {
   static const char *const pairs[][2] = {{"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}};
   const px_label_count *first = &tally->distinct[0],
                        *second = &tally->distinct[tally->n_distinct - 1];
@@ -116,99 +117,99 @@ static px_status pair_classes(const px_label_tally *tally, px_schema *schema, px
         (strcmp(first->name, pairs[i][0]) == 0) + (strcmp(second->name, pairs[i][1]) == 0);
     if (n_matching < (int)tally->n_distinct)
       continue; /* a rare class may be missing from the sample */
-    PX_TRY(add_class(schema, px_span_of(pairs[i][0]), false, err));
-    return add_class(schema, px_span_of(pairs[i][1]), true, err);
+    PX_TRY(add_class(head, px_span_of(pairs[i][0]), false, err));
+    return add_class(head, px_span_of(pairs[i][1]), true, err);
   }
   if (first == second)
     return refuse(tally, "there is only one label", "Check --label, or give --positive.", err);
   const bool second_is_positive = !tally->n_words || second->count <= first->count;
-  PX_TRY(add_class(schema, px_span_of(first->name), !second_is_positive, err));
-  return add_class(schema, px_span_of(second->name), second_is_positive, err);
+  PX_TRY(add_class(head, px_span_of(first->name), !second_is_positive, err));
+  return add_class(head, px_span_of(second->name), second_is_positive, err);
 }
 
 static px_status settle_binary(const px_label_tally *tally, const char *positive, bool whole,
-                               px_schema *schema, px_error *err) {
-  schema->others_negative = positive != NULL;
-  PX_TRY(positive ? add_listed(schema, positive, true, err) : pair_classes(tally, schema, err));
+                               px_head *head, px_error *err) {
+  head->others_negative = positive != NULL;
+  PX_TRY(positive ? add_listed(head, positive, true, err) : pair_classes(tally, head, err));
   uint64_t n_positive = 0;
   for (size_t i = 0; i < tally->n_distinct; i++)
-    for (uint32_t c = 0; c < schema->n_classes; c++)
-      if (schema->classes[c].positive &&
-          strcmp(schema->classes[c].name, tally->distinct[i].name) == 0)
+    for (uint32_t c = 0; c < head->n_classes; c++)
+      if (head->classes[c].positive && strcmp(head->classes[c].name, tally->distinct[i].name) == 0)
         n_positive += tally->distinct[i].count;
   /* So that the parser does not take one of these for a misspelt positive. */
-  for (uint32_t c = 0, n_listed = schema->n_classes; positive && c < n_listed; c++)
+  for (uint32_t c = 0, n_listed = head->n_classes; positive && c < n_listed; c++)
     for (size_t i = 0; i < tally->n_distinct; i++)
-      if (px_labels_alike(px_span_of(schema->classes[c].name), px_span_of(tally->distinct[i].name)))
-        PX_TRY(add_class(schema, px_span_of(tally->distinct[i].name), false, err));
+      if (px_labels_alike(px_span_of(head->classes[c].name), px_span_of(tally->distinct[i].name)))
+        PX_TRY(add_class(head, px_span_of(tally->distinct[i].name), false, err));
   if (positive && !n_positive && (whole || tally->n_distinct > 1))
     return refuse(tally, "no label matches --positive", "Spell it as the file does.", err);
-  schema->label_mean = (double)n_positive / (double)tally->n_rows;
+  head->label_mean = (double)n_positive / (double)tally->n_rows;
   return PX_OK;
 }
 
 /* Labels that all number one of an imported model's scores mean those, seen in the sample or not.
  */
-static px_status number_classes(const px_label_tally *tally, px_schema *schema, px_error *err) {
+static px_status number_classes(const px_label_tally *tally, px_head *head, px_error *err) {
   uint64_t number = 0;
   for (size_t i = 0; i < tally->n_distinct; i++)
-    if (!px_parse_u64(px_span_of(tally->distinct[i].name), &number) || number >= schema->n_scores)
+    if (!px_parse_u64(px_span_of(tally->distinct[i].name), &number) || number >= head->n_scores)
       return PX_OK;
-  for (uint32_t i = 0; i < schema->n_scores; i++) {
+  for (uint32_t i = 0; i < head->n_scores; i++) {
     char name[PX_NUMBER_TEXT_BYTES];
     snprintf(name, sizeof name, "%u", i);
-    PX_TRY(add_class(schema, px_span_of(name), false, err));
+    PX_TRY(add_class(head, px_span_of(name), false, err));
   }
   return PX_OK;
 }
 
 px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *options, bool whole,
                                 px_schema *schema, px_error *err) {
+  px_head *head = &schema->signature.head;
   if (!tally->n_distinct)
     return PX_FAIL(err, PX_INVALID,
                    "the label is missing in every row that was sampled\n  Check --label.");
   qsort(tally->distinct, tally->n_distinct, sizeof *tally->distinct, by_name);
   if (!options->positive && tally->n_distinct > 2) drop_stray_words(tally);
-  schema->task = options->task_given ? options->task : guess_task(tally, options, schema);
-  if ((options->positive && schema->task != PX_BINARY) ||
-      (options->classes && schema->task != PX_MULTICLASS))
+  head->task = options->task_given ? options->task : guess_task(tally, options, schema);
+  if ((options->positive && head->task != PX_BINARY) ||
+      (options->classes && head->task != PX_MULTICLASS))
     return PX_FAIL(
         err, PX_INVALID,
         "--positive is for binary tasks and --classes for multiclass ones, but the task is %s",
-        px_task_names[schema->task]);
-  if (schema->task != PX_MULTICLASS && schema->n_scores > 1)
+        px_task_names[head->task]);
+  if (head->task != PX_MULTICLASS && head->n_scores > 1)
     return PX_FAIL(err, PX_INVALID,
                    "the model gives %u scores for a row, but a %s task takes one\n  Use --task "
                    "multiclass, or --loss.",
-                   schema->n_scores, px_task_names[schema->task]);
-  if (schema->task == PX_REGRESSION) {
+                   head->n_scores, px_task_names[head->task]);
+  if (head->task == PX_REGRESSION) {
     if (!tally->numbers.count)
       return refuse(tally, "regression needs numbers", "Check --label and --task.", err);
     const double deviation = px_moments_deviation(&tally->numbers);
     if (!isfinite(deviation))
       return PX_FAIL(err, PX_INVALID, "the labels are too large to standardise");
-    schema->label_mean = schema->n_inputs ? 0 : tally->numbers.mean;
-    schema->label_deviation = deviation > 0 && !schema->n_inputs ? deviation : 1;
+    head->label_mean = schema->signature.n_inputs ? 0 : tally->numbers.mean;
+    head->label_deviation = deviation > 0 && !schema->signature.n_inputs ? deviation : 1;
     return PX_OK;
   }
-  free(schema->classes); /* of an earlier sample */
-  schema->n_classes = 0;
-  PX_ALLOC(schema->classes, PX_MAX_CLASSES, err);
-  if (schema->task == PX_BINARY) return settle_binary(tally, options->positive, whole, schema, err);
-  PX_TRY(add_listed(schema, options->classes, false, err));
-  if (!options->classes) PX_TRY(number_classes(tally, schema, err));
+  free(head->classes); /* of an earlier sample */
+  head->n_classes = 0;
+  PX_ALLOC(head->classes, PX_MAX_CLASSES, err);
+  if (head->task == PX_BINARY) return settle_binary(tally, options->positive, whole, head, err);
+  PX_TRY(add_listed(head, options->classes, false, err));
+  if (!options->classes) PX_TRY(number_classes(tally, head, err));
   for (size_t i = 0; !options->classes && i < tally->n_distinct; i++)
-    PX_TRY(add_class(schema, px_span_of(tally->distinct[i].name), false, err));
-  if (schema->n_scores && schema->n_scores != schema->n_classes) {
+    PX_TRY(add_class(head, px_span_of(tally->distinct[i].name), false, err));
+  if (head->n_scores && head->n_scores != head->n_classes) {
     char problem[128];
     snprintf(problem, sizeof problem,
-             "the model gives %u score%s for a row, but there are %u classes", schema->n_scores,
-             schema->n_scores == 1 ? "" : "s", schema->n_classes);
+             "the model gives %u score%s for a row, but there are %u classes", head->n_scores,
+             head->n_scores == 1 ? "" : "s", head->n_classes);
     return refuse(
         tally, problem,
         "Check --label and --task, or list the classes in the model's order in --classes.", err);
   }
-  return schema->n_classes > 1 ? PX_OK
-                               : refuse(tally, "a multiclass task needs two classes or more",
-                                        "List them in --classes.", err);
+  return head->n_classes > 1 ? PX_OK
+                             : refuse(tally, "a multiclass task needs two classes or more",
+                                      "List them in --classes.", err);
 }

@@ -6,8 +6,6 @@
 #include <errno.h>
 #include <string.h>
 
-const char *const px_decimal_names[] = {"plain", "point", "comma", NULL};
-
 static bool is_ascii(px_span text) {
   uint64_t all = 0, word;
   for (size_t i = 0; text.size < sizeof word && i < text.size; i++)

@@ -2,18 +2,9 @@
  * decimal point and no groups. */
 #pragma once
 
-#include "actors/base/status.h"
-#include "actors/base/text.h"
+#include "worker/spec/schema.h"
 
 #include <iconv.h>
-
-typedef enum {
-  PX_DECIMAL_PLAIN, /* 1234.5, and nothing is rewritten */
-  PX_DECIMAL_POINT, /* 1,234.5 and 1 234.5 too */
-  PX_DECIMAL_COMMA  /* 1234,5, 1.234,5 and 1 234,5 */
-} px_decimal;
-
-extern const char *const px_decimal_names[];
 
 /* What a field's column makes of text that looks like a number. */
 typedef enum {

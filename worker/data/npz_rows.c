@@ -45,8 +45,8 @@ static px_status open_array(spooler *self, size_t index, const char *name, px_er
 }
 
 static px_status open_inputs(spooler *self, px_data_file *file, px_schema *draft, px_error *err) {
-  for (uint32_t i = 0; i < self->schema->n_inputs; i++) {
-    const px_model_input *input = &self->schema->inputs[i];
+  for (uint32_t i = 0; i < self->schema->signature.n_inputs; i++) {
+    const px_model_input *input = &self->schema->signature.inputs[i];
     if (input->for_loss && !px_npz_has(&self->npz, input->name)) {
       file->has_label = false;
       continue;
@@ -56,18 +56,18 @@ static px_status open_inputs(spooler *self, px_data_file *file, px_schema *draft
     px_model_input fitted = *input;
     if (px_binding_fit(&fitted, found, err) != PX_OK)
       return px_error_prefix(err, "%s: ", file->source.path), PX_INVALID;
-    if (draft) draft->inputs[i] = fitted;
+    if (draft) draft->signature.inputs[i] = fitted;
   }
-  return draft ? px_binding_place(draft, err) : PX_OK;
+  return draft ? px_signature_place_inputs(&draft->signature, err) : PX_OK;
 }
 
 static px_status open_arrays(spooler *self, px_data_file *file, const px_data_options *options,
                              px_schema *draft, px_error *err) {
   const px_schema *schema = self->schema;
   PX_TRY(px_npz_open(&self->npz, &file->source, err));
-  PX_ALLOC(self->arrays, FIRST_INPUT + (size_t)schema->n_inputs, err);
+  PX_ALLOC(self->arrays, FIRST_INPUT + (size_t)schema->signature.n_inputs, err);
   PX_TRY(open_inputs(self, file, draft, err));
-  if (draft && schema->task != PX_OWN_LOSS) {
+  if (draft && schema->signature.head.task != PX_OWN_LOSS) {
     px_text_copy(draft->label_array, sizeof draft->label_array,
                  px_span_of(options->label ? options->label : "label"));
     if (!px_npz_has(&self->npz, draft->label_array))
@@ -86,9 +86,10 @@ static px_status open_arrays(spooler *self, px_data_file *file, const px_data_op
 }
 
 static px_status fill_records(spooler *self, size_t record_bytes, size_t n_rows, px_error *err) {
-  const size_t floats_at = HEAD_BYTES + px_schema_items(self->schema, true) * sizeof(int64_t);
-  for (size_t i = 0; i < FIRST_INPUT + (size_t)self->schema->n_inputs; i++) {
-    const px_model_input *input = i < FIRST_INPUT ? NULL : &self->schema->inputs[i - FIRST_INPUT];
+  const size_t floats_at = HEAD_BYTES + self->schema->signature.n_integers * sizeof(int64_t);
+  for (size_t i = 0; i < FIRST_INPUT + (size_t)self->schema->signature.n_inputs; i++) {
+    const px_model_input *input =
+        i < FIRST_INPUT ? NULL : &self->schema->signature.inputs[i - FIRST_INPUT];
     const px_array_form form = !input            ? PX_AS_DOUBLES
                                : input->integers ? PX_AS_INTEGERS
                                                  : PX_AS_FLOATS;
@@ -125,11 +126,11 @@ px_status px_npz_rows_open(px_data_file *file, const px_data_options *options, p
   spooler self = {.schema = schema};
   FILE *to = NULL;
   px_status status = open_arrays(&self, file, options, draft, err);
-  file->row_bytes = (uint32_t)(HEAD_BYTES + px_schema_items(schema, true) * sizeof(int64_t) +
-                               px_schema_items(schema, false) * sizeof(float));
+  file->row_bytes = (uint32_t)(HEAD_BYTES + schema->signature.n_integers * sizeof(int64_t) +
+                               schema->signature.n_numbers * sizeof(float));
   if (status == PX_OK) status = px_spool_create(&to, err);
   if (status == PX_OK) status = write_records(&self, file->row_bytes, to, err);
-  for (size_t i = 0; self.arrays && i < FIRST_INPUT + (size_t)schema->n_inputs; i++)
+  for (size_t i = 0; self.arrays && i < FIRST_INPUT + (size_t)schema->signature.n_inputs; i++)
     px_array_close(&self.arrays[i]);
   px_npz_close(&self.npz);
   free(self.arrays);
@@ -140,7 +141,7 @@ px_status px_npz_rows_open(px_data_file *file, const px_data_options *options, p
 
 px_status px_npz_row_unpack(const px_schema *schema, px_span record, float *weight,
                             int64_t *integers, float *numbers, px_error *err) {
-  const size_t integer_bytes = px_schema_items(schema, true) * sizeof *integers,
+  const size_t integer_bytes = schema->signature.n_integers * sizeof *integers,
                float_bytes = record.size - HEAD_BYTES - integer_bytes;
   double head[FIRST_INPUT];
   memcpy(head, record.at, HEAD_BYTES);
@@ -150,7 +151,7 @@ px_status px_npz_row_unpack(const px_schema *schema, px_span record, float *weig
     return PX_FAIL(err, PX_INVALID, "the weight %g is not a number from 0 to 1e18", head[WEIGHT]);
   *weight = (float)head[WEIGHT];
   if (px_floats_finite(numbers, float_bytes / sizeof(float))) return PX_OK;
-  const px_model_input *input = schema->inputs;
+  const px_model_input *input = schema->signature.inputs;
   while (input->integers || px_floats_finite(numbers + input->first, px_input_items(input)))
     input++;
   return PX_FAIL(

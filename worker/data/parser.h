@@ -12,14 +12,10 @@ PX_MUST_CHECK px_status px_parser_new(const px_dataset *data, const px_schema *s
                                       bool labels_optional, px_parser **out, px_error *err);
 void px_parser_free(px_parser **parser);
 
-/* The largest shapes that batches of up to `max_rows` can have. */
-void px_batch_max_shapes(const px_schema *schema, uint64_t max_rows,
-                         px_shape max_shapes[PX_BATCH_TENSORS]);
-
 /* `tensors` stay valid until the next call. A bad row's error names its file, line and column. */
 PX_MUST_CHECK px_status px_parser_run(px_parser *parser, const px_row_buffer *buffer,
-                                      const px_row *rows, size_t n_rows,
-                                      px_tensor tensors[PX_BATCH_TENSORS], px_error *err);
+                                      const px_row *rows, size_t n_rows, px_tensor *tensors,
+                                      px_error *err);
 
 /* Whether one row would parse. The error does not yet name the line. */
 PX_MUST_CHECK px_status px_parser_check(px_parser *parser, const px_row_buffer *buffer,

@@ -58,7 +58,7 @@ static px_status tally_block(profiler *self, uint64_t block, px_error *err) {
   px_row_buffer *buffer = &self->buffer;
   buffer->size = buffer->n_rows = 0;
   PX_TRY(px_row_buffer_add(buffer, self->data, block, 0, PX_BLOCK_ROWS, err));
-  px_tensor batch[PX_BATCH_TENSORS];
+  px_tensor batch[PX_MAX_BATCH_TENSORS];
   PX_TRY(px_parser_run(self->parser, buffer, buffer->rows, buffer->n_rows, batch, err));
   self->n_ids += (uint64_t)px_rows(&batch[PX_BATCH_IDS]);
   for (int64_t i = 0; i < px_rows(&batch[PX_BATCH_KEYS]); i++)
@@ -66,7 +66,8 @@ static px_status tally_block(profiler *self, uint64_t block, px_error *err) {
                        px_random(0, ((const uint64_t *)batch[PX_BATCH_KEYS].data)[i]), err));
   for (size_t i = 0; i < buffer->n_rows; i++) {
     const float label = ((const float *)batch[PX_BATCH_LABELS].data)[i];
-    if (self->schema->task != PX_REGRESSION && !isnan(label)) self->class_rows[(size_t)label]++;
+    if (self->schema->signature.head.task != PX_REGRESSION && !isnan(label))
+      self->class_rows[(size_t)label]++;
     if (self->schema->n_columns) PX_TRY(tally_row(self, &buffer->rows[i], err));
   }
   return PX_OK;
@@ -88,20 +89,22 @@ static void print_labels(const profiler *self, px_log *out) {
     return;
   }
   px_schema_describe_label(schema, out);
-  const uint32_t n_classes =
-      schema->task == PX_BINARY ? 2 : PX_MIN(schema->n_classes, SHOWN_CLASSES);
+  const uint32_t n_classes = schema->signature.head.task == PX_BINARY
+                                 ? 2
+                                 : PX_MIN(schema->signature.head.n_classes, SHOWN_CLASSES);
   for (uint32_t i = 0; i < n_classes; i++)
     px_log_line(out, "%14" PRIu64 " %6.2f%%  %s", self->class_rows[i],
                 100 * (double)self->class_rows[i] / (double)self->data->n_rows,
-                schema->task == PX_MULTICLASS ? schema->classes[i].name
-                : i                           ? "positive"
-                                              : "negative");
+                schema->signature.head.task == PX_MULTICLASS
+                    ? schema->signature.head.classes[i].name
+                : i ? "positive"
+                    : "negative");
 }
 
 static px_status profile(profiler *self, px_log *out, px_error *err) {
   const px_schema *schema = self->schema;
   PX_ALLOC(self->values, schema->n_columns + 1, err);
-  PX_ALLOC(self->class_rows, schema->n_classes + 2, err);
+  PX_ALLOC(self->class_rows, schema->signature.head.n_classes + 2, err);
   PX_TRY(px_parser_new(self->data, schema, !px_schema_has_label(schema), &self->parser, err));
   for (uint64_t block = 0; block < px_dataset_blocks(self->data); block++)
     PX_TRY(tally_block(self, block, err));

@@ -60,8 +60,8 @@ static px_status add_exchange(lowerer *self, px_error *err) {
     px_table_io *io = &tables[self->n_exchanged++];
     *io = px_params_table_io(lowering->params, node);
     io->keys = (px_port){lowering->source, self->graph->nodes[node->inputs[0]].index};
-    io->next_keys = (px_port){lowering->source, lowering->next_keys};
-    io->section = node->section;
+    io->next_keys = (px_port){lowering->source,
+                              lowering->next_keys + (node->index - 1) * (lowering->staleness + 1)};
     io->most_keys = node->shape.dims[0];
   }
   const px_exchange_spec spec = {lowering->client,    tables,

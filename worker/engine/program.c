@@ -3,7 +3,6 @@
 
 #include "actors/base/memory.h"
 #include "actors/kinds/host_source.h"
-#include "worker/data/parser.h"
 #include "worker/models/models.h"
 #include "worker/ops/ops.h"
 
@@ -29,34 +28,35 @@ static void finish_gradients(px_graph *graph, const px_program_spec *spec, const
   }
   for (uint32_t i = 0; i < n_learning; i++) {
     const px_graph_node table = graph->nodes[tables[i]];
-    px_value *gradient = &gradients->tables[table.index], spans = model->in[PX_BATCH_KEY_SPANS];
+    px_value *gradient = &gradients->tables[table.index],
+             spans = model->in[px_id_tensor(table.index, PX_BATCH_KEY_SPANS)];
     if (factor != PX_NO_VALUE) *gradient = PX_APPLY(graph, scale, *gradient, factor);
     if (!spec->params->tables[table.index].spec.min_count) continue;
-    if (table.section)
-      spans = PX_APPLY_OWN(graph, px_op_section, (px_attributes){.first = table.section}, spans,
-                           model->in[PX_BATCH_KEYS], tables[i]);
     *gradient = PX_APPLY(graph, occurrences, *gradient, spans);
   }
 }
 
 /* Returns the loss, summed over the rows. */
-static px_value add_loss(px_graph *graph, const px_schema *schema, const px_model *model,
+static px_value add_loss(px_graph *graph, const px_signature *signature, const px_model *model,
                          px_value *minimised) {
   const px_value weights = model->in[PX_BATCH_WEIGHTS],
-                 loss = schema->task == PX_OWN_LOSS
-                            ? PX_APPLY_OWN(graph, px_op_row_losses, (px_attributes){0},
-                                           model->losses, weights)
-                            : PX_APPLY_WITH(graph, loss, (px_attributes){.task = schema->task},
-                                            model->scores, model->in[PX_BATCH_LABELS], weights);
+                 loss =
+                     signature->head.task == PX_OWN_LOSS
+                         ? PX_APPLY_OWN(graph, px_op_row_losses, (px_attributes){0}, model->losses,
+                                        weights)
+                         : PX_APPLY_WITH(graph, loss, (px_attributes){.task = signature->head.task},
+                                         model->scores, model->in[PX_BATCH_LABELS], weights);
   /* An imported model's rate is meant for the whole squared error, as in PyTorch. */
-  *minimised =
-      schema->n_inputs && schema->task == PX_REGRESSION ? PX_APPLY(graph, add, loss, loss) : loss;
+  *minimised = signature->n_inputs && signature->head.task == PX_REGRESSION
+                   ? PX_APPLY(graph, add, loss, loss)
+                   : loss;
   return loss;
 }
 
 px_status px_program_build(px_program *program, const px_worker *worker, px_program_spec spec,
                            px_error *err) {
-  px_shape max_shapes[PX_BATCH_TENSORS];
+  const px_signature *signature = &spec.schema->signature;
+  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
   px_model model;
   px_model_config config = *spec.model;
   config.dropout = spec.training ? spec.training->dropout : 0;
@@ -64,12 +64,12 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
   if (!spec.training) config.start = NULL; /* scoring has no use for starting values */
   program->read_only = spec.training ? NULL : spec.params;
   program->order = spec.order;
-  px_batch_max_shapes(spec.schema, px_order_batch_rows(&spec.order), max_shapes);
-  PX_TRY(px_model_build(&program->graph, &config, spec.schema, max_shapes, &model, err));
+  px_batch_max_shapes(signature, px_order_batch_rows(&spec.order), max_shapes);
+  PX_TRY(px_model_build(&program->graph, &config, signature, max_shapes, &model, err));
 
   const px_value weights = model.in[PX_BATCH_WEIGHTS], labels = model.in[PX_BATCH_LABELS];
   px_value results[PX_RESULTS] = {model.scores, weights,
-                                  spec.schema->task == PX_OWN_LOSS
+                                  signature->head.task == PX_OWN_LOSS
                                       ? PX_APPLY(&program->graph, add, labels, model.losses)
                                       : labels,
                                   model.in[PX_BATCH_GROUPS]};
@@ -81,12 +81,12 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
   if (spec.training) {
     px_params_describe(spec.params, &program->graph, &spec.training->optimizer);
     px_value minimised;
-    results[PX_RESULT_LOSS] = add_loss(&program->graph, spec.schema, &model, &minimised);
+    results[PX_RESULT_LOSS] = add_loss(&program->graph, signature, &model, &minimised);
     PX_TRY(px_graph_add_gradients(&program->graph, minimised, &gradients, err));
     finish_gradients(&program->graph, &spec, &model, &gradients);
     lowering.gradients = &gradients;
     lowering.staleness = spec.training->staleness;
-    lowering.next_keys = PX_BATCH_TENSORS;
+    lowering.next_keys = px_batch_tensors(signature);
     lowering.row_weights = weights;
   }
 
@@ -96,7 +96,8 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
     PX_TRY(px_feed_new(program->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,
                        &program->feed, err));
   else
-    PX_TRY(px_host_source_add(program->set, max_shapes, PX_BATCH_TENSORS, &program->source, err));
+    PX_TRY(px_host_source_add(program->set, max_shapes, px_batch_tensors(signature),
+                              &program->source, err));
   lowering.source = program->source = spec.data ? px_feed_source(program->feed) : program->source;
   PX_TRY(px_graph_lower(&program->graph, &lowering, err));
   return px_set_compile(program->set, &spec.compile, err);

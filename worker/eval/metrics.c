@@ -38,7 +38,7 @@ int64_t px_best_class(const float *scores, int64_t count) {
   return best;
 }
 
-px_status px_metrics_add(px_metric_tally *tally, const px_schema *schema,
+px_status px_metrics_add(px_metric_tally *tally, const px_head *head,
                          const px_tensor results[PX_RESULTS], px_error *err) {
   const px_tensor *scores = &results[PX_RESULT_SCORES];
   const int64_t width = px_width(scores);
@@ -53,10 +53,10 @@ px_status px_metrics_add(px_metric_tally *tally, const px_schema *schema,
     if (isnan(label)) continue;
     tally->n_rows++;
     tally->weight += weight;
-    tally->loss_sum += weight * px_row_loss(schema->task, score, width, label);
-    if (schema->task == PX_MULTICLASS && px_best_class(score, width) == (int64_t)label)
+    tally->loss_sum += weight * px_row_loss(head->task, score, width, label);
+    if (head->task == PX_MULTICLASS && px_best_class(score, width) == (int64_t)label)
       tally->correct += weight;
-    if (schema->task != PX_BINARY) continue;
+    if (head->task != PX_BINARY) continue;
     if ((*score > 0) == (label > 0)) tally->correct += weight;
     tally->predicted += weight * px_sigmoid(*score);
     tally->observed += weight * label;
@@ -66,26 +66,25 @@ px_status px_metrics_add(px_metric_tally *tally, const px_schema *schema,
   return PX_OK;
 }
 
-double px_reported_loss(const px_schema *schema, double mean_loss) {
-  return schema->task == PX_REGRESSION
-             ? 2 * mean_loss * schema->label_deviation * schema->label_deviation
-             : mean_loss;
+double px_reported_loss(const px_head *head, double mean_loss) {
+  return head->task == PX_REGRESSION ? 2 * mean_loss * head->label_deviation * head->label_deviation
+                                     : mean_loss;
 }
 
-px_status px_metrics_finish(px_metric_tally *tally, const px_schema *schema, bool grouped,
+px_status px_metrics_finish(px_metric_tally *tally, const px_head *head, bool grouped,
                             px_group *group, px_metrics *out, px_error *err) {
   double sums[] = {tally->n_rows,  tally->weight,    tally->loss_sum,
                    tally->correct, tally->predicted, tally->observed};
   PX_TRY(px_group_sum(group, sums, PX_COUNT(sums), err));
-  const double loss = px_reported_loss(schema, sums[2] / sums[1]);
-  *out = (px_metrics){schema->task,
+  const double loss = px_reported_loss(head, sums[2] / sums[1]);
+  *out = (px_metrics){head->task,
                       (uint64_t)sums[0],
                       grouped,
                       loss,
                       sums[3] / sums[1],
                       sqrt(loss),
                       .calibration = sums[5] > 0 ? sums[4] / sums[5] : NAN};
-  if (schema->task == PX_BINARY)
+  if (head->task == PX_BINARY)
     PX_TRY(px_ranking_finish(&tally->ranking, grouped, group, &out->ranks, err));
   px_ranking_free(&tally->ranking);
   *tally = (px_metric_tally){0};

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "actors/base/json.h"
-#include "actors/base/tensor.h"
+#include "comm/wire/codec.h"
 #include "worker/eval/ranking.h"
 #include "worker/spec/batch.h"
-#include "worker/spec/schema.h"
+#include "worker/spec/signature.h"
 
 /* Start it zeroed. */
 typedef struct {
@@ -25,17 +25,16 @@ typedef struct {
 extern const px_field px_metrics_fields[];
 
 /* Counts the rows that have a label. */
-PX_MUST_CHECK px_status px_metrics_add(px_metric_tally *tally, const px_schema *schema,
+PX_MUST_CHECK px_status px_metrics_add(px_metric_tally *tally, const px_head *head,
                                        const px_tensor results[PX_RESULTS], px_error *err);
 
 /* A collective that gives everyone the result, and empties the tally. */
-PX_MUST_CHECK px_status px_metrics_finish(px_metric_tally *tally, const px_schema *schema,
-                                          bool grouped, px_group *group, px_metrics *out,
-                                          px_error *err);
+PX_MUST_CHECK px_status px_metrics_finish(px_metric_tally *tally, const px_head *head, bool grouped,
+                                          px_group *group, px_metrics *out, px_error *err);
 
 /* A mean of px_row_loss as it is reported: for a regression, the squared error in the label's
  * units. */
-double px_reported_loss(const px_schema *schema, double mean_loss);
+double px_reported_loss(const px_head *head, double mean_loss);
 
 /* The class with the highest score. */
 int64_t px_best_class(const float *scores, int64_t count);

@@ -5,6 +5,8 @@
 #include "actors/base/memory.h"
 #include "worker/ops/link.h"
 
+#include <string.h>
+
 enum { ROWS_A_ROUND = 1 << 16, MIN_PAGE_ROWS = 256 };
 
 px_status px_ranking_add(px_ranking *ranking, uint64_t group, float score, bool positive,

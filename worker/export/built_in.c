@@ -3,14 +3,13 @@
 #include "worker/export/built_in.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/parser.h"
 #include "worker/export/formats.h"
 #include "worker/models/models.h"
 #include "worker/ops/ops.h"
 
 typedef struct {
   const px_export_tensors *exported;
-  const px_schema *schema;
+  const px_signature *signature;
   px_writer *to;
   px_graph graph;
   const char **names; /* by value */
@@ -38,7 +37,7 @@ static const char *looked_up(const exporter *self) {
       self->exported, px_export_tensors_find(self->exported, PX_ID_TABLE_NAME));
   const char *rows = PX_WRITE(to, "Gather", PX_ID_TABLE_NAME,
                               px_write_search(to, keys->name, keys->shape.dims[0], "keys"));
-  return px_has_ragged_ids(self->schema)
+  return self->signature->ragged
              ? PX_WRITE(to, "Mul", rows, PX_WRITE(to, "Unsqueeze", "values", PX_WRITE_LIST(to, 2)))
              : rows;
 }
@@ -65,7 +64,7 @@ static const char *columns(const exporter *self, const px_graph_node *node, cons
 static const char *embed(const exporter *self, const px_graph_node *node, const char *const *in) {
   px_writer *to = self->to;
   const char *factors = part_of(to, in[0], 2, 0, node->attributes.first);
-  if (px_has_ragged_ids(self->schema)) {
+  if (self->signature->ragged) {
     const char *zero = px_write_constant(to, px_scalar(PX_I64), &(int64_t){0}),
                *one = px_write_constant(to, px_scalar(PX_I64), &(int64_t){1}),
                *numbers =
@@ -143,30 +142,29 @@ static px_status write_operator(exporter *self, px_value value, px_error *err) {
 }
 
 static void write_ports(const exporter *self, const char *scores) {
-  const px_schema *schema = self->schema;
+  const px_signature *signature = self->signature;
   px_writer *to = self->to;
-  if (px_schema_numbers(schema))
-    px_write_port(to, false, "numbers", PX_F32, px_schema_numbers(schema));
-  if (px_schema_id_fields(schema))
+  if (signature->n_numbers) px_write_port(to, false, "numbers", PX_F32, signature->n_numbers);
+  if (signature->n_fields)
     px_write_port(to, false, "keys", PX_I64,
-                  px_has_ragged_ids(schema) ? PX_UNBOUNDED : (int64_t)px_schema_id_fields(schema));
-  if (px_has_ragged_ids(schema)) px_write_port(to, false, "values", PX_F32, PX_UNBOUNDED);
-  if (px_has_ragged_ids(schema)) px_write_port(to, false, "fields", PX_I64, PX_UNBOUNDED);
-  if (schema->task == PX_REGRESSION) {
-    const char *spread = PX_WRITE(to, "Mul", scores, real(to, schema->label_deviation));
-    PX_WRITE(to, "Add", spread, real(to, schema->label_mean));
+                  signature->ragged ? PX_UNBOUNDED : (int64_t)signature->n_fields);
+  if (signature->ragged) px_write_port(to, false, "values", PX_F32, PX_UNBOUNDED);
+  if (signature->ragged) px_write_port(to, false, "fields", PX_I64, PX_UNBOUNDED);
+  if (signature->head.task == PX_REGRESSION) {
+    const char *spread = PX_WRITE(to, "Mul", scores, real(to, signature->head.label_deviation));
+    PX_WRITE(to, "Add", spread, real(to, signature->head.label_mean));
   } else {
-    PX_WRITE(to, schema->task == PX_BINARY ? "Sigmoid" : "Softmax", scores);
+    PX_WRITE(to, signature->head.task == PX_BINARY ? "Sigmoid" : "Softmax", scores);
   }
   if (!to->failed) to->newest->output[0] = px_writer_text(to, "prediction");
-  px_write_port(to, true, "prediction", PX_F32, px_schema_outputs(schema));
+  px_write_port(to, true, "prediction", PX_F32, px_head_outputs(&signature->head));
 }
 
 static px_status write_graph(exporter *self, px_error *err) {
-  px_shape max_shapes[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
   px_model model;
-  px_batch_max_shapes(self->schema, 1, max_shapes);
-  PX_TRY(px_model_build(&self->graph, &self->exported->manifest->model, self->schema, max_shapes,
+  px_batch_max_shapes(self->signature, 1, max_shapes);
+  PX_TRY(px_model_build(&self->graph, &self->exported->manifest->model, self->signature, max_shapes,
                         &model, err));
   PX_TAKE(self->to->heap, self->names, self->graph.n_nodes, err);
   for (px_value value = 0; value < self->graph.n_nodes; value++) {
@@ -182,7 +180,7 @@ static px_status write_graph(exporter *self, px_error *err) {
 }
 
 px_status px_built_in_write(const px_export_tensors *exported, px_writer *writer, px_error *err) {
-  exporter self = {exported, &exported->manifest->schema, .to = writer};
+  exporter self = {exported, &exported->manifest->schema.signature, .to = writer};
   const px_status status = write_graph(&self, err);
   px_graph_free(&self.graph);
   return status;

@@ -7,8 +7,3 @@
 PX_MUST_CHECK px_status px_write_safetensors(px_export_tensors *exported, const char *path,
                                              px_error *err);
 PX_MUST_CHECK px_status px_write_onnx(px_export_tensors *exported, const char *path, px_error *err);
-
-/* Whether an exported built-in model takes `values` and `fields` beside its `keys`. */
-static inline bool px_has_ragged_ids(const px_schema *schema) {
-  return px_format_has_pairs(schema->format) || px_schema_count(schema, PX_LIST);
-}

@@ -14,7 +14,7 @@ typedef struct {
 } scanner;
 
 static bool is_hashed(const px_export_tensors *self, uint32_t table) {
-  return table && (!self->imported || self->manifest->schema.tables[table - 1].grows);
+  return table && (!self->imported || self->manifest->schema.signature.tables[table - 1].grows);
 }
 
 static px_status scan(px_export_tensors *self, uint32_t table, px_scan_page *visit, px_error *err) {
@@ -71,7 +71,8 @@ px_status px_export_tensors_list(px_export_tensors *self, const px_manifest *man
   *self = (px_export_tensors){manifest, params, .worker = worker};
   const px_model_config *config = &manifest->model;
   if (config->graph)
-    PX_TRY(px_imported_decode(&self->heap, config, &manifest->schema, &self->imported, err));
+    PX_TRY(
+        px_imported_decode(&self->heap, config, &manifest->schema.signature, &self->imported, err));
   const size_t n_initializers = self->imported ? self->imported->graph->n_initializer : 0;
   PX_TAKE(&self->heap, self->items,
           (size_t)manifest->n_weights + config->n_trained + n_initializers + PX_MAX_TABLES, err);

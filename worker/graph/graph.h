@@ -97,7 +97,6 @@ typedef struct {
   bool requires_grad;           /* it holds floats, and may depend on a weight */
   uint32_t index;               /* an input's output of the source; a table's id; see bodies.h */
   px_start start;               /* of a weight or a table's new rows */
-  uint32_t section;             /* of a table: see px_table_io */
   bool averaged, bounded;       /* of a table: running statistics; it never gains or loses rows */
   const px_op *op;
   px_attributes attributes;

@@ -4,10 +4,14 @@
 #include "worker/graph/graph.h"
 #include "worker/spec/batch.h"
 #include "worker/spec/model_config.h"
-#include "worker/spec/schema.h"
+#include "worker/spec/signature.h"
 
 typedef struct {
-  px_value in[PX_BATCH_TENSORS], scores;
+  px_value in[PX_MAX_BATCH_TENSORS], scores;
   px_value losses;                           /* of each row, if the model gives them */
   px_value updates[PX_MAX_KEYED_TABLES + 1]; /* what training pushes to each averaged table */
 } px_model;
+
+/* Input i of the graph is tensor i of a batch. */
+void px_model_add_inputs(px_graph *graph, const px_signature *signature, const px_shape *max_shapes,
+                         px_model *model);

@@ -57,7 +57,7 @@ px_status px_scorer_run(px_scorer *self, const px_dataset *data, px_scored_batch
     for (uint64_t step = at.step; step < end.step; step++) {
       size_t n_rows = 0;
       const px_row *rows = px_order_batch(&order, &self->buffer, step - at.step, &n_rows);
-      px_tensor batch[PX_BATCH_TENSORS];
+      px_tensor batch[PX_MAX_BATCH_TENSORS];
       PX_TRY(px_parser_run(self->parser, &self->buffer, rows, n_rows, batch, err));
       PX_TRY(px_host_source_push(self->program.source, batch, err));
       PX_TRY(px_program_run(&self->program, self->worker, step, 1, err));
@@ -75,15 +75,15 @@ void px_scorer_free(px_scorer *self) {
   px_restore_free(&self->model);
 }
 
-void px_scores_explain(const px_schema *schema, const float *scores, double *values) {
-  if (schema->task == PX_BINARY) {
+void px_scores_explain(const px_head *head, const float *scores, double *values) {
+  if (head->task == PX_BINARY) {
     *values = px_sigmoid(*scores);
-  } else if (schema->task == PX_REGRESSION) {
-    *values = *scores * schema->label_deviation + schema->label_mean;
-  } else if (schema->task == PX_OWN_LOSS) {
-    for (uint32_t i = 0; i < schema->n_scores; i++) values[i] = scores[i];
+  } else if (head->task == PX_REGRESSION) {
+    *values = *scores * head->label_deviation + head->label_mean;
+  } else if (head->task == PX_OWN_LOSS) {
+    for (uint32_t i = 0; i < head->n_scores; i++) values[i] = scores[i];
   } else {
-    const double total = px_log_sum_exp(scores, schema->n_classes);
-    for (uint32_t i = 0; i < schema->n_classes; i++) values[i] = exp(scores[i] - total);
+    const double total = px_log_sum_exp(scores, head->n_classes);
+    for (uint32_t i = 0; i < head->n_classes; i++) values[i] = exp(scores[i] - total);
   }
 }

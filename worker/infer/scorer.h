@@ -40,6 +40,6 @@ PX_MUST_CHECK px_status px_scorer_run(px_scorer *self, const px_dataset *data,
 /* After px_process_stop. */
 void px_scorer_free(px_scorer *self);
 
-/* From one row's scores to its px_schema_outputs values: a probability, a value in the label's
+/* From one row's scores to its px_head_outputs values: a probability, a value in the label's
  * unit, each class's probability, or with a loss of the model's own the scores as they are. */
-void px_scores_explain(const px_schema *schema, const float *scores, double *values);
+void px_scores_explain(const px_head *head, const float *scores, double *values);

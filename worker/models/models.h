@@ -3,8 +3,7 @@
 
 #include "worker/graph/model.h"
 
-/* Adds the model for batches of these shapes. Input i of the graph is tensor i of a batch. */
+/* Adds the model for batches of these shapes. */
 PX_MUST_CHECK px_status px_model_build(px_graph *graph, const px_model_config *config,
-                                       const px_schema *schema,
-                                       const px_shape max_shapes[PX_BATCH_TENSORS], px_model *out,
-                                       px_error *err);
+                                       const px_signature *signature, const px_shape *max_shapes,
+                                       px_model *out, px_error *err);

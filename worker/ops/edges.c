@@ -1,8 +1,8 @@
 /* Operators between a batch or the servers, whose tensors are matrices that may have no rows, and
  * those of tensors.h, which are absent instead. */
-#include "comm/client/exchange.h"
 #include "worker/ops/support.h"
 #include "worker/ops/tensors.h"
+#include "worker/spec/batch.h"
 
 #include <inttypes.h>
 
@@ -64,17 +64,24 @@ const px_op px_op_row_losses = {{"loss", px_scalar_shape, NULL, run_row_losses},
 /* A table's gradient, its rows -> the gradient in their shape. Without rows it may be absent. */
 const px_op px_op_as_rows = {.kernel = {"as_rows", scores_back_shape, NULL, NULL}};
 
-/* The spans of all keys, those keys, a table's rows -> the spans of section `first`. */
-static px_shape section_shape(const px_kernel_args *args) {
-  return px_matrix(PX_U32, px_rows(args->in[2]), px_width(args->in[0]));
+/* An id input with one id in each field: row spans, ids, i64 fields (...) -> i64 (rows, ...), the
+ * place among the batch's keys of each row's id in each of those fields. */
+static px_shape places_shape(const px_kernel_args *args) {
+  const px_shape *fields = &args->in[2]->shape;
+  px_shape shape = {PX_I64, fields->rank + 1, {px_rows(args->in[0])}};
+  memcpy(shape.dims + 1, fields->dims, fields->rank * sizeof(int64_t));
+  return shape;
 }
 
-static px_status run_section(const px_kernel_args *args, int64_t begin, int64_t end) {
-  (void)begin, (void)end;
-  const px_tensor part =
-      px_section(args->in[1], (uint32_t)px_attributes_of(args)->first, *args->in[0]);
-  memcpy(args->out->data, part.data, px_shape_bytes(&part.shape));
+static px_status run_places(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const px_id_span *rows = args->in[0]->data;
+  const px_id *ids = args->in[1]->data;
+  const int64_t *fields = args->in[2]->data, width = px_width(args->out);
+  int64_t *out = args->out->data;
+  for (int64_t row = begin; row < end; row++)
+    for (int64_t i = 0; i < width; i++)
+      out[row * width + i] = ids[rows[row].begin + fields[i]].index;
   return PX_OK;
 }
 
-const px_op px_op_section = {.kernel = {"section", section_shape, NULL, run_section}};
+const px_op px_op_places = {.kernel = {"places", places_shape, NULL, run_places}};

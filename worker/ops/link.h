@@ -1,7 +1,7 @@
 /* From a row's scores to its loss and its predictions. Training and evaluation share them. */
 #pragma once
 
-#include "worker/spec/schema.h"
+#include "worker/spec/signature.h"
 
 #include <math.h>
 

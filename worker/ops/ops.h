@@ -36,4 +36,4 @@ PX_SIMD_DECLARE(px_op, px_op_channel_moments); /* normalise_simd.c */
 PX_SIMD_DECLARE(px_op, px_op_normalise);       /* normalise_simd.c */
 
 /* Between a batch and those, in edges.c. */
-extern const px_op px_op_present, px_op_scores, px_op_as_rows, px_op_section, px_op_row_losses;
+extern const px_op px_op_present, px_op_scores, px_op_as_rows, px_op_places, px_op_row_losses;

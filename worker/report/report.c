@@ -149,7 +149,7 @@ static void print_charts(const px_report *report, const curve *curves, FILE *to)
                    to);
   }
   fputs("</section><h2>Cost</h2><section>\n", to);
-  if (px_schema_id_fields(&report->saved->schema))
+  if (report->saved->schema.signature.n_fields)
     px_chart_print(&(px_chart){"Id rows on the servers",
                                "step",
                                {series_of(&curves[TABLE_ROWS], NULL)},
@@ -183,12 +183,12 @@ static void print_job(const px_manifest *job, FILE *to) {
     fprintf(to, "<td>%s%s", px_role_names[schema->columns[i].role],
             i + 1 == schema->n_columns ? "</table></div>" : "");
   }
-  if (schema->n_classes) fputs("<div><table><tr><th>label<th>", to);
-  for (uint32_t i = 0; i < schema->n_classes; i++) {
+  if (schema->signature.head.n_classes) fputs("<div><table><tr><th>label<th>", to);
+  for (uint32_t i = 0; i < schema->signature.head.n_classes; i++) {
     fputs("<tr><td>", to);
-    px_html_text(schema->classes[i].name, to);
-    fprintf(to, "<td>%s%s", schema->classes[i].positive ? "positive" : "",
-            i + 1 == schema->n_classes ? "</table></div>" : "");
+    px_html_text(schema->signature.head.classes[i].name, to);
+    fprintf(to, "<td>%s%s", schema->signature.head.classes[i].positive ? "positive" : "",
+            i + 1 == schema->signature.head.n_classes ? "</table></div>" : "");
   }
   fputs("</section></html>\n", to);
 }

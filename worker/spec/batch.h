@@ -1,24 +1,39 @@
-/* A batch as a model reads it, with each key listed once. */
+/* A batch as a model reads it: a list of tensors.
+ *
+ * It starts with dense ones that have a row for each example. Then comes one id input for each of
+ * the model's tables, built in or imported. An id input is ragged and ordered: each example has a
+ * run of ids, by rising field, and within a field in the order in which they were added. */
 #pragma once
 
-#include "actors/base/status.h"
-#include "actors/base/tensor.h"
+#include "worker/spec/signature.h"
 
 enum {
-  PX_BATCH_LABELS,    /* f32[rows, 1]: 0 or 1, a class's number, or a standardised value; NaN if
-                         unknown */
-  PX_BATCH_NUMBERS,   /* f32[rows, numbers] */
+  PX_BATCH_LABELS,   /* f32[rows, 1]: 0 or 1, a class's number, or a standardised value; NaN if
+                        unknown */
+  PX_BATCH_NUMBERS,  /* f32[rows, numbers] */
+  PX_BATCH_INTEGERS, /* i64[rows, integers] */
+  PX_BATCH_WEIGHTS,  /* f32[rows, 1] */
+  PX_BATCH_GROUPS,   /* u64[rows, 1], for evaluation */
+  PX_BATCH_RNG_SEED, /* u64[1, 1]: a random number of this step and worker */
+
+  /* The id input of table 1; px_id_tensor finds the others'. */
   PX_BATCH_ROW_SPANS, /* px_id_span[rows]: each row's part of IDS */
   PX_BATCH_IDS,       /* px_id[ids], by row; `index` is into KEYS */
   PX_BATCH_KEYS,      /* u64[keys, 1]: distinct, by rising partition */
   PX_BATCH_KEY_SPANS, /* px_id_span[keys]: each key's part of USES */
   PX_BATCH_USES,      /* px_id[ids], by key and then row; `index` is the row */
-  PX_BATCH_WEIGHTS,   /* f32[rows, 1] */
-  PX_BATCH_GROUPS,    /* u64[rows, 1], for evaluation */
-  PX_BATCH_RNG_SEED,  /* u64[1, 1]: a random number of this step and worker */
-  PX_BATCH_INTEGERS,  /* i64[rows, integers], for an imported model: see lookups.h */
-  PX_BATCH_TENSORS
+
+  PX_ID_TENSORS = PX_BATCH_USES + 1 - PX_BATCH_ROW_SPANS,
+  PX_MAX_BATCH_TENSORS = PX_BATCH_ROW_SPANS + PX_MAX_KEYED_TABLES * PX_ID_TENSORS
 };
+
+static inline uint32_t px_id_tensor(uint32_t table, uint32_t of_first_table) {
+  return of_first_table + (table - 1) * PX_ID_TENSORS;
+}
+
+static inline uint32_t px_batch_tensors(const px_signature *signature) {
+  return px_id_tensor(px_id_inputs(signature) + 1, PX_BATCH_ROW_SPANS);
+}
 
 /* The results of scoring, by position. Training has each step's summed loss, and then the weights.
  */
@@ -34,46 +49,11 @@ typedef struct {
   uint32_t begin, end;
 } px_id_span;
 
-/* The tensors' shapes. `n_ids` and `n_keys` may be PX_UNBOUNDED. */
-void px_batch_shapes(int64_t n_rows, int64_t n_numbers, int64_t n_ids, int64_t n_keys,
-                     px_shape shapes[PX_BATCH_TENSORS]);
+/* The shapes of the dense tensors. */
+void px_batch_shapes(const px_signature *signature, int64_t n_rows, px_shape *shapes);
 
-/* Start it zeroed. Its memory only grows. A parser fills the members up to `raw_keys`. */
-typedef struct {
-  size_t n_rows, n_numbers, n_ids;
-  float *labels, *numbers, *weights;
-  uint64_t *groups, rng_seed;
-  px_id_span *row_spans;
-  px_id *ids;
-  uint64_t *raw_keys; /* one for each id */
+/* Those of one id input. `n_ids` and `n_keys` may be PX_UNBOUNDED. */
+void px_id_shapes(int64_t n_rows, int64_t n_ids, int64_t n_keys, px_shape shapes[PX_ID_TENSORS]);
 
-  uint64_t *keys;
-  px_id_span *key_spans;
-  px_id *uses;
-  uint32_t *seen, *counts, *places;
-  size_t place_capacity, weight_capacity, group_capacity;
-  size_t label_capacity, number_capacity, row_span_capacity, id_capacity, raw_key_capacity;
-  size_t key_capacity, key_span_capacity, use_capacity, seen_capacity, count_capacity;
-} px_batch;
-
-/* Empties the batch and makes room for these rows. */
-PX_MUST_CHECK px_status px_batch_begin(px_batch *batch, size_t n_rows, size_t n_numbers,
-                                       px_error *err);
-
-/* Makes room for this many more ids. */
-PX_MUST_CHECK px_status px_batch_reserve_ids(px_batch *batch, size_t n_more, px_error *err);
-
-static inline void px_batch_add_id(px_batch *batch, uint64_t key, uint32_t field, float value) {
-  batch->raw_keys[batch->n_ids] = key;
-  batch->ids[batch->n_ids++] = (px_id){0, field, value};
-}
-
-/* Sorts the ids from `first` on by field and key, so that their order in the file does not count.
- */
-void px_batch_sort_ids(px_batch *batch, size_t first);
-
-/* Lists the distinct keys, links ids and keys both ways, and points `tensors` at the batch. */
-PX_MUST_CHECK px_status px_batch_finish(px_batch *batch, px_tensor tensors[PX_BATCH_TENSORS],
-                                        px_error *err);
-
-void px_batch_free(px_batch *batch);
+/* The largest that all px_batch_tensors can be, with up to `max_rows` rows. */
+void px_batch_max_shapes(const px_signature *signature, uint64_t max_rows, px_shape *shapes);

@@ -2,14 +2,13 @@
 #include "worker/spec/schema.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/csv.h"
 
 #include <math.h>
 
 const char *const px_format_names[] = {"csv", "criteo", "libsvm", "idx", "libffm", "npz", NULL};
-const char *const px_task_names[] = {"binary", "multiclass", "regression", "own", NULL};
 const char *const px_role_names[] = {"ignored", "label",  "categorical", "numeric",
                                      "list",    "weight", "integer",     NULL};
+const char *const px_decimal_names[] = {"plain", "point", "comma", NULL};
 const char *const px_pooling_names[] = {"mean", "sum", NULL};
 
 static const char *const texts_names[] = {"any", "digits", "numbers", NULL};
@@ -60,7 +59,7 @@ static const px_field table_fields[] = {
 
 const px_field px_schema_fields[] = {
     PX_NAME_FIELD("format", px_schema, format, px_format_names),
-    PX_NAME_FIELD("task", px_schema, task, px_task_names),
+    PX_NAME_FIELD("task", px_schema, signature.head.task, px_task_names),
     PX_ITEMS_FIELD("columns", px_schema, columns, n_columns, LIST, column_fields),
     PX_ITEMS_FIELD("crosses", px_schema, crosses, n_crosses, LIST, cross_fields),
     PX_FIELD("list_separator", px_schema, list_separator, TEXT),
@@ -74,14 +73,16 @@ const px_field px_schema_fields[] = {
     PX_FIELD("pixels", px_schema, pixels, U32),
     PX_FIELD("value_mean", px_schema, value_mean, F64),
     PX_FIELD("value_scale", px_schema, value_scale, F64),
-    PX_ITEMS_FIELD("classes", px_schema, classes, n_classes, LIST, class_fields),
-    PX_FIELD("others_negative", px_schema, others_negative, BOOL),
-    PX_FIELD("label_mean", px_schema, label_mean, F64),
-    PX_FIELD("label_deviation", px_schema, label_deviation, F64),
-    PX_ITEMS_FIELD("inputs", px_schema, inputs, n_inputs, LIST, input_fields),
-    PX_ITEMS_FIELD("lookups", px_schema, lookups, n_lookups, LIST, lookup_fields),
-    PX_ITEMS_FIELD("tables", px_schema, tables, n_tables, LIST, table_fields),
-    PX_FIELD("n_scores", px_schema, n_scores, U32),
+    PX_ITEMS_FIELD("classes", px_schema, signature.head.classes, signature.head.n_classes, LIST,
+                   class_fields),
+    PX_FIELD("others_negative", px_schema, signature.head.others_negative, BOOL),
+    PX_FIELD("label_mean", px_schema, signature.head.label_mean, F64),
+    PX_FIELD("label_deviation", px_schema, signature.head.label_deviation, F64),
+    PX_ITEMS_FIELD("inputs", px_schema, signature.inputs, signature.n_inputs, LIST, input_fields),
+    PX_ITEMS_FIELD("lookups", px_schema, signature.lookups, signature.n_lookups, LIST,
+                   lookup_fields),
+    PX_ITEMS_FIELD("tables", px_schema, signature.tables, signature.n_tables, LIST, table_fields),
+    PX_FIELD("n_scores", px_schema, signature.head.n_scores, U32),
     PX_FIELD("unscaled", px_schema, unscaled, BOOL),
     PX_FIELD("label_array", px_schema, label_array, TEXT),
     PX_FIELD("weight_array", px_schema, weight_array, TEXT),
@@ -90,11 +91,8 @@ const px_field px_schema_fields[] = {
 
 void px_schema_free(px_schema *schema) {
   free(schema->columns);
-  free(schema->classes);
   free(schema->crosses);
-  free(schema->inputs);
-  free(schema->lookups);
-  free(schema->tables);
+  px_signature_free(&schema->signature);
   *schema = (px_schema){0};
 }
 
@@ -127,95 +125,75 @@ static px_status check_cross(const px_schema *schema, const px_cross *cross, px_
   return PX_OK;
 }
 
-/* Everything that the parser uses as a place in a batch. */
+/* Everything that is used as a place in a batch. */
 static bool inputs_fit(const px_schema *schema) {
-  uint64_t ends[2] = {0}, n_lookups = 0;
-  for (const px_model_input *input = schema->inputs;
-       input < PX_END(schema->inputs, schema->n_inputs); input++) {
-    if (input->first != ends[input->integers] ||
-        (ends[input->integers] += px_input_items(input)) > PX_MAX_ROW_BYTES / 8)
-      return false;
-    for (uint32_t i = 0; i < input->n_axes; i++)
-      if (!input->axes[i].size) return false;
-  }
+  const px_signature *signature = &schema->signature;
+  uint64_t n_lookups = 0;
+  for (uint32_t i = 0; i < signature->n_inputs; i++)
+    for (uint32_t axis = 0; axis < signature->inputs[i].n_axes; axis++)
+      if (!signature->inputs[i].axes[axis].size) return false;
   for (const px_column *column = schema->columns;
        column < PX_END(schema->columns, schema->n_columns); column++) {
-    const px_model_input *input = column->input && column->input <= schema->n_inputs
-                                      ? &schema->inputs[column->input - 1]
+    const px_model_input *input = column->input && column->input <= signature->n_inputs
+                                      ? &signature->inputs[column->input - 1]
                                       : NULL;
     const bool integers = column->role == PX_CATEGORICAL || column->role == PX_INTEGER;
-    if (column->role == PX_LIST || column->input > schema->n_inputs ||
+    if (column->role == PX_LIST || column->input > signature->n_inputs ||
         ((integers || column->role == PX_NUMERIC_COLUMN) &&
          (!input || input->integers != integers || column->item >= px_input_items(input))))
       return false;
   }
-  for (uint32_t i = 0; i < schema->n_tables; i++) n_lookups += schema->tables[i].n_lookups;
-  for (uint32_t i = 0; i < schema->n_lookups; i++)
-    if (schema->lookups[i].item >= ends[1]) return false;
-  return n_lookups == schema->n_lookups && schema->n_scores <= PX_MAX_CLASSES &&
-         schema->n_tables <= PX_MAX_KEYED_TABLES && !schema->n_crosses && !schema->buckets &&
+  for (uint32_t i = 0; i < signature->n_tables; i++) n_lookups += signature->tables[i].n_lookups;
+  for (uint32_t i = 0; i < signature->n_lookups; i++)
+    if (signature->lookups[i].item >= signature->n_integers) return false;
+  return n_lookups == signature->n_lookups && signature->head.n_scores <= PX_MAX_CLASSES &&
+         signature->n_tables <= PX_MAX_KEYED_TABLES && !schema->n_crosses && !schema->buckets &&
          !px_format_has_pairs(schema->format) &&
-         (schema->format != PX_FORMAT_IDX || schema->pixels == ends[0]);
+         (schema->format != PX_FORMAT_IDX || schema->pixels == signature->n_numbers);
 }
 
 static bool fits_built_in_models(const px_schema *schema) {
   for (uint32_t i = 0; i < schema->n_columns; i++)
     if (schema->columns[i].input) return false;
-  return schema->format != PX_FORMAT_NPZ && schema->task != PX_OWN_LOSS && !schema->n_tables &&
-         !px_schema_count(schema, PX_INTEGER);
+  return schema->format != PX_FORMAT_NPZ && schema->signature.head.task != PX_OWN_LOSS &&
+         !schema->signature.n_tables && !px_schema_count(schema, PX_INTEGER);
 }
 
-px_status px_schema_check(const px_schema *schema, px_error *err) {
-  const bool has_columns = px_format_has_columns(schema->format);
-  if (schema->n_columns > (has_columns ? PX_MAX_COLUMNS : 0) ||
-      (!px_schema_has_label(schema) && schema->task != PX_OWN_LOSS) ||
-      !(schema->n_inputs ? inputs_fit : fits_built_in_models)(schema) || schema->buckets > 4096 ||
-      schema->fields > PX_MAX_COLUMNS || schema->n_crosses > PX_MAX_COLUMNS ||
-      schema->pixels > (schema->format == PX_FORMAT_IDX ? PX_MAX_ROW_BYTES : 0) ||
-      schema->n_classes > PX_MAX_CLASSES ||
-      (schema->task == PX_MULTICLASS && schema->n_classes < 2))
-    return PX_FAIL(err, PX_INVALID, "its description of the data contradicts itself");
-  for (uint32_t i = 0; i < schema->n_crosses; i++)
-    PX_TRY(check_cross(schema, &schema->crosses[i], err));
-  if (!schema->n_inputs && px_schema_numbers(schema) + px_schema_id_fields(schema) == 0)
-    return PX_FAIL(err, PX_INVALID,
-                   "no column is left to learn from\n  Check the separator and --ignore.");
+px_status px_schema_size_signature(px_schema *schema, px_error *err) {
+  px_signature *signature = &schema->signature;
+  signature->n_fields = signature->n_lookups;
+  if (px_is_imported(signature)) return px_signature_place_inputs(signature, err);
+  const uint32_t n_numeric = px_schema_count(schema, PX_NUMERIC_COLUMN),
+                 n_lists = px_schema_count(schema, PX_LIST);
+  signature->n_numbers = schema->pixels + n_numeric;
+  signature->ragged = px_format_has_pairs(schema->format) || n_lists;
+  signature->n_fields = schema->format == PX_FORMAT_LIBSVM ? 1
+                        : schema->format == PX_FORMAT_LIBFFM
+                            ? schema->fields
+                            : px_schema_count(schema, PX_CATEGORICAL) + n_lists +
+                                  schema->n_crosses + (schema->buckets ? n_numeric : 0);
   return PX_OK;
 }
 
-uint32_t px_input_items(const px_model_input *input) {
-  uint64_t count = 1;
-  for (uint32_t i = 0; i < input->n_axes; i++)
-    count =
-        PX_MIN(count * PX_MAX(PX_MIN(input->axes[i].size, PX_MAX_ROW_BYTES), 1), PX_MAX_ROW_BYTES);
-  return (uint32_t)count;
-}
-
-px_shape px_input_shape(const px_model_input *input, int64_t rows) {
-  px_shape shape = {input->integers ? PX_I64 : PX_F32, input->n_axes + 1, {rows}};
-  for (uint32_t i = 0; i < input->n_axes; i++)
-    shape.dims[i + 1] = input->axes[i].size ? (int64_t)input->axes[i].size : PX_UNBOUNDED;
-  return shape;
-}
-
-uint32_t px_schema_items(const px_schema *schema, bool integers) {
-  uint32_t count = 0;
-  for (uint32_t i = 0; i < schema->n_inputs; i++)
-    if (schema->inputs[i].integers == integers) count += px_input_items(&schema->inputs[i]);
-  return count;
-}
-
-uint32_t px_schema_numbers(const px_schema *schema) {
-  if (schema->n_inputs) return px_schema_items(schema, false);
-  return schema->pixels + px_schema_count(schema, PX_NUMERIC_COLUMN);
-}
-
-uint32_t px_schema_id_fields(const px_schema *schema) {
-  if (schema->n_inputs) return schema->n_lookups;
-  if (schema->format == PX_FORMAT_LIBSVM) return 1;
-  if (schema->format == PX_FORMAT_LIBFFM) return schema->fields;
-  return px_schema_count(schema, PX_CATEGORICAL) + px_schema_count(schema, PX_LIST) +
-         schema->n_crosses + (schema->buckets ? px_schema_count(schema, PX_NUMERIC_COLUMN) : 0);
+px_status px_schema_complete(px_schema *schema, px_error *err) {
+  PX_TRY(px_schema_size_signature(schema, err));
+  const px_signature *signature = &schema->signature;
+  const bool has_columns = px_format_has_columns(schema->format);
+  if (schema->n_columns > (has_columns ? PX_MAX_COLUMNS : 0) ||
+      (!px_schema_has_label(schema) && signature->head.task != PX_OWN_LOSS) ||
+      !(signature->n_inputs ? inputs_fit : fits_built_in_models)(schema) ||
+      schema->buckets > 4096 || schema->fields > PX_MAX_COLUMNS ||
+      schema->n_crosses > PX_MAX_COLUMNS ||
+      schema->pixels > (schema->format == PX_FORMAT_IDX ? PX_MAX_ROW_BYTES : 0) ||
+      signature->head.n_classes > PX_MAX_CLASSES ||
+      (signature->head.task == PX_MULTICLASS && signature->head.n_classes < 2))
+    return PX_FAIL(err, PX_INVALID, "its description of the data contradicts itself");
+  for (uint32_t i = 0; i < schema->n_crosses; i++)
+    PX_TRY(check_cross(schema, &schema->crosses[i], err));
+  if (!signature->n_inputs && signature->n_numbers + signature->n_fields == 0)
+    return PX_FAIL(err, PX_INVALID,
+                   "no column is left to learn from\n  Check the separator and --ignore.");
+  return PX_OK;
 }
 
 void px_schema_name_column(const px_schema *schema, uint32_t column, px_error *text) {
@@ -247,6 +225,7 @@ static void describe_role(const px_schema *schema, px_role role, px_log *log) {
 }
 
 void px_schema_describe_label(const px_schema *schema, px_log *log) {
+  const px_head *head = &schema->signature.head;
   px_error text = {PX_OK, ""};
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     if (schema->columns[i].role != PX_LABEL) continue;
@@ -255,21 +234,19 @@ void px_schema_describe_label(const px_schema *schema, px_log *log) {
   }
   if (schema->label_array[0]) px_error_append(&text, "array \"%s\", ", schema->label_array);
   px_error_append(&text, "%s",
-                  schema->task == PX_OWN_LOSS ? "none, as the model gives the loss"
-                                              : px_task_names[schema->task]);
-  if (schema->task == PX_REGRESSION && !schema->n_inputs)
-    px_error_append(&text, ", mean %.6g, deviation %.6g", schema->label_mean,
-                    schema->label_deviation);
-  if (schema->task == PX_BINARY)
-    px_error_append(&text, ", %.3g%% positive:", 100 * schema->label_mean);
-  if (schema->task == PX_MULTICLASS) px_error_append(&text, ", %u classes:", schema->n_classes);
-  for (uint32_t i = 0; i < schema->n_classes; i++) {
-    if (schema->task == PX_BINARY && !schema->classes[i].positive) continue;
+                  head->task == PX_OWN_LOSS ? "none, as the model gives the loss"
+                                            : px_task_names[head->task]);
+  if (head->task == PX_REGRESSION && !schema->signature.n_inputs)
+    px_error_append(&text, ", mean %.6g, deviation %.6g", head->label_mean, head->label_deviation);
+  if (head->task == PX_BINARY) px_error_append(&text, ", %.3g%% positive:", 100 * head->label_mean);
+  if (head->task == PX_MULTICLASS) px_error_append(&text, ", %u classes:", head->n_classes);
+  for (uint32_t i = 0; i < head->n_classes; i++) {
+    if (head->task == PX_BINARY && !head->classes[i].positive) continue;
     if (strlen(text.text) > LISTED_BYTES) {
       px_error_append(&text, " ...");
       break;
     }
-    px_error_append(&text, " \"%s\"", schema->classes[i].name);
+    px_error_append(&text, " \"%s\"", head->classes[i].name);
   }
   px_log_line(log, "  label: %s", text.text);
 }
@@ -288,8 +265,8 @@ void px_schema_describe(const px_schema *schema, px_log *log) {
 }
 
 void px_schema_warn_of_keys(const px_schema *schema, const char *folder, px_log *log) {
-  const uint32_t n_hashed =
-      schema->n_inputs ? px_schema_count(schema, PX_CATEGORICAL) : px_schema_id_fields(schema);
+  const uint32_t n_hashed = schema->signature.n_inputs ? px_schema_count(schema, PX_CATEGORICAL)
+                                                       : schema->signature.n_fields;
   if (schema->salted || !px_format_has_columns(schema->format) || n_hashed < 2) return;
   px_log_line(
       log,
@@ -297,23 +274,6 @@ void px_schema_warn_of_keys(const px_schema *schema, const char *folder, px_log 
       "merged into one row\n"
       "  It keeps those keys. A model that is trained from the start has a row for each id.",
       folder);
-}
-
-px_span px_label_canonical(px_span label) {
-  static const char *const words[] = {"true", "false", "yes", "no"};
-  if (label.size > 1 && label.at[0] == '+') label.at++, label.size--;
-  for (size_t i = 0; label.size > 1 && label.size < 6 && i < PX_COUNT(words); i++)
-    if (px_span_is_caseless(label, words[i])) return px_span_of(words[i]);
-  return px_field_canonical(label);
-}
-
-static px_span without_ending(px_span label) {
-  while (label.size > 1 && strchr(".,;:!", label.at[label.size - 1])) label.size--;
-  return label;
-}
-
-bool px_labels_alike(px_span a, px_span b) {
-  return px_spans_match_caseless(without_ending(a), without_ending(b));
 }
 
 double px_squash(double value) { return copysign(log1p(fabs(value)), value); }

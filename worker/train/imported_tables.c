@@ -2,6 +2,7 @@
 #include "worker/train/imported_tables.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/id_batch.h"
 #include "worker/models/onnx/tensor.h"
 
 enum { PAGE_FLOATS = 1 << 20 };
@@ -10,19 +11,18 @@ typedef struct {
   const px_model_config *config;
   px_client *client;
   px_heap heap;
-  px_batch page;
+  px_id_batch page;
   px_tensor *parts; /* by the config's */
   float *row, *packed;
 } filler;
 
 static px_status set_page(filler *self, const px_table_spec *spec, uint64_t first, uint64_t end,
                           px_error *err) {
-  px_tensor sorted[PX_BATCH_TENSORS];
-  PX_TRY(px_batch_begin(&self->page, 1, 0, err));
-  PX_TRY(px_batch_reserve_ids(&self->page, end - first, err));
-  for (uint64_t key = first; key < end; key++) px_batch_add_id(&self->page, key, 0, 1);
+  PX_TRY(px_id_batch_begin(&self->page, 1, err));
+  PX_TRY(px_id_batch_reserve(&self->page, end - first, err));
+  for (uint64_t key = first; key < end; key++) px_id_batch_add(&self->page, key, 0, 1);
   *self->page.row_spans = (px_id_span){0, (uint32_t)(end - first)};
-  PX_TRY(px_batch_finish(&self->page, sorted, err));
+  PX_TRY(px_id_batch_finish(&self->page, err));
   const uint32_t n_words = px_weight_words(spec->row_type, spec->width);
   const px_trained *trained = self->config->trained;
   uint32_t first_part = 0;
@@ -56,8 +56,8 @@ static px_status fill(filler *self, const px_training_job *job, px_error *err) {
         &self->heap, self->config->start->initializer[self->config->trained[i].initializer],
         &self->parts[i], err));
   uint64_t n_pages = 0;
-  for (uint32_t i = 0; i < job->schema.n_tables; i++) {
-    const px_keyed_table *table = &job->schema.tables[i];
+  for (uint32_t i = 0; i < job->schema.signature.n_tables; i++) {
+    const px_keyed_table *table = &job->schema.signature.tables[i];
     const uint64_t page_rows = PAGE_FLOATS / table->width;
     for (uint64_t first = 0; !table->grows && first < table->rows; first += page_rows) {
       if (n_pages++ % group->size != group->rank) continue;
@@ -72,7 +72,7 @@ static px_status fill(filler *self, const px_training_job *job, px_error *err) {
 px_status px_imported_fill(const px_training_job *job, px_error *err) {
   filler self = {&job->model, .client = job->worker->process.client};
   const px_status status = fill(&self, job, err);
-  px_batch_free(&self.page);
+  px_id_batch_free(&self.page);
   px_heap_free(&self.heap);
   return status;
 }

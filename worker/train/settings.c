@@ -110,8 +110,8 @@ static void settle_length(px_options *options, bool has_ids, uint64_t n_rows) {
 px_status px_settings_settle(px_options *options, const px_schema *schema, uint64_t n_rows,
                              px_model_config *model, px_error *err) {
   px_settings *s = options->values;
-  const bool has_ids = px_schema_id_fields(schema) > 0;
-  if (px_options_settle(options, &s->reading.task)) s->reading.task = schema->task;
+  const bool has_ids = schema->signature.n_fields > 0;
+  if (px_options_settle(options, &s->reading.task)) s->reading.task = schema->signature.head.task;
   if (px_options_settle(options, &s->reading.format)) s->reading.format = schema->format;
   if (px_options_settle(options, &s->model))
     s->model = px_model_names[has_ids ? PX_MODEL_DEEPFM : PX_MODEL_MLP];
@@ -132,9 +132,9 @@ px_status px_settings_settle(px_options *options, const px_schema *schema, uint6
   model->dim = kind == PX_MODEL_ONNX ? 0 : (uint32_t)s->dim;
   if (s->dropout > 0 && !px_model_is_deep(kind))
     return PX_FAIL(err, PX_INVALID, "--dropout: %s has no hidden layers", px_model_names[kind]);
-  if (s->reading.group && schema->task != PX_BINARY)
+  if (s->reading.group && schema->signature.head.task != PX_BINARY)
     return PX_FAIL(err, PX_INVALID, "--group is for binary tasks, but the task is %s",
-                   px_task_names[schema->task]);
+                   px_task_names[schema->signature.head.task]);
   if (kind == PX_MODEL_DCN) model->cross_layers = (uint32_t)s->cross_layers;
   PX_TRY(parse_layers("--bottom", kind == PX_MODEL_DLRM ? s->bottom : NULL, model->bottom,
                       &model->n_bottom, err));

@@ -31,7 +31,7 @@ static px_status take_model(px_training_job *job, px_error *err) {
     job->schema = saved->schema;
     saved->schema = (px_schema){0};
   }
-  if (job->checkpoint.found && job->schema.n_inputs) {
+  if (job->checkpoint.found && job->schema.signature.n_inputs) {
     job->model = saved->model;
     saved->model = (px_model_config){.kind = PX_MODEL_ONNX};
   }

@@ -39,13 +39,13 @@ static px_status evaluate(trainer *self, px_error *err) {
   const uint64_t n_steps = px_order_steps(&program->order);
   for (uint64_t step = 0; step < n_steps; step += EVAL_LOOP_STEPS) {
     PX_TRY(px_program_run(program, worker, step, PX_MIN(n_steps - step, EVAL_LOOP_STEPS), err));
-    PX_TRY(px_metrics_add(&self->tally, schema, program->results.tensors, err));
+    PX_TRY(px_metrics_add(&self->tally, &schema->signature.head, program->results.tensors, err));
     px_log_progress(px_worker_log(worker),
                     "epoch %" PRIu64 "/%" PRIu64 ": evaluating, %" PRIu64 "%%",
                     self->last_loop.epoch, self->job.settings->epochs, 100 * step / n_steps);
   }
   self->last_loop.eval = &self->metrics;
-  return px_metrics_finish(&self->tally, schema, self->job.eval_data.grouped,
+  return px_metrics_finish(&self->tally, &schema->signature.head, self->job.eval_data.grouped,
                            px_worker_group(worker), &self->metrics, err);
 }
 
@@ -81,13 +81,13 @@ static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
   add_to_pace(&self->overall, sums[ROWS], loop_ns);
   add_to_pace(&self->epoch, sums[ROWS], loop_ns);
   PX_TRY(px_training_job_end_loop(job, n_steps, err));
-  self->last_loop =
-      (px_loop_record){first / epoch_steps + 1,
-                       job->position.step,
-                       progress->rows_trained,
-                       .train_seconds = progress->train_seconds,
-                       .loss = px_reported_loss(&job->schema, sums[LOSS] / sums[WEIGHT]),
-                       .rows_per_second = sums[ROWS] * 1e9 / (double)loop_ns};
+  self->last_loop = (px_loop_record){
+      first / epoch_steps + 1,
+      job->position.step,
+      progress->rows_trained,
+      .train_seconds = progress->train_seconds,
+      .loss = px_reported_loss(&job->schema.signature.head, sums[LOSS] / sums[WEIGHT]),
+      .rows_per_second = sums[ROWS] * 1e9 / (double)loop_ns};
   for (uint32_t i = 0; i < job->params.n_tables; i++)
     self->last_loop.table_rows += job->params.n_rows[i];
   return PX_OK;
@@ -115,11 +115,12 @@ static void show_results(trainer *self, bool ends_epoch) {
     px_metrics_describe(self->last_loop.eval, &eval);
     px_error_prefix(&eval, "; eval: ");
   }
-  px_log_line(
-      px_worker_log(job->worker), "epoch %" PRIu64 "/%" PRIu64 "%s: loss %.5g, %.0f rows/s%s",
-      self->last_loop.epoch, job->settings->epochs, place.text,
-      px_reported_loss(&job->schema, job->progress.epoch_loss_sum / job->progress.epoch_weight),
-      self->epoch.rows / self->epoch.seconds, eval.text);
+  px_log_line(px_worker_log(job->worker),
+              "epoch %" PRIu64 "/%" PRIu64 "%s: loss %.5g, %.0f rows/s%s", self->last_loop.epoch,
+              job->settings->epochs, place.text,
+              px_reported_loss(&job->schema.signature.head,
+                               job->progress.epoch_loss_sum / job->progress.epoch_weight),
+              self->epoch.rows / self->epoch.seconds, eval.text);
 }
 
 /* Returns whether the last evaluation was the best so far. */

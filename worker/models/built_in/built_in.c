@@ -10,7 +10,7 @@ static const float factor_limit = 0.01732F; /* a deviation of 0.01 */
 typedef struct {
   px_graph *graph;
   const px_model_config *config;
-  const px_schema *schema;
+  const px_signature *signature;
   const px_value *in;
   int64_t n_outputs, n_fields, dim;
   px_value rows; /* of the one table of ids */
@@ -38,8 +38,8 @@ static px_start by_fan_in(const builder *b, px_value x) {
 
 /* Starting at the log-odds of the label spares the weights from learning the base rate. */
 static float base_rate(const builder *b) {
-  const double share = fmin(fmax(b->schema->label_mean, 1e-4), 1 - 1e-4);
-  return b->schema->task == PX_BINARY ? (float)log(share / (1 - share)) : 0;
+  const double share = fmin(fmax(b->signature->head.label_mean, 1e-4), 1 - 1e-4);
+  return b->signature->head.task == PX_BINARY ? (float)log(share / (1 - share)) : 0;
 }
 
 /* The bias, the linear weights of numbers and ids, and perhaps all pairs of ids. */
@@ -127,8 +127,9 @@ static bool are_sized(const px_layer *layers, uint32_t count) {
   return true;
 }
 
-static px_status check(const px_model_config *config, const px_schema *schema, px_error *err) {
-  const uint32_t kind = config->kind, n_fields = px_schema_id_fields(schema);
+static px_status check(const px_model_config *config, const px_signature *signature,
+                       px_error *err) {
+  const uint32_t kind = config->kind, n_fields = signature->n_fields;
   if (config->dim < 1 || config->dim > PX_MAX_DIM || config->cross_layers > PX_MAX_LAYERS ||
       !are_sized(config->hidden, config->n_hidden) || !are_sized(config->bottom, config->n_bottom))
     return PX_FAIL(err, PX_INVALID,
@@ -136,9 +137,10 @@ static px_status check(const px_model_config *config, const px_schema *schema, p
                    PX_MAX_DIM, PX_MAX_LAYERS, PX_MAX_UNITS);
   if ((kind == PX_MODEL_FM || kind == PX_MODEL_DEEPFM || kind == PX_MODEL_DLRM) && !n_fields)
     return PX_FAIL(err, PX_INVALID,
-                   "%s pairs up ids, and this data has none\n  Use --model mlp or lr%s.",
-                   px_model_names[kind], schema->pixels ? "" : ", or --buckets above 0");
-  if (kind == PX_MODEL_DLRM && n_fields == 1 && !px_schema_numbers(schema))
+                   "%s pairs up ids, and this data has none\n  Use --model mlp or lr, or for "
+                   "columns of numbers --buckets above 0.",
+                   px_model_names[kind]);
+  if (kind == PX_MODEL_DLRM && n_fields == 1 && !signature->n_numbers)
     return PX_FAIL(err, PX_INVALID,
                    "dlrm pairs up fields, and this data has one\n  Use --model deepfm.");
   return PX_OK;
@@ -155,16 +157,16 @@ static px_value scores_of(const builder *b) {
   }
 }
 
-px_status px_built_in_build(px_graph *graph, const px_model_config *config, const px_schema *schema,
-                            px_model *out, px_error *err) {
-  PX_TRY(check(config, schema, err));
+px_status px_built_in_build(px_graph *graph, const px_model_config *config,
+                            const px_signature *signature, px_model *out, px_error *err) {
+  PX_TRY(check(config, signature, err));
   const uint32_t kind = config->kind;
   builder b = {graph,
                config,
-               schema,
+               signature,
                out->in,
-               .n_outputs = px_schema_outputs(schema),
-               .n_fields = px_schema_id_fields(schema),
+               .n_outputs = px_head_outputs(&signature->head),
+               .n_fields = signature->n_fields,
                .dim = kind == PX_MODEL_LR ? 0 : config->dim};
   const bool linear = kind != PX_MODEL_MLP && kind != PX_MODEL_DCN && kind != PX_MODEL_DLRM;
   if (b.n_fields)

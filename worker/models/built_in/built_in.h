@@ -5,4 +5,5 @@
 
 /* Adds the model to a graph that has its inputs. */
 PX_MUST_CHECK px_status px_built_in_build(px_graph *graph, const px_model_config *config,
-                                          const px_schema *schema, px_model *out, px_error *err);
+                                          const px_signature *signature, px_model *out,
+                                          px_error *err);

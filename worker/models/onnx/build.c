@@ -3,7 +3,6 @@
 #include "worker/models/onnx/build.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/lookups.h"
 #include "worker/models/onnx/operators.h"
 #include "worker/models/onnx/tensor.h"
 
@@ -21,7 +20,7 @@ typedef px_value input_stand_in(px_assembly *self, uint32_t input, const void *c
 static px_value retrace(px_assembly *self, px_value value, bool exact, input_stand_in *stand_in,
                         const void *context, size_t *n_moves) {
   px_graph *graph = self->graph;
-  for (uint32_t i = 0; i < self->schema->n_inputs; i++)
+  for (uint32_t i = 0; i < self->signature->n_inputs; i++)
     if (self->inputs[i] == value) return stand_in(self, i, context);
   const px_graph_node node = *px_graph_at(graph, value);
   const bool adds = node.op == PX_SIMD_PICK(px_op_zip) && node.attributes.function == PX_PLUS &&
@@ -50,7 +49,7 @@ static px_value retrace(px_assembly *self, px_value value, bool exact, input_sta
 
 static px_value tags_for(px_assembly *self, uint32_t number, const void *context) {
   (void)context;
-  const px_model_input *input = &self->schema->inputs[number];
+  const px_model_input *input = &self->signature->inputs[number];
   px_shape shape =
       px_input_shape(input, px_graph_at(self->graph, self->graph->rows)->shape.dims[0]);
   shape.dtype = PX_I64;
@@ -62,7 +61,8 @@ static px_value tags_for(px_assembly *self, uint32_t number, const void *context
 
 px_tags px_tags_of(px_assembly *self, px_value value) {
   const size_t n_nodes = self->graph->n_nodes;
-  const int64_t n_items = px_schema_items(self->schema, !px_graph_is_float(self->graph, value));
+  const int64_t n_items = px_graph_is_float(self->graph, value) ? self->signature->n_numbers
+                                                                : self->signature->n_integers;
   const px_graph_node *made =
       px_graph_at(self->graph, retrace(self, value, true, tags_for, NULL, &(size_t){0}));
   const px_tags tags = {made->known[0],
@@ -73,24 +73,27 @@ px_tags px_tags_of(px_assembly *self, px_value value) {
   return tags;
 }
 
-/* Items that the table never sees get the place of its first lookup. */
+/* Items that the table never sees get the place of its first field. */
 static px_value places_for(px_assembly *self, uint32_t number, const void *context) {
-  const px_schema *schema = self->schema;
-  const px_keyed_table *table = context;
-  const px_model_input *input = &schema->inputs[number];
-  int64_t first = 0, *columns = px_graph_take(self->graph, px_input_items(input), sizeof *columns);
-  if (!columns) return PX_NO_VALUE;
-  for (const px_keyed_table *earlier = schema->tables; earlier < table; earlier++)
-    first += earlier->n_lookups;
-  const int64_t n_items = px_schema_items(schema, true);
-  for (uint32_t i = 0; i < px_input_items(input); i++) columns[i] = n_items + first;
-  for (int64_t i = first; i < first + table->n_lookups; i++)
-    if (schema->lookups[i].item - input->first < px_input_items(input))
-      columns[schema->lookups[i].item - input->first] = n_items + i;
+  const px_signature *signature = self->signature;
+  const uint32_t table = *(const uint32_t *)context;
+  const px_model_input *input = &signature->inputs[number];
+  int64_t *fields = px_graph_take(self->graph, px_input_items(input), sizeof *fields);
+  if (!fields) return PX_NO_VALUE;
+  const px_lookup *lookups = signature->lookups;
+  for (uint32_t i = 0; i + 1 < table; i++) lookups += signature->tables[i].n_lookups;
+  for (uint32_t i = 0; i < signature->tables[table - 1].n_lookups; i++)
+    if (lookups[i].item - input->first < px_input_items(input))
+      fields[lookups[i].item - input->first] = i;
   const px_shape whole = px_input_shape(input, 1);
   px_shape shape = {PX_I64, input->n_axes, {1}};
   memcpy(shape.dims, whole.dims + 1, shape.rank * sizeof(int64_t));
-  return px_gather(self->graph, self->integers, px_graph_tensor(self->graph, shape, columns), 1);
+  const px_value *in = self->model->in, spans = in[px_id_tensor(table, PX_BATCH_ROW_SPANS)],
+                 wanted = px_graph_tensor(self->graph, shape, fields);
+  px_graph_vary(self->graph, spans);
+  const px_value places = PX_APPLY_OWN(self->graph, px_op_places, (px_attributes){0}, spans,
+                                       in[px_id_tensor(table, PX_BATCH_IDS)], wanted);
+  return PX_APPLY_OWN(self->graph, px_op_present, (px_attributes){0}, places);
 }
 
 /* The padding row gets no gradient. A table that grows has none of the file's rows, so there it
@@ -98,7 +101,7 @@ static px_value places_for(px_assembly *self, uint32_t number, const void *conte
 static px_value hold_padding(px_assembly *self, const px_trained *part, px_value rows,
                              px_value indices) {
   px_graph *graph = self->graph;
-  const bool grows = part->table && self->schema->tables[part->table - 1].grows;
+  const bool grows = part->table && self->signature->tables[part->table - 1].grows;
   if (!part->padding || !(grows || self->config->training)) return rows;
   const px_value padding = px_zip(graph, PX_EQUALS, indices, px_integer(graph, part->padding - 1)),
                  held = grows ? px_real(graph, 0) : px_detach(graph, rows);
@@ -114,8 +117,7 @@ static px_value look_up(void *context, px_value matrix, px_value indices) {
       return hold_padding(self, part, px_gather(self->graph, matrix, indices, 0), indices);
     const px_attributes columns = {.first = part->column,
                                    .count = px_graph_width(self->graph, matrix)};
-    const px_value places = retrace(self, indices, false, places_for,
-                                    &self->schema->tables[part->table - 1], &(size_t){0});
+    const px_value places = retrace(self, indices, false, places_for, &part->table, &(size_t){0});
     return hold_padding(
         self, part, PX_APPLY_WITH(self->graph, gather, columns, self->tables[part->table], places),
         indices);
@@ -143,8 +145,8 @@ static void add_inputs(px_assembly *self) {
   graph->rows = present(self, in[PX_BATCH_WEIGHTS]);
   self->numbers = present(self, in[PX_BATCH_NUMBERS]);
   self->integers = present(self, in[PX_BATCH_INTEGERS]);
-  for (uint32_t i = 0; i < self->schema->n_inputs; i++) {
-    const px_model_input *input = &self->schema->inputs[i];
+  for (uint32_t i = 0; i < self->signature->n_inputs; i++) {
+    const px_model_input *input = &self->signature->inputs[i];
     const px_shape shape = px_input_shape(input, -1);
     self->inputs[i] =
         cut_columns(graph, input->integers ? self->integers : self->numbers, input->first, &shape);
@@ -154,17 +156,15 @@ static void add_inputs(px_assembly *self) {
 }
 
 static void add_table(px_assembly *self, uint32_t number, const char *first_part) {
-  const px_keyed_table *table = &self->schema->tables[number - 1];
+  const px_keyed_table *table = &self->signature->tables[number - 1];
   px_graph *graph = self->graph;
   char name[PX_NAME_BYTES];
   snprintf(name, sizeof name, table->averaged ? "running statistics" : "table of %s", first_part);
-  const px_shape shape = px_matrix(
-      PX_F32, px_most_keys(table, px_graph_at(graph, graph->rows)->shape.dims[0]), table->width);
-  const px_value rows = self->tables[number] =
-      px_graph_table(graph, name, self->model->in[PX_BATCH_KEYS], shape,
-                     (px_start){table->random_limit, .width = table->random_width});
+  const px_value keys = self->model->in[px_id_tensor(number, PX_BATCH_KEYS)];
+  const px_shape shape = px_matrix(PX_F32, px_graph_at(graph, keys)->shape.dims[0], table->width);
+  const px_value rows = self->tables[number] = px_graph_table(
+      graph, name, keys, shape, (px_start){table->random_limit, .width = table->random_width});
   if (rows == PX_NO_VALUE) return;
-  graph->nodes[rows].section = number;
   graph->nodes[rows].averaged = table->averaged;
   graph->nodes[rows].requires_grad = !table->averaged;
   graph->nodes[rows].bounded = !table->grows;
@@ -186,7 +186,7 @@ static px_status add_trained(px_assembly *self, uint32_t index, px_error *err) {
   px_value value = !part->table
                        ? px_graph_weight(graph, name, start.shape, (px_start){.values = start.data})
                        : px_graph_tensor(graph, start.shape, NULL);
-  if (part->table && self->schema->tables[part->table - 1].averaged) {
+  if (part->table && self->signature->tables[part->table - 1].averaged) {
     const px_shape row = px_matrix(PX_F32, 1, px_items(&start));
     value = px_squeeze(graph, cut_columns(graph, self->tables[part->table], part->column, &row),
                        PX_LIST_OF(graph, 0));
@@ -207,7 +207,7 @@ px_status px_assemble(px_assembly *self, px_error *err) {
                                      .context = self};
   PX_TAKE(&graph->heap, self->translator.statistics, self->config->n_trained, err);
   PX_TAKE(&graph->heap, self->trained, self->config->n_trained, err);
-  PX_TAKE(&graph->heap, self->inputs, self->schema->n_inputs, err);
+  PX_TAKE(&graph->heap, self->inputs, self->signature->n_inputs, err);
   add_inputs(self);
   for (uint32_t i = 0; i < self->config->n_trained; i++) PX_TRY(add_trained(self, i, err));
   self->outputs = px_translator_add(&self->translator, self->onnx->graph, self->translator.n_names);
@@ -222,14 +222,14 @@ static px_status add_updates(px_assembly *self, px_error *err) {
   PX_TAKE(&graph->heap, moves, self->translator.n_statistics, err);
   const px_value weight = px_sum_like(graph, graph->rows, px_real(graph, 0));
   for (uint32_t table = 1;
-       table <= self->schema->n_tables && self->schema->tables[table - 1].averaged; table++) {
+       table <= self->signature->n_tables && self->signature->tables[table - 1].averaged; table++) {
     uint32_t count = 0;
     for (uint32_t i = 0; i < self->config->n_trained; i++)
       if (self->config->trained[i].table == table)
         moves[count++] =
             px_multiply(graph, px_subtract(graph, statistic->stored, statistic->current), weight),
         statistic++;
-    const px_attributes row = {.count = 1, .width = self->schema->tables[table - 1].width};
+    const px_attributes row = {.count = 1, .width = self->signature->tables[table - 1].width};
     self->model->updates[table] =
         px_graph_apply(graph, PX_SIMD_PICK(px_op_pack), row, moves, count);
   }
@@ -245,7 +245,7 @@ static px_value as_scores(const px_assembly *self, px_value output, uint32_t wid
 /* What a final Sigmoid or Softmax was applied to, where the loss applies its own. */
 static px_value before_link(const px_assembly *self, px_value output) {
   const px_graph *graph = self->graph;
-  const uint32_t task = self->schema->task;
+  const uint32_t task = self->signature->head.task;
   for (px_value value = output; task == PX_BINARY || task == PX_MULTICLASS;
        value = graph->nodes[value].inputs[0]) {
     for (const px_link *link = self->translator.links;
@@ -262,12 +262,12 @@ static px_value before_link(const px_assembly *self, px_value output) {
   return output;
 }
 
-px_status px_imported_build(px_graph *graph, const px_model_config *config, const px_schema *schema,
-                            px_model *model, px_error *err) {
+px_status px_imported_build(px_graph *graph, const px_model_config *config,
+                            const px_signature *signature, px_model *model, px_error *err) {
   px_onnx_model *onnx = NULL;
-  PX_TRY(px_imported_decode(&graph->heap, config, schema, &onnx, err));
+  PX_TRY(px_imported_decode(&graph->heap, config, signature, &onnx, err));
   PX_TRY(px_onnx_prepare(&graph->heap, onnx, err));
-  px_assembly self = {graph, config, schema, onnx, .model = model};
+  px_assembly self = {graph, config, signature, onnx, .model = model};
   PX_TRY(px_assemble(&self, err));
   if (config->training) PX_TRY(add_updates(&self, err));
   if (config->loss_output) {
@@ -279,7 +279,7 @@ px_status px_imported_build(px_graph *graph, const px_model_config *config, cons
   if (config->scores_output)
     model->scores =
         as_scores(&self, before_link(&self, self.outputs[config->scores_output - 1].value),
-                  px_schema_outputs(schema), "the model's output");
+                  px_head_outputs(&signature->head), "the model's output");
   /* Only a gather may read a table's stand-in, and the survey saw to that. */
   for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
        node++)
@@ -293,12 +293,12 @@ px_status px_imported_build(px_graph *graph, const px_model_config *config, cons
   return px_graph_check(graph, err);
 }
 
-static bool fits_table(const px_schema *schema, const px_trained *part, const px_shape *shape,
+static bool fits_table(const px_signature *signature, const px_trained *part, const px_shape *shape,
                        uint32_t *n_tables) {
   if (!part->table) return true;
-  if (part->table > schema->n_tables || part->table < *n_tables || part->table > *n_tables + 1)
+  if (part->table > signature->n_tables || part->table < *n_tables || part->table > *n_tables + 1)
     return false;
-  const px_keyed_table *table = &schema->tables[(*n_tables = part->table) - 1];
+  const px_keyed_table *table = &signature->tables[(*n_tables = part->table) - 1];
   if (table->averaged)
     return shape->rank == 1 && part->column + shape->dims[0] <= table->width &&
            (part->table == 1 || table[-1].averaged);
@@ -306,23 +306,23 @@ static bool fits_table(const px_schema *schema, const px_trained *part, const px
          (uint64_t)shape->dims[0] == table->rows && table->n_lookups;
 }
 
-px_status px_imported_decode(px_heap *heap, const px_model_config *config, const px_schema *schema,
-                             px_onnx_model **out, px_error *err) {
+px_status px_imported_decode(px_heap *heap, const px_model_config *config,
+                             const px_signature *signature, px_onnx_model **out, px_error *err) {
   if (px_onnx_decode(heap, config->graph, config->n_graph, out, err) != PX_OK)
     return px_error_prefix(err, "the saved graph: "), err->status;
   const px_onnx_graph *graph = (*out)->graph;
   bool fits = PX_MAX(config->scores_output, config->loss_output) <= graph->n_output &&
               (config->scores_output || config->loss_output) &&
-              (schema->task == PX_OWN_LOSS) == (config->loss_output > 0);
+              (signature->head.task == PX_OWN_LOSS) == (config->loss_output > 0);
   uint32_t n_tables = 0;
   for (const px_trained *part = config->trained;
        fits && part < PX_END(config->trained, config->n_trained); part++) {
     px_shape shape;
     fits = part->initializer < graph->n_initializer &&
            px_onnx_tensor_shape(graph->initializer[part->initializer], &shape, err) == PX_OK &&
-           shape.dtype == PX_F32 && fits_table(schema, part, &shape, &n_tables);
+           shape.dtype == PX_F32 && fits_table(signature, part, &shape, &n_tables);
   }
-  return fits && n_tables == schema->n_tables
+  return fits && n_tables == signature->n_tables
              ? PX_OK
              : PX_FAIL(err, PX_INVALID, "the saved graph does not fit the list of its weights");
 }

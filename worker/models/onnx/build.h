@@ -8,12 +8,12 @@
 typedef struct {
   px_graph *graph;
   const px_model_config *config;
-  const px_schema *schema;
+  const px_signature *signature;
   const px_onnx_model *onnx; /* prepared */
   px_model *model;
 
   px_translator translator;
-  px_value *inputs;  /* by the schema's */
+  px_value *inputs;  /* by the signature's */
   px_value *trained; /* by the config's; for a table's part, a stand-in with its shape */
   px_typed *outputs;
   px_value numbers, integers, tables[PX_MAX_KEYED_TABLES + 1];
@@ -46,9 +46,10 @@ static inline bool px_is_lookup(const px_graph_node *node) {
 
 /* As px_model_build, for a graph that has its inputs. */
 PX_MUST_CHECK px_status px_imported_build(px_graph *graph, const px_model_config *config,
-                                          const px_schema *schema, px_model *model, px_error *err);
+                                          const px_signature *signature, px_model *model,
+                                          px_error *err);
 
 /* Decodes the config's graph, and checks the list of what is trained against it. */
 PX_MUST_CHECK px_status px_imported_decode(px_heap *heap, const px_model_config *config,
-                                           const px_schema *schema, px_onnx_model **out,
+                                           const px_signature *signature, px_onnx_model **out,
                                            px_error *err);

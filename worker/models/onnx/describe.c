@@ -124,13 +124,14 @@ static void warn_of_columns_apart(const px_import *self, const px_schema *schema
 
 static void warn_of_ids(const px_import *self, const px_schema *schema) {
   if (self->misread_ids.text[0]) px_log_line(self->log, "warning: %s", self->misread_ids.text);
-  px_column **by_item = calloc(px_schema_items(schema, true) + 1, sizeof *by_item);
+  px_column **by_item = calloc(schema->signature.n_integers + 1, sizeof *by_item);
   if (!by_item) return;
   px_binding_list_columns(schema, true, by_item);
-  for (uint32_t i = 0, first = 0; i < schema->n_tables; first += schema->tables[i++].n_lookups)
-    if (schema->tables[i].grows && !schema->shares_given)
-      warn_of_columns_apart(self, schema, PX_END(schema->lookups, first),
-                            schema->tables[i].n_lookups, by_item);
+  for (uint32_t i = 0, first = 0; i < schema->signature.n_tables;
+       first += schema->signature.tables[i++].n_lookups)
+    if (schema->signature.tables[i].grows && !schema->shares_given)
+      warn_of_columns_apart(self, schema, PX_END(schema->signature.lookups, first),
+                            schema->signature.tables[i].n_lookups, by_item);
   free(by_item);
 }
 
@@ -192,8 +193,8 @@ static void warn_of_guesses(const px_import *self) {
 void px_import_describe(const px_import *self, const px_schema *schema) {
   px_log_line(self->log, "imported %s: %zu nodes, opset %" PRId64, self->path,
               self->model->graph->n_node, px_onnx_opset(self->model));
-  for (uint32_t number = 0; number <= schema->n_tables; number++)
-    list_table(self, number ? &schema->tables[number - 1] : NULL, number);
+  for (uint32_t number = 0; number <= schema->signature.n_tables; number++)
+    list_table(self, number ? &schema->signature.tables[number - 1] : NULL, number);
   list_role(self, PX_ROLE_FROZEN, "  frozen");
   list_role(self, PX_ROLE_BUFFER, "  buffers");
   list_role(self, PX_ROLE_DETACHED, "  constant, as no gradient reaches them");

@@ -92,7 +92,7 @@ static const px_trained *growing_part(const inspector *self, px_value matrix) {
        i < dense->n_trained && part < PX_END(self->config->trained, self->config->n_trained);
        part++)
     if (part->initializer == dense->trained[i].initializer && part->table &&
-        self->schema->tables[part->table - 1].grows)
+        self->schema->signature.tables[part->table - 1].grows)
       return part;
   return NULL;
 }
@@ -251,8 +251,8 @@ px_status px_ids_fit(px_assembly *built, const px_model_config *config, px_schem
   px_graph *graph = built->graph;
   if (!px_schema_count(schema, PX_CATEGORICAL)) return PX_OK;
   inspector self = {built, config, schema, .misread = misread};
-  PX_TAKE(&graph->heap, self.by_item, px_schema_items(schema, true), err);
-  PX_TAKE(&graph->heap, self.is_field, px_schema_items(schema, true), err);
+  PX_TAKE(&graph->heap, self.by_item, schema->signature.n_integers, err);
+  PX_TAKE(&graph->heap, self.is_field, schema->signature.n_integers, err);
   PX_TAKE(&graph->heap, self.tags, graph->n_nodes, err);
   PX_TAKE(&graph->heap, self.rows, graph->n_nodes, err);
   PX_TAKE(&graph->heap, self.lookups, graph->n_nodes, err);

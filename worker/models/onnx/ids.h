@@ -2,6 +2,7 @@
 #pragma once
 
 #include "worker/models/onnx/build.h"
+#include "worker/spec/schema.h"
 
 /* Once the tables are known: gives hashed columns their padding, and lets those of a sequence share
  * their ids. If the model does something else that a hash defeats, `misread` says what. */

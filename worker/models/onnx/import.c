@@ -4,7 +4,6 @@
 
 #include "actors/base/memory.h"
 #include "worker/data/binding.h"
-#include "worker/data/parser.h"
 #include "worker/models/onnx/ids.h"
 #include "worker/models/onnx/operators.h"
 #include "worker/models/onnx/tables.h"
@@ -69,7 +68,7 @@ static px_status find_loss(px_import *self, px_schema *schema, px_error *err) {
   const px_onnx_graph *graph = self->model->graph;
   self->config->scores_output = !self->loss;
   if (!self->loss) return PX_OK;
-  schema->task = PX_OWN_LOSS;
+  schema->signature.head.task = PX_OWN_LOSS;
   px_error_set(err, PX_INVALID, "--loss: there is no output \"%.100s\"; the outputs are",
                self->loss);
   for (uint32_t i = 0; i < graph->n_output; i++) {
@@ -92,11 +91,12 @@ static px_status draft(px_import *self, px_schema *schema, px_error *err) {
                         err));
   PX_TRY(px_onnx_prepare(&self->heap, self->prepared, err));
   if (unjudged.status != PX_OK) return (*err = unjudged).status;
-  PX_ALLOC(schema->inputs, graph->n_input, err);
+  PX_ALLOC(schema->signature.inputs, graph->n_input, err);
   for (size_t i = 0; i < graph->n_input; i++)
     if (!px_onnx_initializer(graph, graph->input[i]->name))
-      PX_TRY(list_input(graph->input[i], &schema->inputs[schema->n_inputs++], err));
-  if (!schema->n_inputs) return PX_FAIL(err, PX_INVALID, "it has no inputs");
+      PX_TRY(list_input(graph->input[i], &schema->signature.inputs[schema->signature.n_inputs++],
+                        err));
+  if (!schema->signature.n_inputs) return PX_FAIL(err, PX_INVALID, "it has no inputs");
   return find_loss(self, schema, err);
 }
 
@@ -138,13 +138,14 @@ static px_status settle_outputs(px_import *self, const px_assembly *built, px_sc
     if (i + 1 != config->loss_output && width_of(built, i) - 1 < PX_MAX_CLASSES &&
         px_graph_is_float(graph, built->outputs[i].value))
       config->scores_output = i + 1;
-  schema->n_scores = config->scores_output ? width_of(built, config->scores_output - 1) : 1;
+  schema->signature.head.n_scores =
+      config->scores_output ? width_of(built, config->scores_output - 1) : 1;
   const uint32_t output = (config->loss_output ? config->loss_output : config->scores_output) - 1;
   const px_value value = built->outputs[output].value;
   const px_graph_node *node = &graph->nodes[value];
   const bool single = px_shape_items(&node->shape) == 1,
              fits = config->loss_output ? single || width_of(built, output) == 1
-                                        : schema->n_scores > 0;
+                                        : schema->signature.head.n_scores > 0;
   char shape[PX_SHAPE_TEXT_BYTES];
   if (node->shape.dtype != PX_F32 || (px_graph_knows_shape(graph, value) && !fits))
     return PX_FAIL(
@@ -174,8 +175,9 @@ static px_status find_unused(px_import *self, const px_assembly *built, px_schem
   mark_sources(graph, loss, true, for_gradient);
   if (config->scores_output)
     mark_sources(graph, built->outputs[config->scores_output - 1].value, false, for_scores);
-  for (uint32_t i = 0; config->scores_output && config->loss_output && i < schema->n_inputs; i++)
-    schema->inputs[i].for_loss = !for_scores[built->inputs[i]];
+  for (uint32_t i = 0;
+       config->scores_output && config->loss_output && i < schema->signature.n_inputs; i++)
+    schema->signature.inputs[i].for_loss = !for_scores[built->inputs[i]];
   for (uint32_t i = 0; i < built->config->n_trained; i++)
     if (!for_gradient[built->trained[i]])
       self->roles[built->config->trained[i].initializer].kind =
@@ -192,12 +194,11 @@ static px_status survey(px_import *self, px_graph *graph, px_schema *schema, px_
     if (self->roles[i].kind == PX_ROLE_STATISTIC)
       self->prepared->graph->initializer[i] = file->initializer[i];
   }
-  px_shape max_shapes[PX_BATCH_TENSORS];
+  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
   px_model model;
-  px_batch_max_shapes(schema, SURVEY_ROWS, max_shapes);
-  for (uint32_t i = 0; i < PX_BATCH_TENSORS; i++)
-    model.in[i] = px_graph_input(graph, "batch", i, max_shapes[i]);
-  px_assembly built = {graph, &dense, schema, self->prepared, .model = &model};
+  px_batch_max_shapes(&schema->signature, SURVEY_ROWS, max_shapes);
+  px_model_add_inputs(graph, &schema->signature, max_shapes, &model);
+  px_assembly built = {graph, &dense, &schema->signature, self->prepared, .model = &model};
   if (px_assemble(&built, err) != PX_OK) {
     px_shape first;
     if (px_onnx_port_shape(file->input[0], &first) && first.dims[0] != PX_UNBOUNDED)
@@ -209,7 +210,8 @@ static px_status survey(px_import *self, px_graph *graph, px_schema *schema, px_
   bool *for_scores = NULL;
   PX_TAKE(&self->heap, for_scores, graph->n_nodes, err);
   PX_TRY(find_unused(self, &built, schema, for_scores, err));
-  PX_TRY(px_tables_find(&built, self->roles, schema, self->config, err));
+  PX_TRY(px_tables_find(&built, self->roles, &schema->signature, self->config, err));
+  PX_TRY(px_binding_choose_keys(schema, err));
   if (self->config->loss_output)
     PX_TRY(px_unscale_labels(&built, built.outputs[self->config->loss_output - 1].value, for_scores,
                              schema, err));

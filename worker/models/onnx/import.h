@@ -3,6 +3,7 @@
 
 #include "worker/graph/model.h"
 #include "worker/models/onnx/trainable.h"
+#include "worker/spec/schema.h"
 
 /* Start it with the members up to `log`. */
 typedef struct {

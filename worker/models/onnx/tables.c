@@ -5,7 +5,6 @@
 
 #include "actors/base/memory.h"
 #include "comm/wire/table_spec.h"
-#include "worker/data/binding.h"
 #include "worker/graph/dense_layout.h"
 #include "worker/models/onnx/tensor.h"
 
@@ -28,8 +27,7 @@ static bool note_lookups(px_assembly *built, px_value indices, int64_t n_rows, i
 /* Leaves in `offsets` what is added to each item that looks the weight up. */
 static bool is_table(px_assembly *built, px_value weight, int64_t *offsets) {
   const px_shape shape = built->graph->nodes[weight].shape;
-  for (uint32_t i = 0, count = px_schema_items(built->schema, true); i < count; i++)
-    offsets[i] = UNSEEN;
+  for (uint32_t i = 0, count = built->signature->n_integers; i < count; i++) offsets[i] = UNSEEN;
   if (shape.rank != 2 || !shape.dims[1] || shape.dims[1] > PX_MAX_ROW_WIDTH) return false;
   for (size_t i = 0; i < built->onnx->graph->n_output; i++)
     if (built->outputs[i].value == weight) return false;
@@ -51,7 +49,7 @@ static bool is_looked_up(const px_graph *graph, px_value weight) {
 }
 
 typedef struct {
-  px_schema *schema;
+  px_signature *signature;
   px_model_config *config;
   size_t lookup_capacity;
 } layout;
@@ -59,44 +57,45 @@ typedef struct {
 /* The table that has just these lookups and room for more columns, which may be a new one; or 0. */
 static px_status table_for(layout *self, const int64_t *offsets, const px_shape *shape,
                            uint32_t *number, px_error *err) {
-  px_schema *schema = self->schema;
-  const uint32_t n_items = px_schema_items(schema, true);
-  PX_RESERVE(schema->lookups, self->lookup_capacity, schema->n_lookups + n_items, err);
-  px_lookup *mine = schema->lookups + schema->n_lookups;
+  px_signature *signature = self->signature;
+  const uint32_t n_items = signature->n_integers;
+  PX_RESERVE(signature->lookups, self->lookup_capacity, signature->n_lookups + n_items, err);
+  px_lookup *mine = signature->lookups + signature->n_lookups;
   px_keyed_table wanted = {.rows = (uint64_t)shape->dims[0]};
   for (uint32_t i = 0; i < n_items; i++)
     if (offsets[i] != UNSEEN) mine[wanted.n_lookups++] = (px_lookup){i, (uint32_t)offsets[i]};
-  const px_lookup *theirs = schema->lookups;
-  for (*number = 1; *number <= schema->n_tables;
-       theirs += schema->tables[(*number)++ - 1].n_lookups) {
-    const px_keyed_table *table = &schema->tables[*number - 1];
+  const px_lookup *theirs = signature->lookups;
+  for (*number = 1; *number <= signature->n_tables;
+       theirs += signature->tables[(*number)++ - 1].n_lookups) {
+    const px_keyed_table *table = &signature->tables[*number - 1];
     if (!table->averaged && table->rows == wanted.rows && table->n_lookups == wanted.n_lookups &&
         table->width + shape->dims[1] <= PX_MAX_ROW_WIDTH &&
         memcmp(mine, theirs, wanted.n_lookups * sizeof *mine) == 0)
       return PX_OK;
   }
-  if (schema->n_tables == PX_MAX_KEYED_TABLES) return *number = 0, PX_OK;
-  schema->tables[schema->n_tables++] = wanted;
-  schema->n_lookups += wanted.n_lookups;
+  if (signature->n_tables == PX_MAX_KEYED_TABLES) return *number = 0, PX_OK;
+  signature->tables[signature->n_tables++] = wanted;
+  signature->n_lookups += wanted.n_lookups;
   return PX_OK;
 }
 
 static px_status add_statistics(layout *self, const px_onnx_graph *file,
                                 const px_initializer_role *roles, px_error *err) {
-  px_schema *schema = self->schema;
+  px_signature *signature = self->signature;
   for (uint32_t i = 0; i < file->n_initializer; i++) {
     if (roles[i].kind != PX_ROLE_STATISTIC) continue;
     px_shape shape;
     PX_TRY(px_onnx_tensor_shape(file->initializer[i], &shape, err));
     const int64_t room = px_weight_room(&shape);
-    if (shape.rank != 1 || room > PX_MAX_ROW_WIDTH || schema->n_tables == PX_MAX_KEYED_TABLES)
+    if (shape.rank != 1 || room > PX_MAX_ROW_WIDTH || signature->n_tables == PX_MAX_KEYED_TABLES)
       return PX_FAIL(err, PX_INVALID, "the running statistic \"%.100s\" is too large to keep",
                      file->initializer[i]->name);
-    if (!schema->n_tables || schema->tables[schema->n_tables - 1].width + room > PX_MAX_ROW_WIDTH)
-      schema->tables[schema->n_tables++] = (px_keyed_table){.rows = 1, .averaged = true};
-    self->config->trained[self->config->n_trained++] =
-        (px_trained){i, schema->n_tables, .column = schema->tables[schema->n_tables - 1].width};
-    schema->tables[schema->n_tables - 1].width += (uint32_t)room;
+    if (!signature->n_tables ||
+        signature->tables[signature->n_tables - 1].width + room > PX_MAX_ROW_WIDTH)
+      signature->tables[signature->n_tables++] = (px_keyed_table){.rows = 1, .averaged = true};
+    self->config->trained[self->config->n_trained++] = (px_trained){
+        i, signature->n_tables, .column = signature->tables[signature->n_tables - 1].width};
+    signature->tables[signature->n_tables - 1].width += (uint32_t)room;
   }
   return PX_OK;
 }
@@ -114,7 +113,7 @@ static double deviation_of(const px_graph_node *weight) {
 static px_status add_weights(layout *self, px_assembly *built, const px_initializer_role *roles,
                              bool zeros, px_error *err) {
   int64_t *offsets = NULL;
-  PX_TAKE(&built->graph->heap, offsets, px_schema_items(self->schema, true), err);
+  PX_TAKE(&built->graph->heap, offsets, self->signature->n_integers, err);
   for (uint32_t i = 0; i < built->config->n_trained; i++) {
     const px_graph_node weight = built->graph->nodes[built->trained[i]];
     px_trained part = built->config->trained[i];
@@ -124,7 +123,7 @@ static px_status add_weights(layout *self, px_assembly *built, const px_initiali
       part.padding = roles[part.initializer].padding;
     if (is_table(built, built->trained[i], offsets))
       PX_TRY(table_for(self, offsets, &weight.shape, &part.table, err));
-    px_keyed_table *table = part.table ? &self->schema->tables[part.table - 1] : NULL;
+    px_keyed_table *table = part.table ? &self->signature->tables[part.table - 1] : NULL;
     if (table) part.column = table->width, table->width += (uint32_t)weight.shape.dims[1];
     if (table && !zeros) {
       table->random_limit =
@@ -145,14 +144,14 @@ static int by_place(const void *a, const void *b) {
   return (mine[i] > theirs[i]) - (mine[i] < theirs[i]);
 }
 
-px_status px_tables_find(px_assembly *built, const px_initializer_role *roles, px_schema *schema,
-                         px_model_config *config, px_error *err) {
-  layout self = {schema, config, 0};
-  PX_ALLOC(schema->tables, PX_MAX_KEYED_TABLES, err);
+px_status px_tables_find(px_assembly *built, const px_initializer_role *roles,
+                         px_signature *signature, px_model_config *config, px_error *err) {
+  layout self = {signature, config, 0};
+  PX_ALLOC(signature->tables, PX_MAX_KEYED_TABLES, err);
   PX_ALLOC(config->trained, built->config->start->n_initializer, err);
   PX_TRY(add_statistics(&self, built->config->start, roles, err));
   PX_TRY(add_weights(&self, built, roles, false, err));
   PX_TRY(add_weights(&self, built, roles, true, err));
   qsort(config->trained, config->n_trained, sizeof *config->trained, by_place);
-  return px_binding_choose_keys(schema, err);
+  return PX_OK;
 }

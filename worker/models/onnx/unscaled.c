@@ -30,7 +30,7 @@ px_status px_unscale_labels(px_assembly *built, px_value loss, const bool *for_s
   if (schema->unscaled || schema->format == PX_FORMAT_NPZ) return PX_OK;
   px_column **by_item = NULL;
   bool *from_batch = NULL, *reached = NULL;
-  PX_TAKE(&graph->heap, by_item, px_schema_items(schema, false), err);
+  PX_TAKE(&graph->heap, by_item, schema->signature.n_numbers, err);
   PX_TAKE(&graph->heap, from_batch, graph->n_nodes, err);
   PX_TAKE(&graph->heap, reached, graph->n_nodes, err);
   px_binding_list_columns(schema, false, by_item);
@@ -42,7 +42,8 @@ px_status px_unscale_labels(px_assembly *built, px_value loss, const bool *for_s
   /* An output that does without some input is a prediction and no part of the loss. Then every
    * step towards it that learns counts as a layer. */
   bool predicts = false;
-  for (uint32_t i = 0; i < schema->n_inputs; i++) predicts |= schema->inputs[i].for_loss;
+  for (uint32_t i = 0; i < schema->signature.n_inputs; i++)
+    predicts |= schema->signature.inputs[i].for_loss;
   reached[loss] = true;
   for (px_value value = loss + 1; value--;) {
     const px_graph_node node = graph->nodes[value];
@@ -61,7 +62,7 @@ px_status px_unscale_codes(px_assembly *built, px_schema *schema, px_error *err)
   px_graph *graph = built->graph;
   if (schema->unscaled || !px_format_has_columns(schema->format)) return PX_OK;
   px_column **by_item = NULL;
-  PX_TAKE(&graph->heap, by_item, px_schema_items(schema, false), err);
+  PX_TAKE(&graph->heap, by_item, schema->signature.n_numbers, err);
   px_binding_list_columns(schema, false, by_item);
   for (px_value value = 0; value < graph->n_nodes; value++) {
     const px_graph_node node = graph->nodes[value];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "worker/models/onnx/build.h"
+#include "worker/spec/schema.h"
 
 /* Leaves unscaled the columns or pixels that `loss` reads as labels. `for_scores` marks the values
  * that the model's prediction is made from. */
