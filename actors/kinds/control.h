@@ -2,8 +2,9 @@
  *
  * A body is a set of its own between an entrance and an exit, with its own arena. In the calling
  * set a gather binds it to the values that it captures, and hands it to the switch on a partial
- * arrow. The switch picks a body and sends a branch-id arrow to its entrance; the exit answers with
- * one, or starts the next iteration with a loop-body arrow. One call of a body runs at a time.
+ * arrow. The switch picks a body and starts its entrance; the exit starts the next iteration, or
+ * wakes the switch. Those are plain messages and not arrows: to the calling set, a call is just the
+ * time that its switch takes. One call of a body runs at a time.
  *
  * Conditions and counts are i64 tensors of one item. If an input or a captured value is absent, no
  * body runs and the results are absent too. */

@@ -28,14 +28,10 @@ static void clean_up(px_node *node) {
   free(self->regions);
 }
 
-px_status px_memory_add(px_set *set, px_node **release, px_error *err) {
-  static const px_kind allocate = {.name = "memory", .fire = fire_allocate, .clean_up = clean_up};
-  /* The next step takes the same memory, so this sign only marks where all readers are done. */
-  static const px_kind give_back = {.name = "memory"};
-  PX_TRY(px_set_add(set, (px_node_spec){&allocate, "allocate", 0, 0, sizeof(manager)}, &set->memory,
-                    err));
-  return release ? px_set_add(set, (px_node_spec){&give_back, "free", 0, 0, 0}, release, err)
-                 : PX_OK;
+px_status px_memory_add(px_set *set, px_error *err) {
+  static const px_kind kind = {.name = "memory", .fire = fire_allocate, .clean_up = clean_up};
+  return px_set_add(set, (px_node_spec){&kind, "allocate", 0, 0, sizeof(manager)}, &set->memory,
+                    err);
 }
 
 static px_status assign_region(manager *self, px_device *device, px_output *output, px_error *err) {

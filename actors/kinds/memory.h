@@ -1,14 +1,14 @@
-/* The memory manager: an allocate sign at the head of a step and a free sign at its tail.
+/* The memory actor holds the tensors of a set. It allocates in the first step, every later step
+ * reuses that memory, and it is freed with the set.
  *
- * The step in flight has one arena on each device, where plan.h gave a place to every output with a
- * known maximum size. Each of the others has a block in the manager's pool, which grows to fit it.
- */
+ * Each device has one arena, in which schedule/plan.h gives a place to every output with a known
+ * maximum size. Each of the other outputs has a block of its own, which grows to fit it. */
 #pragma once
 
 #include "actors/set/set.h"
 
-/* Adds both signs, or the first alone if `release` is NULL. That becomes set->memory. */
-PX_MUST_CHECK px_status px_memory_add(px_set *set, px_node **release, px_error *err);
+/* Adds set->memory. */
+PX_MUST_CHECK px_status px_memory_add(px_set *set, px_error *err);
 
 /* Sizes the arenas, once every output has its offset. The first step allocates them. */
 PX_MUST_CHECK px_status px_memory_adopt_plan(px_set *set, px_error *err);

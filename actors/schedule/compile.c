@@ -17,38 +17,30 @@ static bool has_arrow(const px_set *set, const px_node *node, bool incoming) {
   return false;
 }
 
-/* prepare -> allocate -> (the step) -> output -> free -> recorder -> loop count */
-static px_status add_frame(px_set *set, px_time_split *time_split, px_error *err) {
-  const size_t n_inner = set->n_nodes;
-  px_node *release = NULL;
-  PX_TRY(px_prepare_add(set, err));
-  PX_TRY(px_memory_add(set, &release, err));
-  if (time_split) PX_TRY(px_recorder_add(set, time_split, err));
-  PX_TRY(px_loop_count_add(set, err));
-  for (size_t i = 0; i < n_inner; i++) {
+/* prepare -> allocate -> (the other actors) -> output. In a body, those ends are its entrance and
+ * exit. An arrow from the entrance comes too early to say that the memory is there. */
+static px_status enclose(px_set *set, px_error *err) {
+  const size_t n_enclosed = set->n_nodes;
+  if (!set->caller) PX_TRY(px_prepare_add(set, err));
+  PX_TRY(px_memory_add(set, err));
+  for (size_t i = 0; i < n_enclosed; i++) {
     const px_node *node = set->nodes[i];
     if (px_node_is_service(node) || node == set->output) continue;
-    if (!has_arrow(set, node, true)) PX_TRY(px_set_order(set->memory, node, err));
+    if (node != set->prepare && (set->caller || !has_arrow(set, node, true)))
+      PX_TRY(px_set_order(set->memory, node, err));
     if (!has_arrow(set, node, false)) PX_TRY(px_set_order(node, set->output, err));
   }
-  if (!has_arrow(set, set->output, true)) PX_TRY(px_set_order(set->memory, set->output, err));
-  PX_TRY(px_set_order(set->prepare, set->memory, err));
-  PX_TRY(px_set_order(set->output, release, err));
-  if (set->recorder) PX_TRY(px_set_order(release, set->recorder, err));
-  return px_set_order(set->recorder ? set->recorder : release, set->loop_count, err);
+  if (set->caller || !has_arrow(set, set->output, true))
+    PX_TRY(px_set_order(set->memory, set->output, err));
+  return px_set_order(set->prepare, set->memory, err);
 }
 
-/* entrance -> allocate -> (the body) -> exit */
-static px_status add_body_frame(px_set *set, px_error *err) {
-  const size_t n_inner = set->n_nodes;
-  PX_TRY(px_memory_add(set, NULL, err));
-  for (size_t i = 0; i < n_inner; i++) {
-    const px_node *node = set->nodes[i];
-    if (node != set->prepare) PX_TRY(px_set_order(set->memory, node, err));
-    if (node != set->output && !has_arrow(set, node, false))
-      PX_TRY(px_set_order(node, set->output, err));
-  }
-  return px_set_order(set->prepare, set->memory, err);
+/* output -> recorder -> loop count */
+static px_status add_step_end(px_set *set, px_time_split *time_split, px_error *err) {
+  if (time_split) PX_TRY(px_recorder_add(set, time_split, err));
+  PX_TRY(px_loop_count_add(set, err));
+  if (time_split) PX_TRY(px_set_order(set->output, set->recorder, err));
+  return px_set_order(time_split ? set->recorder : set->output, set->loop_count, err);
 }
 
 static px_status compile_steps(px_set *set, const px_compile_options *options,
@@ -61,7 +53,8 @@ static px_status compile_steps(px_set *set, const px_compile_options *options,
   if (!set->caller) PX_TRY(px_output_add(set, err));
   PX_TRY(px_debug_add(set, &options->debug, err));
   PX_TRY(px_set_insert_copies(set, err));
-  PX_TRY(set->caller ? add_body_frame(set, err) : add_frame(set, options->time_split, err));
+  PX_TRY(enclose(set, err));
+  if (!set->caller) PX_TRY(add_step_end(set, options->time_split, err));
   PX_TRY(px_set_validate(set, ancestry, err));
   if (wanted & PX_PASS_FUSE) PX_TRY(px_set_fuse(set, ancestry, err));
   if (wanted & PX_PASS_BATCH) px_set_batch_arrows(set, ancestry);

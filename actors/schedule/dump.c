@@ -91,9 +91,8 @@ static unsigned branch_of(const px_set *body) { return body->caller->bodies[0] !
 static void print_text(const px_set *set, const px_ancestry *ancestry, const px_set_costs *costs,
                        FILE *to) {
   if (set->caller)
-    fprintf(to, "\nbody %u of %s: branch-id arrows to its entrance and from its exit%s\n",
-            branch_of(set), set->caller->name,
-            set->repeats ? ", and a loop-body arrow between them" : "");
+    fprintf(to, "\nbody %u of %s%s\n", branch_of(set), set->caller->name,
+            set->repeats ? ", run once for each iteration" : "");
   for (size_t i = 0; i < set->n_nodes; i++) {
     const px_node *head = set->nodes[ancestry->order[i]];
     if (head->head != head) continue;
@@ -188,16 +187,16 @@ static px_status print_dot(const summary *of, uint32_t outer, FILE *to, px_error
   const px_set *set = of->set;
   const uint32_t s = of->number;
   if (set->caller) {
-    fprintf(to, "  n%u_%u -> n%u_%u [label=\"branch-id %u\", style=bold];\n", outer,
-            set->caller->id, s, set->prepare->id, branch_of(set));
-    fprintf(to, "  n%u_%u -> n%u_%u [label=\"branch-id\", style=bold];\n", s, set->output->id,
-            outer, set->caller->id);
+    fprintf(to, "  n%u_%u -> n%u_%u [label=\"call %u\", style=bold];\n", outer, set->caller->id, s,
+            set->prepare->id, branch_of(set));
+    fprintf(to, "  n%u_%u -> n%u_%u [label=\"return\", style=bold];\n", s, set->output->id, outer,
+            set->caller->id);
     fprintf(to, "  subgraph cluster_%u {\n", s);
   } else {
     fputs("digraph actors {\n  node [shape=box];\n", to);
   }
   if (set->repeats)
-    fprintf(to, "  n%u_%u -> n%u_%u [label=\"loop-body\", style=bold];\n", s, set->output->id, s,
+    fprintf(to, "  n%u_%u -> n%u_%u [label=\"repeat\", style=bold];\n", s, set->output->id, s,
             set->prepare->id);
   if (set->prepare)
     fprintf(to, "  label=\"arena: %zu bytes; lower bound: %zu\";\n", of->costs.arena_bytes,

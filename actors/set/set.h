@@ -133,8 +133,7 @@ struct px_set {
   size_t n_dropped, dropped_capacity;
   px_step step; /* the one being run */
 
-  /* Of a body: the switch that calls it, and whether a loop-body arrow leads back to its entrance.
-   */
+  /* Of a body: the switch that calls it, and whether that is a loop. */
   px_node *caller;
   bool repeats;
 

@@ -158,11 +158,13 @@ def test_dumps_show_the_bodies_and_the_passes_change_nothing():
     shown = {
         form: run(command("graph", *job, "--dump", form)).stdout for form in ("text", "json", "dot")
     }
-    for word in ("(switch)", "(gather)", "(entrance)", "(exit)", "(stack)", "partial", "loop-body"):
+    for word in ("(switch)", "(gather)", "(entrance)", "(exit)", "(stack)", "partial", "iteration"):
         assert word in shown["text"]
     forward, backward = json.loads(shown["json"])["bodies"]
     assert backward["arena_bytes"] >= backward["lower_bound_bytes"] > forward["lower_bound_bytes"]
-    assert "branch-id" in run(["dot", "-Tsvg"], input=shown["dot"]).stdout.replace("&#45;", "-")
+    assert [call["type"] for call in forward["calls"]] == ["branch-id", "branch-id", "loop-body"]
+    drawing = run(["dot", "-Tsvg"], input=shown["dot"]).stdout
+    assert all(f">{label}<" in drawing for label in ("call 0", "return", "repeat"))
     assert digest(*job) == digest(*job, "--skip-passes", "all", "--check-numerics")
 
 
