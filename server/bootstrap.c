@@ -2,6 +2,7 @@
  * they are, then the endpoints that the servers among them got. */
 #include "server/bootstrap.h"
 
+#include "actors/base/cgroup.h"
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "comm/net/interfaces.h"

@@ -6,6 +6,7 @@
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
 
+#include <sched.h>
 #include <string.h>
 
 static FILE *open_in(const char *folder, const char *name) {
@@ -103,4 +104,11 @@ uint32_t px_cgroup_cores(const char *process) {
   if (groups) fclose(groups);
   if (mounts) fclose(mounts);
   return fewest;
+}
+
+uint32_t px_core_count(void) {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
+  const uint32_t n_allowed = (uint32_t)CPU_COUNT(&cores), quota = px_cgroup_cores("/proc/self");
+  return PX_MIN(n_allowed, quota);
 }

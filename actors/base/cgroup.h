@@ -1,7 +1,10 @@
-/* The share of the CPU that a container or a batch system allows this process. */
+/* How many cores this process can use, within what a container or a batch system allows it. */
 #pragma once
 
 #include <stdint.h>
+
+/* The cores this process may run on, or fewer if its cgroup's CPU quota cannot keep them busy. */
+uint32_t px_core_count(void);
 
 /* The tightest CPU quota of the process's control group and of its parents, in cores and rounded
  * up; UINT32_MAX if there is none. `process` is a folder such as /proc/self. Both versions of

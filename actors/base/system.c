@@ -1,11 +1,9 @@
 /* Thin wrappers over POSIX and Linux. */
 #include "actors/base/system.h"
 
-#include "actors/base/cgroup.h"
 #include "actors/base/memory.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,13 +18,6 @@ int64_t px_now_ns(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-uint32_t px_core_count(void) {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
-  const uint32_t n_allowed = (uint32_t)CPU_COUNT(&cores), quota = px_cgroup_cores("/proc/self");
-  return PX_MIN(n_allowed, quota);
 }
 
 void px_descriptors_allow_many(void) {

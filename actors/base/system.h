@@ -1,4 +1,4 @@
-/* What the machine offers: time, cores, vector units, threads. */
+/* What the machine offers: time, descriptors, vector units, threads. */
 #pragma once
 
 #include "actors/base/status.h"
@@ -10,9 +10,6 @@
 /* Monotonic time. */
 int64_t px_now_ns(void);
 static inline int64_t px_now_ms(void) { return px_now_ns() / 1000000; }
-
-/* The cores this process may run on, or fewer if its cgroup's CPU quota cannot keep them busy. */
-uint32_t px_core_count(void);
 
 /* Raises the soft limit on open files as far as it may. That is the program's to decide, so this is
  * for main(). */

@@ -7,7 +7,6 @@
 #include "actors/kinds/memory.h"
 #include "actors/schedule/passes.h"
 #include "actors/schedule/plan.h"
-#include "actors/set/loop.h"
 #include "actors/set/run.h"
 
 static bool has_arrow(const px_set *set, const px_node *node, bool incoming) {
@@ -75,7 +74,7 @@ px_status px_set_compile(px_set *set, const px_compile_options *options, px_erro
                            err);
   px_lifetimes_free(&lifetimes);
   px_ancestry_free(&ancestry);
-  return status == PX_OK ? px_run_new(set, err) : status;
+  return status == PX_OK ? px_run_bind(set, err) : status;
 }
 
 px_status px_passes_parse(const char *list, unsigned *passes, px_error *err) {

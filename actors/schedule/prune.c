@@ -20,7 +20,7 @@ px_status px_set_prune(px_set *set, px_error *err) {
         grew = needed[arrow->from] = true;
     }
   }
-  const px_status status = px_set_keep_only(set, needed, err);
+  px_set_keep_only(set, needed);
   free(needed);
-  return status;
+  return PX_OK;
 }

@@ -7,28 +7,18 @@
 #include "actors/set/run.h"
 
 #include "actors/base/memory.h"
-#include "actors/base/system.h"
-#include "actors/set/ancestry.h"
-#include "actors/set/loop.h"
 #include "actors/set/recorder.h"
 
 #include <inttypes.h>
 
 enum { SIGNAL_ARRIVAL, SIGNAL_WAKE };
 
-struct px_run {
-  px_monitor monitor;
-  bool loop_over;
-  px_error failure;
-  px_signal start, *signals;
-};
-
 static void fail(px_set *set, const px_error *err) {
   while (set->caller) set = set->caller->set;
-  px_lock(&set->run->monitor);
-  if (set->run->failure.status == PX_OK) set->run->failure = *err;
-  px_notify(&set->run->monitor);
-  px_unlock(&set->run->monitor);
+  px_lock(&set->monitor);
+  if (set->failure.status == PX_OK) set->failure = *err;
+  px_notify(&set->monitor);
+  px_unlock(&set->monitor);
 }
 
 /* Signals the successors in other mailboxes, and returns the last one that this woke. */
@@ -118,22 +108,43 @@ px_status px_node_await_stream(px_node *node) {
   return PX_PENDING;
 }
 
-void px_run_start_step(px_set *set) {
-  px_actor_send(&set->prepare->actor, &set->run->start.message);
+void px_run_start_step(px_set *set) { px_actor_send(&set->prepare->actor, &set->start.message); }
+
+static px_status fire_prepare(px_node *node, px_error *err) {
+  (void)err;
+  px_set *set = node->set;
+  set->step = set->next_step;
+  if (set->recorder) set->step.start_ns = px_now_ns();
+  return PX_OK;
 }
 
-void px_run_end_loop(px_set *set) {
-  px_lock(&set->run->monitor);
-  set->run->loop_over = true;
-  px_notify(&set->run->monitor);
-  px_unlock(&set->run->monitor);
+static px_status fire_loop_count(px_node *node, px_error *err) {
+  (void)err;
+  px_set *set = node->set;
+  if (set->step.n_after) {
+    set->next_step = (px_step){set->step.number + 1, .n_after = set->step.n_after - 1};
+    return px_run_start_step(set), PX_OK;
+  }
+  px_lock(&set->monitor);
+  set->loop_over = true;
+  px_notify(&set->monitor);
+  px_unlock(&set->monitor);
+  return PX_OK;
 }
 
-px_status px_run_new(px_set *set, px_error *err) {
-  PX_ALLOC(set->run, 1, err);
-  px_monitor_init(&set->run->monitor);
-  PX_ALLOC(set->run->signals, set->n_arrows, err);
-  px_signal *next_signal = set->run->signals;
+px_status px_prepare_add(px_set *set, px_error *err) {
+  static const px_kind kind = {.name = "prepare", .fire = fire_prepare};
+  return px_set_add(set, (px_node_spec){&kind, "prepare", 0, 0, 0}, &set->prepare, err);
+}
+
+px_status px_loop_count_add(px_set *set, px_error *err) {
+  static const px_kind kind = {.name = "loop count", .fire = fire_loop_count};
+  return px_set_add(set, (px_node_spec){&kind, "loop count", 0, 0, 0}, &set->loop_count, err);
+}
+
+px_status px_run_bind(px_set *set, px_error *err) {
+  PX_ALLOC(set->signals, set->n_arrows, err);
+  px_signal *next_signal = set->signals;
   for (size_t i = 0; i < set->n_nodes; i++) {
     px_node *node = set->nodes[i];
     node->actor.pool = set->pool;
@@ -155,16 +166,8 @@ px_status px_run_new(px_set *set, px_error *err) {
     }
   }
   if (set->prepare) set->prepare->n_expected = 1;
-  set->run->start = (px_signal){{.type = SIGNAL_ARRIVAL}, set->prepare};
+  set->start = (px_signal){{.type = SIGNAL_ARRIVAL}, set->prepare};
   return PX_OK;
-}
-
-void px_run_free(struct px_run **run) {
-  if (!*run) return;
-  px_monitor_destroy(&(*run)->monitor);
-  free((*run)->signals);
-  free(*run);
-  *run = NULL;
 }
 
 static unsigned steps_done(const px_node *node) {
@@ -200,27 +203,26 @@ static void describe_stall(const px_set *set, int64_t stall_ms, px_error *err) {
 }
 
 px_status px_set_run(px_set *set, px_loop loop, px_results *results, px_error *err) {
-  struct px_run *run = set->run;
-  px_lock(&run->monitor);
-  if (run->failure.status == PX_OK) {
-    run->loop_over = false;
-    px_loop_begin(set, loop.first_step, loop.n_steps);
+  px_lock(&set->monitor);
+  if (set->failure.status == PX_OK) {
+    set->loop_over = false;
+    set->next_step = (px_step){loop.first_step, true, .n_after = loop.n_steps - 1};
     px_run_start_step(set);
   }
   unsigned progress = count_progress(set);
   int64_t deadline_ms = px_now_ms() + loop.stall_ms;
-  while (!run->loop_over && run->failure.status == PX_OK) {
-    if (px_wait_until(&run->monitor, deadline_ms)) continue;
-    if (!run->loop_over && count_progress(set) == progress)
-      describe_stall(set, loop.stall_ms, &run->failure);
+  while (!set->loop_over && set->failure.status == PX_OK) {
+    if (px_wait_until(&set->monitor, deadline_ms)) continue;
+    if (!set->loop_over && count_progress(set) == progress)
+      describe_stall(set, loop.stall_ms, &set->failure);
     progress = count_progress(set);
     deadline_ms = px_now_ms() + loop.stall_ms;
   }
-  const px_status status = run->failure.status;
+  const px_status status = set->failure.status;
   if (status == PX_OK)
     px_output_hand_over(set->output, results);
   else
-    *err = run->failure;
-  px_unlock(&run->monitor);
+    *err = set->failure;
+  px_unlock(&set->monitor);
   return status;
 }

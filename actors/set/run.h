@@ -30,10 +30,13 @@ static inline void px_node_post(px_node *node, px_message *message) {
   px_actor_send(&node->actor, message);
 }
 
-/* For the loop count actor, and for those that call a body. */
+/* Starts one run of a body, at its entrance. */
 void px_run_start_step(px_set *set);
-void px_run_end_loop(px_set *set);
 
-/* For px_set_compile and px_set_free. */
-PX_MUST_CHECK px_status px_run_new(px_set *set, px_error *err);
-void px_run_free(struct px_run **run);
+/* The rest is for px_set_compile. The prepare actor starts each step; the loop count actor ends it,
+ * and starts the next until the loop is over. */
+PX_MUST_CHECK px_status px_prepare_add(px_set *set, px_error *err);
+PX_MUST_CHECK px_status px_loop_count_add(px_set *set, px_error *err);
+
+/* Points every input at its tensor, and makes a message of each arrow that needs one. */
+PX_MUST_CHECK px_status px_run_bind(px_set *set, px_error *err);

@@ -3,22 +3,16 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
-#include "actors/set/run.h"
 
 px_status px_set_new(px_pool *pool, const px_store *store, px_set **out, px_error *err) {
   PX_ALLOC(*out, 1, err);
   (*out)->pool = pool;
   (*out)->store = store;
+  px_monitor_init(&(*out)->monitor);
   return PX_OK;
 }
 
-static void close_stream(px_node *node) {
-  if (node->stream) node->stream_device->close_stream(node->stream);
-  node->stream = NULL;
-}
-
 static void free_node(px_node *node) {
-  close_stream(node);
   for (size_t i = 0; i < PX_MAX_BODIES; i++) px_set_free(&node->bodies[i]);
   if (node->state && node->kind->clean_up) node->kind->clean_up(node);
   free(node->state);
@@ -31,11 +25,14 @@ static void free_node(px_node *node) {
 void px_set_free(px_set **set) {
   px_set *self = *set;
   if (!self) return;
-  for (size_t i = 0; i < self->n_nodes; i++) close_stream(self->nodes[i]);
-  px_run_free(&self->run);
-  for (size_t i = 0; i < self->n_dropped; i++) free_node(self->dropped[i]);
-  free(self->dropped);
-  for (size_t i = 0; i < self->n_nodes; i++) free_node(self->nodes[i]);
+  for (px_node *node = self->newest; node; node = node->older)
+    if (node->stream) node->stream_device->close_stream(node->stream);
+  for (px_node *node = self->newest, *older; node; node = older) {
+    older = node->older;
+    free_node(node);
+  }
+  px_monitor_destroy(&self->monitor);
+  free(self->signals);
   free(self->nodes);
   free(self->arrows);
   free(self);
@@ -49,10 +46,11 @@ px_status px_set_add(px_set *set, px_node_spec spec, px_node **out, px_error *er
   *node = (px_node){.id = (uint32_t)set->n_nodes,
                     .kind = spec.kind,
                     .set = set,
+                    .older = set->newest,
                     .head = node,
                     .n_inputs = spec.n_inputs,
                     .n_outputs = spec.n_outputs};
-  set->nodes[set->n_nodes++] = node;
+  set->newest = set->nodes[set->n_nodes++] = node;
   px_text_copy(node->name, sizeof node->name, px_span_of(spec.name));
   PX_ALLOC(node->inputs, spec.n_inputs, err);
   PX_ALLOC(node->in, spec.n_inputs, err);
@@ -101,8 +99,7 @@ px_status px_set_read_store_like(px_node *node, const px_node *reader, uint32_t 
   return PX_OK;
 }
 
-px_status px_set_keep_only(px_set *set, const bool *keep, px_error *err) {
-  PX_RESERVE(set->dropped, set->dropped_capacity, set->n_dropped + set->n_nodes, err);
+void px_set_keep_only(px_set *set, const bool *keep) {
   const size_t n_before = set->n_nodes;
   for (uint32_t i = 0, id = 0; i < n_before; i++) set->nodes[i]->id = keep[i] ? id++ : PX_NO_NODE;
   size_t n_arrows = 0;
@@ -114,13 +111,8 @@ px_status px_set_keep_only(px_set *set, const bool *keep, px_error *err) {
   }
   set->n_arrows = n_arrows;
   set->n_nodes = 0;
-  for (size_t i = 0; i < n_before; i++) {
-    if (keep[i])
-      set->nodes[set->n_nodes++] = set->nodes[i];
-    else
-      set->dropped[set->n_dropped++] = set->nodes[i];
-  }
-  return PX_OK;
+  for (size_t i = 0; i < n_before; i++)
+    if (keep[i]) set->nodes[set->n_nodes++] = set->nodes[i];
 }
 
 px_status px_node_open_stream(px_node *node, px_device *device, px_error *err) {

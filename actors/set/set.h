@@ -5,6 +5,7 @@
  * (compile.h), run (run.h), and freed after its pool has stopped and before that is freed. */
 #pragma once
 
+#include "actors/base/system.h"
 #include "actors/base/tensor.h"
 #include "actors/runtime/device.h"
 #include "actors/runtime/pool.h"
@@ -89,6 +90,7 @@ struct px_node {
   const px_kind *kind;
   void *state;
   px_set *set;
+  px_node *older; /* see px_set.newest */
   uint32_t n_inputs, n_outputs;
   px_input *inputs;
   px_output *outputs;
@@ -129,9 +131,8 @@ struct px_set {
   px_node **nodes;
   px_arrow *arrows;
   size_t n_nodes, n_arrows, node_capacity, arrow_capacity;
-  px_node **dropped; /* by a pass; kept, as their builders may still point at them */
-  size_t n_dropped, dropped_capacity;
-  px_step step; /* the one being run */
+  px_node *newest; /* of all that it owns; one that a pass drops stays, for those who point at it */
+  px_step step;    /* the one being run */
 
   /* Of a body: the switch that calls it, and whether that is a loop. */
   px_node *caller;
@@ -140,12 +141,18 @@ struct px_set {
   /* Added by px_set_compile; NULL in a set of service actors alone. A body has its entrance as
    * `prepare`, and its exit as `output`. */
   px_node *prepare, *memory, *output, *recorder, *loop_count;
-  struct px_run *run;
 
   /* For the recorder: the time that reader actors have worked, and that servers report for this
    * loop. */
   _Atomic int64_t reading_ns;
   int64_t serving_ns;
+
+  /* The rest belongs to run.c. The monitor guards `loop_over` and `failure`. */
+  px_monitor monitor;
+  bool loop_over;
+  px_error failure;
+  px_step next_step;
+  px_signal start, *signals;
 };
 
 #define PX_EACH_ARROW(arrow, set)                                                                  \
@@ -180,7 +187,7 @@ PX_MUST_CHECK px_status px_set_read_store_like(px_node *node, const px_node *rea
                                                px_error *err);
 
 /* Drops the other actors with their arrows, and renumbers. `keep` is by id. */
-PX_MUST_CHECK px_status px_set_keep_only(px_set *set, const bool *keep, px_error *err);
+void px_set_keep_only(px_set *set, const bool *keep);
 
 /* Gives the actor a stream of its own, which closes before the set frees anything. */
 PX_MUST_CHECK px_status px_node_open_stream(px_node *node, px_device *device, px_error *err);
@@ -193,4 +200,26 @@ static inline bool px_node_is_service(const px_node *node) { return node->kind->
 
 static inline bool px_output_in_arena(const px_output *output) {
   return !output->borrowed && output->max_shape.dims[0] != PX_UNBOUNDED;
+}
+
+/* Whether the arrow makes one step actor wait for another. */
+static inline bool px_arrow_orders(const px_arrow *arrow) {
+  return arrow->type != PX_ARROW_POST && arrow->to != PX_NO_NODE;
+}
+
+/* Whether the arrow hands over a tensor. */
+static inline bool px_arrow_carries(const px_arrow *arrow) {
+  return arrow->type == PX_ARROW_DATA || arrow->type == PX_ARROW_RESULT;
+}
+
+/* The output whose bytes such an arrow hands over, behind any views. */
+static inline const px_output *px_arrow_bytes(const px_set *set, const px_arrow *arrow) {
+  const px_output *output = &set->nodes[arrow->from]->outputs[arrow->output];
+  return output->origin ? output->origin : output;
+}
+
+/* The actor that has to finish before those bytes are free. */
+static inline uint32_t px_arrow_reader(const px_set *set, const px_arrow *arrow) {
+  const px_node *to = set->nodes[arrow->to];
+  return (to->hands_on ? to->hands_on : to)->id;
 }
