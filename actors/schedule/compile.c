@@ -78,22 +78,15 @@ px_status px_set_compile(px_set *set, const px_compile_options *options, px_erro
 }
 
 px_status px_passes_parse(const char *list, unsigned *passes, px_error *err) {
-  static const struct {
-    const char *name;
-    unsigned bits;
-  } known[] = {{"prune", PX_PASS_PRUNE},
-               {"fuse", PX_PASS_FUSE},
-               {"batch", PX_PASS_BATCH},
-               {"plan", PX_PASS_PLAN},
-               {"all", PX_ALL_PASSES}};
+  static const char *const names[] = {"prune", "fuse", "batch", "plan", "all"}; /* by bit */
   *passes = 0;
   for (px_span item; px_list_next(&list, &item);) {
     size_t i = 0;
-    while (i < PX_COUNT(known) && !px_span_is(item, known[i].name)) i++;
-    if (i == PX_COUNT(known))
+    while (i < PX_COUNT(names) && !px_span_is(item, names[i])) i++;
+    if (i == PX_COUNT(names))
       return PX_FAIL(err, PX_INVALID, "\"%.*s\" is not one of prune, fuse, batch, plan, all",
                      PX_SPAN_ARGS(item));
-    *passes |= known[i].bits;
+    *passes |= px_span_is(item, "all") ? PX_ALL_PASSES : 1U << i;
   }
   return PX_OK;
 }

@@ -24,8 +24,9 @@ static const char *storage_name(const px_output *output) {
                                       : "pool";
 }
 
-static px_status measure(const px_set *set, const px_ancestry *ancestry, px_set_costs *costs,
+px_status px_set_measure(const px_set *set, px_ancestry *ancestry, px_set_costs *costs,
                          px_error *err) {
+  PX_TRY(px_ancestry_find(ancestry, set, err));
   *costs = (px_set_costs){.arena_bytes = px_memory_arena_bytes(set)};
   for (size_t i = 0; i < set->n_nodes; i++)
     costs->n_mailboxes += set->nodes[i]->head == set->nodes[i];
@@ -36,14 +37,6 @@ static px_status measure(const px_set *set, const px_ancestry *ancestry, px_set_
   px_status status = px_lifetimes_find(&lifetimes, set, ancestry, err);
   if (status == PX_OK) status = px_plan_lower_bound(&lifetimes, &costs->lower_bound_bytes, err);
   px_lifetimes_free(&lifetimes);
-  return status;
-}
-
-px_status px_set_measure(const px_set *set, px_set_costs *costs, px_error *err) {
-  px_ancestry ancestry = {0};
-  px_status status = px_ancestry_find(&ancestry, set, err);
-  if (status == PX_OK) status = measure(set, &ancestry, costs, err);
-  px_ancestry_free(&ancestry);
   return status;
 }
 
@@ -88,22 +81,23 @@ typedef struct {
 
 static unsigned branch_of(const px_set *body) { return body->caller->bodies[0] != body; }
 
-static void print_text(const px_set *set, const px_ancestry *ancestry, const px_set_costs *costs,
-                       FILE *to) {
+static void print_text(const summary *of, FILE *to) {
+  const px_set *set = of->set;
   if (set->caller)
     fprintf(to, "\nbody %u of %s%s\n", branch_of(set), set->caller->name,
             set->repeats ? ", run once for each iteration" : "");
   for (size_t i = 0; i < set->n_nodes; i++) {
-    const px_node *head = set->nodes[ancestry->order[i]];
+    const px_node *head = set->nodes[of->ancestry.order[i]];
     if (head->head != head) continue;
     if (head->next_member) fputs("fusion\n", to);
     for (const px_node *node = head; node; node = node->next_member)
       print_member(node, head->next_member ? "  " : "", to);
   }
-  fprintf(to, "\n%zu actors in %zu mailboxes", set->n_nodes, costs->n_mailboxes);
+  fprintf(to, "\n%zu actors in %zu mailboxes", set->n_nodes, of->costs.n_mailboxes);
   if (set->prepare)
     fprintf(to, ", %zu arrows, %zu messages a step\narena: %zu bytes; lower bound: %zu",
-            set->n_arrows, costs->n_messages, costs->arena_bytes, costs->lower_bound_bytes);
+            set->n_arrows, of->costs.n_messages, of->costs.arena_bytes,
+            of->costs.lower_bound_bytes);
   fputc('\n', to);
 }
 
@@ -237,10 +231,8 @@ typedef struct {
 /* Prints a set and then its bodies. `outer` is the number of the set that calls it. */
 static px_status print_set(printer *self, const px_set *set, uint32_t outer, px_error *err) {
   summary of = {.set = set, .number = self->n_sets++};
-  px_status status = px_ancestry_find(&of.ancestry, set, err);
-  if (status == PX_OK) status = measure(set, &of.ancestry, &of.costs, err);
-  if (status == PX_OK && self->format == PX_DUMP_TEXT)
-    print_text(set, &of.ancestry, &of.costs, self->to);
+  px_status status = px_set_measure(set, &of.ancestry, &of.costs, err);
+  if (status == PX_OK && self->format == PX_DUMP_TEXT) print_text(&of, self->to);
   if (status == PX_OK && self->format == PX_DUMP_JSON) print_json(set, &of.costs, &self->json);
   if (status == PX_OK && self->format == PX_DUMP_DOT) status = print_dot(&of, outer, self->to, err);
   px_ancestry_free(&of.ancestry);

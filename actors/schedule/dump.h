@@ -1,9 +1,7 @@
 /* Shows a compiled set. The same set always gives the same text. */
 #pragma once
 
-#include "actors/set/set.h"
-
-#include <stdio.h>
+#include "actors/set/ancestry.h"
 
 typedef enum { PX_DUMP_TEXT, PX_DUMP_JSON, PX_DUMP_DOT } px_dump_format;
 
@@ -15,7 +13,9 @@ typedef struct {
   size_t arena_bytes, lower_bound_bytes;
 } px_set_costs;
 
-PX_MUST_CHECK px_status px_set_measure(const px_set *set, px_set_costs *costs, px_error *err);
+/* Leaves the set's ancestry behind, for the caller to free. */
+PX_MUST_CHECK px_status px_set_measure(const px_set *set, px_ancestry *ancestry,
+                                       px_set_costs *costs, px_error *err);
 
 PX_MUST_CHECK px_status px_set_dump(const px_set *set, px_dump_format format, FILE *to,
                                     px_error *err);

@@ -3,20 +3,22 @@
 
 #include "actors/set/set.h"
 
-/* Wall time. The four parts add up to the steps' whole time. Read it only between loops. */
-typedef struct {
-  double input_s; /* waiting for a batch, and the readers' share of the threads at other times */
-  double compute_s;
-  double network_s; /* in sends and receives, waits for other workers included */
-  double server_s;  /* the part of those that the slowest server spent on the rows */
-} px_time_split;
-
-enum { PX_TIME_PARTS = 4 };
+enum {
+  PX_TIME_INPUT, /* waiting for a batch, and the readers' share of the threads at other times */
+  PX_TIME_COMPUTE,
+  PX_TIME_NETWORK, /* in sends and receives, waits for other workers included */
+  PX_TIME_SERVER,  /* what the slowest server spent on the rows during those */
+  PX_TIME_PARTS
+};
 
 extern const char *const px_time_part_names[PX_TIME_PARTS];
 
-/* Lists the parts in the order of their names, and returns their sum. */
-double px_time_split_list(const px_time_split *split, double seconds[PX_TIME_PARTS]);
+/* Wall time. The parts add up to the steps' whole time. Read it only between loops. */
+typedef struct {
+  double seconds[PX_TIME_PARTS];
+} px_time_split;
+
+double px_time_split_total(const px_time_split *split);
 
 /* Adds set->recorder. */
 PX_MUST_CHECK px_status px_recorder_add(px_set *set, px_time_split *split, px_error *err);

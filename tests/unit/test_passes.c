@@ -52,7 +52,9 @@ static px_status compile(unsigned skipped) {
 static px_set_costs measure_and_run(void) {
   px_set_costs costs;
   px_results results = {0};
-  OK(px_set_measure(set, &costs, &err));
+  px_ancestry ancestry = {0};
+  OK(px_set_measure(set, &ancestry, &costs, &err));
+  px_ancestry_free(&ancestry);
   OK(px_set_run(set, (px_loop){0, 3, 30000}, &results, &err));
   px_results_free(&results);
   return costs;

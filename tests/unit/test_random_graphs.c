@@ -265,7 +265,9 @@ Test(random_graphs, give_the_results_of_a_sequential_run_and_never_overlap_live_
   for (uint64_t seed = 1; seed <= n_trials(2000); seed++) {
     trial *t = begin(seed, 1, 0);
     px_set_costs costs;
-    OK(px_set_measure(t->set, &costs, &err));
+    px_ancestry ancestry = {0};
+    OK(px_set_measure(t->set, &ancestry, &costs, &err));
+    px_ancestry_free(&ancestry);
     cr_assert_geq(costs.arena_bytes, costs.lower_bound_bytes);
     n_tight += costs.arena_bytes == costs.lower_bound_bytes;
     OK(run_and_compare(t));

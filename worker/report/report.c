@@ -158,7 +158,7 @@ static void print_charts(const px_report *report, const curve *curves, FILE *to)
   px_chart_print(
       &(px_chart){"Rows a second", "step", {series_of(&curves[SPEED], NULL)}, .from_zero = true},
       to);
-  double seconds[PX_TIME_PARTS], total = px_time_split_list(&report->time, seconds);
+  const double *seconds = report->time.seconds, total = px_time_split_total(&report->time);
   if (total > 0) fputs("<figure><figcaption>Where the time went</figcaption><table>", to);
   for (size_t i = 0; total > 0 && i < PX_TIME_PARTS; i++)
     fprintf(
@@ -193,26 +193,19 @@ static void print_job(const px_manifest *job, FILE *to) {
   fputs("</section></html>\n", to);
 }
 
-static px_status write_page(const px_report *report, const char *run, curve *curves, char **page,
-                            px_error *err) {
+px_status px_report_write(const px_report *report, const char *run, px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/report.html", run));
-  PX_TRY(read_curves(curves, run, err));
-  size_t size = 0;
-  FILE *to = open_memstream(page, &size);
-  if (!to) return PX_OUT_OF_MEMORY(err);
-  fputs(head, to);
-  print_headline(report, run, to);
-  print_charts(report, curves, to);
-  print_job(report->saved, to);
-  return fclose(to) == 0 ? px_file_replace(path.text, *page, size, err) : PX_OUT_OF_MEMORY(err);
-}
-
-px_status px_report_write(const px_report *report, const char *run, px_error *err) {
   curve curves[N_CURVES] = {0};
-  char *page = NULL;
-  const px_status status = write_page(report, run, curves, &page, err);
+  px_new_file page;
+  px_status status = px_new_file_open(&page, path.text, err);
+  if (status == PX_OK) status = read_curves(curves, run, err);
+  if (status == PX_OK) {
+    fputs(head, page.stream);
+    print_headline(report, run, page.stream);
+    print_charts(report, curves, page.stream);
+    print_job(report->saved, page.stream);
+  }
   for (size_t i = 0; i < N_CURVES; i++) free(curves[i].points);
-  free(page);
-  return status;
+  return px_new_file_close(&page, status, err);
 }

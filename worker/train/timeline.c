@@ -74,12 +74,10 @@ void px_timeline_close(px_timeline *timeline) {
 
 px_status px_timeline_show_split(px_worker *worker, px_time_split *split, px_error *err) {
   px_group *group = px_worker_group(worker);
-  double seconds[PX_TIME_PARTS];
-  px_time_split_list(split, seconds);
+  double *seconds = split->seconds;
   PX_TRY(px_group_sum(group, seconds, PX_TIME_PARTS, err));
-  *split = (px_time_split){seconds[0] / group->size, seconds[1] / group->size,
-                           seconds[2] / group->size, seconds[3] / group->size};
-  const double total = px_time_split_list(split, seconds);
+  for (size_t i = 0; i < PX_TIME_PARTS; i++) seconds[i] /= group->size;
+  const double total = px_time_split_total(split);
   px_log_line(px_worker_log(worker),
               "where the steps' time went%s:", group->size > 1 ? ", on the mean worker" : "");
   for (size_t i = 0; i < PX_TIME_PARTS; i++)
