@@ -7,6 +7,7 @@ import random
 import re
 import select
 import shlex
+import shutil
 import subprocess
 import time
 
@@ -124,6 +125,11 @@ def wait_for(condition):
         assert time.monotonic() < deadline, "the wait timed out"
         time.sleep(0.02)
     return value
+
+
+def can_trace():
+    found = shutil.which("strace")
+    return found and subprocess.run([found, "true"], capture_output=True).returncode == 0
 
 
 def is_running(pid):

@@ -7,7 +7,7 @@ import resource
 import signal
 
 import pytest
-from harness import command, contents, run, train, write
+from harness import can_trace, command, contents, run, train, write
 
 
 def die_at_20_kb():
@@ -44,3 +44,27 @@ def test_the_next_export_removes_what_dead_writers_left(job):
         fcntl.flock(alive, fcntl.LOCK_EX)
         run(command("export", "--from", "run", "--to", "to/m.onnx"))
     assert sorted(os.listdir("to")) == ["m.onnx", *kept]
+
+
+@pytest.mark.optimised_only
+def test_an_export_never_leaves_the_old_model_beside_the_new_data():
+    if not can_trace():
+        pytest.skip("strace is missing, or may not trace")
+    data = write("train.svm", [f"{i % 2} {i}:1" for i in range(9000)])
+    for seed, name in enumerate(["old", "new"]):
+        train(
+            "--model", "fm", "--dim", 256, "--epochs", 1, "--seed", seed, "--data", data, out=name
+        )
+    pathlib.Path("to").mkdir()
+    export = command("export", "--to", "to/m.onnx", "--from")
+    run([*export, "new"])
+    new = contents("to")
+    for fault, status in [("/^rename:signal=KILL", -signal.SIGKILL), ("linkat:error=ENOSPC", 1)]:
+        run([*export, "old"])
+        old = contents("to")
+        assert len(old) == 2
+        run(
+            ["strace", "-o", "calls", "-e", f"inject={fault}:when=2", *export, "new"], status=status
+        )
+        left = {path: path.read_bytes() for path in old if path.exists()}
+        assert left in (old, new) or not os.path.exists("to/m.onnx")

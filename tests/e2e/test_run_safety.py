@@ -12,6 +12,7 @@ from harness import (
     LIMIT,
     ROOT,
     await_step,
+    can_trace,
     checkpoints,
     clicks,
     command,
@@ -70,10 +71,7 @@ def test_a_killed_overwrite_leaves_the_old_run_and_is_restarted(job, start):
 
 @pytest.mark.optimised_only
 def test_a_kill_at_any_moment_of_the_changeover_leaves_one_whole_run(job):
-    if (
-        not shutil.which("strace")
-        or subprocess.run(["strace", "true"], capture_output=True).returncode
-    ):
+    if not can_trace():
         pytest.skip("strace is missing, or may not trace")
     old_job = [*job, "--model", "lr", "--epochs", 1]
     new_job = [*old_job, "--seed", 1, "--loop-steps", 50, "--checkpoint-every", 50]

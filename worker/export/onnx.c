@@ -6,6 +6,9 @@
 #include "worker/export/mapped.h"
 #include "worker/models/onnx/tensor.h"
 
+#include <errno.h>
+#include <unistd.h>
+
 enum {
   EXTERNAL_FROM_BYTES = 8 << 20,
   MOST_INTERNAL_BYTES = 1 << 28,
@@ -131,6 +134,9 @@ px_status px_write_onnx(px_export_tensors *exported, const char *path, px_error 
   if (status == PX_OK) status = place_tensors(&self, path, err);
   if (status == PX_OK) status = px_export_tensors_fill(exported, err);
   if (status == PX_OK) status = px_onnx_encode(self.model, &self.bytes, &size, err);
+  /* The two files cannot be renamed at once, and the old model would load the new data. */
+  if (status == PX_OK && self.data.bytes && unlink(path) != 0 && errno != ENOENT)
+    status = px_file_error("replace", path, err);
   status = px_mapped_close(&self.data, status, err);
   if (status == PX_OK) status = px_file_replace(path, self.bytes, size, err);
   free(self.bytes);
