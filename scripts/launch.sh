@@ -86,8 +86,8 @@ read_job() {
     local number
     for ((number = 1; ; number++)); do [[ -e runs/$number ]] || break; done
     setting[out]=runs/$number
-    job+=(--out "runs/$number")
   fi
+  [[ ${job[0]} != train ]] || job+=(--out "${setting[out]}")
 }
 
 read_hosts() {

@@ -269,3 +269,16 @@ def test_a_run_can_be_read_while_it_is_pruned(sparse_job, start):
         assert listing()
     assert worker.poll() is None
     assert step_of(wait_for(checkpoints)[-1]) > 20
+
+
+@pytest.mark.parametrize("flag", ["--resume", "--overwrite"])
+def test_an_edited_job_file_in_a_copy_leaves_the_original_alone(job, flag):
+    train(*job, "--epochs", 1, out="original")
+    before = contents("original")
+    shutil.copytree("original", "copy")
+    shutil.copy("copy/job.yaml", "copy/tuned.yaml")
+    tuned = ["train", "copy/tuned.yaml", "--epochs", 2, flag]
+    for _ in range(2):  # the second time, the copy's own job file no longer names the original
+        assert "its out names another" in refusal(*tuned)
+        run(command(*tuned, "--out", "copy"))
+    assert contents("original") == before

@@ -275,9 +275,9 @@ static px_status check_combinations(const px_options *options, px_error *err) {
   return PX_OK;
 }
 
-/* The run that a run's own job file resumes is the folder that the file lies in. The run may have
- * been copied or moved, and earlier releases wrote `out` as it was typed. So that path may now name
- * another run, which must come to no harm. */
+/* A run may have been copied or moved, and earlier releases wrote `out` as it was typed. So the
+ * `out` of a job file inside a run may name another run, which must come to no harm. The run's own
+ * job.yaml resumes the folder that it lies in; of any other file we cannot tell what is meant. */
 static px_status read_job_file(px_options *options, px_error *err) {
   px_settings *settings = options->values;
   const bool out_is_flag = settings->out != NULL;
@@ -286,16 +286,15 @@ static px_status read_job_file(px_options *options, px_error *err) {
   PX_TRY(px_path_format(&for_folder, err, "%s", options->operand));
   for_name = for_folder;
   const char *home = dirname(for_folder.text);
-  if (out_is_flag || !settings->out || strcmp(basename(for_name.text), "job.yaml") != 0 ||
-      !px_is_run(home))
-    return PX_OK;
-  if (settings->resume || px_same_file(home, settings->out))
+  if (out_is_flag || !settings->out || !px_is_run(home)) return PX_OK;
+  const bool own = strcmp(basename(for_name.text), "job.yaml") == 0;
+  if (px_same_file(home, settings->out) || (own && settings->resume))
     return px_options_keep(options, home, &settings->out, err);
-  if (!settings->overwrite || !px_is_run(settings->out)) return PX_OK;
-  return PX_FAIL(err, PX_INVALID,
-                 "%s lies in one run, and its out names another, %s\n  Name the one to replace "
-                 "with --out.",
-                 options->operand, settings->out);
+  if (!(settings->overwrite || settings->resume) || !px_is_run(settings->out)) return PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "%s lies in one run, and its out names another, %s\n  Name the one to %s with --out.",
+      options->operand, settings->out, settings->overwrite ? "replace" : "resume");
 }
 
 px_status px_settings_read(px_options *options, int argc, char *const *argv, px_error *err) {
