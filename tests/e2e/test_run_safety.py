@@ -282,3 +282,28 @@ def test_an_edited_job_file_in_a_copy_leaves_the_original_alone(job, flag):
         assert "its out names another" in refusal(*tuned)
         run(command(*tuned, "--out", "copy"))
     assert contents("original") == before
+
+
+def test_an_output_replaces_neither_an_input_nor_a_checkpoint(job):
+    train(*job, "--epochs", 1)
+    manifest = checkpoints()[0] / "manifest"
+    pathlib.Path("link").symlink_to(manifest)
+    run(command("export", "--from", "run", "--to", "m.onnx"))
+    write("mine.yaml", ["label: clicked"])
+    clicks("held.csv", 100)
+    before = contents(".")
+    for *words, message in [
+        ("train", *job, "--trace", "./train.csv", "an input"),
+        ("train", "--data", "t*.csv", "--trace", "train.csv", "an input"),
+        ("train", *job, "--eval", "held.csv", "--trace", "held.csv", "an input"),
+        ("train", "mine.yaml", *job, "--trace", "mine.yaml", "an input"),
+        ("train", *job, "--model", "m.onnx", "--trace", "m.onnx", "an input"),
+        ("encode", "--from", "run", "--data", "train.csv", "--to", "train.csv", "an input"),
+        ("run", "m.onnx", "--to", "m.onnx", "an input"),
+        ("train", *job, "--init-from", "run", "--trace", manifest, "in a checkpoint"),
+        ("train", *job, "--trace", "link", "in a checkpoint"),
+        ("train", *job, "--dump-tensors", manifest.parent / "dump", "in a checkpoint"),
+        ("encode", "--from", "run", "--data", "train.csv", "--to", manifest, "in a checkpoint"),
+    ]:
+        assert message in refusal(*words)
+        assert contents(".") == before

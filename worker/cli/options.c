@@ -4,6 +4,7 @@
 #include "actors/base/memory.h"
 #include "actors/schedule/dump.h"
 #include "comm/wire/partition.h"
+#include "worker/data/paths.h"
 #include "worker/train/run_folder.h"
 
 #include <libgen.h>
@@ -297,6 +298,36 @@ static px_status read_job_file(px_options *options, px_error *err) {
       options->operand, settings->out, settings->overwrite ? "replace" : "resume");
 }
 
+/* `names` may be folders and globs. What cannot be listed is reported when it is read. */
+static bool is_among(const char *path, const px_files *names) {
+  px_files files = {0};
+  px_error later;
+  bool found = false;
+  if (px_paths_expand(names, &files, &later) == PX_OK)
+    for (size_t i = 0; i < files.count; i++) found |= px_same_file(path, files.paths[i]);
+  px_paths_free(&files);
+  return found;
+}
+
+/* What a command writes must replace neither what it reads nor a part of a saved model. */
+static px_status check_output(const px_options *options, const char *flag, const char *path,
+                              px_error *err) {
+  const px_settings *s = options->values;
+  const char *const inputs[] = {options->operand, s->model, s->process.key_file};
+  if (!path) return PX_OK;
+  px_path real;
+  const bool exists = realpath(path, real.text);
+  bool is_input = exists && (is_among(path, &s->data) || is_among(path, &s->eval));
+  for (size_t i = 0; i < PX_COUNT(inputs); i++)
+    is_input |= inputs[i] && px_same_file(path, inputs[i]);
+  if (!exists) PX_TRY(px_path_format(&real, err, "%s", path));
+  const char *folder = dirname(real.text);
+  if (!is_input && !(px_folder_has(folder, "manifest") && px_folder_has(folder, "rows-0")))
+    return PX_OK;
+  return PX_FAIL(err, PX_INVALID, "%s: %s is %s\n  Choose another place.", flag, path,
+                 is_input ? "an input of this command" : "in a checkpoint");
+}
+
 px_status px_settings_read(px_options *options, int argc, char *const *argv, px_error *err) {
   px_settings *settings = options->values;
   PX_TRY(px_options_parse(options, argc, argv, err));
@@ -310,6 +341,9 @@ px_status px_settings_read(px_options *options, int argc, char *const *argv, px_
   if (options->command != PX_INSPECT) {
     if (options->operand && options->command != PX_RUN) PX_TRY(read_job_file(options, err));
     PX_TRY(check_combinations(options, err));
+    PX_TRY(check_output(options, "--to", settings->to, err));
+    PX_TRY(check_output(options, "--trace", settings->trace, err));
+    PX_TRY(check_output(options, "--dump-tensors", settings->dump_tensors, err));
   }
   return px_settings_check(options, err);
 }
