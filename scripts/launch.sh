@@ -225,6 +225,11 @@ nap() {
   [[ ${fields##*) } == ?" $$ "* ]] || exit 1
   while read -rt 0 -u "$requests" && read -ru "$requests" signal; do
     [[ $signal == USR1 ]] || ((++n_urgings < 2)) || exit 1
+    if [[ $signal == INT && ${setting[overwrite]} == true && -d ${setting[out]:-}/.paramux-next ]]; then
+      say "stopped without saving, so the run in ${setting[out]} is kept; to replace it, start this job again"
+      ending_signal=KILL # mpirun would pass another on as SIGTERM, which saves
+      exit 75
+    fi
     ((stopping)) || say "saving at the end of this loop, and then stopping"
     stopping=1
   done

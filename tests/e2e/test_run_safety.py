@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 from harness import (
+    LAUNCH,
     LIMIT,
     ROOT,
     await_step,
@@ -307,3 +308,16 @@ def test_an_output_replaces_neither_an_input_nor_a_checkpoint(job):
     ]:
         assert message in refusal(*words)
         assert contents(".") == before
+
+
+@pytest.mark.parametrize("launched", [False, pytest.param(True, marks=pytest.mark.optimised_only)])
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGUSR1])
+def test_ctrl_c_calls_off_an_overwrite_and_a_request_to_save_does_not(job, start, blow, launched):
+    train(*job)
+    expected = predict("train.csv")
+    words = ["train", *job, "--seed", 1, *ENDLESS, "--out", "run", "--overwrite"]
+    worker = start([*LAUNCH, "--workers", 2, "--", *words] if launched else command(*words))
+    await_step(worker, 1, "run/.paramux-next")
+    worker.send_signal(blow)
+    kept = "the run in run is kept" in last_words(worker, 75)
+    assert kept == (predict("train.csv") == expected) == (blow == signal.SIGINT)

@@ -5,11 +5,11 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-static atomic_bool requested;
+static atomic_int requested;
 
 static void on_signal(int number) {
-  static const char notice[] = "\nsaving at the end of this loop; Ctrl-C again quits at once\n";
-  atomic_store(&requested, true);
+  static const char notice[] = "\nstopping at the end of this loop; Ctrl-C again quits at once\n";
+  atomic_store(&requested, number);
   if (number == SIGINT && write(STDERR_FILENO, notice, sizeof notice - 1) < 0) return;
 }
 
@@ -28,4 +28,4 @@ void px_interrupt_widen(void) {
   handle(SIGINT, SA_RESETHAND);
 }
 
-bool px_interrupted(void) { return atomic_load(&requested); }
+int px_interrupted(void) { return atomic_load(&requested); }

@@ -2,8 +2,6 @@
  * flag that a signal handler must reach. */
 #pragma once
 
-#include <stdbool.h>
-
 /* SIGUSR1, from the start of the process. SIGPIPE is ignored from here on: Ctrl-C also ends a
  * program that reads the log, and the job must live to save. */
 void px_interrupt_expect(void);
@@ -11,4 +9,5 @@ void px_interrupt_expect(void);
 /* SIGTERM and the first SIGINT too, once there is something to save. */
 void px_interrupt_widen(void);
 
-bool px_interrupted(void);
+/* Whether one came: 0 if not, else the last one's number. */
+int px_interrupted(void);

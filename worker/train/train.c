@@ -8,6 +8,7 @@
 #include "worker/train/setup.h"
 
 #include <inttypes.h>
+#include <signal.h>
 
 enum { EVAL_LOOP_STEPS = 32 };
 
@@ -21,8 +22,8 @@ typedef struct {
   px_loop_record last_loop;
   pace overall, epoch;
   int64_t saved_at_ns;
-  bool stopping, time_is_up; /* as the workers agreed at the last loop's end */
-  bool keeps_best;           /* training has ended, and an earlier checkpoint is the model */
+  bool stopping, called_off, time_is_up; /* as the workers agreed at the last loop's end */
+  bool keeps_best; /* training has ended, and an earlier checkpoint is the model */
   px_metric_tally tally;
   px_metrics metrics;
 } trainer;
@@ -50,7 +51,7 @@ static px_status evaluate(trainer *self, px_error *err) {
 }
 
 static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
-  enum { LOSS, ROWS, WEIGHT, INTERRUPTED, TIME_IS_UP, N_SUMS };
+  enum { LOSS, ROWS, WEIGHT, INTERRUPTED, CTRL_C, REPLACING, TIME_IS_UP, N_SUMS };
   px_training_job *job = &self->job;
   px_progress *progress = &job->progress;
   const double interval_s = job->settings->checkpoint_seconds;
@@ -59,7 +60,9 @@ static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
   PX_TRY(px_program_run(&job->training, job->worker, first, n_steps, err));
   const px_results *results = &job->training.results;
   double sums[N_SUMS] = {[ROWS] = (double)px_rows(&results->tensors[PX_RESULT_WEIGHTS]),
-                         [INTERRUPTED] = px_interrupted(),
+                         [INTERRUPTED] = px_interrupted() != 0,
+                         [CTRL_C] = px_interrupted() == SIGINT,
+                         [REPLACING] = job->folder.replacing,
                          [TIME_IS_UP] =
                              interval_s > 0 &&
                              (double)(px_now_ns() - self->saved_at_ns) >= interval_s * 1e9};
@@ -69,6 +72,8 @@ static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
     sums[WEIGHT] += ((const float *)results->tensors[PX_RESULT_WEIGHTS].data)[i];
   PX_TRY(px_group_sum(px_worker_group(job->worker), sums, N_SUMS, err));
   self->stopping = sums[INTERRUPTED] > 0;
+  /* Ctrl-C is what one presses on noticing that --overwrite has the wrong folder. */
+  self->called_off = sums[CTRL_C] > 0 && sums[REPLACING] > 0;
   self->time_is_up = sums[TIME_IS_UP] > 0;
 
   const int64_t loop_ns = px_now_ns() - start_ns;
@@ -174,7 +179,7 @@ static px_status advance(trainer *self, px_error *err) {
   const bool best = settings->patience && self->last_loop.eval && judge(self);
   if (settings->patience && progress->best.n_worse >= settings->patience) progress->finished = true;
   if (progress->finished && progress->best.n_worse) PX_TRY(check_best(self, err));
-  if (self->keeps_best) return PX_OK;
+  if (self->keeps_best || (self->called_off && !progress->finished)) return PX_OK;
   const bool due =
       self->time_is_up || passed_multiple(settings->checkpoint_steps, first, job->position.step);
   if (!due && !best && !self->stopping && !progress->finished) return PX_OK;
@@ -237,7 +242,12 @@ static px_status train(trainer *self, px_manifest *saved, px_error *err) {
   self->saved_at_ns = px_now_ns();
   while (!job->progress.finished && !self->stopping) PX_TRY(advance(self, err));
   PX_TRY(px_timeline_show_split(job->worker, &job->time_split, err));
-  if (!job->progress.finished)
+  if (!job->progress.finished && self->called_off)
+    px_log_line(
+        px_worker_log(job->worker),
+        "stopped without saving, so the run in %s is kept; to replace it, start this job again",
+        job->folder.path.text);
+  else if (!job->progress.finished)
     px_log_line(px_worker_log(job->worker),
                 "stopped at step %" PRIu64 " of %" PRIu64
                 "; to go on: paramux-worker train %s/job.yaml --resume",
