@@ -321,3 +321,15 @@ def test_ctrl_c_calls_off_an_overwrite_and_a_request_to_save_does_not(job, start
     worker.send_signal(blow)
     kept = "the run in run is kept" in last_words(worker, 75)
     assert kept == (predict("train.csv") == expected) == (blow == signal.SIGINT)
+
+
+def test_predict_names_the_best_checkpoint_of_a_stopped_run(sparse_job, start):
+    judged = ["--lr", 0.01, "--eval-split", 0.2, "--patience", 10**6]
+    worker = start(command("train", *sparse_job, *judged, *ENDLESS, "--out", "run"))
+    await_step(worker, 1000)
+    worker.send_signal(signal.SIGINT)
+    last_words(worker, 75)
+    best = min((loop for loop in loops() if "eval" in loop), key=lambda loop: loop["eval"]["loss"])
+    name = f"step-{best['steps']:012}"
+    assert pathlib.Path("run/checkpoints", name) in checkpoints()[:-1]
+    assert name in run(command("predict", "--from", "run", "--data", "tail.csv")).stderr

@@ -6,11 +6,8 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <inttypes.h>
 #include <libgen.h>
 #include <unistd.h>
-
-#define FOLDER_NAME "step-%012" PRIu64
 
 px_status px_chain_read(px_chain *chain, const char *folder, px_error *err) {
   px_path path, parent;
@@ -27,7 +24,8 @@ px_status px_chain_read(px_chain *chain, const char *folder, px_error *err) {
     wanted = item->manifest.base;
     if (!wanted.steps) return PX_OK;
     parent = path;
-    PX_TRY(px_path_format(&path, err, "%s/" FOLDER_NAME, dirname(parent.text), wanted.steps));
+    PX_TRY(
+        px_path_format(&path, err, "%s/" PX_CHECKPOINT_NAME, dirname(parent.text), wanted.steps));
   }
 }
 
@@ -39,7 +37,7 @@ void px_chain_free(px_chain *chain) {
 
 px_status px_checkpoints_path(const char *run, uint64_t steps, const char *suffix, px_path *folder,
                               px_error *err) {
-  return px_path_format(folder, err, "%s/checkpoints/" FOLDER_NAME "%s", run, steps, suffix);
+  return px_path_format(folder, err, "%s/checkpoints/" PX_CHECKPOINT_NAME "%s", run, steps, suffix);
 }
 
 static px_status add_entry(px_checkpoint_list *checkpoints, const char *name, const char *suffix,
@@ -49,7 +47,7 @@ static px_status add_entry(px_checkpoint_list *checkpoints, const char *name, co
   if (strncmp(name, "step-", 5) != 0 ||
       !px_parse_u64((px_span){name + 5, strspn(name + 5, "0123456789")}, &steps))
     return PX_OK;
-  snprintf(expected, sizeof expected, FOLDER_NAME "%s", steps, suffix);
+  snprintf(expected, sizeof expected, PX_CHECKPOINT_NAME "%s", steps, suffix);
   if (strcmp(name, expected) != 0) return PX_OK;
   PX_RESERVE(checkpoints->steps, checkpoints->capacity, checkpoints->count + 1, err);
   checkpoints->steps[checkpoints->count++] = steps;

@@ -7,6 +7,10 @@
 #include "actors/base/file.h"
 #include "worker/checkpoint/manifest.h"
 
+#include <inttypes.h>
+
+#define PX_CHECKPOINT_NAME "step-%012" PRIu64
+
 /* The folder inside a run in which the run that is to replace it works until it has a checkpoint.
  */
 #define PX_NEXT_RUN ".paramux-next"

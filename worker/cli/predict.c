@@ -68,8 +68,13 @@ static px_status print_batch(void *context, const px_row *rows, const px_tensor 
 static px_status predict_all(predictor *self, px_error *err) {
   px_log *log = &self->scorer.worker->log;
   const px_restore *model = &self->scorer.model;
-  if (!model->manifest.progress.finished)
+  const px_progress *progress = &model->manifest.progress;
+  if (!progress->finished)
     px_log_line(log, "%s is a checkpoint from before training ended", model->folder.text);
+  if (!progress->finished && progress->best.steps && progress->best.steps != model->manifest.steps)
+    px_log_line(log,
+                "  " PX_CHECKPOINT_NAME " had the lowest held-out loss; --from takes its folder",
+                progress->best.steps);
   px_dataset_describe(&self->data, "predicting on", log);
   PX_TRY(px_scorer_run(&self->scorer, &self->data, print_batch, self, err));
   px_group alone = px_group_single();
