@@ -1,8 +1,8 @@
 /* Convolution in `count` groups. Each image's patches are unfolded into the columns of a matrix,
  * which stays in the cache while it is multiplied. */
 #include "worker/ops/gemm.h"
-#include "worker/ops/patches.h"
 #include "worker/ops/tensors.h"
+#include "worker/ops/window.h"
 
 enum { PARTIAL_SUMS = 8 };
 

@@ -1,7 +1,7 @@
 /* Pools of the kind `function`, one channel of one image at a time. Of equal largest items the
  * first counts. */
-#include "worker/ops/patches.h"
 #include "worker/ops/tensors.h"
+#include "worker/ops/window.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* The sizes of a slide, and its stretches. */
-#include "worker/ops/patches.h"
+#include "worker/ops/window.h"
 
 enum { LAST = PX_MAX_PATCH_AXES - 1, MAX_PLANE = 1 << 28 };
 
