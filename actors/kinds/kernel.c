@@ -15,10 +15,8 @@ typedef struct {
 } helper;
 
 typedef struct {
-  const px_kernel *kernel;
+  px_kernel kernel;
   px_kernel_args args;
-  bool general;
-  size_t (*scratch_bytes)(const px_kernel_args *args);
   px_block scratch;
   int64_t tile_rows;
   _Atomic int64_t next_row;
@@ -35,7 +33,7 @@ static bool take_tiles(kernel_state *self, const px_block *scratch) {
   const int64_t rows = px_rows(self->args.out);
   for (int64_t begin; (begin = atomic_fetch_add_explicit(&self->next_row, self->tile_rows,
                                                          memory_order_relaxed)) < rows;) {
-    const px_status status = self->kernel->run(&args, begin, PX_MIN(begin + self->tile_rows, rows));
+    const px_status status = self->kernel.run(&args, begin, PX_MIN(begin + self->tile_rows, rows));
     if (status != PX_OK) atomic_store_explicit(&self->failure, status, memory_order_relaxed);
   }
   return atomic_fetch_sub_explicit(&self->n_working, 1, memory_order_acq_rel) == 1;
@@ -59,38 +57,28 @@ static px_status conclude(px_node *node, px_error *err) {
   return PX_FAIL(err, status, "operator \"%s\" failed: %s", node->name, px_status_name(status));
 }
 
-static px_status find_shape(px_node *node, px_shape *shape, px_error *err) {
-  kernel_state *self = node->state;
-  *shape = px_absent(node->outputs->max_shape.dtype);
-  for (uint32_t i = 0; self->general && i < node->n_inputs; i++)
-    if (px_is_absent(&node->in[i]->shape)) return PX_OK;
-  err->status = PX_OK;
-  self->args.err = err;
-  *shape = self->kernel->shape(&self->args);
-  if (err->status == PX_OK && (!self->general || px_shape_check(shape, err) == PX_OK)) return PX_OK;
-  px_error_prefix(err, "operator \"%s\": ", node->name);
-  return err->status;
-}
-
 static px_status fire(px_node *node, px_error *err) {
   kernel_state *self = node->state;
-  px_shape shape;
-  PX_TRY(find_shape(node, &shape, err));
-  if (!self->kernel->run)
+  err->status = PX_OK;
+  self->args.err = err;
+  const px_shape shape = self->kernel.shape(&self->args);
+  if (err->status != PX_OK)
+    return px_error_prefix(err, "operator \"%s\": ", node->name), err->status;
+  if (!self->kernel.run)
     return node->outputs->tensor = (px_tensor){shape, node->in[0]->data}, PX_OK;
   PX_TRY(px_node_shape_output(node, 0, &shape, err));
   if (!px_shape_items(&shape)) return PX_OK;
   const int64_t rows = shape.dims[0];
   if (node->device) {
-    node->device->launch(node->stream, self->kernel, &self->args);
+    node->device->launch(node->stream, &self->kernel, &self->args);
     return px_node_await_stream(node);
   }
-  self->tile_rows = self->kernel->tile_rows ? self->kernel->tile_rows(&self->args) : rows;
+  self->tile_rows = self->kernel.tile_rows ? self->kernel.tile_rows(&self->args) : rows;
   const uint32_t n_helpers =
       (uint32_t)PX_MIN(PX_CEIL_DIV(rows, self->tile_rows) - 1, self->n_helpers);
-  for (uint32_t i = 0; self->scratch_bytes && i <= n_helpers; i++)
+  for (uint32_t i = 0; self->kernel.scratch_bytes && i <= n_helpers; i++)
     PX_TRY(px_block_reserve(i ? &self->helpers[i - 1].scratch : &self->scratch, NULL,
-                            self->scratch_bytes(&self->args), err));
+                            self->kernel.scratch_bytes(&self->args), err));
   atomic_store_explicit(&self->next_row, 0, memory_order_relaxed);
   atomic_store_explicit(&self->n_working, n_helpers + 1, memory_order_relaxed);
   for (uint32_t i = 0; i < n_helpers; i++)
@@ -115,16 +103,14 @@ px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out, px_erro
   px_node *node = *out;
   for (uint32_t i = 0; i < spec.n_inputs; i++)
     node->inputs[i] =
-        (px_input){.max_shape = spec.inputs[i], .unread = i < 32 && spec.unread >> i & 1};
+        (px_input){.max_shape = spec.inputs[i], .unread = i < 32 && spec.kernel->unread >> i & 1};
   node->device = spec.device;
   node->outputs[0] =
       (px_output){.max_shape = spec.output, .borrowed = !spec.kernel->run, .origin = spec.origin};
   kernel_state *self = node->state;
-  self->kernel = spec.kernel;
+  self->kernel = *spec.kernel;
   self->args = (px_kernel_args){node->in, spec.n_inputs, &node->outputs[0].tensor,
                                 .attributes = spec.attributes};
-  self->scratch_bytes = spec.scratch_bytes;
-  self->general = spec.general;
   self->n_helpers = n_helpers;
   for (uint32_t i = 0; i < n_helpers; i++)
     self->helpers[i] = (helper){.actor = {.pool = set->pool, .handle = help}, .node = node};

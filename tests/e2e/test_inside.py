@@ -38,7 +38,7 @@ def test_dumps_are_stable_and_start_nothing(job, form):
     served = run([SERVER, "graph", "--threads", 3, "--dump", form]).stdout
     assert all(name in served for name in ("mux recv", "shard 2", "mux send"))
     if form == "dot":
-        assert re.search(r">dense\.\d+<", run(["dot", "-Tsvg"], input=shown).stdout)
+        assert re.search(r">matmul\.\d+<", run(["dot", "-Tsvg"], input=shown).stdout)
         assert "shard 2" in run(["dot", "-Tsvg"], input=served).stdout
 
 
@@ -74,7 +74,7 @@ def test_dumped_tensors_are_the_steps_own(job):
         (x,) = (value for name, value in found.items() if name.startswith("embed."))
         assert np.array_equal(x[:, :16], found["id_table"][found["ids"][::4, 0]])
         layer = min(
-            (name for name in found if name.startswith("dense.")), key=lambda name: int(name[6:])
+            (name for name in found if name.startswith("matmul.")), key=lambda name: int(name[7:])
         )
         expected = np.maximum(x @ found["hidden1.weight"] + found["hidden1.bias"], 0)
         assert found[layer].shape == (32, 64)

@@ -66,7 +66,7 @@ def test_dropout_drops_its_share_anew_each_step_and_never_in_evaluation(job):
             forward = min(worker.glob("dropout.*"), key=lambda path: int(path.name.split(".")[1]))
             after, before = (
                 numpy.load(path)
-                for path in (forward, worker / f"dense.{int(forward.name.split('.')[1]) - 1}.npy")
+                for path in (forward, worker / f"matmul.{int(forward.name.split('.')[1]) - 1}.npy")
             )
             assert after[after != 0] == pytest.approx(before[after != 0] / 0.75, rel=1e-6)
             assert (after[before > 0] == 0).mean() == pytest.approx(0.25, abs=0.02)

@@ -9,7 +9,7 @@
 
 SUITE(gradients);
 
-enum { ROWS = 5, CLASSES = 3, NUMBERS = 2, FIELDS = 3, MAX_VALUES = 160 };
+enum { ROWS = 5, CLASSES = 3, NUMBERS = 2, FIELDS = 3, MAX_VALUES = 256 };
 
 static px_error err;
 
@@ -40,13 +40,13 @@ static float run_through(bench *b, px_value last) {
     if (node->kind != PX_VALUE_OP) continue;
     const px_tensor *in[32];
     for (uint32_t i = 0; i < node->n_inputs; i++) in[i] = &b->values[node->inputs[i]];
-    const px_kernel_args args = {in, node->n_inputs, &b->values[value],
-                                 .attributes = &node->attributes};
-    const int64_t rows = px_rows(args.out), tile = node->op->kernel.tile_rows ? 2 : rows;
-    if (!node->op->kernel.run)
+    const px_kernel_args args = {in, node->n_inputs, &b->values[value], .attributes = node};
+    const px_kernel kernel = px_op_kernel(node->op);
+    const int64_t rows = px_rows(args.out), tile = kernel.tile_rows ? 2 : rows;
+    if (!kernel.run)
       memcpy(args.out->data, b->values[*node->inputs].data, px_shape_bytes(&node->shape));
-    for (int64_t row = 0; node->op->kernel.run && row < rows; row += tile)
-      if (node->op->kernel.run(&args, row, PX_MIN(row + tile, rows)) != PX_OK)
+    for (int64_t row = 0; kernel.run && row < rows; row += tile)
+      if (kernel.run(&args, row, PX_MIN(row + tile, rows)) != PX_OK)
         cr_assert_fail("%s failed", node->name);
   }
   return *floats(b, b->loss);
@@ -117,7 +117,7 @@ static void set_up_on(bench *b, uint32_t kind, uint32_t task, uint32_t dim,
       &(px_model_config){kind, dim, 2, {{7}, {5}}, 2, 1, {{4}}, .dropout = dim == 16 ? 0.25F : 0},
       &signature, max_shapes, &model, &err));
   b->scores = model.scores;
-  b->loss = PX_APPLY_WITH(&b->graph, loss, (px_attributes){.task = task}, model.scores,
+  b->loss = PX_APPLY_WITH(&b->graph, PX_OP_LOSS, (px_attributes){.task = task}, model.scores,
                           model.in[PX_BATCH_LABELS], model.in[PX_BATCH_WEIGHTS]);
   OK(px_graph_add_gradients(&b->graph, b->loss, &b->gradients, &err));
   cr_assert_leq(b->graph.n_nodes, MAX_VALUES);
@@ -152,7 +152,9 @@ static void tear_down(bench *b) {
 static uint64_t relu_pattern(const bench *b) {
   uint64_t pattern = 0;
   for (px_value value = 0; value < b->loss; value++)
-    for (size_t i = 0; b->graph.nodes[value].attributes.relu && i < count_of(b, value); i++)
+    for (size_t i = 0; b->graph.nodes[value].op == PX_OP_MATMUL &&
+                       b->graph.nodes[value].attributes.matmul.relu && i < count_of(b, value);
+         i++)
       pattern = px_random(pattern, floats(b, value)[i] > 0);
   return pattern;
 }
@@ -302,10 +304,10 @@ Test(gradients, dots_cover_more_vectors_and_factors_than_one_pass_holds) {
   for (size_t i = 0; i < (size_t)VECTORS * DIM; i++) x[i / DIM][i % DIM] = roll_float(&d);
   const px_tensor in = {px_matrix(PX_F32, 1, (int64_t)VECTORS * DIM), x};
   px_tensor out = {px_matrix(PX_F32, 1, PAIRS), products};
-  OK(PX_SIMD_PICK(px_op_dots)
-         ->kernel.run(&(px_kernel_args){&(const px_tensor *){&in}, 1, &out,
-                                        .attributes = &(px_attributes){.first = DIM}},
-                      0, 1));
+  OK(px_op_kernel(PX_OP_DOTS)
+         .run(&(px_kernel_args){&(const px_tensor *){&in}, 1, &out,
+                                .attributes = &(px_graph_node){.attributes.dots.dim = DIM}},
+              0, 1));
   for (size_t i = 0; i < VECTORS; i++)
     for (size_t j = 0; j < i; j++) {
       double sum = 0;
@@ -318,9 +320,10 @@ static void compare_builds(uint32_t kind) {
   bench fast, portable;
   unsetenv("PARAMUX_PORTABLE");
   set_up(&fast, kind, PX_MULTICLASS, 29);
+  const px_kernel fast_loss = px_op_kernel(PX_OP_LOSS);
   setenv("PARAMUX_PORTABLE", "1", 1);
   set_up(&portable, kind, PX_MULTICLASS, 29);
-  cr_assert_neq(fast.graph.nodes[fast.loss].op, portable.graph.nodes[fast.loss].op);
+  cr_assert_neq(fast_loss.run, px_op_kernel(PX_OP_LOSS).run);
   for (px_value value = 0; value < fast.graph.n_nodes; value++)
     cr_assert(same_bits(floats(&fast, value), floats(&portable, value),
                         count_of(&fast, value) * sizeof(float)),

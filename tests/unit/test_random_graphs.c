@@ -133,7 +133,6 @@ static uint32_t pick_earlier(trial *t, uint32_t id, bool may_be_stored) {
 }
 
 static void add_kernel(trial *t, value *self, uint32_t n_devices) {
-  static const px_kernel kernel = {"mix", shape_of, two_rows, run_kernel};
   px_shape max_shapes[MAX_INPUTS] = {{0}};
   self->n_inputs = 1 + roll(&t->d, MAX_INPUTS);
   for (uint32_t i = 0; i < self->n_inputs; i++) {
@@ -143,10 +142,10 @@ static void add_kernel(trial *t, value *self, uint32_t n_devices) {
   char name[16];
   snprintf(name, sizeof name, "k%u", self->id);
   const px_shape output = px_matrix(PX_U32, roll(&t->d, 8) ? MAX_ROWS : PX_UNBOUNDED, self->width);
+  const px_kernel kernel = {"mix", shape_of, two_rows, run_kernel, .unread = self->unread};
   OK(px_kernel_add(t->set,
                    (px_kernel_spec){&kernel, name, self, self->n_inputs, max_shapes,
-                                    .output = output, self->unread,
-                                    .device = t->devices[roll(&t->d, n_devices)]},
+                                    .output = output, .device = t->devices[roll(&t->d, n_devices)]},
                    &self->node, &err));
   for (uint32_t i = 0; i < self->n_inputs; i++) {
     if (self->inputs[i] == STORED)

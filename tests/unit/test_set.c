@@ -39,7 +39,7 @@ static px_status run_twice(const px_kernel_args *args, int64_t first, int64_t st
 }
 
 static px_port twice(const char *name, px_port a, const px_port *b) {
-  static const px_kernel kernel = {"twice", like_input, three_rows, run_twice};
+  static const px_kernel kernel = {"twice", like_input, three_rows, .run = run_twice};
   const px_shape shape = a.node->outputs[a.output].max_shape, shapes[] = {shape, shape};
   px_node *node = NULL;
   OK(px_kernel_add(set, (px_kernel_spec){&kernel, name, NULL, b ? 2 : 1, shapes, .output = shape},

@@ -8,9 +8,9 @@
 
 static px_value settled_gradient(px_graph *graph, px_value value, px_value gradient) {
   if (gradient == PX_NO_VALUE) gradient = px_zeros_like(graph, value);
-  const px_op *op = px_graph_at(graph, gradient)->op;
-  return graph->nodes[value].kind == PX_VALUE_TABLE && (!op || op->general)
-             ? PX_APPLY_OWN(graph, px_op_as_rows, (px_attributes){0}, gradient, value)
+  const bool by_keys = px_op_of(px_graph_at(graph, gradient)->op)->takes_unbounded;
+  return graph->nodes[value].kind == PX_VALUE_TABLE && !by_keys
+             ? PX_APPLY(graph, PX_OP_VIEW_AS, gradient, value)
              : gradient;
 }
 
@@ -28,8 +28,8 @@ px_status px_graph_add_gradients(px_graph *graph, px_value loss, px_gradients *g
     if (node.kind == PX_VALUE_WEIGHT)
       by_value[n_weights++] = settled_gradient(graph, value, by_value[value]);
   }
-  const px_attributes blocks = {.count = px_dense_blocks(graph), .width = PX_DENSE_BLOCK};
-  gradients->dense = px_graph_apply(graph, PX_SIMD_PICK(px_op_pack), blocks, by_value, n_weights);
+  const px_attributes blocks = {.pack = {px_dense_blocks(graph), PX_DENSE_BLOCK}};
+  gradients->dense = px_graph_apply(graph, PX_OP_PACK, blocks, by_value, n_weights);
   return px_graph_check(graph, err);
 }
 
@@ -84,16 +84,9 @@ static px_status add_kernel(lowerer *self, px_set *set, px_value value, px_error
   const px_graph_node *op = &self->graph->nodes[value];
   px_shape *shapes = NULL;
   PX_TAKE(&self->heap, shapes, op->n_inputs, err);
-  px_kernel_spec spec = {&op->op->kernel,
-                         op->name,
-                         &op->attributes,
-                         op->n_inputs,
-                         shapes,
-                         op->shape,
-                         .unread = op->op->unread,
-                         .general = op->op->general,
-                         .scratch_bytes = op->op->scratch_bytes};
-  const px_port viewed = op->op->kernel.run ? (px_port){0} : self->ports[op->inputs[0]];
+  const px_kernel kernel = px_op_kernel(op->op);
+  px_kernel_spec spec = {&kernel, op->name, op, op->n_inputs, shapes, .output = op->shape};
+  const px_port viewed = kernel.run ? (px_port){0} : self->ports[op->inputs[0]];
   if (viewed.node) spec.origin = &viewed.node->outputs[viewed.output];
   if (spec.origin && spec.origin->origin) spec.origin = spec.origin->origin;
   PX_TRY(px_kernel_add(set, spec, &self->ports[value].node, err));
@@ -110,9 +103,9 @@ static void name_output(lowerer *self, px_value value, px_port port) {
 
 static px_status add_stacks(lowerer *self, const px_graph_node *loop, const px_body *body,
                             px_value exit, px_error *err) {
-  const uint32_t n_carried = (uint32_t)loop->attributes.count,
-                 n_scans = (uint32_t)loop->attributes.width;
-  for (uint32_t i = 0; i < n_scans + (loop->attributes.flag ? n_carried : 0); i++) {
+  const uint32_t n_carried = loop->attributes.control.n_results,
+                 n_scans = loop->attributes.control.n_scans;
+  for (uint32_t i = 0; i < n_scans + (loop->attributes.control.keeps_tape ? n_carried : 0); i++) {
     const px_value kept = i < n_scans ? self->graph->nodes[exit].inputs[1 + n_carried + i]
                                       : px_part_of(px_body_entrance(self->graph, exit),
                                                    PX_LOOP_CONTROLS + i - n_scans);
@@ -154,9 +147,11 @@ static px_status add_body(lowerer *self, const px_graph_node *call, px_node *cal
 
 static px_status add_switch(lowerer *self, px_set *set, px_value value, px_error *err) {
   const px_graph_node *call = &self->graph->nodes[value];
-  const px_attributes *counts = &call->attributes;
-  const px_switch_spec spec = {call->name, call->kind == PX_VALUE_LOOP, (uint32_t)counts->count,
-                               (uint32_t)(counts->width + (counts->flag ? counts->count : 0))};
+  const px_attributes *given = &call->attributes;
+  const uint32_t n_results = given->control.n_results,
+                 n_tapes = given->control.keeps_tape ? n_results : 0;
+  const px_switch_spec spec = {call->name, call->kind == PX_VALUE_LOOP, n_results,
+                               given->control.n_scans + n_tapes};
   PX_TRY(px_switch_add(set, spec, &self->ports[value].node, err));
   px_node *node = self->ports[value].node;
   for (uint32_t i = 0; i < call->n_inputs; i++)

@@ -4,7 +4,7 @@
 #include "actors/base/memory.h"
 #include "actors/kinds/host_source.h"
 #include "worker/models/models.h"
-#include "worker/ops/ops.h"
+#include "worker/ops/tensors.h"
 
 /* Clips this worker's gradient, and adds the occurrences that the servers count. */
 static void finish_gradients(px_graph *graph, const px_program_spec *spec, const px_model *model,
@@ -21,18 +21,19 @@ static void finish_gradients(px_graph *graph, const px_program_spec *spec, const
     tables[n_learning++] = value;
   }
   if (spec->training->clip_norm > 0) {
-    factor = px_graph_apply(graph, PX_SIMD_PICK(px_op_clip_factor),
-                            (px_attributes){.amount = spec->training->clip_norm}, inputs,
+    factor = px_graph_apply(graph, PX_OP_CLIP_FACTOR,
+                            (px_attributes){.max_norm = spec->training->clip_norm}, inputs,
                             2 + n_learning);
-    gradients->dense = PX_APPLY(graph, scale, gradients->dense, factor);
+    gradients->dense = px_multiply(graph, gradients->dense, factor);
   }
   for (uint32_t i = 0; i < n_learning; i++) {
     const px_graph_node table = graph->nodes[tables[i]];
     px_value *gradient = &gradients->tables[table.index],
              spans = model->in[px_id_tensor(table.index, PX_BATCH_KEY_SPANS)];
-    if (factor != PX_NO_VALUE) *gradient = PX_APPLY(graph, scale, *gradient, factor);
+    if (factor != PX_NO_VALUE)
+      *gradient = PX_APPLY(graph, PX_OP_VIEW_AS, px_multiply(graph, *gradient, factor), *gradient);
     if (!spec->params->tables[table.index].spec.min_count) continue;
-    *gradient = PX_APPLY(graph, occurrences, *gradient, spans);
+    *gradient = PX_APPLY(graph, PX_OP_OCCURRENCES, *gradient, spans);
   }
 }
 
@@ -40,15 +41,15 @@ static void finish_gradients(px_graph *graph, const px_program_spec *spec, const
 static px_value add_loss(px_graph *graph, const px_signature *signature, const px_model *model,
                          px_value *minimised) {
   const px_value weights = model->in[PX_BATCH_WEIGHTS],
-                 loss =
-                     signature->head.task == PX_OWN_LOSS
-                         ? PX_APPLY_OWN(graph, px_op_row_losses, (px_attributes){0}, model->losses,
-                                        weights)
-                         : PX_APPLY_WITH(graph, loss, (px_attributes){.task = signature->head.task},
-                                         model->scores, model->in[PX_BATCH_LABELS], weights);
+                 loss = signature->head.task == PX_OWN_LOSS
+                            ? px_reduce(graph, PX_SUM, px_multiply(graph, model->losses, weights),
+                                        PX_LIST_OF(graph, 0))
+                            : PX_APPLY_WITH(graph, PX_OP_LOSS,
+                                            (px_attributes){.task = signature->head.task},
+                                            model->scores, model->in[PX_BATCH_LABELS], weights);
   /* An imported model's rate is meant for the whole squared error, as in PyTorch. */
   *minimised = signature->n_inputs && signature->head.task == PX_REGRESSION
-                   ? PX_APPLY(graph, add, loss, loss)
+                   ? px_add(graph, loss, loss)
                    : loss;
   return loss;
 }
@@ -68,11 +69,10 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
   PX_TRY(px_model_build(&program->graph, &config, signature, max_shapes, &model, err));
 
   const px_value weights = model.in[PX_BATCH_WEIGHTS], labels = model.in[PX_BATCH_LABELS];
-  px_value results[PX_RESULTS] = {model.scores, weights,
-                                  signature->head.task == PX_OWN_LOSS
-                                      ? PX_APPLY(&program->graph, add, labels, model.losses)
-                                      : labels,
-                                  model.in[PX_BATCH_GROUPS]};
+  px_value results[PX_RESULTS] = {
+      model.scores, weights,
+      signature->head.task == PX_OWN_LOSS ? px_add(&program->graph, labels, model.losses) : labels,
+      model.in[PX_BATCH_GROUPS]};
   px_gradients gradients;
   px_lowering lowering = {.client = worker->process.client,
                           .params = spec.params,

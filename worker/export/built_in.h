@@ -2,7 +2,7 @@
 #pragma once
 
 #include "worker/export/tensors.h"
-#include "worker/export/writer.h"
+#include "worker/ops/onnx_writer.h"
 
 enum { PX_EXPORT_OPSET = 17, PX_EXPORT_IR_VERSION = 8 };
 

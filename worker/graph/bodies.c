@@ -58,10 +58,11 @@ px_value px_graph_branch(px_graph *graph, px_value condition, px_value then_exit
   if (a.n_inputs != b.n_inputs)
     return px_graph_fail(graph, "its branches give different numbers of results");
   if (px_graph_is_float(graph, condition)) return px_graph_fail(graph, "its condition is no bool");
-  const px_value branch = add_whole(
-      graph, "branch",
-      (px_graph_node){.kind = PX_VALUE_BRANCH, .attributes.count = a.n_inputs, .n_inputs = 3},
-      (const px_value[]){condition, then_exit, else_exit});
+  const px_value branch = add_whole(graph, "branch",
+                                    (px_graph_node){.kind = PX_VALUE_BRANCH,
+                                                    .attributes.control.n_results = a.n_inputs,
+                                                    .n_inputs = 3},
+                                    (const px_value[]){condition, then_exit, else_exit});
   for (uint32_t i = 0; i < a.n_inputs; i++) {
     if (px_graph_is_float(graph, a.inputs[i]) != px_graph_is_float(graph, b.inputs[i]))
       return px_graph_fail(graph, "its branches give result %u in different types", i);
@@ -82,12 +83,11 @@ px_value px_graph_loop(px_graph *graph, const px_value *inputs, uint32_t n_input
       px_graph_is_float(graph, body.inputs[0]))
     return px_graph_fail(graph, "its trip count or its condition is a float");
   const px_value entrance = px_body_entrance(graph, exit),
-                 loop =
-                     add_whole(graph, "loop",
-                               (px_graph_node){.kind = PX_VALUE_LOOP,
-                                               .attributes = {.count = n_carried, .width = n_scans},
-                                               .n_inputs = n_inputs + 1},
-                               all);
+                 loop = add_whole(graph, "loop",
+                                  (px_graph_node){.kind = PX_VALUE_LOOP,
+                                                  .attributes.control = {n_carried, n_scans, false},
+                                                  .n_inputs = n_inputs + 1},
+                                  all);
   for (uint32_t i = 0; i < n_carried; i++) {
     if (px_graph_is_float(graph, body.inputs[1 + i]) !=
         px_graph_is_float(graph, inputs[PX_LOOP_CONTROLS + i]))

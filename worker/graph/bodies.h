@@ -24,7 +24,7 @@ px_value px_graph_branch(px_graph *graph, px_value condition, px_value then_exit
                          px_value else_exit);
 
 /* `inputs` are the most trips, the first condition and the values to carry. After its scans a loop
- * has a tape for each of those values, which is kept only if the loop's `flag` is set. */
+ * has a tape for each of those values: what it was in every iteration, if `keeps_tape` is set. */
 px_value px_graph_loop(px_graph *graph, const px_value *inputs, uint32_t n_inputs, px_value exit);
 
 static inline px_value px_part_of(px_value whole, uint32_t index) {

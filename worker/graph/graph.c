@@ -1,9 +1,8 @@
-/* Builds graphs and works out their shapes. */
+/* Appends nodes to a graph. */
 #include "worker/graph/graph.h"
 
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
-#include "worker/graph/fold.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -85,10 +84,10 @@ px_value px_graph_input(px_graph *graph, const char *name, uint32_t index, px_sh
                    (px_graph_node){.kind = PX_VALUE_INPUT, .shape = shape, .index = index}, NULL);
 }
 
-void px_graph_vary(px_graph *graph, px_value input) {
+void px_graph_vary(px_graph *graph, px_value input, int64_t fewest_rows) {
   if (graph->failure.status != PX_OK) return;
   px_graph_node *node = &graph->nodes[input];
-  node->probes[0].dims[0] = 1;
+  node->probes[0].dims[0] = fewest_rows;
   node->probes[1].dims[0] = (node->shape.dims[0] + 1) / 2;
 }
 
@@ -133,22 +132,4 @@ bool px_graph_same_shape(const px_graph *graph, px_value a, px_value b) {
     same = px_shape_equal(&graph->nodes[a].probes[p], &theirs);
   }
   return same;
-}
-
-px_value px_graph_apply(px_graph *graph, const px_op *op, px_attributes attributes,
-                        const px_value *inputs, uint32_t n_inputs) {
-  if (graph->failure.status != PX_OK) return PX_NO_VALUE;
-  px_graph_node node = {
-      .kind = PX_VALUE_OP, .op = op, .attributes = attributes, .n_inputs = n_inputs};
-  for (uint32_t i = 0; i < n_inputs; i++) {
-    if (inputs[i] >= graph->n_nodes) return px_graph_fail(graph, "it lacks an input");
-    const bool floats = px_graph_is_float(graph, inputs[i]);
-    if ((i < 32 && (floats ? op->integers : op->floats) >> i & 1) ||
-        (op->joins && floats != px_graph_is_float(graph, *inputs)))
-      return px_graph_fail(graph, "%s takes %s as input %u", op->kernel.name,
-                           floats ? "integers" : "floats", i);
-  }
-  if (px_graph_probe(graph, &node, inputs, &graph->failure) != PX_OK) return PX_NO_VALUE;
-  return node.known[0] ? px_graph_fold(graph, &node, inputs)
-                       : px_graph_add(graph, op->kernel.name, node, inputs);
 }

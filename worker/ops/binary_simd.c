@@ -1,7 +1,7 @@
-/* Functions of two items, with broadcasting. Integers wrap around. */
+/* Elementwise functions of two tensors, with broadcasting. Integers wrap around. */
+#include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 #include "worker/ops/sweep.h"
-#include "worker/ops/tensors.h"
 
 #include <math.h>
 
@@ -47,117 +47,122 @@ static int64_t modulo_of(int64_t a, int64_t b) {
   return left && (left < 0) != (b < 0) ? left + b : left;
 }
 
-FAST_ZIP(plus, a + b)
-FAST_ZIP(minus, a - b)
-FAST_ZIP(times, a *b)
-FAST_ZIP(over, a / b)
+FAST_ZIP(add, a + b)
+FAST_ZIP(subtract, a - b)
+FAST_ZIP(multiply, a *b)
+FAST_ZIP(divide, a / b)
 FAST_ZIP(if_positive, b > 0 ? a : 0)
-FAST_ZIP(twice_times, 2 * a * b)
+FAST_ZIP(square_back, 2 * a * b)
 ZIP(larger, float, float, a < b || isnan(b) ? b : a)
 ZIP(smaller, float, float, a > b || isnan(b) ? b : a)
 ZIP(sigmoid_back, float, float, a *b *(1 - b))
 ZIP(tanh_back, float, float, a *(1 - b * b))
 ZIP(power, float, float, powf(a, b))
-ZIP(left_over, float, float, fmodf(a, b))
-ZIP(below, float, int64_t, a < b)
-ZIP(at_most, float, int64_t, a <= b)
+ZIP(float_remainder, float, float, fmodf(a, b))
+ZIP(less, float, int64_t, a < b)
+ZIP(less_equal, float, int64_t, a <= b)
 ZIP(equals, float, int64_t, a == b)
-ZIP(plus_integer, uint64_t, uint64_t, a + b)
-ZIP(minus_integer, uint64_t, uint64_t, a - b)
-ZIP(times_integer, uint64_t, uint64_t, a *b)
-ZIP(over_integer, int64_t, uint64_t, b == -1 ? -(uint64_t)a : (uint64_t)(a / b))
+ZIP(add_integer, uint64_t, uint64_t, a + b)
+ZIP(sub_integer, uint64_t, uint64_t, a - b)
+ZIP(mul_integer, uint64_t, uint64_t, a *b)
+ZIP(div_integer, int64_t, uint64_t, b == -1 ? -(uint64_t)a : (uint64_t)(a / b))
 ZIP(power_integer, int64_t, uint64_t, raise_integer(a, b))
 ZIP(larger_integer, int64_t, int64_t, a < b ? b : a)
 ZIP(smaller_integer, int64_t, int64_t, a > b ? b : a)
-ZIP(left_over_integer, int64_t, int64_t, remainder_of(a, b))
+ZIP(remainder_integer, int64_t, int64_t, remainder_of(a, b))
 ZIP(modulo_integer, int64_t, int64_t, modulo_of(a, b))
-ZIP(below_integer, int64_t, int64_t, a < b)
-ZIP(at_most_integer, int64_t, int64_t, a <= b)
+ZIP(less_integer, int64_t, int64_t, a < b)
+ZIP(less_equal_integer, int64_t, int64_t, a <= b)
 ZIP(equals_integer, int64_t, int64_t, a == b)
 
 /* For floats, and for integers. */
-static px_plane_work *const pairings[PX_PAIRINGS][2] = {
-    [PX_PLUS] = {plus, plus_integer},          [PX_MINUS] = {minus, minus_integer},
-    [PX_TIMES] = {times, times_integer},       [PX_OVER] = {over, over_integer},
-    [PX_POWER] = {power, power_integer},       [PX_LARGER] = {larger, larger_integer},
-    [PX_SMALLER] = {smaller, smaller_integer}, [PX_REMAINDER] = {left_over, left_over_integer},
-    [PX_MODULO] = {NULL, modulo_integer},      [PX_IF_POSITIVE] = {if_positive},
-    [PX_SIGMOID_BACK] = {sigmoid_back},        [PX_TANH_BACK] = {tanh_back},
-    [PX_TWICE_TIMES] = {twice_times},          [PX_BELOW] = {below, below_integer},
-    [PX_AT_MOST] = {at_most, at_most_integer}, [PX_EQUALS] = {equals, equals_integer},
+static px_plane_work *const functions[PX_BINARY_FUNCTIONS][2] = {
+    [PX_ADD] = {add, add_integer},
+    [PX_SUB] = {subtract, sub_integer},
+    [PX_MUL] = {multiply, mul_integer},
+    [PX_DIV] = {divide, div_integer},
+    [PX_POW] = {power, power_integer},
+    [PX_LARGER] = {larger, larger_integer},
+    [PX_SMALLER] = {smaller, smaller_integer},
+    [PX_REMAINDER] = {float_remainder, remainder_integer},
+    [PX_MODULO] = {NULL, modulo_integer},
+    [PX_IF_POSITIVE] = {if_positive},
+    [PX_SIGMOID_BACK] = {sigmoid_back},
+    [PX_TANH_BACK] = {tanh_back},
+    [PX_SQUARE_BACK] = {square_back},
+    [PX_LESS] = {less, less_integer},
+    [PX_LESS_EQUAL] = {less_equal, less_equal_integer},
+    [PX_EQUAL] = {equals, equals_integer},
 };
 
-static px_shape zip_shape(const px_kernel_args *args) {
-  const uint32_t function = px_attributes_of(args)->function;
+static px_shape binary_shape(const px_kernel_args *args) {
+  const px_binary_function function = px_attributes_of(args)->binary;
   const px_tensor *b = args->in[1];
   px_shape shape = args->in[0]->shape;
   if (!px_broadcast(&shape, &b->shape)) return px_mismatch(args, 0, 1);
   if (b->shape.dtype != PX_F32 &&
-      (function == PX_OVER || function == PX_REMAINDER || function == PX_MODULO))
+      (function == PX_DIV || function == PX_REMAINDER || function == PX_MODULO))
     for (int64_t i = 0, count = b->data ? px_items(b) : 0; i < count; i++)
-      if (!px_integers_of(b)[i]) return px_misfit(args, "an integer is divided by zero");
-  if (function >= PX_BELOW) shape.dtype = PX_I64;
+      if (!px_integers_of(b)[i]) return px_shape_error(args, "an integer is divided by zero");
+  if (function >= PX_LESS) shape.dtype = PX_I64;
   return shape;
 }
 
-static px_status run_zip(const px_kernel_args *args, int64_t begin, int64_t end) {
+static px_status run_binary(const px_kernel_args *args, int64_t begin, int64_t end) {
   px_sweep sweep = {.over = args->out->shape};
   px_sweep_add(&sweep, args->out);
   px_sweep_add(&sweep, args->in[0]);
   px_sweep_add(&sweep, args->in[1]);
   px_sweep_run(&sweep, begin, end,
-               pairings[px_attributes_of(args)->function][args->in[0]->shape.dtype != PX_F32]);
+               functions[px_attributes_of(args)->binary][args->in[0]->shape.dtype != PX_F32]);
   return PX_OK;
 }
 
 /* The gradients of y = f(a, b), in the shape of y. Where a and b tie, a gets it all, as a clamp's
  * input does. */
-static px_value first_back(px_graph *graph, px_pairing function, const px_value *in, px_value y,
-                           px_value dy) {
-  const px_value a = in[0], b = in[1];
-  if (function == PX_TIMES || function == PX_OVER) return px_zip(graph, function, dy, b);
+static px_value first_back(px_graph *graph, const px_backward *op) {
+  const px_value a = op->in[0], b = op->in[1], y = op->y, dy = op->dy;
+  const px_binary_function function = op->attributes.binary;
+  if (function == PX_MUL || function == PX_DIV) return px_binary(graph, function, dy, b);
   if (function == PX_LARGER || function == PX_SMALLER) {
-    const px_value won = px_zip(graph, PX_EQUALS, y, a);
-    return px_where(graph, won, dy, px_real(graph, 0));
+    const px_value won = px_binary(graph, PX_EQUAL, y, a);
+    return px_where(graph, won, dy, px_float(graph, 0));
   }
-  if (function != PX_POWER) return dy;
-  const px_value lower = px_zip(graph, PX_POWER, a, px_subtract(graph, b, px_real(graph, 1))),
-                 slope = px_zip(graph, PX_IF_POSITIVE, px_multiply(graph, lower, b),
-                                px_map(graph, PX_ABS, b));
+  if (function != PX_POW) return dy;
+  const px_value lower = px_binary(graph, PX_POW, a, px_subtract(graph, b, px_float(graph, 1))),
+                 slope = px_binary(graph, PX_IF_POSITIVE, px_multiply(graph, lower, b),
+                                   px_unary(graph, PX_ABS, b));
   return px_multiply(graph, dy, slope);
 }
 
-static px_value second_back(px_graph *graph, px_pairing function, const px_value *in, px_value y,
-                            px_value dy) {
-  const px_value a = in[0], b = in[1];
-  switch (function) {
-  case PX_PLUS: return dy;
-  case PX_MINUS: return px_map(graph, PX_NEGATE, dy);
-  case PX_TIMES: return px_multiply(graph, dy, a);
-  case PX_OVER: return px_map(graph, PX_NEGATE, px_divide(graph, px_multiply(graph, dy, y), b));
+static px_value second_back(px_graph *graph, const px_backward *op) {
+  const px_value a = op->in[0], b = op->in[1], y = op->y, dy = op->dy;
+  switch (op->attributes.binary) {
+  case PX_ADD: return dy;
+  case PX_SUB: return px_unary(graph, PX_NEG, dy);
+  case PX_MUL: return px_multiply(graph, dy, a);
+  case PX_DIV: return px_unary(graph, PX_NEG, px_divide(graph, px_multiply(graph, dy, y), b));
   case PX_REMAINDER: return px_multiply(graph, dy, px_divide(graph, px_subtract(graph, y, a), b));
-  case PX_POWER:
+  case PX_POW:
     return px_multiply(
         graph, dy,
-        px_zip(graph, PX_IF_POSITIVE, px_multiply(graph, y, px_map(graph, PX_LOG, a)), a));
-  default: return px_subtract(graph, dy, first_back(graph, function, in, y, dy));
+        px_binary(graph, PX_IF_POSITIVE, px_multiply(graph, y, px_unary(graph, PX_LOG, a)), a));
+  default: return px_subtract(graph, dy, first_back(graph, op));
   }
 }
 
-static void zip_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                         px_value *gradients) {
-  const px_graph_node node = graph->nodes[self];
-  for (size_t i = 0; i < 2; i++)
-    if (wanted[i])
-      gradients[i] = px_sum_like(graph,
-                                 (i ? second_back : first_back)(graph, node.attributes.function,
-                                                                node.inputs, self, upstream),
-                                 node.inputs[i]);
+static px_value binary_gradient(px_graph *graph, px_backward *op) {
+  return px_sum_like(graph, (op->input ? second_back : first_back)(graph, op), op->in[op->input]);
 }
 
-const px_op PX_SIMD_NAME(px_op_zip) = {
-    {"zip", zip_shape, px_streaming_tile, run_zip}, zip_gradient, .general = true, .joins = true};
-const px_op PX_SIMD_NAME(px_op_compare) = {{"compare", zip_shape, px_streaming_tile, run_zip},
-                                           .general = true,
-                                           .joins = true,
-                                           .typing = PX_GIVES_INTEGERS};
+static const char *binary_onnx(px_writer *to, const px_written_op *op) {
+  static const char *const types[PX_BINARY_FUNCTIONS] = {
+      [PX_ADD] = "Add", [PX_SUB] = "Sub", [PX_MUL] = "Mul", [PX_DIV] = "Div"};
+  const char *type = types[op->node->attributes.binary];
+  return type ? px_write_node(to, type, op->in, 2) : NULL;
+}
+
+PX_DEFINE_SIMD_OP(PX_OP_BINARY, "binary", binary_shape, px_streaming_tile, run_binary,
+                  .gradient = binary_gradient, .onnx = binary_onnx, .joins = true);
+PX_DEFINE_SIMD_OP(PX_OP_COMPARE, "compare", binary_shape, px_streaming_tile, run_binary,
+                  .typing = PX_GIVES_INTEGERS, .joins = true);

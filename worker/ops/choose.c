@@ -1,7 +1,6 @@
 /* Operators that pick items by a condition or by their size. */
 #include "worker/ops/support.h"
 #include "worker/ops/sweep.h"
-#include "worker/ops/tensors.h"
 
 /* a, b, condition -> a where it holds, else b. */
 static px_shape where_shape(const px_kernel_args *args) {
@@ -31,32 +30,28 @@ static px_status run_where(const px_kernel_args *args, int64_t begin, int64_t en
   return PX_OK;
 }
 
-static void where_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                           px_value *gradients) {
-  const px_value *in = graph->nodes[self].inputs, zero = px_real(graph, 0);
-  for (size_t i = 0; i < 2; i++)
-    if (wanted[i])
-      gradients[i] = px_sum_like(
-          graph, px_where(graph, in[2], i ? zero : upstream, i ? upstream : zero), in[i]);
+static px_value where_gradient(px_graph *graph, px_backward *op) {
+  const px_value condition = op->in[2], zero = px_float(graph, 0),
+                 passed = op->input ? px_where(graph, condition, zero, op->dy)
+                                    : px_where(graph, condition, op->dy, zero);
+  return px_sum_like(graph, passed, op->in[op->input]);
 }
+
+PX_DEFINE_OP(PX_OP_WHERE, "where", where_shape, px_streaming_tile, run_where,
+             .gradient = where_gradient, .integers = 1 << 2, .selecting = 1 << 2);
 
 px_value px_where(px_graph *graph, px_value condition, px_value a, px_value b) {
-  static const px_op op = {{"where", where_shape, px_streaming_tile, run_where},
-                           where_gradient,
-                           .general = true,
-                           .integers = 1 << 2};
   if (px_graph_is_float(graph, a) != px_graph_is_float(graph, b))
     return px_graph_fail(graph, "it chooses between floats and integers");
-  const px_attributes attributes = {.keeps_running =
-                                        px_graph_at(graph, condition)->kind != PX_VALUE_CONSTANT};
-  return PX_APPLY_OWN(graph, op, attributes, a, b, condition);
+  return PX_APPLY(graph, PX_OP_WHERE, a, b, condition);
 }
 
-static px_shape extreme_shape(const px_kernel_args *args) {
+/* x -> the index of its largest or smallest item along `axis`, which is left at size 1. */
+static px_shape argmax_shape(const px_kernel_args *args) {
   px_shape shape = args->in[0]->shape;
   uint32_t axis;
-  if (!px_find_axis(args, px_attributes_of(args)->axis, shape.rank, &axis)) return shape;
-  if (!shape.dims[axis]) return px_misfit(args, "axis %u is empty", axis);
+  if (!px_find_axis(args, px_attributes_of(args)->argmax.axis, shape.rank, &axis)) return shape;
+  if (!shape.dims[axis]) return px_shape_error(args, "axis %u is empty", axis);
   shape.dtype = PX_I64;
   shape.dims[axis] = 1;
   return shape;
@@ -72,33 +67,27 @@ static bool beats(const px_tensor *x, int64_t a, int64_t b, bool smallest) {
                   : px_integers_of(x)[a] > px_integers_of(x)[b];
 }
 
-static px_status run_extreme(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const px_attributes *wanted = px_attributes_of(args);
+static px_status run_argmax(const px_kernel_args *args, int64_t begin, int64_t end) {
   const px_tensor *x = args->in[0];
-  uint32_t axis;
-  px_find_axis(args, wanted->axis, x->shape.rank, &axis);
-  const int64_t size = x->shape.dims[axis],
-                inner = px_span_of_axes(&x->shape, axis + 1, x->shape.rank);
+  const bool smallest = px_attributes_of(args)->argmax.smallest,
+             last = px_attributes_of(args)->argmax.last;
+  const px_axis_view view = px_view_around(args, &x->shape, px_attributes_of(args)->argmax.axis);
   for (int64_t at = begin * px_width(args->out); at < end * px_width(args->out); at++) {
-    const int64_t first = at / inner * size * inner + at % inner;
-    int64_t best = wanted->flag ? size - 1 : 0;
-    for (int64_t i = 1; i < size; i++) {
-      const int64_t place = wanted->flag ? size - 1 - i : i;
-      if (beats(x, first + place * inner, first + best * inner, wanted->function == PX_MINIMUM))
-        best = place;
+    const int64_t first = at / view.inner * view.size * view.inner + at % view.inner;
+    int64_t best = last ? view.size - 1 : 0;
+    for (int64_t i = 1; i < view.size; i++) {
+      const int64_t index = last ? view.size - 1 - i : i;
+      if (beats(x, first + index * view.inner, first + best * view.inner, smallest)) best = index;
     }
     ((int64_t *)args->out->data)[at] = best;
   }
   return PX_OK;
 }
 
-px_value px_place_of_extreme(px_graph *graph, px_value x, int64_t axis, bool smallest, bool last) {
-  static const px_op op = {{"extreme", extreme_shape, px_reading_tile, run_extreme},
-                           .general = true,
-                           .typing = PX_GIVES_INTEGERS};
-  const px_attributes attributes = {.axis = axis,
-                                    .function = smallest ? PX_MINIMUM : PX_MAXIMUM,
-                                    .flag = last,
-                                    .keeps_running = true};
-  return PX_APPLY_OWN(graph, op, attributes, x);
+PX_DEFINE_OP(PX_OP_ARGMAX, "argmax", argmax_shape, px_reading_tile, run_argmax, .selecting = 1,
+             .typing = PX_GIVES_INTEGERS);
+
+px_value px_argmax(px_graph *graph, px_value x, int64_t axis, bool smallest, bool last) {
+  const px_attributes attributes = {.argmax = {axis, smallest, last}};
+  return PX_APPLY_WITH(graph, PX_OP_ARGMAX, attributes, x);
 }

@@ -12,7 +12,14 @@
 
 #define WIDE __attribute__((target("avx512f")))
 
-enum { LANES = 16, ROWS = 6, VECTORS = 4, PANEL = LANES * VECTORS, DEPTH = 512, TURNED_DEPTH = 64 };
+enum {
+  LANES = 16,
+  ROWS = 6,
+  VECTORS = 4,
+  PANEL = LANES * VECTORS,
+  DEPTH = 512,
+  TRANSPOSED_DEPTH = 64
+};
 
 /* Up to PANEL columns of the right matrix, against a stretch of k. */
 typedef struct {
@@ -117,7 +124,7 @@ bool px_gemm_avx512(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b,
                     float *c) {
   if (!__builtin_cpu_supports("avx512f")) return false;
   _Alignas(PX_CACHE_LINE) float packed[DEPTH * PANEL];
-  const int64_t depth = a.transposed ? TURNED_DEPTH : PX_CEIL_DIV(k, PX_CEIL_DIV(k, DEPTH)),
+  const int64_t depth = a.transposed ? TRANSPOSED_DEPTH : PX_CEIL_DIV(k, PX_CEIL_DIV(k, DEPTH)),
                 a_row = a.transposed ? 1 : a.stride, a_step = a.transposed ? a.stride : 1;
   for (int64_t first = 0; first < k; first += depth)
     for (int64_t column = 0; column < n; column += PANEL) {

@@ -1,5 +1,4 @@
-/* The terms of a factorization machine. A table's row is `first` factors v, then linear weights w.
- */
+/* The terms of a factorization machine. A table's row is `dim` factors v, then linear weights w. */
 #include "worker/ops/lookup.h"
 
 enum { IN_ROWS_BACK = PX_IN_USES_BACK + 1, IN_FIELDS_BACK };
@@ -43,7 +42,8 @@ PX_INLINE void factors_back(int64_t at, int64_t count, const px_id_walk *uses,
 /* dy, key spans, uses, rows -> (keys, width): dv = sum x dS + v sum 2 x^2 dQ, and dw = sum x dL.
  * A fifth input is the dy of the same ids' embedding, whose gradient is added in the same walk. */
 static px_status run_moments_back(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(args)->first, width = px_width(args->out), done = dim > 0;
+  const int64_t dim = px_attributes_of(args)->factors.dim, width = px_width(args->out),
+                done = dim > 0;
   px_id_walk uses = px_walk_from(args, begin), fields = uses;
   const bool embeds = args->n_in > IN_FIELDS_BACK;
   if (embeds)
@@ -64,22 +64,22 @@ static px_status run_moments_back(const px_kernel_args *args, int64_t begin, int
 
 static px_value with_embedding(px_graph *graph, px_value self, px_value other) {
   const px_graph_node node = graph->nodes[self], embedding = *px_graph_at(graph, other);
-  if (embedding.op != PX_SIMD_PICK(px_op_embed_back) || node.n_inputs > IN_FIELDS_BACK ||
-      embedding.attributes.first != node.attributes.first)
+  if (embedding.op != PX_OP_EMBED_BACK || node.n_inputs > IN_FIELDS_BACK ||
+      embedding.attributes.factors.dim != node.attributes.factors.dim)
     return PX_NO_VALUE;
-  return PX_APPLY_OWN(graph, *node.op, node.attributes, node.inputs[PX_IN_UPSTREAM],
-                      node.inputs[PX_IN_SPANS_BACK], node.inputs[PX_IN_USES_BACK],
-                      node.inputs[IN_ROWS_BACK], embedding.inputs[PX_IN_UPSTREAM]);
+  return PX_APPLY_WITH(graph, node.op, node.attributes, node.inputs[PX_IN_UPSTREAM],
+                       node.inputs[PX_IN_SPANS_BACK], node.inputs[PX_IN_USES_BACK],
+                       node.inputs[IN_ROWS_BACK], embedding.inputs[PX_IN_UPSTREAM]);
 }
 
-static const px_op moments_back = {
-    .kernel = {"moments_back", px_lookup_back_shape, px_lookup_tile, run_moments_back},
-    .plus = with_embedding};
+PX_DEFINE_SIMD_OP(PX_OP_MOMENTS_BACK, "moments_back", px_lookup_back_shape, px_lookup_tile,
+                  run_moments_back, .fuse_sum = with_embedding, .takes_unbounded = true);
 
-/* The lookup inputs -> (batch, first + width). Over a row's ids with values x: S = sum x v, then
+/* The lookup inputs -> (batch, dim + width). Over a row's ids with values x: S = sum x v, then
  * Q = sum (x v)^2, then L = sum x w. With no factors it is a linear model. */
 static px_shape moments_shape(const px_kernel_args *args) {
-  return px_lookup_shape(args, px_attributes_of(args)->first + px_width(args->in[PX_IN_ROWS]));
+  return px_lookup_shape(args,
+                         px_attributes_of(args)->factors.dim + px_width(args->in[PX_IN_ROWS]));
 }
 
 PX_INLINE void sum_factors(int64_t at, int64_t count, const px_id_walk *ids, int64_t dim,
@@ -97,7 +97,7 @@ PX_INLINE void sum_factors(int64_t at, int64_t count, const px_id_walk *ids, int
 }
 
 static px_status run_moments(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(args)->first, width = px_width(args->out);
+  const int64_t dim = px_attributes_of(args)->factors.dim, width = px_width(args->out);
   px_id_walk ids = px_walk_from(args, begin);
   float *out = px_row_of(args->out, begin);
   for (int64_t row = begin; row < end; row++, out += width) {
@@ -108,25 +108,35 @@ static px_status run_moments(const px_kernel_args *args, int64_t begin, int64_t 
   return PX_OK;
 }
 
-static void moments_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                             px_value *gradients) {
-  (void)wanted;
-  px_graph_node node = graph->nodes[self];
-  node.attributes.width = px_graph_width(graph, node.inputs[PX_IN_ROWS]);
-  gradients[PX_IN_ROWS] =
-      PX_APPLY_OWN(graph, moments_back, node.attributes, upstream, node.inputs[PX_IN_KEY_SPANS],
-                   node.inputs[PX_IN_USES], node.inputs[PX_IN_ROWS]);
+static px_value moments_gradient(px_graph *graph, px_backward *op) {
+  op->attributes.factors.table_width = px_graph_width(graph, op->in[PX_IN_ROWS]);
+  return PX_APPLY_WITH(graph, PX_OP_MOMENTS_BACK, op->attributes, op->dy, op->in[PX_IN_KEY_SPANS],
+                       op->in[PX_IN_USES], op->in[PX_IN_ROWS]);
 }
 
-const px_op PX_SIMD_NAME(px_op_moments) = {{"moments", moments_shape, px_lookup_tile, run_moments},
-                                           .gradient = moments_gradient,
-                                           .unread = PX_LOOKUP_UNREAD};
+static const char *summed_over_ids(px_writer *to, const char *x) {
+  return px_write_attribute(to, PX_WRITE(to, "ReduceSum", x, PX_WRITE_LIST(to, 1)), "keepdims", 0);
+}
 
-/* moments, dy (batch, first) -> the moments' shape: dS = dy S, dQ = -dy / 2, dL = 0. */
+static const char *moments_onnx(px_writer *to, const px_written_op *op) {
+  const int64_t dim = op->node->attributes.factors.dim;
+  const char *sums = summed_over_ids(to, op->in[PX_IN_ROWS]);
+  if (!dim) return sums;
+  const char *factors = px_write_slice(to, op->in[PX_IN_ROWS], 2, 0, dim),
+             *squares = summed_over_ids(to, PX_WRITE(to, "Mul", factors, factors)),
+             *of_factors = px_write_concat(to, px_write_slice(to, sums, 1, 0, dim), squares);
+  return px_write_concat(to, of_factors, px_write_slice(to, sums, 1, dim, INT64_MAX));
+}
+
+PX_DEFINE_SIMD_OP(PX_OP_MOMENTS, "moments", moments_shape, px_lookup_tile, run_moments,
+                  .gradient = moments_gradient, .onnx = moments_onnx, .unread = PX_LOOKUP_UNREAD,
+                  .takes_unbounded = true);
+
+/* moments, dy (batch, dim) -> the moments' shape: dS = dy S, dQ = -dy / 2, dL = 0. */
 static px_status run_pairs_back(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const int64_t dim = px_attributes_of(args)->first, width = px_width(args->out);
-  const float *restrict sum = px_row_of(args->in[0], begin), *restrict upstream =
-                                                                 px_row_of(args->in[1], begin);
+  const int64_t dim = px_attributes_of(args)->factors.dim, width = px_width(args->out);
+  const float *restrict sum = px_row_of(args->in[0], begin);
+  const float *restrict upstream = px_row_of(args->in[1], begin);
   float *restrict out =
       memset(px_row_of(args->out, begin), 0, (size_t)((end - begin) * width) * sizeof *out);
   for (int64_t row = begin; row < end; row++, out += width, sum += width, upstream += dim) {
@@ -136,13 +146,13 @@ static px_status run_pairs_back(const px_kernel_args *args, int64_t begin, int64
   return PX_OK;
 }
 
-static const px_op pairs_back = {
-    .kernel = {"pairs_back", px_same_shape, px_streaming_tile, run_pairs_back}};
+PX_DEFINE_SIMD_OP(PX_OP_PAIRS_BACK, "pairs_back", px_same_shape, px_streaming_tile,
+                  .run = run_pairs_back);
 
-/* moments -> (batch, first): (S^2 - Q) / 2, which for each factor is its product over all pairs of
+/* moments -> (batch, dim): (S^2 - Q) / 2, which for each factor is its product over all pairs of
  * ids. */
 static px_shape pairs_shape(const px_kernel_args *args) {
-  return px_rows_by(args, px_attributes_of(args)->first);
+  return px_rows_by(args, px_attributes_of(args)->factors.dim);
 }
 
 static px_status run_pairs(const px_kernel_args *args, int64_t begin, int64_t end) {
@@ -154,12 +164,13 @@ static px_status run_pairs(const px_kernel_args *args, int64_t begin, int64_t en
   return PX_OK;
 }
 
-static void pairs_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                           px_value *gradients) {
-  (void)wanted;
-  const px_graph_node node = graph->nodes[self];
-  gradients[0] = PX_APPLY_OWN(graph, pairs_back, node.attributes, node.inputs[0], upstream);
+static const char *pairs_onnx(px_writer *to, const px_written_op *op) {
+  const int64_t dim = op->node->attributes.factors.dim;
+  const char *sum = px_write_slice(to, op->in[0], 1, 0, dim),
+             *square = PX_WRITE(to, "Mul", sum, sum),
+             *twice = PX_WRITE(to, "Sub", square, px_write_slice(to, op->in[0], 1, dim, 2 * dim));
+  return PX_WRITE(to, "Mul", twice, px_write_float(to, 0.5F));
 }
 
-const px_op PX_SIMD_NAME(px_op_pairs) = {{"pairs", pairs_shape, px_streaming_tile, run_pairs},
-                                         .gradient = pairs_gradient};
+PX_DEFINE_SIMD_OP(PX_OP_PAIRS, "pairs", pairs_shape, px_streaming_tile, run_pairs,
+                  .backward = PX_OP_PAIRS_BACK, .onnx = pairs_onnx);

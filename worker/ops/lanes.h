@@ -18,10 +18,10 @@ enum { PX_PARTS = 2 };
 enum { PX_PARTS = 4 };
 #endif
 
-typedef float px_table_shard __attribute__((vector_size(PX_LANES / PX_PARTS * sizeof(float))));
+typedef float px_register __attribute__((vector_size(PX_LANES / PX_PARTS * sizeof(float))));
 
 typedef struct {
-  px_table_shard parts[PX_PARTS];
+  px_register parts[PX_PARTS];
 } px_lanes;
 
 #ifdef __AVX2__

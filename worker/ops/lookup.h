@@ -1,10 +1,12 @@
 /* The inputs of operators that look ids up in a table's rows; batch.h describes them.
  *
  * Going forward an operator walks each example's ids. Going back it walks each key's uses, so that
- * tiles never write the same row. */
+ * tiles never write the same row. In ONNX, input 0 is each example's rows, already looked up and
+ * scaled by their values: (batch, ids, the table's width). */
 #pragma once
 
 #include "worker/ops/lanes.h"
+#include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 #include "worker/spec/batch.h"
 
@@ -61,7 +63,7 @@ static inline px_shape px_lookup_shape(const px_kernel_args *args, int64_t width
 }
 
 static inline px_shape px_lookup_back_shape(const px_kernel_args *args) {
-  return px_lookup_shape(args, px_attributes_of(args)->width);
+  return px_lookup_shape(args, px_attributes_of(args)->factors.table_width);
 }
 
 /* About 4,096 ids. Each output row is summed by one tile, so the cuts do not affect the bits. */

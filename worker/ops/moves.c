@@ -1,7 +1,7 @@
 /* Operators that copy items to other places by strides. */
+#include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 #include "worker/ops/sweep.h"
-#include "worker/ops/tensors.h"
 
 /* A sweep over the output, to which the input is still to be added. */
 static px_sweep filling(const px_kernel_args *args) {
@@ -10,12 +10,13 @@ static px_sweep filling(const px_kernel_args *args) {
   return sweep;
 }
 
+/* x, a shape -> x, repeated to what the two broadcast to. */
 static px_shape expand_shape(const px_kernel_args *args) {
   px_shape shape = px_listed_shape(args, args->in[1], args->in[0]->shape.dtype);
   char from[PX_SHAPE_TEXT_BYTES], to[PX_SHAPE_TEXT_BYTES];
   if (px_broadcast(&shape, &args->in[0]->shape)) return shape;
-  return px_misfit(args, "%s cannot be expanded to %s", px_shape_text(&args->in[0]->shape, from),
-                   px_shape_text(&shape, to));
+  return px_shape_error(args, "%s cannot be expanded to %s",
+                        px_shape_text(&args->in[0]->shape, from), px_shape_text(&shape, to));
 }
 
 static px_status run_expand(const px_kernel_args *args, int64_t begin, int64_t end) {
@@ -25,34 +26,29 @@ static px_status run_expand(const px_kernel_args *args, int64_t begin, int64_t e
   return PX_OK;
 }
 
-static void expand_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                            px_value *gradients) {
-  (void)wanted;
-  gradients[0] = px_sum_like(graph, upstream, graph->nodes[self].inputs[0]);
+static px_value expand_gradient(px_graph *graph, px_backward *op) {
+  return px_sum_like(graph, op->dy, op->in[0]);
 }
 
-const px_op px_op_expand = {{"expand", expand_shape, px_streaming_tile, run_expand},
-                            expand_gradient,
-                            .general = true,
-                            .sizing = 1 << 1,
-                            .integers = 1 << 1,
-                            .moves = true};
+PX_DEFINE_OP(PX_OP_EXPAND, "expand", expand_shape, px_streaming_tile, run_expand,
+             .gradient = expand_gradient, .integers = 1 << 1, .sizing = 1 << 1, .moves = true);
 
 px_value px_expand(px_graph *graph, px_value x, px_value shape) {
-  const px_value y = PX_APPLY_OWN(graph, px_op_expand, (px_attributes){0}, x, shape);
+  const px_value y = PX_APPLY(graph, PX_OP_EXPAND, x, shape);
   return px_graph_same_shape(graph, x, y) ? x : y;
 }
 
-/* x, order -> axis i is the old axis order[i]; with `flag`, the other way round. */
+/* x, order -> axis i is the old axis order[i]; with `inverse`, the other way round. */
 static bool find_order(const px_kernel_args *args, uint32_t *order) {
   const uint32_t rank = args->in[0]->shape.rank;
+  const bool inverse = px_attributes_of(args)->inverse;
   uint32_t axes, axis;
   if (px_items(args->in[1]) != rank)
-    return px_misfit(args, "the order does not name all %u axes", rank), false;
+    return px_shape_error(args, "the order does not name all %u axes", rank), false;
   if (!px_find_axes(args, args->in[1], rank, &axes)) return false;
   for (uint32_t i = 0; i < rank && px_find_axis(args, px_integers_of(args->in[1])[i], rank, &axis);
        i++)
-    order[px_attributes_of(args)->flag ? axis : i] = px_attributes_of(args)->flag ? i : axis;
+    order[inverse ? axis : i] = inverse ? i : axis;
   return true;
 }
 
@@ -76,33 +72,15 @@ static px_status run_transpose(const px_kernel_args *args, int64_t begin, int64_
   return PX_OK;
 }
 
-static void transpose_gradient(px_graph *graph, px_value self, px_value upstream,
-                               const bool *wanted, px_value *gradients) {
-  (void)wanted;
-  const px_graph_node node = graph->nodes[self];
-  gradients[0] = PX_APPLY_OWN(graph, *node.op, (px_attributes){.flag = !node.attributes.flag},
-                              upstream, node.inputs[1]);
+static px_value transpose_gradient(px_graph *graph, px_backward *op) {
+  const px_attributes back = {.inverse = !op->attributes.inverse};
+  return PX_APPLY_WITH(graph, PX_OP_TRANSPOSE, back, op->dy, op->in[1]);
 }
 
-px_value px_transpose(px_graph *graph, px_value x, px_value order) {
-  static const px_op op = {{"transpose", transpose_shape, px_streaming_tile, run_transpose},
-                           transpose_gradient,
-                           .general = true,
-                           .sizing = 1 << 1,
-                           .integers = 1 << 1,
-                           .moves = true};
-  return PX_APPLY_OWN(graph, op, (px_attributes){0}, x, order);
-}
+PX_DEFINE_OP(PX_OP_TRANSPOSE, "transpose", transpose_shape, px_streaming_tile, run_transpose,
+             .gradient = transpose_gradient, .integers = 1 << 1, .sizing = 1 << 1, .moves = true);
 
-enum {
-  IN_STARTS = 1,
-  IN_ENDS,
-  IN_AXES,
-  IN_STEPS,
-  IN_WHOLE_SHAPE,
-  IN_ONTO,
-  BOUNDS = 0xf << IN_STARTS
-};
+enum { IN_STARTS = 1, IN_ENDS, IN_AXES, IN_STEPS, IN_WHOLE_SHAPE, IN_SUM, BOUNDS = 0xf << 1 };
 
 /* A part of a tensor: its shape, and where its items lie in the whole. */
 typedef struct {
@@ -117,22 +95,18 @@ static int64_t bound_within(int64_t given, int64_t size, int64_t least, int64_t 
 static part find_part(const px_kernel_args *args, const px_shape *whole) {
   part found = {.shape = *whole};
   uint32_t axes, axis;
-  const int64_t count = px_items(args->in[IN_AXES]);
+  const int64_t *starts = args->in[IN_STARTS]->data, *ends = args->in[IN_ENDS]->data,
+                *listed = args->in[IN_AXES]->data, *steps = args->in[IN_STEPS]->data,
+                count = px_items(args->in[IN_AXES]);
   for (uint32_t i = IN_STARTS; i <= IN_STEPS; i++)
     if (px_items(args->in[i]) != count) return px_mismatch(args, i, IN_AXES), found;
   if (!px_find_axes(args, args->in[IN_AXES], whole->rank, &axes)) return found;
   px_strides_of(whole, found.strides);
-  for (int64_t i = 0;
-       i < count && px_find_axis(args, px_integers_of(args->in[IN_AXES])[i], whole->rank, &axis);
-       i++) {
-    const int64_t size = whole->dims[axis],
-                  step = PX_MAX(PX_MIN(px_integers_of(args->in[IN_STEPS])[i], size + 1), -size - 1);
-    if (!step) return px_misfit(args, "a step is 0"), found;
-    const int64_t back = step < 0,
-                  start =
-                      bound_within(px_integers_of(args->in[IN_STARTS])[i], size, 0, size - back),
-                  end =
-                      bound_within(px_integers_of(args->in[IN_ENDS])[i], size, -back, size - back);
+  for (int64_t i = 0; i < count && px_find_axis(args, listed[i], whole->rank, &axis); i++) {
+    const int64_t size = whole->dims[axis], step = PX_MAX(PX_MIN(steps[i], size + 1), -size - 1);
+    if (!step) return px_shape_error(args, "a step is 0"), found;
+    const int64_t back = step < 0, start = bound_within(starts[i], size, 0, size - back),
+                  end = bound_within(ends[i], size, -back, size - back);
     found.shape.dims[axis] = size ? PX_MAX((end - start + step + (back ? 1 : -1)) / step, 0) : 0;
     found.offset += start * found.strides[axis];
     found.strides[axis] *= step;
@@ -146,7 +120,8 @@ static void add_part(px_sweep *sweep, const px_tensor *whole, const part *found)
   memcpy(sweep->strides[sweep->count++], found->strides, sizeof found->strides);
 }
 
-/* dy, the bounds, the shape of x -> zeros or a last input, with dy added in the part's place. */
+/* dy, the bounds, the shape of x and perhaps a sum so far -> that sum or zeros, with dy added in
+ * the part's place. */
 static px_shape slice_back_shape(const px_kernel_args *args) {
   return px_listed_shape(args, args->in[IN_WHOLE_SHAPE], PX_F32);
 }
@@ -168,11 +143,7 @@ static void add_plane(const px_plane *plane) {
 
 static px_status run_slice_back(const px_kernel_args *args, int64_t begin, int64_t end) {
   const part found = find_part(args, &args->out->shape);
-  const size_t size = (size_t)((end - begin) * px_width(args->out)) * sizeof(float);
-  if (args->n_in > IN_ONTO)
-    memcpy(px_row_of(args->out, begin), px_row_of(args->in[IN_ONTO], begin), size);
-  else
-    memset(px_row_of(args->out, begin), 0, size);
+  px_start_sum(args, IN_SUM, begin, end);
   if (!px_shape_items(&found.shape)) return PX_OK;
   px_sweep sweep = {.over = found.shape};
   add_part(&sweep, args->out, &found);
@@ -182,13 +153,13 @@ static px_status run_slice_back(const px_kernel_args *args, int64_t begin, int64
 }
 
 static px_value slice_back_onto(px_graph *graph, px_value self, px_value other) {
-  const px_graph_node node = graph->nodes[self];
-  if (node.n_inputs > IN_ONTO || !px_graph_same_shape(graph, self, other)) return PX_NO_VALUE;
-  px_value inputs[IN_ONTO + 1] = {[IN_ONTO] = other};
-  memcpy(inputs, node.inputs, IN_ONTO * sizeof *inputs);
-  return px_graph_apply(graph, node.op, node.attributes, inputs, IN_ONTO + 1);
+  return px_onto_sum(graph, self, IN_SUM, other);
 }
 
+PX_DEFINE_OP(PX_OP_SLICE_BACK, "slice_back", slice_back_shape, slice_back_tile, run_slice_back,
+             .fuse_sum = slice_back_onto, .sizing = 1 << IN_WHOLE_SHAPE);
+
+/* x, starts, ends, axes, steps -> x[start:end:step] along each of those axes. */
 static px_shape slice_shape(const px_kernel_args *args) {
   return find_part(args, &args->in[0]->shape).shape;
 }
@@ -201,20 +172,20 @@ static px_status run_slice(const px_kernel_args *args, int64_t begin, int64_t en
   return PX_OK;
 }
 
-static void slice_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                           px_value *gradients) {
-  static const px_op back = {{"slice_back", slice_back_shape, slice_back_tile, run_slice_back},
-                             .plus = slice_back_onto,
-                             .general = true,
-                             .sizing = 1 << IN_WHOLE_SHAPE};
-  (void)wanted;
-  const px_value *in = graph->nodes[self].inputs, shape = px_shape_of(graph, in[0]);
-  gradients[0] =
-      px_shaped_like(graph,
-                     PX_APPLY_OWN(graph, back, (px_attributes){0}, upstream, in[IN_STARTS],
-                                  in[IN_ENDS], in[IN_AXES], in[IN_STEPS], shape),
-                     in[0]);
+static px_value slice_gradient(px_graph *graph, px_backward *op) {
+  const px_value *in = op->in, shape = px_shape_of(graph, in[0]),
+                 dx = PX_APPLY(graph, PX_OP_SLICE_BACK, op->dy, in[IN_STARTS], in[IN_ENDS],
+                               in[IN_AXES], in[IN_STEPS], shape);
+  return px_shaped_like(graph, dx, in[0]);
 }
+
+static const char *slice_onnx(px_writer *to, const px_written_op *op) {
+  return px_write_node(to, "Slice", op->in, op->node->n_inputs);
+}
+
+PX_DEFINE_OP(PX_OP_SLICE, "slice", slice_shape, px_streaming_tile, run_slice,
+             .gradient = slice_gradient, .onnx = slice_onnx, .integers = BOUNDS, .sizing = BOUNDS,
+             .selecting = 1 << IN_STARTS, .moves = true);
 
 static bool all_rise(const px_graph_node *steps) {
   for (int64_t i = 0; steps->kind == PX_VALUE_CONSTANT && i < px_shape_items(&steps->shape); i++)
@@ -222,20 +193,37 @@ static bool all_rise(const px_graph_node *steps) {
   return steps->kind == PX_VALUE_CONSTANT;
 }
 
-px_value px_slice(px_graph *graph, px_value x, px_value starts, px_value ends, px_value axes,
-                  px_value steps) {
-  static const px_op op = {{"slice", slice_shape, px_streaming_tile, run_slice},
-                           slice_gradient,
-                           .general = true,
-                           .sizing = BOUNDS,
-                           .integers = BOUNDS,
-                           .moves = true};
-  const px_attributes attributes = {.keeps_running =
-                                        px_graph_at(graph, starts)->kind != PX_VALUE_CONSTANT};
-  const px_value y = PX_APPLY_OWN(graph, op, attributes, x, starts, ends, axes, steps);
-  return px_graph_same_shape(graph, x, y) && all_rise(px_graph_at(graph, steps)) ? x : y;
+/* The item of a constant list of one; otherwise INT64_MIN. */
+static int64_t sole_item(const px_graph_node *list) {
+  const bool sole = list->kind == PX_VALUE_CONSTANT && px_shape_items(&list->shape) == 1;
+  return sole ? *(const int64_t *)list->known[0] : INT64_MIN;
 }
 
+/* Some columns of the rows looked up in a table are a narrower lookup. Then the whole rows are
+ * never copied, and the gradient goes straight to the table. */
+static px_value narrowed_lookup(px_graph *graph, px_value slice) {
+  const px_graph_node *node = &graph->nodes[slice], *nodes = graph->nodes;
+  if (node->op != PX_OP_SLICE || !px_graph_knows_shape(graph, slice)) return slice;
+  px_graph_node lookup = nodes[node->inputs[0]];
+  const int64_t last = node->shape.rank - 1, axis = sole_item(&nodes[node->inputs[IN_AXES]]),
+                start = sole_item(&nodes[node->inputs[IN_STARTS]]);
+  if (lookup.op != PX_OP_GATHER || !lookup.attributes.gather.n_columns || start < 0 ||
+      (axis != last && axis != -1) || sole_item(&nodes[node->inputs[IN_STEPS]]) != 1 ||
+      sole_item(&nodes[node->inputs[IN_ENDS]]) == INT64_MIN || !node->shape.dims[last])
+    return slice;
+  lookup.attributes.gather.first_column += start;
+  lookup.attributes.gather.n_columns = node->shape.dims[last];
+  return px_graph_apply(graph, lookup.op, lookup.attributes, lookup.inputs, lookup.n_inputs);
+}
+
+px_value px_slice(px_graph *graph, px_value x, px_value starts, px_value ends, px_value axes,
+                  px_value steps) {
+  const px_value y = PX_APPLY(graph, PX_OP_SLICE, x, starts, ends, axes, steps);
+  if (px_graph_same_shape(graph, x, y) && all_rise(px_graph_at(graph, steps))) return x;
+  return y == PX_NO_VALUE ? y : narrowed_lookup(graph, y);
+}
+
+/* Any tensors -> all of them, one after another along `axis`. */
 static px_shape concat_shape(const px_kernel_args *args) {
   px_shape shape = args->in[0]->shape;
   uint32_t axis;
@@ -267,23 +255,21 @@ static px_status run_concat(const px_kernel_args *args, int64_t begin, int64_t e
   return PX_OK;
 }
 
-static void concat_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                            px_value *gradients) {
-  const px_graph_node node = graph->nodes[self];
-  px_value start = PX_LIST_OF(graph, 0);
-  for (uint32_t i = 0; i < node.n_inputs; i++) {
-    const px_value end =
-        px_add(graph, start, px_size_along(graph, node.inputs[i], node.attributes.axis));
-    if (wanted[i]) gradients[i] = px_cut(graph, upstream, start, end, node.attributes.axis);
-    start = end;
-  }
+static px_value concat_gradient(px_graph *graph, px_backward *op) {
+  const int64_t axis = op->attributes.axis;
+  /* The sizes add up from the last input before this one that had a gradient, whose end is kept. */
+  uint32_t from = op->input;
+  while (from && !px_graph_at(graph, op->in[from - 1])->requires_grad) from--;
+  px_value start = from ? op->shared : PX_LIST_OF(graph, 0);
+  for (; from < op->input; from++)
+    start = px_add(graph, start, px_size_along(graph, op->in[from], axis));
+  op->shared = px_add(graph, start, px_size_along(graph, op->in[op->input], axis));
+  return px_cut(graph, op->dy, start, op->shared, axis);
 }
 
+PX_DEFINE_OP(PX_OP_CONCAT, "concat", concat_shape, px_streaming_tile, run_concat,
+             .gradient = concat_gradient, .joins = true, .moves = true);
+
 px_value px_concat(px_graph *graph, const px_value *parts, uint32_t count, int64_t axis) {
-  static const px_op op = {{"concat", concat_shape, px_streaming_tile, run_concat},
-                           concat_gradient,
-                           .general = true,
-                           .joins = true,
-                           .moves = true};
-  return px_graph_apply(graph, &op, (px_attributes){.axis = axis}, parts, count);
+  return px_graph_apply(graph, PX_OP_CONCAT, (px_attributes){.axis = axis}, parts, count);
 }

@@ -1,6 +1,5 @@
-/* Pools of the kind `function`, one channel of one image at a time. Of equal largest items the
- * first counts. */
-#include "worker/ops/tensors.h"
+/* Max and average pools of x (batch, channels, ...), one channel of one image at a time. Of equal
+ * largest items the first counts. */
 #include "worker/ops/window.h"
 
 #include <math.h>
@@ -12,29 +11,30 @@ typedef struct {
   const px_stretch *stretches, *end;
   float *spare;    /* for each output: the largest item, or one over an average's divisor */
   int32_t *places; /* where that largest item is */
-  /* If a patch has four taps and all lie inside: the lines of the output, and each tap's offset. */
+  /* If a window has four taps and all lie inside: the lines of the output, and each tap's offset.
+   */
   int64_t n_lines, offsets[FOUR];
 } plan;
 
 static size_t pool_scratch(const px_kernel_args *args) {
-  const px_slide slide = px_slide_over(args, &args->in[0]->shape, NULL);
+  const px_slide slide = px_slide_over(args, NULL);
   return px_stretches_bytes(&slide) + (size_t)slide.n_out * (sizeof(float) + sizeof(int32_t));
 }
 
 static bool averages(const px_kernel_args *args) {
-  return px_attributes_of(args)->function == PX_POOL_AVERAGE ||
-         px_attributes_of(args)->function == PX_POOL_PADDED_AVERAGE;
+  return px_attributes_of(args)->window.pool == PX_POOL_AVERAGE ||
+         px_attributes_of(args)->window.pool == PX_POOL_PADDED_AVERAGE;
 }
 
 static float divisor_at(const px_slide *slide, int64_t at, bool padded) {
-  const px_patch *patch = &slide->patch;
+  const px_window *window = &slide->window;
   int64_t divisor = 1;
-  for (size_t axis = PX_MAX_PATCH_AXES; axis--; at /= slide->out[axis]) {
+  for (size_t axis = PX_MAX_WINDOW_AXES; axis--; at /= slide->out[axis]) {
     int64_t count = 0;
-    for (int64_t tap = 0; tap < patch->sizes[axis]; tap++) {
-      const int64_t place = at % slide->out[axis] * patch->strides[axis] +
-                            tap * patch->dilations[axis] - patch->before[axis];
-      count += padded ? place < slide->in[axis] + patch->after[axis]
+    for (int64_t tap = 0; tap < window->sizes[axis]; tap++) {
+      const int64_t place = at % slide->out[axis] * window->strides[axis] +
+                            tap * window->dilations[axis] - window->before[axis];
+      count += padded ? place < slide->in[axis] + window->after[axis]
                       : place >= 0 && place < slide->in[axis];
     }
     divisor *= count;
@@ -43,13 +43,13 @@ static float divisor_at(const px_slide *slide, int64_t at, bool padded) {
 }
 
 static plan plan_of(const px_kernel_args *args) {
-  plan self = {px_slide_over(args, &args->in[0]->shape, NULL), .stretches = args->scratch};
+  plan self = {px_slide_over(args, NULL), .stretches = args->scratch};
   self.end = px_stretches_list(&self.slide, args->scratch);
   self.spare = (float *)(void *)((char *)args->scratch + px_stretches_bytes(&self.slide));
   self.places = (int32_t *)(void *)(self.spare + self.slide.n_out);
   for (int64_t i = 0; averages(args) && i < self.slide.n_out; i++)
-    self.spare[i] =
-        1 / divisor_at(&self.slide, i, px_attributes_of(args)->function == PX_POOL_PADDED_AVERAGE);
+    self.spare[i] = 1 / divisor_at(&self.slide, i,
+                                   px_attributes_of(args)->window.pool == PX_POOL_PADDED_AVERAGE);
   int64_t n_inside = 0;
   for (const px_stretch *it = self.stretches; it < self.end; it++) n_inside += it->count;
   if (self.slide.n_taps == FOUR && n_inside == FOUR * self.slide.n_out)
@@ -93,7 +93,7 @@ PX_INLINE void spread_stretch(const px_stretch *it, int64_t stride, const float 
     out[it->from + i * stride] += upstream[it->to + i] * shares[it->to + i];
 }
 
-/* The usual 2 by 2 patch, whose lines are too short for a pass of their own for each tap. */
+/* The usual 2 by 2 window, whose lines are too short for a pass of their own for each tap. */
 PX_INLINE void raise_four(const px_stretch *line, int64_t stride, const int64_t *offsets,
                           const float *restrict in, float *restrict out) {
   const float *a = in + line->from, *b = a + offsets[1], *c = a + offsets[2], *d = a + offsets[3];
@@ -125,30 +125,34 @@ static void find_places(const plan *self, const float *in) {
 
 /* x, dy -> dx. */
 static px_status run_pool_back(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const float *x = args->in[0]->data, *dy = args->in[1]->data;
   const plan self = plan_of(args);
   const int64_t channels = args->out->shape.dims[1], n_in = self.slide.n_in,
                 n_out = self.slide.n_out;
   for (int64_t plane = begin * channels; plane < end * channels; plane++) {
     float *out = memset(px_row_of(args->out, 0) + plane * n_in, 0, (size_t)n_in * sizeof *out);
-    const float *upstream = px_row_of(args->in[1], 0) + plane * n_out;
+    const float *upstream = dy + plane * n_out;
     if (averages(args)) {
       PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, spread_stretch, upstream, self.spare,
                        out);
       continue;
     }
-    find_places(&self, px_row_of(args->in[0], 0) + plane * n_in);
+    find_places(&self, x + plane * n_in);
     for (int64_t i = 0; i < n_out; i++)
       if (self.places[i] >= 0) out[self.places[i]] += upstream[i];
   }
   return PX_OK;
 }
 
+PX_DEFINE_SIMD_OP(PX_OP_POOL_BACK, "pool_back", px_same_shape, px_reading_tile, run_pool_back,
+                  .scratch_bytes = pool_scratch);
+
 static px_shape pool_shape(const px_kernel_args *args) {
   const px_shape *x = &args->in[0]->shape;
-  const px_slide slide = px_slide_over(args, x, NULL);
+  const px_slide slide = px_slide_over(args, NULL);
   if (args->err->status != PX_OK) return *x;
   px_shape shape = px_slide_shape(&slide, x, x->dims[1]);
-  if (px_attributes_of(args)->function >= PX_POOL_WHERE) shape.dtype = PX_I64;
+  if (px_attributes_of(args)->window.pool >= PX_POOL_INDICES) shape.dtype = PX_I64;
   return shape;
 }
 
@@ -171,15 +175,16 @@ static px_status run_pool(const px_kernel_args *args, int64_t begin, int64_t end
   return PX_OK;
 }
 
-/* Each largest item's place in all of x. By column, a channel's first axis runs fastest. */
-static px_status run_places(const px_kernel_args *args, int64_t begin, int64_t end) {
+/* Each largest item's index in all of x. In column-major order, a channel's first axis runs
+ * fastest. */
+static px_status run_indices(const px_kernel_args *args, int64_t begin, int64_t end) {
   const plan self = plan_of(args);
   const int64_t channels = args->out->shape.dims[1], *in = self.slide.in;
   for (int64_t plane = begin * channels; plane < end * channels; plane++) {
     find_places(&self, px_row_of(args->in[0], 0) + plane * self.slide.n_in);
     for (int64_t i = 0; i < self.slide.n_out; i++) {
       int64_t place = self.places[i];
-      if (px_attributes_of(args)->function == PX_POOL_WHERE_BY_COLUMN && place >= 0)
+      if (px_attributes_of(args)->window.pool == PX_POOL_COLUMN_MAJOR_INDICES && place >= 0)
         place = (place % in[2] * in[1] + place / in[2] % in[1]) * in[0] + place / in[2] / in[1];
       ((int64_t *)args->out->data)[plane * self.slide.n_out + i] = plane * self.slide.n_in + place;
     }
@@ -187,24 +192,7 @@ static px_status run_places(const px_kernel_args *args, int64_t begin, int64_t e
   return PX_OK;
 }
 
-static void pool_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                          px_value *gradients) {
-  static const px_op back = {{"pool_back", px_same_shape, px_reading_tile, run_pool_back},
-                             .general = true,
-                             .scratch_bytes = pool_scratch};
-  (void)wanted;
-  const px_graph_node node = graph->nodes[self];
-  gradients[0] = PX_APPLY_OWN(graph, back, node.attributes, node.inputs[0], upstream);
-}
-
-const px_op PX_SIMD_NAME(px_op_pool) = {{"pool", pool_shape, px_reading_tile, run_pool},
-                                        pool_gradient,
-                                        .general = true,
-                                        .floats = 1,
-                                        .scratch_bytes = pool_scratch};
-const px_op PX_SIMD_NAME(px_op_pool_places) = {
-    {"pool_places", pool_shape, px_reading_tile, run_places},
-    .general = true,
-    .floats = 1,
-    .typing = PX_GIVES_INTEGERS,
-    .scratch_bytes = pool_scratch};
+PX_DEFINE_SIMD_OP(PX_OP_POOL, "pool", pool_shape, px_reading_tile, run_pool, pool_scratch,
+                  .backward = PX_OP_POOL_BACK, .floats = 1);
+PX_DEFINE_SIMD_OP(PX_OP_POOL_INDICES, "pool_indices", pool_shape, px_reading_tile, run_indices,
+                  pool_scratch, .floats = 1, .typing = PX_GIVES_INTEGERS);

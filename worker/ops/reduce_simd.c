@@ -2,7 +2,6 @@
 #include "worker/ops/lanes.h"
 #include "worker/ops/support.h"
 #include "worker/ops/sweep.h"
-#include "worker/ops/tensors.h"
 
 #include <math.h>
 
@@ -17,6 +16,7 @@
       }                                                                                            \
   }
 
+FOLD(sum_in_order, float, a + b)
 FOLD(product, float, a *b)
 FOLD(maximum, float, a < b || isnan(b) ? b : a)
 FOLD(minimum, float, a > b || isnan(b) ? b : a)
@@ -48,12 +48,12 @@ static const struct {
     [PX_MINIMUM] = {minimum, minimum_integer, INFINITY, INT64_MAX},
 };
 
-/* x, axes -> x with those axes at size 1. With `flag`, input 1 is instead a shape that broadcasts
- * to that of x. */
+/* x, axes -> x with those axes at size 1. With `to_shape`, input 1 is instead a shape that
+ * broadcasts to that of x. */
 static px_shape reduce_shape(const px_kernel_args *args) {
   px_shape shape = args->in[0]->shape;
   uint32_t axes = 0;
-  if (px_attributes_of(args)->flag) {
+  if (px_attributes_of(args)->reduce.to_shape) {
     const px_shape wanted = px_listed_shape(args, args->in[1], shape.dtype);
     for (uint32_t back = 1; back <= shape.rank; back++)
       axes |= (uint32_t)(back > wanted.rank || wanted.dims[wanted.rank - back] == 1)
@@ -67,26 +67,28 @@ static px_shape reduce_shape(const px_kernel_args *args) {
 }
 
 static px_status run_reduce(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const uint32_t function = px_attributes_of(args)->function;
-  const px_tensor *out = args->out;
+  const px_reduction function = px_attributes_of(args)->reduce.function;
+  const px_tensor *x = args->in[0], *out = args->out;
   const int64_t first = begin * px_width(out), stop = end * px_width(out);
   const bool floats = out->shape.dtype == PX_F32;
   for (int64_t i = first; floats && i < stop; i++)
     ((float *)out->data)[i] = reductions[function].first_float;
   for (int64_t i = first; !floats && i < stop; i++)
     ((int64_t *)out->data)[i] = reductions[function].first_integer;
-  px_sweep sweep = {.over = args->in[0]->shape};
+  px_plane_work *work = floats ? reductions[function].of_floats : reductions[function].of_integers;
+  /* A matrix's rows are added in order, even if it has a single column. */
+  if (work == sum && x->shape.rank == 2 && px_width(x) == 1) work = sum_in_order;
+  px_sweep sweep = {.over = x->shape};
   px_sweep_add(&sweep, out);
-  px_sweep_add(&sweep, args->in[0]);
-  px_sweep_run(&sweep, begin, px_rows(out) == 1 ? px_rows(args->in[0]) : end,
-               floats ? reductions[function].of_floats : reductions[function].of_integers);
+  px_sweep_add(&sweep, x);
+  px_sweep_run(&sweep, begin, px_rows(out) == 1 ? px_rows(x) : end, work);
   return PX_OK;
 }
 
 /* The product of the other items, without dividing by a zero. */
 static px_value product_back(px_graph *graph, px_value x, px_value axes, px_value dy) {
-  const px_value zero = px_real(graph, 0), one = px_real(graph, 1),
-                 is_zero = px_zip(graph, PX_EQUALS, x, zero),
+  const px_value zero = px_float(graph, 0), one = px_float(graph, 1),
+                 is_zero = px_binary(graph, PX_EQUAL, x, zero),
                  safe = px_where(graph, is_zero, one, x),
                  others = px_divide(graph, px_reduce(graph, PX_PRODUCT, safe, axes), safe),
                  other_zeros = px_subtract(graph, px_reduce(graph, PX_SUM, is_zero, axes), is_zero);
@@ -95,22 +97,18 @@ static px_value product_back(px_graph *graph, px_value x, px_value axes, px_valu
 
 /* Items that tie share it. */
 static px_value extreme_back(px_graph *graph, px_value x, px_value axes, px_value y, px_value dy) {
-  const px_value won = px_map(graph, PX_TO_FLOAT, px_zip(graph, PX_EQUALS, x, y));
+  const px_value won = px_unary(graph, PX_TO_FLOAT, px_binary(graph, PX_EQUAL, x, y));
   return px_multiply(graph, won, px_divide(graph, dy, px_reduce(graph, PX_SUM, won, axes)));
 }
 
-static void reduce_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                            px_value *gradients) {
-  (void)wanted;
-  const px_value x = graph->nodes[self].inputs[0], axes = graph->nodes[self].inputs[1];
-  const uint32_t function = graph->nodes[self].attributes.function;
-  gradients[0] = function == PX_SUM       ? px_expand(graph, upstream, px_shape_of(graph, x))
-                 : function == PX_PRODUCT ? product_back(graph, x, axes, upstream)
-                                          : extreme_back(graph, x, axes, self, upstream);
+static px_value reduce_gradient(px_graph *graph, px_backward *op) {
+  const px_value x = op->in[0], axes = op->in[1];
+  switch (op->attributes.reduce.function) {
+  case PX_SUM: return px_expand(graph, op->dy, px_shape_of(graph, x));
+  case PX_PRODUCT: return product_back(graph, x, axes, op->dy);
+  default: return extreme_back(graph, x, axes, op->y, op->dy);
+  }
 }
 
-const px_op PX_SIMD_NAME(px_op_reduce) = {{"reduce", reduce_shape, px_reading_tile, run_reduce},
-                                          reduce_gradient,
-                                          .general = true,
-                                          .sizing = 1 << 1,
-                                          .integers = 1 << 1};
+PX_DEFINE_SIMD_OP(PX_OP_REDUCE, "reduce", reduce_shape, px_reading_tile, run_reduce,
+                  .gradient = reduce_gradient, .integers = 1 << 1, .sizing = 1 << 1);

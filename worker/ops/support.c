@@ -1,10 +1,10 @@
-/* Checks of shapes and axes. */
+/* Checks of shapes and axes, and sums of gradients. */
 #include "worker/ops/support.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 
-px_shape px_misfit(const px_kernel_args *args, const char *format, ...) {
+px_shape px_shape_error(const px_kernel_args *args, const char *format, ...) {
   va_list values;
   va_start(values, format);
   vsnprintf(args->err->text, sizeof args->err->text, format, values);
@@ -15,17 +15,24 @@ px_shape px_misfit(const px_kernel_args *args, const char *format, ...) {
 
 px_shape px_mismatch(const px_kernel_args *args, uint32_t a, uint32_t b) {
   char first[PX_SHAPE_TEXT_BYTES], second[PX_SHAPE_TEXT_BYTES];
-  return px_misfit(args, "%s and %s do not fit each other",
-                   px_shape_text(&args->in[a]->shape, first),
-                   px_shape_text(&args->in[b]->shape, second));
+  return px_shape_error(args, "%s and %s do not fit each other",
+                        px_shape_text(&args->in[a]->shape, first),
+                        px_shape_text(&args->in[b]->shape, second));
 }
 
 bool px_find_axis(const px_kernel_args *args, int64_t given, uint32_t rank, uint32_t *axis) {
   *axis = 0;
   if (given < -(int64_t)rank || given >= rank)
-    return px_misfit(args, "there is no axis %" PRId64 " among %u", given, rank), false;
+    return px_shape_error(args, "there is no axis %" PRId64 " among %u", given, rank), false;
   *axis = (uint32_t)(given < 0 ? given + rank : given);
   return true;
+}
+
+px_axis_view px_view_around(const px_kernel_args *args, const px_shape *shape, int64_t axis) {
+  px_axis_view view = {0};
+  if (!px_find_axis(args, axis, shape->rank, &view.axis)) return view;
+  return (px_axis_view){view.axis, px_items_in_axes(shape, 0, view.axis), shape->dims[view.axis],
+                        px_items_in_axes(shape, view.axis + 1, shape->rank)};
 }
 
 bool px_find_axes(const px_kernel_args *args, const px_tensor *given, uint32_t rank,
@@ -34,7 +41,7 @@ bool px_find_axes(const px_kernel_args *args, const px_tensor *given, uint32_t r
   for (int64_t i = 0; i < px_items(given); i++) {
     uint32_t axis;
     if (!px_find_axis(args, px_integers_of(given)[i], rank, &axis)) return false;
-    if (*axes >> axis & 1) return px_misfit(args, "axis %u is named twice", axis), false;
+    if (*axes >> axis & 1) return px_shape_error(args, "axis %u is named twice", axis), false;
     *axes |= 1U << axis;
   }
   return true;
@@ -42,7 +49,7 @@ bool px_find_axes(const px_kernel_args *args, const px_tensor *given, uint32_t r
 
 px_shape px_listed_shape(const px_kernel_args *args, const px_tensor *sizes, px_dtype dtype) {
   if (px_items(sizes) > PX_MAX_RANK)
-    return px_misfit(args, "a tensor has at most %d axes", PX_MAX_RANK);
+    return px_shape_error(args, "a tensor has at most %d axes", PX_MAX_RANK);
   px_shape shape = {dtype, (uint32_t)px_items(sizes), {1}};
   for (uint32_t i = 0; i < shape.rank; i++) shape.dims[i] = px_integers_of(sizes)[i];
   return shape;
@@ -58,4 +65,20 @@ bool px_broadcast(px_shape *shape, const px_shape *other) {
   }
   *shape = wide;
   return true;
+}
+
+px_value px_onto_sum(px_graph *graph, px_value self, uint32_t slot, px_value sum) {
+  const px_graph_node node = graph->nodes[self];
+  if (node.n_inputs > slot || !px_graph_same_shape(graph, self, sum)) return PX_NO_VALUE;
+  px_value *inputs = px_graph_take(graph, slot + 1, sizeof *inputs);
+  for (uint32_t i = 0; inputs && i <= slot; i++) inputs[i] = i < slot ? node.inputs[i] : sum;
+  return px_graph_apply(graph, node.op, node.attributes, inputs, slot + 1);
+}
+
+void px_start_sum(const px_kernel_args *args, uint32_t slot, int64_t begin, int64_t end) {
+  const size_t size_bytes = (size_t)((end - begin) * px_width(args->out)) * sizeof(float);
+  if (args->n_in > slot)
+    memcpy(px_row_of(args->out, begin), px_row_of(args->in[slot], begin), size_bytes);
+  else
+    memset(px_row_of(args->out, begin), 0, size_bytes);
 }

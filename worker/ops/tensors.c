@@ -12,14 +12,14 @@ static px_value copied(px_graph *graph, px_shape shape, const void *items) {
 px_value px_integer(px_graph *graph, int64_t value) {
   return copied(graph, px_scalar(PX_I64), &value);
 }
-px_value px_real(px_graph *graph, float value) { return copied(graph, px_scalar(PX_F32), &value); }
+px_value px_float(px_graph *graph, float value) { return copied(graph, px_scalar(PX_F32), &value); }
 
 px_value px_integers(px_graph *graph, const int64_t *values, size_t count) {
   return copied(graph, px_vector(PX_I64, (int64_t)count), values);
 }
 
 px_value px_number_like(px_graph *graph, px_value like, int64_t value) {
-  return px_graph_is_float(graph, like) ? px_real(graph, (float)value) : px_integer(graph, value);
+  return px_graph_is_float(graph, like) ? px_float(graph, (float)value) : px_integer(graph, value);
 }
 
 px_value px_zeros_like(px_graph *graph, px_value like) {
@@ -27,43 +27,39 @@ px_value px_zeros_like(px_graph *graph, px_value like) {
   return px_expand(graph, zero, px_shape_of(graph, like));
 }
 
-px_value px_map(px_graph *graph, px_mapping function, px_value x) {
+px_value px_unary(px_graph *graph, px_unary_function function, px_value x) {
   const bool floats = px_graph_is_float(graph, x),
              of_integers = function == PX_TO_FLOAT || function == PX_WRAP_32;
   if (function > PX_RELU && floats == of_integers)
     return px_graph_fail(graph, "it takes %s", floats ? "integers" : "floats");
-  const px_attributes attributes = {.function = function};
-  return function == PX_TO_FLOAT     ? PX_APPLY_WITH(graph, to_floats, attributes, x)
-         : function == PX_TO_INTEGER ? PX_APPLY_WITH(graph, to_integers, attributes, x)
-                                     : PX_APPLY_WITH(graph, map, attributes, x);
+  const px_op_id id = function == PX_TO_FLOAT     ? PX_OP_TO_FLOAT
+                      : function == PX_TO_INTEGER ? PX_OP_TO_INTEGER
+                                                  : PX_OP_UNARY;
+  return PX_APPLY_WITH(graph, id, (px_attributes){.unary = function}, x);
 }
 
 /* An operand need not be expanded to the shape of the other: it broadcasts. */
 static px_value unexpanded(const px_graph *graph, px_value x, px_value other) {
   const px_graph_node *node = px_graph_at(graph, x);
-  return node->op == &px_op_expand && px_graph_same_shape(graph, x, other) ? node->inputs[0] : x;
+  return node->op == PX_OP_EXPAND && px_graph_same_shape(graph, x, other) ? node->inputs[0] : x;
 }
 
-px_value px_zip(px_graph *graph, px_pairing function, px_value a, px_value b) {
-  const px_attributes attributes = {.function = function,
-                                    .keeps_running =
-                                        function == PX_EQUALS || function == PX_POWER ||
-                                        function == PX_REMAINDER || function == PX_MODULO};
+px_value px_binary(px_graph *graph, px_binary_function function, px_value a, px_value b) {
   if (function == PX_MODULO && px_graph_is_float(graph, a))
     return px_graph_fail(graph, "floats need fmod=1");
-  if (function == PX_TIMES && a == b && px_graph_is_float(graph, a))
-    return px_map(graph, PX_SQUARE, a);
+  if (function == PX_MUL && a == b && px_graph_is_float(graph, a))
+    return px_unary(graph, PX_SQUARE, a);
   a = unexpanded(graph, a, b);
   b = unexpanded(graph, b, a);
-  return function >= PX_BELOW ? PX_APPLY_WITH(graph, compare, attributes, a, b)
-                              : PX_APPLY_WITH(graph, zip, attributes, a, b);
+  return PX_APPLY_WITH(graph, function >= PX_LESS ? PX_OP_COMPARE : PX_OP_BINARY,
+                       (px_attributes){.binary = function}, a, b);
 }
 
 px_value px_as_type_of(px_graph *graph, px_value x, px_value like) {
   const bool floats = px_graph_is_float(graph, like);
   return px_graph_is_float(graph, x) == floats
              ? x
-             : px_map(graph, floats ? PX_TO_FLOAT : PX_TO_INTEGER, x);
+             : px_unary(graph, floats ? PX_TO_FLOAT : PX_TO_INTEGER, x);
 }
 
 px_value px_size_along(px_graph *graph, px_value x, int64_t axis) {
@@ -92,7 +88,7 @@ px_value px_cut(px_graph *graph, px_value x, px_value start, px_value end, int64
 }
 
 px_value px_reduce(px_graph *graph, px_reduction function, px_value x, px_value axes) {
-  return PX_APPLY_WITH(graph, reduce, (px_attributes){.function = function}, x, axes);
+  return PX_APPLY_WITH(graph, PX_OP_REDUCE, (px_attributes){.reduce.function = function}, x, axes);
 }
 
 px_value px_mean(px_graph *graph, px_value x, px_value axes) {
@@ -104,14 +100,19 @@ px_value px_mean(px_graph *graph, px_value x, px_value axes) {
 
 px_value px_sum_like(px_graph *graph, px_value x, px_value like) {
   if (px_graph_same_shape(graph, x, like)) return x;
+  const px_attributes sum_to = {.reduce = {PX_SUM, .to_shape = true}};
   const px_value shape = px_shape_of(graph, like),
-                 sum = PX_APPLY_WITH(graph, reduce,
-                                     ((px_attributes){.function = PX_SUM, .flag = true}), x, shape);
+                 sum = PX_APPLY_WITH(graph, PX_OP_REDUCE, sum_to, x, shape);
   return px_shaped_like(graph, px_reshape(graph, sum, shape, false), like);
 }
 
 px_value px_gather(px_graph *graph, px_value x, px_value indices, int64_t axis) {
-  const px_attributes along = {
-      .axis = axis, .keeps_running = px_graph_at(graph, indices)->kind != PX_VALUE_CONSTANT};
-  return PX_APPLY_WITH(graph, gather, along, x, indices);
+  return PX_APPLY_WITH(graph, PX_OP_GATHER, (px_attributes){.gather.axis = axis}, x, indices);
+}
+
+px_value px_matmul(px_graph *graph, px_value a, px_value b, bool transpose_a, bool transpose_b,
+                   px_value bias) {
+  const px_attributes attributes = {.matmul = {transpose_a, transpose_b, .relu = false}};
+  return px_graph_apply(graph, PX_OP_MATMUL, attributes, (const px_value[]){a, b, bias},
+                        bias == PX_NO_VALUE ? 2 : 3);
 }

@@ -1,36 +1,60 @@
 /* Operators that only training has: dropout, and what happens to gradients before they leave. */
 #include "actors/base/hash.h"
+#include "worker/graph/dense_layout.h"
 #include "worker/ops/support.h"
 #include "worker/spec/batch.h"
 
 #include <math.h>
 
-/* x, the step's random seed -> x with a share `amount` of its items at 0, and the others scaled to
- * keep the mean. Which ones follows from the random seed, the layer `first` and their place, so it
+/* x, the step's random seed -> x with a share `rate` of its items at 0, and the others scaled to
+ * keep the mean. Which ones follows from the random seed, the `layer` and their place, so it
  * is also its own gradient. */
 static px_status run_dropout(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const px_attributes *layer = px_attributes_of(args);
-  const uint64_t stream = px_random(*(const uint64_t *)args->in[1]->data, (uint64_t)layer->first);
-  const uint32_t below = (uint32_t)(layer->amount * 0x1p32);
-  const float scale = 1 / (1 - layer->amount), *restrict in = args->in[0]->data;
+  const float rate = px_attributes_of(args)->dropout.rate;
+  const uint64_t *seed = args->in[1]->data,
+                 stream = px_random(*seed, px_attributes_of(args)->dropout.layer);
+  const uint32_t below = (uint32_t)(rate * 0x1p32);
+  const float scale = 1 / (1 - rate), *restrict in = args->in[0]->data;
   float *restrict out = args->out->data;
   for (int64_t i = begin * px_width(args->out); i < end * px_width(args->out); i++)
     out[i] = in[i] * ((uint32_t)px_mix(stream + (uint64_t)i * PX_GOLDEN) < below ? 0 : scale);
   return PX_OK;
 }
 
-static void dropout_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                             px_value *gradients) {
-  (void)wanted;
-  const px_graph_node node = graph->nodes[self];
-  gradients[0] = PX_APPLY_OWN(graph, *node.op, node.attributes, upstream, node.inputs[1]);
+static px_value dropout_gradient(px_graph *graph, px_backward *op) {
+  return PX_APPLY_WITH(graph, PX_OP_DROPOUT, op->attributes, op->dy, op->in[1]);
 }
 
-const px_op PX_SIMD_NAME(px_op_dropout) = {
-    {"dropout", px_same_shape, px_streaming_tile, run_dropout},
-    .gradient = dropout_gradient,
-    .general = true,
-    .floats = 1};
+PX_DEFINE_SIMD_OP(PX_OP_DROPOUT, "dropout", px_same_shape, px_streaming_tile, run_dropout,
+                  .gradient = dropout_gradient, .floats = 1);
+
+/* Any tensors -> (rows, width), laid out as dense_layout.h lays out weights, with zeros between. It
+ * is all zeros if one is absent. */
+static px_shape pack_shape(const px_kernel_args *args) {
+  return px_matrix(PX_F32, px_attributes_of(args)->pack.rows, px_attributes_of(args)->pack.width);
+}
+
+static px_status run_pack(const px_kernel_args *args, int64_t begin, int64_t end) {
+  float *out = args->out->data;
+  int64_t at = begin * px_width(args->out), offset = 0;
+  const int64_t stop = end * px_width(args->out);
+  uint32_t n_in = args->n_in;
+  for (uint32_t i = 0; i < n_in; i++)
+    if (px_is_absent(&args->in[i]->shape)) n_in = 0;
+  for (uint32_t i = 0; i < n_in && offset < stop; offset += px_weight_room(&args->in[i++]->shape)) {
+    const px_tensor *part = args->in[i];
+    const int64_t from = PX_MAX(offset, at), until = PX_MIN(offset + px_items(part), stop);
+    if (from >= until) continue;
+    memset(out + at, 0, (size_t)(from - at) * sizeof *out);
+    memcpy(out + from, px_row_of(part, 0) + from - offset, (size_t)(until - from) * sizeof *out);
+    at = until;
+  }
+  memset(out + at, 0, (size_t)(stop - at) * sizeof *out);
+  return PX_OK;
+}
+
+PX_DEFINE_SIMD_OP(PX_OP_PACK, "pack", pack_shape, px_streaming_tile, run_pack, .takes_absent = true,
+                  .takes_unbounded = true);
 
 static double sum_of_squares(const px_tensor *tensor) {
   enum { SUMS = 16 };
@@ -45,31 +69,20 @@ static double sum_of_squares(const px_tensor *tensor) {
 }
 
 /* The rows' weights, then summed gradients -> (1, 1): the factor that brings the norm of their mean
- * down to `amount`, or 1. */
+ * down to `max_norm`, or 1. */
 static px_status run_clip_factor(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin, (void)end;
+  const px_tensor *weights = args->in[0];
   double weight = 0, squares = 0;
-  for (int64_t row = 0; row < px_rows(args->in[0]); row++) weight += *px_row_of(args->in[0], row);
+  for (int64_t row = 0; row < px_rows(weights); row++) weight += *px_row_of(weights, row);
   for (uint32_t i = 1; i < args->n_in; i++) squares += sum_of_squares(args->in[i]);
-  const double most = px_attributes_of(args)->amount * weight;
+  const double most = px_attributes_of(args)->max_norm * weight;
   *px_row_of(args->out, 0) = (float)(sqrt(squares) > most ? most / sqrt(squares) : 1);
   return PX_OK;
 }
 
-const px_op PX_SIMD_NAME(px_op_clip_factor) = {
-    .kernel = {"clip_factor", px_scalar_shape, NULL, run_clip_factor}};
-
-/* x, factor (1, 1) -> factor x. */
-static px_status run_scale(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const float factor = *px_row_of(args->in[1], 0), *restrict in = px_row_of(args->in[0], begin);
-  float *restrict out = px_row_of(args->out, begin);
-  for (int64_t i = 0, count = (end - begin) * px_width(args->out); i < count; i++)
-    out[i] = factor * in[i];
-  return PX_OK;
-}
-
-const px_op PX_SIMD_NAME(px_op_scale) = {
-    .kernel = {"scale", px_same_shape, px_streaming_tile, run_scale}};
+PX_DEFINE_SIMD_OP(PX_OP_CLIP_FACTOR, "clip_factor", px_one_by_one, .run = run_clip_factor,
+                  .takes_absent = true, .takes_unbounded = true);
 
 /* A table's gradient (keys, width), key spans -> (keys, width + 1), with each key's uses last. */
 static px_shape occurrences_shape(const px_kernel_args *args) {
@@ -87,5 +100,5 @@ static px_status run_occurrences(const px_kernel_args *args, int64_t begin, int6
   return PX_OK;
 }
 
-const px_op PX_SIMD_NAME(px_op_occurrences) = {
-    .kernel = {"sightings", occurrences_shape, px_streaming_tile, run_occurrences}};
+PX_DEFINE_SIMD_OP(PX_OP_OCCURRENCES, "occurrences", occurrences_shape, px_streaming_tile,
+                  run_occurrences, .takes_unbounded = true);

@@ -1,74 +1,60 @@
-/* Functions of one item. Integers wrap around. */
+/* Elementwise functions of one tensor. Integers wrap around. */
 #include "worker/ops/support.h"
-#include "worker/ops/tensors.h"
 
 #include <math.h>
 
-typedef void mapper(const void *from, void *to, int64_t begin, int64_t end);
+#define MAP(from_type, to_type, formula)                                                           \
+  for (int64_t i = begin; i < end; i++) {                                                          \
+    const from_type x = ((const from_type *)in)[i];                                                \
+    ((to_type *)out)[i] = (to_type)(formula);                                                      \
+  }                                                                                                \
+  return
 
-#define MAP(name, from_type, to_type, formula)                                                     \
-  static void name(const void *restrict from, void *restrict to, int64_t begin, int64_t end) {     \
-    for (int64_t i = begin; i < end; i++) {                                                        \
-      const from_type x = ((const from_type *)from)[i];                                            \
-      ((to_type *)to)[i] = (to_type)(formula);                                                     \
-    }                                                                                              \
+static void map_floats(px_unary_function function, const void *restrict in, void *restrict out,
+                       int64_t begin, int64_t end) {
+  switch (function) {
+  case PX_NEG: MAP(float, float, -x);
+  case PX_ABS: MAP(float, float, fabsf(x));
+  case PX_SIGN: MAP(float, float, x > 0 ? 1 : x < 0 ? -1 : x);
+  case PX_SQUARE: MAP(float, float, (x * x));
+  case PX_RELU: MAP(float, float, x < 0 ? 0 : x);
+  case PX_SIGMOID: MAP(float, float, 1 / (1 + expf(-x)));
+  case PX_TANH: MAP(float, float, tanhf(x));
+  case PX_EXP: MAP(float, float, expf(x));
+  case PX_EXPM1: MAP(float, float, expm1f(x));
+  case PX_LOG: MAP(float, float, logf(x));
+  case PX_SQRT:
+  case PX_NORM_ROOT: MAP(float, float, sqrtf(x));
+  case PX_ERF: MAP(float, float, erff(x));
+  case PX_SOFTPLUS: MAP(float, float, (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))));
+  case PX_SIN: MAP(float, float, sinf(x));
+  case PX_COS: MAP(float, float, cosf(x));
+  case PX_FLOOR: MAP(float, float, floorf(x));
+  case PX_CEIL: MAP(float, float, ceilf(x));
+  case PX_TO_INTEGER: MAP(float, int64_t, fabsf(x) < 0x1p63F ? x : -0x1p63F);
+  default: break; /* px_unary refuses the others */
   }
+}
 
-MAP(negate, float, float, -x)
-MAP(absolute, float, float, fabsf(x))
-MAP(sign, float, float, x > 0 ? 1 : x < 0 ? -1 : x)
-MAP(square, float, float, x *x)
-MAP(relu, float, float, x < 0 ? 0 : x)
-MAP(sigmoid, float, float, 1 / (1 + expf(-x)))
-MAP(hyperbolic, float, float, tanhf(x))
-MAP(exponential, float, float, expf(x))
-MAP(exponential_less_one, float, float, expm1f(x))
-MAP(logarithm, float, float, logf(x))
-MAP(root, float, float, sqrtf(x))
-MAP(error_function, float, float, erff(x))
-MAP(softplus, float, float, (x > 0 ? x : 0) + log1pf(expf(-fabsf(x))))
-MAP(sine, float, float, sinf(x))
-MAP(cosine, float, float, cosf(x))
-MAP(round_down, float, float, floorf(x))
-MAP(round_up, float, float, ceilf(x))
-MAP(to_integer, float, int64_t, fabsf(x) < 0x1p63F ? x : -0x1p63F)
-MAP(negate_integer, uint64_t, uint64_t, -x)
-MAP(absolute_integer, int64_t, uint64_t, x < 0 ? -(uint64_t)x : (uint64_t)x)
-MAP(sign_integer, int64_t, int64_t, (x > 0) - (x < 0))
-MAP(square_integer, uint64_t, uint64_t, x *x)
-MAP(relu_integer, int64_t, int64_t, x < 0 ? 0 : x)
-MAP(to_float, int64_t, float, x)
-MAP(wrap_32, uint64_t, int64_t, (int32_t)(uint32_t)x)
+static void map_integers(px_unary_function function, const void *restrict in, void *restrict out,
+                         int64_t begin, int64_t end) {
+  switch (function) {
+  case PX_NEG: MAP(uint64_t, uint64_t, -x);
+  case PX_ABS: MAP(int64_t, uint64_t, x < 0 ? -(uint64_t)x : (uint64_t)x);
+  case PX_SIGN: MAP(int64_t, int64_t, (x > 0) - (x < 0));
+  case PX_SQUARE: MAP(uint64_t, uint64_t, (x * x));
+  case PX_RELU: MAP(int64_t, int64_t, x < 0 ? 0 : x);
+  case PX_TO_FLOAT: MAP(int64_t, float, x);
+  case PX_WRAP_32: MAP(uint64_t, int64_t, (int32_t)(uint32_t)x);
+  default: break;
+  }
+}
 
-/* For floats, and for integers. */
-static mapper *const mappers[PX_MAPPINGS][2] = {
-    [PX_NEGATE] = {negate, negate_integer},
-    [PX_ABS] = {absolute, absolute_integer},
-    [PX_SIGN] = {sign, sign_integer},
-    [PX_SQUARE] = {square, square_integer},
-    [PX_RELU] = {relu, relu_integer},
-    [PX_SIGMOID] = {sigmoid},
-    [PX_TANH] = {hyperbolic},
-    [PX_EXP] = {exponential},
-    [PX_EXPM1] = {exponential_less_one},
-    [PX_LOG] = {logarithm},
-    [PX_SQRT] = {root},
-    [PX_NORM_ROOT] = {root},
-    [PX_ERF] = {error_function},
-    [PX_SOFTPLUS] = {softplus},
-    [PX_SIN] = {sine},
-    [PX_COS] = {cosine},
-    [PX_FLOOR] = {round_down},
-    [PX_CEIL] = {round_up},
-    [PX_TO_FLOAT] = {NULL, to_float},
-    [PX_TO_INTEGER] = {to_integer},
-    [PX_WRAP_32] = {NULL, wrap_32},
-};
-
-static px_status run_map(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const int64_t width = px_width(args->out);
-  mappers[px_attributes_of(args)->function][args->in[0]->shape.dtype != PX_F32](
-      args->in[0]->data, args->out->data, begin * width, end * width);
+static px_status run_unary(const px_kernel_args *args, int64_t begin, int64_t end) {
+  const px_tensor *x = args->in[0];
+  (x->shape.dtype == PX_F32 ? map_floats : map_integers)(px_attributes_of(args)->unary, x->data,
+                                                         args->out->data, begin * px_width(x),
+                                                         end * px_width(x));
   return PX_OK;
 }
 
@@ -78,53 +64,38 @@ static px_shape converted_shape(const px_kernel_args *args) {
   return shape;
 }
 
-static px_value slope_of(px_graph *graph, px_mapping function, px_value x, px_value y) {
-  switch (function) {
-  case PX_ABS: return px_map(graph, PX_SIGN, x);
-  case PX_EXP: return y;
-  case PX_EXPM1: return px_add(graph, y, px_real(graph, 1));
-  case PX_SOFTPLUS: return px_map(graph, PX_SIGMOID, x);
-  case PX_SIN: return px_map(graph, PX_COS, x);
-  case PX_COS: return px_map(graph, PX_NEGATE, px_map(graph, PX_SIN, x));
-  default: break;
-  }
-  const px_value bell =
-      px_map(graph, PX_EXP, px_map(graph, PX_NEGATE, px_map(graph, PX_SQUARE, x)));
-  return px_multiply(graph, bell, px_real(graph, (float)M_2_SQRTPI));
+static px_value erf_slope(px_graph *graph, px_value x) {
+  const px_value exponent = px_unary(graph, PX_NEG, px_unary(graph, PX_SQUARE, x)),
+                 bell = px_unary(graph, PX_EXP, exponent);
+  return px_multiply(graph, bell, px_float(graph, (float)M_2_SQRTPI));
 }
 
-static px_value map_back(px_graph *graph, px_mapping function, px_value x, px_value y,
-                         px_value dy) {
-  switch (function) {
-  case PX_NEGATE: return px_map(graph, PX_NEGATE, dy);
-  case PX_SQUARE: return px_zip(graph, PX_TWICE_TIMES, dy, x);
-  case PX_RELU: return px_zip(graph, PX_IF_POSITIVE, dy, y);
-  case PX_SIGMOID: return px_zip(graph, PX_SIGMOID_BACK, dy, y);
-  case PX_TANH: return px_zip(graph, PX_TANH_BACK, dy, y);
+static px_value unary_gradient(px_graph *graph, px_backward *op) {
+  const px_value x = op->in[0], y = op->y, dy = op->dy;
+  switch (op->attributes.unary) {
+  case PX_NEG: return px_unary(graph, PX_NEG, dy);
+  case PX_ABS: return px_multiply(graph, dy, px_unary(graph, PX_SIGN, x));
+  case PX_SQUARE: return px_binary(graph, PX_SQUARE_BACK, dy, x);
+  case PX_RELU: return px_binary(graph, PX_IF_POSITIVE, dy, y);
+  case PX_SIGMOID: return px_binary(graph, PX_SIGMOID_BACK, dy, y);
+  case PX_TANH: return px_binary(graph, PX_TANH_BACK, dy, y);
+  case PX_EXP: return px_multiply(graph, dy, y);
+  case PX_EXPM1: return px_multiply(graph, dy, px_add(graph, y, px_float(graph, 1)));
   case PX_LOG: return px_divide(graph, dy, x);
   case PX_SQRT: return px_divide(graph, dy, px_add(graph, y, y));
-  case PX_NORM_ROOT: return px_zip(graph, PX_IF_POSITIVE, map_back(graph, PX_SQRT, x, y, dy), y);
-  case PX_SIGN:
-  case PX_FLOOR:
-  case PX_CEIL: return PX_NO_VALUE;
-  default: return px_multiply(graph, dy, slope_of(graph, function, x, y));
+  case PX_NORM_ROOT:
+    return px_binary(graph, PX_IF_POSITIVE, px_divide(graph, dy, px_add(graph, y, y)), y);
+  case PX_ERF: return px_multiply(graph, dy, erf_slope(graph, x));
+  case PX_SOFTPLUS: return px_multiply(graph, dy, px_unary(graph, PX_SIGMOID, x));
+  case PX_SIN: return px_multiply(graph, dy, px_unary(graph, PX_COS, x));
+  case PX_COS: return px_multiply(graph, dy, px_unary(graph, PX_NEG, px_unary(graph, PX_SIN, x)));
+  default: return PX_NO_VALUE; /* a step function */
   }
 }
 
-static void map_gradient(px_graph *graph, px_value self, px_value upstream, const bool *wanted,
-                         px_value *gradients) {
-  (void)wanted;
-  gradients[0] = map_back(graph, graph->nodes[self].attributes.function,
-                          graph->nodes[self].inputs[0], self, upstream);
-}
-
-const px_op PX_SIMD_NAME(px_op_map) = {
-    {"map", px_same_shape, px_streaming_tile, run_map}, map_gradient, .general = true};
-const px_op PX_SIMD_NAME(px_op_to_floats) = {
-    {"to_floats", converted_shape, px_streaming_tile, run_map},
-    .general = true,
-    .typing = PX_GIVES_FLOATS};
-const px_op PX_SIMD_NAME(px_op_to_integers) = {
-    {"to_integers", converted_shape, px_streaming_tile, run_map},
-    .general = true,
-    .typing = PX_GIVES_INTEGERS};
+PX_DEFINE_SIMD_OP(PX_OP_UNARY, "unary", px_same_shape, px_streaming_tile, run_unary,
+                  .gradient = unary_gradient);
+PX_DEFINE_SIMD_OP(PX_OP_TO_FLOAT, "to_float", converted_shape, px_streaming_tile, run_unary,
+                  .typing = PX_GIVES_FLOATS);
+PX_DEFINE_SIMD_OP(PX_OP_TO_INTEGER, "to_integer", converted_shape, px_streaming_tile, run_unary,
+                  .typing = PX_GIVES_INTEGERS);

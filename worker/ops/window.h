@@ -1,22 +1,23 @@
-/* How a patch slides over one channel of one image, for convolutions and pools. */
+/* How a window slides over one channel of one image, for convolutions and pools. */
 #pragma once
 
 #include "worker/ops/support.h"
 
-/* One tap of the patch, for a stretch of one output line: outputs from `to` on see inputs from
- * `from` on, a stride apart. Padding is in no stretch. */
+/* A tap is one position within the window. A stretch is what one tap sees along one output line:
+ * outputs from `to` on see inputs from `from` on, a stride apart. Padding is in no stretch. */
 typedef struct {
   int32_t tap, to, from, count;
 } px_stretch;
 
 typedef struct {
-  px_patch patch; /* with all three axes, and the padding that applies */
-  int64_t in[PX_MAX_PATCH_AXES], out[PX_MAX_PATCH_AXES];
+  px_window window; /* with all three axes, and the padding that applies */
+  int64_t in[PX_MAX_WINDOW_AXES], out[PX_MAX_WINDOW_AXES];
   int64_t n_in, n_out, n_taps, stride; /* of the last axis */
 } px_slide;
 
-/* `x` is (batch, channels, ...). The patch has the last sizes of `weight`, unless that is NULL. */
-px_slide px_slide_over(const px_kernel_args *args, const px_shape *x, const px_shape *weight);
+/* Over input 0, (batch, channels, ...). The window has the last sizes of `weight`, unless that is
+ * NULL. */
+px_slide px_slide_over(const px_kernel_args *args, const px_shape *weight);
 
 /* (batch, channels, the output's sizes). */
 px_shape px_slide_shape(const px_slide *slide, const px_shape *x, int64_t channels);

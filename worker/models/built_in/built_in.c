@@ -1,7 +1,7 @@
 /* Each model is a sum of terms: linear, pairwise, deep and crossed. */
 #include "worker/models/built_in/built_in.h"
 
-#include "worker/ops/ops.h"
+#include "worker/ops/tensors.h"
 
 #include <math.h>
 
@@ -29,7 +29,8 @@ static px_value layer(const builder *b, const char *name, px_value x, int64_t un
       b->graph, weight_name, px_matrix(PX_F32, px_graph_width(b->graph, x), units), weights);
   const px_value biases =
       px_graph_weight(b->graph, bias_name, px_matrix(PX_F32, 1, units), (px_start){.offset = bias});
-  return PX_APPLY_WITH(b->graph, dense, (px_attributes){.relu = relu}, x, weight, biases);
+  return PX_APPLY_WITH(b->graph, PX_OP_MATMUL, (px_attributes){.matmul.relu = relu}, x, weight,
+                       biases);
 }
 
 static px_start by_fan_in(const builder *b, px_value x) {
@@ -48,27 +49,27 @@ static px_value shallow_term(const builder *b, bool with_pairs) {
   const px_value numeric =
       layer(b, "linear", b->in[PX_BATCH_NUMBERS], b->n_outputs, (px_start){0}, base_rate(b), false);
   if (!b->n_fields) return numeric;
-  const px_attributes factors = {.first = b->dim},
-                      linear_part = {.first = 2 * b->dim, .count = b->n_outputs};
-  const px_value moments = PX_APPLY_WITH(graph, moments, factors, LOOKUP(b));
-  if (!b->dim) return PX_APPLY(graph, add, numeric, moments);
-  const px_value linear = PX_APPLY_WITH(graph, columns, linear_part, moments);
-  if (!with_pairs) return PX_APPLY(graph, add, numeric, linear);
-  const px_value pairs = PX_APPLY_WITH(graph, pairs, factors, moments);
+  const px_attributes factors = {.factors.dim = b->dim};
+  const px_value moments = PX_APPLY_WITH(graph, PX_OP_MOMENTS, factors, LOOKUP(b));
+  if (!b->dim) return px_add(graph, numeric, moments);
+  const px_value start = PX_LIST_OF(graph, 2 * b->dim),
+                 linear = px_cut(graph, moments, start, PX_LIST_OF(graph, INT64_MAX), 1);
+  if (!with_pairs) return px_add(graph, numeric, linear);
+  const px_value pairs = PX_APPLY_WITH(graph, PX_OP_PAIRS, factors, moments);
   /* One score sums the factors; classes must weigh them differently to tell each other apart. */
   const px_value mix = b->n_outputs == 1 ? px_graph_constant(graph, b->dim, 1, 1)
                                          : px_graph_weight(graph, "pairs.weight",
                                                            px_matrix(PX_F32, b->dim, b->n_outputs),
                                                            (px_start){.limit = 1});
-  const px_value pairwise = PX_APPLY(graph, dense, pairs, mix),
-                 first_order = PX_APPLY(graph, add, numeric, linear);
-  return PX_APPLY(graph, add, first_order, pairwise);
+  const px_value pairwise = PX_APPLY(graph, PX_OP_MATMUL, pairs, mix),
+                 first_order = px_add(graph, numeric, linear);
+  return px_add(graph, first_order, pairwise);
 }
 
 /* Each field's pooled factors, and then `numbers`. */
 static px_value embedded(const builder *b, px_value numbers) {
-  const px_attributes fields = {.first = b->dim, .count = b->n_fields};
-  return b->n_fields ? PX_APPLY_WITH(b->graph, embed, fields, LOOKUP(b), numbers) : numbers;
+  const px_attributes fields = {.factors = {b->dim, .n_fields = b->n_fields}};
+  return b->n_fields ? PX_APPLY_WITH(b->graph, PX_OP_EMBED, fields, LOOKUP(b), numbers) : numbers;
 }
 
 static px_value numbered_layer(const builder *b, const char *kind, uint32_t number, px_value x,
@@ -81,9 +82,9 @@ static px_value numbered_layer(const builder *b, const char *kind, uint32_t numb
 static px_value deep_term(const builder *b, px_value x, float bias) {
   for (uint32_t i = 0; i < b->config->n_hidden; i++) {
     x = numbered_layer(b, "hidden", i, x, b->config->hidden[i].units, true);
-    const px_attributes dropped = {.first = i, .amount = b->config->dropout};
-    if (dropped.amount > 0)
-      x = PX_APPLY_WITH(b->graph, dropout, dropped, x, b->in[PX_BATCH_RNG_SEED]);
+    const px_attributes dropped = {.dropout = {b->config->dropout, .layer = i}};
+    if (dropped.dropout.rate > 0)
+      x = PX_APPLY_WITH(b->graph, PX_OP_DROPOUT, dropped, x, b->in[PX_BATCH_RNG_SEED]);
   }
   return layer(b, "output", x, b->n_outputs, by_fan_in(b, x), bias, false);
 }
@@ -91,7 +92,7 @@ static px_value deep_term(const builder *b, px_value x, float bias) {
 static px_value shallow_and_deep(const builder *b, bool with_pairs) {
   const px_value shallow = shallow_term(b, with_pairs),
                  deep = deep_term(b, embedded(b, b->in[PX_BATCH_NUMBERS]), 0);
-  return PX_APPLY(b->graph, add, shallow, deep);
+  return px_add(b->graph, shallow, deep);
 }
 
 /* The parallel form: one output layer over both nets is the sum of one over each. */
@@ -101,14 +102,14 @@ static px_value dcn(const builder *b) {
   px_value x = first;
   for (uint32_t i = 0; i < b->config->cross_layers; i++) {
     const px_value mixed = numbered_layer(b, "cross", i, x, width, false),
-                   crossed = PX_APPLY(b->graph, multiply, first, mixed);
-    x = PX_APPLY(b->graph, add, crossed, x);
+                   crossed = px_multiply(b->graph, first, mixed);
+    x = px_add(b->graph, crossed, x);
   }
   const px_value weight = px_graph_weight(b->graph, "crossed.weight",
                                           px_matrix(PX_F32, width, b->n_outputs), by_fan_in(b, x)),
-                 crossed = PX_APPLY(b->graph, dense, x, weight),
+                 crossed = PX_APPLY(b->graph, PX_OP_MATMUL, x, weight),
                  deep = deep_term(b, first, base_rate(b));
-  return PX_APPLY(b->graph, add, crossed, deep);
+  return px_add(b->graph, crossed, deep);
 }
 
 static px_value dlrm(const builder *b) {
@@ -116,9 +117,9 @@ static px_value dlrm(const builder *b) {
   px_value x = b->in[PX_BATCH_NUMBERS];
   for (uint32_t i = 0; px_graph_width(b->graph, x) && i <= n_bottom; i++)
     x = numbered_layer(b, "bottom", i, x, i < n_bottom ? b->config->bottom[i].units : b->dim, true);
-  const px_attributes vectors = {.first = b->dim, .count = px_graph_width(b->graph, x)};
+  const px_attributes vectors = {.dots = {b->dim, .n_passed = px_graph_width(b->graph, x)}};
   const px_value all = embedded(b, x);
-  return deep_term(b, PX_APPLY_WITH(b->graph, dots, vectors, all), base_rate(b));
+  return deep_term(b, PX_APPLY_WITH(b->graph, PX_OP_DOTS, vectors, all), base_rate(b));
 }
 
 static bool are_sized(const px_layer *layers, uint32_t count) {
@@ -168,6 +169,11 @@ px_status px_built_in_build(px_graph *graph, const px_model_config *config,
                .n_outputs = px_head_outputs(&signature->head),
                .n_fields = signature->n_fields,
                .dim = kind == PX_MODEL_LR ? 0 : config->dim};
+  const uint32_t by_row[] = {PX_BATCH_LABELS, PX_BATCH_NUMBERS, PX_BATCH_ROW_SPANS,
+                             PX_BATCH_WEIGHTS};
+  for (size_t i = 0; i < sizeof by_row / sizeof *by_row; i++)
+    px_graph_vary(graph, b.in[by_row[i]], 0);
+  graph->rows = b.in[PX_BATCH_WEIGHTS];
   const bool linear = kind != PX_MODEL_MLP && kind != PX_MODEL_DCN && kind != PX_MODEL_DLRM;
   if (b.n_fields)
     b.rows =

@@ -214,39 +214,39 @@ px_status px_bags_recognise(px_heap *heap, px_onnx_graph *graph, px_error *err) 
 /* Past a multiplication by ones, which stand for weights that were not given. */
 static px_value unweighted(const px_graph *graph, px_value rows) {
   const px_graph_node *node = px_graph_at(graph, rows);
-  if (node->op != PX_SIMD_PICK(px_op_zip) || node->attributes.function != PX_TIMES ||
+  if (node->op != PX_OP_BINARY || node->attributes.binary != PX_MUL ||
       !px_graph_same_shape(graph, rows, node->inputs[0]))
     return rows;
   px_value factor = node->inputs[1];
-  while (graph->nodes[factor].op && graph->nodes[factor].op->moves &&
-         !graph->nodes[factor].op->joins)
+  while (px_op_of(graph->nodes[factor].op)->moves && !px_op_of(graph->nodes[factor].op)->joins)
     factor = graph->nodes[factor].inputs[0];
   double number = 0;
   return px_constant_number(graph, factor, &number) && number == 1 ? node->inputs[0] : rows;
 }
 
-px_value px_bag_translate(const px_step_in *in) {
+px_value px_bag_translate(const px_node_in *in) {
   px_graph *graph = in->graph;
   const px_value zero = px_integer(graph, 0), one = px_integer(graph, 1),
-                 all = px_given(in, PX_BAG_STARTS),
-                 bags = px_range(graph, zero, px_given(in, PX_BAG_COUNT), one),
+                 all = px_input_at(in, PX_BAG_STARTS),
+                 bags = px_range(graph, zero, px_input_at(in, PX_BAG_COUNT), one),
                  starts = px_gather(graph, all, bags, 0),
-                 ends = px_given(in, PX_BAG_ENDS) != PX_NO_VALUE
-                            ? px_gather(graph, px_given(in, PX_BAG_ENDS), bags, 0)
+                 ends = px_input_at(in, PX_BAG_ENDS) != PX_NO_VALUE
+                            ? px_gather(graph, px_input_at(in, PX_BAG_ENDS), bags, 0)
                             : px_gather(graph, all, px_add(graph, bags, one), 0),
-                 rows = px_given(in, PX_BAG_INDICES) == PX_NO_VALUE
-                            ? unweighted(graph, px_given(in, PX_BAG_ROWS))
-                            : px_translator_gather(in, px_given(in, PX_BAG_ROWS),
-                                                   px_given(in, PX_BAG_INDICES), 0);
+                 rows = px_input_at(in, PX_BAG_INDICES) == PX_NO_VALUE
+                            ? unweighted(graph, px_input_at(in, PX_BAG_ROWS))
+                            : px_translator_gather(in, px_input_at(in, PX_BAG_ROWS),
+                                                   px_input_at(in, PX_BAG_INDICES), 0);
   const px_graph_node lookup = *px_graph_at(graph, rows);
-  const bool fused = lookup.op == PX_SIMD_PICK(px_op_gather) && !lookup.attributes.axis &&
+  const bool fused = lookup.op == PX_OP_GATHER && !lookup.attributes.gather.axis &&
                      graph->nodes[lookup.inputs[1]].shape.rank == 1;
   const px_value indices = fused ? lookup.inputs[1]
                                  : px_range(graph, zero, px_size_along(graph, rows, 0), one),
-                 sums = PX_APPLY_WITH(graph, bag, fused ? lookup.attributes : (px_attributes){0},
-                                      fused ? lookup.inputs[0] : rows, indices, starts, ends);
-  if (!px_setting(in, "mean", 0)) return sums;
-  const px_value sizes = px_zip(graph, PX_LARGER, px_subtract(graph, ends, starts), one);
+                 sums =
+                     PX_APPLY_WITH(graph, PX_OP_BAG, fused ? lookup.attributes : (px_attributes){0},
+                                   fused ? lookup.inputs[0] : rows, indices, starts, ends);
+  if (!px_int_attribute(in, "mean", 0)) return sums;
+  const px_value sizes = px_binary(graph, PX_LARGER, px_subtract(graph, ends, starts), one);
   return px_divide(graph, sums,
-                   px_unsqueeze(graph, px_map(graph, PX_TO_FLOAT, sizes), PX_LIST_OF(graph, 1)));
+                   px_unsqueeze(graph, px_unary(graph, PX_TO_FLOAT, sizes), PX_LIST_OF(graph, 1)));
 }

@@ -12,4 +12,4 @@ enum { PX_BAG_ROWS, PX_BAG_STARTS, PX_BAG_COUNT, PX_BAG_ENDS, PX_BAG_INDICES, PX
 /* Replaces such loops in the graph itself, not in its bodies. */
 PX_MUST_CHECK px_status px_bags_recognise(px_heap *heap, px_onnx_graph *graph, px_error *err);
 
-px_value px_bag_translate(const px_step_in *in);
+px_value px_bag_translate(const px_node_in *in);

@@ -23,9 +23,9 @@ static px_value retrace(px_assembly *self, px_value value, bool exact, input_sta
   for (uint32_t i = 0; i < self->signature->n_inputs; i++)
     if (self->inputs[i] == value) return stand_in(self, i, context);
   const px_graph_node node = *px_graph_at(graph, value);
-  const bool adds = node.op == PX_SIMD_PICK(px_op_zip) && node.attributes.function == PX_PLUS &&
-                    node.shape.dtype != PX_F32;
-  if (!node.op || !(node.op->moves || adds) || !px_graph_knows_shape(graph, value) ||
+  const bool adds =
+      node.op == PX_OP_BINARY && node.attributes.binary == PX_ADD && node.shape.dtype != PX_F32;
+  if (!node.op || !(px_op_of(node.op)->moves || adds) || !px_graph_knows_shape(graph, value) ||
       ++*n_moves > MAX_MOVES)
     return PX_NO_VALUE;
   const uint32_t moved = adds && graph->nodes[node.inputs[0]].kind == PX_VALUE_CONSTANT;
@@ -36,7 +36,7 @@ static px_value retrace(px_assembly *self, px_value value, bool exact, input_sta
   px_value *inputs = px_graph_take(graph, node.n_inputs, sizeof *inputs);
   for (uint32_t i = 0; inputs && i < node.n_inputs; i++) {
     const px_graph_node *input = &graph->nodes[inputs[i] = node.inputs[i]];
-    if (i == moved || (node.op->joins && !adds))
+    if (i == moved || (px_op_of(node.op)->joins && !adds))
       inputs[i] = retrace(self, inputs[i], exact, stand_in, context, n_moves);
     else if (!input->known[0])
       return PX_NO_VALUE;
@@ -90,10 +90,10 @@ static px_value places_for(px_assembly *self, uint32_t number, const void *conte
   memcpy(shape.dims, whole.dims + 1, shape.rank * sizeof(int64_t));
   const px_value *in = self->model->in, spans = in[px_id_tensor(table, PX_BATCH_ROW_SPANS)],
                  wanted = px_graph_tensor(self->graph, shape, fields);
-  px_graph_vary(self->graph, spans);
-  const px_value places = PX_APPLY_OWN(self->graph, px_op_places, (px_attributes){0}, spans,
-                                       in[px_id_tensor(table, PX_BATCH_IDS)], wanted);
-  return PX_APPLY_OWN(self->graph, px_op_present, (px_attributes){0}, places);
+  px_graph_vary(self->graph, spans, 1);
+  const px_value places =
+      PX_APPLY(self->graph, PX_OP_PLACES, spans, in[px_id_tensor(table, PX_BATCH_IDS)], wanted);
+  return PX_APPLY(self->graph, PX_OP_PRESENT, places);
 }
 
 /* The padding row gets no gradient. A table that grows has none of the file's rows, so there it
@@ -103,8 +103,9 @@ static px_value hold_padding(px_assembly *self, const px_trained *part, px_value
   px_graph *graph = self->graph;
   const bool grows = part->table && self->signature->tables[part->table - 1].grows;
   if (!part->padding || !(grows || self->config->training)) return rows;
-  const px_value padding = px_zip(graph, PX_EQUALS, indices, px_integer(graph, part->padding - 1)),
-                 held = grows ? px_real(graph, 0) : px_detach(graph, rows);
+  const px_value padding =
+                     px_binary(graph, PX_EQUAL, indices, px_integer(graph, part->padding - 1)),
+                 held = grows ? px_float(graph, 0) : px_detach(graph, rows);
   return px_where(graph, px_unsqueeze(graph, padding, PX_LIST_OF(graph, -1)), held, rows);
 }
 
@@ -115,19 +116,20 @@ static px_value look_up(void *context, px_value matrix, px_value indices) {
     if (self->trained[i] != matrix || px_graph_at(self->graph, matrix)->shape.rank != 2) continue;
     if (!part->table)
       return hold_padding(self, part, px_gather(self->graph, matrix, indices, 0), indices);
-    const px_attributes columns = {.first = part->column,
-                                   .count = px_graph_width(self->graph, matrix)};
+    const px_attributes columns = {
+        .gather = {0, part->column, px_graph_width(self->graph, matrix)}};
     const px_value places = retrace(self, indices, false, places_for, &part->table, &(size_t){0});
     return hold_padding(
-        self, part, PX_APPLY_WITH(self->graph, gather, columns, self->tables[part->table], places),
+        self, part,
+        PX_APPLY_WITH(self->graph, PX_OP_GATHER, columns, self->tables[part->table], places),
         indices);
   }
   return PX_NO_VALUE;
 }
 
 static px_value present(px_assembly *self, px_value input) {
-  px_graph_vary(self->graph, input);
-  return PX_APPLY_OWN(self->graph, px_op_present, (px_attributes){0}, input);
+  px_graph_vary(self->graph, input, 1);
+  return PX_APPLY(self->graph, PX_OP_PRESENT, input);
 }
 
 static px_value cut_columns(px_graph *graph, px_value matrix, int64_t first,
@@ -141,7 +143,7 @@ static px_value cut_columns(px_graph *graph, px_value matrix, int64_t first,
 static void add_inputs(px_assembly *self) {
   px_graph *graph = self->graph;
   const px_value *in = self->model->in;
-  px_graph_vary(graph, in[PX_BATCH_LABELS]);
+  px_graph_vary(graph, in[PX_BATCH_LABELS], 1);
   graph->rows = present(self, in[PX_BATCH_WEIGHTS]);
   self->numbers = present(self, in[PX_BATCH_NUMBERS]);
   self->integers = present(self, in[PX_BATCH_INTEGERS]);
@@ -220,7 +222,7 @@ static px_status add_updates(px_assembly *self, px_error *err) {
   const px_statistic *statistic = self->translator.statistics;
   px_value *moves = NULL;
   PX_TAKE(&graph->heap, moves, self->translator.n_statistics, err);
-  const px_value weight = px_sum_like(graph, graph->rows, px_real(graph, 0));
+  const px_value weight = px_sum_like(graph, graph->rows, px_float(graph, 0));
   for (uint32_t table = 1;
        table <= self->signature->n_tables && self->signature->tables[table - 1].averaged; table++) {
     uint32_t count = 0;
@@ -229,17 +231,16 @@ static px_status add_updates(px_assembly *self, px_error *err) {
         moves[count++] =
             px_multiply(graph, px_subtract(graph, statistic->stored, statistic->current), weight),
         statistic++;
-    const px_attributes row = {.count = 1, .width = self->signature->tables[table - 1].width};
-    self->model->updates[table] =
-        px_graph_apply(graph, PX_SIMD_PICK(px_op_pack), row, moves, count);
+    const px_attributes row = {.pack = {1, self->signature->tables[table - 1].width}};
+    self->model->updates[table] = px_graph_apply(graph, PX_OP_PACK, row, moves, count);
   }
   return PX_OK;
 }
 
 static px_value as_scores(const px_assembly *self, px_value output, uint32_t width,
                           const char *what) {
-  return PX_APPLY_OWN(self->graph, px_op_scores, ((px_attributes){.width = width, .text = what}),
-                      output, self->model->in[PX_BATCH_WEIGHTS]);
+  return PX_APPLY_WITH(self->graph, PX_OP_SCORES, ((px_attributes){.scores = {width, what}}),
+                       output, self->model->in[PX_BATCH_WEIGHTS]);
 }
 
 /* What a final Sigmoid or Softmax was applied to, where the loss applies its own. */
@@ -257,7 +258,7 @@ static px_value before_link(const px_assembly *self, px_value output) {
                            "out its loss, and name that with --loss.",
                            link->over_classes ? "Softmax" : "Sigmoid", px_task_names[task]);
     }
-    if (!graph->nodes[value].op || graph->nodes[value].op->kernel.run) break;
+    if (!graph->nodes[value].op || px_op_of(graph->nodes[value].op)->run) break;
   }
   return output;
 }

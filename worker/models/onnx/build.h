@@ -40,8 +40,8 @@ static inline int64_t px_tag_offset(px_tags tags, int64_t i) { return tags.packe
 
 /* Whether it reads rows of its input 0 by its input 1. */
 static inline bool px_is_lookup(const px_graph_node *node) {
-  return (node->op == PX_SIMD_PICK(px_op_gather) || node->op == PX_SIMD_PICK(px_op_bag)) &&
-         node->attributes.axis % 2 == 0;
+  return (node->op == PX_OP_GATHER || node->op == PX_OP_BAG) &&
+         node->attributes.gather.axis % 2 == 0;
 }
 
 /* As px_model_build, for a graph that has its inputs. */

@@ -4,7 +4,7 @@
 #include "worker/models/onnx/bags.h"
 #include "worker/models/onnx/operators.h"
 
-static const px_onnx_graph *body_of(const px_step_in *in, const char *name, size_t n_inputs,
+static const px_onnx_graph *body_of(const px_node_in *in, const char *name, size_t n_inputs,
                                     size_t least_outputs) {
   const px_onnx_attribute *found = px_onnx_attribute_of(in->node, name);
   if (in->translator->depth == PX_MAX_NESTING)
@@ -17,7 +17,7 @@ static const px_onnx_graph *body_of(const px_step_in *in, const char *name, size
 }
 
 /* Adds the nodes, with these values for the body's inputs. Returns its outputs, or NULL. */
-static px_typed *add_inside(const px_step_in *in, const px_onnx_graph *body, const px_typed *inputs,
+static px_typed *add_inside(const px_node_in *in, const px_onnx_graph *body, const px_typed *inputs,
                             bool nested) {
   px_translator *self = in->translator;
   const size_t n_outside = self->n_names;
@@ -39,13 +39,13 @@ static px_value leave(px_graph *graph, px_value entrance, const px_typed *result
 }
 
 /* With a constant condition only one side is added, as the other need not fit the shapes. */
-static px_value branch(const px_step_in *in) {
+static px_value branch(const px_node_in *in) {
   const size_t count = in->node->n_output;
   const px_onnx_graph *sides[] = {body_of(in, "then_branch", 0, count),
                                   body_of(in, "else_branch", 0, count)};
   if (!sides[0] || !sides[1]) return PX_NO_VALUE;
   double truth = 0;
-  const bool settled = px_constant_number(in->graph, px_given(in, 0), &truth);
+  const bool settled = px_constant_number(in->graph, px_input_at(in, 0), &truth);
   const px_typed *results = settled ? add_inside(in, sides[truth == 0], NULL, false) : NULL;
   px_value exits[2], whole = PX_NO_VALUE;
   for (size_t side = 0; !settled && side < 2; side++) {
@@ -53,14 +53,14 @@ static px_value branch(const px_step_in *in) {
     exits[side] =
         leave(in->graph, entrance, results = add_inside(in, sides[side], NULL, true), count);
   }
-  if (!settled) whole = px_graph_branch(in->graph, px_given(in, 0), exits[0], exits[1]);
+  if (!settled) whole = px_graph_branch(in->graph, px_input_at(in, 0), exits[0], exits[1]);
   for (uint32_t i = 0; results && i < count; i++)
     in->outputs[i] = (px_typed){settled ? results[i].value : px_part_of(whole, i), results[i].type};
   return in->outputs->value;
 }
 
 /* Returns its outputs, or NULL. */
-static px_typed *add_loop_body(const px_step_in *in, const px_onnx_graph *body,
+static px_typed *add_loop_body(const px_node_in *in, const px_onnx_graph *body,
                                const px_value *inputs, bool reshapes, px_value *entrance) {
   px_graph *graph = in->graph;
   px_translator *self = in->translator;
@@ -78,12 +78,12 @@ static px_typed *add_loop_body(const px_step_in *in, const px_onnx_graph *body,
                                  px_integer(graph, (int64_t)(PX_GOLDEN >> 1 | 1)));
   px_typed *results = add_inside(in, body, parts, true);
   self->rng_seed = rng_seed;
-  if (results && px_given(in, 1) == PX_NO_VALUE) results->value = inputs[1];
+  if (results && px_input_at(in, 1) == PX_NO_VALUE) results->value = inputs[1];
   return results;
 }
 
 /* The body is first added as if the carried values kept their shapes. */
-static px_value loop(const px_step_in *in) {
+static px_value loop(const px_node_in *in) {
   px_graph *graph = in->graph;
   const size_t n_inputs =
                    in->node->n_input > PX_LOOP_CONTROLS ? in->node->n_input : PX_LOOP_CONTROLS,
@@ -93,7 +93,7 @@ static px_value loop(const px_step_in *in) {
   px_value *inputs = px_graph_take(graph, n_inputs, sizeof *inputs), entrance;
   if (!body || !inputs) return PX_NO_VALUE;
   for (size_t i = 0; i < n_inputs; i++)
-    if ((inputs[i] = px_given(in, i)) == PX_NO_VALUE)
+    if ((inputs[i] = px_input_at(in, i)) == PX_NO_VALUE)
       inputs[i] = i < PX_LOOP_CONTROLS ? px_integer(graph, i ? 1 : INT64_MAX)
                                        : px_graph_fail(graph, "it lacks an input");
   const px_typed *results = add_loop_body(in, body, inputs, false, &entrance);

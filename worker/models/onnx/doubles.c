@@ -10,21 +10,17 @@ enum { ONNX_DOUBLE = 11 };
 
 typedef struct {
   const char *name;
-  size_t n_casts, n_others;
+  size_t n_casts, n_readers;
 } uses;
 
 static px_status count_uses(void *context, px_onnx_graph *graph, px_error *err) {
   (void)err;
   uses *self = context;
+  self->n_readers += px_onnx_count_readers(graph, self->name);
   for (px_onnx_node *const *node = graph->node; node < PX_END(graph->node, graph->n_node); node++)
-    for (size_t i = 0; i < (*node)->n_input; i++) {
-      if (strcmp((*node)->input[i], self->name) != 0) continue;
-      const bool casts =
-          strcmp((*node)->op_type, "Cast") == 0 && px_onnx_integer(*node, "to", 0) == PX_ONNX_FLOAT;
-      ++*(casts ? &self->n_casts : &self->n_others);
-    }
-  for (size_t i = 0; i < graph->n_output; i++)
-    self->n_others += strcmp(graph->output[i]->name, self->name) == 0;
+    self->n_casts += strcmp((*node)->op_type, "Cast") == 0 && (*node)->n_input &&
+                     strcmp((*node)->input[0], self->name) == 0 &&
+                     px_onnx_integer(*node, "to", 0) == PX_ONNX_FLOAT;
   return PX_OK;
 }
 
@@ -36,7 +32,7 @@ static px_status narrow(void *heap, px_onnx_graph *graph, px_error *err) {
       continue;
     uses found = {.name = (*node)->output[0]};
     PX_TRY(px_onnx_each_graph(graph, count_uses, &found, err));
-    if (!found.n_casts || found.n_others) continue;
+    if (!found.n_casts || found.n_readers > found.n_casts) continue;
     double wide;
     float *single = NULL;
     PX_TAKE(heap, single, 1, err);

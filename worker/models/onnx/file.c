@@ -162,6 +162,15 @@ px_onnx_node *px_onnx_producer(const px_onnx_graph *graph, const char *name) {
   return NULL;
 }
 
+size_t px_onnx_count_readers(const px_onnx_graph *graph, const char *name) {
+  size_t count = 0;
+  for (size_t i = 0; i < graph->n_node; i++)
+    for (size_t j = 0; j < graph->node[i]->n_input; j++)
+      count += strcmp(graph->node[i]->input[j], name) == 0;
+  for (size_t i = 0; i < graph->n_output; i++) count += strcmp(graph->output[i]->name, name) == 0;
+  return count;
+}
+
 /* An entry is a message with the key as field 1 and the value as field 2. */
 static px_span value_if_keyed(const uint8_t *at, const uint8_t *end, const char *key) {
   px_span fields[2];

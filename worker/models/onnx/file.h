@@ -49,6 +49,9 @@ int64_t px_onnx_integer(const px_onnx_node *node, const char *name, int64_t fall
 px_onnx_tensor *px_onnx_initializer(const px_onnx_graph *graph, const char *name);
 px_onnx_node *px_onnx_producer(const px_onnx_graph *graph, const char *name);
 
+/* How often the graph's nodes and outputs read this name, not counting those in bodies. */
+size_t px_onnx_count_readers(const px_onnx_graph *graph, const char *name);
+
 /* The value that a graph, a node or a port has for `key` among its metadata; empty if none. */
 px_span px_onnx_metadata(const ProtobufCMessage *message, const char *key);
 

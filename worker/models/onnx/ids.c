@@ -79,8 +79,8 @@ static bool finds_padding(const px_graph *graph, const px_graph_node *node, uint
       !(bound > -0x1p53 && bound < 0x1p53))
     return false;
   *id = (int64_t)bound;
-  if (node->attributes.function == PX_EQUALS) return true;
-  *id -= (node->attributes.function == PX_BELOW) == (slot == 0);
+  if (node->attributes.binary == PX_EQUAL) return true;
+  *id -= (node->attributes.binary == PX_LESS) == (slot == 0);
   return *id == 0 || *id == -1;
 }
 
@@ -117,11 +117,10 @@ static void follow_rows(inspector *self, px_value value, uint32_t slot) {
   const px_graph_node *node = &graph->nodes[value];
   const px_value from = node->inputs[slot];
   const px_tags tags = self->rows[from];
-  const bool zips = node->op == PX_SIMD_PICK(px_op_zip),
+  const bool zips = node->op == PX_OP_BINARY,
              squares = zips ? node->inputs[0] == node->inputs[1]
-                            : node->op == PX_SIMD_PICK(px_op_map) &&
-                                  node->attributes.function == PX_SQUARE,
-             flattens = node->op && !node->op->kernel.run && node->shape.rank == 2 &&
+                            : node->op == PX_OP_UNARY && node->attributes.unary == PX_SQUARE,
+             flattens = node->op && !px_op_of(node->op)->run && node->shape.rank == 2 &&
                         graph->nodes[from].shape.rank > 2 &&
                         node->shape.dims[0] == graph->nodes[graph->rows].shape.dims[0];
   if (zips && px_graph_same_shape(graph, from, value)) self->rows[value] = tags;
@@ -135,13 +134,13 @@ static void note_use(inspector *self, px_value value, uint32_t slot) {
   const px_tags tags = self->tags[node->inputs[slot]];
   const px_trained *part =
       slot == 1 && px_is_lookup(node) ? growing_part(self, node->inputs[0]) : NULL;
-  const bool compares = node->op == PX_SIMD_PICK(px_op_compare);
+  const bool compares = node->op == PX_OP_COMPARE;
   int64_t id = 0;
   if (part)
     note_lookup(self, part, value, tags);
   else if (compares && finds_padding(graph, node, slot, &id))
     pad_all(self, tags, id);
-  else if (!(compares && node->attributes.function == PX_EQUALS &&
+  else if (!(compares && node->attributes.binary == PX_EQUAL &&
              self->tags[node->inputs[!slot]].count))
     for (int64_t i = 0; i < tags.count; i++)
       note_misread(self, column_at(self, tags, i), "computes with its value in ", node->name);
@@ -153,7 +152,7 @@ static void note_uses(inspector *self) {
     if (!px_graph_is_float(graph, value) && !graph->nodes[value].known[0])
       self->tags[value] = px_tags_of(self->built, value);
     const px_graph_node *node = &graph->nodes[value];
-    if (self->tags[value].count || (node->op && node->op->measures)) continue;
+    if (self->tags[value].count || px_op_of(node->op)->measures) continue;
     for (uint32_t slot = 0; slot < node->n_inputs; slot++) {
       if (self->rows[node->inputs[slot]].count) follow_rows(self, value, slot);
       if (self->tags[node->inputs[slot]].count) note_use(self, value, slot);
@@ -231,7 +230,7 @@ static void check_matches(inspector *self) {
   const px_graph *graph = self->built->graph;
   for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
        node++) {
-    if (node->op != PX_SIMD_PICK(px_op_compare)) continue;
+    if (node->op != PX_OP_COMPARE) continue;
     const px_tags left = self->tags[node->inputs[0]], right = self->tags[node->inputs[1]];
     if (!left.count || !right.count) continue;
     const px_column *a = column_at(self, left, 0), *b = column_at(self, right, 0);

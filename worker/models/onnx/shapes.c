@@ -5,11 +5,11 @@
 
 enum { MEAN = PX_REDUCTIONS, NORM_1, NORM_2, SQUARES };
 
-static px_value constant(const px_step_in *in) {
+static px_value constant(const px_node_in *in) {
   if (in->node->n_attribute != 1) return px_graph_fail(in->graph, "it needs exactly one value");
   const px_onnx_attribute *value = in->node->attribute[0];
   if (value->t) return (*in->outputs = px_translator_constant(in->translator, value->t)).value;
-  if (strcmp(value->name, "value_float") == 0) return px_real(in->graph, value->f);
+  if (strcmp(value->name, "value_float") == 0) return px_float(in->graph, value->f);
   if (strcmp(value->name, "value_int") == 0) return px_integer(in->graph, value->i);
   if (value->n_floats)
     return px_graph_tensor(in->graph, px_vector(PX_F32, (int64_t)value->n_floats), value->floats);
@@ -20,11 +20,11 @@ static px_value scalar_of(px_graph *graph, px_value x) {
   return px_reshape(graph, x, px_integers(graph, NULL, 0), false);
 }
 
-static px_value constant_of_shape(const px_step_in *in) {
+static px_value constant_of_shape(const px_node_in *in) {
   const px_onnx_attribute *value = px_onnx_attribute_of(in->node, "value");
   *in->outputs = value && value->t ? px_translator_constant(in->translator, value->t)
-                                   : (px_typed){px_real(in->graph, 0), PX_ONNX_FLOAT};
-  return px_expand(in->graph, scalar_of(in->graph, in->outputs->value), px_given(in, 0));
+                                   : (px_typed){px_float(in->graph, 0), PX_ONNX_FLOAT};
+  return px_expand(in->graph, scalar_of(in->graph, in->outputs->value), px_input_at(in, 0));
 }
 
 static px_value part_of_list(px_graph *graph, px_value list, int64_t start, int64_t end) {
@@ -32,65 +32,66 @@ static px_value part_of_list(px_graph *graph, px_value list, int64_t start, int6
   return px_cut(graph, list, first, PX_LIST_OF(graph, end), 0);
 }
 
-static px_value shape(const px_step_in *in) {
-  return part_of_list(in->graph, px_shape_of(in->graph, px_given(in, 0)),
-                      px_setting(in, "start", 0), px_setting(in, "end", INT64_MAX));
+static px_value shape(const px_node_in *in) {
+  return part_of_list(in->graph, px_shape_of(in->graph, px_input_at(in, 0)),
+                      px_int_attribute(in, "start", 0), px_int_attribute(in, "end", INT64_MAX));
 }
 
-static px_value size(const px_step_in *in) { return px_count_of(in->graph, px_given(in, 0)); }
-static px_value range(const px_step_in *in) {
-  return px_range(in->graph, px_given(in, 0), px_given(in, 1), px_given(in, 2));
+static px_value size(const px_node_in *in) { return px_count_of(in->graph, px_input_at(in, 0)); }
+static px_value range(const px_node_in *in) {
+  return px_range(in->graph, px_input_at(in, 0), px_input_at(in, 1), px_input_at(in, 2));
 }
-static px_value flatten(const px_step_in *in) {
-  return px_flatten(in->graph, px_given(in, 0), px_setting(in, "axis", 1));
+static px_value flatten(const px_node_in *in) {
+  return px_flatten(in->graph, px_input_at(in, 0), px_int_attribute(in, "axis", 1));
 }
-static px_value squeeze(const px_step_in *in) {
-  return px_squeeze(in->graph, px_given(in, 0), px_listed(in, 1, "axes"));
+static px_value squeeze(const px_node_in *in) {
+  return px_squeeze(in->graph, px_input_at(in, 0), px_list_input(in, 1, "axes"));
 }
-static px_value unsqueeze(const px_step_in *in) {
-  return px_unsqueeze(in->graph, px_given(in, 0), px_listed(in, 1, "axes"));
+static px_value unsqueeze(const px_node_in *in) {
+  return px_unsqueeze(in->graph, px_input_at(in, 0), px_list_input(in, 1, "axes"));
 }
-static px_value expand(const px_step_in *in) {
-  return px_expand(in->graph, px_given(in, 0), px_given(in, 1));
+static px_value expand(const px_node_in *in) {
+  return px_expand(in->graph, px_input_at(in, 0), px_input_at(in, 1));
 }
-static px_value gather(const px_step_in *in) {
-  return px_translator_gather(in, px_given(in, 0), px_given(in, 1), px_setting(in, "axis", 0));
-}
-
-static px_value reshape(const px_step_in *in) {
-  return px_reshape(in->graph, px_given(in, 0), px_listed(in, 1, "shape"),
-                    !px_setting(in, "allowzero", 0));
+static px_value gather(const px_node_in *in) {
+  return px_translator_gather(in, px_input_at(in, 0), px_input_at(in, 1),
+                              px_int_attribute(in, "axis", 0));
 }
 
-static px_value transpose(const px_step_in *in) {
+static px_value reshape(const px_node_in *in) {
+  return px_reshape(in->graph, px_input_at(in, 0), px_list_input(in, 1, "shape"),
+                    !px_int_attribute(in, "allowzero", 0));
+}
+
+static px_value transpose(const px_node_in *in) {
   px_graph *graph = in->graph;
-  px_value order = px_listed(in, 1, "perm");
+  px_value order = px_list_input(in, 1, "perm");
   if (order == PX_NO_VALUE)
-    order = px_subtract(graph, px_integer(graph, -1), px_axes_from(graph, px_given(in, 0), 0));
-  return px_transpose(graph, px_given(in, 0), order);
+    order = px_subtract(graph, px_integer(graph, -1), px_axes_from(graph, px_input_at(in, 0), 0));
+  return PX_APPLY(graph, PX_OP_TRANSPOSE, px_input_at(in, 0), order);
 }
 
-static px_value concat(const px_step_in *in) {
+static px_value concat(const px_node_in *in) {
   px_value parts[PX_MANY_INPUTS];
-  for (size_t i = 0; i < in->node->n_input; i++) parts[i] = px_given(in, i);
-  return px_concat(in->graph, parts, (uint32_t)in->node->n_input, px_setting(in, "axis", 1));
+  for (size_t i = 0; i < in->node->n_input; i++) parts[i] = px_input_at(in, i);
+  return px_concat(in->graph, parts, (uint32_t)in->node->n_input, px_int_attribute(in, "axis", 1));
 }
 
-static px_value slice(const px_step_in *in) {
+static px_value slice(const px_node_in *in) {
   px_graph *graph = in->graph;
-  const px_value starts = px_listed(in, 1, "starts"), ends = px_listed(in, 2, "ends"),
+  const px_value starts = px_list_input(in, 1, "starts"), ends = px_list_input(in, 2, "ends"),
                  one = px_integer(graph, 1);
-  px_value axes = px_listed(in, 3, "axes"), steps = px_given(in, 4);
+  px_value axes = px_list_input(in, 3, "axes"), steps = px_input_at(in, 4);
   if (axes == PX_NO_VALUE)
     axes = px_range(graph, px_integer(graph, 0), px_count_of(graph, starts), one);
   if (steps == PX_NO_VALUE) steps = px_expand(graph, one, px_shape_of(graph, starts));
-  return px_slice(graph, px_given(in, 0), starts, ends, axes, steps);
+  return px_slice(graph, px_input_at(in, 0), starts, ends, axes, steps);
 }
 
-static px_value split(const px_step_in *in) {
+static px_value split(const px_node_in *in) {
   px_graph *graph = in->graph;
-  const int64_t axis = px_setting(in, "axis", 0), count = (int64_t)in->node->n_output;
-  const px_value x = px_given(in, 0), sizes = px_listed(in, 1, "split"),
+  const int64_t axis = px_int_attribute(in, "axis", 0), count = (int64_t)in->node->n_output;
+  const px_value x = px_input_at(in, 0), sizes = px_list_input(in, 1, "split"),
                  whole = px_size_along(graph, x, axis),
                  share = px_divide(graph, px_add(graph, whole, px_integer(graph, count - 1)),
                                    px_integer(graph, count));
@@ -105,41 +106,41 @@ static px_value split(const px_step_in *in) {
   if (sizes == PX_NO_VALUE) return in->outputs->value;
   const px_value excess = px_subtract(graph, start, whole);
   if (px_graph_at(graph, excess)->kind != PX_VALUE_CONSTANT)
-    return px_unless(graph, in->outputs->value, excess, "its sizes do not add up to the axis");
-  px_unless(graph, whole, excess, "its sizes do not add up to the axis");
+    return px_assert_zero(graph, in->outputs->value, excess, "its sizes do not add up to the axis");
+  px_assert_zero(graph, whole, excess, "its sizes do not add up to the axis");
   return in->outputs->value;
 }
 
-static px_value pad(const px_step_in *in) {
+static px_value pad(const px_node_in *in) {
   px_graph *graph = in->graph;
-  const px_border border = px_chosen_setting(
+  const px_pad_mode mode = px_enum_attribute(
       in, "mode", (const char *const[]){"constant", "edge", "reflect", "wrap", NULL});
-  const px_value x = px_given(in, 0), pads = px_listed(in, 1, "pads"),
-                 filler = px_given(in, 2) != PX_NO_VALUE
-                              ? px_given(in, 2)
-                              : px_real(graph, px_real_setting(in, "value", 0));
+  const px_value x = px_input_at(in, 0), pads = px_list_input(in, 1, "pads"),
+                 filler = px_input_at(in, 2) != PX_NO_VALUE
+                              ? px_input_at(in, 2)
+                              : px_float(graph, px_float_attribute(in, "value", 0));
   return px_pad(graph, x, pads,
-                px_given(in, 3) != PX_NO_VALUE ? px_given(in, 3) : px_axes_from(graph, x, 0),
-                border, filler);
+                px_input_at(in, 3) != PX_NO_VALUE ? px_input_at(in, 3) : px_axes_from(graph, x, 0),
+                mode, filler);
 }
 
-static px_value tile(const px_step_in *in) {
+static px_value tile(const px_node_in *in) {
   px_graph *graph = in->graph;
-  const px_value x = px_given(in, 0), sizes = px_shape_of(graph, x),
-                 after = px_subtract(graph, px_multiply(graph, sizes, px_given(in, 1)), sizes),
+  const px_value x = px_input_at(in, 0), sizes = px_shape_of(graph, x),
+                 after = px_subtract(graph, px_multiply(graph, sizes, px_input_at(in, 1)), sizes),
                  before = px_zeros_like(graph, sizes),
                  pads = px_concat(graph, PX_VALUES(before, after), 0),
                  axes = px_axes_from(graph, x, 0);
-  return px_pad(graph, x, pads, axes, PX_WRAP, px_real(graph, 0));
+  return px_pad(graph, x, pads, axes, PX_PAD_WRAP, px_float(graph, 0));
 }
 
 /* The indexed axes, and the batch's before them, become one. */
-static px_value gather_nd(const px_step_in *in) {
+static px_value gather_nd(const px_node_in *in) {
   px_graph *graph = in->graph;
-  const px_value x = px_given(in, 0), indices = px_given(in, 1), zero = px_integer(graph, 0),
+  const px_value x = px_input_at(in, 0), indices = px_input_at(in, 1), zero = px_integer(graph, 0),
                  sizes = px_shape_of(graph, x);
   const px_shape listed = px_graph_at(graph, indices)->shape;
-  const int64_t n_batch = px_setting(in, "batch_dims", 0),
+  const int64_t n_batch = px_int_attribute(in, "batch_dims", 0),
                 depth = listed.rank ? listed.dims[listed.rank - 1] : 0;
   if (n_batch < 0 || n_batch >= listed.rank || depth < 1 || depth > PX_MAX_RANK)
     return px_graph_fail(graph, "the shape of its indices must be known, and fit batch_dims");
@@ -163,37 +164,38 @@ static px_value gather_nd(const px_step_in *in) {
 static px_value reduced(px_graph *graph, uint32_t function, px_value x, px_value axes) {
   switch (function) {
   case MEAN: return px_mean(graph, x, axes);
-  case NORM_1: return px_reduce(graph, PX_SUM, px_map(graph, PX_ABS, x), axes);
-  case SQUARES: return px_reduce(graph, PX_SUM, px_map(graph, PX_SQUARE, x), axes);
-  case NORM_2: return px_map(graph, PX_NORM_ROOT, reduced(graph, SQUARES, x, axes));
+  case NORM_1: return px_reduce(graph, PX_SUM, px_unary(graph, PX_ABS, x), axes);
+  case SQUARES: return px_reduce(graph, PX_SUM, px_unary(graph, PX_SQUARE, x), axes);
+  case NORM_2: return px_unary(graph, PX_NORM_ROOT, reduced(graph, SQUARES, x, axes));
   default: return px_reduce(graph, function, x, axes);
   }
 }
 
-static px_value reduce(const px_step_in *in) {
+static px_value reduce(const px_node_in *in) {
   px_graph *graph = in->graph;
-  const px_value x = px_given(in, 0);
-  px_value axes = px_listed(in, 1, "axes");
+  const px_value x = px_input_at(in, 0);
+  px_value axes = px_list_input(in, 1, "axes");
   const bool none = axes == PX_NO_VALUE || (px_graph_knows_shape(graph, axes) &&
                                             !px_shape_items(&graph->nodes[axes].shape));
   if (none)
-    axes = px_setting(in, "noop_with_empty_axes", 0) ? px_integers(graph, NULL, 0)
-                                                     : px_axes_from(graph, x, 0);
-  if (!none && !px_graph_knows_shape(graph, axes) && !px_setting(in, "noop_with_empty_axes", 0))
-    axes = px_unless(graph, axes,
-                     px_zip(graph, PX_EQUALS, px_count_of(graph, axes), px_integer(graph, 0)),
-                     "its list of axes is empty");
+    axes = px_int_attribute(in, "noop_with_empty_axes", 0) ? px_integers(graph, NULL, 0)
+                                                           : px_axes_from(graph, x, 0);
+  if (!none && !px_graph_knows_shape(graph, axes) &&
+      !px_int_attribute(in, "noop_with_empty_axes", 0))
+    axes = px_assert_zero(
+        graph, axes, px_binary(graph, PX_EQUAL, px_count_of(graph, axes), px_integer(graph, 0)),
+        "its list of axes is empty");
   const px_value kept = reduced(graph, in->function, x, axes);
-  return px_setting(in, "keepdims", 1) ? kept : px_squeeze(graph, kept, axes);
+  return px_int_attribute(in, "keepdims", 1) ? kept : px_squeeze(graph, kept, axes);
 }
 
-static px_value place_of_extreme(const px_step_in *in) {
-  const int64_t axis = px_setting(in, "axis", 0);
-  const px_value kept =
-      px_place_of_extreme(in->graph, px_given(in, 0), axis, in->function == PX_MINIMUM,
-                          px_setting(in, "select_last_index", 0));
-  return px_setting(in, "keepdims", 1) ? kept
-                                       : px_squeeze(in->graph, kept, PX_LIST_OF(in->graph, axis));
+static px_value place_of_extreme(const px_node_in *in) {
+  const int64_t axis = px_int_attribute(in, "axis", 0);
+  const px_value kept = px_argmax(in->graph, px_input_at(in, 0), axis, in->function == PX_MINIMUM,
+                                  px_int_attribute(in, "select_last_index", 0));
+  return px_int_attribute(in, "keepdims", 1)
+             ? kept
+             : px_squeeze(in->graph, kept, PX_LIST_OF(in->graph, axis));
 }
 
 #define REDUCES(name, which)                                                                       \

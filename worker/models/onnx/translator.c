@@ -74,8 +74,8 @@ static void add_node(px_translator *self, const px_onnx_graph *graph, const px_o
     outputs[i] = (px_typed){PX_NO_VALUE, entry->gives ? entry->gives : inputs->type};
   if (self->graph->failure.status != PX_OK) return;
   self->graph->origin = *node->name ? node->name : node->output[0];
-  outputs->value =
-      entry->translate(&(px_step_in){self, self->graph, node, entry->function, inputs, outputs});
+  outputs->value = entry->translate(
+      &(px_node_in){self, self->graph, graph, node, entry->function, inputs, outputs});
   for (size_t i = 0; i < node->n_output; i++) {
     if (!*node->output[i]) continue;
     if (outputs[i].value == PX_NO_VALUE)
@@ -106,12 +106,12 @@ px_typed *px_translator_add(px_translator *self, const px_onnx_graph *graph, siz
   return self->graph->failure.status == PX_OK ? outputs : NULL;
 }
 
-float px_real_setting(const px_step_in *in, const char *name, float fallback) {
+float px_float_attribute(const px_node_in *in, const char *name, float fallback) {
   const px_onnx_attribute *found = px_onnx_attribute_of(in->node, name);
   return found ? found->f : fallback;
 }
 
-uint32_t px_chosen_setting(const px_step_in *in, const char *name, const char *const *choices) {
+uint32_t px_enum_attribute(const px_node_in *in, const char *name, const char *const *choices) {
   const px_onnx_attribute *found = px_onnx_attribute_of(in->node, name);
   if (!found || !found->s.len) return 0;
   const px_span text = {(const char *)found->s.data, found->s.len};
@@ -121,9 +121,9 @@ uint32_t px_chosen_setting(const px_step_in *in, const char *name, const char *c
   return 0;
 }
 
-px_value px_listed(const px_step_in *in, size_t input, const char *name) {
+px_value px_list_input(const px_node_in *in, size_t input, const char *name) {
   const px_onnx_attribute *found = px_onnx_attribute_of(in->node, name);
-  return found ? px_integers(in->graph, found->ints, found->n_ints) : px_given(in, input);
+  return found ? px_integers(in->graph, found->ints, found->n_ints) : px_input_at(in, input);
 }
 
 bool px_constant_number(const px_graph *graph, px_value value, double *number) {
@@ -135,7 +135,7 @@ bool px_constant_number(const px_graph *graph, px_value value, double *number) {
   return true;
 }
 
-px_value px_translator_gather(const px_step_in *in, px_value x, px_value indices, int64_t axis) {
+px_value px_translator_gather(const px_node_in *in, px_value x, px_value indices, int64_t axis) {
   const px_translator *self = in->translator;
   const px_value rows = self->look_up && (axis == 0 || axis == -2)
                             ? self->look_up(self->context, x, indices)

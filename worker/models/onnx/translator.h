@@ -64,38 +64,39 @@ px_typed px_translator_constant(px_translator *self, const px_onnx_tensor *tenso
 typedef struct {
   px_translator *translator;
   px_graph *graph;
+  const px_onnx_graph *source; /* which has the node */
   const px_onnx_node *node;
   uint32_t function; /* from the operator table */
   const px_typed *inputs;
   px_typed *outputs;
-} px_step_in;
+} px_node_in;
 
 /* Returns output 0. */
-typedef px_value px_translate_node(const px_step_in *in);
+typedef px_value px_translate_node(const px_node_in *in);
 
 /* PX_NO_VALUE for an input that is left out. */
-static inline px_value px_given(const px_step_in *in, size_t input) {
+static inline px_value px_input_at(const px_node_in *in, size_t input) {
   return input < in->node->n_input ? in->inputs[input].value : PX_NO_VALUE;
 }
 
-static inline bool px_wanted(const px_step_in *in, size_t output) {
+static inline bool px_wants_output(const px_node_in *in, size_t output) {
   return output < in->node->n_output && *in->node->output[output];
 }
 
-static inline int64_t px_setting(const px_step_in *in, const char *name, int64_t fallback) {
+static inline int64_t px_int_attribute(const px_node_in *in, const char *name, int64_t fallback) {
   return px_onnx_integer(in->node, name, fallback);
 }
 
-float px_real_setting(const px_step_in *in, const char *name, float fallback);
+float px_float_attribute(const px_node_in *in, const char *name, float fallback);
 
 /* The position of a text attribute among `choices`, which end with NULL; 0 if it is not given. */
-uint32_t px_chosen_setting(const px_step_in *in, const char *name, const char *const *choices);
+uint32_t px_enum_attribute(const px_node_in *in, const char *name, const char *const *choices);
 
 /* A list that newer opsets give as an input and older ones as an attribute, or PX_NO_VALUE. */
-px_value px_listed(const px_step_in *in, size_t input, const char *name);
+px_value px_list_input(const px_node_in *in, size_t input, const char *name);
 
 /* The one item of a constant, or false. */
 bool px_constant_number(const px_graph *graph, px_value value, double *number);
 
 /* Gather, which may be a table's. */
-px_value px_translator_gather(const px_step_in *in, px_value x, px_value indices, int64_t axis);
+px_value px_translator_gather(const px_node_in *in, px_value x, px_value indices, int64_t axis);

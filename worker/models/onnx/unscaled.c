@@ -8,7 +8,7 @@
 
 /* A product with an operand that learns and is the same for every batch. */
 static bool is_layer(const px_graph *graph, const px_graph_node *node, const bool *from_batch) {
-  if (node->op != &px_op_matmul && node->op != PX_SIMD_PICK(px_op_convolve)) return false;
+  if (node->op != PX_OP_MATMUL && node->op != PX_OP_CONV) return false;
   for (size_t i = 0; i < 2; i++)
     if (graph->nodes[node->inputs[i]].requires_grad && !from_batch[node->inputs[i]]) return true;
   return false;
@@ -47,7 +47,7 @@ px_status px_unscale_labels(px_assembly *built, px_value loss, const bool *for_s
   reached[loss] = true;
   for (px_value value = loss + 1; value--;) {
     const px_graph_node node = graph->nodes[value];
-    if (!reached[value] || node.known[0] || (node.op && node.op->measures) ||
+    if (!reached[value] || node.known[0] || px_op_of(node.op)->measures ||
         is_layer(graph, &node, from_batch) || (predicts && for_scores[value] && node.requires_grad))
       continue;
     const px_tags tags =
@@ -66,8 +66,7 @@ px_status px_unscale_codes(px_assembly *built, px_schema *schema, px_error *err)
   px_binding_list_columns(schema, false, by_item);
   for (px_value value = 0; value < graph->n_nodes; value++) {
     const px_graph_node node = graph->nodes[value];
-    const bool compares = node.op == PX_SIMD_PICK(px_op_compare),
-               casts = node.op == PX_SIMD_PICK(px_op_to_integers);
+    const bool compares = node.op == PX_OP_COMPARE, casts = node.op == PX_OP_TO_INTEGER;
     for (uint32_t i = 0; (compares || casts) && i < node.n_inputs; i++)
       if (px_graph_is_float(graph, node.inputs[i]) &&
           (casts || graph->nodes[node.inputs[!i]].known[0]))

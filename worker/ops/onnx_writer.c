@@ -1,7 +1,5 @@
 /* Makes protobuf-c's structs. */
-#include "worker/export/writer.h"
-
-#include "worker/models/onnx/tensor.h"
+#include "worker/ops/onnx_writer.h"
 
 #include <limits.h>
 #include <stdarg.h>
@@ -42,10 +40,10 @@ char *px_writer_text(px_writer *self, const char *format, ...) {
 }
 
 /* A graph's nodes are many, so their list doubles. It starts out empty. */
-void px_write_again(px_writer *self, px_onnx_node *node) {
-  px_onnx_graph *graph = self->graph;
+void px_write_again(px_writer *self, Onnx__NodeProto *node) {
+  Onnx__GraphProto *graph = self->graph;
   if (!(graph->n_node & (graph->n_node - 1))) {
-    px_onnx_node **longer = take(self, 2 * graph->n_node + 1, sizeof(void *));
+    Onnx__NodeProto **longer = take(self, 2 * graph->n_node + 1, sizeof(void *));
     if (!longer) return;
     if (graph->n_node) memcpy((void *)longer, (void *)graph->node, graph->n_node * sizeof(void *));
     graph->node = longer;
@@ -56,7 +54,7 @@ void px_write_again(px_writer *self, px_onnx_node *node) {
 const char *px_write_node(px_writer *self, const char *type, const char *const *inputs,
                           size_t n_inputs) {
   char *output = px_writer_text(self, "paramux/%s_%zu", type, self->n_named++);
-  px_onnx_node *node = message(self, &onnx__node_proto__descriptor);
+  Onnx__NodeProto *node = message(self, &onnx__node_proto__descriptor);
   if (!node) return output;
   node->op_type = (char *)type;
   node->domain = node->name = px_writer_text(self, "%s", "");
@@ -67,9 +65,9 @@ const char *px_write_node(px_writer *self, const char *type, const char *const *
   return output;
 }
 
-static px_onnx_attribute *add_attribute(px_writer *self, const char *name,
-                                        Onnx__AttributeProto__AttributeType type) {
-  px_onnx_attribute *attribute = message(self, &onnx__attribute_proto__descriptor);
+static Onnx__AttributeProto *add_attribute(px_writer *self, const char *name,
+                                           Onnx__AttributeProto__AttributeType type) {
+  Onnx__AttributeProto *attribute = message(self, &onnx__attribute_proto__descriptor);
   if (!attribute) return NULL;
   attribute->name = (char *)name;
   attribute->has_type = true;
@@ -78,28 +76,34 @@ static px_onnx_attribute *add_attribute(px_writer *self, const char *name,
   return attribute;
 }
 
-const char *px_write_setting(px_writer *self, const char *value, const char *name,
-                             int64_t setting) {
-  px_onnx_attribute *attribute =
+const char *px_write_attribute(px_writer *self, const char *value, const char *name,
+                               int64_t integer) {
+  Onnx__AttributeProto *attribute =
       add_attribute(self, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT);
-  if (attribute) attribute->has_i = true, attribute->i = setting;
+  if (attribute) attribute->has_i = true, attribute->i = integer;
   return value;
 }
 
-void px_write_settings(px_writer *self, const char *name, const int64_t *settings, size_t count) {
-  px_onnx_attribute *attribute =
+void px_write_list_attribute(px_writer *self, const char *name, const int64_t *integers,
+                             size_t count) {
+  Onnx__AttributeProto *attribute =
       add_attribute(self, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS);
   int64_t *copy = take(self, count, sizeof *copy);
   if (copy)
-    attribute->n_ints = count, attribute->ints = memcpy(copy, settings, count * sizeof *copy);
+    attribute->n_ints = count, attribute->ints = memcpy(copy, integers, count * sizeof *copy);
 }
 
-static px_onnx_tensor *tensor_of(px_writer *self, const px_shape *shape) {
-  px_onnx_tensor *tensor = message(self, &onnx__tensor_proto__descriptor);
+static int32_t type_of(px_dtype dtype) {
+  return dtype == PX_F32 ? ONNX__TENSOR_PROTO__DATA_TYPE__FLOAT
+                         : ONNX__TENSOR_PROTO__DATA_TYPE__INT64;
+}
+
+static Onnx__TensorProto *tensor_of(px_writer *self, const px_shape *shape) {
+  Onnx__TensorProto *tensor = message(self, &onnx__tensor_proto__descriptor);
   int64_t *dims = take(self, PX_MAX_RANK, sizeof *dims);
   if (!dims) return NULL;
   tensor->has_data_type = true;
-  tensor->data_type = shape->dtype == PX_F32 ? PX_ONNX_FLOAT : PX_ONNX_INT64;
+  tensor->data_type = type_of(shape->dtype);
   tensor->n_dims = shape->rank;
   tensor->dims = memcpy(dims, shape->dims, sizeof shape->dims);
   return tensor;
@@ -107,25 +111,44 @@ static px_onnx_tensor *tensor_of(px_writer *self, const px_shape *shape) {
 
 const char *px_write_constant(px_writer *self, px_shape shape, const void *items) {
   const char *output = px_write_node(self, "Constant", NULL, 0);
-  px_onnx_attribute *value =
+  Onnx__AttributeProto *value =
       add_attribute(self, "value", ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR);
-  px_onnx_tensor *tensor = tensor_of(self, &shape);
-  void *copy = take(self, px_shape_bytes(&shape), 1);
-  if (copy)
-    px_onnx_tensor_point(value->t = tensor, memcpy(copy, items, px_shape_bytes(&shape)),
-                         px_shape_bytes(&shape));
+  Onnx__TensorProto *tensor = tensor_of(self, &shape);
+  const size_t size = px_shape_bytes(&shape);
+  void *copy = take(self, size, 1);
+  if (!copy) return output;
+  value->t = tensor;
+  tensor->has_raw_data = true;
+  tensor->raw_data = (ProtobufCBinaryData){size, memcpy(copy, items, size)};
   return output;
 }
 
-px_onnx_tensor *px_write_initializer(px_writer *self, const char *name, const px_shape *shape) {
-  px_onnx_tensor *tensor = tensor_of(self, shape);
+const char *px_write_integer(px_writer *self, int64_t value) {
+  return px_write_constant(self, px_scalar(PX_I64), &value);
+}
+const char *px_write_float(px_writer *self, float value) {
+  return px_write_constant(self, px_scalar(PX_F32), &value);
+}
+
+const char *px_write_slice(px_writer *self, const char *x, int64_t axis, int64_t first,
+                           int64_t end) {
+  const char *starts = PX_WRITE_LIST(self, first), *ends = PX_WRITE_LIST(self, end);
+  return PX_WRITE(self, "Slice", x, starts, ends, PX_WRITE_LIST(self, axis));
+}
+
+const char *px_write_concat(px_writer *self, const char *a, const char *b) {
+  return px_write_attribute(self, PX_WRITE(self, "Concat", a, b), "axis", 1);
+}
+
+Onnx__TensorProto *px_write_initializer(px_writer *self, const char *name, const px_shape *shape) {
+  Onnx__TensorProto *tensor = tensor_of(self, shape);
   if (tensor) tensor->name = (char *)name;
   append(self, (void *)&self->graph->initializer, &self->graph->n_initializer, tensor);
   return self->failed ? NULL : tensor;
 }
 
-void px_write_external(px_writer *self, px_onnx_tensor *tensor, const char *location, size_t offset,
-                       size_t size) {
+void px_write_external(px_writer *self, Onnx__TensorProto *tensor, const char *location,
+                       size_t offset, size_t size) {
   const char *const entries[][2] = {{"location", location},
                                     {"offset", px_writer_text(self, "%zu", offset)},
                                     {"length", px_writer_text(self, "%zu", size)}};
@@ -140,7 +163,7 @@ void px_write_external(px_writer *self, px_onnx_tensor *tensor, const char *loca
 }
 
 void px_write_port(px_writer *self, bool output, const char *name, px_dtype dtype, int64_t width) {
-  px_onnx_port *port = message(self, &onnx__value_info_proto__descriptor);
+  Onnx__ValueInfoProto *port = message(self, &onnx__value_info_proto__descriptor);
   Onnx__TypeProto *type = message(self, &onnx__type_proto__descriptor);
   Onnx__TypeProto__Tensor *tensor = message(self, &onnx__type_proto__tensor__descriptor);
   Onnx__TensorShapeProto *shape = message(self, &onnx__tensor_shape_proto__descriptor);
@@ -158,7 +181,7 @@ void px_write_port(px_writer *self, bool output, const char *name, px_dtype dtyp
     append(self, (void *)&shape->dim, &shape->n_dim, size);
   }
   tensor->has_elem_type = true;
-  tensor->elem_type = dtype == PX_F32 ? PX_ONNX_FLOAT : PX_ONNX_INT64;
+  tensor->elem_type = type_of(dtype);
   tensor->shape = shape;
   type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
   type->tensor_type = tensor;
@@ -168,19 +191,15 @@ void px_write_port(px_writer *self, bool output, const char *name, px_dtype dtyp
          output ? &self->graph->n_output : &self->graph->n_input, port);
 }
 
-static const char *integer(px_writer *self, int64_t value) {
-  return px_write_constant(self, px_scalar(PX_I64), &value);
-}
-
 /* A bisection, unrolled. ONNX's own maps hold their keys in the graph, which may not pass 2 GB. */
 const char *px_write_search(px_writer *self, const char *keys, int64_t count, const char *wanted) {
-  const char *low = integer(self, 0);
+  const char *low = px_write_integer(self, 0);
   for (int64_t left = count; left > 1; left -= left / 2) {
-    const char *middle = PX_WRITE(self, "Add", low, integer(self, left / 2));
+    const char *middle = PX_WRITE(self, "Add", low, px_write_integer(self, left / 2));
     low = PX_WRITE(self, "Where",
                    PX_WRITE(self, "Less", wanted, PX_WRITE(self, "Gather", keys, middle)), low,
                    middle);
   }
   const char *found = PX_WRITE(self, "Equal", PX_WRITE(self, "Gather", keys, low), wanted);
-  return PX_WRITE(self, "Where", found, low, integer(self, count));
+  return PX_WRITE(self, "Where", found, low, px_write_integer(self, count));
 }
