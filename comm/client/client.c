@@ -1,7 +1,7 @@
 /* The lives of a client's links: dialling, the hello, leases, loss and leaving. The I/O thread
  * drives them, so a slow step never looks like a dead worker. */
 #include "actors/base/memory.h"
-#include "comm/client/client_state.h"
+#include "comm/client/state.h"
 #include "comm/wire/partition.h"
 
 enum { MAX_PING_GAP_MS = 1000, LEAVE_WAIT_MS = 1000 };

@@ -3,7 +3,7 @@
 #include "comm/client/replicas.h"
 
 #include "actors/base/memory.h"
-#include "comm/client/client_state.h"
+#include "comm/client/state.h"
 #include "comm/wire/partition.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Requests in flight. Every chunk goes to each copy of its range. One copy is read; the others
  * keep their replies and send receipts, so none falls behind and any can take over. */
 #include "actors/base/memory.h"
-#include "comm/client/client_state.h"
+#include "comm/client/state.h"
 
 enum { HAS_NEXT_REPLY = 4 }; /* a state: the watched range has a reply, or will get none */
 enum { RECLAIM_WAIT_MS = 1000 };
