@@ -190,11 +190,14 @@ px_status px_request_run(px_client *client, const px_request_spec *spec, px_erro
   return px_request_finish(client, &request, spec->transfers, spec->n_transfers, err);
 }
 
-/* Sends every server a message that has no frames, and waits for the answers. */
-static px_status broadcast(px_client *client, px_replica_target target, px_header header,
-                           px_request **request, px_error *err) {
+enum { EVERY_SERVER = PX_PARTITIONS };
+
+/* Sends a message that has no frames to one server, or to all, and waits for the answers. */
+static px_status ask(px_client *client, uint32_t whom, px_replica_target target, px_header header,
+                     px_request **request, px_error *err) {
   PX_TRY(px_request_new(client, target, request, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
+    if (whom != server && whom != EVERY_SERVER) continue;
     px_packet *packet = NULL;
     PX_TRY(px_request_packet(*request, server, header.type, &packet, err));
     header.seq = packet->header.seq;
@@ -203,6 +206,10 @@ static px_status broadcast(px_client *client, px_replica_target target, px_heade
     px_request_send(*request, server, &packet);
   }
   return px_request_wait(*request, err);
+}
+
+static px_header header_of(const px_wire_op *op) {
+  return (px_header){.type = PX_MSG_REQUEST, .n_ops = 1, .ops = {*op}};
 }
 
 /* What the servers said to an open. */
@@ -241,7 +248,7 @@ px_status px_open_table(px_client *client, const px_opening *opening, px_table_s
                     .mark = opening->name ? px_client_mark(client) : 0};
   if (opening->name) px_text_copy(open.name, sizeof open.name, px_span_of(opening->name));
   px_request *request = NULL;
-  PX_TRY(broadcast(client, opening->target, open, &request, err));
+  PX_TRY(ask(client, EVERY_SERVER, opening->target, open, &request, err));
   const px_status status = read_opened(client, request, &open, found, err);
   bool created[PX_PARTITIONS] = {false};
   for (uint32_t server = 0; status != PX_OK && server < px_client_servers(client); server++) {
@@ -249,8 +256,7 @@ px_status px_open_table(px_client *client, const px_opening *opening, px_table_s
     created[server] = reply && reply->header.created;
   }
   px_request_free(&request);
-  /* A part that was left with other settings than the rest would keep the table from ever opening.
-   */
+  /* Left with other settings than the rest, a server would keep the table from ever opening. */
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     px_wire_op drop = {.op = PX_OP_DROP, .table = px_handle_of(open.handle, &open.table)};
     if (created[server]) PX_TRY(px_ask_one(client, server, &drop, err));
@@ -260,8 +266,7 @@ px_status px_open_table(px_client *client, const px_opening *opening, px_table_s
 
 px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err) {
   px_request *request = NULL;
-  PX_TRY(broadcast(client, PX_TO_WHOLE_COPIES,
-                   (px_header){.type = PX_MSG_REQUEST, .n_ops = 1, .ops = {*op}}, &request, err));
+  PX_TRY(ask(client, EVERY_SERVER, PX_TO_WHOLE_COPIES, header_of(op), &request, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     const px_wire_op *answer = px_request_reply(request, server, NULL)->header.ops;
     op->held += answer->held;
@@ -279,20 +284,9 @@ px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t c
   return PX_OK;
 }
 
-/* Sends one server a message with at most one operation, and waits for the answer. */
-static px_status ask(px_client *client, uint32_t server, px_message_type type, const px_wire_op *op,
-                     px_request **request, px_error *err) {
-  px_packet *packet = NULL;
-  PX_TRY(px_request_new(client, PX_TO_WHOLE_COPIES, request, err));
-  PX_TRY(px_request_packet(*request, server, type, &packet, err));
-  if (op) packet->header.ops[packet->header.n_ops++] = *op;
-  px_request_send(*request, server, &packet);
-  return px_request_wait(*request, err);
-}
-
 px_status px_ask_one(px_client *client, uint32_t server, px_wire_op *op, px_error *err) {
   px_request *request = NULL;
-  PX_TRY(ask(client, server, PX_MSG_REQUEST, op, &request, err));
+  PX_TRY(ask(client, server, PX_TO_WHOLE_COPIES, header_of(op), &request, err));
   *op = *px_request_reply(request, server, NULL)->header.ops;
   px_request_free(&request);
   return PX_OK;
@@ -319,7 +313,7 @@ px_status px_scan_next(px_client *client, px_wire_op *scan, size_t value_bytes, 
       PX_MIN(op.until - 1, px_partition_start(px_first_partition(server + 1, n_servers)) - 1) + 1;
   op.forgotten = false;
   px_request *request = NULL;
-  PX_TRY(ask(client, server, PX_MSG_REQUEST, &op, &request, err));
+  PX_TRY(ask(client, server, PX_TO_WHOLE_COPIES, header_of(&op), &request, err));
   px_packet *reply = px_request_reply(request, server, NULL);
   const px_status status = visit_page(reply, &op, value_bytes, visit, context, err);
   scan->cursor = reply->header.ops->done ? op.until : reply->header.ops->cursor;
@@ -348,7 +342,7 @@ px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit, vo
 
 px_status px_ask_report(px_client *client, px_server_report *report, px_error *err) {
   px_request *request = NULL;
-  PX_TRY(ask(client, 0, PX_MSG_STATUS, NULL, &request, err));
+  PX_TRY(ask(client, 0, PX_TO_WHOLE_COPIES, (px_header){.type = PX_MSG_STATUS}, &request, err));
   px_packet *reply = px_request_reply(request, 0, NULL);
   const px_status status =
       reply->n_frames != 1 ? wrong_reply(err)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "comm/client/client.h"
+#include "comm/client/request.h"
 
 /* A pull, push or set of some rows. */
 typedef struct {
@@ -27,7 +28,7 @@ typedef struct {
 PX_MUST_CHECK px_status px_request_start(px_client *client, const px_request_spec *spec,
                                          px_request **out, px_error *err);
 
-/* Copies out the pulled rows of an answered request, and returns its request. `transfers` must
+/* Copies out the pulled rows of an answered request, and frees the request. `transfers` must
  * hold the request's pulls in their order; any others are skipped. A step that overflowed gives
  * PX_NUMERIC once all that is done, and leaves the client usable. */
 PX_MUST_CHECK px_status px_request_finish(px_client *client, px_request **request,
@@ -40,7 +41,7 @@ uint64_t px_request_held(px_client *client, px_request *request, uint32_t table)
 /* The calls below block, so they are not for pool threads. */
 
 /* Waits for a request that has one pull, and finishes it. Rows are copied out while later ones are
- * still on their way. The request is left unreturned if the client fails. */
+ * still on their way. The request is not freed if the client fails. */
 PX_MUST_CHECK px_status px_request_await(px_client *client, px_request **request,
                                          const px_transfer *pull, px_error *err);
 

@@ -3,7 +3,7 @@
 #include "comm/client/replicas.h"
 
 #include "actors/base/memory.h"
-#include "comm/client/state.h"
+#include "comm/client/link.h"
 #include "comm/wire/partition.h"
 
 typedef struct {
@@ -15,9 +15,9 @@ typedef struct {
   bool *mentioned; /* by server */
   uint64_t *page;  /* keys, then rows */
   const px_table_spec *spec; /* of the table being copied */
-} tending;
+} repair;
 
-static px_status compare_links(tending *self, px_error *err) {
+static px_status compare_links(repair *self, px_error *err) {
   px_client *client = self->client;
   px_lock(&client->monitor);
   PX_EACH_LINK (link, client) self->mine[link - client->links] = (uint8_t)link->state;
@@ -30,7 +30,7 @@ static px_status compare_links(tending *self, px_error *err) {
   return PX_OK;
 }
 
-static px_link_state agreed(const tending *self, const px_link *link) {
+static px_link_state agreed(const repair *self, const px_link *link) {
   return self->mine[link - self->client->links];
 }
 
@@ -39,7 +39,7 @@ static uint32_t server_of(const px_link *link) {
 }
 
 /* A server comes back with all its lost links or with none, so that "back" means whole. */
-static void insist_on_all(tending *self, px_link_state state) {
+static void insist_on_all(repair *self, px_link_state state) {
   PX_EACH_LINK (link, self->client) {
     if (!link->standing_by || agreed(self, link) == state) continue;
     const uint32_t n_servers = self->client->config.n_servers;
@@ -52,7 +52,7 @@ static void insist_on_all(tending *self, px_link_state state) {
 }
 
 /* A server has several links, and is reported once. */
-static px_log *log_about(tending *self, const px_link *link) {
+static px_log *log_about(repair *self, const px_link *link) {
   bool *mentioned = &self->mentioned[server_of(link)];
   px_log *log = *mentioned ? NULL : self->log;
   *mentioned = true;
@@ -64,12 +64,12 @@ static void give_up(px_link *link) {
     px_link_lose(link, PX_PEER, "was lost by another worker", "It may be cut off from that one.");
 }
 
-static px_status drop_lost(tending *self, px_error *err) {
+static px_status drop_lost(repair *self, px_error *err) {
   px_client *client = self->client;
   PX_EACH_LINK (link, client) {
     if (link->counted_on && agreed(self, link) != PX_LINK_WHOLE) {
       give_up(link);
-      PX_TRY(px_client_report(client, err));
+      PX_TRY(px_client_failure(client, err));
       link->counted_on = false;
       link->standing_by = true;
       px_log_line(log_about(self, link), "the server at %s %s; going on with its replicas",
@@ -82,7 +82,7 @@ static px_status drop_lost(tending *self, px_error *err) {
 }
 
 /* Returns whether all workers have reached any server that was lost. */
-static bool greet_returned(tending *self) {
+static bool greet_returned(repair *self) {
   px_client *client = self->client;
   bool any = false;
   insist_on_all(self, PX_LINK_REACHED);
@@ -98,7 +98,7 @@ static bool greet_returned(tending *self) {
 
 static px_status copy_page(void *context, size_t n_rows, const void *keys, const void *rows,
                            px_error *err) {
-  tending *self = context;
+  repair *self = context;
   const uint32_t stride = px_table_spec_stride(self->spec);
   float *values = (void *)(self->page + n_rows);
   memcpy(self->page, keys, n_rows * sizeof(uint64_t));
@@ -113,7 +113,7 @@ static px_status copy_page(void *context, size_t n_rows, const void *keys, const
   return px_group_at_work(self->group, err);
 }
 
-static px_status copy_table(tending *self, px_opening table, px_error *err) {
+static px_status copy_table(repair *self, px_opening table, px_error *err) {
   px_client *client = self->client;
   const px_group *group = self->group;
   table.target = PX_TO_EMPTY_COPIES;
@@ -134,7 +134,7 @@ static px_status copy_table(tending *self, px_opening table, px_error *err) {
 }
 
 /* A copy that one worker lost on the way lacks that worker's share. */
-static void admit_refilled(tending *self, int64_t start_ms) {
+static void admit_refilled(repair *self, int64_t start_ms) {
   insist_on_all(self, PX_LINK_EMPTY);
   PX_EACH_LINK (link, self->client) {
     if (agreed(self, link) != PX_LINK_EMPTY) {
@@ -149,7 +149,8 @@ static void admit_refilled(tending *self, int64_t start_ms) {
   }
 }
 
-static px_status tend(tending *self, const px_opening *tables, uint32_t n_tables, px_error *err) {
+static px_status run_repair(repair *self, const px_opening *tables, uint32_t n_tables,
+                            px_error *err) {
   px_client *client = self->client;
   PX_ALLOC(self->states, (size_t)self->group->size * client->n_links, err);
   PX_ALLOC(self->mine, client->n_links, err);
@@ -175,8 +176,8 @@ static px_status tend(tending *self, const px_opening *tables, uint32_t n_tables
 px_status px_replicas_tend(px_client *client, px_group *group, const px_opening *tables,
                            uint32_t n_tables, px_log *log, px_error *err) {
   if (client->config.n_replicas == 1) return PX_OK;
-  tending self = {.client = client, .group = group, .log = log};
-  const px_status status = tend(&self, tables, n_tables, err);
+  repair self = {.client = client, .group = group, .log = log};
+  const px_status status = run_repair(&self, tables, n_tables, err);
   free(self.states);
   free(self.mine);
   free(self.mentioned);

@@ -1,5 +1,7 @@
 /* Requests in flight. Every chunk goes to each copy of its range. One copy is read; the others
  * keep their replies and send receipts, so none falls behind and any can take over. */
+#include "comm/client/request.h"
+
 #include "actors/base/memory.h"
 #include "comm/client/state.h"
 
@@ -13,23 +15,10 @@ static bool is_in(const px_request *request, unsigned states) {
 }
 
 static void wake_if_due(px_request *request) {
-  if (!request->wake ||
-      (request->client->failure.status == PX_OK && !is_in(request, request->wanted)))
-    return;
-  request->wake(request->wake_context);
-  request->wake = NULL;
+  if (request->wake && is_in(request, request->wanted)) px_request_wake(request);
 }
 
-void px_requests_wake(px_client *client) {
-  for (size_t i = 0; i < PX_CREDITS; i++) wake_if_due(&client->requests[i]);
-}
-
-bool px_requests_take_refusal(const px_client *client, const px_header *error) {
-  return error->code == PX_INVALID && error->seq && client->config.n_replicas == 1 &&
-         client->requests[error->seq % PX_CREDITS].opens;
-}
-
-px_status px_requests_file(const px_link *link, px_packet **packet, px_error *err) {
+px_status px_requests_receive(const px_link *link, px_packet **packet, px_error *err) {
   const px_header *header = &(*packet)->header;
   px_request *request = &link->client->requests[header->seq % PX_CREDITS];
   px_range_replies *list = &request->ranges[link->range];
@@ -54,15 +43,16 @@ px_status px_requests_file(const px_link *link, px_packet **packet, px_error *er
   return PX_OK;
 }
 
-void px_requests_write_off(const px_link *link, const px_link *heir) {
+void px_requests_drop_link(const px_link *link, const px_link *successor) {
   px_client *client = link->client;
   for (px_request *request = client->requests; request < client->requests + PX_CREDITS; request++) {
     if (!request->seq) continue;
     px_range_replies *list = &request->ranges[link->range];
     request->n_unanswered -= list->n_receipts_owed[link->copy];
     list->n_receipts_owed[link->copy] = 0;
-    for (uint32_t chunk = list->n_chunks - list->n_owed; heir && chunk < list->n_chunks; chunk++)
-      px_link_send_bare(heir,
+    for (uint32_t chunk = list->n_chunks - list->n_owed; successor && chunk < list->n_chunks;
+         chunk++)
+      px_link_send_bare(successor,
                         &(px_header){.type = PX_MSG_REQUEST, .seq = request->seq, .chunk = chunk});
     wake_if_due(request);
   }
@@ -71,7 +61,7 @@ void px_requests_write_off(const px_link *link, const px_link *heir) {
 px_status px_request_new(px_client *client, px_replica_target target, px_request **out,
                          px_error *err) {
   px_lock(&client->monitor);
-  px_status status = px_client_report(client, err);
+  px_status status = px_client_failure(client, err);
   for (const px_request *request = client->requests;
        status == PX_OK && request < client->requests + PX_CREDITS; request++)
     if (request->seq && client->next_seq - request->seq >= client->credits)
@@ -81,7 +71,7 @@ px_status px_request_new(px_client *client, px_replica_target target, px_request
   if (status == PX_OK) {
     *out = &client->requests[client->next_seq % PX_CREDITS];
     (*out)->seq = client->next_seq++;
-    (*out)->target = target;
+    (*out)->addressed = target == PX_TO_EMPTY_COPIES ? PX_LINK_EMPTY : PX_LINK_WHOLE;
   }
   px_unlock(&client->monitor);
   return status;
@@ -139,14 +129,12 @@ static bool queue_copy(px_request *request, px_link *link, px_packet **packet) {
 /* It queues under the lock, so that no repeat overtakes the chunk that it repeats. */
 void px_request_send(px_request *request, uint32_t range, px_packet **packet) {
   px_client *client = request->client;
-  const px_link_state addressed =
-      request->target == PX_TO_EMPTY_COPIES ? PX_LINK_EMPTY : PX_LINK_WHOLE;
   px_link *links = px_range_links(client, range), *previous = NULL;
   bool must_flush = false;
   px_lock(&client->monitor);
   request->ranges[range].n_chunks++;
   for (px_link *link = links; link < links + client->config.n_replicas; link++) {
-    if (link->state != addressed) continue;
+    if (link->state != request->addressed) continue;
     px_packet *twin = previous ? px_packet_share(px_io_packets(client->io), *packet) : NULL;
     if (twin)
       must_flush |= queue_copy(request, previous, &twin);
@@ -163,7 +151,7 @@ void px_request_send(px_request *request, uint32_t range, px_packet **packet) {
 px_status px_request_poll(px_request *request, unsigned states, void (*wake)(void *), void *context,
                           px_error *err) {
   px_lock(&request->client->monitor);
-  px_status status = px_client_report(request->client, err);
+  px_status status = px_client_failure(request->client, err);
   if (status == PX_OK && !is_in(request, states)) {
     status = PX_PENDING;
     request->wanted = states;
@@ -202,7 +190,7 @@ static px_status await(px_request *request, unsigned states, int64_t until_ms, p
                  find_late(request)->address.endpoint.text, (double)wait_ms / 1000);
     px_client_fail(client, err);
   }
-  const px_status status = request->wake ? PX_PENDING : px_client_report(client, err);
+  const px_status status = request->wake ? PX_PENDING : px_client_failure(client, err);
   px_unlock(&client->monitor);
   return status;
 }

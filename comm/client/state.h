@@ -1,9 +1,12 @@
-/* What client.c, request.c and replicas.c share. One lock guards all of it, and every function here
- * is called with that lock held. */
+/* The insides of a client: its links to the servers, and its requests in flight. Only this folder
+ * sees them. One lock guards all of it, and every function here is called with that lock held. */
 #pragma once
 
 #include "actors/base/system.h"
-#include "comm/client/client.h"
+#include "comm/client/config.h"
+
+typedef struct px_client px_client;
+typedef struct px_request px_request;
 
 typedef enum {
   PX_LINK_CLOSED,
@@ -16,7 +19,7 @@ typedef enum {
 } px_link_state;
 
 /* The way to one copy of one range: a socket, and a job of its own on that server. */
-typedef struct {
+typedef struct px_link {
   px_client *client;
   uint32_t range, copy;
   px_server_address address;
@@ -40,8 +43,8 @@ typedef struct {
 
 struct px_request {
   px_client *client;
-  uint64_t seq; /* 0 while the slot is free */
-  px_replica_target target;
+  uint64_t seq;            /* 0 while the slot is free */
+  px_link_state addressed; /* it goes to the copies in this state */
   bool opens, overflowed;
   int64_t stall_at_ms; /* 0 until it is first waited for */
   uint32_t n_lent, n_unanswered, serving_us;
@@ -72,38 +75,22 @@ static inline px_link *px_range_links(const px_client *client, uint32_t range) {
   return &client->links[range * client->config.n_replicas];
 }
 
-/* client.c */
-
 /* The copy whose replies are read: the first whole one. NULL if there is none. */
 px_link *px_range_reader(const px_client *client, uint32_t range);
 
+/* Records the client's first failure, and ends every wait. */
 void px_client_fail(px_client *client, const px_error *why);
-px_status px_client_report(const px_client *client, px_error *err);
 
-PX_MUST_CHECK px_status px_link_dial(px_link *link, px_error *err);
+/* That failure, if there has been one. */
+px_status px_client_failure(const px_client *client, px_error *err);
 
-/* Closes the link. The client fails if that was the last copy of its range. */
-void px_link_lose(px_link *link, px_status status, const char *what, const char *advice);
+/* Calls the request's waiter, if it has one. */
+void px_request_wake(px_request *request);
 
-/* Says hello on a link that has been reached. The answer makes it empty. */
-void px_link_greet(px_link *link);
+static inline bool px_link_has_session(const px_link *link) { return link->state >= PX_LINK_EMPTY; }
 
 /* Addresses a packet to a link's session. */
 void px_link_address(const px_link *link, px_packet *packet);
 
 /* Sends a message of a header alone. */
 void px_link_send_bare(const px_link *link, const px_header *header);
-
-/* request.c */
-
-/* Whether an error is to be filed as a reply; see px_request_reply. */
-bool px_requests_take_refusal(const px_client *client, const px_header *error);
-
-/* Takes a reply or a receipt. */
-PX_MUST_CHECK px_status px_requests_file(const px_link *link, px_packet **packet, px_error *err);
-
-/* Stops waiting for a closed link. If it was being read, its heir is asked for what it kept. */
-void px_requests_write_off(const px_link *link, const px_link *heir);
-
-/* Calls the waiters whose wait is over. */
-void px_requests_wake(px_client *client);

@@ -1,0 +1,13 @@
+/* A client's connection to one copy of one range: dialling, the hello, pings, and its loss. Call
+ * these with the client's lock held. */
+#pragma once
+
+#include "comm/client/state.h"
+
+PX_MUST_CHECK px_status px_link_dial(px_link *link, px_error *err);
+
+/* Says hello on a link that has been reached. The answer starts its session. */
+void px_link_greet(px_link *link);
+
+/* Closes the link. The client fails if that was the last copy of its range. */
+void px_link_lose(px_link *link, px_status status, const char *what, const char *advice);
