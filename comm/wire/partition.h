@@ -6,6 +6,10 @@
 
 enum { PX_PARTITION_BITS = 10, PX_PARTITIONS = 1 << PX_PARTITION_BITS };
 
+typedef struct {
+  uint32_t first, end;
+} px_partition_range;
+
 static inline uint32_t px_partition_of_hash(uint64_t hash) {
   return (uint32_t)(hash >> (64 - PX_PARTITION_BITS));
 }

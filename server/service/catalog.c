@@ -1,18 +1,17 @@
-/* Opening, sharing and freeing tables. Shards get the tasks of all jobs in one order, so a shared
- * table needs no lock. */
+/* Shards get the tasks of all jobs in one order, so a shared table needs no lock. */
 #include "server/service/catalog.h"
 
 #include "actors/base/memory.h"
 
 static void let_go(px_sharded_table *table) {
   if (--table->n_holders) return;
-  for (size_t i = 0; i < PX_MAX_SHARDS; i++) px_table_shard_close(&table->parts[i]);
+  for (size_t i = 0; i < PX_MAX_SHARDS; i++) px_table_shard_close(&table->shards[i]);
   free(table);
 }
 
 /* The link to the table of this name, or the one that ends the list. */
-static px_sharded_table **find_name(px_server *server, const char *name) {
-  px_sharded_table **link = &server->named;
+static px_sharded_table **find_name(px_catalog *catalog, const char *name) {
+  px_sharded_table **link = &catalog->named;
   while (*link && strcmp((*link)->name, name) != 0) link = &(*link)->next_named;
   return link;
 }
@@ -32,28 +31,29 @@ static px_status check_same(const px_sharded_table *table, const px_header *open
                  px_handle_of(open->handle, &open->table), field);
 }
 
-static px_status check_shareable(const px_sharded_table *table, const px_job *job,
+static px_status check_shareable(const px_sharded_table *table, const px_job_tables *job,
                                  const px_header *open, px_error *err) {
-  if (table->first_partition != job->first_partition || table->end_partition != job->end_partition)
+  if (table->partitions.first != job->partitions.first ||
+      table->partitions.end != job->partitions.end)
     return PX_FAIL(
         err, PX_INVALID,
         "the table \"%s\" was made with another list of servers\n  Name the same ones in "
         "the same order. To move a table, save it and load it.",
         table->name);
   for (size_t i = 0; i < PX_MAX_TABLES; i++)
-    if (job->tables[i] == table)
+    if (job->by_handle[i] == table)
       return PX_FAIL(err, PX_INVALID, "the table \"%s\" is open already", table->name);
   return check_same(table, open, err);
 }
 
-static px_status create(px_server *server, const px_job *job, const px_header *open,
+static px_status create(px_catalog *catalog, const px_job_tables *job, const px_header *open,
                         px_sharded_table **out, px_error *err) {
   const px_table_spec *spec = &open->table;
   if (*open->name && !spec->width)
     return PX_FAIL(err, PX_INVALID, "there is no table \"%s\"\n  Give a dim to create it.",
                    open->name);
   PX_TRY(px_table_spec_check(spec, err));
-  px_sharded_table *counter = spec->min_count ? job->tables[spec->counter] : NULL, *table = NULL;
+  px_sharded_table *counter = spec->min_count ? job->by_handle[spec->counter] : NULL, *table = NULL;
   if (spec->min_count && *open->name)
     return PX_FAIL(err, PX_INVALID, "a table with a name cannot have a min_count");
   if (spec->min_count && !(counter && counter->spec.counts))
@@ -62,42 +62,41 @@ static px_status create(px_server *server, const px_job *job, const px_header *o
   table->counter = counter;
   table->spec = *spec;
   table->n_steps = open->step;
-  table->first_partition = job->first_partition;
-  table->end_partition = job->end_partition;
+  table->partitions = job->partitions;
   table->n_holders = 1;
-  table->n_shards = server->n_shards;
+  table->n_shards = catalog->n_shards;
   memcpy(table->name, open->name, sizeof table->name);
   px_status status = PX_OK;
-  for (uint32_t i = 0; i < server->n_shards && status == PX_OK; i++)
-    status = px_table_shard_open(&table->parts[i], spec, open->step, &server->budget, err);
-  /* Empty parts are never refused, so only now does it show whether they were too much. */
-  if (status == PX_OK) status = px_budget_take(&server->budget, PX_FOR_TABLES, 0, err);
+  for (uint32_t i = 0; i < catalog->n_shards && status == PX_OK; i++)
+    status = px_table_shard_open(&table->shards[i], spec, open->step, &catalog->budget, err);
+  /* Empty shards are never refused, so only now does it show whether they were too much. */
+  if (status == PX_OK) status = px_budget_take(&catalog->budget, PX_FOR_TABLES, 0, err);
   if (status != PX_OK) return let_go(table), status;
   *out = table;
   return PX_OK;
 }
 
 /* Leaves the table with one more holder. */
-static px_status acquire(px_server *server, const px_job *job, const px_header *open,
+static px_status acquire(px_catalog *catalog, const px_job_tables *job, const px_header *open,
                          px_sharded_table **out, px_error *err) {
-  if (!*open->name) return create(server, job, open, out, err);
-  px_sharded_table **link = find_name(server, open->name);
-  PX_TRY(*link ? check_shareable(*link, job, open, err) : create(server, job, open, link, err));
+  if (!*open->name) return create(catalog, job, open, out, err);
+  px_sharded_table **link = find_name(catalog, open->name);
+  PX_TRY(*link ? check_shareable(*link, job, open, err) : create(catalog, job, open, link, err));
   *out = *link;
   (*out)->n_holders++;
   return PX_OK;
 }
 
-px_status px_catalog_open(px_server *server, px_job *job, const px_header *open, px_header *reply,
-                          px_error *err) {
+px_status px_catalog_open(px_catalog *catalog, px_job_tables *job, const px_header *open,
+                          px_header *reply, px_error *err) {
   const uint32_t handle = px_handle_of(open->handle, &open->table);
   if (handle >= PX_MAX_TABLES)
     return PX_FAIL(err, PX_INVALID, "table id %u is not below %d", handle, PX_MAX_TABLES);
-  px_sharded_table **table = &job->tables[handle];
+  px_sharded_table **table = &job->by_handle[handle];
   if (!*table || (*table)->dropped) {
     PX_RESERVE(job->held, job->held_capacity, job->n_held + 1, err);
-    reply->created = *open->name && !*find_name(server, open->name);
-    PX_TRY(acquire(server, job, open, table, err));
+    reply->created = *open->name && !*find_name(catalog, open->name);
+    PX_TRY(acquire(catalog, job, open, table, err));
     job->held[job->n_held++] = *table;
   } else if (strcmp((*table)->name, open->name) != 0) {
     return PX_FAIL(err, PX_INVALID,
@@ -112,7 +111,7 @@ px_status px_catalog_open(px_server *server, px_job *job, const px_header *open,
   return PX_OK;
 }
 
-void px_catalog_reset(px_server *server, const px_chunk *chunk) {
+void px_catalog_note_chunk(px_catalog *catalog, const px_chunk *chunk) {
   for (const px_operation *it = chunk->operations; it < chunk->operations + chunk->n_operations;
        it++) {
     px_sharded_table *table = it->table;
@@ -121,28 +120,28 @@ void px_catalog_reset(px_server *server, const px_chunk *chunk) {
     if (it->op.op != PX_OP_DROP || table->dropped) continue;
     table->dropped = true;
     if (!*table->name) continue;
-    *find_name(server, table->name) = table->next_named;
+    *find_name(catalog, table->name) = table->next_named;
     table->n_holders--; /* the chunk's job is another */
   }
 }
 
-void px_catalog_release(px_job *job) {
+void px_job_tables_release(px_job_tables *job) {
   for (size_t i = 0; i < job->n_held; i++) let_go(job->held[i]);
   free(job->held);
 }
 
-void px_catalog_free(px_server *server) {
-  for (px_sharded_table *table = server->named, *next; table; table = next) {
+void px_catalog_free(px_catalog *catalog) {
+  for (px_sharded_table *table = catalog->named, *next; table; table = next) {
     next = table->next_named;
     let_go(table);
   }
 }
 
-px_status px_catalog_report(const px_server *server, px_server_report *report, px_error *err) {
+px_status px_catalog_list(const px_catalog *catalog, px_server_report *report, px_error *err) {
   size_t count = 0;
-  for (const px_sharded_table *table = server->named; table; table = table->next_named) count++;
+  for (const px_sharded_table *table = catalog->named; table; table = table->next_named) count++;
   PX_ALLOC(report->tables, count, err);
-  for (const px_sharded_table *table = server->named; table; table = table->next_named) {
+  for (const px_sharded_table *table = catalog->named; table; table = table->next_named) {
     px_table_report *entry = &report->tables[report->n_tables++];
     *entry = (px_table_report){.width = table->spec.width,
                                .steps = table->n_steps,

@@ -1,24 +1,38 @@
-/* The lives of a server's tables. A job holds each table that it opens until the job is freed. A
- * table with a name is also held by the server, until it is dropped, and any job may open it. All
- * of this belongs to the mux recv actor. */
+/* Opens, shares and frees a server's tables. A job holds each table that it opens until the job is
+ * freed. A table with a name is also held by the catalog, until it is dropped, and any job may open
+ * it. All of this belongs to the mux recv actor. */
 #pragma once
 
-#include "server/service/job.h"
+#include "server/service/task.h"
+
+typedef struct {
+  px_budget budget;
+  uint32_t n_shards;       /* of every table */
+  px_sharded_table *named; /* a list */
+} px_catalog;
+
+/* The tables that one job has open. */
+typedef struct {
+  px_partition_range partitions; /* the job's, on this server */
+  px_sharded_table *by_handle[PX_MAX_TABLES];
+  px_sharded_table **held; /* those, and dropped ones whose handle has been used again */
+  size_t n_held, held_capacity;
+} px_job_tables;
 
 /* Puts a table, new or found by its name, under the handle that `open` gives. `reply` gets the
  * table's spec, and whether it is new. */
-PX_MUST_CHECK px_status px_catalog_open(px_server *server, px_job *job, const px_header *open,
-                                        px_header *reply, px_error *err);
+PX_MUST_CHECK px_status px_catalog_open(px_catalog *catalog, px_job_tables *job,
+                                        const px_header *open, px_header *reply, px_error *err);
 
-/* This actor's half of a chunk's clears, drops and marks, just before the shards get the chunk. */
-void px_catalog_reset(px_server *server, const px_chunk *chunk);
+/* Does the bookkeeping of a chunk's clears, drops and marks, just before the shards get it. */
+void px_catalog_note_chunk(px_catalog *catalog, const px_chunk *chunk);
 
-/* Lets go of the tables of a job that has no task on the shards. */
-void px_catalog_release(px_job *job);
+/* Only once the job has no task on the shards. */
+void px_job_tables_release(px_job_tables *job);
 
 /* After every job's release. */
-void px_catalog_free(px_server *server);
+void px_catalog_free(px_catalog *catalog);
 
 /* Lists the tables with names. */
-PX_MUST_CHECK px_status px_catalog_report(const px_server *server, px_server_report *report,
-                                          px_error *err);
+PX_MUST_CHECK px_status px_catalog_list(const px_catalog *catalog, px_server_report *report,
+                                        px_error *err);

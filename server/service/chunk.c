@@ -3,7 +3,6 @@
 #include "server/service/task.h"
 
 #include "actors/base/memory.h"
-#include "comm/wire/partition.h"
 
 #include <math.h>
 
@@ -163,7 +162,7 @@ static px_fit judge_fit(const px_sharded_table *table, uint64_t n_rows, const px
   const size_t free_bytes = px_budget_room(budget, PX_FOR_TABLES);
   if (free_bytes == SIZE_MAX) return PX_FITS;
   const uint32_t stride = px_table_spec_values(&table->spec), n_shards = table->n_shards,
-                 n_partitions = table->end_partition - table->first_partition;
+                 n_partitions = table->partitions.end - table->partitions.first;
   size_t least_bytes = 0, most_bytes = 0;
   for (uint32_t i = 0; i < n_shards; i++) {
     const uint32_t n_owned = (i + 1) * n_partitions / n_shards - i * n_partitions / n_shards;

@@ -6,15 +6,12 @@
 
 #include "actors/base/memory.h"
 #include "actors/set/run.h"
-#include "server/service/catalog.h"
 
 #include <inttypes.h>
 
 static px_task *new_task(px_server *server, px_job *job, size_t n_chunks) {
   px_task *task = px_recycler_take(server->buffers, sizeof *task + n_chunks * sizeof(px_chunk *));
-  if (task)
-    *task = (px_task){
-        .job = job, .first_partition = job->first_partition, .end_partition = job->end_partition};
+  if (task) *task = (px_task){.job = job, .partitions = job->tables.partitions};
   return task;
 }
 
@@ -35,11 +32,10 @@ static void launch(px_server *server, px_job *job, px_task *task) {
     return;
   }
   job->n_tasks++;
-  atomic_store_explicit(&task->n_working, server->n_shards, memory_order_relaxed);
-  /* Each thread goes on with the shard of its own number, whose rows its cache is likely to hold.
-   */
-  for (uint32_t n = 1; n <= server->n_shards; n++) {
-    const uint32_t i = (px_pool_thread_index() + n) % server->n_shards;
+  atomic_store_explicit(&task->n_working, server->catalog.n_shards, memory_order_relaxed);
+  /* Each thread goes on with the shard of its own number, whose rows are likely in its cache. */
+  for (uint32_t n = 1; n <= server->catalog.n_shards; n++) {
+    const uint32_t i = (px_pool_thread_index() + n) % server->catalog.n_shards;
     task->copies[i].task = task;
     px_mux_post(server->mux, server->shards[i], &task->copies[i].message);
   }
@@ -48,7 +44,7 @@ static void launch(px_server *server, px_job *job, px_task *task) {
 static void launch_next_chunk(px_server *server, px_job *job, px_pending *request) {
   px_task *task = new_task(server, job, 1);
   if (task) task->chunks[task->n_chunks++] = request->unanswered;
-  if (task) px_catalog_reset(server, request->unanswered);
+  if (task) px_catalog_note_chunk(&server->catalog, request->unanswered);
   launch(server, job, task);
 }
 
@@ -160,9 +156,9 @@ static px_status check_turn(const px_session *session, const px_pending *request
 static px_chunk *admit(px_server *server, const px_job *job, px_packet **packet, px_error *err) {
   px_chunk *chunk = px_recycler_take(server->buffers, sizeof *chunk);
   px_status status =
-      chunk ? px_chunk_parse(chunk, *packet, job->tables, err) : PX_OUT_OF_MEMORY(err);
+      chunk ? px_chunk_parse(chunk, *packet, job->tables.by_handle, err) : PX_OUT_OF_MEMORY(err);
   if (status == PX_PROTOCOL) px_error_prefix(err, "malformed message: ");
-  if (status == PX_OK) status = px_chunk_charge(chunk, &server->budget, err);
+  if (status == PX_OK) status = px_chunk_charge(chunk, &server->catalog.budget, err);
   if (status != PX_OK) {
     px_recycler_give(chunk);
     return NULL;
@@ -216,7 +212,7 @@ void px_dispatch_finish(px_server *server, px_task *task) {
   px_job *job = task->job;
   job->n_tasks--;
   uint32_t busy_us = 0;
-  for (uint32_t i = 0; i < server->n_shards; i++)
+  for (uint32_t i = 0; i < server->catalog.n_shards; i++)
     busy_us = PX_MAX(busy_us, task->copies[i].busy_us);
   if (atomic_load(&task->failed)) px_job_fail(server, job, &task->failure);
   px_error err;

@@ -2,8 +2,6 @@
 #include "server/service/job.h"
 
 #include "actors/base/memory.h"
-#include "comm/wire/partition.h"
-#include "server/service/catalog.h"
 
 #include <inttypes.h>
 
@@ -29,8 +27,7 @@ static px_status find_job(px_server *server, const px_header *hello, px_job **ou
     *job = (px_job){.next = server->jobs,
                     .id = hello->job,
                     .async = hello->async,
-                    .first_partition = hello->first_partition,
-                    .end_partition = hello->end_partition,
+                    .tables.partitions = {hello->first_partition, hello->end_partition},
                     .timeout_ms = hello->timeout_ms,
                     .over = true};
     server->jobs = job;
@@ -40,7 +37,7 @@ static px_status find_job(px_server *server, const px_header *hello, px_job **ou
     px_log_line(server->log, "job %016" PRIx64 " started with %u worker%s", job->id, job->n_workers,
                 job->n_workers == 1 ? "" : "s");
   }
-  if (job->n_workers != hello->workers || job->first_partition != hello->first_partition ||
+  if (job->n_workers != hello->workers || job->tables.partitions.first != hello->first_partition ||
       job->sessions[hello->rank])
     return PX_FAIL(err, PX_INVALID,
                    "worker %u has joined this job already, or with another list of servers\n"
@@ -182,14 +179,15 @@ void px_job_claim_run(px_server *server, px_job *job, uint64_t run) {
   px_error_set(&why, PX_PEER, "a later attempt of the same run has taken over");
   job->run = run;
   for (px_job *other = server->jobs; other; other = other->next)
-    if (other != job && other->run == run && other->first_partition < job->end_partition &&
-        job->first_partition < other->end_partition)
+    if (other != job && other->run == run &&
+        other->tables.partitions.first < job->tables.partitions.end &&
+        job->tables.partitions.first < other->tables.partitions.end)
       px_job_fail(server, other, &why);
 }
 
 static void free_job(px_job *job) {
   for (uint32_t rank = 0; rank < job->n_workers; rank++) free(job->sessions[rank]);
-  px_catalog_release(job);
+  px_job_tables_release(&job->tables);
   free(job->sessions);
   free(job);
 }
@@ -217,7 +215,7 @@ void px_jobs_free(px_server *server) {
     free_job(job);
   }
   free(server->sessions);
-  px_catalog_free(server);
+  px_catalog_free(&server->catalog);
 }
 
 /* A worker is late if it has not joined, or has not sent all of a step that another has begun. */
@@ -248,9 +246,9 @@ px_status px_jobs_report(const px_server *server, px_server_report *report, px_e
   *report = (px_server_report){(uint64_t)(px_now_ms() - server->started_ms),
                                server->n_requests,
                                px_mux_refusals(server->mux),
-                               atomic_load(&server->budget.used_bytes),
-                               server->budget.limit_bytes,
-                               .shards = server->n_shards};
+                               atomic_load(&server->catalog.budget.used_bytes),
+                               server->catalog.budget.limit_bytes,
+                               .shards = server->catalog.n_shards};
   PX_ALLOC(report->jobs, n_jobs, err);
   for (const px_job *job = server->jobs; job; job = job->next) {
     if (job->over) continue;
@@ -262,11 +260,12 @@ px_status px_jobs_report(const px_server *server, px_server_report *report, px_e
     px_meter_report(&job->meter, entry);
     report_late(job, entry);
     for (size_t t = 0; t < PX_MAX_TABLES; t++) {
-      if (!job->tables[t] || job->tables[t]->dropped) continue;
+      const px_sharded_table *table = job->tables.by_handle[t];
+      if (!table || table->dropped) continue;
       entry->tables++;
-      if (!job->tables[t]->spec.counts) entry->rows += px_sharded_table_rows(job->tables[t]);
-      entry->bytes += px_sharded_table_bytes(job->tables[t]);
+      if (!table->spec.counts) entry->rows += px_sharded_table_rows(table);
+      entry->bytes += px_sharded_table_bytes(table);
     }
   }
-  return px_catalog_report(server, report, err);
+  return px_catalog_list(&server->catalog, report, err);
 }

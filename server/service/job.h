@@ -3,8 +3,8 @@
 
 #include "actors/base/log.h"
 #include "comm/net/mux.h"
+#include "server/service/catalog.h"
 #include "server/service/meter.h"
-#include "server/service/task.h"
 
 /* A request, from its first chunk until the client acknowledges its answer. */
 typedef struct px_pending {
@@ -33,12 +33,10 @@ typedef struct px_job {
   uint64_t id, run;
   bool async;
   bool has_old_client; /* which would not notice a reply's `overflowed` */
-  uint32_t n_workers, n_joined, n_left, first_partition, end_partition;
+  uint32_t n_workers, n_joined, n_left;
   uint32_t timeout_ms, incomplete_ms;
-  px_session **sessions;                   /* by rank; they live as long as the job */
-  px_sharded_table *tables[PX_MAX_TABLES]; /* by handle */
-  px_sharded_table **held; /* those, and dropped ones whose handle has been used again */
-  size_t n_held, held_capacity;
+  px_session **sessions; /* by rank; they live as long as the job */
+  px_job_tables tables;
   uint64_t next_step;
   uint32_t n_arrived[PX_CREDITS]; /* whole steps, by step, modulo */
   uint32_t n_tasks;               /* on the shards now */
@@ -46,29 +44,25 @@ typedef struct px_job {
   bool over; /* it is freed once its tasks are back */
 } px_job;
 
-struct px_server {
+typedef struct px_server {
   px_io *io;
   px_log *log;
   px_set *set;
   px_mux mux;
   px_recycler *buffers;
-  px_budget budget;
-  uint32_t n_shards;
+  px_catalog catalog;
   px_node *shards[PX_MAX_SHARDS];
   uint64_t id, n_sessions_ever;
   /* Other threads read these two, and rely on nothing else by them. */
   _Atomic uint64_t n_requests;
   atomic_uint n_clients;
-  px_sharded_table *named;
   int64_t started_ms;
   uint32_t since_descriptor_check_ms;
   bool lacks_descriptors;
   px_job *jobs;
   px_session **sessions; /* by the low bits of their id; may have gaps */
   size_t n_sessions, session_capacity;
-};
-
-typedef struct px_server px_server;
+} px_server;
 
 /* Starts a session, and its job if it is the first. */
 PX_MUST_CHECK px_status px_session_begin(px_server *server, const px_packet *hello,

@@ -3,7 +3,6 @@
 
 #include "actors/base/memory.h"
 #include "actors/schedule/compile.h"
-#include "server/service/catalog.h"
 #include "server/service/dispatch.h"
 #include "server/service/shard.h"
 
@@ -73,7 +72,7 @@ static px_status serve(px_server *server, px_packet **packet, px_packet **reply,
   PX_TRY(new_reply(server, *packet, reply, err));
   if (header->type == PX_MSG_OPEN) {
     px_job_claim_run(server, session->job, header->run);
-    return px_catalog_open(server, session->job, header, &(*reply)->header, err);
+    return px_catalog_open(&server->catalog, &session->job->tables, header, &(*reply)->header, err);
   }
   if (header->type == PX_MSG_STATUS) return add_report(server, *reply, err);
   take_leave(server, session, header);
@@ -120,15 +119,15 @@ px_status px_server_new(px_pool *pool, px_io *io, px_log *log, px_server **out, 
   *server = (px_server){.io = io,
                         .log = log,
                         .started_ms = px_now_ms(),
-                        .n_shards = PX_MIN(px_pool_threads(pool), PX_MAX_SHARDS)};
+                        .catalog.n_shards = PX_MIN(px_pool_threads(pool), PX_MAX_SHARDS)};
   PX_TRY(px_random_id(&server->id, err));
   PX_TRY(px_recycler_new(NULL, &server->buffers, err));
   PX_TRY(px_set_new(pool, NULL, &server->set, err));
   PX_TRY(px_mux_add(server->set, io, (px_service){on_request, on_tick, on_notice, server},
                     &server->mux, err));
-  for (uint32_t i = 0; i < server->n_shards; i++)
-    PX_TRY(
-        px_shard_add(server->set, i, server->n_shards, server->mux.recv, &server->shards[i], err));
+  for (uint32_t i = 0; i < server->catalog.n_shards; i++)
+    PX_TRY(px_shard_add(server->set, i, server->catalog.n_shards, server->mux.recv,
+                        &server->shards[i], err));
   return px_set_compile(server->set, NULL, err);
 }
 
@@ -149,12 +148,12 @@ px_status px_server_cap_memory(px_server *server, size_t limit_bytes, px_error *
   if (own_bytes >= limit_bytes)
     return PX_FAIL(err, PX_INVALID, "--max-memory: the server itself needs %.0f MB",
                    (double)own_bytes / 1e6);
-  server->budget.limit_bytes = limit_bytes;
+  server->catalog.budget.limit_bytes = limit_bytes;
   /* Room for one message of the largest size, unless that would leave little for the tables. */
-  server->budget.headroom_bytes =
+  server->catalog.budget.headroom_bytes =
       PX_MIN(PX_MAX_PAYLOAD_BYTES + 4 * sizeof(px_chunk), (limit_bytes - own_bytes) / 2);
   px_recycler_limit_idle(server->buffers, limit_bytes / RESERVE_SHARE / 2);
-  return px_budget_take(&server->budget, PX_FOR_TABLES, own_bytes, err);
+  return px_budget_take(&server->catalog.budget, PX_FOR_TABLES, own_bytes, err);
 }
 
 px_status px_server_listen(px_server *server, px_endpoint *endpoint,

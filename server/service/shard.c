@@ -4,7 +4,6 @@
 
 #include "actors/base/memory.h"
 #include "comm/net/mux.h"
-#include "comm/wire/partition.h"
 
 enum { PREFETCH_AHEAD = 32, SIFTED_AT_ONCE = 256 };
 
@@ -30,11 +29,11 @@ typedef struct {
 
 /* The job's partitions are split evenly. The outer shards also take whatever lies beyond them. */
 static void claim_range(shard *self, const px_task *task) {
-  const uint32_t count = task->end_partition - task->first_partition;
+  const uint32_t count = task->partitions.end - task->partitions.first;
   const uint32_t first =
-      self->index ? task->first_partition + self->index * count / self->n_shards : 0;
+      self->index ? task->partitions.first + self->index * count / self->n_shards : 0;
   const uint32_t end = self->index + 1 < self->n_shards
-                           ? task->first_partition + (self->index + 1) * count / self->n_shards
+                           ? task->partitions.first + (self->index + 1) * count / self->n_shards
                            : PX_PARTITIONS;
   self->owns_any = first < end;
   self->first_hash = px_partition_start(first);
@@ -122,7 +121,7 @@ static size_t pull_missing(shard *self, const px_operation *operation, size_t co
 static px_status pull(shard *self, const px_operation *operation, uint32_t rank, px_error *err) {
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
-  px_table_shard *part = &operation->table->parts[self->index];
+  px_table_shard *part = &operation->table->shards[self->index];
   px_hash_table_find(part->rows, self->hashes, count, self->rows);
   px_lookup_cache *cache = px_table_shard_cache(part, rank);
   if (cache) PX_TRY(px_lookup_cache_keep(cache, self->hashes, self->rows, count, err));
@@ -140,7 +139,7 @@ static px_status pull(shard *self, const px_operation *operation, uint32_t rank,
 }
 
 static void publish_size(const shard *self, px_sharded_table *table) {
-  const px_table_shard *part = &table->parts[self->index];
+  const px_table_shard *part = &table->shards[self->index];
   atomic_store_explicit(&table->n_rows[self->index], px_hash_table_rows(part->rows),
                         memory_order_relaxed);
   atomic_store_explicit(&table->n_bytes[self->index], px_table_shard_bytes(part),
@@ -153,7 +152,7 @@ static void publish_size(const shard *self, px_sharded_table *table) {
  * is still in the cache when a row is added. */
 static px_status find_missing(shard *self, px_sharded_table *table, size_t count, bool create,
                               px_error *err) {
-  px_hash_table *rows = table->parts[self->index].rows;
+  px_hash_table *rows = table->shards[self->index].rows;
   for (size_t next = 0; next < count;) {
     size_t missing[SIFTED_AT_ONCE];
     uint64_t hashes[SIFTED_AT_ONCE];
@@ -173,7 +172,7 @@ static px_status find_missing(shard *self, px_sharded_table *table, size_t count
 
 static px_status set_rows(shard *self, const px_operation *operation, px_error *err) {
   px_sharded_table *table = operation->table;
-  px_table_shard *part = &table->parts[self->index];
+  px_table_shard *part = &table->shards[self->index];
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
   for (; operation->op.removed && count; count--)
@@ -195,7 +194,7 @@ static px_status set_rows(shard *self, const px_operation *operation, px_error *
 /* The old rows stay if there is no memory for an empty part. That of a dropped table is not
  * charged: it only waits for its jobs to end, and the room may be needed for its successor. */
 static px_status clear(const shard *self, const px_operation *operation, px_error *err) {
-  px_table_shard *part = &operation->table->parts[self->index], empty;
+  px_table_shard *part = &operation->table->shards[self->index], empty;
   px_budget *budget = operation->op.op == PX_OP_DROP ? NULL : part->budget;
   const px_status status =
       px_table_shard_open(&empty, &operation->table->spec, operation->op.steps, budget, err);
@@ -213,7 +212,7 @@ static px_status scan(shard *self, px_operation *operation, const px_wire_op *as
   PX_TRY(reserve_items(self, operation->op.rows, err));
   px_hash_table_page page = {asked->cursor, PX_MIN(self->last_hash, asked->until - 1), asked->since,
                              operation->op.rows};
-  const px_table_shard *part = &operation->table->parts[self->index];
+  const px_table_shard *part = &operation->table->shards[self->index];
   const px_hash_table *table = asked->removed ? part->removed : part->rows;
   const size_t count = table ? px_hash_table_scan(table, &page, self->hashes, self->rows) : 0;
   operation->op.forgotten = asked->removed && asked->since < part->removals_known_since;
@@ -266,7 +265,7 @@ static px_status merge_gradients(shard *self, size_t width, size_t *count, px_er
 /* Counts the occurrences of the items that have no row, and drops those that have too few. */
 static px_status admit(shard *self, const px_update *update, size_t *count, px_error *err) {
   const px_update_rule *rule = &update->rule;
-  px_table_shard *counter = &update->table->counter->parts[self->index];
+  px_table_shard *counter = &update->table->counter->shards[self->index];
   size_t n_kept = 0;
   for (size_t i = 0; i < *count; i++) {
     if (!self->rows[i]) {
@@ -293,7 +292,7 @@ static px_status admit(shard *self, const px_update *update, size_t *count, px_e
 static px_status end_step(const shard *self, px_sharded_table *table, uint64_t n_steps,
                           px_error *err) {
   if (table->spec.max_rows || table->spec.ttl)
-    PX_TRY(px_table_shard_evict(&table->parts[self->index], &table->spec, n_steps, err));
+    PX_TRY(px_table_shard_evict(&table->shards[self->index], &table->spec, n_steps, err));
   publish_size(self, table);
   return PX_OK;
 }
@@ -308,7 +307,7 @@ static px_status apply(shard *self, px_task *task, const px_update *update, px_e
       PX_TRY(pick(self, push, &count, err));
       if (i == count) continue;
       px_lookup_cache_rows(
-          px_table_shard_cache(&push->table->parts[self->index], task->chunks[c]->rank),
+          px_table_shard_cache(&push->table->shards[self->index], task->chunks[c]->rank),
           self->hashes + i, count - i, self->rows + i);
       for (; i < count; i++)
         self->gradients[i] = (const void *)(push->values + self->positions[i] * push->row_bytes);

@@ -3,22 +3,24 @@
 #pragma once
 
 #include "comm/wire/packet.h"
+#include "comm/wire/partition.h"
 #include "server/optim/optimizer.h"
 #include "server/store/table_shard.h"
 
 enum { PX_MAX_SHARDS = 32 };
 
-/* A table's share on this server. Shards touch only `spec`, `counter`, their part and its size. */
+/* A table on this server. A shard actor touches only `spec`, `counter` and its own array items. */
 typedef struct px_sharded_table {
   px_table_spec spec;
   uint64_t n_steps;
   struct px_sharded_table *counter; /* with a min_count */
   char name[PX_TABLE_NAME_BYTES];
   struct px_sharded_table *next_named;
-  uint32_t n_holders, first_partition, end_partition, n_shards;
+  uint32_t n_holders, n_shards;
+  px_partition_range partitions;
   uint64_t mark; /* what clients know it to be whole by; see px_client_mark */
   bool dropped;
-  px_table_shard parts[PX_MAX_SHARDS];
+  px_table_shard shards[PX_MAX_SHARDS];
   /* Each shard's size after its last task, for reports. */
   atomic_size_t n_rows[PX_MAX_SHARDS], n_bytes[PX_MAX_SHARDS], charged_bytes[PX_MAX_SHARDS];
 } px_sharded_table;
@@ -70,7 +72,7 @@ typedef struct {
 struct px_task {
   px_message done; /* posted to the mux recv actor by the last shard */
   struct px_job *job;
-  uint32_t first_partition, end_partition; /* the job's, on this server */
+  px_partition_range partitions; /* the job's, on this server */
   uint32_t n_updates;
   px_update *updates;
   px_task_copy copies[PX_MAX_SHARDS];
