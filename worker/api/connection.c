@@ -60,16 +60,18 @@ static px_status start(const char *servers, px_options *options, const char *wor
     return PX_FAIL(err, PX_INVALID,
                    "several clients need servers that all can reach, and a group to name them");
   PX_ALLOC(*out, 1, err);
-  (*out)->owner = getpid();
+  (*out)->calls.owner = getpid();
   (*out)->in_group = given->clients > 1;
   (*out)->timeout_ms = (uint32_t)(given->timeout * 1000);
-  return join(&(*out)->process, servers, given, err);
+  PX_TRY(join(&(*out)->process, servers, given, err));
+  (*out)->calls.client = (*out)->process.client;
+  return PX_OK;
 }
 
 static void leave(px_connection *self, const px_error *failure) {
   px_client_leave(self->process.client, failure);
   px_process_free(&self->process);
-  px_calls_free(self);
+  px_calls_free(&self->calls);
   for (size_t i = 0; i < PX_MAX_TABLES; i++) free(self->tables[i]);
   free(self);
 }
@@ -89,25 +91,23 @@ px_code px_connect(const char *servers, const char *options, px_connection **out
 px_code px_disconnect(px_connection **connection) {
   px_connection *self = *connection;
   *connection = NULL;
-  if (!self || self->owner != getpid()) return PX_DONE;
+  if (!self || self->calls.owner != getpid()) return PX_DONE;
   px_error err, failure;
-  px_calls_abandon(self);
-  px_status status = px_calls_settle(self, &err);
-  if (status == PX_OK && self->n_untold_overflows) status = px_error_overflow(&err);
+  const px_status status = px_calls_close(&self->calls, &err);
   leave(self, px_client_check(self->process.client, &failure) == PX_OK ? NULL : &failure);
   return px_publish(status, &err);
 }
 
 px_code px_connection_check(px_connection *connection) {
   px_error err;
-  px_status status = connection ? px_check_owner(connection->owner, &err)
+  px_status status = connection ? px_check_owner(connection->calls.owner, &err)
                                 : PX_FAIL(&err, PX_INVALID, "the connection is NULL");
   if (status == PX_OK) status = px_client_check(connection->process.client, &err);
   return px_publish(status, &err);
 }
 
 void px_connection_abort(px_connection *connection) {
-  if (connection && connection->owner == getpid())
+  if (connection && connection->calls.owner == getpid())
     px_client_abort(connection->process.client,
                     &(px_error){PX_ABORTED, "its program aborted the connection"});
 }

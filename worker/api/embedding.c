@@ -1,7 +1,11 @@
-/* Opening, counting, scanning and dropping tables. */
+/* A table's public functions, but for saving and loading. */
+#include "worker/api/embedding.h"
+
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
-#include "worker/api/connection.h"
+#include "actors/base/tensor.h"
+
+#include <math.h>
 
 typedef struct {
   uint32_t optimizer;
@@ -79,10 +83,10 @@ static px_status take_handle(px_connection *connection, uint32_t *handle, px_err
                  PX_MAX_TABLES - 1);
 }
 
-/* Asks each server for the mark of its part. A part that was made for the servers of today, while
- * others have an older mark, replaces one that was lost. Servers before version 4 have no marks. */
+/* Asks each server for the table's mark. If one has the mark of today's servers and others an older
+ * one, then that server has restarted and lost its rows. Servers before version 4 have no marks. */
 static px_status ask_whether_whole(px_embedding *table, px_error *why_not, px_error *err) {
-  px_client *client = table->connection->process.client;
+  px_client *client = table->client;
   const char *lost_at = "one of its servers";
   bool loading = false, older = false;
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
@@ -127,7 +131,7 @@ static px_status open_table(px_connection *connection, px_opening *opening, px_e
     return PX_FAIL(err, PX_INVALID,
                    "another kind of client made the table with an id or a row_type, which the "
                    "library does not support");
-  px_embedding table = {connection, found, opening->handle, .whole = true};
+  px_embedding table = {connection, client, found, opening->handle, .whole = true};
   if (opening->name) {
     px_text_copy(table.name, sizeof table.name, px_span_of(opening->name));
     /* An incomplete table opens, since that is the way to load its backup. */
@@ -152,7 +156,7 @@ px_code px_embedding_open(px_connection *connection, const char *name, uint32_t 
   px_status status = check_request(name, dim, options, &err);
   if (status == PX_OK && dim) status = describe(&parsed, options, dim, seed, &opening.spec, &err);
   px_options_free(&parsed);
-  if (status == PX_OK) status = px_calls_settle(connection, &err);
+  if (status == PX_OK) status = px_calls_settle(&connection->calls, &err);
   if (status == PX_OK) status = open_table(connection, &opening, out, &err);
   if (*out) (*out)->allows_incomplete = given.allow_incomplete;
   return px_publish(status, &err);
@@ -161,14 +165,14 @@ px_code px_embedding_open(px_connection *connection, const char *name, uint32_t 
 uint32_t px_embedding_dim(const px_embedding *table) { return table->spec.width; }
 
 px_status px_embedding_settle(const px_embedding *table, px_error *err) {
-  return table ? px_calls_settle(table->connection, err)
+  return table ? px_calls_settle(&table->connection->calls, err)
                : PX_FAIL(err, PX_INVALID, "the table is NULL: it was dropped, or never opened");
 }
 
 px_status px_embedding_ask(const px_embedding *table, px_wire_op *op, px_error *err) {
   PX_TRY(px_embedding_settle(table, err));
   op->table = table->handle;
-  return px_ask_all(table->connection->process.client, op, err);
+  return px_ask_all(table->client, op, err);
 }
 
 px_code px_embedding_drop(px_embedding **table) {
@@ -190,6 +194,71 @@ px_code px_embedding_count(px_embedding *table, uint64_t *n_rows) {
   if (status == PX_OK) status = px_embedding_ask(table, &count, &err);
   *n_rows = count.held;
   return px_publish(status, &err);
+}
+
+static px_status check_arguments(const px_embedding *table, const px_call_spec *asked,
+                                 px_error *err) {
+  const px_transfer *write = &asked->write, *pull = &asked->pull;
+  if ((write->n_rows && !(write->keys && write->values)) ||
+      (pull->n_rows && !(pull->keys && pull->pulled)))
+    return PX_FAIL(err, PX_INVALID, "an array of keys, rows or gradients is NULL");
+  if (!(write->op.rate >= 0 && asked->weight >= 0 && isfinite(write->op.rate + asked->weight)))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "the learning rate is %g and the weight %g; both must be finite and not negative",
+        (double)write->op.rate, asked->weight);
+  const size_t width = table->spec.width;
+  if (px_floats_finite(write->values, write->n_rows * width)) return PX_OK;
+  size_t row = 0;
+  while (px_floats_finite(write->values + row * width, width)) row++;
+  return PX_FAIL(err, PX_NUMERIC, "the %s of key %lld is NaN or infinite, so nothing was sent",
+                 write->op.op == PX_OP_PUSH ? "gradient" : "row", (long long)write->keys[row]);
+}
+
+static px_code run_call(px_embedding *table, px_call_spec spec, px_call **out) {
+  px_error err;
+  if (out) *out = NULL;
+  if (!table) return px_publish(px_embedding_settle(table, &err), &err);
+  spec.write.op.table = spec.pull.op.table = table->handle;
+  spec.write.width = spec.pull.width = table->spec.width;
+  px_calls *calls = &table->connection->calls;
+  px_status status = px_check_owner(calls->owner, &err);
+  if (status == PX_OK) status = check_arguments(table, &spec, &err);
+  if (status == PX_OK) status = px_embedding_check_whole(table, &err);
+  return px_publish(status == PX_OK ? px_call_run(calls, &spec, out, &err) : status, &err);
+}
+
+static px_transfer pull_of(size_t n, const uint64_t *keys, float *rows, unsigned flags) {
+  return (px_transfer){{PX_OP_PULL, .zeros = flags & PX_UNKNOWN_AS_ZEROS},
+                       .n_rows = n,
+                       .keys = keys,
+                       .pulled = rows};
+}
+
+px_code px_embedding_pull(px_embedding *table, size_t n, const uint64_t *keys, float *rows,
+                          unsigned flags, px_call **call) {
+  return run_call(table, (px_call_spec){.pull = pull_of(n, keys, rows, flags)}, call);
+}
+
+px_code px_embedding_push(px_embedding *table, size_t n, const uint64_t *keys,
+                          const float *gradients, float rate, double weight, px_call **call) {
+  return px_embedding_push_pull(table, n, keys, gradients, rate, weight, 0, NULL, NULL, 0, call);
+}
+
+px_code px_embedding_push_pull(px_embedding *table, size_t n, const uint64_t *keys,
+                               const float *gradients, float rate, double weight, size_t n_next,
+                               const uint64_t *next_keys, float *rows, unsigned flags,
+                               px_call **call) {
+  const px_transfer push = {
+      {PX_OP_PUSH, .rate = rate}, .n_rows = n, .keys = keys, .values = gradients};
+  return run_call(
+      table, (px_call_spec){push, pull_of(n_next, next_keys, rows, flags), .weight = weight}, call);
+}
+
+px_code px_embedding_set(px_embedding *table, size_t n, const uint64_t *keys, const float *rows,
+                         px_call **call) {
+  const px_transfer set = {{.op = PX_OP_SET}, .n_rows = n, .keys = keys, .values = rows};
+  return run_call(table, (px_call_spec){.write = set}, call);
 }
 
 typedef struct {
@@ -220,8 +289,7 @@ px_code px_embedding_scan(px_embedding *table, uint64_t *cursor, size_t capacity
   page to = {keys, rows, table->spec.width * sizeof *rows, 0};
   px_wire_op scan = {PX_OP_SCAN, table->handle, (uint32_t)PX_MIN(capacity, UINT32_MAX),
                      .cursor = *cursor};
-  status =
-      px_scan_next(table->connection->process.client, &scan, to.row_bytes, copy_page, &to, &err);
+  status = px_scan_next(table->client, &scan, to.row_bytes, copy_page, &to, &err);
   if (status == PX_OK) *cursor = scan.cursor, *n = to.n_rows;
   return px_publish(status, &err);
 }

@@ -5,7 +5,7 @@
  */
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
-#include "worker/api/connection.h"
+#include "worker/api/embedding.h"
 #include "worker/checkpoint/restore.h"
 
 #include <errno.h>
@@ -33,8 +33,7 @@ static px_status refuse_run(const char *folder, px_error *err) {
 }
 
 static px_status lock_folder(saving *self, px_error *err) {
-  const px_connection *connection = self->table->connection;
-  const int64_t wait_ms = (int64_t)PX_STALL_TIMEOUTS * connection->timeout_ms,
+  const int64_t wait_ms = (int64_t)PX_STALL_TIMEOUTS * self->table->connection->timeout_ms,
                 deadline_ms = px_now_ms() + wait_ms;
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/.paramux-save-lock", self->folder));
@@ -46,7 +45,7 @@ static px_status lock_folder(saving *self, px_error *err) {
   if (self->lock < 0) return px_file_error("create", path.text, err);
   /* Any other error means that the file system has no locks, which is no reason not to save. */
   while (flock(self->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    PX_TRY(px_client_check(connection->process.client, err));
+    PX_TRY(px_client_check(self->table->client, err));
     if (px_now_ms() > deadline_ms)
       return PX_FAIL(err, PX_IO, "another save to %s has not ended within %g s", self->folder,
                      (double)wait_ms / 1000);
@@ -111,8 +110,7 @@ static px_status describe(px_embedding *table, px_manifest *manifest, px_error *
   *name = (px_saved_setting){.name = "table-name"};
   *servers = (px_saved_setting){.name = "table-servers"};
   memcpy(name->value, table->name, sizeof table->name);
-  snprintf(servers->value, sizeof servers->value, "%016" PRIx64,
-           px_client_mark(table->connection->process.client));
+  snprintf(servers->value, sizeof servers->value, "%016" PRIx64, px_client_mark(table->client));
   return PX_OK;
 }
 
@@ -128,8 +126,8 @@ static px_status save(saving *self, px_error *err) {
   PX_TRY(describe(table, &self->manifest, err));
   PX_TRY(check_folder(self, err));
   px_group alone = px_group_single();
-  const px_save_target target = {folder, self->spared_steps ? UINT64_MAX : 1,
-                                 table->connection->process.client, &alone, .full = true};
+  const px_save_target target = {folder, self->spared_steps ? UINT64_MAX : 1, table->client, &alone,
+                                 .full = true};
   PX_TRY(px_checkpoint_save(&self->manifest, &(px_history){0}, target, err));
   if (!self->spared_steps) return PX_OK;
   px_path spared, moved;
@@ -178,7 +176,7 @@ static px_status check_room(const px_embedding *table, const px_restore *restore
 /* Until the last row is in, the servers know the table as incomplete, whatever becomes of us. */
 static px_status replace_rows(px_embedding *table, px_restore *restore, uint32_t id,
                               px_error *err) {
-  px_client *client = table->connection->process.client;
+  px_client *client = table->client;
   const px_saved_table *saved = &restore->manifest.tables[id];
   const uint64_t steps = saved->spec.optimizer == table->spec.optimizer ? saved->steps : 0;
   table->whole = false;
