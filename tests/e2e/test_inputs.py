@@ -9,7 +9,7 @@ import subprocess
 import termios
 
 import pytest
-from harness import LIMIT, MPIRUN, ROOT, SERVER, WORKER, command, refusal, run, train, write
+from harness import LIMIT, ROOT, SERVER, WORKER, command, ranks, refusal, run, train, write
 
 
 def test_column_types_are_inferred_printed_and_can_be_overruled():
@@ -114,15 +114,14 @@ def test_a_bad_option_is_named_once_under_mpirun(job):
 
 
 def test_a_bad_option_of_a_server_rank_ends_the_job(job):
-    words = [*MPIRUN, "-n", 2, SERVER, "--thread", 2, ":", "-n", 2, WORKER, "train", *job]
+    server, worker = [SERVER, "--thread", 2], [WORKER, "train", *job]
+    words = ranks(server, server, worker, worker)
     assert run(words, status=2).stderr.count("server of this job: unknown option --thread") == 1
 
 
 def test_workers_with_different_jobs_are_refused(job):
-    log = run(
-        [*command("train", *job, "--seed", 1, workers=1), ":", "-n", 1, WORKER, "train", *job],
-        status=2,
-    ).stderr
+    words = ranks([WORKER, "train", *job, "--seed", 1], [WORKER, "train", *job])
+    log = run(words, status=2).stderr
     assert 'worker 0 has "seed: 1" where worker 1 has "seed: 0"' in log
 
 
