@@ -20,17 +20,17 @@ typedef struct {
   px_manifest manifest;
 } px_checkpoint;
 
-/* A checkpoint and then those that it builds on, down to a full one. Start it zeroed. */
+/* A checkpoint and then those that it builds on, down to a full one. */
 typedef struct {
   px_checkpoint *items;
   size_t count, capacity;
 } px_chain;
 
-/* After a failure, the last item is the one that could not be read. */
+/* Fills a zeroed chain. After a failure, the last item is the one that could not be read. */
 PX_MUST_CHECK px_status px_chain_read(px_chain *chain, const char *folder, px_error *err);
 void px_chain_free(px_chain *chain);
 
-/* The steps of a run's checkpoints, newest first. Start it zeroed, and free `steps`. */
+/* The steps of a run's checkpoints, newest first. The caller frees `steps`. */
 typedef struct {
   uint64_t *steps;
   size_t count, capacity;

@@ -246,18 +246,15 @@ px_status px_manifest_decode(px_manifest *manifest, const char *bytes, size_t si
   return err->status == PX_NO_MEMORY ? PX_NO_MEMORY : (err->status = PX_INVALID);
 }
 
-px_status px_saved_file_open(const char *path, FILE **file, px_error *err) {
-  if ((*file = fopen(path, "re"))) return PX_OK;
-  const bool missing = errno == ENOENT || errno == ENOTDIR;
-  return PX_FAIL(err, missing ? PX_INVALID : PX_IO, "cannot open %s: %s", path, strerror(errno));
-}
-
-px_status px_saved_file_rewind(FILE *file, const char *path, uint64_t *size, px_error *err) {
+px_status px_saved_file_open(const char *path, FILE **file, uint64_t *size, px_error *err) {
+  if (!*file && !(*file = fopen(path, "re")))
+    return PX_FAIL(err, errno == ENOENT || errno == ENOTDIR ? PX_INVALID : PX_IO,
+                   "cannot open %s: %s", path, strerror(errno));
   struct stat info;
-  if (fstat(fileno(file), &info) != 0) return px_file_error("read", path, err);
+  if (fstat(fileno(*file), &info) != 0) return px_file_error("read", path, err);
   if (!S_ISREG(info.st_mode)) return PX_FAIL(err, PX_INVALID, "%s is no regular file", path);
   *size = (uint64_t)info.st_size;
-  return fseeko(file, 0, SEEK_SET) == 0 ? PX_OK : px_file_error("read", path, err);
+  return fseeko(*file, 0, SEEK_SET) == 0 ? PX_OK : px_file_error("read", path, err);
 }
 
 px_status px_saved_file_read(FILE *file, const char *path, void *bytes, size_t size,
@@ -267,13 +264,13 @@ px_status px_saved_file_read(FILE *file, const char *path, void *bytes, size_t s
                       : PX_FAIL(err, PX_IO, "%s became shorter while it was being read", path);
 }
 
-static px_status read_file(px_manifest *manifest, FILE *file, const char *path, char **bytes,
+static px_status read_file(px_manifest *manifest, FILE **file, const char *path, char **bytes,
                            px_error *err) {
   uint64_t size = 0;
-  PX_TRY(px_saved_file_rewind(file, path, &size, err));
+  PX_TRY(px_saved_file_open(path, file, &size, err));
   size = PX_MIN(size, MAX_BYTES);
   PX_ALLOC(*bytes, size, err);
-  PX_TRY(px_saved_file_read(file, path, *bytes, size, err));
+  PX_TRY(px_saved_file_read(*file, path, *bytes, size, err));
   return px_manifest_decode(manifest, *bytes, size, path, err);
 }
 
@@ -281,11 +278,10 @@ px_status px_manifest_read(px_manifest *manifest, const char *folder, px_error *
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/manifest", folder));
   FILE *file = NULL;
-  PX_TRY(px_saved_file_open(path.text, &file, err));
   char *bytes = NULL;
-  const px_status status = read_file(manifest, file, path.text, &bytes, err);
+  const px_status status = read_file(manifest, &file, path.text, &bytes, err);
   free(bytes);
-  fclose(file);
+  if (file) fclose(file);
   return status;
 }
 

@@ -111,10 +111,9 @@ PX_MUST_CHECK px_status px_manifest_decode(px_manifest *manifest, const char *by
                                            const char *path, px_error *err);
 PX_MUST_CHECK px_status px_manifest_read(px_manifest *manifest, const char *folder, px_error *err);
 
-/* Opens one of a checkpoint's files, for reading. */
-PX_MUST_CHECK px_status px_saved_file_open(const char *path, FILE **file, px_error *err);
-PX_MUST_CHECK px_status px_saved_file_rewind(FILE *file, const char *path, uint64_t *size,
-                                             px_error *err);
+/* Opens one of a checkpoint's files, or rewinds it if *file is open. The caller closes it. */
+PX_MUST_CHECK px_status px_saved_file_open(const char *path, FILE **file, uint64_t *size,
+                                           px_error *err);
 PX_MUST_CHECK px_status px_saved_file_read(FILE *file, const char *path, void *bytes, size_t size,
                                            px_error *err);
 

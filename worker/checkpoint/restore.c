@@ -1,5 +1,5 @@
-/* Damage is no failure of the group, since an older checkpoint may do: it is shared as a finding.
- */
+/* A damaged checkpoint does not fail the workers' collectives, since an older one may do. They tell
+ * each other what they found instead. */
 #include "worker/checkpoint/restore.h"
 
 #include "actors/base/memory.h"
@@ -124,15 +124,15 @@ static px_status read_share(const px_restore *self, size_t item, px_rows_visitor
   return PX_OK;
 }
 
-static px_status pass_over(void *group, const px_table_spec *table, size_t n_rows,
-                           const uint64_t *keys, const float *rows, px_error *err) {
+static px_status report_at_work(void *group, const px_table_spec *table, size_t n_rows,
+                                const uint64_t *keys, const float *rows, px_error *err) {
   (void)table, (void)n_rows, (void)keys, (void)rows;
   return px_group_at_work(group, err);
 }
 
 static px_status verify(px_restore *self, damage *found, px_error *err) {
   for (size_t i = self->chain.count; found->why.status == PX_OK && i--;)
-    if (read_share(self, i, pass_over, self->group, &found->why) != PX_OK)
+    if (read_share(self, i, report_at_work, self->group, &found->why) != PX_OK)
       found->steps = self->chain.items[i].manifest.steps;
   if (found->why.status != PX_OK && found->why.status != PX_INVALID)
     return (*err = found->why).status;

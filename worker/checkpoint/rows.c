@@ -132,8 +132,7 @@ static px_status read_page(reader *self, px_error *err) {
 }
 
 static px_status read_file(reader *self, const px_saved_file *file, px_error *err) {
-  if (!self->file) PX_TRY(px_saved_file_open(self->path, &self->file, err));
-  PX_TRY(px_saved_file_rewind(self->file, self->path, &self->size, err));
+  PX_TRY(px_saved_file_open(self->path, &self->file, &self->size, err));
   if (self->size != file->bytes)
     return damaged(self, self->size < file->bytes ? "it is cut off" : "it is too long", err);
   PX_ALLOC(self->page, PX_MAX_PAYLOAD_BYTES / sizeof(uint64_t), err);

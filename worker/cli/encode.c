@@ -3,14 +3,14 @@
 #include "actors/base/memory.h"
 #include "worker/cli/commands.h"
 #include "worker/data/npz.h"
-#include "worker/export/formats.h"
+#include "worker/export/tensors.h"
 #include "worker/infer/scorer.h"
 
 enum { NUMBERS, KEYS, VALUES, FIELDS, BUILT_IN_ARRAYS };
 
 typedef struct {
   px_scorer scorer;
-  const px_schema *schema;
+  const px_signature *signature;
   px_dataset data;
   px_array_out *arrays;
   size_t n_arrays;
@@ -39,8 +39,8 @@ static px_status write_items(px_array_out *array, const px_tensor *matrix, int64
 }
 
 static px_status write_inputs(encoder *self, const px_tensor *batch, int64_t row, px_error *err) {
-  for (uint32_t i = 0; i < self->schema->signature.n_inputs; i++) {
-    const px_model_input *input = &self->schema->signature.inputs[i];
+  for (uint32_t i = 0; i < self->signature->n_inputs; i++) {
+    const px_model_input *input = &self->signature->inputs[i];
     PX_TRY(write_items(&self->arrays[i],
                        &batch[input->integers ? PX_BATCH_INTEGERS : PX_BATCH_NUMBERS], row,
                        input->first, err));
@@ -74,22 +74,21 @@ static px_status write_ids(encoder *self, const px_tensor *batch, int64_t row, p
 }
 
 static px_status write_arrays(encoder *self, px_error *err) {
-  const px_schema *schema = self->schema;
+  const px_signature *signature = self->signature;
   const int64_t n_rows = (int64_t)self->data.n_rows;
-  PX_ALLOC(self->arrays, PX_MAX(schema->signature.n_inputs, BUILT_IN_ARRAYS), err);
-  self->n_arrays = schema->signature.n_inputs ? schema->signature.n_inputs : BUILT_IN_ARRAYS;
-  for (uint32_t i = 0; i < schema->signature.n_inputs; i++)
-    self->arrays[i] = (px_array_out){schema->signature.inputs[i].name,
-                                     px_onnx_numpy_type((int32_t)schema->signature.inputs[i].type),
-                                     .shape = px_input_shape(&schema->signature.inputs[i], n_rows)};
-  if (schema->signature.n_inputs) return each_row(self, write_inputs, err);
-  const bool ragged = schema->signature.ragged;
-  self->most_ids = ragged ? 1 : schema->signature.n_fields;
+  PX_ALLOC(self->arrays, PX_MAX(signature->n_inputs, BUILT_IN_ARRAYS), err);
+  self->n_arrays = signature->n_inputs ? signature->n_inputs : BUILT_IN_ARRAYS;
+  for (uint32_t i = 0; i < signature->n_inputs; i++)
+    self->arrays[i] = (px_array_out){signature->inputs[i].name,
+                                     px_onnx_numpy_type((int32_t)signature->inputs[i].type),
+                                     .shape = px_input_shape(&signature->inputs[i], n_rows)};
+  if (signature->n_inputs) return each_row(self, write_inputs, err);
+  const bool ragged = signature->ragged;
+  self->most_ids = ragged ? 1 : signature->n_fields;
   if (ragged) PX_TRY(each_row(self, count_ids, err));
   const px_shape ids = px_matrix(PX_I64, n_rows, self->most_ids);
-  self->arrays[NUMBERS] =
-      (px_array_out){schema->signature.n_numbers ? "numbers" : NULL, "<f4",
-                     .shape = px_matrix(PX_F32, n_rows, schema->signature.n_numbers)};
+  self->arrays[NUMBERS] = (px_array_out){signature->n_numbers ? "numbers" : NULL, "<f4",
+                                         .shape = px_matrix(PX_F32, n_rows, signature->n_numbers)};
   self->arrays[KEYS] = (px_array_out){self->most_ids ? "keys" : NULL, "<i8", .shape = ids};
   self->arrays[VALUES] = (px_array_out){ragged ? "values" : NULL, "<f4", .shape = ids};
   self->arrays[FIELDS] = (px_array_out){ragged ? "fields" : NULL, "<i8", .shape = ids};
@@ -100,10 +99,11 @@ static px_status encode(encoder *self, px_worker *worker, const px_settings *set
                         px_error *err) {
   px_group alone = px_group_single();
   self->scorer.reading = settings->reading;
-  self->schema = &self->scorer.model.manifest.schema;
+  const px_schema *schema = &self->scorer.model.manifest.schema;
+  self->signature = &schema->signature;
   PX_TRY(px_restore_open(&self->scorer.model, &alone, settings->from, err));
   PX_TRY(px_scorer_read(&self->scorer, &settings->data, &self->data, err));
-  PX_TRY(px_parser_new(&self->data, self->schema, true, &self->scorer.parser, err));
+  PX_TRY(px_parser_new(&self->data, schema, true, &self->scorer.parser, err));
   const px_status status = write_arrays(self, err);
   size_t count = 0;
   for (size_t i = 0; i < self->n_arrays; i++)

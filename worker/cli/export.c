@@ -1,7 +1,7 @@
 /* The export command. Under mpirun all workers load the model, and the first one writes it. */
 #include "actors/base/memory.h"
 #include "worker/cli/commands.h"
-#include "worker/export/formats.h"
+#include "worker/export/tensors.h"
 #include "worker/infer/scorer.h"
 
 #include <inttypes.h>

@@ -58,14 +58,12 @@ static px_status find_command(const char *name, const command **out, px_error *e
     if (strcmp((*out)->name, name) == 0) return PX_OK;
     px_nearest_offer(&nearest, (*out)->name);
   }
-  if (!*name)
-    return PX_FAIL(err, PX_INVALID,
-                   "no command was given\n  paramux-worker --help lists the commands.");
+  static const char help[] = "paramux-worker --help lists the commands.";
+  if (!*name) return PX_FAIL(err, PX_INVALID, "no command was given\n  %s", help);
   if (nearest.best)
     return PX_FAIL(err, PX_INVALID, "unknown command \"%s\"\n  Did you mean %s?", name,
                    nearest.best);
-  return PX_FAIL(err, PX_INVALID,
-                 "unknown command \"%s\"\n  paramux-worker --help lists the commands.", name);
+  return PX_FAIL(err, PX_INVALID, "unknown command \"%s\"\n  %s", name, help);
 }
 
 /* Reads a command's name and its options, which are the `argc` words of `argv`. */

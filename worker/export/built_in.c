@@ -3,7 +3,6 @@
 #include "worker/export/built_in.h"
 
 #include "actors/base/memory.h"
-#include "worker/export/formats.h"
 #include "worker/models/models.h"
 #include "worker/ops/ops.h"
 

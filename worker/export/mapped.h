@@ -3,7 +3,7 @@
 
 #include "actors/base/file.h"
 
-/* Start it zeroed. */
+/* Zeroed until it is created. */
 typedef struct {
   px_new_file file;
   char *bytes; /* zeroed */

@@ -2,7 +2,6 @@
  * search before each gather from a table that has grown. */
 #include "actors/base/memory.h"
 #include "worker/export/built_in.h"
-#include "worker/export/formats.h"
 #include "worker/export/mapped.h"
 #include "worker/models/onnx/tensor.h"
 

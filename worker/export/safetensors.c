@@ -2,8 +2,8 @@
  * first, so that all are aligned. */
 #include "actors/base/json.h"
 #include "actors/base/memory.h"
-#include "worker/export/formats.h"
 #include "worker/export/mapped.h"
+#include "worker/export/tensors.h"
 #include "worker/models/onnx/tensor.h"
 #include "worker/models/onnx/trainable.h"
 

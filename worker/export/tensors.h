@@ -46,4 +46,9 @@ const px_named_tensor *px_export_tensors_find(const px_export_tensors *self, con
 const px_named_tensor *px_export_tensors_keys_of(const px_export_tensors *self,
                                                  const px_named_tensor *rows);
 
+/* The formats of docs/export.md. Both take tensors that are listed and not filled. */
+PX_MUST_CHECK px_status px_write_safetensors(px_export_tensors *exported, const char *path,
+                                             px_error *err);
+PX_MUST_CHECK px_status px_write_onnx(px_export_tensors *exported, const char *path, px_error *err);
+
 void px_export_tensors_free(px_export_tensors *self);

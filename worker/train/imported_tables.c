@@ -47,7 +47,6 @@ static px_status set_page(filler *self, const px_table_spec *spec, uint64_t firs
 }
 
 static px_status fill(filler *self, const px_training_job *job, px_error *err) {
-  px_group *group = px_worker_group(job->worker);
   PX_TAKE(&self->heap, self->parts, self->config->n_trained, err);
   PX_TAKE(&self->heap, self->row, PX_MAX_ROW_WIDTH, err);
   PX_TAKE(&self->heap, self->packed, PAGE_FLOATS, err);
@@ -60,10 +59,10 @@ static px_status fill(filler *self, const px_training_job *job, px_error *err) {
     const px_keyed_table *table = &job->schema.signature.tables[i];
     const uint64_t page_rows = PAGE_FLOATS / table->width;
     for (uint64_t first = 0; !table->grows && first < table->rows; first += page_rows) {
-      if (n_pages++ % group->size != group->rank) continue;
+      if (n_pages++ % job->group->size != job->group->rank) continue;
       PX_TRY(set_page(self, &job->params.tables[i + 1].spec, first,
                       PX_MIN(first + page_rows, table->rows), err));
-      PX_TRY(px_group_at_work(group, err));
+      PX_TRY(px_group_at_work(job->group, err));
     }
   }
   return PX_OK;

@@ -34,11 +34,20 @@ px_status px_inputs_settle(px_worker *worker, const px_settings *settings, px_da
   return infer ? px_schema_infer(schema, data, &settings->reading, err) : PX_OK;
 }
 
-px_status px_inputs_open_eval(px_worker *worker, const px_settings *settings,
-                              const px_schema *schema, px_dataset *data, px_error *err) {
-  if (!settings->eval.count) return PX_OK;
-  PX_TRY(px_worker_locate(
-      worker, px_dataset_open(data, &settings->eval, &settings->reading, schema, err), err));
-  PX_TRY(index_data(worker, data, err));
-  return skip_bad(worker, settings->reading.skip_bad_rows, data, schema, err);
+px_status px_inputs_read_eval(px_worker *worker, const px_settings *settings,
+                              const px_schema *schema, px_dataset *held, uint64_t *fingerprint,
+                              px_error *err) {
+  const px_data_options *reading = &settings->reading;
+  if (settings->eval.count) {
+    PX_TRY(px_worker_locate(worker, px_dataset_open(held, &settings->eval, reading, schema, err),
+                            err));
+    PX_TRY(index_data(worker, held, err));
+    PX_TRY(skip_bad(worker, reading->skip_bad_rows, held, schema, err));
+  }
+  if (!held->n_rows) return PX_OK;
+  px_dataset_describe(held, "evaluating on", px_worker_log(worker));
+  if (reading->skip_bad_rows && !settings->patience) return PX_OK; /* skipping has parsed them */
+  return px_dataset_read_through(held, reading->skip_bad_rows ? NULL : schema,
+                                 px_worker_group(worker),
+                                 settings->patience ? fingerprint : &(uint64_t){0}, err);
 }

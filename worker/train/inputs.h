@@ -10,7 +10,8 @@ PX_MUST_CHECK px_status px_inputs_settle(px_worker *worker, const px_settings *s
                                          px_dataset *data, px_schema *schema, bool infer,
                                          px_dataset *held, px_error *err);
 
-/* Opens and indexes --eval, if it was given. */
-PX_MUST_CHECK px_status px_inputs_open_eval(px_worker *worker, const px_settings *settings,
-                                            const px_schema *schema, px_dataset *data,
-                                            px_error *err);
+/* Opens --eval, if it was given, and reads the held-out rows, so that a bad one shows before
+ * training. With --patience it also takes their fingerprint. */
+PX_MUST_CHECK px_status px_inputs_read_eval(px_worker *worker, const px_settings *settings,
+                                            const px_schema *schema, px_dataset *held,
+                                            uint64_t *fingerprint, px_error *err);

@@ -6,18 +6,17 @@
 #include <inttypes.h>
 
 px_training_job px_training_job_new(px_worker *worker, px_options *options) {
-  return (px_training_job){worker, options, .settings = options->values};
+  return (px_training_job){worker, px_worker_group(worker), px_worker_log(worker), options,
+                           .settings = options->values};
 }
 
 px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_error *err) {
-  px_worker *worker = job->worker;
-  px_group *group = px_worker_group(worker);
   job->position =
       px_order_advance(&job->training.order, job->position, job->position.step + n_steps);
   job->progress.finished |= job->position.step == job->progress.planned_steps;
-  px_params_advance(&job->params, n_steps * (job->settings->async ? group->size : 1));
-  return px_replicas_tend(worker->process.client, group, job->params.tables, job->params.n_tables,
-                          px_worker_log(worker), err);
+  px_params_advance(&job->params, n_steps * (job->settings->async ? job->group->size : 1));
+  return px_replicas_tend(job->worker->process.client, job->group, job->params.tables,
+                          job->params.n_tables, job->log, err);
 }
 
 /* The manifest borrows all that it points to, but for the list of files that saving adds. */
@@ -45,20 +44,19 @@ static px_manifest make_manifest(px_training_job *job, px_saved_table *tables) {
 }
 
 px_status px_training_job_save(px_training_job *job, bool full, px_error *err) {
-  px_worker *worker = job->worker;
   const int64_t start_ns = px_now_ns();
   px_saved_table tables[PX_MAX_TABLES];
   px_manifest manifest = make_manifest(job, tables);
   uint64_t trained = px_feed_fingerprint(job->training.feed, job->position.step);
-  PX_TRY(px_group_sum_counts(px_worker_group(worker), &trained, 1, err));
+  PX_TRY(px_group_sum_counts(job->group, &trained, 1, err));
   manifest.data.trained_fingerprint += trained;
-  const px_save_target target = {job->folder.work.text, job->settings->keep, worker->process.client,
-                                 px_worker_group(worker), full};
+  const px_save_target target = {job->folder.work.text, job->settings->keep,
+                                 job->worker->process.client, job->group, full};
   px_status status = px_checkpoint_save(&manifest, &job->history, target, err);
   if (status == PX_OK) status = px_run_folder_note_checkpoint(&job->folder, err);
   if (status == PX_OK && !job->progress.finished)
-    px_log_line(px_worker_log(worker), "checkpoint at step %" PRIu64 ": %s, %.1f MB in %.2f s",
-                manifest.steps, manifest.base.steps ? "changes" : "full",
+    px_log_line(job->log, "checkpoint at step %" PRIu64 ": %s, %.1f MB in %.2f s", manifest.steps,
+                manifest.base.steps ? "changes" : "full",
                 (double)px_manifest_bytes(&manifest) / 1e6, (double)(px_now_ns() - start_ns) / 1e9);
   free(manifest.files);
   return status;

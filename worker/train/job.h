@@ -9,6 +9,8 @@
 
 typedef struct {
   px_worker *worker;
+  px_group *group; /* of the workers */
+  px_log *log;     /* NULL in all but the first */
   px_options *options;
   px_settings *settings; /* the options' values */
   px_restore checkpoint; /* the one that it resumes or starts from, if one is found */

@@ -9,7 +9,7 @@
 
 #define NEXT PX_NEXT_RUN "/"
 
-static px_status remove_entry(const char *run, const char *name, px_error *err) {
+px_status px_run_remove(const char *run, const char *name, px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/%s", run, name));
   return px_remove_tree(path.text, err);
@@ -25,9 +25,9 @@ static px_status move_entry(const char *run, const char *name, const char *new_n
 
 /* The job file goes last, or a kill here would leave what looks like a commit. */
 static px_status empty(const char *run, px_error *err) {
-  PX_TRY(remove_entry(run, NEXT "checkpoints", err));
-  PX_TRY(remove_entry(run, NEXT "metrics.jsonl", err));
-  return remove_entry(run, NEXT "job.yaml", err);
+  PX_TRY(px_run_remove(run, NEXT "checkpoints", err));
+  PX_TRY(px_run_remove(run, NEXT "metrics.jsonl", err));
+  return px_run_remove(run, NEXT "job.yaml", err);
 }
 
 px_status px_replacement_begin(const char *run, px_error *err) {
@@ -40,19 +40,19 @@ px_status px_replacement_begin(const char *run, px_error *err) {
 
 px_status px_replacement_abandon(const char *run, px_error *err) {
   PX_TRY(empty(run, err));
-  return remove_entry(run, PX_NEXT_RUN, err);
+  return px_run_remove(run, PX_NEXT_RUN, err);
 }
 
 static px_status complete(const char *run, px_error *err) {
-  PX_TRY(remove_entry(run, "summary.json", err));
-  PX_TRY(remove_entry(run, "report.html", err));
+  PX_TRY(px_run_remove(run, "summary.json", err));
+  PX_TRY(px_run_remove(run, "report.html", err));
   if (px_folder_has(run, NEXT "checkpoints")) {
     if (px_folder_has(run, "checkpoints")) PX_TRY(move_entry(run, "checkpoints", NEXT "old", err));
     PX_TRY(move_entry(run, NEXT "checkpoints", "checkpoints", err));
   }
-  PX_TRY(remove_entry(run, NEXT "old", err));
+  PX_TRY(px_run_remove(run, NEXT "old", err));
   PX_TRY(move_entry(run, NEXT "metrics.jsonl", "metrics.jsonl", err));
-  return remove_entry(run, PX_NEXT_RUN, err);
+  return px_run_remove(run, PX_NEXT_RUN, err);
 }
 
 px_status px_replacement_commit(const char *run, px_error *err) {

@@ -5,7 +5,10 @@
 
 #include "actors/base/status.h"
 
-/* Makes that folder, and empties it of what a killed attempt left. The new job must write its
+/* Removes one of a run's files or folders, if it is there. */
+PX_MUST_CHECK px_status px_run_remove(const char *run, const char *name, px_error *err);
+
+/* Makes RUN/.paramux-next, and empties it of what a killed attempt left. The new job must write its
  * job.yaml there before anything else. */
 PX_MUST_CHECK px_status px_replacement_begin(const char *run, px_error *err);
 

@@ -22,12 +22,11 @@ static px_status check_apart(const px_restore *from, const char *out, px_error *
 
 static px_status find_own(px_training_job *job, px_error *err) {
   px_restore *from = &job->checkpoint;
-  px_log *log = px_worker_log(job->worker);
   const char *run = job->folder.replacing ? job->folder.work.text : job->settings->out;
-  PX_TRY(px_restore_open_whole(from, px_worker_group(job->worker), run, log, err));
+  PX_TRY(px_restore_open_whole(from, job->group, run, job->log, err));
   job->resumed = from->found;
   if (!job->resumed) {
-    px_log_line(log, "%s%s has no whole checkpoint, so the job starts from the beginning",
+    px_log_line(job->log, "%s%s has no whole checkpoint, so the job starts from the beginning",
                 job->folder.replacing ? "the replacement of " : "", job->settings->out);
     return PX_OK;
   }
@@ -37,7 +36,7 @@ static px_status find_own(px_training_job *job, px_error *err) {
                    "from\n  Go on in a new run with --init-from.",
                    from->folder.text);
   if (px_worker_leads(job->worker))
-    PX_TRY(px_settings_check_init_from(job->options, from, log, err));
+    PX_TRY(px_settings_check_init_from(job->options, from, job->log, err));
   return px_settings_adopt(job->options, &from->manifest, "init-from", err);
 }
 
@@ -47,11 +46,11 @@ px_status px_resume_find_checkpoint(px_training_job *job, bool resuming, px_erro
   if (resuming) PX_TRY(find_own(job, err));
   if (!settings->init_from) return PX_OK;
   if (!job->resumed) {
-    PX_TRY(px_restore_open(from, px_worker_group(job->worker), settings->init_from, err));
+    PX_TRY(px_restore_open(from, job->group, settings->init_from, err));
     if (px_worker_leads(job->worker)) PX_TRY(check_apart(from, settings->out, err));
   }
-  px_schema_warn_of_keys(&from->manifest.schema, from->folder.text, px_worker_log(job->worker));
-  return px_settings_inherit(job->options, from, px_worker_log(job->worker), err);
+  px_schema_warn_of_keys(&from->manifest.schema, from->folder.text, job->log);
+  return px_settings_inherit(job->options, from, job->log, err);
 }
 
 px_status px_resume_keep_row_order(px_training_job *job, px_error *err) {
@@ -81,8 +80,8 @@ static px_status check_rows(px_training_job *job, px_error *err) {
   uint64_t *trained = &job->data_record.trained_fingerprint;
   *trained = saved->data.trained_fingerprint;
   if (!same_data || !saved->data.trained_fingerprint)
-    PX_TRY(px_order_fingerprint(&job->training.order, &job->data, job->position,
-                                px_worker_group(job->worker), trained, err));
+    PX_TRY(px_order_fingerprint(&job->training.order, &job->data, job->position, job->group,
+                                trained, err));
   if (!same_data && !saved->data.trained_fingerprint)
     return refuse(job,
                   "the training data has as many rows, but their text or order differs, and an "
@@ -99,7 +98,7 @@ static px_status check_rows(px_training_job *job, px_error *err) {
           (saved->version >= 4 ? job->data_record.eval_fingerprint : job->eval_data.fingerprint))
     return refuse(job, "the held-out rows, by which --patience judges, differ", "", err);
   if (!same_data)
-    px_log_line(px_worker_log(job->worker),
+    px_log_line(job->log,
                 "warning: the data has changed since the checkpoint, in rows that were not yet "
                 "trained on");
   return PX_OK;

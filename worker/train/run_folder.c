@@ -65,15 +65,6 @@ static px_status check(const px_settings *settings, px_error *err) {
   return PX_OK;
 }
 
-static px_status remove_own_files(const px_run_folder *folder, size_t count, px_error *err) {
-  for (size_t i = 0; i < count; i++) {
-    px_path path;
-    PX_TRY(px_path_format(&path, err, "%s/%s", folder->path.text, own_files[i]));
-    PX_TRY(px_remove_tree(path.text, err));
-  }
-  return PX_OK;
-}
-
 static px_status wait_for_lock(px_run_folder *folder, const px_settings *settings, px_error *err) {
   const int64_t deadline_ms = px_now_ms() + (int64_t)(settings->timeout * 1000);
   /* Any other error means that the file system has no locks, which is no reason to stop. */
@@ -146,7 +137,8 @@ static px_status rewind_metrics(px_run_folder *folder, uint64_t steps, px_error 
 }
 
 static px_status rewind_run(px_run_folder *folder, uint64_t steps, bool finished, px_error *err) {
-  PX_TRY(remove_own_files(folder, N_FINAL_FILES, err));
+  for (size_t i = 0; i < N_FINAL_FILES; i++)
+    PX_TRY(px_run_remove(folder->path.text, own_files[i], err));
   PX_TRY(px_replacement_abandon(folder->path.text, err));
   PX_TRY(px_checkpoints_rewind(folder->path.text, steps, err));
   return rewind_metrics(folder, finished ? UINT64_MAX : steps, err);
@@ -286,11 +278,10 @@ void px_run_folder_note_end(const px_run_folder *folder, px_status status) {
 void px_run_folder_close(px_run_folder *folder) {
   if (folder->metrics) fclose(folder->metrics);
   px_error ignored;
-  px_path lock_path;
-  if (folder->claimed && !folder->has_results &&
-      remove_own_files(folder, PX_COUNT(own_files), &ignored) == PX_OK &&
-      px_path_format(&lock_path, &ignored, "%s/" RUN_LOCK, folder->path.text) == PX_OK &&
-      unlink(lock_path.text) == 0 && folder->made)
+  bool undone = folder->claimed && !folder->has_results;
+  for (size_t i = 0; undone && i < PX_COUNT(own_files); i++)
+    undone = px_run_remove(folder->path.text, own_files[i], &ignored) == PX_OK;
+  if (undone && px_run_remove(folder->path.text, RUN_LOCK, &ignored) == PX_OK && folder->made)
     rmdir(folder->path.text);
   if (folder->lock) fclose(folder->lock);
   *folder = (px_run_folder){0};

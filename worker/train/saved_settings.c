@@ -118,20 +118,18 @@ px_status px_settings_check_resume(const px_options *options, uint64_t n_rows,
   return PX_INVALID;
 }
 
-static px_status check_unopposed(const px_options *options, const px_restore *from,
-                                 const char *name, px_log *log, px_error *err) {
-  const px_option *option = NULL;
-  PX_TRY(px_options_find(options, name, "--", &option, err));
+static px_status check_unchanged(const px_options *options, const px_restore *from,
+                                 const px_option *option, px_log *log, px_error *err) {
   const px_saved_setting now = setting_of(options, option);
   const px_manifest *saved = &from->manifest;
   if (!options->given[option - options->table] || is_imported_model(options, option, saved) ||
       strcmp(now.value, saved_value(saved, option)) == 0)
     return PX_OK;
-  if (!saved->settings_complete && !px_manifest_setting(saved, name)) {
+  if (!saved->settings_complete && !px_manifest_setting(saved, option->name)) {
     px_log_line(log,
                 "warning: %s has no record of --%s, which is ignored; the columns keep the meaning "
                 "that they have there",
-                from->folder.text, name);
+                from->folder.text, option->name);
     return PX_OK;
   }
   px_error_set(err, PX_INVALID, "the model and the columns of %s cannot change", from->folder.text);
@@ -172,8 +170,9 @@ px_status px_settings_inherit(px_options *options, const px_restore *from, px_lo
                                         "cross-layers", "bottom", "pooling",  "min-count",
                                         "max-rows",     "ttl",    "row-type", "loss",
                                         "freeze",       "train",  "scale"};
-  for (size_t i = 0; i < PX_COUNT(fixed); i++)
-    PX_TRY(check_unopposed(options, from, fixed[i], log, err));
+  for (size_t i = 0; i < options->n_options; i++)
+    if (is_fixed(&options->table[i]))
+      PX_TRY(check_unchanged(options, from, &options->table[i], log, err));
   for (size_t i = 0; i < PX_COUNT(adopted); i++)
     PX_TRY(px_settings_adopt(options, &from->manifest, adopted[i], err));
   return inherit_optimizers(options, &from->manifest, err);

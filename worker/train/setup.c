@@ -2,7 +2,6 @@
 #include "worker/train/setup.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/selection.h"
 #include "worker/train/imported_tables.h"
 #include "worker/train/inputs.h"
 #include "worker/train/resume.h"
@@ -24,7 +23,6 @@ static bool needs_file(const px_training_job *job) {
 
 /* Takes the schema and an imported model over from the checkpoint, or reads the model's file. */
 static px_status take_model(px_training_job *job, px_error *err) {
-  px_worker *worker = job->worker;
   px_settings *settings = job->settings;
   px_manifest *saved = &job->checkpoint.manifest;
   if (job->checkpoint.found) {
@@ -39,8 +37,8 @@ static px_status take_model(px_training_job *job, px_error *err) {
   job->import.hash = job->model.file_hash;
   if (!needs_file(job)) return PX_OK;
   job->import = (px_import){settings->model, settings->loss, settings->freeze,
-                            settings->train, &job->model,    .log = px_worker_log(worker)};
-  PX_TRY(px_worker_locate(worker, px_import_load(&job->import, err), err));
+                            settings->train, &job->model,    .log = job->log};
+  PX_TRY(px_worker_locate(job->worker, px_import_load(&job->import, err), err));
   if (job->checkpoint.found && job->model.graph && job->import.hash != job->model.file_hash)
     return PX_FAIL(
         err, PX_INVALID,
@@ -84,40 +82,24 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
   PX_TRY(px_inputs_settle(worker, settings, &job->data, schema, !job->checkpoint.found,
                           &job->eval_data, err));
   PX_TRY(px_resume_keep_row_order(job, err));
-  px_dataset_describe(&job->data, "training on", px_worker_log(worker));
+  px_dataset_describe(&job->data, "training on", job->log);
   job->data_record.n_rows = job->data.n_rows;
   job->data_record.fingerprint = job->data.fingerprint;
-  px_schema_describe(schema, px_worker_log(worker));
+  px_schema_describe(schema, job->log);
   if (job->model.start) px_import_describe(&job->import, schema);
   job->progress.train_seconds += (double)(px_now_ns() - start_ns) / 1e9;
   return PX_OK;
 }
 
-/* Opens --eval, and reads the held-out rows, so that a bad one shows before training. */
-static px_status read_eval_data(px_training_job *job, px_error *err) {
-  const px_settings *settings = job->settings;
-  PX_TRY(px_inputs_open_eval(job->worker, settings, &job->schema, &job->eval_data, err));
-  if (!job->eval_data.n_rows) return PX_OK;
-  px_dataset_describe(&job->eval_data, "evaluating on", px_worker_log(job->worker));
-  const bool screened = settings->reading.skip_bad_rows > 0;
-  if (screened && !settings->patience) return PX_OK;
-  uint64_t fingerprint = 0;
-  PX_TRY(px_dataset_read_through(&job->eval_data, screened ? NULL : &job->schema,
-                                 px_worker_group(job->worker), &fingerprint, err));
-  if (settings->patience) job->data_record.eval_fingerprint = fingerprint;
-  return PX_OK;
-}
-
 static px_status build_programs(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
-  const px_group *group = px_worker_group(job->worker);
   PX_TRY(px_settings_settle(job->options, &job->schema, job->data.n_rows, &job->model, err));
   PX_TRY(px_settings_record(job->options, &job->checkpoint, job->saved_settings,
                             &job->n_saved_settings, err));
   if (job->resumed)
     PX_TRY(px_settings_check_resume(job->options, job->data.n_rows, &job->checkpoint, err));
   const px_order order = {job->data.n_rows,  PX_MIN(settings->batch_size, job->data.n_rows),
-                          group->rank,       group->size,
+                          job->group->rank,  job->group->size,
                           settings->shuffle, settings->seed};
   job->progress.planned_steps = settings->epochs * px_order_steps(&order);
   const px_training_spec training = px_settings_training(settings, job->progress.planned_steps);
@@ -128,15 +110,15 @@ static px_status build_programs(px_training_job *job, px_error *err) {
   spec.compile.time_split = &job->time_split;
   if (settings->dump_tensors) {
     PX_TRY(px_path_format(&job->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
-                          group->rank));
+                          job->group->rank));
     spec.compile.debug.dump_folder = job->dump_folder.text;
     spec.compile.debug.dump_step = settings->dump_step - 1;
   }
   PX_TRY(px_program_build(&job->training, job->worker, spec, err));
   if (!job->eval_data.n_rows) return PX_OK;
   spec.data = &job->eval_data;
-  spec.order = (px_order){job->eval_data.n_rows, (uint64_t)PX_SCORING_BATCH_ROWS * group->size,
-                          group->rank, .n_workers = group->size};
+  spec.order = (px_order){job->eval_data.n_rows, (uint64_t)PX_SCORING_BATCH_ROWS * job->group->size,
+                          job->group->rank, .n_workers = job->group->size};
   spec.training = NULL;
   spec.compile = compile;
   return px_program_build(&job->evaluation, job->worker, spec, err);
@@ -145,18 +127,17 @@ static px_status build_programs(px_training_job *job, px_error *err) {
 /* Opens the tables on the servers, and fills them from the checkpoint or with starting values. */
 static px_status fill_tables(px_training_job *job, px_error *err) {
   px_client *client = job->worker->process.client;
-  px_group *group = px_worker_group(job->worker);
   px_params *params = &job->params;
   for (uint32_t i = 0; i < params->n_tables; i++) params->tables[i].run = job->folder.id;
   PX_TRY(px_open_tables(client, params->tables, params->n_tables, err));
   /* Only the first worker names the run, and what is left of it is to go before the tables fill. */
-  PX_TRY(px_group_agree(group, PX_OK, err));
+  PX_TRY(px_group_agree(job->group, PX_OK, err));
   if (job->checkpoint.found)
     return px_restore_load(&job->checkpoint, client, params->tables, params->n_tables, err);
   if (px_worker_leads(job->worker))
     PX_TRY(px_params_initialise(params, &job->training.graph, client, err));
   if (job->model.start) PX_TRY(px_imported_fill(job, err));
-  return px_group_done(group, err);
+  return px_group_done(job->group, err);
 }
 
 static const char *plural(uint64_t count) { return count == 1 ? "" : "s"; }
@@ -174,32 +155,29 @@ static void describe(px_training_job *job) {
   if (has_ids && (s->sparse_optimizer != s->optimizer || s->sparse_lr != s->lr))
     px_error_append(&text, " (ids: %s at %g)", px_optimizer_names[s->sparse_optimizer],
                     s->sparse_lr);
-  px_log_line(px_worker_log(worker), "%s; %" PRIu64 " epoch%s in batches of %" PRIu64, text.text,
-              s->epochs, plural(s->epochs), s->batch_size);
-  const uint32_t n_workers = px_worker_group(worker)->size,
-                 n_threads = px_pool_threads(worker->process.pool);
+  px_log_line(job->log, "%s; %" PRIu64 " epoch%s in batches of %" PRIu64, text.text, s->epochs,
+              plural(s->epochs), s->batch_size);
+  const uint32_t n_workers = job->group->size, n_threads = px_pool_threads(worker->process.pool);
   const uint32_t n_servers = px_client_servers(worker->process.client);
   px_error_set(&text, PX_OK, "cluster: %u worker%s with %u thread%s, %u %sserver%s", n_workers,
                plural(n_workers), n_threads, plural(n_threads), n_servers,
                worker->process.server ? "embedded " : "", plural(n_servers));
   if (s->replicas > 1) px_error_append(&text, ", %" PRIu64 " replicas", s->replicas);
   if (s->staleness) px_error_append(&text, ", staleness %" PRIu64, s->staleness);
-  px_log_line(px_worker_log(worker), "%s%s", text.text, s->async ? ", asynchronous" : "");
+  px_log_line(job->log, "%s%s", text.text, s->async ? ", asynchronous" : "");
   if (s->checkpoint_steps &&
       s->checkpoint_steps < PX_MIN(s->loop_steps, px_order_steps(&job->training.order)))
-    px_log_line(px_worker_log(worker),
+    px_log_line(job->log,
                 "checkpoints come between loops, so every %" PRIu64
                 " steps at most; --loop-steps shortens them",
                 s->loop_steps);
   if (job->resumed)
-    px_log_line(px_worker_log(worker), "resuming at step %" PRIu64 " of %" PRIu64 ", from %s",
+    px_log_line(job->log, "resuming at step %" PRIu64 " of %" PRIu64 ", from %s",
                 job->position.step, job->progress.planned_steps, job->checkpoint.folder.text);
   else if (job->checkpoint.found)
-    px_log_line(px_worker_log(worker), "starting from the model in %s",
-                job->checkpoint.folder.text);
+    px_log_line(job->log, "starting from the model in %s", job->checkpoint.folder.text);
   if (job->folder.replacing)
-    px_log_line(px_worker_log(worker), "the run in %s stays until this job has a checkpoint",
-                s->out);
+    px_log_line(job->log, "the run in %s stays until this job has a checkpoint", s->out);
 }
 
 px_status px_training_job_plan(px_training_job *job, px_error *err) {
@@ -212,7 +190,8 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
   if (px_worker_leads(worker)) PX_TRY(px_run_folder_hold(&job->folder, settings, err));
   PX_TRY(read_training_data(job, true, err));
-  PX_TRY(read_eval_data(job, err));
+  PX_TRY(px_inputs_read_eval(worker, settings, &job->schema, &job->eval_data,
+                             &job->data_record.eval_fingerprint, err));
   const int64_t start_ns = px_now_ns();
 
   PX_TRY(build_programs(job, err));
@@ -226,7 +205,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
     PX_TRY(
         px_feed_start(job->evaluation.feed, px_order_start(&job->evaluation.order), n_steps, err));
   /* The run's files change only once all are ready. */
-  PX_TRY(px_group_agree(px_worker_group(worker), PX_OK, err));
+  PX_TRY(px_group_agree(job->group, PX_OK, err));
   describe(job);
   job->progress.train_seconds += (double)(px_now_ns() - start_ns) / 1e9;
   if (px_worker_leads(worker))
@@ -235,6 +214,6 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   PX_TRY(fill_tables(job, err));
   px_import_free(&job->import);
   PX_TRY(px_training_job_end_loop(job, 0, err));
-  return px_timeline_start(&job->timeline, worker, settings->trace,
-                           err); /* its file may be in that folder */
+  /* Last, since its file may be in the run's folder. */
+  return px_timeline_start(&job->timeline, worker, settings->trace, err);
 }

@@ -12,7 +12,7 @@
 
 enum { EVAL_LOOP_STEPS = 32 };
 
-/* The loops that this process has run. */
+/* For a rate in rows a second. */
 typedef struct {
   double rows, seconds;
 } pace;
@@ -34,20 +34,20 @@ static void add_to_pace(pace *sum, double n_rows, int64_t loop_ns) {
 }
 
 static px_status evaluate(trainer *self, px_error *err) {
-  px_worker *worker = self->job.worker;
-  px_program *program = &self->job.evaluation;
-  const px_schema *schema = &self->job.schema;
+  px_training_job *job = &self->job;
+  px_program *program = &job->evaluation;
+  const px_head *head = &job->schema.signature.head;
   const uint64_t n_steps = px_order_steps(&program->order);
   for (uint64_t step = 0; step < n_steps; step += EVAL_LOOP_STEPS) {
-    PX_TRY(px_program_run(program, worker, step, PX_MIN(n_steps - step, EVAL_LOOP_STEPS), err));
-    PX_TRY(px_metrics_add(&self->tally, &schema->signature.head, program->results.tensors, err));
-    px_log_progress(px_worker_log(worker),
-                    "epoch %" PRIu64 "/%" PRIu64 ": evaluating, %" PRIu64 "%%",
-                    self->last_loop.epoch, self->job.settings->epochs, 100 * step / n_steps);
+    PX_TRY(
+        px_program_run(program, job->worker, step, PX_MIN(n_steps - step, EVAL_LOOP_STEPS), err));
+    PX_TRY(px_metrics_add(&self->tally, head, program->results.tensors, err));
+    px_log_progress(job->log, "epoch %" PRIu64 "/%" PRIu64 ": evaluating, %" PRIu64 "%%",
+                    self->last_loop.epoch, job->settings->epochs, 100 * step / n_steps);
   }
   self->last_loop.eval = &self->metrics;
-  return px_metrics_finish(&self->tally, &schema->signature.head, self->job.eval_data.grouped,
-                           px_worker_group(worker), &self->metrics, err);
+  return px_metrics_finish(&self->tally, head, job->eval_data.grouped, job->group, &self->metrics,
+                           err);
 }
 
 static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
@@ -70,7 +70,7 @@ static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
     sums[LOSS] += ((const float *)results->tensors[PX_RESULT_LOSS].data)[i];
   for (int64_t i = 0; i < px_rows(&results->tensors[PX_RESULT_WEIGHTS]); i++)
     sums[WEIGHT] += ((const float *)results->tensors[PX_RESULT_WEIGHTS].data)[i];
-  PX_TRY(px_group_sum(px_worker_group(job->worker), sums, N_SUMS, err));
+  PX_TRY(px_group_sum(job->group, sums, N_SUMS, err));
   self->stopping = sums[INTERRUPTED] > 0;
   /* Ctrl-C is what one presses on noticing that --overwrite has the wrong folder. */
   self->called_off = sums[CTRL_C] > 0 && sums[REPLACING] > 0;
@@ -100,15 +100,14 @@ static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
 
 static void show_progress(trainer *self) {
   const px_training_job *job = &self->job;
-  const px_loop_record *progress = &self->last_loop;
+  const px_loop_record *loop = &self->last_loop;
   const double total = (double)job->data.n_rows * (double)job->settings->epochs,
-               done = (double)progress->rows_trained,
-               rate = self->overall.rows / self->overall.seconds;
+               done = (double)loop->rows_trained, rate = self->overall.rows / self->overall.seconds;
   const uint64_t left = (uint64_t)((total - done) / rate + 0.5);
-  px_log_progress(px_worker_log(job->worker),
+  px_log_progress(job->log,
                   "epoch %" PRIu64 "/%" PRIu64 ", %.0f%%: loss %.5g, %.0f rows/s, %" PRIu64
                   ":%02" PRIu64 ":%02" PRIu64 " left",
-                  progress->epoch, job->settings->epochs, 100 * done / total, progress->loss, rate,
+                  loop->epoch, job->settings->epochs, 100 * done / total, loop->loss, rate,
                   left / 3600, left / 60 % 60, left % 60);
 }
 
@@ -120,16 +119,15 @@ static void show_results(trainer *self, bool ends_epoch) {
     px_metrics_describe(self->last_loop.eval, &eval);
     px_error_prefix(&eval, "; eval: ");
   }
-  px_log_line(px_worker_log(job->worker),
-              "epoch %" PRIu64 "/%" PRIu64 "%s: loss %.5g, %.0f rows/s%s", self->last_loop.epoch,
-              job->settings->epochs, place.text,
+  px_log_line(job->log, "epoch %" PRIu64 "/%" PRIu64 "%s: loss %.5g, %.0f rows/s%s",
+              self->last_loop.epoch, job->settings->epochs, place.text,
               px_reported_loss(&job->schema.signature.head,
                                job->progress.epoch_loss_sum / job->progress.epoch_weight),
               self->epoch.rows / self->epoch.seconds, eval.text);
 }
 
 /* Returns whether the last evaluation was the best so far. */
-static bool judge(trainer *self) {
+static bool note_if_best(trainer *self) {
   px_best *best = &self->job.progress.best;
   const bool better = !best->steps || self->metrics.loss < best->eval.loss;
   if (better)
@@ -149,8 +147,8 @@ static px_status check_best(trainer *self, px_error *err) {
   px_training_job *job = &self->job;
   px_restore best = {0};
   const px_status status = px_restore_open_step(
-      &best, px_worker_group(job->worker), job->folder.path.text, job->progress.best.steps,
-      "warning: the best model is lost, so the last one is kept", px_worker_log(job->worker), err);
+      &best, job->group, job->folder.path.text, job->progress.best.steps,
+      "warning: the best model is lost, so the last one is kept", job->log, err);
   self->keeps_best = best.found;
   px_restore_free(&best);
   return status;
@@ -176,7 +174,7 @@ static px_status advance(trainer *self, px_error *err) {
     show_progress(self);
   if (px_worker_leads(job->worker))
     PX_TRY(px_run_folder_record_loop(&job->folder, &self->last_loop, err));
-  const bool best = settings->patience && self->last_loop.eval && judge(self);
+  const bool best = settings->patience && self->last_loop.eval && note_if_best(self);
   if (settings->patience && progress->best.n_worse >= settings->patience) progress->finished = true;
   if (progress->finished && progress->best.n_worse) PX_TRY(check_best(self, err));
   if (self->keeps_best || (self->called_off && !progress->finished)) return PX_OK;
@@ -218,7 +216,7 @@ static px_status conclude(trainer *self, px_manifest *saved, px_error *err) {
   const px_best *best = &job->progress.best;
   const char *run = job->folder.path.text;
   if (self->keeps_best) {
-    px_log_line(&job->worker->log,
+    px_log_line(job->log,
                 "no lower held-out loss by step %" PRIu64 "; keeping the model of step %" PRIu64,
                 job->position.step, best->steps);
     PX_TRY(px_checkpoints_finish_at(run, best->steps, saved, job->progress.planned_steps, err));
@@ -244,11 +242,11 @@ static px_status train(trainer *self, px_manifest *saved, px_error *err) {
   PX_TRY(px_timeline_show_split(job->worker, &job->time_split, err));
   if (!job->progress.finished && self->called_off)
     px_log_line(
-        px_worker_log(job->worker),
+        job->log,
         "stopped without saving, so the run in %s is kept; to replace it, start this job again",
         job->folder.path.text);
   else if (!job->progress.finished)
-    px_log_line(px_worker_log(job->worker),
+    px_log_line(job->log,
                 "stopped at step %" PRIu64 " of %" PRIu64
                 "; to go on: paramux-worker train %s/job.yaml --resume",
                 job->position.step, job->progress.planned_steps, job->folder.path.text);
