@@ -1,5 +1,5 @@
 #include "tests/support/check.h"
-#include "worker/data/id_batch.h"
+#include "worker/data/features/id_batch.h"
 #include "worker/engine/lower.h"
 #include "worker/models/models.h"
 #include "worker/ops/ops.h"

@@ -1,5 +1,5 @@
 #include "tests/support/check.h"
-#include "worker/data/order.h"
+#include "worker/data/feed/order.h"
 
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
 #include "tests/support/check.h"
-#include "worker/data/csv.h"
+#include "worker/data/formats/csv.h"
 
 SUITE(text);
 

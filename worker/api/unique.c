@@ -1,6 +1,6 @@
 /* Makes keys unique as the trainer does, as a batch of one row. */
 #include "worker/api/boundary.h"
-#include "worker/data/id_batch.h"
+#include "worker/data/features/id_batch.h"
 
 #include <string.h>
 

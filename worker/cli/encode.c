@@ -2,7 +2,7 @@
  * takes. It needs no weights, and so no servers. */
 #include "actors/base/memory.h"
 #include "worker/cli/commands.h"
-#include "worker/data/npz.h"
+#include "worker/data/formats/npz.h"
 #include "worker/export/tensors.h"
 #include "worker/infer/scorer.h"
 

@@ -3,7 +3,7 @@
 #include "worker/checkpoint/directory.h"
 #include "worker/checkpoint/rows.h"
 #include "worker/cli/commands.h"
-#include "worker/data/profile.h"
+#include "worker/data/features/profile.h"
 #include "worker/train/inputs.h"
 
 #include <errno.h>

@@ -4,7 +4,7 @@
 #include "actors/base/memory.h"
 #include "actors/schedule/dump.h"
 #include "comm/wire/partition.h"
-#include "worker/data/paths.h"
+#include "worker/data/reader/paths.h"
 #include "worker/train/run_folder.h"
 
 #include <libgen.h>

@@ -2,8 +2,8 @@
 #include "actors/base/memory.h"
 #include "actors/kinds/host_source.h"
 #include "worker/cli/commands.h"
-#include "worker/data/npz.h"
-#include "worker/data/spool.h"
+#include "worker/data/formats/npz.h"
+#include "worker/data/reader/spool.h"
 #include "worker/engine/program.h"
 #include "worker/models/onnx/operators.h"
 

@@ -3,7 +3,7 @@
 
 #include "actors/schedule/compile.h"
 #include "actors/set/run.h"
-#include "worker/data/feed.h"
+#include "worker/data/feed/feed.h"
 #include "worker/engine/lower.h"
 #include "worker/engine/worker.h"
 #include "worker/spec/model_config.h"

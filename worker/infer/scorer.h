@@ -3,7 +3,7 @@
 #pragma once
 
 #include "worker/checkpoint/restore.h"
-#include "worker/data/parser.h"
+#include "worker/data/features/parser.h"
 #include "worker/engine/program.h"
 #include "worker/eval/metrics.h"
 

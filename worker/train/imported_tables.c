@@ -2,7 +2,7 @@
 #include "worker/train/imported_tables.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/id_batch.h"
+#include "worker/data/features/id_batch.h"
 #include "worker/models/onnx/tensor.h"
 
 enum { PAGE_FLOATS = 1 << 20 };

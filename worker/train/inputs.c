@@ -3,8 +3,8 @@
 #include "worker/train/inputs.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/infer.h"
-#include "worker/data/selection.h"
+#include "worker/data/features/infer.h"
+#include "worker/data/feed/selection.h"
 
 static px_status index_data(px_worker *worker, px_dataset *data, px_error *err) {
   PX_TRY(px_dataset_need_labels(data, err));

@@ -1,7 +1,7 @@
 /* Finds the checkpoint, checks the job against it, and reads its manifest into the job. */
 #include "worker/train/resume.h"
 
-#include "worker/data/selection.h"
+#include "worker/data/feed/selection.h"
 #include "worker/train/saved_settings.h"
 
 #include <inttypes.h>

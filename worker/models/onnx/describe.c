@@ -1,6 +1,6 @@
 /* What the user is told about an imported model. */
 #include "actors/base/memory.h"
-#include "worker/data/binding.h"
+#include "worker/data/columns/binding.h"
 #include "worker/models/onnx/ids.h"
 #include "worker/models/onnx/import.h"
 #include "worker/models/onnx/tensor.h"

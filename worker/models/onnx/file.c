@@ -4,7 +4,7 @@
 #include "actors/base/file.h"
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
-#include "worker/data/source.h"
+#include "worker/data/reader/source.h"
 #include "worker/models/onnx/tensor.h"
 
 #include <string.h>

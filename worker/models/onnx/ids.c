@@ -11,7 +11,7 @@
 #include "worker/models/onnx/ids.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/binding.h"
+#include "worker/data/columns/binding.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #include "worker/models/onnx/import.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/binding.h"
+#include "worker/data/columns/binding.h"
 #include "worker/models/onnx/ids.h"
 #include "worker/models/onnx/operators.h"
 #include "worker/models/onnx/tables.h"

@@ -5,7 +5,7 @@
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
-#include "worker/data/source.h"
+#include "worker/data/reader/source.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 #include "worker/models/onnx/unscaled.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/binding.h"
+#include "worker/data/columns/binding.h"
 
 /* A product with an operand that learns and is the same for every batch. */
 static bool is_layer(const px_graph *graph, const px_graph_node *node, const bool *from_batch) {

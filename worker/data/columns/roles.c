@@ -1,0 +1,156 @@
+/* Reads the options' lists of columns. */
+#include "worker/data/columns/roles.h"
+
+#include "actors/base/memory.h"
+#include "worker/data/columns/binding.h"
+
+px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column, px_error *err) {
+  for (int caseless = 0; caseless < 2; caseless++)
+    for (*column = 0; name.size && *column < schema->n_columns; ++*column)
+      if ((caseless ? px_span_is_caseless : px_span_is)(name, schema->columns[*column].name))
+        return PX_OK;
+  uint64_t number = 0;
+  if (px_parse_u64(name, &number)) {
+    *column = (uint32_t)(number - 1);
+    if (number >= 1 && number <= schema->n_columns) return PX_OK;
+    return PX_FAIL(err, PX_INVALID, "there is no column %.*s: they are numbered from 1 to %u",
+                   PX_SPAN_ARGS(name), schema->n_columns);
+  }
+  px_nearest nearest = {.typed = name};
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    px_nearest_offer(&nearest, schema->columns[i].name);
+  px_error_set(err, PX_INVALID, "no column is named \"%.*s\"\n  ", PX_SPAN_ARGS(name));
+  if (nearest.best) px_error_append(err, "Did you mean \"%s\"? ", nearest.best);
+  px_error_append(err, "Give a name from the header, or a number from 1 to %u.", schema->n_columns);
+  for (uint32_t i = 0;
+       i < PX_MIN(schema->n_columns, 20) && schema->columns[schema->n_columns - 1].name[0]; i++)
+    px_error_append(err, "%s%s", i ? ", " : "\n  The first row reads: ", schema->columns[i].name);
+  return PX_INVALID;
+}
+
+px_status px_columns_find_range(const px_schema *schema, px_span item, uint32_t *first,
+                                uint32_t *last, px_error *err) {
+  if (px_column_find(schema, item, first, err) == PX_OK) return *last = *first, PX_OK;
+  px_error ignored;
+  for (size_t dash = 1; dash + 1 < item.size; dash++)
+    if (item.at[dash] == '-' &&
+        px_column_find(schema, (px_span){item.at, dash}, first, &ignored) == PX_OK &&
+        px_column_find(schema, (px_span){item.at + dash + 1, item.size - dash - 1}, last, err) ==
+            PX_OK)
+      return *first <= *last
+                 ? PX_OK
+                 : PX_FAIL(err, PX_INVALID, "the range %.*s runs backwards", PX_SPAN_ARGS(item));
+  return PX_INVALID;
+}
+
+static px_status assign_role(px_schema *schema, const char *flag, const char *list, px_role role,
+                             px_error *err) {
+  for (px_span item; px_list_next(&list, &item);) {
+    uint32_t first = 0, last = 0;
+    if (px_columns_find_range(schema, item, &first, &last, err) != PX_OK)
+      return px_error_prefix(err, "%s: ", flag), PX_INVALID;
+    for (uint32_t i = first; i <= last; i++) {
+      uint32_t *current = &schema->columns[i].role;
+      if (*current == PX_LABEL && first < last) continue; /* a range may span the label */
+      if (*current != PX_UNDECIDED && *current != role) {
+        px_error_set(err, PX_INVALID, "%s: ", flag);
+        px_schema_name_column(schema, i, err);
+        px_error_append(err, " is named by another option too");
+        return PX_INVALID;
+      }
+      *current = role;
+    }
+  }
+  return PX_OK;
+}
+
+/* Columns joined by +. */
+static px_status find_joined(const px_schema *schema, const char *flag, px_span item,
+                             uint32_t *columns, uint32_t most, uint32_t *count, px_error *err) {
+  *count = 0;
+  for (px_span rest = item; rest.size && *count < most;) {
+    const char *plus = memchr(rest.at, '+', rest.size);
+    const size_t size = plus ? (size_t)(plus - rest.at) : rest.size;
+    if (px_column_find(schema, px_span_trim((px_span){rest.at, size}), &columns[(*count)++], err) !=
+        PX_OK)
+      return px_error_prefix(err, "%s: ", flag), PX_INVALID;
+    if (!plus && *count > 1) return PX_OK;
+    rest = plus ? (px_span){plus + 1, rest.size - size - 1} : (px_span){"", 0};
+  }
+  return PX_FAIL(err, PX_INVALID, "%s: \"%.*s\" is not from 2 to %u columns joined by +", flag,
+                 PX_SPAN_ARGS(item), most);
+}
+
+static px_status share_keys(px_schema *schema, const char *list, px_error *err) {
+  enum { MAX_SHARING = 1024 };
+  uint32_t columns[MAX_SHARING], count = 0;
+  schema->shares_given = list != NULL;
+  if (list && strcmp(list, "none") == 0) return PX_OK;
+  for (px_span item; px_list_next(&list, &item);) {
+    PX_TRY(find_joined(schema, "--share", item, columns, MAX_SHARING, &count, err));
+    for (uint32_t i = 0; i < count; i++) {
+      px_column *column = &schema->columns[columns[i]];
+      if (column->role == PX_UNDECIDED) column->role = PX_CATEGORICAL;
+      if (column->shares || (column->role != PX_CATEGORICAL && column->role != PX_LIST)) {
+        px_error_set(err, PX_INVALID, "--share: ");
+        px_schema_name_column(schema, columns[i], err);
+        px_error_append(err, column->shares ? " is named twice" : " holds no categories");
+        return PX_INVALID;
+      }
+      column->shares = columns[0] + 1;
+    }
+  }
+  return PX_OK;
+}
+
+static px_status add_crosses(px_schema *schema, const char *list, px_error *err) {
+  size_t capacity = 0;
+  for (px_span item; px_list_next(&list, &item);) {
+    uint32_t columns[PX_MAX_CROSSED];
+    px_cross cross = {0};
+    PX_TRY(find_joined(schema, "--cross", item, columns, PX_MAX_CROSSED, &cross.n_members, err));
+    for (uint32_t i = 0; i < cross.n_members; i++) cross.members[i].column = columns[i];
+    PX_RESERVE(schema->crosses, capacity, schema->n_crosses + 1, err);
+    schema->crosses[schema->n_crosses++] = cross;
+  }
+  return PX_OK;
+}
+
+static px_status assign_label(px_schema *schema, const px_data_options *options, const char *path,
+                              px_error *err) {
+  const char *usual = schema->format == PX_FORMAT_CRITEO ? "1" : "label";
+  uint32_t label = 0;
+  if (px_column_find(schema, px_span_of(options->label ? options->label : usual), &label, err) ==
+      PX_OK) {
+    schema->columns[label].role = PX_LABEL;
+    return PX_OK;
+  }
+  if (options->label) return px_error_prefix(err, "%s: --label: ", path), PX_INVALID;
+  if (options->label_optional) return PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "%s: which column is the label?\n  Give --label with its name, or its number from 1 to %u.",
+      path, schema->n_columns);
+}
+
+px_status px_column_roles_assign(px_schema *schema, const px_data_options *options,
+                                 const char *path, px_error *err) {
+  if (schema->signature.head.task != PX_OWN_LOSS) PX_TRY(assign_label(schema, options, path, err));
+  PX_TRY(assign_role(schema, "--ignore", options->ignore, PX_IGNORED, err));
+  PX_TRY(assign_role(schema, "--categorical", options->categorical, PX_CATEGORICAL, err));
+  PX_TRY(assign_role(schema, "--numeric", options->numeric, PX_NUMERIC_COLUMN, err));
+  PX_TRY(assign_role(schema, "--list", options->list, PX_LIST, err));
+  PX_TRY(assign_role(schema, "--weight", options->weight, PX_WEIGHT, err));
+  if (px_schema_count(schema, PX_WEIGHT) > 1)
+    return PX_FAIL(err, PX_INVALID, "--weight takes one column");
+  const char *separator = options->list_separator ? options->list_separator : "|";
+  if (strcmp(separator, "space") == 0) separator = " ";
+  if (!*separator ||
+      !px_text_copy(schema->list_separator, sizeof schema->list_separator, px_span_of(separator)))
+    return PX_FAIL(err, PX_INVALID,
+                   "--list-separator: \"%s\" is not one character, or the word space", separator);
+  schema->pooling = options->pooling;
+  PX_TRY(share_keys(schema, options->share, err));
+  PX_TRY(add_crosses(schema, options->cross, err));
+  return schema->signature.n_inputs ? px_binding_assign(schema, options, err) : PX_OK;
+}

@@ -1,0 +1,19 @@
+/* What the options say about the columns of the first training file. */
+#pragma once
+
+#include "worker/data/reader/dataset.h"
+
+/* The role of a column that is left to be inferred. */
+enum { PX_UNDECIDED = 255 };
+
+/* Sets the label, the roles, the shared keys and the crosses. `path` is for messages. */
+PX_MUST_CHECK px_status px_column_roles_assign(px_schema *schema, const px_data_options *options,
+                                               const char *path, px_error *err);
+
+/* By name, or by number from 1. */
+PX_MUST_CHECK px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column,
+                                       px_error *err);
+
+/* A column, or FIRST-LAST. A name may itself hold dashes. */
+PX_MUST_CHECK px_status px_columns_find_range(const px_schema *schema, px_span item,
+                                              uint32_t *first, uint32_t *last, px_error *err);

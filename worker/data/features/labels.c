@@ -1,0 +1,215 @@
+/* Two labels make a binary task; words, or a few whole numbers, make classes; other numbers make a
+ * regression. */
+#include "worker/data/features/labels.h"
+
+#include "actors/base/hash.h"
+#include "actors/base/memory.h"
+
+enum { MAX_NUMBERED_CLASSES = 20 };
+
+static px_status count_label(px_label_tally *tally, px_span name, uint64_t times, px_error *err) {
+  const uint64_t hash = px_hash_bytes(name.at, name.size, 0);
+  if (tally->n_distinct > PX_MAX_CLASSES) return PX_OK;
+  size_t i = 0;
+  while (i < tally->n_distinct && tally->distinct[i].hash != hash) i++;
+  if (i == tally->n_distinct) {
+    PX_RESERVE(tally->distinct, tally->capacity, i + 1, err);
+    tally->distinct[tally->n_distinct++] = (px_label_count){.hash = hash};
+    if (!px_text_copy(tally->distinct[i].name, PX_LABEL_BYTES, name))
+      return PX_FAIL(err, PX_INVALID, "the label \"%.*s...\" is longer than %d bytes",
+                     PX_SPAN_ARGS(name), PX_LABEL_BYTES - 1);
+  }
+  tally->distinct[i].count += times;
+  return PX_OK;
+}
+
+px_status px_label_tally_add(px_label_tally *tally, px_span label, px_error *err) {
+  const px_span name = px_label_canonical(label);
+  tally->n_rows++;
+  if (!name.size) return PX_OK; /* reported when its row is trained on */
+  double value = 0;
+  if (px_parse_double(label, &value))
+    px_moments_add(&tally->numbers, value);
+  else
+    tally->n_words++;
+  tally->n_fractions += value != floor(value);
+  /* Past a few hundred fractions these are no classes, and counting them is slow. */
+  return tally->n_fractions && tally->n_distinct > 256 && !tally->n_words
+             ? PX_OK
+             : count_label(tally, name, 1, err);
+}
+
+void px_label_tally_free(px_label_tally *tally) { free(tally->distinct); }
+
+/* Numbers by value, then words by their bytes. */
+static int by_name(const void *a, const void *b) {
+  const char *left = ((const px_label_count *)a)->name, *right = ((const px_label_count *)b)->name;
+  double x = INFINITY, y = INFINITY;
+  if (!px_parse_double(px_span_of(left), &x)) x = INFINITY;
+  if (!px_parse_double(px_span_of(right), &y)) y = INFINITY;
+  return x != y ? (x > y) - (x < y) : strcmp(left, right);
+}
+
+/* A few words among many numbers are mistakes, and reading their rows will say so. */
+static bool is_numeric(const px_label_tally *tally) {
+  return tally->n_words <= tally->numbers.count / 50;
+}
+
+static void drop_stray_words(px_label_tally *tally) {
+  double value = 0;
+  while (is_numeric(tally) && tally->n_distinct &&
+         !px_parse_double(px_span_of(tally->distinct[tally->n_distinct - 1].name), &value))
+    tally->n_distinct--;
+}
+
+static px_task_type guess_task(const px_label_tally *tally, const px_data_options *options,
+                               const px_schema *schema) {
+  const px_head *head = &schema->signature.head;
+  if (options->positive) return PX_BINARY;
+  if (options->classes || head->n_scores > 1) return PX_MULTICLASS;
+  if (tally->n_distinct <= 2) return PX_BINARY;
+  if (head->n_scores && is_numeric(tally)) return PX_REGRESSION;
+  const bool few_whole = !tally->n_fractions && tally->n_distinct <= MAX_NUMBERED_CLASSES &&
+                         2 * tally->n_distinct <= tally->n_rows;
+  return !is_numeric(tally) || few_whole || schema->format == PX_FORMAT_IDX ? PX_MULTICLASS
+                                                                            : PX_REGRESSION;
+}
+
+static px_status add_class(px_head *head, px_span name, bool positive, px_error *err) {
+  for (uint32_t i = 0; i < head->n_classes; i++)
+    if (px_span_is(name, head->classes[i].name)) return PX_OK;
+  if (head->n_classes == PX_MAX_CLASSES)
+    return PX_FAIL(err, PX_INVALID,
+                   "the label has more than %d classes\n  Check --label, or use --task regression.",
+                   PX_MAX_CLASSES);
+  px_class *added = &head->classes[head->n_classes++];
+  added->positive = positive;
+  if (name.size && px_text_copy(added->name, sizeof added->name, name)) return PX_OK;
+  return PX_FAIL(err, PX_INVALID, "a class's name must have from 1 to %d bytes",
+                 PX_LABEL_BYTES - 1);
+}
+
+static px_status add_listed(px_head *head, const char *list, bool positive, px_error *err) {
+  for (px_span item; px_list_next(&list, &item);)
+    PX_TRY(add_class(head, px_label_canonical(item), positive, err));
+  return PX_OK;
+}
+
+static px_status refuse(const px_label_tally *tally, const char *problem, const char *advice,
+                        px_error *err) {
+  px_error_set(err, PX_INVALID, "%s; the labels seen are", problem);
+  for (size_t i = 0; i < PX_MIN(tally->n_distinct, 10); i++)
+    px_error_append(err, "%s \"%.40s\"", i ? "," : "", tally->distinct[i].name);
+  px_error_append(err, "%s\n  %s", tally->n_distinct > 10 ? " ..." : "", advice);
+  return PX_INVALID;
+}
+
+/* Of two numbers the larger is positive; of two words "true" or "yes", or else the rarer. */
+static px_status pair_classes(const px_label_tally *tally, px_head *head, px_error *err) {
+  static const char *const pairs[][2] = {{"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}};
+  const px_label_count *first = &tally->distinct[0],
+                       *second = &tally->distinct[tally->n_distinct - 1];
+  if (tally->n_distinct > 2)
+    return refuse(tally, "a binary task needs two labels", "Name the positive ones in --positive.",
+                  err);
+  for (size_t i = 0; i < PX_COUNT(pairs); i++) {
+    const int n_matching =
+        (strcmp(first->name, pairs[i][0]) == 0) + (strcmp(second->name, pairs[i][1]) == 0);
+    if (n_matching < (int)tally->n_distinct)
+      continue; /* a rare class may be missing from the sample */
+    PX_TRY(add_class(head, px_span_of(pairs[i][0]), false, err));
+    return add_class(head, px_span_of(pairs[i][1]), true, err);
+  }
+  if (first == second)
+    return refuse(tally, "there is only one label", "Check --label, or give --positive.", err);
+  const bool second_is_positive = !tally->n_words || second->count <= first->count;
+  PX_TRY(add_class(head, px_span_of(first->name), !second_is_positive, err));
+  return add_class(head, px_span_of(second->name), second_is_positive, err);
+}
+
+static px_status settle_binary(const px_label_tally *tally, const char *positive, bool whole,
+                               px_head *head, px_error *err) {
+  head->others_negative = positive != NULL;
+  PX_TRY(positive ? add_listed(head, positive, true, err) : pair_classes(tally, head, err));
+  uint64_t n_positive = 0;
+  for (size_t i = 0; i < tally->n_distinct; i++)
+    for (uint32_t c = 0; c < head->n_classes; c++)
+      if (head->classes[c].positive && strcmp(head->classes[c].name, tally->distinct[i].name) == 0)
+        n_positive += tally->distinct[i].count;
+  /* So that the parser does not take one of these for a misspelt positive. */
+  for (uint32_t c = 0, n_listed = head->n_classes; positive && c < n_listed; c++)
+    for (size_t i = 0; i < tally->n_distinct; i++)
+      if (px_labels_alike(px_span_of(head->classes[c].name), px_span_of(tally->distinct[i].name)))
+        PX_TRY(add_class(head, px_span_of(tally->distinct[i].name), false, err));
+  if (positive && !n_positive && (whole || tally->n_distinct > 1))
+    return refuse(tally, "no label matches --positive", "Spell it as the file does.", err);
+  head->label_mean = (double)n_positive / (double)tally->n_rows;
+  return PX_OK;
+}
+
+/* Labels that all number one of an imported model's scores mean those, seen in the sample or not.
+ */
+static px_status number_classes(const px_label_tally *tally, px_head *head, px_error *err) {
+  uint64_t number = 0;
+  for (size_t i = 0; i < tally->n_distinct; i++)
+    if (!px_parse_u64(px_span_of(tally->distinct[i].name), &number) || number >= head->n_scores)
+      return PX_OK;
+  for (uint32_t i = 0; i < head->n_scores; i++) {
+    char name[PX_NUMBER_TEXT_BYTES];
+    snprintf(name, sizeof name, "%u", i);
+    PX_TRY(add_class(head, px_span_of(name), false, err));
+  }
+  return PX_OK;
+}
+
+px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *options, bool whole,
+                                px_schema *schema, px_error *err) {
+  px_head *head = &schema->signature.head;
+  if (!tally->n_distinct)
+    return PX_FAIL(err, PX_INVALID,
+                   "the label is missing in every row that was sampled\n  Check --label.");
+  qsort(tally->distinct, tally->n_distinct, sizeof *tally->distinct, by_name);
+  if (!options->positive && tally->n_distinct > 2) drop_stray_words(tally);
+  head->task = options->task_given ? options->task : guess_task(tally, options, schema);
+  if ((options->positive && head->task != PX_BINARY) ||
+      (options->classes && head->task != PX_MULTICLASS))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "--positive is for binary tasks and --classes for multiclass ones, but the task is %s",
+        px_task_names[head->task]);
+  if (head->task != PX_MULTICLASS && head->n_scores > 1)
+    return PX_FAIL(err, PX_INVALID,
+                   "the model gives %u scores for a row, but a %s task takes one\n  Use --task "
+                   "multiclass, or --loss.",
+                   head->n_scores, px_task_names[head->task]);
+  if (head->task == PX_REGRESSION) {
+    if (!tally->numbers.count)
+      return refuse(tally, "regression needs numbers", "Check --label and --task.", err);
+    const double deviation = px_moments_deviation(&tally->numbers);
+    if (!isfinite(deviation))
+      return PX_FAIL(err, PX_INVALID, "the labels are too large to standardise");
+    head->label_mean = schema->signature.n_inputs ? 0 : tally->numbers.mean;
+    head->label_deviation = deviation > 0 && !schema->signature.n_inputs ? deviation : 1;
+    return PX_OK;
+  }
+  free(head->classes); /* of an earlier sample */
+  head->n_classes = 0;
+  PX_ALLOC(head->classes, PX_MAX_CLASSES, err);
+  if (head->task == PX_BINARY) return settle_binary(tally, options->positive, whole, head, err);
+  PX_TRY(add_listed(head, options->classes, false, err));
+  if (!options->classes) PX_TRY(number_classes(tally, head, err));
+  for (size_t i = 0; !options->classes && i < tally->n_distinct; i++)
+    PX_TRY(add_class(head, px_span_of(tally->distinct[i].name), false, err));
+  if (head->n_scores && head->n_scores != head->n_classes) {
+    char problem[128];
+    snprintf(problem, sizeof problem,
+             "the model gives %u score%s for a row, but there are %u classes", head->n_scores,
+             head->n_scores == 1 ? "" : "s", head->n_classes);
+    return refuse(
+        tally, problem,
+        "Check --label and --task, or list the classes in the model's order in --classes.", err);
+  }
+  return head->n_classes > 1 ? PX_OK
+                             : refuse(tally, "a multiclass task needs two classes or more",
+                                      "List them in --classes.", err);
+}

@@ -1,0 +1,44 @@
+/* Decides the task and its classes from the labels of a sample. */
+#pragma once
+
+#include "worker/data/reader/dataset.h"
+
+#include <math.h>
+
+/* A running mean and spread that stay exact for large values close together (Welford). */
+typedef struct {
+  uint64_t count;
+  double mean, squares;
+} px_moments;
+
+static inline void px_moments_add(px_moments *moments, double value) {
+  const double step = value - moments->mean;
+  moments->mean += step / (double)++moments->count;
+  moments->squares += step * (value - moments->mean);
+}
+
+static inline double px_moments_deviation(const px_moments *moments) {
+  return moments->count ? sqrt(moments->squares / (double)moments->count) : 0;
+}
+
+typedef struct {
+  char name[PX_LABEL_BYTES];
+  uint64_t hash, count;
+} px_label_count;
+
+/* Start it zeroed. */
+typedef struct {
+  uint64_t n_rows, n_words, n_fractions;
+  px_moments numbers;
+  px_label_count *distinct; /* stops growing past PX_MAX_CLASSES */
+  size_t n_distinct, capacity;
+} px_label_tally;
+
+PX_MUST_CHECK px_status px_label_tally_add(px_label_tally *tally, px_span label, px_error *err);
+
+/* Fills in the schema's task, classes and label statistics. `whole` says that the sample was all
+ * rows. */
+PX_MUST_CHECK px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *options,
+                                              bool whole, px_schema *schema, px_error *err);
+
+void px_label_tally_free(px_label_tally *tally);

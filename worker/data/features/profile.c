@@ -1,0 +1,142 @@
+/* Distinct values are counted from the smallest of their hashes: exactly up to KEPT_HASHES, and
+ * within about 3% beyond. */
+#include "worker/data/features/profile.h"
+
+#include "actors/base/hash.h"
+#include "actors/base/memory.h"
+#include "actors/base/numbers.h"
+#include "worker/data/features/parser.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { KEPT_HASHES = 1024, EXAMPLE_BYTES = 40, SHOWN_CLASSES = 50 };
+
+typedef struct {
+  uint64_t n_missing, *smallest;
+  size_t count, capacity;
+  char example[EXAMPLE_BYTES];
+} value_tally;
+
+typedef struct {
+  const px_dataset *data;
+  const px_schema *schema;
+  px_row_buffer buffer;
+  px_parser *parser;
+  px_fields fields;
+  value_tally *values; /* for each column, and then for the keys */
+  uint64_t *class_rows, n_ids;
+} profiler;
+
+static px_status count_value(value_tally *tally, uint64_t hash, px_error *err) {
+  if (tally->count == KEPT_HASHES && hash >= tally->smallest[KEPT_HASHES - 1]) return PX_OK;
+  const size_t low = px_count_below(tally->smallest, tally->count, hash);
+  if (low < tally->count && tally->smallest[low] == hash) return PX_OK;
+  PX_RESERVE(tally->smallest, tally->capacity, tally->count + 1, err);
+  memmove(tally->smallest + low + 1, tally->smallest + low, (tally->count - low) * sizeof hash);
+  tally->smallest[low] = hash;
+  tally->count += tally->count < KEPT_HASHES;
+  return PX_OK;
+}
+
+static px_status tally_row(profiler *self, const px_row *row, px_error *err) {
+  const px_data_file *file = &self->data->files[row->file];
+  PX_TRY(px_split_row(file, px_row_buffer_text(&self->buffer, row), &self->fields, err));
+  for (uint32_t column = 0; column < self->schema->n_columns; column++) {
+    value_tally *tally = &self->values[column];
+    px_span text = px_field_canonical(px_column_text(file, &self->fields, column));
+    tally->n_missing += !text.size;
+    if (!tally->example[0]) px_text_copy(tally->example, sizeof tally->example, text);
+    const bool is_list = self->schema->columns[column].role == PX_LIST;
+    for (px_span item; px_items_next(&text, is_list ? self->schema->list_separator : "", &item);)
+      PX_TRY(count_value(tally, px_hash_bytes(item.at, item.size, 0), err));
+  }
+  return PX_OK;
+}
+
+static px_status tally_block(profiler *self, uint64_t block, px_error *err) {
+  px_row_buffer *buffer = &self->buffer;
+  buffer->size = buffer->n_rows = 0;
+  PX_TRY(px_row_buffer_add(buffer, self->data, block, 0, PX_BLOCK_ROWS, err));
+  px_tensor batch[PX_MAX_BATCH_TENSORS];
+  PX_TRY(px_parser_run(self->parser, buffer, buffer->rows, buffer->n_rows, batch, err));
+  self->n_ids += (uint64_t)px_rows(&batch[PX_BATCH_IDS]);
+  for (int64_t i = 0; i < px_rows(&batch[PX_BATCH_KEYS]); i++)
+    PX_TRY(count_value(&self->values[self->schema->n_columns],
+                       px_random(0, ((const uint64_t *)batch[PX_BATCH_KEYS].data)[i]), err));
+  for (size_t i = 0; i < buffer->n_rows; i++) {
+    const float label = ((const float *)batch[PX_BATCH_LABELS].data)[i];
+    if (self->schema->signature.head.task != PX_REGRESSION && !isnan(label))
+      self->class_rows[(size_t)label]++;
+    if (self->schema->n_columns) PX_TRY(tally_row(self, &buffer->rows[i], err));
+  }
+  return PX_OK;
+}
+
+static const char *distinct_text(const value_tally *tally, char text[32]) {
+  if (tally->count < KEPT_HASHES)
+    snprintf(text, 32, "%zu", tally->count);
+  else
+    snprintf(text, 32, "~%.0f",
+             (KEPT_HASHES - 1) * 0x1p64 / (double)tally->smallest[KEPT_HASHES - 1]);
+  return text;
+}
+
+static void print_labels(const profiler *self, px_log *out) {
+  const px_schema *schema = self->schema;
+  if (!px_schema_has_label(schema)) {
+    px_log_line(out, "  label: none; name one with --label");
+    return;
+  }
+  px_schema_describe_label(schema, out);
+  const uint32_t n_classes = schema->signature.head.task == PX_BINARY
+                                 ? 2
+                                 : PX_MIN(schema->signature.head.n_classes, SHOWN_CLASSES);
+  for (uint32_t i = 0; i < n_classes; i++)
+    px_log_line(out, "%14" PRIu64 " %6.2f%%  %s", self->class_rows[i],
+                100 * (double)self->class_rows[i] / (double)self->data->n_rows,
+                schema->signature.head.task == PX_MULTICLASS
+                    ? schema->signature.head.classes[i].name
+                : i ? "positive"
+                    : "negative");
+}
+
+static px_status profile(profiler *self, px_log *out, px_error *err) {
+  const px_schema *schema = self->schema;
+  PX_ALLOC(self->values, schema->n_columns + 1, err);
+  PX_ALLOC(self->class_rows, schema->signature.head.n_classes + 2, err);
+  PX_TRY(px_parser_new(self->data, schema, !px_schema_has_label(schema), &self->parser, err));
+  for (uint64_t block = 0; block < px_dataset_blocks(self->data); block++)
+    PX_TRY(tally_block(self, block, err));
+  const double n_rows = (double)self->data->n_rows;
+  char distinct[32];
+  print_labels(self, out);
+  if (schema->pixels) px_log_line(out, "  numeric (%u): pixels", schema->pixels);
+  if (self->n_ids)
+    px_log_line(out, "  ids: %.1f a row, %s distinct", (double)self->n_ids / n_rows,
+                distinct_text(&self->values[schema->n_columns], distinct));
+  if (schema->n_columns)
+    px_log_line(out, "\n%6s  %-24s %-12s %8s %11s  %s", "column", "name", "type", "missing",
+                "distinct", "example");
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    value_tally *tally = &self->values[i];
+    tally->example[strcspn(tally->example, "\n")] = '\0';
+    px_log_line(out, "%6u  %-24s %-12s %7.1f%% %11s  %s", i + 1, schema->columns[i].name,
+                px_role_names[schema->columns[i].role], 100 * (double)tally->n_missing / n_rows,
+                distinct_text(tally, distinct), tally->example);
+  }
+  return PX_OK;
+}
+
+px_status px_dataset_profile(const px_dataset *data, const px_schema *schema, px_log *out,
+                             px_error *err) {
+  profiler self = {.data = data, .schema = schema};
+  const px_status status = profile(&self, out, err);
+  for (uint32_t i = 0; self.values && i <= schema->n_columns; i++) free(self.values[i].smallest);
+  free(self.values);
+  free(self.class_rows);
+  px_fields_free(&self.fields);
+  px_parser_free(&self.parser);
+  px_row_buffer_free(&self.buffer);
+  return status;
+}

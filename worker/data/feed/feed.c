@@ -1,0 +1,154 @@
+/* Two windows take turns. The loader refills one once every batch in it has been parsed. */
+#include "worker/data/feed/feed.h"
+
+#include "actors/base/memory.h"
+#include "actors/base/system.h"
+#include "actors/kinds/queue_source.h"
+#include "worker/data/features/parser.h"
+
+enum { MAX_READERS = 14 };
+
+typedef struct {
+  px_row_buffer buffer;
+  px_error failure;
+  uint64_t first_batch, end_batch, n_unparsed; /* under the lock */
+} loaded_round;
+
+/* What a slot of the source holds, perhaps ahead of its step. */
+typedef struct {
+  uint64_t step, fingerprint;
+} filled_slot;
+
+struct px_feed {
+  const px_dataset *data;
+  px_order order;
+  px_position from;
+  uint64_t end_step;
+  px_node *source;
+  px_parser **parsers;
+  uint32_t n_slots;
+  filled_slot *slots;   /* under the lock */
+  uint64_t fingerprint; /* of all that were ever filled; under the lock */
+  px_thread loader;
+  px_monitor monitor;
+  bool stopping;
+  loaded_round rounds[2];
+};
+
+/* Returns how many rows are left. */
+static size_t drop_bad(const px_selection *selection, px_row *rows, size_t n_rows) {
+  size_t n_good = 0;
+  for (size_t i = 0; i < n_rows; i++)
+    if (!px_selection_is_bad(selection, rows[i].number)) rows[n_good++] = rows[i];
+  return n_good;
+}
+
+static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,
+                      px_error *err) {
+  px_feed *self = context;
+  px_lock(&self->monitor);
+  loaded_round *round =
+      &self->rounds[batch >= self->rounds[1].first_batch && batch < self->rounds[1].end_batch];
+  px_unlock(&self->monitor);
+  if (round->failure.status != PX_OK) return (*err = round->failure).status;
+  size_t n_rows = 0;
+  px_row *rows = px_order_batch(&self->order, &round->buffer, batch - round->first_batch, &n_rows);
+  filled_slot filled = {self->from.step + batch, 0};
+  if (filled.step < px_order_steps(&self->order))
+    filled.fingerprint = px_row_buffer_fingerprint(&round->buffer, self->data, rows, n_rows);
+  if (self->data->selection.bad_in_place) n_rows = drop_bad(&self->data->selection, rows, n_rows);
+  const px_status status =
+      px_parser_run(self->parsers[slot], &round->buffer, rows, n_rows, tensors, err);
+  if (status == PX_OK)
+    *(uint64_t *)tensors[PX_BATCH_RNG_SEED].data =
+        px_random(px_random(self->order.seed + PX_GOLDEN, self->order.rank), filled.step);
+  px_lock(&self->monitor);
+  self->slots[slot] = filled;
+  self->fingerprint += filled.fingerprint;
+  if (--round->n_unparsed == 0) px_notify(&self->monitor);
+  px_unlock(&self->monitor);
+  return status;
+}
+
+static void *load(void *argument) {
+  px_feed *self = argument;
+  px_position at = self->from;
+  for (uint64_t n = 0, n_batches = 0; at.step < self->end_step; n++) {
+    loaded_round *round = &self->rounds[n % 2];
+    px_lock(&self->monitor);
+    while (round->n_unparsed && !self->stopping) px_wait(&self->monitor);
+    const bool stopping = self->stopping;
+    px_unlock(&self->monitor);
+    if (stopping) break;
+    round->failure.status =
+        px_order_load(&self->order, self->data, at, &round->buffer, &round->failure);
+    const px_position end = px_order_round_end(&self->order, at);
+    px_lock(&self->monitor);
+    round->n_unparsed = end.step - at.step;
+    round->first_batch = n_batches;
+    round->end_batch = n_batches += round->n_unparsed;
+    px_unlock(&self->monitor);
+    px_queue_source_allow(self->source, n_batches);
+    at = end;
+  }
+  return NULL;
+}
+
+px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *schema, px_order order,
+                      uint32_t n_previews, px_feed **out, px_error *err) {
+  PX_ALLOC(*out, 1, err);
+  px_feed *self = *out;
+  self->data = data;
+  self->order = order;
+  px_monitor_init(&self->monitor);
+  /* A step holds its own batch and those it previews; every thread should find another to parse. */
+  const uint32_t n_slots = 1 + n_previews + PX_MIN(px_pool_threads(set->pool), MAX_READERS);
+  PX_ALLOC(self->parsers, n_slots, err);
+  PX_ALLOC(self->slots, n_slots, err);
+  while (self->n_slots < n_slots)
+    PX_TRY(px_parser_new(data, schema, false, &self->parsers[self->n_slots++], err));
+  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
+  const uint32_t n_tensors = px_batch_tensors(&schema->signature);
+  px_batch_max_shapes(&schema->signature, px_order_batch_rows(&order), max_shapes);
+  PX_TRY(px_queue_source_add(set,
+                             (px_queue_spec){max_shapes, n_tensors, n_slots, PX_BATCH_KEYS,
+                                             PX_ID_TENSORS, n_previews, fill, self, NULL},
+                             &self->source, err));
+  for (uint32_t i = n_tensors; i < self->source->n_outputs; i++)
+    self->source->outputs[i].name = (i - n_tensors) % n_previews ? "later keys" : "next keys";
+  return PX_OK;
+}
+
+px_node *px_feed_source(const px_feed *feed) { return feed->source; }
+
+px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs, px_error *err) {
+  feed->from = from;
+  feed->end_step = n_epochs * px_order_steps(&feed->order);
+  return px_thread_start(&feed->loader, "px-loader", load, feed, err);
+}
+
+uint64_t px_feed_fingerprint(px_feed *feed, uint64_t step) {
+  px_lock(&feed->monitor);
+  uint64_t sum = feed->fingerprint;
+  for (uint32_t i = 0; i < feed->n_slots; i++)
+    if (feed->slots[i].step >= step) sum -= feed->slots[i].fingerprint;
+  px_unlock(&feed->monitor);
+  return sum;
+}
+
+void px_feed_free(px_feed **feed) {
+  px_feed *self = *feed;
+  if (!self) return;
+  px_lock(&self->monitor);
+  self->stopping = true;
+  px_notify(&self->monitor);
+  px_unlock(&self->monitor);
+  px_thread_join(&self->loader);
+  for (size_t i = 0; i < self->n_slots; i++) px_parser_free(&self->parsers[i]);
+  free(self->parsers);
+  free(self->slots);
+  for (size_t i = 0; i < PX_COUNT(self->rounds); i++) px_row_buffer_free(&self->rounds[i].buffer);
+  px_monitor_destroy(&self->monitor);
+  free(self);
+  *feed = NULL;
+}

@@ -1,0 +1,62 @@
+/* Which rows a worker trains on in which step. It depends only on the row count, the batch size,
+ * the seed, the epoch and the number of workers: never on bytes or timing.
+ *
+ * An epoch lines up the blocks in a random order and deals that line out in rounds of whole steps.
+ * A round is cut into lanes: stretches that are held in memory and shuffled. A step takes its share
+ * of each lane. No row is dropped or repeated; a worker with none left has empty steps.
+ *
+ * Each worker has one lane, except when a job resumes with another number of workers. The round
+ * under way then keeps its lanes, and the workers split each of its steps anew. The rest of the
+ * epoch gets a new plan. */
+#pragma once
+
+#include "worker/data/reader/row_buffer.h"
+
+typedef struct {
+  uint64_t n_rows;
+  uint64_t batch_size; /* of all workers together */
+  uint32_t rank, n_workers;
+  bool shuffle;
+  uint64_t seed;
+} px_order;
+
+/* A place between two steps, which a checkpoint stores. */
+typedef struct {
+  uint64_t step; /* over all epochs */
+  /* The plan in force there: from this step of the epoch on, rounds have this many lanes. */
+  uint64_t plan_step;
+  uint32_t n_lanes;
+} px_position;
+
+/* In an epoch. */
+uint64_t px_order_steps(const px_order *order);
+
+/* This worker's rows in a full step. Only an epoch's last step can have fewer. */
+uint64_t px_order_batch_rows(const px_order *order);
+
+static inline px_position px_order_start(const px_order *order) {
+  return (px_position){.n_lanes = order->n_workers};
+}
+
+/* A stored position, for this number of workers. */
+px_position px_order_resume(const px_order *order, px_position saved);
+
+/* Where the round that holds the next step ends. */
+px_position px_order_round_end(const px_order *order, px_position from);
+
+/* The position at a later step. */
+px_position px_order_advance(const px_order *order, px_position from, uint64_t step);
+
+/* Fills the buffer with this worker's rows from here to the round's end. */
+PX_MUST_CHECK px_status px_order_load(const px_order *order, const px_dataset *data,
+                                      px_position from, px_row_buffer *buffer, px_error *err);
+
+/* A collective that reads the rows which the first epoch has dealt before a position, and takes
+ * their fingerprint. */
+PX_MUST_CHECK px_status px_order_fingerprint(const px_order *order, const px_dataset *data,
+                                             px_position at, px_group *group, uint64_t *fingerprint,
+                                             px_error *err);
+
+/* The rows of the n-th step that was loaded. */
+px_row *px_order_batch(const px_order *order, const px_row_buffer *buffer, uint64_t n,
+                       size_t *n_rows);

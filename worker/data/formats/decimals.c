@@ -1,0 +1,120 @@
+/* Each file keeps the signs of its first rows by field, since the types of the training data's
+ * columns are not known yet when it is opened. */
+#include "worker/data/formats/decimals.h"
+
+#include "actors/base/memory.h"
+#include "worker/data/columns/roles.h"
+#include "worker/data/reader/row_buffer.h"
+
+static bool has_word_classes(const px_schema *schema) {
+  double number = 0;
+  for (uint32_t i = 0; i < schema->signature.head.n_classes; i++)
+    if (!px_parse_double(px_span_of(schema->signature.head.classes[i].name), &number)) return true;
+  return false;
+}
+
+static px_field_use use_of(const px_schema *schema, uint32_t column, px_decimal_signs signs) {
+  const px_field_use by_values =
+      signs.n_words > signs.n_numbers / 50 ? PX_CATEGORY_FIELD : PX_NUMBER_FIELD;
+  switch (schema->columns[column].role) {
+  case PX_UNDECIDED: return by_values;
+  case PX_LABEL: return has_word_classes(schema) ? PX_CATEGORY_FIELD : by_values;
+  case PX_IGNORED: return PX_UNUSED_FIELD;
+  case PX_CATEGORICAL: return PX_CATEGORY_FIELD;
+  case PX_LIST: return PX_LIST_FIELD;
+  default: return PX_NUMBER_FIELD;
+  }
+}
+
+static void set_spelling(px_data_file *file, const px_data_options *options,
+                         const px_schema *schema) {
+  px_text_style *spelling = &file->spelling;
+  unsigned marks = 0;
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    const uint32_t field = file->field_of[i];
+    if (field >= spelling->n_uses) continue;
+    spelling->uses[field] = (uint8_t)use_of(schema, i, file->signs[field]);
+    if (spelling->uses[field] == PX_NUMBER_FIELD) marks |= file->signs[field].marks;
+  }
+  spelling->decimal = options->decimal_given ? options->decimal
+                      : schema->respells     ? px_decimal_of(marks, schema->decimal)
+                                             : PX_DECIMAL_PLAIN;
+  spelling->rival_trained = spelling->decimal != schema->decimal;
+  spelling->rival = options->decimal_given || !px_schema_knows_dialect(schema) ? spelling->decimal
+                    : spelling->rival_trained || schema->decimal != PX_DECIMAL_COMMA
+                        ? schema->decimal
+                        : PX_DECIMAL_PLAIN;
+}
+
+static void add_value(px_decimal_signs *signs, const px_fields *row, uint32_t field) {
+  if (field < row->count && !px_field_is_missing(row->items[field]))
+    px_decimal_signs_add(signs, row->items[field]);
+}
+
+static bool may_hold_numbers(const px_column *column) {
+  return column->role != PX_CATEGORICAL && column->role != PX_LIST && column->role != PX_IGNORED;
+}
+
+px_status px_decimals_open(px_data_file *file, px_sniffer *head, const px_data_options *options,
+                           const px_schema *schema, px_error *err) {
+  PX_ALLOC(file->signs, file->n_fields, err);
+  PX_ALLOC(file->spelling.uses, file->n_fields, err);
+  file->spelling.n_uses = file->n_fields;
+  for (size_t row = file->has_header; row < head->n_rows; row++) {
+    px_sniffer_split(head, head->rows[row], file->separator);
+    for (uint32_t i = 0; i < schema->n_columns; i++)
+      if (file->field_of[i] < file->n_fields && may_hold_numbers(&schema->columns[i]))
+        add_value(&file->signs[file->field_of[i]], &head->other, file->field_of[i]);
+  }
+  set_spelling(file, options, schema);
+  return PX_OK;
+}
+
+typedef struct {
+  px_row_buffer buffer;
+  px_fields fields;
+  px_decimal_signs *signs; /* by column */
+} first_block;
+
+static px_status find_style(first_block *self, const px_dataset *data, const px_schema *schema,
+                            uint32_t *style, px_error *err) {
+  PX_ALLOC(self->signs, schema->n_columns, err);
+  PX_TRY(px_row_buffer_add(&self->buffer, data, 0, 0, PX_BLOCK_ROWS, err));
+  for (const px_row *row = self->buffer.rows; row < PX_END(self->buffer.rows, self->buffer.n_rows);
+       row++) {
+    const px_data_file *file = &data->files[row->file];
+    /* A row that does not split is reported when it is parsed. */
+    if (px_fields_split(&self->fields, px_row_buffer_text(&self->buffer, row), file->separator,
+                        err) != PX_OK)
+      continue;
+    for (uint32_t i = 0; i < schema->n_columns; i++)
+      if (may_hold_numbers(&schema->columns[i]))
+        add_value(&self->signs[i], &self->fields, file->field_of[i]);
+  }
+  unsigned marks = 0;
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    if (use_of(schema, i, self->signs[i]) == PX_NUMBER_FIELD) marks |= self->signs[i].marks;
+  *style = px_decimal_of(marks, PX_DECIMAL_PLAIN);
+  return PX_OK;
+}
+
+px_status px_decimals_settle(px_dataset *data, const px_data_options *options, px_schema *schema,
+                             bool *changed, px_error *err) {
+  *changed = false;
+  if (!px_format_has_columns(schema->format) || !data->n_rows) return PX_OK;
+  first_block block = {0};
+  schema->decimal = options->decimal;
+  const px_status status =
+      options->decimal_given ? PX_OK : find_style(&block, data, schema, &schema->decimal, err);
+  px_row_buffer_free(&block.buffer);
+  px_fields_free(&block.fields);
+  free(block.signs);
+  PX_TRY(status);
+  for (px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++) {
+    if (!file->source.size) continue;
+    const uint32_t before = file->spelling.decimal;
+    set_spelling(file, options, schema);
+    *changed |= file->spelling.decimal != before;
+  }
+  return PX_OK;
+}

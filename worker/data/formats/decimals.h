@@ -1,0 +1,17 @@
+/* Chooses the style in which a file's numbers are read: that of the training data whenever they fit
+ * it. Only columns of numbers have a say, so a category such as "3,17" changes no other field. */
+#pragma once
+
+#include "worker/data/formats/sniff.h"
+#include "worker/data/reader/dataset.h"
+
+/* For a file whose columns are matched. It notes what the first rows show, and sets the spelling.
+ */
+PX_MUST_CHECK px_status px_decimals_open(px_data_file *file, px_sniffer *head,
+                                         const px_data_options *options, const px_schema *schema,
+                                         px_error *err);
+
+/* For indexed training data. It takes the schema's style from the first block of rows, which does
+ * not depend on how they are split into files, and then sets every file's spelling again. */
+PX_MUST_CHECK px_status px_decimals_settle(px_dataset *data, const px_data_options *options,
+                                           px_schema *schema, bool *changed, px_error *err);

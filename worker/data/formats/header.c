@@ -1,0 +1,159 @@
+/* Names are compared by their hashes, so that 65,536 columns match in the time of a sort. */
+#include "worker/data/formats/header.h"
+
+#include "actors/base/memory.h"
+
+uint32_t px_header_names(const px_schema *schema) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < schema->n_columns; i++) count += schema->columns[i].name[0] != '\0';
+  return count;
+}
+
+static uint64_t hash_name(px_span name, bool caseless) {
+  char lowered[sizeof((px_column *)NULL)->name];
+  if (!caseless || name.size > sizeof lowered) return px_hash_bytes(name.at, name.size, 0);
+  for (size_t i = 0; i < name.size; i++) lowered[i] = px_lower(name.at[i]);
+  return px_hash_bytes(lowered, name.size, 0);
+}
+
+typedef struct {
+  uint64_t hash;
+  uint32_t place;
+  bool matched;
+} named;
+
+static int by_hash_and_place(const void *a, const void *b) {
+  const named *left = a, *right = b;
+  return left->hash != right->hash ? (left->hash < right->hash ? -1 : 1)
+                                   : (left->place > right->place) - (left->place < right->place);
+}
+
+static void match_sorted(named *columns, size_t n_columns, named *fields, size_t n_fields,
+                         uint32_t *field_of) {
+  qsort(columns, n_columns, sizeof *columns, by_hash_and_place);
+  qsort(fields, n_fields, sizeof *fields, by_hash_and_place);
+  for (size_t c = 0, f = 0; c < n_columns && f < n_fields;) {
+    if (columns[c].matched || columns[c].hash < fields[f].hash) {
+      c++;
+    } else if (fields[f].matched || fields[f].hash < columns[c].hash) {
+      f++;
+    } else {
+      field_of[columns[c].place] = fields[f].place;
+      columns[c].matched = fields[f].matched = true;
+    }
+  }
+}
+
+px_status px_header_match(const px_fields *row, const px_schema *schema, uint32_t *field_of,
+                          px_error *err) {
+  named *columns = NULL;
+  PX_ALLOC(columns, schema->n_columns + row->count, err);
+  named *fields = columns + schema->n_columns;
+  for (uint32_t i = 0; i < schema->n_columns; i++) field_of[columns[i].place = i] = PX_NO_COLUMN;
+  for (uint32_t i = 0; i < row->count; i++) fields[i].place = i;
+  for (int caseless = 0; caseless < 2; caseless++) {
+    for (named *it = columns; it < fields; it++)
+      it->hash = hash_name(px_span_of(schema->columns[it->place].name), caseless);
+    for (named *it = fields; it < fields + row->count; it++)
+      it->hash = hash_name(row->items[it->place], caseless);
+    match_sorted(columns, schema->n_columns, fields, row->count, field_of);
+  }
+  free(columns);
+  return PX_OK;
+}
+
+static uint32_t count_found(const px_schema *schema, const uint32_t *field_of) {
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    count += schema->columns[i].name[0] && field_of[i] != PX_NO_COLUMN;
+  return count;
+}
+
+bool px_header_has_most_names(const px_fields *row, const px_schema *schema,
+                              const uint32_t *field_of) {
+  const uint32_t n_found = count_found(schema, field_of);
+  return n_found && 2 * (size_t)n_found >= PX_MIN(px_header_names(schema), row->count);
+}
+
+bool px_text_is(px_texts kind, px_span text) {
+  if (kind == PX_NUMBER_TEXTS) return px_is_number(text);
+  for (size_t i = 0; kind == PX_TEXTS_WITH_DIGITS && i < text.size; i++)
+    if (text.at[i] >= '0' && text.at[i] <= '9') return true;
+  return kind == PX_ANY_TEXTS;
+}
+
+/* How a row's fields, taken by position, compare with the training data's. */
+typedef struct {
+  bool has_number, has_gap;
+  uint32_t n_like, n_unlike; /* in the columns whose values all had something in common */
+  uint32_t n_words_for_numbers;
+} likeness;
+
+static likeness compare(const px_fields *row, const px_schema *schema) {
+  likeness found = {0};
+  const px_column *column = schema->columns;
+  const bool unlabelled = px_schema_is_unlabelled(schema, row->count);
+  for (size_t i = 0; i < PX_MIN(row->count, schema->n_columns); i++, column++) {
+    while (unlabelled && px_column_is_target(schema, column)) column++;
+    found.has_number |= px_is_number(row->items[i]);
+    if (px_field_is_missing(row->items[i])) {
+      found.has_gap |= column->role != PX_IGNORED;
+      continue;
+    }
+    if (column->texts != PX_ANY_TEXTS)
+      ++*(px_text_is(column->texts, row->items[i]) ? &found.n_like : &found.n_unlike);
+    found.n_words_for_numbers += column->role == PX_NUMERIC_COLUMN;
+  }
+  return found;
+}
+
+/* One such word, in a row that is otherwise like the data, is a bad row. */
+bool px_header_has_words_for_numbers(const px_fields *row, const px_schema *schema) {
+  const likeness found = compare(row, schema);
+  return row->count == schema->n_columns && !found.has_number &&
+         found.n_words_for_numbers > (found.n_like > 0);
+}
+
+bool px_header_is_suspected(const px_fields *row, const px_schema *schema,
+                            const uint32_t *field_of) {
+  const likeness found = compare(row, schema);
+  if (found.has_number || found.has_gap) return false;
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    if (schema->columns[i].name[0] && field_of[i] != PX_NO_COLUMN &&
+        (!found.n_like || !px_text_is(schema->columns[i].texts, row->items[field_of[i]])))
+      return true;
+  return found.n_unlike && !found.n_like;
+}
+
+static void add_name(px_header_print *print, px_span name) {
+  print->size += name.size;
+  print->hash += name.size ? hash_name(name, true) : 0;
+}
+
+px_header_print px_header_print_of(const px_data_file *file, const px_fields *first,
+                                   const px_schema *schema) {
+  px_header_print print = {0};
+  bool has_word = false; /* the names 0, 1, 2 could be a row */
+  for (uint32_t i = 0; i < (file->has_header ? first->count : schema->n_columns); i++) {
+    if (!file->has_header && file->field_of[i] == PX_NO_COLUMN) continue;
+    const px_span name = file->has_header ? first->items[i] : px_span_of(schema->columns[i].name);
+    add_name(&print, name);
+    has_word |= name.size && !px_is_number(name);
+  }
+  return has_word ? print : (px_header_print){0};
+}
+
+bool px_header_recurs(px_header_print header, const px_fields *row) {
+  px_span first = row->items[0];
+  if (first.size >= 3 &&
+      memcmp(first.at, "\xef\xbb\xbf", 3) == 0) { /* that file's byte order mark */
+    first = (px_span){first.at + 3, first.size - 3};
+    if (first.size >= 2 && *first.at == '"') first = (px_span){first.at + 1, first.size - 2};
+  }
+  size_t size = first.size;
+  for (size_t i = 1; i < row->count; i++) size += row->items[i].size;
+  if (size != header.size) return false;
+  px_header_print print = {0};
+  for (size_t i = 0; i < row->count; i++) add_name(&print, i ? row->items[i] : first);
+  return print.hash == header.hash;
+}

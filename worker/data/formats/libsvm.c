@@ -1,0 +1,80 @@
+/* Splits LIBSVM rows into words. */
+#include "worker/data/formats/libsvm.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r'; }
+
+static px_span next_word(px_span *row) {
+  const char *at = row->at, *end = at + row->size;
+  while (at < end && is_space(*at)) at++;
+  const char *start = at;
+  while (at < end && !is_space(*at) && *at != '#') at++;
+  *row = (px_span){at, at < end && *at == '#' ? 0 : (size_t)(end - at)};
+  return (px_span){start, (size_t)(at - start)};
+}
+
+px_span px_libsvm_label(px_span *row) {
+  px_span rest = *row;
+  const px_span word = next_word(&rest);
+  if (memchr(word.at, ':', word.size)) return (px_span){word.at, 0};
+  *row = rest;
+  return word;
+}
+
+static bool is_qid(px_span word) { return word.size > 4 && memcmp(word.at, "qid:", 4) == 0; }
+
+px_span px_libsvm_qid(px_span *row) {
+  px_span rest = *row;
+  const px_span word = next_word(&rest);
+  if (!is_qid(word)) return (px_span){word.at, 0};
+  *row = rest;
+  return (px_span){word.at + 4, word.size - 4};
+}
+
+/* Takes a whole number and its colon off a word. */
+static bool take_number(px_span *word, uint64_t *number) {
+  size_t colon = 0;
+  while (colon < word->size && word->at[colon] != ':') colon++;
+  if (colon == word->size || !px_parse_u64((px_span){word->at, colon}, number)) return false;
+  *word = (px_span){word->at + colon + 1, word->size - colon - 1};
+  return true;
+}
+
+px_status px_libsvm_next(px_span *row, px_format format, px_pair *pair, px_error *err) {
+  px_span word = next_word(row);
+  if (is_qid(word)) word = next_word(row);
+  if (!word.size) return PX_PENDING;
+  px_span rest = word;
+  pair->field = 0;
+  if ((format != PX_FORMAT_LIBFFM || take_number(&rest, &pair->field)) &&
+      take_number(&rest, &pair->index) && px_parse_double(rest, &pair->value) &&
+      fabs(pair->value) <= FLT_MAX)
+    return PX_OK;
+  return PX_FAIL(err, PX_INVALID, "\"%.*s\" is not %s", PX_SPAN_ARGS(word),
+                 format == PX_FORMAT_LIBFFM ? "FIELD:INDEX:VALUE, two whole numbers and a number"
+                                            : "INDEX:VALUE, a whole number and a number");
+}
+
+px_format px_libsvm_recognise(const px_span *rows, size_t n_rows) {
+  size_t n_with_pairs = 0, n_with_fields = 0, n_other = 0;
+  for (size_t i = 0; i < n_rows; i++) {
+    px_span row = rows[i];
+    const px_span label = px_libsvm_label(&row), pair = next_word(&row);
+    const bool plain = !memchr(label.at, ',', label.size) && !memchr(label.at, ';', label.size);
+    /* A tab before a time of day is a table, not a pair. */
+    const bool is_pair =
+        memchr(pair.at, ':', pair.size) && strspn(pair.at, "0123456789:.+-eEqid") >= pair.size;
+    const px_span after = next_word(&row);
+    const px_span first = is_qid(pair) ? after : pair;
+    n_with_fields += memchr(first.at, ':', first.size) != memrchr(first.at, ':', first.size);
+    if (plain && is_pair && (!after.size || memchr(after.at, ':', after.size)))
+      n_with_pairs++;
+    else
+      n_other += pair.size || !plain;
+  }
+  if (n_with_pairs <= n_other) return PX_FORMAT_CSV;
+  return 2 * n_with_fields > n_with_pairs ? PX_FORMAT_LIBFFM : PX_FORMAT_LIBSVM;
+}

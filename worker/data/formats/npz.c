@@ -1,0 +1,189 @@
+/* An array is a member NAME.npy: a magic string, a version, a Python dict, and then its items. */
+#include "worker/data/formats/npz.h"
+
+#include "actors/base/file.h"
+#include "actors/base/memory.h"
+#include "actors/base/text.h"
+#include "comm/wire/row_type.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <unistd.h>
+#include <zip.h>
+
+enum { MAX_HEADER_BYTES = 4096, PIECE_BYTES = 1 << 15, MAX_DEFLATION = 1100 };
+
+px_status px_npz_open(px_npz *npz, const px_source *source, px_error *err) {
+  int code = 0;
+  const int descriptor = fcntl(source->descriptor, F_DUPFD_CLOEXEC, 0);
+  if (descriptor < 0 || lseek(descriptor, 0, SEEK_SET) < 0)
+    return px_file_error("read", source->path, err);
+  *npz = (px_npz){source->path, zip_fdopen(descriptor, 0, &code)};
+  if (npz->archive) return PX_OK;
+  close(descriptor);
+  if (code == ZIP_ER_MEMORY) return PX_OUT_OF_MEMORY(err);
+  return PX_FAIL(err, PX_INVALID, "%s is cut off or damaged, or is no .npz file", source->path);
+}
+
+void px_npz_close(px_npz *npz) {
+  if (npz->archive) zip_discard(npz->archive);
+  npz->archive = NULL;
+}
+
+static int64_t member_of(const px_npz *npz, const char *name) {
+  px_path member;
+  snprintf(member.text, sizeof member.text, "%s.npy", name);
+  return npz->archive ? zip_name_locate(npz->archive, member.text, 0) : -1;
+}
+
+bool px_npz_has(const px_npz *npz, const char *name) { return member_of(npz, name) >= 0; }
+
+px_status px_npz_lacks(const px_npz *npz, const char *name, px_error *err) {
+  px_error_set(err, PX_INVALID, "%s has no array \"%.100s\"", npz->path, name);
+  for (int64_t i = 0; i < PX_MIN(zip_get_num_entries(npz->archive, 0), 20); i++) {
+    const char *member = zip_get_name(npz->archive, (uint64_t)i, 0);
+    if (member && strlen(member) > 4)
+      px_error_append(err, "%s\"%.*s\"", i ? ", " : "; it has ",
+                      (int)PX_MIN(strlen(member) - 4, 40), member);
+  }
+  return PX_INVALID;
+}
+
+static px_status refuse(const px_array *array, const char *problem, px_error *err) {
+  return PX_FAIL(err, PX_INVALID, "%s: array \"%.100s\" %s", array->path, array->name, problem);
+}
+
+static px_status read_bytes(const px_array *array, void *to, size_t size, px_error *err) {
+  return zip_fread(array->file, to, size) == (int64_t)size
+             ? PX_OK
+             : refuse(array, "is cut off or damaged", err);
+}
+
+static const char *value_of(const char *header, const char *key) {
+  const char *at = strstr(header, key);
+  return at ? at + strlen(key) + strspn(at + strlen(key), ": ") : "";
+}
+
+static px_status parse_header(px_array *array, const char *header, px_error *err) {
+  const char *type = value_of(header, "'descr'"), *at = value_of(header, "'shape'");
+  if (strlen(type) < 5 || *type != '\'' || type[4] != '\'' || !strchr("fiub", type[2]) ||
+      !strchr(type[2] == 'f'   ? "248"
+              : type[2] == 'b' ? "1"
+                               : "1248",
+              type[3]))
+    return refuse(array, "does not hold plain numbers\n  Save it as floats, integers or bools.",
+                  err);
+  array->big_endian = type[1] == '>';
+  array->kind = type[2];
+  array->item_bytes = (size_t)(type[3] - '0');
+  array->shape = px_scalar(array->kind == 'f' ? PX_F32 : PX_I64);
+  if (*at++ != '(') return refuse(array, "has a damaged header", err);
+  for (char *end; isdigit((unsigned char)*at); at = end + strspn(end, "L, ")) {
+    if (array->shape.rank == PX_MAX_RANK) return refuse(array, "has more than 8 axes", err);
+    array->shape.dims[array->shape.rank++] = strtoll(at, &end, 10);
+  }
+  if (*at != ')') return refuse(array, "has a damaged header", err);
+  if (px_shape_check(&array->shape, err) == PX_OK) return PX_OK;
+  return px_error_prefix(err, "%s: array \"%.100s\": ", array->path, array->name), PX_INVALID;
+}
+
+/* Reading on to the end makes libzip compare the checksum. */
+static px_status check_end(const px_array *array, px_error *err) {
+  return zip_fread(array->file, &(char){0}, 1) == 0
+             ? PX_OK
+             : refuse(array, "is damaged: its checksum is wrong", err);
+}
+
+px_status px_array_open(px_array *array, const px_npz *npz, const char *name, px_error *err) {
+  *array = (px_array){npz->path, .name = name};
+  const int64_t member = member_of(npz, name);
+  if (member < 0) return px_npz_lacks(npz, name, err);
+  zip_stat_t info;
+  if (zip_stat_index(npz->archive, (uint64_t)member, 0, &info) != 0 ||
+      !(array->file = zip_fopen_index(npz->archive, (uint64_t)member, 0)))
+    return PX_FAIL(err, PX_INVALID, "%s: cannot read array \"%.100s\": %s", npz->path, name,
+                   zip_strerror(npz->archive));
+  char header[MAX_HEADER_BYTES + 1] = "";
+  uint32_t header_bytes = 0;
+  PX_TRY(read_bytes(array, header, 8, err));
+  const size_t length_bytes = header[6] == 1 ? 2 : 4;
+  if (memcmp(header, "\x93NUMPY", 6) != 0) return refuse(array, "is not in NumPy's format", err);
+  PX_TRY(read_bytes(array, &header_bytes, length_bytes, err));
+  if (header_bytes > MAX_HEADER_BYTES) return refuse(array, "has a damaged header", err);
+  PX_TRY(read_bytes(array, header, header_bytes, err));
+  header[header_bytes] = '\0';
+  PX_TRY(parse_header(array, header, err));
+  const size_t size = (size_t)px_shape_items(&array->shape) * array->item_bytes;
+  if (info.size != 8 + length_bytes + header_bytes + size ||
+      info.size / MAX_DEFLATION > info.comp_size)
+    return refuse(array, "does not have the size that its header promises", err);
+  if (*value_of(header, "'fortran_order'") != 'T') return PX_OK;
+  PX_ALLOC(array->whole, size, err);
+  PX_TRY(read_bytes(array, array->whole, size, err));
+  return check_end(array, err);
+}
+
+void px_array_close(px_array *array) {
+  if (array->file) zip_fclose(array->file);
+  free(array->whole);
+  *array = (px_array){0};
+}
+
+static px_status read_piece(px_array *array, char *piece, int64_t count, px_error *err) {
+  const int64_t first = array->n_read;
+  array->n_read += count;
+  for (int64_t i = 0; array->whole && i < count; i++) {
+    int64_t place = 0, rest = first + i;
+    for (uint32_t axis = array->shape.rank; axis--; rest /= array->shape.dims[axis])
+      place = place * array->shape.dims[axis] + rest % array->shape.dims[axis];
+    memcpy(piece + (size_t)i * array->item_bytes, array->whole + (size_t)place * array->item_bytes,
+           array->item_bytes);
+  }
+  if (array->whole) return PX_OK;
+  PX_TRY(read_bytes(array, piece, (size_t)count * array->item_bytes, err));
+  return array->n_read == px_shape_items(&array->shape) ? check_end(array, err) : PX_OK;
+}
+
+/* An unsigned integer keeps its bits. */
+static px_status convert(const px_array *array, const char *item, px_array_form form, char *to,
+                         px_error *err) {
+  const unsigned unused_bits = 64 - 8 * (unsigned)array->item_bytes;
+  uint64_t bits = 0;
+  memcpy(&bits, item, array->item_bytes);
+  if (array->big_endian) bits = __builtin_bswap64(bits) >> unused_bits;
+  int64_t integer =
+      array->kind == 'i' ? (int64_t)(bits << unused_bits) >> unused_bits : (int64_t)bits;
+  double real = array->kind == 'u' ? (double)bits : (double)integer;
+  if (array->kind == 'f') {
+    float single;
+    px_weights_unpack(array->item_bytes == 2 ? PX_ROW_F16 : PX_ROW_F32, &bits, 1, &single);
+    real = single;
+    if (array->item_bytes == sizeof real) memcpy(&real, &bits, sizeof real);
+    if (form == PX_AS_INTEGERS && !(real == floor(real) && fabs(real) <= 0x1p53))
+      return refuse(array, "holds fractions, but integers are wanted", err);
+    if (form == PX_AS_INTEGERS) integer = (int64_t)real;
+  }
+  if (form == PX_AS_FLOATS)
+    memcpy(to, &(float){(float)real}, sizeof(float));
+  else
+    memcpy(to, form == PX_AS_DOUBLES ? (const void *)&real : &integer, sizeof real);
+  return PX_OK;
+}
+
+px_status px_array_read(px_array *array, px_array_form form, int64_t count, void *to,
+                        px_error *err) {
+  const size_t size = form == PX_AS_FLOATS ? sizeof(float) : sizeof(int64_t);
+  if (array->item_bytes == size && !array->big_endian &&
+      (array->kind == 'f') == (form != PX_AS_INTEGERS))
+    return read_piece(array, to, count, err);
+  char piece[PIECE_BYTES], *out = to;
+  for (int64_t n_taken; count; count -= n_taken) {
+    n_taken = PX_MIN(count, (int64_t)(sizeof piece / array->item_bytes));
+    PX_TRY(read_piece(array, piece, n_taken, err));
+    for (int64_t i = 0; i < n_taken; i++, out += size)
+      PX_TRY(convert(array, piece + (size_t)i * array->item_bytes, form, out, err));
+  }
+  return PX_OK;
+}

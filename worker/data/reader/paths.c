@@ -1,0 +1,80 @@
+/* The order never depends on the locale, since it decides the model. */
+#include "worker/data/reader/paths.h"
+
+#include "actors/base/file.h"
+#include "actors/base/memory.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <glob.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { MAX_DEPTH = 16, MAX_FILES = 1 << 20 };
+
+static px_status add_name(px_files *found, const char *path, unsigned depth, px_error *err);
+
+static px_status add_folder(px_files *found, const char *path, unsigned depth, px_error *err) {
+  if (depth == MAX_DEPTH)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s lies %d folders deep\n  Look for a link that leads in a circle.", path,
+                   MAX_DEPTH);
+  DIR *listing = opendir(path);
+  if (!listing) return PX_FAIL(err, PX_INVALID, "cannot open %s: %s", path, strerror(errno));
+  px_status status = PX_OK;
+  for (const struct dirent *entry; status == PX_OK && (entry = readdir(listing));) {
+    if (entry->d_name[0] == '.' || entry->d_name[0] == '_') continue;
+    px_path inside;
+    status = px_path_format(&inside, err, "%s%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/",
+                            entry->d_name);
+    if (status == PX_OK) status = add_name(found, inside.text, depth + 1, err);
+  }
+  closedir(listing);
+  return status;
+}
+
+static px_status add_name(px_files *found, const char *path, unsigned depth, px_error *err) {
+  struct stat info;
+  if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) return add_folder(found, path, depth, err);
+  if (found->count == MAX_FILES)
+    return PX_FAIL(err, PX_INVALID, "there are more than %d data files", MAX_FILES);
+  PX_RESERVE(found->paths, found->capacity, found->count + 1, err);
+  if (!(found->paths[found->count] = strdup(path))) return PX_OUT_OF_MEMORY(err);
+  found->count++;
+  return PX_OK;
+}
+
+static px_status add_matches(px_files *found, const char *pattern, px_error *err) {
+  glob_t matches = {0};
+  px_status status =
+      glob(pattern, GLOB_NOSORT, NULL, &matches) == GLOB_NOSPACE ? PX_OUT_OF_MEMORY(err) : PX_OK;
+  for (size_t i = 0; status == PX_OK && i < matches.gl_pathc; i++)
+    status = add_name(found, matches.gl_pathv[i], 0, err);
+  globfree(&matches);
+  return status;
+}
+
+static int by_bytes(const void *a, const void *b) {
+  return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+px_status px_paths_expand(const px_files *names, px_files *found, px_error *err) {
+  for (size_t i = 0; i < names->count; i++) {
+    const char *name = names->paths[i];
+    const size_t before = found->count;
+    struct stat info;
+    const bool is_pattern = strpbrk(name, "*?[") && lstat(name, &info) != 0;
+    PX_TRY(is_pattern ? add_matches(found, name, err) : add_name(found, name, 0, err));
+    if (found->count == before)
+      return PX_FAIL(err, PX_INVALID,
+                     is_pattern ? "no file matches %s" : "the folder %s holds no files", name);
+    qsort(found->paths + before, found->count - before, sizeof *found->paths, by_bytes);
+  }
+  return PX_OK;
+}
+
+void px_paths_free(px_files *found) {
+  for (size_t i = 0; i < found->count; i++) free((char *)found->paths[i]);
+  free(found->paths);
+  *found = (px_files){0};
+}

@@ -1,0 +1,17 @@
+/* Turns a data file into plain bytes that can be read at any offset. Piped, compressed and UTF-16
+ * input is copied once, to a file in $TMPDIR that has no name and so never outlives the process. */
+#pragma once
+
+#include "worker/data/reader/source.h"
+
+#include <stdio.h>
+
+/* Opens such a file, to write and to read. */
+PX_MUST_CHECK px_status px_spool_create(FILE **out, px_error *err);
+
+/* Closes it, if it is open. After a `status` of PX_OK it takes the place of the source's bytes. */
+PX_MUST_CHECK px_status px_spool_adopt(px_source *source, FILE *written, px_status status,
+                                       px_error *err);
+
+/* As px_source_open. "-" is standard input. */
+PX_MUST_CHECK px_status px_spool_open(px_source *source, const char *path, px_error *err);
