@@ -9,6 +9,8 @@
 #include "worker/data/features/parser.h"
 #include "worker/data/features/profile.h"
 #include "worker/data/feed/selection.h"
+#include "worker/data/formats/formats.h"
+#include "worker/data/reader/index.h"
 #include "worker/engine/lower.h"
 #include "worker/models/models.h"
 #include "worker/models/onnx/import.h"

@@ -66,19 +66,19 @@ static void show(examples *batch, px_tensor *tensors) {
 
 static void make_batch(examples *batch, uint32_t task, dice *d, px_tensor *tensors) {
   OK(px_id_batch_begin(&batch->ids, ROWS, &err));
-  OK(px_id_batch_reserve(&batch->ids, (size_t)2 * ROWS * FIELDS, &err));
   for (size_t row = 0; row < ROWS; row++) {
     batch->labels[row] =
         task == PX_REGRESSION ? roll_float(d) : (float)roll(d, task == PX_BINARY ? 2 : CLASSES);
     for (size_t i = 0; i < NUMBERS; i++) batch->numbers[row * NUMBERS + i] = roll_float(d);
     batch->weights[row] = 1 - (float)(row % 3) / 4;
-    batch->ids.row_spans[row].begin = (uint32_t)batch->ids.n_ids;
+    size_t at = batch->ids.n_ids, counts[FIELDS], total = 0;
+    for (uint32_t field = 0; field < FIELDS; field++) total += counts[field] = roll(d, 3);
+    OK(px_id_batch_add_row(&batch->ids, row, total, &err));
     for (uint32_t field = 0; field < FIELDS; field++)
-      for (uint32_t n = roll(d, 3); n; n--) {
+      for (size_t n = counts[field]; n; n--) {
         const uint64_t key = roll(d, 6);
-        px_id_batch_add(&batch->ids, key, field, 1 + roll_float(d) / 2);
+        px_id_batch_put(&batch->ids, at++, key, field, 1 + roll_float(d) / 2);
       }
-    batch->ids.row_spans[row].end = (uint32_t)batch->ids.n_ids;
   }
   show(batch, tensors);
 }
@@ -87,15 +87,15 @@ static void make_batch(examples *batch, uint32_t task, dice *d, px_tensor *tenso
 static void make_reference_batch(examples *batch, uint32_t task, dice *d, px_tensor *tensors) {
   (void)task, (void)d;
   OK(px_id_batch_begin(&batch->ids, ROWS, &err));
-  OK(px_id_batch_reserve(&batch->ids, (size_t)ROWS * FIELDS, &err));
   for (uint32_t row = 0; row < ROWS; row++) {
     batch->labels[row] = (float)(row % 2);
     batch->weights[row] = 1;
     for (size_t i = 0; i < NUMBERS; i++)
       batch->numbers[row * NUMBERS + i] = ((float)row - 2) / 4 + (float)i / 2;
-    batch->ids.row_spans[row] = (px_id_span){row * FIELDS, (row + 1) * FIELDS};
+    OK(px_id_batch_add_row(&batch->ids, row, FIELDS, &err));
     for (uint32_t field = 0; field < FIELDS; field++)
-      px_id_batch_add(&batch->ids, 3 * field + (row * (field + 1) + field) % 3, field,
+      px_id_batch_put(&batch->ids, row * FIELDS + field,
+                      3 * field + (row * (field + 1) + field) % 3, field,
                       1 + (float)((row + field) % 3) / 4);
   }
   show(batch, tensors);

@@ -1,5 +1,7 @@
 #include "tests/support/check.h"
 #include "worker/data/feed/order.h"
+#include "worker/data/formats/formats.h"
+#include "worker/data/reader/index.h"
 
 #include <unistd.h>
 

@@ -1,10 +1,8 @@
-/* A worker that runs the predict command's scorer. The caller's rows become a file in memory, so
- * they take the same way through the readers as any data file. */
+/* A worker that runs the predict command's scorer on the caller's bytes. */
 #include "actors/base/memory.h"
 #include "worker/api/boundary.h"
 #include "worker/infer/scorer.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 struct px_predictor {
@@ -96,43 +94,16 @@ static px_status keep_batch(void *context, const px_row *rows, const px_tensor *
   return PX_OK;
 }
 
-/* The path would mean nothing to the caller. */
-static void rename_in(px_error *err, const char *path) {
-  const px_error said = *err;
-  const char *at = strstr(said.text, path);
-  if (at)
-    px_error_set(err, said.status, "%.*sthe input%s", (int)(at - said.text), said.text,
-                 at + strlen(path));
-}
-
-static px_status score_file(px_predictor *self, FILE *file, const void *bytes, size_t size,
-                            px_error *err) {
-  if (fwrite(bytes, 1, size, file) != size || fflush(file) != 0) return PX_OUT_OF_MEMORY(err);
-  char path[32];
-  snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
-  px_dataset data = {0};
-  px_status status =
-      px_scorer_read(&self->scorer, &(px_files){(const char *[]){path}, 1, 1}, &data, err);
-  if (status == PX_OK) status = px_scorer_run(&self->scorer, &data, keep_batch, self, err);
-  px_dataset_close(&data);
-  if (status != PX_OK) rename_in(err, path);
-  return status;
-}
-
 static px_status score(px_predictor *self, const void *bytes, size_t size, px_error *err) {
   if (!self || (size && !bytes))
     return PX_FAIL(err, PX_INVALID, "the predictor or the data is NULL");
   PX_TRY(px_check_owner(self->owner, err));
   self->n_values = 0;
   if (!size) return PX_OK;
-  const int descriptor = memfd_create("paramux-rows", MFD_CLOEXEC);
-  FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
-  const px_status status = file ? score_file(self, file, bytes, size, err)
-                                : px_file_error("create", "a file in memory", err);
-  if (file)
-    fclose(file);
-  else if (descriptor >= 0)
-    close(descriptor);
+  px_dataset data = {0};
+  px_status status = px_scorer_read_bytes(&self->scorer, (px_span){bytes, size}, &data, err);
+  if (status == PX_OK) status = px_scorer_run(&self->scorer, &data, keep_batch, self, err);
+  px_dataset_close(&data);
   return status;
 }
 

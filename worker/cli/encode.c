@@ -23,8 +23,7 @@ static px_status each_row(encoder *self, row_visitor *visit, px_error *err) {
   px_row_buffer *buffer = &self->scorer.buffer;
   for (uint64_t block = 0; block < px_dataset_blocks(&self->data); block++) {
     px_tensor batch[PX_MAX_BATCH_TENSORS];
-    buffer->size = buffer->n_rows = 0;
-    PX_TRY(px_row_buffer_add(buffer, &self->data, block, 0, PX_BLOCK_ROWS, err));
+    PX_TRY(px_row_buffer_read(buffer, &self->data, block, err));
     PX_TRY(px_parser_run(self->scorer.parser, buffer, buffer->rows, buffer->n_rows, batch, err));
     for (size_t row = 0; row < buffer->n_rows; row++) PX_TRY(visit(self, batch, (int64_t)row, err));
   }
@@ -99,11 +98,12 @@ static px_status encode(encoder *self, px_worker *worker, const px_settings *set
                         px_error *err) {
   px_group alone = px_group_single();
   self->scorer.reading = settings->reading;
+  self->scorer.reading.scoring = true;
   const px_schema *schema = &self->scorer.model.manifest.schema;
   self->signature = &schema->signature;
   PX_TRY(px_restore_open(&self->scorer.model, &alone, settings->from, err));
   PX_TRY(px_scorer_read(&self->scorer, &settings->data, &self->data, err));
-  PX_TRY(px_parser_new(&self->data, schema, true, &self->scorer.parser, err));
+  PX_TRY(px_parser_new(schema, true, &self->scorer.parser, err));
   const px_status status = write_arrays(self, err);
   size_t count = 0;
   for (size_t i = 0; i < self->n_arrays; i++)

@@ -4,6 +4,7 @@
 #include "worker/checkpoint/rows.h"
 #include "worker/cli/commands.h"
 #include "worker/data/features/profile.h"
+#include "worker/data/formats/formats.h"
 #include "worker/train/inputs.h"
 
 #include <errno.h>

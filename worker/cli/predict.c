@@ -1,5 +1,6 @@
 /* The predict command. Under mpirun all workers load the model, and the first one predicts. */
 #include "worker/cli/commands.h"
+#include "worker/data/formats/table_file.h"
 #include "worker/infer/scorer.h"
 
 typedef struct {
@@ -29,12 +30,13 @@ static void print_class(const char *name) {
 
 /* As the file has them, whatever its style of numbers. */
 static px_status print_carried(predictor *self, const px_row *row, px_error *err) {
-  const px_data_file *file = &self->data.files[row->file];
-  if (!file->n_carried) return PX_OK;
+  if (!px_format_has_columns(self->data.format)) return PX_OK;
+  const px_table_file *table = self->data.files[row->file].layout;
+  if (!table->n_carried) return PX_OK;
   PX_TRY(px_fields_split(&self->fields, px_row_buffer_text(&self->scorer.buffer, row),
-                         file->separator, err));
-  for (uint32_t i = 0; i < file->n_carried; i++) {
-    print_field(px_field_text(&self->fields, file->carried[i]), true);
+                         table->syntax.separator, err));
+  for (uint32_t i = 0; i < table->n_carried; i++) {
+    print_field(px_field_text(&self->fields, table->carried[i]), true);
     putchar(',');
   }
   return PX_OK;

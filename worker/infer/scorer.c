@@ -2,6 +2,8 @@
 #include "worker/infer/scorer.h"
 
 #include "actors/kinds/host_source.h"
+#include "worker/data/formats/formats.h"
+#include "worker/data/reader/index.h"
 #include "worker/ops/link.h"
 
 static px_order input_order(uint64_t n_rows) {
@@ -12,6 +14,7 @@ px_status px_scorer_open(px_scorer *self, px_worker *worker, const char *from,
                          const px_data_options *reading, px_error *err) {
   self->worker = worker;
   self->reading = *reading;
+  self->reading.scoring = true;
   PX_TRY(px_worker_join(worker, err));
   return px_restore_open(&self->model, px_worker_group(worker), from, err);
 }
@@ -29,6 +32,7 @@ px_status px_scorer_load(px_scorer *self, px_error *err) {
   if (px_worker_leads(self->worker)) {
     const px_program_spec spec = {&manifest->schema, &manifest->model,
                                   .order = input_order(PX_SCORING_BATCH_ROWS), .params = params};
+    PX_TRY(px_parser_new(&manifest->schema, true, &self->parser, err));
     PX_TRY(px_program_build(&self->program, self->worker, spec, err));
     PX_TRY(px_manifest_check_graph(manifest, &self->program.graph, err));
   }
@@ -40,17 +44,21 @@ px_status px_scorer_load(px_scorer *self, px_error *err) {
 px_status px_scorer_read(const px_scorer *self, const px_files *paths, px_dataset *data,
                          px_error *err) {
   px_group alone = px_group_single();
-  px_data_options options = self->reading;
-  options.scoring = true;
-  PX_TRY(px_dataset_open(data, paths, &options, &self->model.manifest.schema, err));
+  PX_TRY(px_dataset_open(data, paths, &self->reading, &self->model.manifest.schema, err));
+  return px_dataset_index(data, &alone, err);
+}
+
+px_status px_scorer_read_bytes(const px_scorer *self, px_span bytes, px_dataset *data,
+                               px_error *err) {
+  px_group alone = px_group_single();
+  PX_TRY(px_dataset_open_bytes(data, "the input", bytes, &self->reading,
+                               &self->model.manifest.schema, err));
   return px_dataset_index(data, &alone, err);
 }
 
 px_status px_scorer_run(px_scorer *self, const px_dataset *data, px_scored_batch *visit,
                         void *context, px_error *err) {
   const px_order order = input_order(data->n_rows);
-  px_parser_free(&self->parser);
-  PX_TRY(px_parser_new(data, &self->model.manifest.schema, true, &self->parser, err));
   for (px_position at = px_order_start(&order), end; at.step < px_order_steps(&order); at = end) {
     end = px_order_round_end(&order, at);
     PX_TRY(px_order_load(&order, data, at, &self->buffer, err));

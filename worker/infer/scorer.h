@@ -3,6 +3,7 @@
 #pragma once
 
 #include "worker/checkpoint/restore.h"
+#include "worker/data/columns/options.h"
 #include "worker/data/features/parser.h"
 #include "worker/engine/program.h"
 #include "worker/eval/metrics.h"
@@ -28,6 +29,10 @@ PX_MUST_CHECK px_status px_scorer_load(px_scorer *self, px_error *err);
 /* Opens and indexes files to score. */
 PX_MUST_CHECK px_status px_scorer_read(const px_scorer *self, const px_files *paths,
                                        px_dataset *data, px_error *err);
+
+/* The same for what a file would hold. */
+PX_MUST_CHECK px_status px_scorer_read_bytes(const px_scorer *self, px_span bytes, px_dataset *data,
+                                             px_error *err);
 
 /* The rows lie in the scorer's buffer. `results` are a scoring program's. */
 typedef px_status px_scored_batch(void *context, const px_row *rows, const px_tensor *results,

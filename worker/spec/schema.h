@@ -76,7 +76,7 @@ typedef struct {
   uint32_t pooling;  /* of lists: a px_pooling */
   bool salted;       /* see keys.h; false in a model that was first trained before format 4 */
   char separator[2]; /* of the training data; empty in such a model */
-  bool respells;     /* see px_text_style */
+  bool respells;     /* see px_dialect */
   uint32_t decimal;  /* of the training data: a px_decimal */
   uint32_t fields;   /* in LIBFFM data */
   uint32_t buckets;  /* to each doubling */

@@ -19,9 +19,8 @@ typedef struct {
 static px_status set_page(filler *self, const px_table_spec *spec, uint64_t first, uint64_t end,
                           px_error *err) {
   PX_TRY(px_id_batch_begin(&self->page, 1, err));
-  PX_TRY(px_id_batch_reserve(&self->page, end - first, err));
-  for (uint64_t key = first; key < end; key++) px_id_batch_add(&self->page, key, 0, 1);
-  *self->page.row_spans = (px_id_span){0, (uint32_t)(end - first)};
+  PX_TRY(px_id_batch_add_row(&self->page, 0, end - first, err));
+  for (uint64_t key = first; key < end; key++) px_id_batch_put(&self->page, key - first, key, 0, 1);
   PX_TRY(px_id_batch_finish(&self->page, err));
   const uint32_t n_words = px_weight_words(spec->row_type, spec->width);
   const px_trained *trained = self->config->trained;

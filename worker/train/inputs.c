@@ -5,6 +5,8 @@
 #include "actors/base/memory.h"
 #include "worker/data/features/infer.h"
 #include "worker/data/feed/selection.h"
+#include "worker/data/formats/formats.h"
+#include "worker/data/reader/index.h"
 
 static px_status index_data(px_worker *worker, px_dataset *data, px_error *err) {
   PX_TRY(px_dataset_need_labels(data, err));

@@ -4,6 +4,7 @@
  * job.yaml and checkpoints record them, and it tells which ones the user chose. */
 #pragma once
 
+#include "worker/data/columns/options.h"
 #include "worker/engine/program.h"
 
 typedef struct {

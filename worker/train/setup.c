@@ -2,6 +2,7 @@
 #include "worker/train/setup.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/formats/formats.h"
 #include "worker/train/imported_tables.h"
 #include "worker/train/inputs.h"
 #include "worker/train/resume.h"

@@ -1,7 +1,7 @@
 /* Which data feeds which input of an imported model. */
 #pragma once
 
-#include "worker/data/reader/dataset.h"
+#include "worker/data/columns/options.h"
 
 /* Gives inputs the columns that --input or their names say, before the types are inferred. */
 PX_MUST_CHECK px_status px_binding_assign(px_schema *schema, const px_data_options *options,

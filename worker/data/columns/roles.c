@@ -2,7 +2,6 @@
 #include "worker/data/columns/roles.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/columns/binding.h"
 
 px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column, px_error *err) {
   for (int caseless = 0; caseless < 2; caseless++)
@@ -151,6 +150,5 @@ px_status px_column_roles_assign(px_schema *schema, const px_data_options *optio
                    "--list-separator: \"%s\" is not one character, or the word space", separator);
   schema->pooling = options->pooling;
   PX_TRY(share_keys(schema, options->share, err));
-  PX_TRY(add_crosses(schema, options->cross, err));
-  return schema->signature.n_inputs ? px_binding_assign(schema, options, err) : PX_OK;
+  return add_crosses(schema, options->cross, err);
 }

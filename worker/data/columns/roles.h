@@ -1,7 +1,7 @@
 /* What the options say about the columns of the first training file. */
 #pragma once
 
-#include "worker/data/reader/dataset.h"
+#include "worker/data/columns/options.h"
 
 /* The role of a column that is left to be inferred. */
 enum { PX_UNDECIDED = 255 };

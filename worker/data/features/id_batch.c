@@ -10,18 +10,21 @@
 
 px_status px_id_batch_begin(px_id_batch *batch, size_t n_rows, px_error *err) {
   PX_RESERVE(batch->row_spans, batch->row_span_capacity, n_rows, err);
+  PX_RESERVE(batch->ids, batch->id_capacity, n_rows, err); /* even no ids need an address */
   batch->n_rows = n_rows;
   batch->n_ids = 0;
   return PX_OK;
 }
 
-px_status px_id_batch_reserve(px_id_batch *batch, size_t n_more, px_error *err) {
-  const size_t count = batch->n_ids + n_more;
-  if (count > INT32_MAX)
+px_status px_id_batch_add_row(px_id_batch *batch, size_t row, size_t count, px_error *err) {
+  const size_t end = batch->n_ids + count;
+  if (end > INT32_MAX)
     return PX_FAIL(err, PX_INVALID,
                    "a worker's batch has more than 2^31 ids\n  Use a smaller --batch-size.");
-  PX_RESERVE(batch->ids, batch->id_capacity, count, err);
-  PX_RESERVE(batch->raw_keys, batch->raw_key_capacity, count, err);
+  PX_RESERVE(batch->ids, batch->id_capacity, end, err);
+  PX_RESERVE(batch->raw_keys, batch->raw_key_capacity, end, err);
+  batch->row_spans[row] = (px_id_span){(uint32_t)batch->n_ids, (uint32_t)end};
+  batch->n_ids = end;
   return PX_OK;
 }
 
@@ -125,7 +128,6 @@ static void link_uses(px_id_batch *batch) {
 }
 
 px_status px_id_batch_finish(px_id_batch *batch, px_error *err) {
-  PX_TRY(px_id_batch_reserve(batch, 0, err));
   PX_TRY(find_distinct(batch, err));
   PX_RESERVE(batch->keys, batch->key_capacity, batch->n_ids, err);
   PX_RESERVE(batch->key_spans, batch->key_span_capacity, batch->n_ids, err);
@@ -137,9 +139,8 @@ px_status px_id_batch_finish(px_id_batch *batch, px_error *err) {
 
 px_status px_id_batch_of(px_id_batch *batch, const uint64_t *keys, size_t count, px_error *err) {
   PX_TRY(px_id_batch_begin(batch, 1, err));
-  PX_TRY(px_id_batch_reserve(batch, count, err));
-  for (size_t i = 0; i < count; i++) px_id_batch_add(batch, keys[i], 0, 1);
-  *batch->row_spans = (px_id_span){0, (uint32_t)count};
+  PX_TRY(px_id_batch_add_row(batch, 0, count, err));
+  for (size_t i = 0; i < count; i++) px_id_batch_put(batch, i, keys[i], 0, 1);
   return px_id_batch_finish(batch, err);
 }
 

@@ -3,7 +3,7 @@
 
 #include "worker/spec/batch.h"
 
-/* Start it zeroed. Its memory only grows. The caller fills the members up to `raw_keys`. */
+/* Start it zeroed. Its memory only grows. */
 typedef struct {
   size_t n_rows, n_ids;
   px_id_span *row_spans;
@@ -22,12 +22,14 @@ typedef struct {
 /* Empties the batch and makes room for these rows. */
 PX_MUST_CHECK px_status px_id_batch_begin(px_id_batch *batch, size_t n_rows, px_error *err);
 
-/* Makes room for this many more ids. */
-PX_MUST_CHECK px_status px_id_batch_reserve(px_id_batch *batch, size_t n_more, px_error *err);
+/* Gives the next row a run of `count` ids, which the caller then puts in place. */
+PX_MUST_CHECK px_status px_id_batch_add_row(px_id_batch *batch, size_t row, size_t count,
+                                            px_error *err);
 
-static inline void px_id_batch_add(px_id_batch *batch, uint64_t key, uint32_t field, float value) {
-  batch->raw_keys[batch->n_ids] = key;
-  batch->ids[batch->n_ids++] = (px_id){0, field, value};
+static inline void px_id_batch_put(px_id_batch *batch, size_t at, uint64_t key, uint32_t field,
+                                   float value) {
+  batch->raw_keys[at] = key;
+  batch->ids[at] = (px_id){0, field, value};
 }
 
 /* Sorts the ids in [first, end) by field and key, so that their order in the file does not count.

@@ -4,11 +4,8 @@
 #include "actors/base/memory.h"
 #include "worker/data/columns/roles.h"
 #include "worker/data/features/labels.h"
-#include "worker/data/features/parser.h"
 #include "worker/data/formats/decimals.h"
 #include "worker/data/formats/header.h"
-#include "worker/data/formats/libsvm.h"
-#include "worker/data/formats/npz_rows.h"
 
 #include <ctype.h>
 #include <strings.h>
@@ -27,10 +24,11 @@ typedef struct {
 typedef struct {
   px_schema *schema;
   const px_dataset *data;
+  bool has_names;
   bool forgiving; /* bad rows will be skipped */
   uint64_t n_fields;
   px_row_buffer buffer;
-  px_fields fields;
+  px_column_block block;
   column_tally *columns;
   px_moments values; /* pixels, or LIBSVM values */
   px_label_tally labels;
@@ -79,38 +77,28 @@ static void tally_texts(column_tally *tally, px_span text) {
   while (!px_text_is(tally->texts, text)) tally->texts--;
 }
 
-static px_status tally_columns(sample *self, const px_row *row, px_span text, px_error *err) {
-  const px_data_file *file = &self->data->files[row->file];
-  PX_TRY(px_split_row(file, text, &self->fields, err));
+static px_status tally_row(sample *self, const px_row *row, px_error *err) {
+  const px_column_block *block = &self->block;
+  PX_TRY(px_column_block_decode(&self->block, &self->buffer, row, 1, err));
   for (uint32_t i = 0; i < self->schema->n_columns; i++) {
     const uint32_t role = self->schema->columns[i].role;
-    const px_span field = px_column_text(file, &self->fields, i);
-    if (role != PX_NUMERIC_COLUMN) tally_texts(&self->columns[i], field);
-    if (role == PX_LABEL) PX_TRY(px_label_tally_add(&self->labels, field, err));
+    const px_span text = px_cells(block, i)->text;
+    if (role != PX_NUMERIC_COLUMN) tally_texts(&self->columns[i], text);
+    if (role == PX_LABEL) PX_TRY(px_label_tally_add(&self->labels, text, err));
     if (role == PX_UNDECIDED || role == PX_NUMERIC_COLUMN || role == PX_INTEGER)
-      tally_field(&self->columns[i], field, row);
+      tally_field(&self->columns[i], text, row);
   }
-  return PX_OK;
-}
-
-static px_status tally_row(sample *self, const px_row *row, px_error *err) {
-  px_span text = px_row_buffer_text(&self->buffer, row);
-  if (px_format_has_columns(self->schema->format)) return tally_columns(self, row, text, err);
-  if (px_format_has_pairs(self->schema->format)) {
-    PX_TRY(px_label_tally_add(&self->labels, px_libsvm_label(&text), err));
-    /* A bad pair is reported when its row is trained on. */
-    for (px_pair pair; px_libsvm_next(&text, self->schema->format, &pair, err) == PX_OK;) {
-      if (pair.value != 0) px_moments_add(&self->values, log2(fabs(pair.value)));
-      if (pair.field < PX_MAX_COLUMNS) self->n_fields = PX_MAX(self->n_fields, pair.field + 1);
-    }
-    return PX_OK;
+  for (const px_pair *pair = block->pairs; pair < PX_END(block->pairs, block->n_pairs); pair++) {
+    if (pair->value != 0) px_moments_add(&self->values, log2(fabs(pair->value)));
+    if (pair->field < PX_MAX_COLUMNS) self->n_fields = PX_MAX(self->n_fields, pair->field + 1);
   }
   /* A stride that shares no factor with the usual widths visits every part of the images. */
-  for (size_t i = self->labels.n_rows % PX_MIN(text.size, 37);
-       self->schema->pixels && i < text.size; i += 37)
-    px_moments_add(&self->values, (uint8_t)text.at[i]);
-  char name[PX_NUMBER_TEXT_BYTES];
-  return px_label_tally_add(&self->labels, px_npz_row_label(self->data, row, text, name), err);
+  const uint32_t n_pixels = self->schema->pixels;
+  for (size_t i = n_pixels ? self->labels.n_rows % PX_MIN(n_pixels, 37) : 0; i < n_pixels; i += 37)
+    px_moments_add(&self->values, (uint8_t)px_cells(block, 0)->bytes.at[i]);
+  if (self->schema->n_columns) return PX_OK;
+  char spare[PX_NUMBER_TEXT_BYTES];
+  return px_label_tally_add(&self->labels, px_target_text(block, PX_LABEL_COLUMN, 0, spare), err);
 }
 
 /* id, user_id, "Item ID" and userId, but not "paid". */
@@ -124,14 +112,14 @@ static bool is_named_id(const char *name) {
 static px_role choose_role(const sample *self, const px_column *column, const column_tally *tally) {
   const uint64_t n_numbers = tally->squashed.count;
   if (!n_numbers && !tally->n_words)
-    return column->name[0] || !self->data->files->has_header ? PX_CATEGORICAL : PX_IGNORED;
+    return column->name[0] || !self->has_names ? PX_CATEGORICAL : PX_IGNORED;
   /* A few words among many numbers are mistakes, and reading their rows will say so. */
   if (tally->n_words > PX_MAX(n_numbers / 50, 1) || n_numbers < 2 * tally->n_words)
     return PX_CATEGORICAL;
   const bool numbers_rows =
       !tally->n_fractions && n_numbers > 2 && tally->n_rises + 1 >= self->labels.n_rows;
   if (numbers_rows &&
-      (strcasecmp(column->name, "id") == 0 || (self->data->files->has_header && !column->name[0])))
+      (strcasecmp(column->name, "id") == 0 || (self->has_names && !column->name[0])))
     return PX_IGNORED;
   return tally->n_codes || (is_named_id(column->name) && !tally->n_fractions) ? PX_CATEGORICAL
                                                                               : PX_NUMERIC_COLUMN;
@@ -154,7 +142,7 @@ static px_status settle_columns(const sample *self, px_error *err) {
           err, " holds numbers with commas, brackets or symbols, which could mean several things\n"
                "  Give --decimal comma or point, write numbers as -1234.5, or name the column in "
                "--categorical or --ignore.");
-      return px_row_locate(self->data, &tally->dressed_row, err);
+      return px_row_locate(&self->buffer, &tally->dressed_row, err);
     }
     if (column->role == PX_UNDECIDED) column->role = choose_role(self, column, tally);
     column->whole =
@@ -171,17 +159,18 @@ static px_status settle_columns(const sample *self, px_error *err) {
 
 static px_status infer(sample *self, const px_data_options *options, px_error *err) {
   px_schema *schema = self->schema;
+  self->has_names = px_header_names(schema);
+  PX_TRY(px_column_block_new(&self->block, self->data->reader, schema, true, err));
   PX_ALLOC(self->columns, schema->n_columns, err);
   const uint64_t n_blocks = px_dataset_blocks(self->data),
                  n_taken = PX_MIN(n_blocks, SAMPLE_BLOCKS);
   for (uint64_t i = 0; i < n_taken; i++) {
-    self->buffer.size = self->buffer.n_rows = 0;
-    PX_TRY(px_row_buffer_add(&self->buffer, self->data, i ? i * (n_blocks - 1) / (n_taken - 1) : 0,
-                             0, PX_BLOCK_ROWS, err));
+    PX_TRY(px_row_buffer_read(&self->buffer, self->data, i ? i * (n_blocks - 1) / (n_taken - 1) : 0,
+                              err));
     for (const px_row *row = self->buffer.rows;
          row < PX_END(self->buffer.rows, self->buffer.n_rows); row++)
       if (tally_row(self, row, err) != PX_OK && !(self->forgiving && err->status == PX_INVALID))
-        return px_row_locate(self->data, row, err);
+        return px_row_locate(&self->buffer, row, err);
   }
   PX_TRY(settle_columns(self, err));
   if (px_format_has_columns(schema->format) && !schema->signature.n_inputs)
@@ -209,7 +198,7 @@ static px_status infer_once(px_schema *schema, const px_dataset *data,
   sample self = {.schema = schema, .data = data, .forgiving = options->skip_bad_rows > 0};
   const px_status status = infer(&self, options, err);
   px_row_buffer_free(&self.buffer);
-  px_fields_free(&self.fields);
+  px_column_block_free(&self.block);
   px_label_tally_free(&self.labels);
   free(self.columns);
   return status;

@@ -2,6 +2,7 @@
  * worker reaches the same schema on its own. It also settles the style of each file's numbers. */
 #pragma once
 
+#include "worker/data/columns/options.h"
 #include "worker/data/reader/dataset.h"
 
 PX_MUST_CHECK px_status px_schema_infer(px_schema *schema, px_dataset *data,

@@ -7,6 +7,16 @@
 
 enum { MAX_NUMBERED_CLASSES = 20 };
 
+px_span px_target_text(const px_column_block *block, int64_t column, size_t row,
+                       char spare[PX_NUMBER_TEXT_BYTES]) {
+  const px_cell cell = px_cells(block, column)[row];
+  if (block->label_type == PX_CELL_TEXT) return cell.text;
+  if (isnan(cell.real)) return (px_span){"", 0};
+  if (cell.real >= 0 && cell.real < 10 && cell.real == (int)cell.real)
+    return (px_span){&"0123456789"[(int)cell.real], 1};
+  return (px_span){spare, (size_t)snprintf(spare, PX_NUMBER_TEXT_BYTES, "%.17g", cell.real)};
+}
+
 static px_status count_label(px_label_tally *tally, px_span name, uint64_t times, px_error *err) {
   const uint64_t hash = px_hash_bytes(name.at, name.size, 0);
   if (tally->n_distinct > PX_MAX_CLASSES) return PX_OK;

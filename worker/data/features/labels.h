@@ -1,9 +1,14 @@
 /* Decides the task and its classes from the labels of a sample. */
 #pragma once
 
-#include "worker/data/reader/dataset.h"
+#include "worker/data/columns/options.h"
+#include "worker/data/reader/cells.h"
 
 #include <math.h>
+
+/* A row's label or weight as text, whatever type its reader gave it. Empty if it is missing. */
+px_span px_target_text(const px_column_block *block, int64_t column, size_t row,
+                       char spare[PX_NUMBER_TEXT_BYTES]);
 
 /* A running mean and spread that stay exact for large values close together (Welford). */
 typedef struct {

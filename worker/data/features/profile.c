@@ -23,7 +23,7 @@ typedef struct {
   const px_schema *schema;
   px_row_buffer buffer;
   px_parser *parser;
-  px_fields fields;
+  px_column_block block;
   value_tally *values; /* for each column, and then for the keys */
   uint64_t *class_rows, n_ids;
 } profiler;
@@ -40,11 +40,10 @@ static px_status count_value(value_tally *tally, uint64_t hash, px_error *err) {
 }
 
 static px_status tally_row(profiler *self, const px_row *row, px_error *err) {
-  const px_data_file *file = &self->data->files[row->file];
-  PX_TRY(px_split_row(file, px_row_buffer_text(&self->buffer, row), &self->fields, err));
+  PX_TRY(px_column_block_decode(&self->block, &self->buffer, row, 1, err));
   for (uint32_t column = 0; column < self->schema->n_columns; column++) {
     value_tally *tally = &self->values[column];
-    px_span text = px_field_canonical(px_column_text(file, &self->fields, column));
+    px_span text = px_field_canonical(px_cells(&self->block, column)->text);
     tally->n_missing += !text.size;
     if (!tally->example[0]) px_text_copy(tally->example, sizeof tally->example, text);
     const bool is_list = self->schema->columns[column].role == PX_LIST;
@@ -56,8 +55,7 @@ static px_status tally_row(profiler *self, const px_row *row, px_error *err) {
 
 static px_status tally_block(profiler *self, uint64_t block, px_error *err) {
   px_row_buffer *buffer = &self->buffer;
-  buffer->size = buffer->n_rows = 0;
-  PX_TRY(px_row_buffer_add(buffer, self->data, block, 0, PX_BLOCK_ROWS, err));
+  PX_TRY(px_row_buffer_read(buffer, self->data, block, err));
   px_tensor batch[PX_MAX_BATCH_TENSORS];
   PX_TRY(px_parser_run(self->parser, buffer, buffer->rows, buffer->n_rows, batch, err));
   self->n_ids += (uint64_t)px_rows(&batch[PX_BATCH_IDS]);
@@ -103,9 +101,10 @@ static void print_labels(const profiler *self, px_log *out) {
 
 static px_status profile(profiler *self, px_log *out, px_error *err) {
   const px_schema *schema = self->schema;
+  PX_TRY(px_column_block_new(&self->block, self->data->reader, schema, true, err));
   PX_ALLOC(self->values, schema->n_columns + 1, err);
   PX_ALLOC(self->class_rows, schema->signature.head.n_classes + 2, err);
-  PX_TRY(px_parser_new(self->data, schema, !px_schema_has_label(schema), &self->parser, err));
+  PX_TRY(px_parser_new(schema, !px_schema_has_label(schema), &self->parser, err));
   for (uint64_t block = 0; block < px_dataset_blocks(self->data); block++)
     PX_TRY(tally_block(self, block, err));
   const double n_rows = (double)self->data->n_rows;
@@ -135,7 +134,7 @@ px_status px_dataset_profile(const px_dataset *data, const px_schema *schema, px
   for (uint32_t i = 0; self.values && i <= schema->n_columns; i++) free(self.values[i].smallest);
   free(self.values);
   free(self.class_rows);
-  px_fields_free(&self.fields);
+  px_column_block_free(&self.block);
   px_parser_free(&self.parser);
   px_row_buffer_free(&self.buffer);
   return status;

@@ -55,7 +55,7 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
   px_row *rows = px_order_batch(&self->order, &round->buffer, batch - round->first_batch, &n_rows);
   filled_slot filled = {self->from.step + batch, 0};
   if (filled.step < px_order_steps(&self->order))
-    filled.fingerprint = px_row_buffer_fingerprint(&round->buffer, self->data, rows, n_rows);
+    filled.fingerprint = px_row_buffer_fingerprint(&round->buffer, rows, n_rows);
   if (self->data->selection.bad_in_place) n_rows = drop_bad(&self->data->selection, rows, n_rows);
   const px_status status =
       px_parser_run(self->parsers[slot], &round->buffer, rows, n_rows, tensors, err);
@@ -106,7 +106,7 @@ px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *sche
   PX_ALLOC(self->parsers, n_slots, err);
   PX_ALLOC(self->slots, n_slots, err);
   while (self->n_slots < n_slots)
-    PX_TRY(px_parser_new(data, schema, false, &self->parsers[self->n_slots++], err));
+    PX_TRY(px_parser_new(schema, false, &self->parsers[self->n_slots++], err));
   px_shape max_shapes[PX_MAX_BATCH_TENSORS];
   const uint32_t n_tensors = px_batch_tensors(&schema->signature);
   px_batch_max_shapes(&schema->signature, px_order_batch_rows(&order), max_shapes);

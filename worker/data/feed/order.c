@@ -160,13 +160,13 @@ static px_status add_dealt(const px_order *order, const px_dataset *data, const 
     buffer->size = buffer->n_rows = 0;
     PX_TRY(px_row_buffer_add(buffer, data, block_at(order, 0, place), 0,
                              n_front - place * PX_BLOCK_ROWS, err));
-    *sum += px_row_buffer_fingerprint(buffer, data, buffer->rows, buffer->n_rows);
+    *sum += px_row_buffer_fingerprint(buffer, buffer->rows, buffer->n_rows);
     PX_TRY(px_group_at_work(group, err));
   }
   for (uint32_t lane = group->rank; n_steps && lane < round->n_lanes; lane += group->size) {
     buffer->size = 0;
     PX_TRY(load_lane(order, data, round, lane, buffer, err));
-    *sum += px_row_buffer_fingerprint(buffer, data, buffer->rows,
+    *sum += px_row_buffer_fingerprint(buffer, buffer->rows,
                                       n_steps * dealt_to(order->batch_size, lane, round->n_lanes));
   }
   return px_group_done(group, err);

@@ -51,25 +51,22 @@ typedef struct {
   size_t n_mine, capacity;
 } screen;
 
-static px_status read_block(screen *self, uint64_t block, px_error *err) {
-  self->buffer.size = self->buffer.n_rows = 0;
-  return px_row_buffer_add(&self->buffer, self->data, block, 0, PX_BLOCK_ROWS, err);
-}
-
 static px_status screen_block(screen *self, uint64_t block, px_error *err) {
-  PX_TRY(read_block(self, block, err));
-  for (size_t i = 0; i < self->buffer.n_rows; i++) {
-    const px_row *row = &self->buffer.rows[i];
-    const px_status status = px_parser_check(self->parser, &self->buffer, row, err);
-    if (status == PX_OK) continue;
+  const px_row_buffer *buffer = &self->buffer;
+  PX_TRY(px_row_buffer_read(&self->buffer, self->data, block, err));
+  for (size_t i = 0, n_good = 0; i < buffer->n_rows; i++) {
+    const px_status status =
+        px_parser_check(self->parser, buffer, buffer->rows + i, buffer->n_rows - i, &n_good, err);
+    if (status == PX_OK) break;
     if (status != PX_INVALID) return status;
-    if (self->data->files[row->file].separator &&
-        memchr(self->buffer.bytes + row->at, '\n', row->size - 1)) {
+    const px_row *row = &buffer->rows[i += n_good];
+    if (!self->data->files[row->file].row_bytes &&
+        memchr(buffer->bytes + row->at, '\n', row->size - 1)) {
       px_error_append(err, "\n  It spans several lines, so skipping it could lose good rows.");
-      return px_row_locate(self->data, row, err);
+      return px_row_locate(buffer, row, err);
     }
     PX_RESERVE(self->mine, self->capacity, self->n_mine + 1, err);
-    self->mine[self->n_mine++] = block * PX_BLOCK_ROWS + i;
+    self->mine[self->n_mine++] = row->number;
   }
   return px_group_at_work(self->group, err);
 }
@@ -99,10 +96,10 @@ static px_status skip_bad(screen *self, px_log *log, px_error *err) {
   PX_TRY(px_group_done(self->group, err));
   PX_TRY(pool_findings(self, err));
   if (!selection->n_bad) return PX_OK;
-  PX_TRY(read_block(self, selection->bad[0] / PX_BLOCK_ROWS, err));
+  PX_TRY(px_row_buffer_read(&self->buffer, self->data, selection->bad[0] / PX_BLOCK_ROWS, err));
   const px_row *first = &self->buffer.rows[selection->bad[0] % PX_BLOCK_ROWS];
-  if (px_parser_check(self->parser, &self->buffer, first, err) != PX_OK)
-    px_row_locate(self->data, first, err);
+  if (px_parser_check(self->parser, &self->buffer, first, 1, &(size_t){0}, err) != PX_OK)
+    px_row_locate(&self->buffer, first, err);
   if (selection->n_bad > self->limit) {
     if (self->limit)
       px_error_append(
@@ -122,11 +119,12 @@ static px_status read_through(screen *self, uint64_t *fingerprint, px_error *err
   const px_row_buffer *buffer = &self->buffer;
   for (uint64_t block = self->group->rank; block < px_dataset_blocks(self->data);
        block += self->group->size) {
-    PX_TRY(read_block(self, block, err));
-    *fingerprint += px_row_buffer_fingerprint(buffer, self->data, buffer->rows, buffer->n_rows);
-    for (size_t i = 0; self->parser && i < buffer->n_rows; i++)
-      if (px_parser_check(self->parser, buffer, &buffer->rows[i], err) != PX_OK)
-        return px_row_locate(self->data, &buffer->rows[i], err);
+    PX_TRY(px_row_buffer_read(&self->buffer, self->data, block, err));
+    *fingerprint += px_row_buffer_fingerprint(buffer, buffer->rows, buffer->n_rows);
+    size_t n_good = 0;
+    if (self->parser &&
+        px_parser_check(self->parser, buffer, buffer->rows, buffer->n_rows, &n_good, err) != PX_OK)
+      return px_row_locate(buffer, &buffer->rows[n_good], err);
     PX_TRY(px_group_at_work(self->group, err));
   }
   PX_TRY(px_group_done(self->group, err));
@@ -138,7 +136,7 @@ px_status px_dataset_read_through(px_dataset *data, const px_schema *schema, px_
   screen self = {.data = data, .group = group};
   *fingerprint = 0;
   px_status status =
-      schema ? px_parser_new(data, schema, !px_schema_has_label(schema), &self.parser, err) : PX_OK;
+      schema ? px_parser_new(schema, !px_schema_has_label(schema), &self.parser, err) : PX_OK;
   if (status == PX_OK) status = read_through(&self, fingerprint, err);
   px_parser_free(&self.parser);
   px_row_buffer_free(&self.buffer);
@@ -148,7 +146,7 @@ px_status px_dataset_read_through(px_dataset *data, const px_schema *schema, px_
 px_status px_dataset_skip_bad(px_dataset *data, const px_schema *schema, uint64_t limit,
                               px_group *group, px_log *log, px_error *err) {
   screen self = {.data = data, .group = group, .limit = limit};
-  px_status status = px_parser_new(data, schema, !px_schema_has_label(schema), &self.parser, err);
+  px_status status = px_parser_new(schema, !px_schema_has_label(schema), &self.parser, err);
   if (status == PX_OK) status = skip_bad(&self, log, err);
   px_parser_free(&self.parser);
   px_row_buffer_free(&self.buffer);

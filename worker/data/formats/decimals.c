@@ -4,7 +4,6 @@
 
 #include "actors/base/memory.h"
 #include "worker/data/columns/roles.h"
-#include "worker/data/reader/row_buffer.h"
 
 static bool has_word_classes(const px_schema *schema) {
   double number = 0;
@@ -26,24 +25,24 @@ static px_field_use use_of(const px_schema *schema, uint32_t column, px_decimal_
   }
 }
 
-static void set_spelling(px_data_file *file, const px_data_options *options,
-                         const px_schema *schema) {
-  px_text_style *spelling = &file->spelling;
+static void set_dialect(px_table_file *table, const px_data_options *options,
+                        const px_schema *schema) {
+  px_dialect *dialect = &table->dialect;
   unsigned marks = 0;
   for (uint32_t i = 0; i < schema->n_columns; i++) {
-    const uint32_t field = file->field_of[i];
-    if (field >= spelling->n_uses) continue;
-    spelling->uses[field] = (uint8_t)use_of(schema, i, file->signs[field]);
-    if (spelling->uses[field] == PX_NUMBER_FIELD) marks |= file->signs[field].marks;
+    const uint32_t field = table->field_of[i];
+    if (field >= dialect->n_uses) continue;
+    dialect->uses[field] = (uint8_t)use_of(schema, i, table->signs[field]);
+    if (dialect->uses[field] == PX_NUMBER_FIELD) marks |= table->signs[field].marks;
   }
-  spelling->decimal = options->decimal_given ? options->decimal
-                      : schema->respells     ? px_decimal_of(marks, schema->decimal)
-                                             : PX_DECIMAL_PLAIN;
-  spelling->rival_trained = spelling->decimal != schema->decimal;
-  spelling->rival = options->decimal_given || !px_schema_knows_dialect(schema) ? spelling->decimal
-                    : spelling->rival_trained || schema->decimal != PX_DECIMAL_COMMA
-                        ? schema->decimal
-                        : PX_DECIMAL_PLAIN;
+  dialect->decimal = options->decimal_given ? options->decimal
+                     : schema->respells     ? px_decimal_of(marks, schema->decimal)
+                                            : PX_DECIMAL_PLAIN;
+  dialect->rival_trained = dialect->decimal != schema->decimal;
+  dialect->rival = options->decimal_given || !px_schema_knows_dialect(schema) ? dialect->decimal
+                   : dialect->rival_trained || schema->decimal != PX_DECIMAL_COMMA
+                       ? schema->decimal
+                       : PX_DECIMAL_PLAIN;
 }
 
 static void add_value(px_decimal_signs *signs, const px_fields *row, uint32_t field) {
@@ -55,18 +54,18 @@ static bool may_hold_numbers(const px_column *column) {
   return column->role != PX_CATEGORICAL && column->role != PX_LIST && column->role != PX_IGNORED;
 }
 
-px_status px_decimals_open(px_data_file *file, px_sniffer *head, const px_data_options *options,
-                           const px_schema *schema, px_error *err) {
-  PX_ALLOC(file->signs, file->n_fields, err);
-  PX_ALLOC(file->spelling.uses, file->n_fields, err);
-  file->spelling.n_uses = file->n_fields;
-  for (size_t row = file->has_header; row < head->n_rows; row++) {
-    px_sniffer_split(head, head->rows[row], file->separator);
+px_status px_decimals_open(px_table_file *table, px_sniffer *sniffer,
+                           const px_data_options *options, const px_schema *schema, px_error *err) {
+  PX_ALLOC(table->signs, table->syntax.n_fields, err);
+  PX_ALLOC(table->dialect.uses, table->syntax.n_fields, err);
+  table->dialect.n_uses = table->syntax.n_fields;
+  for (size_t row = table->has_header; row < sniffer->n_rows; row++) {
+    px_sniffer_split(sniffer, sniffer->rows[row], table->syntax.separator);
     for (uint32_t i = 0; i < schema->n_columns; i++)
-      if (file->field_of[i] < file->n_fields && may_hold_numbers(&schema->columns[i]))
-        add_value(&file->signs[file->field_of[i]], &head->other, file->field_of[i]);
+      if (table->field_of[i] < table->syntax.n_fields && may_hold_numbers(&schema->columns[i]))
+        add_value(&table->signs[table->field_of[i]], &sniffer->other, table->field_of[i]);
   }
-  set_spelling(file, options, schema);
+  set_dialect(table, options, schema);
   return PX_OK;
 }
 
@@ -79,17 +78,17 @@ typedef struct {
 static px_status find_style(first_block *self, const px_dataset *data, const px_schema *schema,
                             uint32_t *style, px_error *err) {
   PX_ALLOC(self->signs, schema->n_columns, err);
-  PX_TRY(px_row_buffer_add(&self->buffer, data, 0, 0, PX_BLOCK_ROWS, err));
+  PX_TRY(px_row_buffer_read(&self->buffer, data, 0, err));
   for (const px_row *row = self->buffer.rows; row < PX_END(self->buffer.rows, self->buffer.n_rows);
        row++) {
-    const px_data_file *file = &data->files[row->file];
+    const px_table_file *table = data->files[row->file].layout;
     /* A row that does not split is reported when it is parsed. */
-    if (px_fields_split(&self->fields, px_row_buffer_text(&self->buffer, row), file->separator,
-                        err) != PX_OK)
+    if (px_fields_split(&self->fields, px_row_buffer_text(&self->buffer, row),
+                        table->syntax.separator, err) != PX_OK)
       continue;
     for (uint32_t i = 0; i < schema->n_columns; i++)
       if (may_hold_numbers(&schema->columns[i]))
-        add_value(&self->signs[i], &self->fields, file->field_of[i]);
+        add_value(&self->signs[i], &self->fields, table->field_of[i]);
   }
   unsigned marks = 0;
   for (uint32_t i = 0; i < schema->n_columns; i++)
@@ -110,11 +109,12 @@ px_status px_decimals_settle(px_dataset *data, const px_data_options *options, p
   px_fields_free(&block.fields);
   free(block.signs);
   PX_TRY(status);
-  for (px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++) {
-    if (!file->source.size) continue;
-    const uint32_t before = file->spelling.decimal;
-    set_spelling(file, options, schema);
-    *changed |= file->spelling.decimal != before;
+  for (size_t i = 0; i < data->n_files; i++) {
+    px_table_file *table = data->files[i].layout;
+    if (!table) continue;
+    const uint32_t before = table->dialect.decimal;
+    set_dialect(table, options, schema);
+    *changed |= table->dialect.decimal != before;
   }
   return PX_OK;
 }

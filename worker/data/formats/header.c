@@ -130,13 +130,13 @@ static void add_name(px_header_print *print, px_span name) {
   print->hash += name.size ? hash_name(name, true) : 0;
 }
 
-px_header_print px_header_print_of(const px_data_file *file, const px_fields *first,
+px_header_print px_header_print_of(const px_table_file *table, const px_fields *first,
                                    const px_schema *schema) {
   px_header_print print = {0};
   bool has_word = false; /* the names 0, 1, 2 could be a row */
-  for (uint32_t i = 0; i < (file->has_header ? first->count : schema->n_columns); i++) {
-    if (!file->has_header && file->field_of[i] == PX_NO_COLUMN) continue;
-    const px_span name = file->has_header ? first->items[i] : px_span_of(schema->columns[i].name);
+  for (uint32_t i = 0; i < (table->has_header ? first->count : schema->n_columns); i++) {
+    if (!table->has_header && table->field_of[i] == PX_NO_COLUMN) continue;
+    const px_span name = table->has_header ? first->items[i] : px_span_of(schema->columns[i].name);
     add_name(&print, name);
     has_word |= name.size && !px_is_number(name);
   }

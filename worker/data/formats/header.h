@@ -1,8 +1,7 @@
 /* Compares a row with the names of a schema's columns: is it a header, and which field is which? */
 #pragma once
 
-#include "worker/data/formats/sniff.h"
-#include "worker/data/reader/dataset.h"
+#include "worker/data/formats/table_file.h"
 
 /* The number of columns that have a name. */
 uint32_t px_header_names(const px_schema *schema);
@@ -22,6 +21,6 @@ bool px_header_is_suspected(const px_fields *row, const px_schema *schema,
 bool px_text_is(px_texts kind, px_span text);
 
 /* Of the file's header, which is `first`, or else of the one that it would have. */
-px_header_print px_header_print_of(const px_data_file *file, const px_fields *first,
+px_header_print px_header_print_of(const px_table_file *table, const px_fields *first,
                                    const px_schema *schema);
 bool px_header_recurs(px_header_print header, const px_fields *row);

@@ -1,12 +1,9 @@
 /* IDX, the format of MNIST: one file of byte images and one of byte labels. */
 #pragma once
 
-#include "worker/data/reader/dataset.h"
+#include "worker/data/reader/reader.h"
 
-enum { PX_IDX_LABELS_BEGIN = 8 };
+/* It finds the labels file by its usual name, if that exists. */
+extern const px_reader px_idx_reader;
 
-bool px_idx_recognise(const char *head, size_t size);
-
-/* Reads the images' header, and opens the labels file if its usual name exists. */
-PX_MUST_CHECK px_status px_idx_open(px_data_file *file, const char *head, size_t size,
-                                    px_error *err);
+bool px_idx_recognise(const char *header, size_t size);

@@ -109,8 +109,8 @@ px_decimal px_decimal_of(unsigned marks, px_decimal trained) {
   return trained == PX_DECIMAL_COMMA ? PX_DECIMAL_PLAIN : trained;
 }
 
-static px_field_use use_of(const px_text_style *spelling, size_t field) {
-  return field < spelling->n_uses ? spelling->uses[field] : PX_UNUSED_FIELD;
+static px_field_use use_of(const px_dialect *dialect, size_t field) {
+  return field < dialect->n_uses ? dialect->uses[field] : PX_UNUSED_FIELD;
 }
 
 static bool is_respelled_in(px_decimal style, px_span field) {
@@ -126,46 +126,46 @@ static bool reads_alike(px_decimal a, px_decimal b, px_span field, char *spare) 
 }
 
 /* The first field that the rival style would change, or `count` if the row leaves no doubt. */
-static size_t find_doubt(const px_text_style *spelling, const px_span *fields, size_t count,
+static size_t find_doubt(const px_dialect *dialect, const px_span *fields, size_t count,
                          char *spare) {
-  bool rival_is_likely = spelling->rival_trained;
+  bool rival_is_likely = dialect->rival_trained;
   for (size_t i = 0; i < count; i++) {
-    if (use_of(spelling, i) != PX_NUMBER_FIELD) continue;
-    const bool own = px_is_number_in(spelling->decimal, fields[i]),
-               rival = px_is_number_in(spelling->rival, fields[i]);
+    if (use_of(dialect, i) != PX_NUMBER_FIELD) continue;
+    const bool own = px_is_number_in(dialect->decimal, fields[i]),
+               rival = px_is_number_in(dialect->rival, fields[i]);
     if (own && !rival) return count;
     rival_is_likely |= rival && !own;
   }
   for (size_t i = 0; rival_is_likely && i < count; i++)
-    if ((use_of(spelling, i) == PX_NUMBER_FIELD || use_of(spelling, i) == PX_CATEGORY_FIELD) &&
-        !reads_alike(spelling->decimal, spelling->rival, fields[i], spare))
+    if ((use_of(dialect, i) == PX_NUMBER_FIELD || use_of(dialect, i) == PX_CATEGORY_FIELD) &&
+        !reads_alike(dialect->decimal, dialect->rival, fields[i], spare))
       return i;
   return count;
 }
 
-px_status px_normalise_fields(px_normaliser *normaliser, px_text_style spelling, px_span row,
+px_status px_normalise_fields(px_normaliser *normaliser, px_dialect dialect, px_span row,
                               px_span *fields, size_t *count, px_error *err) {
-  const bool recoding = !spelling.keep_bytes && !is_ascii(row);
-  if (!recoding && px_text_style_is_plain(&spelling)) return PX_OK;
+  const bool recoding = !dialect.keep_bytes && !is_ascii(row);
+  if (!recoding && px_dialect_is_plain(&dialect)) return PX_OK;
   if (recoding && !normaliser->is_open) PX_TRY(open_converters(normaliser, err));
   PX_RESERVE(normaliser->bytes, normaliser->capacity, 3 * row.size, err);
   char *spare = normaliser->bytes;
   const size_t doubted =
-      spelling.rival == spelling.decimal ? *count : find_doubt(&spelling, fields, *count, spare);
+      dialect.rival == dialect.decimal ? *count : find_doubt(&dialect, fields, *count, spare);
   if (doubted < *count) {
     *count = doubted;
     return PX_FAIL(
         err, PX_INVALID,
         "\"%.*s\" could mean two things, as %s\n  Say which is meant, with --decimal %s or %s.",
         PX_SPAN_ARGS(fields[doubted]),
-        spelling.rival_trained ? "other rows write numbers unlike the training data"
-                               : "its row has a decimal point",
-        px_decimal_names[spelling.decimal], px_decimal_names[spelling.rival]);
+        dialect.rival_trained ? "other rows write numbers unlike the training data"
+                              : "its row has a decimal point",
+        px_decimal_names[dialect.decimal], px_decimal_names[dialect.rival]);
   }
   for (px_span *field = fields, recoded; field < fields + *count; field++) {
-    if (use_of(&spelling, (size_t)(field - fields)) != PX_LIST_FIELD &&
-        is_respelled_in(spelling.decimal, *field))
-      *field = plain_number(spelling.decimal, *field, spare);
+    if (use_of(&dialect, (size_t)(field - fields)) != PX_LIST_FIELD &&
+        is_respelled_in(dialect.decimal, *field))
+      *field = plain_number(dialect.decimal, *field, spare);
     else if (recoding && !is_ascii(*field) &&
              !convert(normaliser->from_utf8, *field, spare, &recoded) &&
              convert(normaliser->from_windows, *field, spare, &recoded))

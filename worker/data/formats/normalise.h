@@ -24,10 +24,10 @@ typedef struct {
   bool keep_bytes; /* for models of format 1, whose keys are of the bytes as they were */
   uint8_t *uses;   /* a px_field_use for each of the first `n_uses` fields */
   size_t n_uses;
-} px_text_style;
+} px_dialect;
 
-static inline bool px_text_style_is_plain(const px_text_style *spelling) {
-  return spelling->decimal == PX_DECIMAL_PLAIN && spelling->rival == PX_DECIMAL_PLAIN;
+static inline bool px_dialect_is_plain(const px_dialect *dialect) {
+  return dialect->decimal == PX_DECIMAL_PLAIN && dialect->rival == PX_DECIMAL_PLAIN;
 }
 
 /* What a column's values show of their style. Start it zeroed. */
@@ -52,7 +52,7 @@ typedef struct {
 /* Rewrites the fields of one row that need it. One that is not UTF-8 is taken for Windows-1252,
  * which includes Latin-1. They stay valid until the next call. If a field is refused, *count
  * becomes the number of those before it. */
-PX_MUST_CHECK px_status px_normalise_fields(px_normaliser *normaliser, px_text_style spelling,
+PX_MUST_CHECK px_status px_normalise_fields(px_normaliser *normaliser, px_dialect dialect,
                                             px_span row, px_span *fields, size_t *count,
                                             px_error *err);
 void px_normaliser_free(px_normaliser *normaliser);

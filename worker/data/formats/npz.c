@@ -16,14 +16,20 @@
 enum { MAX_HEADER_BYTES = 4096, PIECE_BYTES = 1 << 15, MAX_DEFLATION = 1100 };
 
 px_status px_npz_open(px_npz *npz, const px_source *source, px_error *err) {
-  int code = 0;
-  const int descriptor = fcntl(source->descriptor, F_DUPFD_CLOEXEC, 0);
-  if (descriptor < 0 || lseek(descriptor, 0, SEEK_SET) < 0)
-    return px_file_error("read", source->path, err);
-  *npz = (px_npz){source->path, zip_fdopen(descriptor, 0, &code)};
+  *npz = (px_npz){source->path, NULL};
+  zip_error_t failure = {0};
+  if (source->bytes) {
+    zip_source_t *bytes = zip_source_buffer_create(source->bytes, source->size, 0, &failure);
+    if (bytes && !(npz->archive = zip_open_from_source(bytes, ZIP_RDONLY, &failure)))
+      zip_source_free(bytes);
+  } else {
+    const int descriptor = fcntl(source->descriptor, F_DUPFD_CLOEXEC, 0);
+    if (descriptor < 0 || lseek(descriptor, 0, SEEK_SET) < 0)
+      return px_file_error("read", source->path, err);
+    if (!(npz->archive = zip_fdopen(descriptor, 0, &failure.zip_err))) close(descriptor);
+  }
   if (npz->archive) return PX_OK;
-  close(descriptor);
-  if (code == ZIP_ER_MEMORY) return PX_OUT_OF_MEMORY(err);
+  if (failure.zip_err == ZIP_ER_MEMORY) return PX_OUT_OF_MEMORY(err);
   return PX_FAIL(err, PX_INVALID, "%s is cut off or damaged, or is no .npz file", source->path);
 }
 

@@ -13,7 +13,7 @@ typedef struct {
   struct zip *archive;
 } px_npz;
 
-/* It may outlive the source. */
+/* It may outlive a source that is a file. */
 PX_MUST_CHECK px_status px_npz_open(px_npz *npz, const px_source *source, px_error *err);
 void px_npz_close(px_npz *npz);
 bool px_npz_has(const px_npz *npz, const char *name);

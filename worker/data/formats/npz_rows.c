@@ -4,6 +4,8 @@
 #include "actors/base/memory.h"
 #include "worker/data/columns/binding.h"
 #include "worker/data/formats/npz.h"
+#include "worker/data/formats/records.h"
+#include "worker/data/formats/sniff.h"
 #include "worker/data/reader/spool.h"
 
 #include <inttypes.h>
@@ -85,24 +87,29 @@ static px_status open_arrays(spooler *self, px_data_file *file, const px_data_op
              : PX_OK;
 }
 
+/* The bytes of a record that come from one array. */
+static px_span part_of(const px_signature *signature, size_t array, const char *record) {
+  if (array < FIRST_INPUT) return (px_span){record + array * sizeof(double), sizeof(double)};
+  const px_model_input *input = &signature->inputs[array - FIRST_INPUT];
+  const size_t item_bytes = input->integers ? sizeof(int64_t) : sizeof(float),
+               before = input->integers ? 0 : signature->n_integers * sizeof(int64_t);
+  return (px_span){record + HEAD_BYTES + before + input->first * item_bytes,
+                   px_input_items(input) * item_bytes};
+}
+
 static px_status fill_records(spooler *self, size_t record_bytes, size_t n_rows, px_error *err) {
-  const size_t floats_at = HEAD_BYTES + self->schema->signature.n_integers * sizeof(int64_t);
-  for (size_t i = 0; i < FIRST_INPUT + (size_t)self->schema->signature.n_inputs; i++) {
-    const px_model_input *input =
-        i < FIRST_INPUT ? NULL : &self->schema->signature.inputs[i - FIRST_INPUT];
-    const px_array_form form = !input            ? PX_AS_DOUBLES
-                               : input->integers ? PX_AS_INTEGERS
-                                                 : PX_AS_FLOATS;
-    const size_t item_bytes = form == PX_AS_FLOATS ? sizeof(float) : sizeof(double),
-                 width = input ? px_input_items(input) : 1,
-                 at = !input
-                          ? i * item_bytes
-                          : (input->integers ? HEAD_BYTES : floats_at) + input->first * item_bytes;
-    if (!self->arrays[i].file) continue;
-    PX_TRY(px_array_read(&self->arrays[i], form, (int64_t)(n_rows * width), self->items, err));
+  const px_signature *signature = &self->schema->signature;
+  for (size_t i = 0; i < FIRST_INPUT + (size_t)signature->n_inputs; i++) {
+    px_array *array = &self->arrays[i];
+    if (!array->file) continue;
+    const px_array_form form = i < FIRST_INPUT                               ? PX_AS_DOUBLES
+                               : signature->inputs[i - FIRST_INPUT].integers ? PX_AS_INTEGERS
+                                                                             : PX_AS_FLOATS;
+    const px_span part = part_of(signature, i, self->records);
+    PX_TRY(px_array_read(array, form, (int64_t)n_rows * px_shape_width(&array->shape), self->items,
+                         err));
     for (size_t row = 0; row < n_rows; row++)
-      memcpy(self->records + row * record_bytes + at, self->items + row * width * item_bytes,
-             width * item_bytes);
+      memcpy((char *)part.at + row * record_bytes, self->items + row * part.size, part.size);
   }
   return PX_OK;
 }
@@ -121,11 +128,11 @@ static px_status write_records(spooler *self, size_t record_bytes, FILE *to, px_
   return PX_OK;
 }
 
-px_status px_npz_rows_open(px_data_file *file, const px_data_options *options, px_schema *draft,
-                           const px_schema *schema, px_error *err) {
+static px_status open_npz(px_data_file *file, const px_file_opening *with, px_error *err) {
+  const px_schema *schema = with->schema;
   spooler self = {.schema = schema};
   FILE *to = NULL;
-  px_status status = open_arrays(&self, file, options, draft, err);
+  px_status status = open_arrays(&self, file, with->options, with->draft, err);
   file->row_bytes = (uint32_t)(HEAD_BYTES + schema->signature.n_integers * sizeof(int64_t) +
                                schema->signature.n_numbers * sizeof(float));
   if (status == PX_OK) status = px_spool_create(&to, err);
@@ -139,33 +146,30 @@ px_status px_npz_rows_open(px_data_file *file, const px_data_options *options, p
   return px_spool_adopt(&file->source, to, status, err);
 }
 
-px_status px_npz_row_unpack(const px_schema *schema, px_span record, float *weight,
-                            int64_t *integers, float *numbers, px_error *err) {
-  const size_t integer_bytes = schema->signature.n_integers * sizeof *integers,
-               float_bytes = record.size - HEAD_BYTES - integer_bytes;
-  double head[FIRST_INPUT];
-  memcpy(head, record.at, HEAD_BYTES);
-  memcpy(integers, record.at + HEAD_BYTES, integer_bytes);
-  memcpy(numbers, record.at + HEAD_BYTES + integer_bytes, float_bytes);
-  if (!(head[WEIGHT] >= 0 && head[WEIGHT] <= 1e18))
-    return PX_FAIL(err, PX_INVALID, "the weight %g is not a number from 0 to 1e18", head[WEIGHT]);
-  *weight = (float)head[WEIGHT];
-  if (px_floats_finite(numbers, float_bytes / sizeof(float))) return PX_OK;
-  const px_model_input *input = schema->signature.inputs;
-  while (input->integers || px_floats_finite(numbers + input->first, px_input_items(input)))
-    input++;
-  return PX_FAIL(
-      err, PX_INVALID,
-      "\"%s\" holds a NaN or an infinity\n  Fix the row, or allow it with --skip-bad-rows.",
-      input->name);
+static px_cell_type type_of(const px_column_block *block, int64_t column) {
+  const px_signature *signature = &block->schema->signature;
+  if (column < 0) return PX_CELL_REAL;
+  if (column >= signature->n_inputs) return PX_NO_CELL;
+  return signature->inputs[column].integers ? PX_CELL_INTEGERS : PX_CELL_FLOATS;
 }
 
-px_span px_npz_row_label(const px_dataset *data, const px_row *row, px_span record,
-                         char text[PX_NUMBER_TEXT_BYTES]) {
-  double label = row->label;
-  if (data->format == PX_FORMAT_NPZ) memcpy(&label, record.at, sizeof label);
-  if (!data->files[row->file].has_label || isnan(label)) return (px_span){"", 0};
-  if (label >= 0 && label < 10 && label == (int)label)
-    return (px_span){&"0123456789"[(int)label], 1};
-  return (px_span){text, (size_t)snprintf(text, PX_NUMBER_TEXT_BYTES, "%.17g", label)};
+static px_status decode(px_column_block *block, const px_data_file *file, const px_row *row,
+                        px_span record, px_error *err) {
+  (void)file, (void)row, (void)err;
+  for (uint32_t i = 0; i < FIRST_INPUT + block->n_columns; i++) {
+    const px_span part = part_of(&block->schema->signature, i, record.at);
+    if (i < FIRST_INPUT)
+      memcpy(&px_cells(block, i == LABEL ? PX_LABEL_COLUMN : PX_WEIGHT_COLUMN)[block->n_rows].real,
+             part.at, sizeof(double));
+    else
+      px_cells(block, i - FIRST_INPUT)[block->n_rows].bytes = part;
+  }
+  return PX_OK;
 }
+
+static void locate(const px_data_file *file, uint64_t offset, px_error *err) {
+  px_error_prefix(err, "%s: row %" PRIu64 ": ", file->source.path, offset / file->row_bytes + 1);
+}
+
+const px_reader px_npz_reader = {open_npz, px_records_index, px_records_cut,
+                                 type_of,  decode,           .locate = locate};

@@ -1,8 +1,8 @@
 /* The first rows of a file, and what they show of its layout. */
 #pragma once
 
+#include "worker/data/columns/options.h"
 #include "worker/data/formats/csv.h"
-#include "worker/data/reader/source.h"
 
 enum { PX_SNIFFED_ROWS = 200, PX_MAX_TITLES = 20 };
 
@@ -22,26 +22,35 @@ typedef struct {
   px_fields first, other; /* scratch: the first row's fields, and any other's */
 } px_sniffer;
 
-PX_MUST_CHECK px_status px_sniffer_read(px_sniffer *head, const px_source *source, px_error *err);
-void px_sniffer_free(px_sniffer *head);
+/* What a reader opens a file with. */
+typedef struct px_file_opening {
+  const px_data_options *options;
+  px_schema *draft; /* the schema if this file defines it, and otherwise NULL */
+  const px_schema *schema;
+  px_sniffer *sniffer; /* has read the file's start */
+} px_file_opening;
+
+PX_MUST_CHECK px_status px_sniffer_read(px_sniffer *sniffer, const px_source *source,
+                                        px_error *err);
+void px_sniffer_free(px_sniffer *sniffer);
 
 /* Fills `rows` with those that are not blank under this separator. */
-void px_sniffer_cut(px_sniffer *head, char separator);
+void px_sniffer_cut(px_sniffer *sniffer, char separator);
 
 /* Of tab, semicolon, comma and pipe, the one that splits the rows most evenly; 0 if none splits. */
-char px_sniffer_find_separator(px_sniffer *head);
+char px_sniffer_find_separator(px_sniffer *sniffer);
 
 /* Moves comments and lone words that stand above the table from `rows` to `titles`. */
-void px_sniffer_drop_titles(px_sniffer *head, char separator);
+void px_sniffer_drop_titles(px_sniffer *sniffer, char separator);
 
 /* The number of fields in a row, which are left in `other`. */
-size_t px_sniffer_split(px_sniffer *head, px_span row, char separator);
+size_t px_sniffer_split(px_sniffer *sniffer, px_span row, char separator);
 
 /* The fields in a full row. Rows may be cut short, and a stray long one does not count. */
-uint32_t px_sniffer_width(px_sniffer *head, char separator);
+uint32_t px_sniffer_width(px_sniffer *sniffer, char separator);
 
 /* Whether the first row names columns, judged by how it differs from the rest. */
-bool px_sniffer_has_header(px_sniffer *head, char separator);
+bool px_sniffer_has_header(px_sniffer *sniffer, char separator);
 
 /* A field of one row; empty if there is no such field. Valid until the next call. */
-px_span px_sniffer_field(px_sniffer *head, size_t row, size_t column, char separator);
+px_span px_sniffer_field(px_sniffer *sniffer, size_t row, size_t column, char separator);

@@ -1,34 +1,13 @@
-/* Reads blocks and cuts them into rows. */
+/* Loads blocks of rows, and has their reader decode them. */
 #include "worker/data/reader/row_buffer.h"
 
 #include "actors/base/memory.h"
 #include "actors/base/numbers.h"
-#include "worker/data/formats/idx.h"
-
-#include <inttypes.h>
-
-static px_status cut_rows(px_row_buffer *buffer, const px_data_file *file, px_row row, size_t end,
-                          px_error *err) {
-  while (row.at < end) {
-    const char *at = buffer->bytes + row.at;
-    const char *stop = file->row_bytes ? at + file->row_bytes
-                                       : px_row_end(at, buffer->bytes + end, file->separator);
-    row.size = (uint32_t)(stop ? (size_t)(stop - at) : end - row.at);
-    if (file->row_bytes || px_file_takes(file, (px_span){at, row.size})) {
-      PX_RESERVE(buffer->rows, buffer->row_capacity, buffer->n_rows + 1, err);
-      buffer->rows[buffer->n_rows++] = row;
-    }
-    const size_t advance = row.size + (size_t)!file->row_bytes;
-    row.at += advance;
-    row.position += advance;
-  }
-  return PX_OK;
-}
 
 /* Appends the rows of [position, end), which lie in one file. */
 static px_status add_piece(px_row_buffer *buffer, const px_dataset *data, const px_data_file *file,
                            uint64_t position, uint64_t end, px_error *err) {
-  const size_t at = buffer->size, size = end - position, first_row = buffer->n_rows;
+  const size_t at = buffer->size, size = end - position;
   PX_RESERVE(buffer->bytes, buffer->capacity, at + size + PX_TEXT_PADDING, err);
   PX_TRY(px_source_read(&file->source, file->begin + position - file->position, buffer->bytes + at,
                         size, err));
@@ -36,23 +15,14 @@ static px_status add_piece(px_row_buffer *buffer, const px_dataset *data, const 
   memset(buffer->bytes + buffer->size, 0, PX_TEXT_PADDING);
   const px_row first = {
       .at = at, .position = position, .file = (uint32_t)(file - data->files) & 0xffffffU};
-  PX_TRY(cut_rows(buffer, file, first, buffer->size, err));
-  if (!file->labels.is_open) return PX_OK;
-  uint8_t labels[PX_BLOCK_ROWS];
-  const size_t count = buffer->n_rows - first_row;
-  PX_TRY(px_source_read(&file->labels,
-                        PX_IDX_LABELS_BEGIN + (position - file->position) / file->row_bytes, labels,
-                        count, err));
-  for (size_t i = 0; i < count; i++) buffer->rows[first_row + i].label = labels[i];
-  return PX_OK;
+  return data->reader->cut(buffer, file, first, err);
 }
 
-uint64_t px_row_buffer_fingerprint(const px_row_buffer *buffer, const px_dataset *data,
-                                   const px_row *rows, size_t n_rows) {
+uint64_t px_row_buffer_fingerprint(const px_row_buffer *buffer, const px_row *rows, size_t n_rows) {
   uint64_t sum = 0;
   for (const px_row *row = rows; row < PX_END(rows, n_rows); row++)
-    sum += px_row_fingerprint(&data->files[row->file], px_row_buffer_text(buffer, row), row->label,
-                              row->number);
+    sum += px_row_fingerprint(&buffer->data->files[row->file], px_row_buffer_text(buffer, row),
+                              row->label, row->number);
   return sum;
 }
 
@@ -77,7 +47,7 @@ static px_status add_stored_block(px_row_buffer *buffer, const px_dataset *data,
   if (buffer->n_rows - before ==
           PX_MIN(data->n_stored_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS) &&
       (!touched || indexing ||
-       px_row_buffer_fingerprint(buffer, data, buffer->rows + before, buffer->n_rows - before) ==
+       px_row_buffer_fingerprint(buffer, buffer->rows + before, buffer->n_rows - before) ==
            stop.fingerprint - start.fingerprint))
     return PX_OK;
   return PX_FAIL(err, PX_IO,
@@ -113,6 +83,7 @@ static px_status add_selected(px_row_buffer *buffer, const px_dataset *data, uin
 
 px_status px_row_buffer_add(px_row_buffer *buffer, const px_dataset *data, uint64_t block,
                             size_t first, size_t end, px_error *err) {
+  buffer->data = data;
   const size_t before = buffer->n_rows,
                count = PX_MIN(PX_MIN(data->n_rows - block * PX_BLOCK_ROWS, PX_BLOCK_ROWS), end);
   const uint64_t *starts = data->selection.block_starts;
@@ -123,6 +94,12 @@ px_status px_row_buffer_add(px_row_buffer *buffer, const px_dataset *data, uint6
   return PX_OK;
 }
 
+px_status px_row_buffer_read(px_row_buffer *buffer, const px_dataset *data, uint64_t block,
+                             px_error *err) {
+  buffer->size = buffer->n_rows = 0;
+  return px_row_buffer_add(buffer, data, block, 0, PX_BLOCK_ROWS, err);
+}
+
 void px_row_buffer_free(px_row_buffer *buffer) {
   free(buffer->bytes);
   free(buffer->rows);
@@ -130,13 +107,50 @@ void px_row_buffer_free(px_row_buffer *buffer) {
   *buffer = (px_row_buffer){0};
 }
 
-px_status px_row_locate(const px_dataset *data, const px_row *row, px_error *err) {
-  const px_data_file *file = &data->files[row->file];
-  const uint64_t offset = row->position - file->position;
-  if (file->row_bytes)
-    px_error_prefix(err, "%s: %s %" PRIu64 ": ", file->source.path,
-                    data->format == PX_FORMAT_IDX ? "image" : "row", offset / file->row_bytes + 1);
-  else
-    px_source_locate(&file->source, file->begin + offset, err);
+px_status px_row_locate(const px_row_buffer *buffer, const px_row *row, px_error *err) {
+  const px_data_file *file = &buffer->data->files[row->file];
+  buffer->data->reader->locate(file, file->begin + row->position - file->position, err);
   return err->status;
+}
+
+px_status px_column_block_new(px_column_block *block, const px_reader *reader,
+                              const px_schema *schema, bool raw, px_error *err) {
+  enum { CACHED_CELLS = 2048 };
+  *block = (px_column_block){schema, reader, .raw = raw};
+  block->label_type = reader->type_of(block, PX_LABEL_COLUMN);
+  while (reader->type_of(block, block->n_columns) != PX_NO_CELL) block->n_columns++;
+  PX_ALLOC(block->types, block->n_columns, err);
+  for (uint32_t i = 0; i < block->n_columns; i++) block->types[i] = reader->type_of(block, i);
+  const size_t width = (size_t)(block->n_columns - (int64_t)PX_LABEL_COLUMN);
+  block->capacity = PX_MIN(CACHED_CELLS / width + 1, PX_MAX_DECODED_ROWS);
+  PX_ALLOC(block->cells, width * block->capacity, err);
+  PX_ALLOC(block->scratch, reader->scratch_bytes * block->capacity, err);
+  return PX_OK;
+}
+
+void px_column_block_free(px_column_block *block) {
+  for (size_t i = 0; block->scratch && block->reader->free_scratch && i < block->capacity; i++)
+    block->reader->free_scratch(block->scratch + i * block->reader->scratch_bytes);
+  free(block->scratch);
+  free(block->types);
+  free(block->cells);
+  free(block->items);
+  free(block->pairs);
+}
+
+px_status px_column_block_decode(px_column_block *block, const px_row_buffer *buffer,
+                                 const px_row *rows, size_t n_rows, px_error *err) {
+  enum { AHEAD = 4 };
+  block->n_rows = block->n_items = block->n_pairs = 0;
+  for (const px_row *row = rows; block->n_rows < PX_MIN(n_rows, block->capacity); row++) {
+    /* Shuffled rows lie all over the buffer. */
+    for (size_t at = 0;
+         block->n_rows + AHEAD < n_rows && at < PX_MIN(row[AHEAD].size, 512U) + PX_CACHE_LINE;
+         at += PX_CACHE_LINE)
+      __builtin_prefetch(buffer->bytes + row[AHEAD].at + at);
+    PX_TRY(block->reader->decode(block, &buffer->data->files[row->file], row,
+                                 px_row_buffer_text(buffer, row), err));
+    block->n_rows++;
+  }
+  return PX_OK;
 }

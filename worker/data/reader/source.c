@@ -35,6 +35,7 @@ void px_source_close(px_source *source) {
 
 px_status px_source_read(const px_source *source, uint64_t offset, void *to, size_t size,
                          px_error *err) {
+  if (source->bytes) return memcpy(to, source->bytes + offset, size), PX_OK;
   for (size_t done = 0; done < size;) {
     const ssize_t got =
         pread(source->descriptor, (char *)to + done, size - done, (off_t)(offset + done));

@@ -1,4 +1,4 @@
-/* A file that is read at any offset. */
+/* A file, or bytes in memory, to be read at any offset. */
 #pragma once
 
 #include "actors/base/status.h"
@@ -9,7 +9,8 @@
 #include <time.h>
 
 typedef struct {
-  const char *path; /* must outlive the source; "-" is standard input */
+  const char *path;  /* must outlive the source; "-" is standard input */
+  const char *bytes; /* unless NULL, the caller's, and there is no file */
   bool is_open;
   bool is_stream; /* it came as a pipe, which has to be spooled first */
   int descriptor;

@@ -172,10 +172,9 @@ px_status px_spool_adopt(px_source *source, FILE *written, px_status status, px_
         PX_FAIL(err, PX_IO, "cannot spool %s to %s: %s\n  Set TMPDIR to a folder with more room.",
                 source->path, spool_folder(), strerror(errno));
   if (status == PX_OK) {
-    close(source->descriptor);
-    source->descriptor = copy;
-    source->changed_at = (struct timespec){0};
-    source->size = (uint64_t)ftello(written);
+    px_source_close(source);
+    *source = (px_source){source->path, .is_open = true, .descriptor = copy,
+                          .size = (uint64_t)ftello(written)};
   }
   if (written) fclose(written);
   return status;
@@ -209,7 +208,7 @@ static bool has_only_returns(px_span start) {
          !memchr(start.at, '\n', start.size) && !memchr(start.at, '\0', start.size);
 }
 
-px_status px_spool_open(px_source *source, const char *path, px_error *err) {
+px_status px_spool_unpack(px_source *source, px_error *err) {
   static const struct {
     bool (*shows)(px_span start);
     decoder *decode;
@@ -217,7 +216,6 @@ px_status px_spool_open(px_source *source, const char *path, px_error *err) {
                 {is_zstd, decode_zstd},
                 {is_utf16, decode_utf16},
                 {has_only_returns, decode_returns}};
-  PX_TRY(px_source_open(source, path, err));
   if (source->is_stream) PX_TRY(spool(source, copy_stream, err));
   char start[BUFFER_BYTES];
   for (size_t i = 0; i < PX_COUNT(layers); i++) {
@@ -227,4 +225,9 @@ px_status px_spool_open(px_source *source, const char *path, px_error *err) {
     if (layers[i].shows((px_span){start, size})) PX_TRY(spool(source, layers[i].decode, err));
   }
   return PX_OK;
+}
+
+px_status px_spool_open(px_source *source, const char *path, px_error *err) {
+  PX_TRY(px_source_open(source, path, err));
+  return px_spool_unpack(source, err);
 }

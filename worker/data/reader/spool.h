@@ -13,5 +13,8 @@ PX_MUST_CHECK px_status px_spool_create(FILE **out, px_error *err);
 PX_MUST_CHECK px_status px_spool_adopt(px_source *source, FILE *written, px_status status,
                                        px_error *err);
 
-/* As px_source_open. "-" is standard input. */
+/* Replaces the bytes of an open source with plain ones, unless they are. */
+PX_MUST_CHECK px_status px_spool_unpack(px_source *source, px_error *err);
+
+/* px_source_open, and then that. */
 PX_MUST_CHECK px_status px_spool_open(px_source *source, const char *path, px_error *err);

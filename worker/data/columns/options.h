@@ -1,0 +1,20 @@
+/* What the user said about the data; the rest is inferred. */
+#pragma once
+
+#include "actors/base/options.h"
+#include "worker/spec/schema.h"
+
+typedef struct {
+  uint32_t format, task, decimal, pooling;
+  bool header;
+  bool format_given, task_given, header_given, decimal_given;
+  bool label_optional; /* the data is only to be looked at */
+  bool scoring;        /* every record is to get a prediction, so none may be left out */
+  const char *separator, *label, *positive, *classes, *categorical, *numeric, *ignore;
+  const char *list, *list_separator, *share, *cross, *weight, *group, *carry;
+  uint64_t buckets, fields, skip_bad_rows;
+  px_files inputs; /* NAME=COLS */
+  /* For an imported model: called once the columns' types are inferred, and before the task is. */
+  px_status (*fit)(void *context, px_schema *schema, px_error *err);
+  void *fit_context;
+} px_data_options;

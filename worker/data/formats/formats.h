@@ -1,0 +1,23 @@
+/* Opens data in any format: finds out which it is, and gives it that format's reader. */
+#pragma once
+
+#include "worker/data/columns/options.h"
+#include "worker/data/reader/dataset.h"
+
+const px_reader *px_reader_of(uint32_t format);
+
+/* Opens the files that a model is trained on. The first one's columns go into `schema`, with the
+ * roles that the options or the format fix. */
+PX_MUST_CHECK px_status px_dataset_open_first(px_dataset *data, const px_files *paths,
+                                              const px_data_options *options, px_schema *schema,
+                                              px_error *err);
+
+/* Opens files that must fit a known schema. */
+PX_MUST_CHECK px_status px_dataset_open(px_dataset *data, const px_files *paths,
+                                        const px_data_options *options, const px_schema *schema,
+                                        px_error *err);
+
+/* The same for one file's bytes, which must outlive the data set. `name` is for messages. */
+PX_MUST_CHECK px_status px_dataset_open_bytes(px_dataset *data, const char *name, px_span bytes,
+                                              const px_data_options *options,
+                                              const px_schema *schema, px_error *err);

@@ -1,0 +1,63 @@
+/* A block of typed columns: what every reader yields, before anything is hashed or scaled. */
+#pragma once
+
+#include "worker/data/reader/cell_text.h"
+#include "worker/spec/schema.h"
+
+enum { PX_MAX_ROW_IDS = 1000000, PX_MAX_DECODED_ROWS = 32 };
+
+typedef enum {
+  PX_NO_CELL,
+  PX_CELL_TEXT,
+  PX_CELL_REAL, /* NaN if it is missing */
+  PX_CELL_INTEGER,
+  PX_CELL_LIST,  /* a run of the block's `items`, in their order */
+  PX_CELL_PAIRS, /* a run of its `pairs` */
+  /* Vectors, as unaligned `bytes`. The last two are the model's named input of the same number. */
+  PX_CELL_PIXELS,
+  PX_CELL_FLOATS,
+  PX_CELL_INTEGERS
+} px_cell_type;
+
+typedef union {
+  px_span text, bytes;
+  double real;
+  int64_t integer;
+  struct {
+    size_t first, count;
+  } run;
+} px_cell;
+
+/* One entry of a sparse row. Its index is its key. */
+typedef struct {
+  uint64_t field, index;
+  double value;
+} px_pair;
+
+/* Every block has these before its columns from 0 on, which in a table are the schema's. The label
+ * and the weight are text or reals, and the group is text. */
+enum { PX_LABEL_COLUMN = -3, PX_WEIGHT_COLUMN, PX_GROUP_COLUMN };
+
+/* A few rows, so that they stay in the L1 cache. Cells point into the rows or into the block. */
+typedef struct {
+  const px_schema *schema;
+  const struct px_reader *reader;
+  bool raw; /* to infer types from: a table's cells stay text, and bad pairs are passed over */
+  size_t n_rows, capacity;
+  uint32_t n_columns;
+  px_cell_type label_type, *types;
+  px_cell *cells;
+  px_span *items;
+  px_pair *pairs;
+  size_t n_items, item_capacity, n_pairs, pair_capacity;
+  char *scratch; /* the reader's, for each row */
+} px_column_block;
+
+/* A cell for each row. */
+static inline px_cell *px_cells(const px_column_block *block, int64_t column) {
+  return block->cells + (size_t)(column - PX_LABEL_COLUMN) * block->capacity;
+}
+
+static inline px_status px_too_many_ids(px_error *err) {
+  return PX_FAIL(err, PX_INVALID, "the row has more than %d ids", PX_MAX_ROW_IDS);
+}
