@@ -270,6 +270,7 @@ px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err) {
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     const px_wire_op *answer = px_request_reply(request, server, NULL)->header.ops;
     op->held += answer->held;
+    op->generation += answer->generation;
     op->steps = PX_MAX(op->steps, answer->steps);
     op->fit = PX_MAX(op->fit, answer->fit);
   }

@@ -68,8 +68,8 @@ PX_MUST_CHECK px_status px_open_table(px_client *client, const px_opening *openi
 PX_MUST_CHECK px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t count,
                                        px_error *err);
 
-/* Sends every server a count, clear or drop. Leaves the sum of their `held` in it, and the highest
- * of their `steps` and `fit`. */
+/* Sends every server a count, clear or drop. Leaves in it the sums of their `held` and
+ * `generation`, and the highest of their `steps` and `fit`. */
 PX_MUST_CHECK px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err);
 
 /* Sends one server such an operation, or a mark, and replaces it with the answer. */

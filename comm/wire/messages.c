@@ -26,6 +26,7 @@ static const px_field op_fields[] = {
     PX_FIELD("held", px_wire_op, held, U64),
     PX_FIELD("steps", px_wire_op, steps, U64),
     PX_FIELD("mark", px_wire_op, mark, U64),
+    PX_FIELD("generation", px_wire_op, generation, U64),
     PX_FIELD("wanted", px_wire_op, wanted, U64),
     PX_NAME_FIELD("fit", px_wire_op, fit, fit_names),
     {0},

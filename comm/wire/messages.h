@@ -69,6 +69,7 @@ typedef struct {
   uint64_t held;   /* push and count reply: the table's rows on this server */
   uint64_t steps;  /* clear, count reply: those that the table has had */
   uint64_t mark;   /* clear, mark, count reply: the table's */
+  uint64_t generation; /* count reply: higher whenever the table has been created or cleared */
   uint64_t wanted; /* count: the rows, on all servers together, that might replace the table's */
   uint32_t fit;    /* count reply: a px_fit for those */
 } px_wire_op;

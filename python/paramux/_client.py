@@ -222,7 +222,9 @@ class Table:
     def save(self, folder: Path) -> None:
         """Replaces what was saved in the folder with the rows and the optimizer's state.
 
-        Saves to one folder take turns. One that holds a table of another name is refused.
+        Saves to one folder take turns. One that holds a table of another name is refused. If
+        this table has a name and does not descend from the earlier save, that is kept as
+        `checkpoints/step-N.replaced`.
         """
         self._run(lib.px_embedding_save, self._pointer, encode(folder))
 

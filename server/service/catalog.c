@@ -63,6 +63,7 @@ static px_status create(px_catalog *catalog, const px_job_tables *job, const px_
   table->spec = *spec;
   table->n_steps = open->step;
   table->partitions = job->partitions;
+  table->generation = ++catalog->n_generations;
   table->n_holders = 1;
   table->n_shards = catalog->n_shards;
   memcpy(table->name, open->name, sizeof table->name);
@@ -116,6 +117,7 @@ void px_catalog_note_chunk(px_catalog *catalog, const px_chunk *chunk) {
        it++) {
     px_sharded_table *table = it->table;
     if (it->op.op == PX_OP_CLEAR) table->n_steps = it->op.steps;
+    if (it->op.op == PX_OP_CLEAR) table->generation = ++catalog->n_generations;
     if (it->op.op == PX_OP_CLEAR || it->op.op == PX_OP_MARK) table->mark = it->op.mark;
     if (it->op.op != PX_OP_DROP || table->dropped) continue;
     table->dropped = true;

@@ -7,7 +7,8 @@
 
 typedef struct {
   px_budget budget;
-  uint32_t n_shards;       /* of every table */
+  uint32_t n_shards; /* of every table */
+  uint64_t n_generations;
   px_sharded_table *named; /* a list */
 } px_catalog;
 

@@ -182,6 +182,7 @@ static px_fit judge_fit(const px_sharded_table *table, uint64_t n_rows, const px
 static void answer_count(const px_operation *count, const px_budget *budget, px_wire_op *answer) {
   answer->steps = count->n_steps;
   answer->mark = count->table->mark;
+  answer->generation = count->table->generation;
   answer->fit = count->op.wanted ? judge_fit(count->table, count->op.wanted, budget) : PX_FITS;
 }
 

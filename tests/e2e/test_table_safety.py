@@ -148,6 +148,30 @@ def test_the_last_save_before_every_server_restarted_is_kept(px, serve):
     assert everything(table) == WHOLE
 
 
+@pytest.mark.parametrize("mistake", ["new program", "drop", "wrong load", "another's wrong load"])
+def test_a_backup_is_kept_unless_the_rows_descend_from_it(px, serve, mistake):
+    endpoint = None if mistake == "new program" else serve().endpoint
+    px.Client().table(2).save("empty")
+    table = px.Client(endpoint).table(2, name="t")
+    table.set(KEYS, ROWS)
+    table.save("backup")
+    table.load("backup")
+    if mistake == "drop":
+        table.drop()
+    if mistake != "wrong load":
+        other = px.Client(endpoint).table(2, name="t")
+    if mistake.endswith("load"):
+        (table if mistake == "wrong load" else other).load("empty")
+    else:
+        table = other
+    for _ in range(2):
+        table.save("backup")
+    kept, _ = sorted(pathlib.Path("backup/checkpoints").iterdir())
+    assert kept.suffix == ".replaced"
+    table.load(kept)
+    assert everything(table) == WHOLE
+
+
 def test_clients_that_create_a_table_at_once_all_find_it_whole(px, serve):
     endpoints = [serve().endpoint for _ in range(3)]
 

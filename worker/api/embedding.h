@@ -11,7 +11,7 @@ struct px_embedding {
   char name[PX_TABLE_NAME_BYTES];
   bool whole; /* the servers have said so; otherwise each use asks them */
   bool allows_incomplete;
-  uint64_t loaded_checksum; /* of the manifest that it last loaded */
+  uint64_t loaded_checksum, loaded_generation; /* the manifest's and its own, at its last load */
 };
 
 /* Fails for a NULL table, and otherwise waits for its connection's calls in flight. */

@@ -130,9 +130,9 @@ px_code px_embedding_scan(px_embedding *table, uint64_t *cursor, size_t capacity
                           float *rows, size_t *n);
 
 /* Saving replaces what was saved in the folder, whole or not at all, unless that was a table of
- * another name. Saves to one folder take turns. Loading replaces all rows,
- * with the optimizer's state; it also takes the ids of a training run. One client of a group does
- * it. */
+ * another name. A table with a name sets aside a save that its rows do not descend from. Saves to
+ * one folder take turns. Loading replaces all rows, with the optimizer's state; it also takes the
+ * ids of a training run. One client of a group does it. */
 px_code px_embedding_save(px_embedding *table, const char *folder);
 px_code px_embedding_load(px_embedding *table, const char *folder);
 

@@ -1,8 +1,7 @@
 /* Saves and loads one table with the trainer's checkpoint code, as a group of one.
  *
- * Saves to one folder take turns under a lock. Each records the table's name and the mark of its
- * servers, by which the next one tells whether it is about to replace the only copy of other rows.
- */
+ * Saves to one folder take turns under a lock. Each records the table's name and the origin of its
+ * rows, by which the next one tells whether it is about to replace the only copy of other rows. */
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "worker/api/embedding.h"
@@ -14,7 +13,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-enum { NAME_SETTING, SERVERS_SETTING, N_SETTINGS };
+enum { NAME_SETTING, ORIGIN_SETTING, N_SETTINGS };
 
 /* One save. */
 typedef struct {
@@ -23,6 +22,7 @@ typedef struct {
   int lock;
   px_checkpoint_list checkpoints;
   px_manifest manifest;
+  uint64_t generation;
   uint64_t spared_steps; /* unless 0, an earlier save that is set aside and not removed */
 } saving;
 
@@ -61,21 +61,20 @@ static const char *differing(const saving *self, const px_manifest *earlier, siz
   return value && *value && strcmp(value, mine->value) != 0 ? value : NULL;
 }
 
-/* Saving removes the earlier saves, so they must be this table's. If its servers have all restarted
- * since, nothing tells a table that was meant to start anew from one whose backup was not loaded.
- */
+/* Saving removes the earlier saves, so the table must descend from them. If it has been made anew
+ * or loaded from elsewhere since, that may have been a mistake, and the earlier save is kept. */
 static px_status check_earlier(saving *self, const px_manifest *earlier, px_error *err) {
   const px_embedding *table = self->table;
   if (!earlier->lone_table) return refuse_run(self->folder, err);
-  if (earlier->checksum == table->loaded_checksum) return PX_OK;
+  if (earlier->checksum == table->loaded_checksum && self->generation == table->loaded_generation)
+    return PX_OK;
   const char *name = differing(self, earlier, NAME_SETTING);
   if (name)
     return PX_FAIL(err, PX_INVALID,
                    "%s holds the table \"%s\", which saving another would destroy\n  Give each "
                    "table a folder of its own, or remove this one first.",
                    self->folder, name);
-  if (*table->name && !table->connection->process.server && !self->spared_steps &&
-      differing(self, earlier, SERVERS_SETTING))
+  if (*table->name && !self->spared_steps && differing(self, earlier, ORIGIN_SETTING))
     self->spared_steps = earlier->steps;
   return PX_OK;
 }
@@ -96,9 +95,13 @@ static px_status check_folder(saving *self, px_error *err) {
   return PX_OK;
 }
 
-static px_status describe(px_embedding *table, px_manifest *manifest, px_error *err) {
+/* The rows' origin changes when a server restarts, and when the table is created or loaded. */
+static px_status describe(saving *self, px_error *err) {
+  px_embedding *table = self->table;
+  px_manifest *manifest = &self->manifest;
   px_wire_op count = {.op = PX_OP_COUNT};
   PX_TRY(px_embedding_ask(table, &count, err));
+  self->generation = count.generation;
   *manifest = (px_manifest){
       .handle = table->handle, .steps = PX_MAX(count.steps, 1), .lone_table = true, .n_tables = 1};
   PX_ALLOC(manifest->tables, 1, err);
@@ -106,11 +109,12 @@ static px_status describe(px_embedding *table, px_manifest *manifest, px_error *
   PX_ALLOC(manifest->settings, N_SETTINGS, err);
   manifest->n_settings = N_SETTINGS;
   px_saved_setting *name = &manifest->settings[NAME_SETTING],
-                   *servers = &manifest->settings[SERVERS_SETTING];
+                   *origin = &manifest->settings[ORIGIN_SETTING];
   *name = (px_saved_setting){.name = "table-name"};
-  *servers = (px_saved_setting){.name = "table-servers"};
+  *origin = (px_saved_setting){.name = "table-servers"};
   memcpy(name->value, table->name, sizeof table->name);
-  snprintf(servers->value, sizeof servers->value, "%016" PRIx64, px_client_mark(table->client));
+  snprintf(origin->value, sizeof origin->value, "%016" PRIx64,
+           px_client_mark(table->client) + count.generation);
   return PX_OK;
 }
 
@@ -123,7 +127,7 @@ static px_status save(saving *self, px_error *err) {
   PX_TRY(lock_folder(self, err));
   table->whole = false; /* another client's load may have broken off since it was last checked */
   PX_TRY(px_embedding_check_whole(table, err));
-  PX_TRY(describe(table, &self->manifest, err));
+  PX_TRY(describe(self, err));
   PX_TRY(check_folder(self, err));
   px_group alone = px_group_single();
   const px_save_target target = {folder, self->spared_steps ? UINT64_MAX : 1, table->client, &alone,
@@ -182,6 +186,8 @@ static px_status replace_rows(px_embedding *table, px_restore *restore, uint32_t
   table->whole = false;
   PX_TRY(px_embedding_ask(
       table, &(px_wire_op){PX_OP_CLEAR, .steps = steps, .mark = PX_LOADING_MARK}, err));
+  px_wire_op count = {.op = PX_OP_COUNT};
+  PX_TRY(px_embedding_ask(table, &count, err));
   px_opening tables[PX_MAX_TABLES] = {0};
   tables[id] = (px_opening){table->spec, steps, .handle = table->handle};
   PX_TRY(px_restore_load(restore, client, tables, id + 1, err));
@@ -191,6 +197,7 @@ static px_status replace_rows(px_embedding *table, px_restore *restore, uint32_t
       PX_TRY(px_ask_one(client, server, &mark, err));
   }
   table->whole = true;
+  table->loaded_generation = count.generation;
   table->loaded_checksum = restore->history.newest.checksum;
   return PX_OK;
 }
