@@ -4,6 +4,7 @@
 #include "actors/base/hash.h"
 
 #include <float.h>
+#include <math.h>
 
 /* By squaring: pow() may differ between C libraries. */
 static double power(double base, uint64_t exponent) {
@@ -48,4 +49,17 @@ void px_row_initialise(const px_table_spec *spec, uint64_t key, void *packed) {
     draw_weights(spec, key, packed);
   else
     draw_halves(spec, key, packed);
+}
+
+/* Only FTRL needs it: its next step computes the weight from z, and not from the weight before.
+ * Until a weight's first gradient, that step matches z to it anyway. */
+void px_row_adopt_weights(const px_table_spec *spec, float *row) {
+  if (spec->optimizer != PX_FTRL) return;
+  float weights[PX_MAX_ROW_WIDTH], *z = row + px_weight_words(spec->row_type, spec->width);
+  px_weights_unpack(spec->row_type, row, spec->width, weights);
+  for (uint32_t i = 0; i < spec->width; i++) {
+    const float squares = z[spec->width + i],
+                matching = -weights[i] * (sqrtf(spec->initial_accumulator) + sqrtf(squares));
+    if (squares > 0 && isfinite(matching)) z[i] = matching;
+  }
 }

@@ -2,7 +2,7 @@
  *
  * They use only correctly rounded operations and are never contracted, so every build gives the
  * same bits wherever in a vector a weight falls. A row is its weights and then each array of state,
- * all of the same width, and then its stamp (table.h); new state is zero. */
+ * all of the same width, and then its stamp (row.h); new state is zero. */
 #pragma once
 
 #include "actors/base/simd.h"
@@ -27,6 +27,9 @@ px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double 
 
 /* The weights of a row that has never been updated. */
 void px_row_initialise(const px_table_spec *spec, uint64_t key, void *packed);
+
+/* After a row's weights were overwritten: makes the optimizer go on from them. */
+void px_row_adopt_weights(const px_table_spec *spec, float *row);
 
 typedef struct {
   /* A weight stays as it was, and so does its state, if either would not be finite. Returns false

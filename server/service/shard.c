@@ -182,10 +182,11 @@ static px_status set_rows(shard *self, const px_operation *operation, px_error *
   const px_status status = find_missing(self, table, count, true, err);
   const size_t n_values = px_table_spec_values(&table->spec);
   for (size_t i = 0; i < count && self->rows[i]; i++) {
-    px_row_stamp(self->rows[i], n_values,
-                 px_stamp_of(operation->n_steps)); /* it may bring its own */
+    /* A whole row may bring a stamp of its own. */
+    px_row_stamp(self->rows[i], n_values, px_stamp_of(operation->n_steps));
     memcpy(self->rows[i], operation->values + self->positions[i] * operation->row_bytes,
            operation->row_bytes);
+    if (!operation->op.state) px_row_adopt_weights(&table->spec, self->rows[i]);
   }
   publish_size(self, table);
   return status;

@@ -172,6 +172,15 @@ def test_a_backup_is_kept_unless_the_rows_descend_from_it(px, serve, mistake):
     assert everything(table) == WHOLE
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "ftrl"])
+def test_a_row_that_is_set_after_training_goes_on_from_its_new_value(px, optimizer):
+    table = px.Client().table(2, optimizer=optimizer)
+    table.push([1], [[0.01, -0.5]], lr=0.1)
+    table.set([1], [[5, -3]])
+    table.push([1], [[1e-6, 1e-6]], lr=0.1)
+    assert table.pull([1])[0] == pytest.approx([5, -3], abs=1e-4)
+
+
 def test_clients_that_create_a_table_at_once_all_find_it_whole(px, serve):
     endpoints = [serve().endpoint for _ in range(3)]
 
