@@ -34,6 +34,7 @@ hosts=()  # each once
 slots=()  # the hosts in the order that processes take them
 mpirun=() # with the flags that every start gets
 files=()  # those that the workers read
+job_file='' # the shell text that gives a worker the job file
 declare -A setting=() # the job's, from its flags and its job file
 
 read_options() {
@@ -67,12 +68,15 @@ read_options() {
 
 # The worker reads the job, since only it knows the options and how a job file is written.
 read_job() {
-  local pair pairs
+  local pair pairs at
   mapfile -td '' pairs < <("$bin/paramux-worker" --resolve "${job[@]}"; printf %s "$?")
   ((pairs[-1] == 0)) || exit $((pairs[-1] == 2 ? 2 : 1))
   for pair in "${pairs[@]}"; do
     case $pair in
-    data=* | eval=* | operand=*) files+=("${pair#*=}") ;;
+    data=- | eval=- | data=/dev/stdin | eval=/dev/stdin)
+      refuse "the workers cannot read standard input; write the rows to a file that every host has"
+      ;;
+    data=* | eval=*) files+=("${pair#*=}") ;;
     *=*) setting[${pair%%=*}]=${pair#*=} ;;
     esac
   done
@@ -88,6 +92,12 @@ read_job() {
     setting[out]=runs/$number
   fi
   [[ ${job[0]} != train ]] || job+=(--out "${setting[out]}")
+  at=${setting[operand-at]:-}
+  [[ -n $at && ${job[0]} == train ]] || return 0
+  # The workers get a copy on a descriptor, so an edit of the file cannot reach a restart.
+  [[ -f ${job[at]} ]] || refuse "the job file ${job[at]} is not a regular file"
+  job_file="exec 9< <(printf %s $(base64 -w 0 <"${job[at]}") | base64 -d); "
+  job[at]=/dev/fd/9
 }
 
 read_hosts() {
@@ -374,7 +384,7 @@ job_command() {
   local ranks=$((stand_alone ? 0 : servers)) network=${interface:-${setting[interface]:-}} where text
   local flags=(${network:+--interface "$network"})
   where=$(place "$workers" "${slots[@]}")
-  text=$(script worker $ranks paramux-worker "${job[@]}" "${flags[@]}")
+  text=$job_file$(script worker $ranks paramux-worker "${job[@]}" "${flags[@]}")
   if ((ranks)); then
     where=$(place $ranks "${hosts[@]}"),$where
     text="if ((OMPI_COMM_WORLD_RANK < $ranks)); then $(script server 0 paramux-server \

@@ -241,6 +241,20 @@ def test_a_restart_resumes_the_new_job_and_never_the_run_that_it_overwrites(spar
     assert "\nseed: 0\n" in pathlib.Path("run/job.yaml").read_text()
 
 
+@pytest.mark.optimised_only
+def test_a_restart_runs_the_job_that_was_started_though_its_file_has_changed(job):
+    os.mkdir("bin")
+    os.symlink(SERVER, "bin/paramux-server")
+    write("clicked", ["model: lr", "out: run"])  # named as a flag's value is, too
+    write("next.yaml", ["model: fm", "out: other"])
+    dies_once = '[ "$1" = train ] && mv next.yaml clicked 2>/dev/null && kill -9 $$'
+    os.chmod(write("bin/paramux-worker", ["#!/bin/sh", dies_once, f'exec {WORKER} "$@"']), 0o755)
+    log = run([*LAUNCH[:2], "PARAMUX_BIN=bin", LAUNCH[-1], "--", "train", *job, "clicked"]).stderr
+    assert "restart 1 of 3" in log
+    assert not os.path.exists("other")
+    assert summary()["model_digest"] == digest(*job, "--model", "lr", out="calm")
+
+
 def test_bad_options_are_refused(job):
     for flags, message in [
         (["--workers", 0], "not a number from 1"),
@@ -248,12 +262,15 @@ def test_bad_options_are_refused(job):
         (["--wrokers", 2], "unknown option --wrokers"),
         (["--servers", 1, "--", "train", "--servers", "tcp://a:1", *job], "use one or the other"),
         (["--", "train", "--server-ranks", 1, *job], "give the launcher --servers"),
+        (["--", "train", "--data", "-"], "cannot read standard input"),
         (["--hostfile", "none"], "cannot read the hostfile"),
         (["--hostfile", write("bad", ["a", "b $(x)"])], "bad:2: expected HOST"),
         (["--hostfile", write("empty", ["# none"])], "names no host"),
     ]:
         rest = ["--", "train", *job] * ("--" not in flags)
         assert message in run([*LAUNCH, *flags, *rest], status=2).stderr
+    piped = run([*LAUNCH, "--", "train", "/dev/stdin"], status=2, input="data: train.csv")
+    assert "the job file /dev/stdin is not a regular file" in piped.stderr
     assert 'none that fits "none0"' in refusal("train", *job, "--interface", "none0")
 
 

@@ -85,7 +85,8 @@ static px_status resolve(px_log *log, px_options *options, int argc, char **argv
   px_error err;
   if (read_job(options, argc, argv, &chosen, &err) != PX_OK)
     return px_log_error(log, &err), err.status;
-  print_setting("operand", options->operand);
+  for (int at = 0; at < argc; at++)
+    if (argv[at] == options->operand) printf("operand-at=%d%c", at, '\0');
   for (const px_option *it = options->table; it < options->table + options->n_options; it++) {
     char number[PX_NUMBER_TEXT_BYTES];
     print_setting(it->name, px_options_text(options, it, number));
