@@ -15,6 +15,8 @@ from torch import nn
 
 import paramux.torch
 
+pytestmark = pytest.mark.filterwarnings("error:paramux")
+
 JOB = ["--model", "net.onnx", "--no-shuffle", "--epochs", 1, "--optimizer", "sgd", "--lr", RATE]
 JOB += ["--batch-size", BATCH]
 
@@ -77,6 +79,34 @@ class Padded(nn.Module):
     inputs = Held.inputs
 
 
+class Indexed(Padded):
+    """Only the module's own lookups spare the padding row."""
+
+    def forward(self, ids):
+        weight = self.embedding.weight
+        x = weight[ids[:, 0]] + weight.index_select(0, ids[:, 1]) * weight[0]
+        return self.out(((self.embedding(ids) + self.position).mean(1) + x).tanh())
+
+
+class Floored(Padded):
+    def forward(self, ids):
+        whole = (ids - 4) // 3 + 2 + torch.floor_divide(ids, -9).abs() + 7 // (ids + 1)
+        x = self.embedding(whole) + self.position + ((ids - 3.3) // 20.5).unsqueeze(-1)
+        return self.out(x.view(-1, x.size(1) // 3 * 3, 4).tanh().mean(1))
+
+
+class InPlace(Padded):
+    """Changes in place that the tracer follows."""
+
+    def forward(self, ids):
+        x = (self.embedding(ids) + self.position).view(-1, 12).view(-1, 3, 4).relu_()
+        with torch.no_grad():
+            gate = x.mean(1).sigmoid_()
+        x = x.mean(1)
+        x += x.detach().clone().mul_(0.5)
+        return self.out(x * gate)
+
+
 def check_training(net, *flags):
     """Returns the log."""
     inputs, labels = net.inputs(STEPS * BATCH - 5), labels_for(net, STEPS * BATCH - 5)
@@ -102,7 +132,7 @@ def check_training(net, *flags):
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 @pytest.mark.parametrize(
     ("kind", "scripted"),
-    [(kind, False) for kind in (Held, *BOTH)]
+    [(kind, False) for kind in (Held, Indexed, Floored, InPlace, *BOTH)]
     + [(kind, True) for kind in (nets.Scripted, Padded, nets.Cnn)],
 )
 def test_twenty_steps_give_pytorchs_weights_under_their_names(kind, scripted):
@@ -146,6 +176,21 @@ def test_dropout_draws_unless_its_module_is_in_evaluation_mode():
         paramux.torch.export(net, torch.randn(2, 4), "net.onnx")
         digests = {digest(*JOB, "--data", "rows.npz", "--seed", seed) for seed in (1, 2)}
         assert len(digests) == 1 + training
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(4, 2, dropout=0.5, batch_first=True)
+
+    def forward(self, x):
+        return self.attention(x, x, x, need_weights=False)[0].mean((1, 2))
+
+
+def test_attention_keeps_its_dropout():
+    np.savez("rows.npz", x=torch.randn(64, 3, 4), label=torch.randn(64))
+    paramux.torch.export(Attention(), torch.randn(2, 3, 4), "net.onnx")
+    assert len({digest(*JOB, "--data", "rows.npz", "--seed", seed) for seed in (1, 2)}) == 2
 
 
 class Recommender(nn.Module):
@@ -218,6 +263,29 @@ def test_a_branch_on_the_data_is_warned_of():
         paramux.torch.export(Odd(lambda _, x: x if x.sum() else -x), torch.arange(3), "net.onnx")
 
 
+def counted(net, x):
+    net.calls = getattr(net, "calls", 0) + 1
+    return x * net.calls
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (lambda net, x: x if net.training else x - 0.1, r"after eval\(\), output differs"),
+        (lambda net, x: x if net.training else x[:, 0], r"after eval\(\), output differs"),
+        (lambda net, x: (x, x + 1) if net.training else x, r"after eval\(\), the number of out"),
+        (counted, "in training, output differs"),
+        (lambda net, x: x if net.training else x.no_such_method(), "could not be checked"),
+    ],
+)
+def test_a_file_that_computes_something_else_than_the_model_is_warned_of(step, words):
+    net = Odd(step)
+    with pytest.warns(UserWarning, match=words):
+        paramux.torch.export(net, torch.arange(3), "net.onnx")
+    assert net.training
+    assert pathlib.Path("net.onnx").exists()
+
+
 def test_a_large_model_keeps_its_tensors_beside_the_file(monkeypatch):
     monkeypatch.setattr("paramux.torch._export._MOST_INTERNAL_BYTES", 0)
     net = nets.DeepFm()
@@ -228,9 +296,34 @@ def test_a_large_model_keeps_its_tensors_beside_the_file(monkeypatch):
     check_training(net)
 
 
+def after(change):
+    """Changes the rows in a way that need not show in the example's output."""
+
+    def step(_, x):
+        change(x)
+        return x + 1
+
+    return Odd(step)
+
+
+def with_a_hook_after_backward():
+    net = Odd(lambda _, x: x)
+    net.embedding.weight.register_post_accumulate_grad_hook(lambda it: None)
+    return net
+
+
 @pytest.mark.parametrize(
     ("net", "cause"),
     [
+        (after(lambda x: x.data.clamp_(-99, 99)), "through a view"),
+        (after(lambda x: x.detach().clamp_(-99, 99)), "through a view"),
+        (after(lambda x: x.view(-1, 2, 2).clamp_(-99, 99)), "through a view"),
+        (after(torch.no_grad()(lambda x: x[:, 0].mul_(1))), "through a view"),
+        (Odd(lambda _, x: (x.view(-1), x.relu_())[0]), "through a view"),
+        (after(lambda x: setattr(x, "data", x.data.clamp(-99, 99))), r"assignment to \.data"),
+        (after(torch.no_grad()(lambda x: x.mul_(3))), r"under no_grad\(\)"),
+        (after(lambda x: x.register_hook(torch.neg)), "backward hook"),
+        (with_a_hook_after_backward(), "backward hook"),
         (Odd(lambda _, x: Reversal.apply(x)), "custom autograd.Function"),
         (Odd(lambda net, x: x + net.seen.add_(1)), "makes to seen"),
         (Odd(lambda net, x: x + net.seen.data.add_(1)), "makes to seen"),

@@ -17,19 +17,30 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_flatten, tree_map_only
+from torch.utils._pytree import tree_map_only
+
+from paramux.torch._export_checks import (
+    GET_DATA,
+    CallChecker,
+    check_gradients,
+    check_modules,
+    refuse,
+    tensors_in,
+)
 
 _MARK = "paramux: "
 _OPSET = 17  # the first with LayerNormalization
+_BOOL = 9  # onnx.TensorProto.BOOL
 _MOST_INTERNAL_BYTES = 1 << 30  # an ONNX file holds at most 2 GB
-
-
-def _refuse(what: str) -> ValueError:
-    return ValueError(f"paramux.torch.export: an ONNX file cannot carry {what}")
-
-
-def _tensors_in(nest: object) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_flatten(nest)[0] if isinstance(leaf, torch.Tensor)]
+_INDEXINGS = ("__getitem__", "index_select", "select")
+# The exporter would round these towards zero. It gets torch.div right.
+_FLOOR_DIVISIONS: dict[str, Callable[..., torch.Tensor]] = {
+    "floor_divide": torch.div,
+    "__floordiv__": torch.div,
+    "__rfloordiv__": lambda x, y, **mode: torch.div(y, x, **mode),
+    "floor_divide_": torch.Tensor.div_,
+    "__ifloordiv__": torch.Tensor.div_,
+}
 
 
 class _Detach(torch.autograd.Function):
@@ -54,7 +65,7 @@ def _padded_bags(call: dict[str, Any]) -> Any:
     """The exporter refuses an EmbeddingBag with padding, so it becomes lookups under a mask."""
     ids, weight = call["input"], call["weight"]
     if ids.dim() != 2 or call["mode"] == "max":
-        raise _refuse("an EmbeddingBag with padding_idx and either offsets or mode='max'")
+        raise refuse("an EmbeddingBag with padding_idx and either offsets or mode='max'")
     shares = (ids != call["padding_idx"]).to(weight.dtype)
     if call["mode"] == "mean":
         shares = shares / shares.sum(1, keepdim=True).clamp(min=1)
@@ -63,8 +74,16 @@ def _padded_bags(call: dict[str, Any]) -> Any:
     return (functional.embedding(ids, weight) * shares.unsqueeze(-1)).sum(1)
 
 
+def _are_sizes(operands: Sequence[Any]) -> bool:
+    """In a trace a size is a tensor. Arithmetic on sizes stays plain, so that shapes are known."""
+    return not any(x.dim() or x.is_floating_point() for x in tensors_in(operands)) and all(
+        torch.is_tensor(x) or (isinstance(x, int) and x >= 0) for x in operands
+    )
+
+
 class _Watcher(TorchFunctionMode):
-    """Notes each lookup's padding row, and puts a node wherever a gradient stops."""
+    """Notes each lookup's padding row, puts a node wherever a gradient stops, and rewrites calls
+    that the exporter gets wrong. A second pass knows the padding rows from its start."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -79,14 +98,14 @@ class _Watcher(TorchFunctionMode):
     def note_lookup(self, call: dict[str, Any]) -> None:
         weight, row = call["weight"], call["padding_idx"]
         if call["max_norm"] is not None or call["scale_grad_by_freq"]:
-            raise _refuse("an embedding's max_norm or scale_grad_by_freq")
+            raise refuse("an embedding's max_norm or scale_grad_by_freq")
         if row is not None and row < 0:
             row = call["padding_idx"] = row + int(weight.shape[0])
         if id(weight) in self.parameters:
             if self.padding.setdefault(id(weight), row) != row:
-                raise _refuse("two lookups of one matrix that differ in padding_idx")
+                raise refuse("two lookups of one matrix that differ in padding_idx")
         elif row is not None and weight.requires_grad:
-            raise _refuse("the padding_idx of a matrix that is computed from parameters")
+            raise refuse("the padding_idx of a matrix that is computed from parameters")
 
     def __torch_function__(
         self,
@@ -96,21 +115,25 @@ class _Watcher(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined, unused-ignore]
+        if func == GET_DATA:
             return _detach(args[0])  # the tracer would record the example's values
-        if func is torch.Tensor.detach_:
-            raise _refuse("detach_(); use detach()")
+        name = getattr(func, "__name__", "")
+        if name in _FLOOR_DIVISIONS and not kwargs and not _are_sizes(args):
+            func, kwargs = _FLOOR_DIVISIONS[name], {"rounding_mode": "floor"}
+        if name in _INDEXINGS and args and self.padding.get(id(args[0])) is not None:
+            # Any Gather of the matrix itself would spare its padding row. The worker folds `* 1`.
+            args = [args[0].neg().neg(), *args[1:]]
         if func in (functional.embedding, functional.embedding_bag):
             bound = inspect.signature(func).bind(*args, **kwargs)
             bound.apply_defaults()
             self.note_lookup(bound.arguments)
             if func is functional.embedding_bag and bound.arguments["padding_idx"] is not None:
                 func, args, kwargs = _padded_bags, [bound.arguments], {}
-        learns = any(x.requires_grad for x in _tensors_in((args, kwargs)))
+        learns = any(x.requires_grad for x in tensors_in((args, kwargs)))
         result = func(*args, **kwargs)
         # A view that is taken under no_grad() claims to need a gradient, but passes none back.
-        stops = not torch.is_grad_enabled() or not any(x.requires_grad for x in _tensors_in(result))
-        if not (learns and stops and any(x.is_floating_point() for x in _tensors_in(result))):
+        stops = not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors_in(result))
+        if not (learns and stops and any(x.is_floating_point() for x in tensors_in(result))):
             return result
         return tree_map_only(torch.Tensor, _detach, result)
 
@@ -130,11 +153,11 @@ class _Watched(nn.Module):
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         with self.watcher:
             outputs = self.call(*inputs)
-        return tuple(_tensors_in(outputs))
+        return tuple(tensors_in(outputs))
 
 
 @contextlib.contextmanager
-def _left_as_it_was(model: nn.Module) -> Iterator[None]:
+def _left_as_it_was(model: nn.Module, training: bool = True) -> Iterator[None]:
     """A forward pass moves running statistics and the random generator. Any other change is a part
     of training that the file would lack."""
     statistics = [
@@ -146,13 +169,16 @@ def _left_as_it_was(model: nn.Module) -> Iterator[None]:
     before = {name: (x, x._version, x.detach().sum()) for name, x in _state_of(model).items()}
     modes = [(module, module.training) for module in model.modules()]
     try:
-        if not model.training:
+        if not training:
+            for module in model.modules():  # An override of eval() might change weights.
+                module.training = False
+        elif not model.training:
             model.train()
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             yield
     finally:
-        for module, training in modes:
-            module.training = training
+        for module, mode in modes:
+            module.training = mode
         for buffer, start in statistics:
             buffer.copy_(start)
     restored = {id(buffer) for buffer, _ in statistics}
@@ -161,7 +187,7 @@ def _left_as_it_was(model: nn.Module) -> Iterator[None]:
         # A change through `.data` leaves the version as it is.
         same = x is old and x._version == version and x.sum().allclose(total, 0, 0, equal_nan=True)
         if not same and id(x) not in restored:
-            raise _refuse(f"the change that forward() makes to {name}")
+            raise refuse(f"the change that forward() makes to {name}")
 
 
 def _state_of(model: nn.Module) -> dict[str, torch.Tensor]:
@@ -169,33 +195,6 @@ def _state_of(model: nn.Module) -> dict[str, torch.Tensor]:
         **dict(model.named_parameters(remove_duplicate=False)),
         **dict(model.named_buffers(remove_duplicate=False)),
     }
-
-
-def _check_modules(model: nn.Module) -> None:
-    for name, module in model.named_modules(prefix="model"):
-        if type(module).__module__.startswith("paramux."):
-            raise _refuse(f"the rows of {name}, which are on servers; use torch.nn's module")
-        if isinstance(module, nn.modules.batchnorm._BatchNorm) and (
-            module.momentum is None or not module.track_running_stats
-        ):
-            raise _refuse(f"{name}'s momentum=None or track_running_stats=False")
-        if module._backward_hooks or any(p._backward_hooks for p in module.parameters(False)):
-            raise _refuse(f"the backward hook of {name}")
-        script = str(getattr(module, "inlined_graph", ""))
-        if any(word in script for word in ("aten::detach", "prim::data", "no_grad")):
-            raise _refuse(f"a gradient that stops inside {name}, which is TorchScript")
-
-
-def _check_gradients(outputs: object) -> None:
-    """The exporter keeps a custom function's forward, whose gradient may be another."""
-    waiting, seen = [x.grad_fn for x in _tensors_in(outputs)], set()
-    while waiting:
-        if (step := waiting.pop()) is None or step in seen:
-            continue
-        if isinstance(step, torch.autograd.function.BackwardCFunction):
-            raise _refuse(f"{type(step).__name__}, the gradient of a custom autograd.Function")
-        seen.add(step)
-        waiting += [earlier for earlier, _ in step.next_functions]
 
 
 def _argument_names(model: Any) -> list[str]:
@@ -212,7 +211,7 @@ def _name_inputs(model: nn.Module, inputs: Sequence[torch.Tensor]) -> dict[str, 
 
 
 def _name_outputs(outputs: object) -> list[str]:
-    tensors = _tensors_in(outputs)
+    tensors = tensors_in(outputs)
     if isinstance(outputs, Mapping) and all(torch.is_tensor(x) for x in outputs.values()):
         return list(outputs)
     names = [f"output_{i}" if i else "output" for i in range(len(tensors))]
@@ -252,13 +251,16 @@ def _trace(
 
 
 def _finish(graph: Any, names: Mapping[str, str]) -> None:
-    """Marks each detach and gives tensors the module's own names, in bodies too."""
+    """Marks each detach, turns dropout on, and restores the module's own names, in bodies too."""
     for port in [*graph.initializer, *graph.input, *graph.output, *graph.value_info]:
         port.name = names.get(port.name, port.name)
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         if node.op_type == "Mean" and len(node.input) == 1:
             node.op_type, node.doc_string = "Identity", _MARK + "detach"
+        if node.op_type == "Dropout" and len(node.input) == 2:  # as attention's is exported
+            node.input.append(f"{node.output[0]}/training_mode")
+            graph.initializer.add(name=node.input[2], data_type=_BOOL, int32_data=[1])
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _finish(attribute.g, names)
@@ -283,10 +285,13 @@ def export(
     """Writes `model` for `paramux-worker train --model`, and leaves it as it was.
 
     `example` is a batch: the arguments of `forward`, by position or by name, each with the rows as
-    its first axis. Raises ValueError if the model trains in a way that the file cannot carry.
+    its first axis. Raises ValueError if the model trains in a way that the file cannot carry, and
+    warns if the file and the model give different results on the example.
     """
     # PyTorch's exporter needs onnx too, but the rest of this package does not.
-    import onnx  # type: ignore[import-not-found, unused-ignore]
+    import onnx
+
+    from paramux.torch._export_compare import find_difference
 
     given = [example] if isinstance(example, torch.Tensor) else example
     inputs = dict(given) if isinstance(given, Mapping) else _name_inputs(model, given)
@@ -294,18 +299,21 @@ def export(
         torch.is_tensor(x) and x.dim() and len(x) > 1 for x in inputs.values()
     ):
         raise ValueError("paramux.torch.export: each example must be a tensor of 2 or more rows")
-    _check_modules(model)
+    check_modules(model)
     watched = _Watched(model, list(inputs) if isinstance(given, Mapping) else None)
-    with _left_as_it_was(model):
+    checker = CallChecker()
+    with _left_as_it_was(model), checker:
         outputs = watched.call(*inputs.values())
-    _check_gradients(outputs)
+    checker.check_unchanged(outputs)
+    check_gradients(outputs)
     names, state = list(output_names or _name_outputs(outputs)), _state_of(model)
     ports = [*inputs, *names]
     if taken := [name for name in ports if name in state or ports.count(name) > 1]:
-        raise _refuse(f"two inputs, outputs or tensors that are named {taken[0]}")
+        raise refuse(f"two inputs, outputs or tensors that are named {taken[0]}")
     with tempfile.TemporaryDirectory(dir=pathlib.Path(path).parent) as folder:
         traced = os.path.join(folder, "traced.onnx")
         with _left_as_it_was(model):
+            watched(*inputs.values())  # finds the padding rows
             _trace(watched, inputs, names, traced)
         file = onnx.load(traced)
     _finish(file.graph, {f"model.{name}": name for name in state})
@@ -315,6 +323,12 @@ def export(
         if tensor is not None and not isinstance(tensor, nn.Parameter):
             # Tracing was a step for the running statistics.
             initializer.raw_data = tensor.cpu().numpy().tobytes()
+    for training in (True, False):
+        with _left_as_it_was(model, training):
+            difference = find_difference(file, watched.call, inputs, training)
+        if difference:
+            warnings.warn(f"paramux.torch.export: {difference}", stacklevel=2)
+            break
     data = pathlib.Path(f"{os.fspath(path)}.data")
     if large := sum(x.numel() * x.element_size() for x in state.values()) > _MOST_INTERNAL_BYTES:
         data.unlink(missing_ok=True)  # onnx would append to it
