@@ -335,6 +335,53 @@ def test_what_cannot_reach_the_rows_is_named_and_does_them_no_harm():
         plain(model.eval(), optimizer)
 
 
+@pytest.mark.parametrize("options", [{}, {"beta1": 0.9}])
+def test_a_momentum_that_a_scheduler_cycles_is_named_once(options):
+    model = Model(paramux.torch.Embedding(3, optimizer="momentum", **options))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    scheduler = torch.optim.lr_scheduler.CyclicLR(optimizer, 0.01, 0.1, 4)
+    for step in range(4):
+        with pytest.warns(UserWarning, match="momentum") if step == 1 else contextlib.nullcontext():
+            plain(model, optimizer)
+        scheduler.step()
+
+
+@pytest.mark.parametrize(("l2", "warns"), [(None, True), (0.1, True), (0, False)])
+def test_a_weight_decay_that_is_set_later_is_named(l2, warns):
+    model = Model(paramux.torch.Embedding(3, l2=l2))
+    optimizer = torch.optim.Adagrad(model.parameters())
+    plain(model, optimizer)
+    optimizer.param_groups[0]["weight_decay"] = 0.5
+    with pytest.warns(UserWarning, match="weight_decay") if warns else contextlib.nullcontext():
+        plain(model, optimizer)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda p: p.data.clamp_(-0.1, 0.1),
+        lambda p: p.data.mul_(0.9),
+        lambda p: setattr(p, "data", p.data * 0.9),
+        torch.no_grad()(lambda p: torch._foreach_mul_([p], 0.9)),
+        nn.init.zeros_,
+    ],
+)
+def test_a_change_of_the_parameter_that_leaves_it_zero_is_named_each_time(change):
+    model = Model(paramux.torch.Embedding(3))
+    optimizer = torch.optim.Adagrad(model.parameters())
+    for _ in range(2):
+        change(model.embedding.anchor)
+        with pytest.warns(UserWarning, match="does not change its rows"):
+            plain(model, optimizer)
+        model.double().float().to("cpu").share_memory()
+        model.embedding.anchor.data.norm()
+        plain(model, optimizer)
+    model().backward()
+    change(model.embedding.anchor)
+    with pytest.warns(UserWarning, match="does not change its rows"):
+        optimizer.step()
+
+
 def trained(**options):
     model = Model(paramux.torch.Embedding(3, **options))
     plain(model, torch.optim.Adagrad(model.parameters()))

@@ -28,6 +28,24 @@ class Update(NamedTuple):
     weight: float
 
 
+class Anchor(torch.nn.Parameter):
+    """A parameter whose version also counts the writes through `.data`.
+
+    Its value cannot show them all, because scaling or clamping leaves a zero as it is.
+    """
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, new: torch.Tensor) -> None:
+        is_move = (new.dtype, new.device) != (self.dtype, self.device)  # as by Module.to
+        if not is_move and new.data_ptr() != self.data_ptr():
+            torch.autograd.graph.increment_version(self)
+        torch.Tensor.data.__set__(self, new)  # type: ignore[attr-defined, unused-ignore]
+
+
 class Gradients:
     def __init__(self, anchor: torch.Tensor, partial: bool) -> None:
         self._partial = partial
@@ -41,9 +59,35 @@ class Gradients:
     def _watch(self, anchor: torch.Tensor) -> None:
         if not anchor.is_leaf:
             raise InputError("a module's rows cannot be trained through a computed parameter")
+        if type(anchor) is torch.nn.Parameter:  # load_state_dict(assign=True) makes a new one
+            anchor.__class__ = Anchor
         self._anchor = anchor
+        # Any other version shows a write. DDP makes one of its own before the first step.
+        self._version: int | None = None
+        if not self._partial:
+            self.watch_writes()
         anchor.register_hook(self._mark)
         anchor.register_post_accumulate_grad_hook(self._attach)
+
+    def allow_writes(self) -> None:
+        """Until `watch_writes`, only a value other than zero counts as a change of the anchor."""
+        self._version = None
+
+    def watch_writes(self) -> None:
+        if self._version is None and not self._anchor.is_inference():
+            self._version = self._anchor._version
+
+    def _was_written(self) -> bool:
+        return self._version is not None and self._version != self._anchor._version
+
+    def _warn_of_write(self) -> None:
+        self._anchor.data.zero_()
+        self.allow_writes()
+        warnings.warn(
+            "paramux: changing a module's parameter does not change its rows. Start them with "
+            "init= or table.set(), and train them with a torch.optim optimizer.",
+            stacklevel=3,
+        )
 
     def track(
         self, anchor: torch.Tensor, keys: Keys, rows: Rows, padding: int | None, to: torch.device
@@ -51,13 +95,8 @@ class Gradients:
         """The rows as a tensor whose gradient is kept, but for the row at the place `padding`."""
         if self._anchor is not anchor:
             self._watch(anchor)
-        if anchor.item():
-            warnings.warn(
-                "paramux: changing a module's parameter does not change its rows. Start them with "
-                "init= or table.set(), and train them with a torch.optim optimizer.",
-                stacklevel=2,
-            )
-            anchor.data.zero_()
+        if anchor.item() or self._was_written():
+            self._warn_of_write()
         tracked = _Tracked.apply(anchor, rows, to, keys, padding, self._arriving)
         assert isinstance(tracked, torch.Tensor)
         # This node adds to anchor.grad. It runs in backward(), and not in autograd.grad().
@@ -132,6 +171,9 @@ class Gradients:
         """All that was kept, times `scale`. It is None where the gradient was zeroed."""
         rows, factor = self._held()
         self.discard()
+        if self._was_written():
+            self._warn_of_write()
+        self.allow_writes()  # LBFGS writes even to a parameter that has no gradient.
         if not factor:
             return None
         if rows is None and not self._partial:

@@ -25,7 +25,7 @@ from paramux._session import Ticket
 from paramux.torch._gradients import Gradients, Update
 from paramux.torch._group import gather, is_distributed, shared_client
 from paramux.torch._unique import repeat, unique
-from paramux.torch._warnings import StateDictWatch, unfollowed_settings
+from paramux.torch._warnings import SettingsWatch, StateDictWatch
 
 MAX_PREFETCHED = 256
 PREFETCH_STEPS = 2  # a batch that is still unused after so many is forgotten
@@ -82,7 +82,7 @@ class _TableModule(torch.nn.Module):
         self._update: Update | None = (
             None  # taken from the anchor within a step, and not yet pushed
         )
-        self._unchecked_options = options if dim else None  # until the first step
+        self._settings = SettingsWatch(options if dim else None)
         self._state_dicts = StateDictWatch()
         weakref.finalize(self, self._state_dicts.warn, "save")
         self._frozen_by_eval = False
@@ -143,6 +143,7 @@ class _TableModule(torch.nn.Module):
         super()._load_from_state_dict(*args, **kwargs)
         state, prefix = args[:2]
         self.anchor.data.zero_()
+        self._gradients.allow_writes()
         watch = self._state_dicts
         if watch.loaded or f"{prefix}anchor" not in state:
             return
@@ -214,10 +215,8 @@ class _TableModule(torch.nn.Module):
         if self._update is None:
             return
         (keys, gradients, weight), self._update = self._update, None
-        if self._unchecked_options is not None:
-            options, self._unchecked_options = self._unchecked_options, None
-            if found := ", ".join(unfollowed_settings(optimizer, group, options)):
-                warnings.warn(f"paramux: the rows of {self} do not follow {found}.", stacklevel=2)
+        if found := ", ".join(self._settings.unfollowed(optimizer, group)):
+            warnings.warn(f"paramux: the rows of {self} do not follow {found}.", stacklevel=2)
         self._state_dicts.warn("save")
         self._state_dicts.unsaved, self._state_dicts.loaded = True, False
         self._prefetched = [it for it in self._prefetched if it.steps < PREFETCH_STEPS]
@@ -341,6 +340,7 @@ def _after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, A
         hook.remove()
     _take_all(optimizer, push=True)
     for module in _modules.values():
+        module._gradients.watch_writes()
         if module.anchor.grad is not None:
             module._note_left_out()
 

@@ -37,25 +37,41 @@ SETTINGS: dict[str, dict[str, tuple[object, tuple[str, ...]]]] = {
 }
 
 
-def unfollowed_settings(
-    optimizer: torch.optim.Optimizer, group: Mapping[str, Any], options: Mapping[str, Option]
-) -> list[str]:
-    """What the optimizer would do that the rows do not, unless the table's options chose so."""
-    given = {name for name, value in options.items() if value is not None}
-    rule = str(options.get("optimizer") or "adagrad")
-    settings: dict[str, tuple[object, tuple[str, ...]]] = {"weight_decay": (0, ("l2",))}
-    found = []
-    if any(isinstance(optimizer, kind) and rule in rules for kind, rules in RULES.items()):
-        settings |= SETTINGS[rule]
-    elif "optimizer" not in given:
-        found.append(f"{type(optimizer).__name__} (they use Adagrad unless given optimizer=)")
-    for name, (default, cures) in settings.items():
-        value = group.get(name, default)
-        value = tuple(value) if isinstance(value, list) else value
-        if value != default and given.isdisjoint(cures):
-            advice = f" (see the table's {' and '.join(cures)})" if cures else ""
-            found.append(f"{name}={value}{advice}")
-    return found
+class SettingsWatch:
+    """Finds what an optimizer would do that the rows do not, and tells each setting once.
+
+    A table's option stands for the value that its setting has at the first step. The `options` are
+    None for a table that another program made, of whose settings only a change can be told.
+    """
+
+    def __init__(self, options: Mapping[str, Option] | None) -> None:
+        self._known = options is not None
+        self._given = {name: it for name, it in (options or {}).items() if it is not None}
+        self._first: dict[str, object] = {}
+        self._told: set[str] = set()
+
+    def unfollowed(self, optimizer: torch.optim.Optimizer, group: Mapping[str, Any]) -> list[str]:
+        rule = str(self._given.get("optimizer") or "adagrad")
+        settings: dict[str, tuple[object, tuple[str, ...]]] = {}
+        if self._given.get("l2") != 0:
+            settings["weight_decay"] = (0, ("l2",))
+        found = {}
+        if self._known and any(isinstance(optimizer, it) and rule in RULES[it] for it in RULES):
+            settings |= SETTINGS[rule]
+        elif self._known and "optimizer" not in self._given:
+            kind = type(optimizer).__name__
+            found["optimizer"] = f"{kind} (they use Adagrad unless given optimizer=)"
+        for name, (default, cures) in settings.items():
+            value = group.get(name, default)
+            value = tuple(value) if isinstance(value, list) else value
+            if value != (first := self._first.setdefault(name, value)):
+                found[name] = f"the change of {name} from {first} to {value}"
+            elif value != default and self._known and self._given.keys().isdisjoint(cures):
+                advice = f" (see the table's {' and '.join(cures)})" if cures else ""
+                found[name] = f"{name}={value}{advice}"
+        new = [words for name, words in found.items() if name not in self._told]
+        self._told.update(found)
+        return new
 
 
 class StateDictWatch:
