@@ -10,7 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paramux._client import Servers, comma_list
-from paramux._library import Handle, Option, Path, check, encode, is_crashing, lib, patiently, words
+from paramux._library import (
+    Handle,
+    InputError,
+    Option,
+    Path,
+    check,
+    encode,
+    is_crashing,
+    lib,
+    patiently,
+    words,
+)
+from paramux._lines import are_lines_of_a_file, find_records
 
 
 def _close(model: Handle) -> None:
@@ -36,6 +48,7 @@ class Predictor:
                 check(lib.px_predictor_open(*arguments, byref(model.pointer)))
 
         patiently(open_model)
+        self._separator = str(options.get("separator") or "")
         outputs = range(lib.px_predictor_outputs(model.pointer))
         names = [lib.px_predictor_class(model.pointer, output) for output in outputs]
         self.classes: list[str] = [n.decode(errors="replace") for n in names if n is not None]
@@ -44,10 +57,30 @@ class Predictor:
         """Takes what a data file would hold, whole or as lines, with its header if it has one.
 
         Returns a probability or a value for each row; for a multiclass task, one for each class.
+        An item that holds two records, or a blank one that would shift the results, is an error.
         """
-        if not isinstance(rows, str | bytes):
-            rows = "".join(line if line.endswith("\n") else f"{line}\n" for line in rows)
-        data = rows.encode() if isinstance(rows, str) else rows
+        if isinstance(rows, str | bytes):
+            return self._score(rows)
+        items = list(rows)
+        lines = [item if item.endswith("\n") else f"{item}\n" for item in items]
+        scores = self._score("".join(lines))
+        if are_lines_of_a_file(items):
+            return scores
+        records, blanks = find_records(lines, self._separator)
+        if blanks:
+            # In a table of one column a blank line is a record. Above the header it shifts nothing.
+            dropped = set(blanks)
+            count = len(self._score("".join(it for i, it in enumerate(lines) if i not in dropped)))
+            header = records[-count - 1] if count < len(records) else -1
+            if len(scores) == count and (below := [it for it in blanks if it > header]):
+                raise InputError(
+                    f"rows[{below[0]}] is blank, so it would get no score\n"
+                    "  Leave it out, or give its separators for a row of missing values."
+                )
+        return scores
+
+    def _score(self, text: str | bytes) -> NDArray[np.float64]:
+        data = text.encode() if isinstance(text, str) else text
 
         def score() -> NDArray[np.float64]:
             values, count = POINTER(c_double)(), c_size_t()

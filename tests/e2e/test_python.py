@@ -11,7 +11,19 @@ import threading
 
 import numpy as np
 import pytest
-from harness import BIN, LIMIT, ROOT, WORKER, last_words, predict, refusal, run, train, wait_for
+from harness import (
+    BIN,
+    LIMIT,
+    ROOT,
+    WORKER,
+    last_words,
+    predict,
+    refusal,
+    run,
+    train,
+    wait_for,
+    write,
+)
 from wire_client import WireClient
 
 pytestmark = pytest.mark.optimised_only  # a sanitizer's library does not load into plain Python
@@ -312,3 +324,49 @@ def test_a_predictor_serves_many_calls_and_survives_a_bad_row(px, job, serve):
             ("", []),
         ]:
             np.testing.assert_allclose(predictor.predict(given), expected, rtol=1e-5)
+
+
+@pytest.fixture
+def cities(px):
+    rows = [f"u{i % 7},{i % 5},c{i % 3},{i % 3 % 2}" for i in range(200)]
+    train("--data", write("cities.csv", ["user,size,city,label", *rows]), "--label", "label")
+    with px.Predictor("run") as predictor:
+        yield predictor
+
+
+def test_a_predictor_refuses_items_that_would_not_get_one_score_each(px, cities):
+    for items, cause in [
+        (["u1,2,c0", "", "u2,3,c1"], r"rows\[1\] is blank"),
+        (["user,size,city", " ", "u2,3,c1"], r"rows\[1\] is blank"),
+        (["", "u2,3,c1"], r"rows\[0\] is blank"),
+        (["u1,2,a\nb", "u2,3,c1"], r"rows\[0\] holds a newline"),
+        (["u2,3,c1\n", "u1,2,a\nb\n"], r"rows\[1\] holds a newline"),
+        (["u1,2,a\nb", "", "u2,3,c1"], r"rows\[0\] holds a newline"),  # the count is right
+        (['u1,2,a;"b\nc"', "u2,3,c1"], r"rows\[0\] holds a newline"),
+        (['u1,2,"a', "u2,3,c1"], "never closes"),
+    ]:
+        with pytest.raises(px.InputError, match=cause):
+            cities.predict(items)
+    with pytest.warns(UserWarning, match=r"rows\[1\] to rows\[2\] are scored as one"):
+        assert len(cities.predict(["u1,2,c0", 'u1,2,"a', 'u2,3,b"'])) == 2
+
+
+@pytest.mark.filterwarnings("error:paramux")
+@pytest.mark.parametrize("separator", ",;")
+def test_a_predictor_takes_the_lines_of_a_file(cities, separator):
+    records = ["user,size,city", 'u1,2,"a ""b""\n\nc, d"', 'u2,3,5" tall', "u3,4,c1"]
+    records = [it.replace(",", separator) for it in records]
+    text = "\n".join(records) + "\n\n\n"
+    wanted = cities.predict(text)
+    assert len(wanted) == 3
+    pathlib.Path("gap.csv").write_text(text.replace("tall", "tall\n").rstrip())
+    with open("gap.csv") as file:
+        for lines in (records, text.split("\n"), f"\n{text}".splitlines(), file):
+            np.testing.assert_array_equal(cities.predict(lines), wanted)
+
+
+def test_an_empty_item_is_a_record_in_a_table_of_one_column(px):
+    rows = [f"c{i % 3},{i % 3 % 2}" for i in range(200)]
+    train("--data", write("cities.csv", ["city,label", *rows]), "--label", "label")
+    with px.Predictor("run") as predictor:
+        assert len(predictor.predict(["city", "c0", "", "c1"])) == 3
