@@ -1,5 +1,5 @@
-/* Start-up for each way of starting. Under MPI the processes trade cards twice: first who and where
- * they are, then the endpoints that the servers among them got. */
+/* Start-up for each way of starting. Under MPI the processes exchange a `peer_info` twice: first
+ * their roles, hosts and keys, and then the endpoints that the servers among them listen on. */
 #include "server/bootstrap.h"
 
 #include "actors/base/cgroup.h"
@@ -20,9 +20,8 @@ typedef struct {
   px_addresses addresses;
   cpu_set_t cores;
   px_key key;
-  px_endpoint near, far; /* for workers on the same host, and on others */
-  bool near_encrypted, far_encrypted;
-} card;
+  px_server_address near, far; /* for workers on the same host, and on others */
+} peer_info;
 
 void px_process_keep_heap(void) {
 #ifdef M_TRIM_THRESHOLD
@@ -107,18 +106,18 @@ typedef struct {
   px_process *process;
   const px_job_start *start;
   px_key_pair keys;
-  card mine, *cards;
+  peer_info mine, *all;
   bool dedicated; /* the world has server processes */
   px_server_address *addresses;
 } joining;
 
 static const px_endpoint own_server = {"inproc://server", true};
 
-static bool is_near(const joining *self, const card *other) {
+static bool is_near(const joining *self, const peer_info *other) {
   return strcmp(other->host, self->mine.host) == 0;
 }
 
-static bool serves(const joining *self, const card *other) {
+static bool serves(const joining *self, const peer_info *other) {
   return !self->start->servers && other->is_server == self->dedicated;
 }
 
@@ -126,7 +125,7 @@ static bool serves(const joining *self, const card *other) {
  * servers mostly take turns, so each side gets them all. */
 static uint64_t share_of_cores(const joining *self) {
   uint32_t n_sharing = 0;
-  for (const card *other = self->cards; other < self->cards + self->start->world->size; other++) {
+  for (const peer_info *other = self->all; other < self->all + self->start->world->size; other++) {
     cpu_set_t common;
     CPU_AND(&common, &other->cores, &self->mine.cores);
     n_sharing +=
@@ -136,28 +135,29 @@ static uint64_t share_of_cores(const joining *self) {
   return PX_MAX(share, 1);
 }
 
-static px_status listen_on(joining *self, const char *where, px_endpoint *endpoint, bool *encrypted,
+static px_status listen_on(joining *self, const char *where, px_server_address *address,
                            px_error *err) {
-  PX_TRY(px_endpoint_parse(px_span_of(where), true, endpoint, err));
-  *encrypted = encrypts(&self->start->options, endpoint->local);
-  return px_server_listen(self->process->server, endpoint,
-                          &(px_credentials){.encrypt = *encrypted, .own = self->keys}, err);
+  PX_TRY(px_endpoint_parse(px_span_of(where), true, &address->endpoint, err));
+  address->key = self->keys.public_key;
+  address->encrypt = encrypts(&self->start->options, address->endpoint.local);
+  return px_server_listen(self->process->server, &address->endpoint,
+                          &(px_credentials){.encrypt = address->encrypt, .own = self->keys}, err);
 }
 
 static px_status listen_far(joining *self, px_error *err) {
-  card *mine = &self->mine;
+  peer_info *mine = &self->mine;
   px_interface_vote vote = {&mine->addresses, {0}};
-  for (const card *other = self->cards; other < self->cards + self->start->world->size; other++)
+  for (const peer_info *other = self->all; other < self->all + self->start->world->size; other++)
     if (!other->is_server && !is_near(self, other)) px_interface_vote_for(&vote, &other->addresses);
   char where[PX_ENDPOINT_BYTES];
   PX_TRY(px_interface_choose(&vote, mine->host, where, err));
-  return listen_on(self, where, &mine->far, &mine->far_encrypted, err);
+  return listen_on(self, where, &mine->far, err);
 }
 
 static px_status start_here(joining *self, px_error *err) {
   px_process *process = self->process;
   const px_group *world = self->start->world;
-  card *mine = &self->mine;
+  peer_info *mine = &self->mine;
   if (self->dedicated && self->start->servers)
     return PX_FAIL(
         err, PX_INVALID,
@@ -172,28 +172,26 @@ static px_status start_here(joining *self, px_error *err) {
   if (!mine->is_server) PX_TRY(px_server_listen(process->server, &inproc, NULL, err));
   bool any_near = false, any_far = false;
   for (uint32_t rank = 0; rank < world->size; rank++) {
-    if (self->cards[rank].is_server || rank == world->rank) continue;
-    PX_TRY(px_io_allow(process->io, &self->cards[rank].key, err));
-    *(is_near(self, &self->cards[rank]) ? &any_near : &any_far) = true;
+    if (self->all[rank].is_server || rank == world->rank) continue;
+    PX_TRY(px_io_allow(process->io, &self->all[rank].key, err));
+    *(is_near(self, &self->all[rank]) ? &any_near : &any_far) = true;
   }
   char name[64]; /* abstract: it has no file to clean up, and reaches as far as loopback does */
   snprintf(name, sizeof name, "ipc://@paramux-%016" PRIx64, mine->job);
-  if (any_near) PX_TRY(listen_on(self, name, &mine->near, &mine->near_encrypted, err));
+  if (any_near) PX_TRY(listen_on(self, name, &mine->near, err));
   return any_far ? listen_far(self, err) : PX_OK;
 }
 
-static px_server_address address_of(const joining *self, const card *server) {
-  if (server == &self->cards[self->start->world->rank])
+static px_server_address address_of(const joining *self, const peer_info *server) {
+  if (server == &self->all[self->start->world->rank])
     return (px_server_address){.endpoint = own_server, .embedded = true};
-  if (is_near(self, server))
-    return (px_server_address){server->near, server->key, false, server->near_encrypted};
-  return (px_server_address){server->far, server->key, false, server->far_encrypted};
+  return is_near(self, server) ? server->near : server->far;
 }
 
 static px_status connect_worker(joining *self, px_error *err) {
   const px_job_start *start = self->start;
   px_client_config config = {.keys = self->keys,
-                             .job = self->cards[0].job,
+                             .job = self->all[0].job,
                              .rank = start->peers->rank,
                              .n_workers = start->peers->size,
                              .timeout_ms = start->timeout_ms,
@@ -202,14 +200,14 @@ static px_status connect_worker(joining *self, px_error *err) {
   if (start->servers)
     return px_process_connect(self->process, &start->options, start->servers, config, err);
   PX_ALLOC(self->addresses, start->world->size, err);
-  for (const card *other = self->cards; other < self->cards + start->world->size; other++)
+  for (const peer_info *other = self->all; other < self->all + start->world->size; other++)
     if (serves(self, other)) self->addresses[config.n_servers++] = address_of(self, other);
   config.servers = self->addresses;
   return px_client_connect(self->process->io, &config, &self->process->client, err);
 }
 
-static px_status fill_card(joining *self, px_error *err) {
-  card *mine = &self->mine;
+static px_status describe_self(joining *self, px_error *err) {
+  peer_info *mine = &self->mine;
   mine->is_server = self->start->is_server;
   gethostname(mine->host, sizeof mine->host - 1);
   sched_getaffinity(0, sizeof mine->cores, &mine->cores);
@@ -217,27 +215,26 @@ static px_status fill_card(joining *self, px_error *err) {
   PX_TRY(px_random_id(&mine->job, err));
   PX_TRY(px_key_pair_make(&self->keys, err));
   mine->key = self->keys.public_key;
-  PX_ALLOC(self->cards, self->start->world->size, err);
+  PX_ALLOC(self->all, self->start->world->size, err);
   return PX_OK;
 }
 
 static px_status join(joining *self, px_error *err) {
   px_group *world = self->start->world;
-  const px_status filled = fill_card(self, err);
+  const px_status filled = describe_self(self, err);
   PX_TRY(px_group_agree(world, filled, err));
   PX_TRY(filled);
-  PX_TRY(px_group_gather(world, &self->mine, sizeof(card), self->cards, err));
-  for (uint32_t rank = 0; rank < world->size; rank++)
-    self->dedicated |= self->cards[rank].is_server;
+  PX_TRY(px_group_gather(world, &self->mine, sizeof(peer_info), self->all, err));
+  for (uint32_t rank = 0; rank < world->size; rank++) self->dedicated |= self->all[rank].is_server;
   PX_TRY(px_group_agree(world, start_here(self, err), err));
-  PX_TRY(px_group_gather(world, &self->mine, sizeof(card), self->cards, err));
+  PX_TRY(px_group_gather(world, &self->mine, sizeof(peer_info), self->all, err));
   return self->start->is_server ? PX_OK : connect_worker(self, err);
 }
 
 px_status px_process_join_job(px_process *process, const px_job_start *start, px_error *err) {
   joining self = {.process = process, .start = start};
   const px_status status = join(&self, err);
-  free(self.cards);
+  free(self.all);
   free(self.addresses);
   return status;
 }

@@ -72,11 +72,11 @@ static px_status show_status(const px_options *options, px_process *process, px_
   PX_TRY(px_process_connect(
       process, &given->process, options->operand ? options->operand : given->listen,
       (px_client_config){.timeout_ms = (uint32_t)(given->timeout * 1000)}, err));
-  px_server_report report = {0};
-  px_status status = px_ask_report(process->client, &report, err);
-  if (status == PX_OK && !given->json) px_report_print(&report, stdout);
-  if (status == PX_OK && given->json) status = px_report_print_json(&report, stdout, err);
-  px_server_report_free(&report);
+  px_server_status state = {0};
+  px_status status = px_ask_status(process->client, &state, err);
+  if (status == PX_OK && !given->json) px_server_status_print(&state, stdout);
+  if (status == PX_OK && given->json) status = px_server_status_print_json(&state, stdout, err);
+  px_server_status_free(&state);
   px_client_leave(process->client, NULL);
   return status;
 }
@@ -158,7 +158,7 @@ int main(int argc, char **argv) {
     if (strcmp(first, commands[i].name) == 0) command = commands[i].mask;
   const int n_words = command == SERVE ? 1 : 2;
   settings given = {0};
-  px_options options = {table, PX_COUNT(table), command, .values = &given};
+  px_options options = px_options_for(table, PX_COUNT(table), command, &given);
   if (strcmp(first, "--version") == 0) return puts("paramux-server " PX_VERSION) < 0;
   if (strcmp(first, "--reference") == 0) return print_reference(options, argv[2]);
 

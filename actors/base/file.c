@@ -118,7 +118,7 @@ px_status px_new_file_open(px_new_file *file, const char *path, px_error *err) {
   *file = (px_new_file){0};
   struct stat info;
   if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
-    return PX_FAIL(err, PX_IO, "cannot write %s: it is no regular file", path);
+    return PX_FAIL(err, PX_IO, "cannot write %s: it is not a regular file", path);
   uint64_t number = 0;
   PX_TRY(px_random_id(&number, err));
   PX_TRY(px_path_format(&file->path, err, "%s", path));

@@ -52,7 +52,12 @@ typedef struct {
   size_t n_owned, owned_capacity;
 } px_options;
 
-/* Stores the defaults and then the flags. `options` has its first four members set. */
+static inline px_options px_options_for(const px_option *table, size_t n_options, uint32_t command,
+                                        void *values) {
+  return (px_options){table, n_options, command, .values = values};
+}
+
+/* Stores the defaults and then the flags. */
 PX_MUST_CHECK px_status px_options_parse(px_options *options, int argc, char *const *argv,
                                          px_error *err);
 void px_options_free(px_options *options);

@@ -11,16 +11,16 @@ typedef enum { PX_F32, PX_U32, PX_U64, PX_I64 } px_dtype;
 
 enum {
   PX_MAX_RANK = 8,
-  PX_UNBOUNDED = -1, /* as a plan's first dimension: no maximum is known before the run */
+  PX_UNBOUNDED = -1, /* as the first dimension of a max shape: no maximum is known */
   PX_SHAPE_TEXT_BYTES = 192
 };
 
 #define PX_MAX_ITEMS (INT64_C(1) << 36)
 
-/* A plan is the shape with the most bytes that a step can have.
+/* A "max shape" is the shape with the most bytes that a tensor can have in any step.
  *
  * With rank 0, dims[0] is 1 for a scalar; 0 for a tensor that this step lacks, as when a worker has
- * no rows; and PX_UNBOUNDED in a plan of which only the type is known. */
+ * no rows; and PX_UNBOUNDED in a max shape of which only the type is known. */
 typedef struct {
   px_dtype dtype;
   uint32_t rank;
@@ -68,8 +68,7 @@ static inline size_t px_shape_bytes(const px_shape *shape) {
   return (size_t)px_shape_items(shape) * px_dtype_bytes(shape->dtype);
 }
 
-/* For a shape that came from outside: fails with PX_INVALID unless its sizes are safe to multiply.
- */
+/* For an untrusted shape: fails with PX_INVALID unless its sizes are safe to multiply. */
 PX_MUST_CHECK px_status px_shape_check(const px_shape *shape, px_error *err);
 
 bool px_shape_equal(const px_shape *a, const px_shape *b);

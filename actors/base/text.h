@@ -44,7 +44,7 @@ bool px_parse_measure(px_span span, const char *units, const double *factors, do
 /* Copies as much as fits and terminates it. Returns whether all of it fitted. */
 bool px_text_copy(char *to, size_t capacity, px_span from);
 
-/* Tracks which of several names is nearest to a mistyped one. Start it as {typed}. */
+/* For "did you mean": finds which of the names that are offered is nearest to `typed`. */
 typedef struct {
   px_span typed;
   const char *best; /* NULL while none is near enough to suggest */

@@ -1,5 +1,4 @@
-/* It stays pending until the device is done, so both tensors stay live for the memory max_shape
- * until then. */
+/* It stays pending until the device is done, so the memory plan keeps both tensors that long. */
 #include "actors/kinds/copy.h"
 
 #include "actors/kinds/memory.h"

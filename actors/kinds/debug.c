@@ -39,12 +39,12 @@ static px_status fire(px_node *node, px_error *err) {
 }
 
 static px_status add_watch(px_set *set, const px_debug_options *options, const char *tensor,
-                           px_shape plan, px_node **out, px_error *err) {
+                           px_shape max_shape, px_node **out, px_error *err) {
   static const px_kind kind = {.name = "debug", .fire = fire};
   char name[2 * PX_NAME_BYTES];
   snprintf(name, sizeof name, "debug %s", tensor);
   PX_TRY(px_set_add(set, (px_node_spec){&kind, name, 1, 0, sizeof(watch)}, out, err));
-  (*out)->inputs[0].max_shape = plan;
+  (*out)->inputs[0].max_shape = max_shape;
   watch *self = (*out)->state;
   self->options = *options;
   px_text_copy(self->tensor, sizeof self->tensor, px_span_of(tensor));

@@ -1,4 +1,4 @@
-/* The arenas and the pool of one set. */
+/* A region is a device's arena, or the block of one output that has no maximum size. */
 #include "actors/kinds/memory.h"
 
 #include "actors/base/memory.h"

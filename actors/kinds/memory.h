@@ -20,6 +20,6 @@ size_t px_memory_arena_bytes(const px_set *set);
 PX_MUST_CHECK px_status px_node_shape_output(px_node *node, uint32_t output, const px_shape *shape,
                                              px_error *err);
 
-/* The same, for the planned shape with this many rows. */
+/* The same, for its max shape with this many rows. */
 PX_MUST_CHECK px_status px_node_size_output(px_node *node, uint32_t output, int64_t rows,
                                             px_error *err);

@@ -20,8 +20,7 @@ typedef struct {
   px_status (*fill)(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,
                     px_error *err);
   void *context;
-  px_device *
-      device; /* if set, each filled batch is copied there ahead, on a stream of the source's own */
+  px_device *device; /* if set, each filled batch is copied there ahead of its step */
 } px_queue_spec;
 
 PX_MUST_CHECK px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out,

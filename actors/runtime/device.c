@@ -5,8 +5,7 @@
 
 px_status px_block_reserve(px_block *block, px_device *device, size_t size_bytes, px_error *err) {
   if (block->data && size_bytes <= block->size_bytes) return PX_OK;
-  /* One that had to grow gets headroom, so sizes that vary from step to step soon stop allocating.
-   */
+  /* One that had to grow gets headroom, so that varying sizes soon stop allocating. */
   const size_t size = block->data ? size_bytes + size_bytes / 2 : PX_MAX(size_bytes, 1);
   px_block_free(block);
   *block =

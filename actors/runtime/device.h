@@ -29,8 +29,7 @@ struct px_device {
   /* Waits for the stream's work and its callbacks. */
   void (*close_stream)(px_stream *stream);
 
-  /* Each side is in the memory of the device given beside it; one of the two is the stream's own.
-   */
+  /* Each side is on the device given beside it; one of the two is the stream's own. */
   void (*copy)(px_stream *stream, void *to, const px_device *to_device, const void *from,
                const px_device *from_device, size_t size_bytes);
   /* Runs this device's version of a kernel. The call's tensors stay as they are until `notify`

@@ -16,6 +16,5 @@ PX_MUST_CHECK px_status px_set_insert_copies(px_set *set, px_error *err);
 /* fuse.c: makes each chain of actors that can never run at once share one mailbox. */
 PX_MUST_CHECK px_status px_set_fuse(px_set *set, const px_ancestry *ancestry, px_error *err);
 
-/* batch.c: leaves one message between two actors, and none where a longer path already orders them.
- */
+/* batch.c: leaves one message between two actors, and none where a longer path orders them. */
 void px_set_batch_arrows(px_set *set, const px_ancestry *ancestry);

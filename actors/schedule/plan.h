@@ -17,8 +17,8 @@ typedef struct {
 typedef struct {
   px_planned *tensors;
   size_t count, capacity;
-  bool *ends_before; /* [a * count + b]: a is dead, in any schedule, before b is written on its
-                        device */
+  /* [a * count + b]: in any schedule, a is dead before b is written on its device. */
+  bool *ends_before;
 } px_lifetimes;
 
 PX_MUST_CHECK px_status px_lifetimes_find(px_lifetimes *lifetimes, const px_set *set,

@@ -31,8 +31,8 @@ static size_t find_path(const flow *self) {
         continue;
       self->giver_of[taker] = giver;
       if (self->needed[taker]) return taker;
-      for (size_t other = 0; other < count;
-           other++) { /* who might give its bytes elsewhere instead */
+      /* Those who give to this taker might give their bytes elsewhere instead. */
+      for (size_t other = 0; other < count; other++) {
         if (self->taker_of[other] != UNSEEN || !self->handed[other * count + taker]) continue;
         self->taker_of[other] = taker;
         self->queue[n_queued++] = other;

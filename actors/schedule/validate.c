@@ -15,8 +15,8 @@ static px_status check_arrow(const px_set *set, const px_arrow *arrow, px_error 
                    "and step actors all other arrows",
                    from->name, to ? to->name : "output");
   if (arrow->type == PX_ARROW_PARTIAL && to && !to->bodies[0])
-    return PX_FAIL(err, PX_INVALID, "\"%s\" hands a body to \"%s\", which is no switch", from->name,
-                   to->name);
+    return PX_FAIL(err, PX_INVALID, "\"%s\" hands a body to \"%s\", which is not a switch",
+                   from->name, to->name);
   if (!px_arrow_carries(arrow)) return PX_OK;
   if (arrow->output >= from->n_outputs)
     return PX_FAIL(err, PX_INVALID, "\"%s\" has no output %u", from->name, arrow->output);

@@ -1,6 +1,5 @@
 /* A step is cut into spans of waiting for input, waiting for the network, and the rest. Readers
- * work beside all three, so their time, spread over the threads, is moved from each span to input.
- */
+ * work beside all three, so their time, divided by the threads, moves from each span to input. */
 #include "actors/set/recorder.h"
 
 #include "actors/base/memory.h"

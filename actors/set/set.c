@@ -77,7 +77,7 @@ px_status px_set_order(const px_node *before, const px_node *after, px_error *er
 }
 
 px_status px_set_bind(px_node *gather, const px_node *to, px_error *err) {
-  gather->hands_on = to;
+  gather->read_by = to;
   return join(PX_ARROW_PARTIAL, gather, 0, to->id, 0, err);
 }
 
@@ -85,7 +85,7 @@ px_status px_set_result(px_port from, uint32_t position, px_error *err) {
   return join(PX_ARROW_RESULT, from.node, from.output, PX_NO_NODE, position, err);
 }
 
-px_status px_set_route(const px_node *from, const px_node *to, px_error *err) {
+px_status px_set_post_arrow(const px_node *from, const px_node *to, px_error *err) {
   return join(PX_ARROW_POST, from, 0, to->id, 0, err);
 }
 

@@ -51,7 +51,7 @@ typedef struct px_output {
   const struct px_output *origin; /* of a borrowed view: the output whose bytes it shows */
   px_tensor tensor;               /* this step's */
   size_t arena_offset;            /* for outputs that px_output_in_arena accepts */
-  size_t region;                  /* the memory manager's */
+  size_t region;                  /* the memory actor's */
 } px_output;
 
 typedef struct {
@@ -102,7 +102,7 @@ struct px_node {
   px_stream *stream;
 
   px_set *bodies[PX_MAX_BODIES]; /* a switch's, which it owns (control.h) */
-  const px_node *hands_on;       /* a gather's switch, which reads the inputs for it */
+  const px_node *read_by; /* of a gather: its switch, which is the real reader of its inputs */
 
   /* Its fusion actor: members in the order they fire, with one mailbox, which is the head's. An
    * actor on its own is its own head. */
@@ -174,15 +174,15 @@ typedef struct {
 /* The caller then fills in the max shapes of the inputs and outputs. */
 PX_MUST_CHECK px_status px_set_add(px_set *set, px_node_spec spec, px_node **out, px_error *err);
 
+/* Each adds one arrow: in turn a data, control, result, post and partial one. */
 PX_MUST_CHECK px_status px_set_connect(px_port from, const px_node *to, uint32_t slot,
                                        px_error *err);
 PX_MUST_CHECK px_status px_set_order(const px_node *before, const px_node *after, px_error *err);
-PX_MUST_CHECK px_status px_set_bind(px_node *gather, const px_node *to, px_error *err);
 PX_MUST_CHECK px_status px_set_result(px_port from, uint32_t position, px_error *err);
-PX_MUST_CHECK px_status px_set_route(const px_node *from, const px_node *to, px_error *err);
+PX_MUST_CHECK px_status px_set_post_arrow(const px_node *from, const px_node *to, px_error *err);
+PX_MUST_CHECK px_status px_set_bind(px_node *gather, const px_node *to, px_error *err);
 
-/* Makes input 0 of `node` read the stored tensor of another actor's input, once that actor could.
- */
+/* Makes input 0 of `node` read the same stored tensor as `reader`, after the same actors. */
 PX_MUST_CHECK px_status px_set_read_store_like(px_node *node, const px_node *reader, uint32_t slot,
                                                px_error *err);
 
@@ -221,5 +221,5 @@ static inline const px_output *px_arrow_bytes(const px_set *set, const px_arrow 
 /* The actor that has to finish before those bytes are free. */
 static inline uint32_t px_arrow_reader(const px_set *set, const px_arrow *arrow) {
   const px_node *to = set->nodes[arrow->to];
-  return (to->hands_on ? to->hands_on : to)->id;
+  return (to->read_by ? to->read_by : to)->id;
 }

@@ -31,7 +31,7 @@ const char *px_client_endpoint(const px_client *client, uint32_t server);
 uint32_t px_client_version(const px_client *client, uint32_t server);
 
 /* A number that stands for these server processes in this order, and so changes when one restarts.
- * Each server keeps it with its share of a table, and a table is whole where all have this one. */
+ * Each server stores it with its rows of a table. The table is complete if all have this one. */
 uint64_t px_client_mark(const px_client *client);
 
 /* The client's failure, if it has had one. */

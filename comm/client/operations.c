@@ -229,7 +229,7 @@ static px_status read_opened(px_client *client, px_request *request, const px_he
   }
   if (refusal && any_has_it && !open->table.width)
     return PX_FAIL(err, PX_INVALID,
-                   "server %s: %.*s\n  Other servers have their part of it, so this one may have "
+                   "server %s: %.*s\n  Other servers have their rows of it, so this one may have "
                    "restarted. Open the table with its dim of %u and its options, and load its "
                    "backup.",
                    refuser, (int)strcspn(refusal, "\n"), refusal, found->width);
@@ -341,14 +341,14 @@ px_status px_scan_table(px_client *client, px_scan scan, px_scan_page *visit, vo
   return PX_OK;
 }
 
-px_status px_ask_report(px_client *client, px_server_report *report, px_error *err) {
+px_status px_ask_status(px_client *client, px_server_status *out, px_error *err) {
   px_request *request = NULL;
   PX_TRY(ask(client, 0, PX_TO_WHOLE_COPIES, (px_header){.type = PX_MSG_STATUS}, &request, err));
   px_packet *reply = px_request_reply(request, 0, NULL);
   const px_status status =
       reply->n_frames != 1 ? wrong_reply(err)
-                           : px_codec_read_once(px_server_report_fields, px_frame_bytes(reply, 0),
-                                                px_frame_size(reply, 0), report, err);
+                           : px_codec_read_once(px_server_status_fields, px_frame_bytes(reply, 0),
+                                                px_frame_size(reply, 0), out, err);
   px_request_free(&request);
   return status;
 }

@@ -59,7 +59,7 @@ typedef struct {
 } px_opening;
 
 /* Opens one table. With a name its width may be 0, and `found` then tells what the table is. If
- * only some servers refuse, the others are rid of what it created. */
+ * only some servers refuse, it is dropped again from the others. */
 PX_MUST_CHECK px_status px_open_table(px_client *client, const px_opening *opening,
                                       px_table_spec *found, px_error *err);
 
@@ -72,7 +72,7 @@ PX_MUST_CHECK px_status px_open_tables(px_client *client, const px_opening *tabl
  * `generation`, and the highest of their `steps` and `fit`. */
 PX_MUST_CHECK px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err);
 
-/* Sends one server such an operation, or a mark, and replaces it with the answer. */
+/* Sends one server a count, clear, drop or mark, and replaces it with the answer. */
 PX_MUST_CHECK px_status px_ask_one(px_client *client, uint32_t server, px_wire_op *op,
                                    px_error *err);
 
@@ -98,5 +98,5 @@ PX_MUST_CHECK px_status px_scan_table(px_client *client, px_scan scan, px_scan_p
 PX_MUST_CHECK px_status px_scan_next(px_client *client, px_wire_op *scan, size_t value_bytes,
                                      px_scan_page *visit, void *context, px_error *err);
 
-/* Asks the first server how it is. The caller frees the report. */
-PX_MUST_CHECK px_status px_ask_report(px_client *client, px_server_report *report, px_error *err);
+/* Asks the first server for its status, which the caller frees. */
+PX_MUST_CHECK px_status px_ask_status(px_client *client, px_server_status *out, px_error *err);

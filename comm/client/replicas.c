@@ -173,8 +173,8 @@ static px_status run_repair(repair *self, const px_opening *tables, uint32_t n_t
   return PX_OK;
 }
 
-px_status px_replicas_tend(px_client *client, px_group *group, const px_opening *tables,
-                           uint32_t n_tables, px_log *log, px_error *err) {
+px_status px_replicas_repair(px_client *client, px_group *group, const px_opening *tables,
+                             uint32_t n_tables, px_log *log, px_error *err) {
   if (client->config.n_replicas == 1) return PX_OK;
   repair self = {.client = client, .group = group, .log = log};
   const px_status status = run_repair(&self, tables, n_tables, err);

@@ -135,9 +135,9 @@ void px_request_send(px_request *request, uint32_t range, px_packet **packet) {
   request->ranges[range].n_chunks++;
   for (px_link *link = links; link < links + client->config.n_replicas; link++) {
     if (link->state != request->addressed) continue;
-    px_packet *twin = previous ? px_packet_share(px_io_packets(client->io), *packet) : NULL;
-    if (twin)
-      must_flush |= queue_copy(request, previous, &twin);
+    px_packet *shared = previous ? px_packet_share(px_io_packets(client->io), *packet) : NULL;
+    if (shared)
+      must_flush |= queue_copy(request, previous, &shared);
     else if (previous)
       px_client_fail(client, &(px_error){PX_NO_MEMORY, "out of memory"});
     previous = link;

@@ -1,8 +1,7 @@
 /* Collectives with deadlines and shared failures, over any transport.
  *
  * The transport only ever sees memory of the group's own, never a caller's. A collective that is
- * given up stays pending, and polling any other group can still make MPI read or write its bytes.
- */
+ * given up stays pending, and polling any other group can still make MPI touch its bytes. */
 #include "comm/group/group.h"
 
 #include "actors/base/memory.h"
@@ -56,8 +55,7 @@ static px_status await(px_group *group, px_status own, px_error *err) {
   return PX_OK;
 }
 
-/* Waits for the collective that works in `copy`, and frees that after moving its result to `out`.
- */
+/* Waits for the collective that works in `copy`, moves its result to `out`, and frees it. */
 static px_status collect(px_group *group, px_status own, char *copy, void *out, size_t size,
                          px_error *err) {
   group->unfinished = copy;

@@ -1,6 +1,6 @@
 /* A group of processes and its collectives. Only the main thread uses it, and only between loops.
  *
- * Every collective opens with a round in which each member says whether it is well. So a member
+ * Every collective opens with a round in which each member says whether it has failed. So a member
  * that fails anywhere just calls px_group_agree: that meets the others in whichever collective they
  * reach next, and all leave with the same error. After a failure, collectives fail at once. */
 #pragma once
@@ -43,7 +43,7 @@ struct px_group {
 /* The group of a process that runs alone. */
 static inline px_group px_group_single(void) { return (px_group){.size = 1}; }
 
-/* Shares how everyone fared. If any member failed, all return the failure that best explains it. */
+/* Shares everyone's status. If any member failed, all return the failure that best explains it. */
 PX_MUST_CHECK px_status px_group_agree(px_group *group, px_status status, px_error *err);
 
 /* Leaves `size` bytes from each member in `all`, by rank. */

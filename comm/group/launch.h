@@ -1,5 +1,4 @@
-/* How this process was started: alone, or as a rank of an MPI job. Only the two programs link it.
- */
+/* How this process was started: alone, or as a rank of an MPI job. The library leaves it out. */
 #pragma once
 
 #include "comm/group/group.h"

@@ -137,7 +137,6 @@ void px_launch_leave(px_launch *launch) {
   if (launch->peers.transport && !launch->world.broken && !launch->peers.broken) MPI_Finalize();
   free(launch->world.state);
   free(launch->peers.state);
-  /* The memory of an unfinished collective stays until the exit: MPI may have threads of its own.
-   */
+  /* The memory of an unfinished collective stays until the exit, as MPI may have threads. */
   launch->world.transport = launch->peers.transport = NULL;
 }

@@ -18,8 +18,7 @@ static bool switch_on(void *socket, int option) {
 bool px_handshake_secure(void *socket, bool is_server, const px_credentials *credentials) {
   const px_key_pair *own = &credentials->own;
   if (is_server) {
-    switch_on(socket,
-              ENFORCE_DOMAIN); /* not in every build; the gate opens before any socket binds */
+    switch_on(socket, ENFORCE_DOMAIN); /* not in every build, so ZAP starts before any bind */
     if (!set_text(socket, ZMQ_ZAP_DOMAIN, "paramux")) return false;
     if (!credentials->encrypt) return switch_on(socket, ZMQ_PLAIN_SERVER);
     return switch_on(socket, ZMQ_CURVE_SERVER) &&
@@ -33,13 +32,13 @@ bool px_handshake_secure(void *socket, bool is_server, const px_credentials *cre
          set_text(socket, ZMQ_CURVE_SECRETKEY, own->secret_key.text);
 }
 
-void *px_handshake_open_gate(void *context) {
-  void *gate = zmq_socket(context, ZMQ_REP);
+void *px_handshake_open_zap(void *context) {
+  void *zap = zmq_socket(context, ZMQ_REP);
   const int linger_ms = 0;
-  if (gate && zmq_setsockopt(gate, ZMQ_LINGER, &linger_ms, sizeof linger_ms) == 0 &&
-      zmq_bind(gate, "inproc://zeromq.zap.01") == 0)
-    return gate;
-  if (gate) zmq_close(gate);
+  if (zap && zmq_setsockopt(zap, ZMQ_LINGER, &linger_ms, sizeof linger_ms) == 0 &&
+      zmq_bind(zap, "inproc://zeromq.zap.01") == 0)
+    return zap;
+  if (zap) zmq_close(zap);
   return NULL;
 }
 
@@ -50,8 +49,8 @@ static bool same_key(const px_key *a, const px_key *b) {
   return difference == 0;
 }
 
-void px_handshake_answer(void *gate, const px_key *allowed, size_t n_allowed) {
-  zmsg_t *question = zmsg_recv(gate);
+void px_handshake_answer(void *zap, const px_key *allowed, size_t n_allowed) {
+  zmsg_t *question = zmsg_recv(zap);
   if (!question) return;
   /* Version, request id, domain, address, identity, mechanism, credentials. The last frame is a raw
    * key for CURVE and the password for PLAIN. */
@@ -66,8 +65,8 @@ void px_handshake_answer(void *gate, const px_key *allowed, size_t n_allowed) {
   bool known = false;
   for (size_t i = 0; i < n_allowed; i++) known |= same_key(&shown, &allowed[i]);
 
-  zstr_sendm(gate, "1.0");
-  zframe_send(&frames[1], gate, ZFRAME_MORE | ZFRAME_REUSE);
-  zstr_sendx(gate, known ? "200" : "400", known ? "OK" : "unknown key", "", "", NULL);
+  zstr_sendm(zap, "1.0");
+  zframe_send(&frames[1], zap, ZFRAME_MORE | ZFRAME_REUSE);
+  zstr_sendx(zap, known ? "200" : "400", known ? "OK" : "unknown key", "", "", NULL);
   zmsg_destroy(&question);
 }

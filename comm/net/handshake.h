@@ -1,4 +1,4 @@
-/* Who gets past a server's handshake.
+/* Authenticates clients in ZeroMQ's handshake.
  *
  * A server holds a list of public keys. On an encrypted link a client proves with CURVE that it has
  * the secret half of one. On a plain link it shows the public half as a token: that is derived from
@@ -16,12 +16,11 @@ typedef struct {
   px_key server_key; /* for a client: its server's public key */
 } px_credentials;
 
-/* Sets the options of a socket that is not yet bound or connected. Returns false if libzmq refuses.
- */
+/* For a socket that is not yet bound or connected. Returns false if libzmq refuses an option. */
 bool px_handshake_secure(void *socket, bool is_server, const px_credentials *credentials);
 
-/* The socket on which libzmq asks about each client of this context. NULL on failure. */
-void *px_handshake_open_gate(void *context);
+/* The ZAP socket, on which libzmq asks whether to admit each client. NULL on failure. */
+void *px_handshake_open_zap(void *context);
 
 /* Answers one waiting question. */
-void px_handshake_answer(void *gate, const px_key *allowed, size_t n_allowed);
+void px_handshake_answer(void *zap, const px_key *allowed, size_t n_allowed);

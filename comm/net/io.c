@@ -1,5 +1,5 @@
 /* The poll loop. A socket is set up by the thread that asks for it, and from then on is used only
- * by whoever holds the turn. Its px_socket lives as long as the px_io, so a route never dangles. */
+ * under `socket_lock`. Its px_socket lives as long as the px_io, so a route never dangles. */
 #include "comm/net/io.h"
 
 #include "actors/base/memory.h"
@@ -26,8 +26,8 @@ struct px_socket {
   px_io *io;
   void *handle, *monitor;
   int descriptors[2]; /* of those two; see is_readable */
-  px_socket *twin;    /* the other end of a link inside the process, which has no handle */
-  bool routed, awaits_twin, closed;
+  px_socket *peer;    /* the other end of a link inside the process, which has no handle */
+  bool routed, awaits_peer, closed;
   bool unread; /* it may hold messages that its descriptor will not announce */
   atomic_bool closing;
   px_sink sink;
@@ -38,12 +38,12 @@ struct px_io {
   px_recycler *packets;
   msgpack_zone *scratch;
   px_mailbox outbox;
-  atomic_bool outbox_is_ours; /* setting it hands the I/O thread the charge of the outbox */
-  pthread_mutex_t turn;       /* taken before any sink's lock */
+  atomic_bool outbox_is_ours;  /* setting it hands the I/O thread the charge of the outbox */
+  pthread_mutex_t socket_lock; /* taken before any sink's lock */
   int wake_descriptor;
   px_thread thread;
   atomic_bool stopping;
-  _Atomic(void *) gate;
+  _Atomic(void *) zap;
   atomic_size_t n_sockets; /* storing it publishes sockets[n - 1] to the thread */
   px_socket *sockets[MAX_SOCKETS];
   struct pollfd items[2 * MAX_SOCKETS + 2];
@@ -82,10 +82,10 @@ void px_io_send(px_packet **packet) {
 }
 
 static void deliver(px_packet *packet) {
-  px_socket *socket = packet->route.socket, *twin = socket->twin;
-  if (twin && !socket->closed && !twin->closed) {
-    packet->route.socket = twin;
-    twin->sink.on_packet(twin->sink.context, packet, NULL);
+  px_socket *socket = packet->route.socket, *peer = socket->peer;
+  if (peer && !socket->closed && !peer->closed) {
+    packet->route.socket = peer;
+    peer->sink.on_packet(peer->sink.context, packet, NULL);
     return;
   }
   if (socket->handle) px_packet_send(packet, socket->handle);
@@ -94,14 +94,14 @@ static void deliver(px_packet *packet) {
 }
 
 void px_io_flush(px_io *io) {
-  pthread_mutex_lock(&io->turn);
+  pthread_mutex_lock(&io->socket_lock);
   do {
     for (px_message *message = px_mailbox_take(&io->outbox), *next; message; message = next) {
       next = message->next;
       deliver(PX_CONTAINER(message, px_packet, message));
     }
   } while (!px_mailbox_rest(&io->outbox));
-  pthread_mutex_unlock(&io->turn);
+  pthread_mutex_unlock(&io->socket_lock);
 }
 
 /* Returns whether there may be more. */
@@ -143,7 +143,7 @@ static void close_handles(px_socket *socket) {
 }
 
 /* `items` tells what its two descriptors did. Events wait for the packets that came before them. */
-static void attend(px_socket *socket, struct pollfd items[2]) {
+static void serve_socket(px_socket *socket, struct pollfd items[2]) {
   if (atomic_load(&socket->closing)) close_handles(socket);
   if (socket->unread || items[0].revents || items[1].revents) {
     const bool was_unread = socket->unread;
@@ -159,22 +159,22 @@ static bool take_turn(px_io *io, size_t n_sockets, bool ticks) {
   eventfd_t n_wakes;
   if (io->items[0].revents) eventfd_read(io->wake_descriptor, &n_wakes);
   bool unread = false;
-  pthread_mutex_lock(&io->turn);
-  void *gate = atomic_load(&io->gate);
-  if (gate && (io->items[1].revents || io->items[1].fd < 0)) {
-    io->items[1].fd = descriptor_of(gate);
+  pthread_mutex_lock(&io->socket_lock);
+  void *zap = atomic_load(&io->zap);
+  if (zap && (io->items[1].revents || io->items[1].fd < 0)) {
+    io->items[1].fd = descriptor_of(zap);
     px_lock(&io->monitor);
-    while (is_readable(gate)) px_handshake_answer(gate, io->allowed, io->n_allowed);
+    while (is_readable(zap)) px_handshake_answer(zap, io->allowed, io->n_allowed);
     px_unlock(&io->monitor);
   }
   for (size_t i = 0; i < n_sockets; i++) {
     px_socket *socket = io->sockets[i];
-    attend(socket, &io->items[2 + 2 * i]);
+    serve_socket(socket, &io->items[2 + 2 * i]);
     unread |= socket->unread;
     if (ticks && !socket->closed && socket->sink.on_tick)
       socket->sink.on_tick(socket->sink.context);
   }
-  pthread_mutex_unlock(&io->turn);
+  pthread_mutex_unlock(&io->socket_lock);
   if (atomic_exchange(&io->outbox_is_ours, false)) px_io_flush(io);
   return unread;
 }
@@ -228,7 +228,7 @@ px_status px_io_new(px_io **out, px_error *err) {
   PX_ALLOC(*out, 1, err);
   px_io *io = *out;
   px_monitor_init(&io->monitor);
-  pthread_mutex_init(&io->turn, NULL);
+  pthread_mutex_init(&io->socket_lock, NULL);
   io->wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   /* A context of its own, not czmq's: that one is global, and takes over signals and exit. */
   io->context = zmq_ctx_new();
@@ -250,14 +250,14 @@ void px_io_free(px_io **io) {
   wake(self);
   px_thread_join(&self->thread);
   for (size_t i = 0; i < self->n_sockets; i++) close_handles(self->sockets[i]);
-  if (self->gate) zmq_close(self->gate);
+  if (self->zap) zmq_close(self->zap);
   while (self->context && zmq_ctx_term(self->context) != 0 && errno == EINTR) continue;
   px_recycler_free(&self->packets);
   for (size_t i = 0; i < self->n_sockets; i++) free(self->sockets[i]);
   if (self->scratch) msgpack_zone_free(self->scratch);
   if (self->wake_descriptor >= 0) close(self->wake_descriptor);
   px_monitor_destroy(&self->monitor);
-  pthread_mutex_destroy(&self->turn);
+  pthread_mutex_destroy(&self->socket_lock);
   free(self->allowed);
   free(self);
   *io = NULL;
@@ -305,9 +305,9 @@ static bool configure(px_socket *socket, const px_endpoint *endpoint,
 
 static bool bind_router(px_socket *socket, px_endpoint *endpoint) {
   px_io *io = socket->io;
-  if (!io->gate) io->gate = px_handshake_open_gate(io->context);
+  if (!io->zap) io->zap = px_handshake_open_zap(io->context);
   size_t size = sizeof endpoint->text;
-  return io->gate && zmq_bind(socket->handle, endpoint->text) == 0 &&
+  return io->zap && zmq_bind(socket->handle, endpoint->text) == 0 &&
          zmq_getsockopt(socket->handle, ZMQ_LAST_ENDPOINT, endpoint->text, &size) == 0;
 }
 
@@ -325,21 +325,21 @@ static bool connect_dealer(px_socket *socket, const px_endpoint *endpoint) {
 }
 
 /* A link inside the process passes packets as they are, and wakes no thread to do so. */
-static bool find_twin(px_socket *client) {
+static bool find_peer(px_socket *client) {
   const px_io *io = client->io;
-  for (size_t i = 0; i < io->n_sockets && !client->twin; i++) {
+  for (size_t i = 0; i < io->n_sockets && !client->peer; i++) {
     px_socket *server = io->sockets[i];
-    if (server->awaits_twin)
-      server->awaits_twin = false, server->twin = client, client->twin = server;
+    if (server->awaits_peer)
+      server->awaits_peer = false, server->peer = client, client->peer = server;
   }
   errno = ECONNREFUSED;
-  return client->twin;
+  return client->peer;
 }
 
 static bool open_socket(px_socket *socket, px_endpoint *endpoint,
                         const px_credentials *credentials) {
-  socket->awaits_twin = !credentials && socket->routed;
-  if (!credentials) return socket->routed || find_twin(socket);
+  socket->awaits_peer = !credentials && socket->routed;
+  if (!credentials) return socket->routed || find_peer(socket);
   return configure(socket, endpoint, credentials) &&
          (socket->routed ? bind_router(socket, endpoint) : connect_dealer(socket, endpoint));
 }

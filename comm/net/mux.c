@@ -70,7 +70,7 @@ px_status px_mux_add(px_set *set, px_io *io, px_service service, px_mux *out, px
       (receiver){.mux = *out, .io = io, .service = service, .tick = {.type = PX_MUX_TICK}};
   *(px_io **)out->send->state = io;
   out->recv->channel = out->send->channel = out->recv;
-  return px_set_route(out->recv, out->send, err);
+  return px_set_post_arrow(out->recv, out->send, err);
 }
 
 px_status px_mux_listen(px_mux mux, px_endpoint *endpoint, const px_credentials *credentials,

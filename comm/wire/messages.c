@@ -77,41 +77,41 @@ px_status px_error_overflow(px_error *err) {
 static const px_field awaited_fields[] = {PX_FIELD("rank", px_awaited, rank, U32), {0}};
 
 static const px_field job_fields[] = {
-    PX_FIELD("job", px_job_report, job, U64),
-    PX_FIELD("steps", px_job_report, steps, U64),
-    PX_FIELD("rows", px_job_report, rows, U64),
-    PX_FIELD("bytes", px_job_report, bytes, U64),
-    PX_FIELD("workers", px_job_report, workers, U32),
-    PX_FIELD("connected", px_job_report, connected, U32),
-    PX_FIELD("tables", px_job_report, tables, U32),
-    PX_FIELD("requests_per_second", px_job_report, requests_per_second, F64),
-    PX_FIELD("median_ms", px_job_report, median_ms, F64),
-    PX_FIELD("p99_ms", px_job_report, p99_ms, F64),
-    PX_FIELD("waited_ms", px_job_report, waited_ms, U64),
-    PX_FIELD("n_late", px_job_report, n_late, U32),
-    PX_ITEMS_FIELD("awaited", px_job_report, awaited, n_awaited, ARRAY, awaited_fields),
+    PX_FIELD("job", px_job_status, job, U64),
+    PX_FIELD("steps", px_job_status, steps, U64),
+    PX_FIELD("rows", px_job_status, rows, U64),
+    PX_FIELD("bytes", px_job_status, bytes, U64),
+    PX_FIELD("workers", px_job_status, workers, U32),
+    PX_FIELD("connected", px_job_status, connected, U32),
+    PX_FIELD("tables", px_job_status, tables, U32),
+    PX_FIELD("requests_per_second", px_job_status, requests_per_second, F64),
+    PX_FIELD("median_ms", px_job_status, median_ms, F64),
+    PX_FIELD("p99_ms", px_job_status, p99_ms, F64),
+    PX_FIELD("waited_ms", px_job_status, waited_ms, U64),
+    PX_FIELD("n_late", px_job_status, n_late, U32),
+    PX_ITEMS_FIELD("awaited", px_job_status, awaited, n_awaited, ARRAY, awaited_fields),
     {0},
 };
 
 static const px_field table_fields[] = {
-    PX_FIELD("name", px_table_report, name, TEXT),  PX_FIELD("width", px_table_report, width, U32),
-    PX_FIELD("steps", px_table_report, steps, U64), PX_FIELD("rows", px_table_report, rows, U64),
-    PX_FIELD("bytes", px_table_report, bytes, U64), {0},
+    PX_FIELD("name", px_table_status, name, TEXT),  PX_FIELD("width", px_table_status, width, U32),
+    PX_FIELD("steps", px_table_status, steps, U64), PX_FIELD("rows", px_table_status, rows, U64),
+    PX_FIELD("bytes", px_table_status, bytes, U64), {0},
 };
 
-const px_field px_server_report_fields[] = {
-    PX_FIELD("uptime_ms", px_server_report, uptime_ms, U64),
-    PX_FIELD("requests", px_server_report, requests, U64),
-    PX_FIELD("refused", px_server_report, refused, U64),
-    PX_FIELD("bytes", px_server_report, bytes, U64),
-    PX_FIELD("max_bytes", px_server_report, max_bytes, U64),
-    PX_FIELD("shards", px_server_report, shards, U32),
-    PX_ITEMS_FIELD("jobs", px_server_report, jobs, n_jobs, LIST, job_fields),
-    PX_ITEMS_FIELD("tables", px_server_report, tables, n_tables, LIST, table_fields),
+const px_field px_server_status_fields[] = {
+    PX_FIELD("uptime_ms", px_server_status, uptime_ms, U64),
+    PX_FIELD("requests", px_server_status, requests, U64),
+    PX_FIELD("refused", px_server_status, refused, U64),
+    PX_FIELD("bytes", px_server_status, bytes, U64),
+    PX_FIELD("max_bytes", px_server_status, max_bytes, U64),
+    PX_FIELD("shards", px_server_status, shards, U32),
+    PX_ITEMS_FIELD("jobs", px_server_status, jobs, n_jobs, LIST, job_fields),
+    PX_ITEMS_FIELD("tables", px_server_status, tables, n_tables, LIST, table_fields),
     {0},
 };
 
-void px_server_report_free(px_server_report *report) {
-  free(report->jobs);
-  free(report->tables);
+void px_server_status_free(px_server_status *status) {
+  free(status->jobs);
+  free(status->tables);
 }

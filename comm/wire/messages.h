@@ -129,23 +129,23 @@ typedef struct {
   uint64_t waited_ms;
   uint32_t n_late, n_awaited;
   px_awaited awaited[16];
-} px_job_report;
+} px_job_status;
 
 typedef struct {
   char name[PX_TABLE_NAME_BYTES];
   uint32_t width;
   uint64_t steps, rows, bytes;
-} px_table_report;
+} px_table_status;
 
 typedef struct {
   uint64_t uptime_ms, requests, refused;
   uint64_t bytes, max_bytes;
   uint32_t shards, n_jobs;
-  px_job_report *jobs;
+  px_job_status *jobs;
   uint32_t n_tables;
-  px_table_report *tables; /* those with names */
-} px_server_report;
+  px_table_status *tables; /* those with names */
+} px_server_status;
 
-void px_server_report_free(px_server_report *report);
+void px_server_status_free(px_server_status *status);
 
-extern const px_field px_server_report_fields[];
+extern const px_field px_server_status_fields[];

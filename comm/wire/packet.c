@@ -23,11 +23,11 @@ px_packet *px_packet_new(px_recycler *packets, const px_route *route) {
 }
 
 px_packet *px_packet_share(px_recycler *packets, px_packet *packet) {
-  px_packet *twin = px_packet_new(packets, &packet->route);
-  if (!twin) return NULL;
-  twin->header = packet->header;
-  for (uint32_t i = 0; i < packet->n_frames; i++) px_packet_add_shared(twin, packet, i);
-  return twin;
+  px_packet *copy = px_packet_new(packets, &packet->route);
+  if (!copy) return NULL;
+  copy->header = packet->header;
+  for (uint32_t i = 0; i < packet->n_frames; i++) px_packet_add_shared(copy, packet, i);
+  return copy;
 }
 
 void px_packet_free(px_packet **packet) {

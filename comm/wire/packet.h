@@ -7,8 +7,8 @@
 
 #include <zmq.h>
 
-/* Where a message came from, and so where its answer goes. It travels with every request, which is
- * what lets a server answer many peers in any order. */
+/* A socket and a ZeroMQ routing id: where a message came from, and so where its reply goes. It
+ * travels with every request, which is what lets a server answer many peers in any order. */
 typedef struct {
   struct px_socket *socket;
   uint8_t peer_size; /* 0 on a client's socket */

@@ -27,7 +27,7 @@ typedef struct {
   /* Unless 0: the coldest rows go when there are more than this, and any that no step has touched
    * for this many. */
   uint64_t max_rows, ttl;
-  /* Unless 0, a key gets a row only once it has been sighted this often. Each pushed row then ends
+  /* Unless 0, a key gets a row only once it has occurred this often. Each pushed row then ends
    * with one more float, its occurrences, and they add up in the table `counter`. */
   uint32_t min_count, counter;
   bool counts; /* this is such a table: one float wide, and no part of the model */

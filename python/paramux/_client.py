@@ -67,7 +67,7 @@ class Client:
         One with a `name` stays on the servers until it is dropped; without `dim` it is taken as it
         is. The options are `optimizer`, `init`, `seed`, `l1`, `l2`, `beta1`, `beta2`, `epsilon`,
         `initial_accumulator`, `max_rows`, `ttl` and `allow_incomplete`. A table of which a
-        restarted server has lost a part can only be loaded or dropped.
+        restarted server has lost rows can only be loaded or dropped.
         """
         if (dim is None and name is None) or (dim is not None and not 0 < dim < 2**32):
             raise InputError(f"dim must be from 1 to 65536, not {dim}")

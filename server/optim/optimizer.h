@@ -9,7 +9,7 @@
 #include "comm/wire/table_spec.h"
 
 /* A float in a received frame, which may sit at any address. */
-typedef float px_loose_float __attribute__((aligned(1)));
+typedef float px_unaligned_float __attribute__((aligned(1)));
 
 /* What one step does to one table. */
 typedef struct {
@@ -35,9 +35,9 @@ typedef struct {
   /* A weight stays as it was, and so does its state, if either would not be finite. Returns false
    * if any did. */
   bool (*update)(const px_update_rule *rule, const uint64_t *hashes, float *const *rows,
-                 const px_loose_float *const *gradients, size_t count);
+                 const px_unaligned_float *const *gradients, size_t count);
   /* sum = a + b; `sum` may be `a`. */
-  void (*add)(float *sum, const px_loose_float *a, const px_loose_float *b, size_t count);
+  void (*add)(float *sum, const px_unaligned_float *a, const px_unaligned_float *b, size_t count);
 } px_optimizer_kernels;
 
 PX_SIMD_DECLARE(px_optimizer_kernels, px_optimizers);

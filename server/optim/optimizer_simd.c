@@ -33,7 +33,7 @@ PX_INLINE void store_unless(uint32_t overflow, float value, float *to) {
  * too, and needs no check of its own, unless it only divides. */
 
 PX_INLINE uint32_t sgd(const px_update_rule *rule, size_t n,
-                       const px_loose_float *restrict gradient, float *restrict w) {
+                       const px_unaligned_float *restrict gradient, float *restrict w) {
   uint32_t any = 0;
   for (size_t i = 0; i < n; i++) {
     const float weight = w[i] - rule->rate * penalised(rule, gradient[i], w[i]);
@@ -45,7 +45,7 @@ PX_INLINE uint32_t sgd(const px_update_rule *rule, size_t n,
 }
 
 PX_INLINE uint32_t momentum(const px_update_rule *rule, size_t n,
-                            const px_loose_float *restrict gradient, float *restrict w,
+                            const px_unaligned_float *restrict gradient, float *restrict w,
                             float *restrict velocity) {
   uint32_t any = 0;
   for (size_t i = 0; i < n; i++) {
@@ -60,7 +60,7 @@ PX_INLINE uint32_t momentum(const px_update_rule *rule, size_t n,
 }
 
 PX_INLINE uint32_t adagrad(const px_update_rule *rule, size_t n,
-                           const px_loose_float *restrict gradient, float *restrict w,
+                           const px_unaligned_float *restrict gradient, float *restrict w,
                            float *restrict squares) {
   uint32_t any = 0;
   for (size_t i = 0; i < n; i++) {
@@ -77,7 +77,7 @@ PX_INLINE uint32_t adagrad(const px_update_rule *rule, size_t n,
 }
 
 PX_INLINE uint32_t adam(const px_update_rule *rule, size_t n,
-                        const px_loose_float *restrict gradient, float *restrict w,
+                        const px_unaligned_float *restrict gradient, float *restrict w,
                         float *restrict mean, float *restrict square) {
   const float beta1 = rule->spec.beta1, beta2 = rule->spec.beta2,
               rate = rule->rate * rule->unbias_mean;
@@ -101,7 +101,7 @@ PX_INLINE uint32_t adam(const px_update_rule *rule, size_t n,
  * weight's first gradient z is set to match it; otherwise that step would wipe a random start. A
  * sum of squares that is not finite makes z so too. */
 PX_INLINE uint32_t ftrl(const px_update_rule *rule, size_t n,
-                        const px_loose_float *restrict gradient, float *restrict w,
+                        const px_unaligned_float *restrict gradient, float *restrict w,
                         float *restrict z, float *restrict squares) {
   const float beta = sqrtf(rule->spec.initial_accumulator), l1 = rule->spec.l1 * rule->rate,
               l2 = rule->spec.l2 * rule->rate;
@@ -122,8 +122,8 @@ PX_INLINE uint32_t ftrl(const px_update_rule *rule, size_t n,
   return any;
 }
 
-PX_INLINE uint32_t update_row(const px_update_rule *rule, size_t n, const px_loose_float *gradient,
-                              float *w, float *state) {
+PX_INLINE uint32_t update_row(const px_update_rule *rule, size_t n,
+                              const px_unaligned_float *gradient, float *w, float *state) {
   switch (rule->spec.optimizer) {
   case PX_SGD: return sgd(rule, n, gradient, w);
   case PX_MOMENTUM: return momentum(rule, n, gradient, w, state);
@@ -135,7 +135,7 @@ PX_INLINE uint32_t update_row(const px_update_rule *rule, size_t n, const px_loo
 
 /* Rows of one weight would leave a vector empty, so several are updated as one. */
 PX_INLINE uint32_t update_scalars(const px_update_rule *rule, size_t n_values, float *const *rows,
-                                  const px_loose_float *const *gradients, size_t count) {
+                                  const px_unaligned_float *const *gradients, size_t count) {
   float gradient[JOINED_ROWS] = {0}, joined[MAX_ARRAYS * JOINED_ROWS] = {0};
   uint32_t overflow = 0;
   for (size_t first = 0; first < count; first += JOINED_ROWS) {
@@ -155,7 +155,7 @@ PX_INLINE uint32_t update_scalars(const px_update_rule *rule, size_t n_values, f
 }
 
 static bool update(const px_update_rule *shared, const uint64_t *hashes, float *const *rows,
-                   const px_loose_float *const *gradients, size_t count) {
+                   const px_unaligned_float *const *gradients, size_t count) {
   const px_update_rule rule = *shared; /* a local copy cannot alias the rows */
   const uint32_t type = rule.spec.row_type, n = rule.spec.width, stamp = px_stamp_of(rule.n_steps),
                  n_values = px_table_spec_values(&shared->spec), n_words = px_weight_words(type, n);
@@ -174,7 +174,8 @@ static bool update(const px_update_rule *shared, const uint64_t *hashes, float *
   return !overflow;
 }
 
-static void add(float *sum, const px_loose_float *a, const px_loose_float *b, size_t count) {
+static void add(float *sum, const px_unaligned_float *a, const px_unaligned_float *b,
+                size_t count) {
   for (size_t i = 0; i < count; i++) sum[i] = a[i] + b[i];
 }
 

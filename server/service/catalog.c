@@ -3,7 +3,7 @@
 
 #include "actors/base/memory.h"
 
-static void let_go(px_sharded_table *table) {
+static void release(px_sharded_table *table) {
   if (--table->n_holders) return;
   for (size_t i = 0; i < PX_MAX_SHARDS; i++) px_table_shard_close(&table->shards[i]);
   free(table);
@@ -72,7 +72,7 @@ static px_status create(px_catalog *catalog, const px_job_tables *job, const px_
     status = px_table_shard_open(&table->shards[i], spec, open->step, &catalog->budget, err);
   /* Empty shards are never refused, so only now does it show whether they were too much. */
   if (status == PX_OK) status = px_budget_take(&catalog->budget, PX_FOR_TABLES, 0, err);
-  if (status != PX_OK) return let_go(table), status;
+  if (status != PX_OK) return release(table), status;
   *out = table;
   return PX_OK;
 }
@@ -128,24 +128,24 @@ void px_catalog_note_chunk(px_catalog *catalog, const px_chunk *chunk) {
 }
 
 void px_job_tables_release(px_job_tables *job) {
-  for (size_t i = 0; i < job->n_held; i++) let_go(job->held[i]);
+  for (size_t i = 0; i < job->n_held; i++) release(job->held[i]);
   free(job->held);
 }
 
 void px_catalog_free(px_catalog *catalog) {
   for (px_sharded_table *table = catalog->named, *next; table; table = next) {
     next = table->next_named;
-    let_go(table);
+    release(table);
   }
 }
 
-px_status px_catalog_list(const px_catalog *catalog, px_server_report *report, px_error *err) {
+px_status px_catalog_list(const px_catalog *catalog, px_server_status *out, px_error *err) {
   size_t count = 0;
   for (const px_sharded_table *table = catalog->named; table; table = table->next_named) count++;
-  PX_ALLOC(report->tables, count, err);
+  PX_ALLOC(out->tables, count, err);
   for (const px_sharded_table *table = catalog->named; table; table = table->next_named) {
-    px_table_report *entry = &report->tables[report->n_tables++];
-    *entry = (px_table_report){.width = table->spec.width,
+    px_table_status *entry = &out->tables[out->n_tables++];
+    *entry = (px_table_status){.width = table->spec.width,
                                .steps = table->n_steps,
                                .rows = px_sharded_table_rows(table),
                                .bytes = px_sharded_table_bytes(table)};

@@ -35,5 +35,5 @@ void px_job_tables_release(px_job_tables *job);
 void px_catalog_free(px_catalog *catalog);
 
 /* Lists the tables with names. */
-PX_MUST_CHECK px_status px_catalog_list(const px_catalog *catalog, px_server_report *report,
+PX_MUST_CHECK px_status px_catalog_list(const px_catalog *catalog, px_server_status *out,
                                         px_error *err);

@@ -1,5 +1,4 @@
-/* A chunk's way from request to reply. No length from the wire is used before it is checked here.
- */
+/* Turns a request's chunk into its reply. Every length from the wire is checked here first. */
 #include "server/service/task.h"
 
 #include "actors/base/memory.h"

@@ -1,4 +1,4 @@
-/* The lives of jobs and sessions: joining, leases, leaving. */
+/* Jobs and their sessions: joining, time-outs, leaving, and their status. */
 #include "server/service/job.h"
 
 #include "actors/base/memory.h"
@@ -219,7 +219,7 @@ void px_jobs_free(px_server *server) {
 }
 
 /* A worker is late if it has not joined, or has not sent all of a step that another has begun. */
-static void report_late(const px_job *job, px_job_report *report) {
+static void list_late_workers(const px_job *job, px_job_status *out) {
   int64_t since_ns = INT64_MAX;
   for (uint32_t rank = 0; rank < job->n_workers && !job->async; rank++) {
     const px_session *session = job->sessions[rank];
@@ -232,33 +232,31 @@ static void report_late(const px_job *job, px_job_report *report) {
     if (session && (!step_open || (session->next_step > job->next_step &&
                                    session->steps[job->next_step % PX_CREDITS]->complete)))
       continue;
-    if (report->n_late++ < PX_COUNT(report->awaited))
-      report->awaited[report->n_awaited++].rank = rank;
+    if (out->n_late++ < PX_COUNT(out->awaited)) out->awaited[out->n_awaited++].rank = rank;
   }
-  if (report->n_late)
-    report->waited_ms =
-        step_open ? (uint64_t)(px_now_ns() - since_ns) / 1000000 : job->incomplete_ms;
+  if (out->n_late)
+    out->waited_ms = step_open ? (uint64_t)(px_now_ns() - since_ns) / 1000000 : job->incomplete_ms;
 }
 
-px_status px_jobs_report(const px_server *server, px_server_report *report, px_error *err) {
+px_status px_server_status_gather(const px_server *server, px_server_status *out, px_error *err) {
   size_t n_jobs = 0;
   for (const px_job *job = server->jobs; job; job = job->next) n_jobs++;
-  *report = (px_server_report){(uint64_t)(px_now_ms() - server->started_ms),
-                               server->n_requests,
-                               px_mux_refusals(server->mux),
-                               atomic_load(&server->catalog.budget.used_bytes),
-                               server->catalog.budget.limit_bytes,
-                               .shards = server->catalog.n_shards};
-  PX_ALLOC(report->jobs, n_jobs, err);
+  *out = (px_server_status){(uint64_t)(px_now_ms() - server->started_ms),
+                            server->n_requests,
+                            px_mux_refusals(server->mux),
+                            atomic_load(&server->catalog.budget.used_bytes),
+                            server->catalog.budget.limit_bytes,
+                            .shards = server->catalog.n_shards};
+  PX_ALLOC(out->jobs, n_jobs, err);
   for (const px_job *job = server->jobs; job; job = job->next) {
     if (job->over) continue;
-    px_job_report *entry = &report->jobs[report->n_jobs++];
-    *entry = (px_job_report){.job = job->id,
+    px_job_status *entry = &out->jobs[out->n_jobs++];
+    *entry = (px_job_status){.job = job->id,
                              .steps = job->next_step,
                              .workers = job->n_workers,
                              .connected = job->n_joined - job->n_left};
-    px_meter_report(&job->meter, entry);
-    report_late(job, entry);
+    px_meter_read(&job->meter, entry);
+    list_late_workers(job, entry);
     for (size_t t = 0; t < PX_MAX_TABLES; t++) {
       const px_sharded_table *table = job->tables.by_handle[t];
       if (!table || table->dropped) continue;
@@ -267,5 +265,5 @@ px_status px_jobs_report(const px_server *server, px_server_report *report, px_e
       entry->bytes += px_sharded_table_bytes(table);
     }
   }
-  return px_catalog_list(&server->catalog, report, err);
+  return px_catalog_list(&server->catalog, out, err);
 }

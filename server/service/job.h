@@ -95,5 +95,5 @@ void px_jobs_sweep(px_server *server);
 /* Frees all jobs and sessions but not their packets, which went with the px_io. */
 void px_jobs_free(px_server *server);
 
-PX_MUST_CHECK px_status px_jobs_report(const px_server *server, px_server_report *report,
-                                       px_error *err);
+PX_MUST_CHECK px_status px_server_status_gather(const px_server *server, px_server_status *out,
+                                                px_error *err);

@@ -1,4 +1,4 @@
-/* Two histograms take turns, so a report covers from one to two periods. */
+/* Two histograms take turns, so a reading covers from one to two periods. */
 #include "server/service/meter.h"
 
 #include "actors/base/memory.h"
@@ -29,12 +29,12 @@ static double quantile(const px_meter *meter, double count) {
   return 0;
 }
 
-void px_meter_report(const px_meter *meter, px_job_report *report) {
+void px_meter_read(const px_meter *meter, px_job_status *out) {
   double total = 0;
   for (size_t bin = 0; bin < PX_METER_BINS; bin++)
     total += meter->counts[0][bin] + meter->counts[1][bin];
-  report->requests_per_second =
+  out->requests_per_second =
       total * 1000 / PX_TICK_MS / PX_MAX(meter->ticks[0] + meter->ticks[1], 1);
-  report->median_ms = quantile(meter, total / 2);
-  report->p99_ms = quantile(meter, total * 0.99);
+  out->median_ms = quantile(meter, total / 2);
+  out->p99_ms = quantile(meter, total * 0.99);
 }

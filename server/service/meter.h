@@ -15,4 +15,4 @@ void px_meter_add(px_meter *meter, int64_t latency_ns);
 /* Once every PX_TICK_MS. */
 void px_meter_tick(px_meter *meter);
 
-void px_meter_report(const px_meter *meter, px_job_report *report);
+void px_meter_read(const px_meter *meter, px_job_status *out);

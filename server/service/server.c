@@ -29,20 +29,20 @@ static px_status greet(px_server *server, const px_packet *hello, px_packet **re
   return PX_OK;
 }
 
-static px_status add_report(const px_server *server, px_packet *reply, px_error *err) {
-  px_server_report report;
+static px_status add_status(const px_server *server, px_packet *reply, px_error *err) {
+  px_server_status state;
   msgpack_sbuffer bytes = {0};
-  px_status status = px_jobs_report(server, &report, err);
+  px_status status = px_server_status_gather(server, &state, err);
   if (status == PX_OK)
-    status = px_codec_write(px_server_report_fields, &report, msgpack_sbuffer_write, &bytes)
+    status = px_codec_write(px_server_status_fields, &state, msgpack_sbuffer_write, &bytes)
                  ? px_packet_add_copy(reply, bytes.data, bytes.size, err)
                  : PX_OUT_OF_MEMORY(err);
   msgpack_sbuffer_destroy(&bytes);
-  px_server_report_free(&report);
+  px_server_status_free(&state);
   return status;
 }
 
-static void take_leave(px_server *server, px_session *session, const px_header *bye) {
+static void end_session(px_server *server, px_session *session, const px_header *bye) {
   px_error why;
   px_error_set(&why, PX_ABORTED, "worker %u stopped: %s", session->rank, bye->text);
   px_session_end(server, session, bye->code ? &why : NULL);
@@ -74,8 +74,8 @@ static px_status serve(px_server *server, px_packet **packet, px_packet **reply,
     px_job_claim_run(server, session->job, header->run);
     return px_catalog_open(&server->catalog, &session->job->tables, header, &(*reply)->header, err);
   }
-  if (header->type == PX_MSG_STATUS) return add_report(server, *reply, err);
-  take_leave(server, session, header);
+  if (header->type == PX_MSG_STATUS) return add_status(server, *reply, err);
+  end_session(server, session, header);
   return PX_OK;
 }
 

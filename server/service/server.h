@@ -8,8 +8,7 @@
 
 typedef struct px_server px_server;
 
-/* It has a shard for each pool thread. `log`, which may be NULL, hears of jobs starting and ending.
- */
+/* It has a shard for each pool thread. `log`, unless NULL, gets a line as jobs start and end. */
 PX_MUST_CHECK px_status px_server_new(px_pool *pool, px_io *io, px_log *log, px_server **out,
                                       px_error *err);
 void px_server_free(px_server **server);

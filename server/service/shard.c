@@ -10,7 +10,7 @@ enum { PREFETCH_AHEAD = 32, SIFTED_AT_ONCE = 256 };
 /* Scratch memory lives here and only grows, so a steady step allocates nothing. */
 typedef struct {
   uint32_t index, n_shards;
-  px_node *report_to;
+  px_node *dispatcher;
   const px_optimizer_kernels *kernels;
   uint64_t first_hash, last_hash; /* this shard's, in the current task */
   bool owns_any;
@@ -19,7 +19,7 @@ typedef struct {
   uint64_t *hashes;
   uint32_t *positions; /* in its operation */
   float **rows;
-  const px_loose_float **gradients;
+  const px_unaligned_float **gradients;
   size_t hash_capacity, position_capacity, row_capacity, gradient_capacity;
 
   uint32_t *seen; /* a hash set of item numbers plus one */
@@ -121,9 +121,9 @@ static size_t pull_missing(shard *self, const px_operation *operation, size_t co
 static px_status pull(shard *self, const px_operation *operation, uint32_t rank, px_error *err) {
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
-  px_table_shard *part = &operation->table->shards[self->index];
-  px_hash_table_find(part->rows, self->hashes, count, self->rows);
-  px_lookup_cache *cache = px_table_shard_cache(part, rank);
+  px_table_shard *mine = &operation->table->shards[self->index];
+  px_hash_table_find(mine->rows, self->hashes, count, self->rows);
+  px_lookup_cache *cache = px_table_shard_cache(mine, rank);
   if (cache) PX_TRY(px_lookup_cache_keep(cache, self->hashes, self->rows, count, err));
   count = pull_missing(self, operation, count);
   float *const *rows = self->rows;
@@ -139,12 +139,12 @@ static px_status pull(shard *self, const px_operation *operation, uint32_t rank,
 }
 
 static void publish_size(const shard *self, px_sharded_table *table) {
-  const px_table_shard *part = &table->shards[self->index];
-  atomic_store_explicit(&table->n_rows[self->index], px_hash_table_rows(part->rows),
+  const px_table_shard *mine = &table->shards[self->index];
+  atomic_store_explicit(&table->n_rows[self->index], px_hash_table_rows(mine->rows),
                         memory_order_relaxed);
-  atomic_store_explicit(&table->n_bytes[self->index], px_table_shard_bytes(part),
+  atomic_store_explicit(&table->n_bytes[self->index], px_table_shard_bytes(mine),
                         memory_order_relaxed);
-  atomic_store_explicit(&table->charged_bytes[self->index], px_hash_table_charge(part->rows),
+  atomic_store_explicit(&table->charged_bytes[self->index], px_hash_table_charge(mine->rows),
                         memory_order_relaxed);
 }
 
@@ -172,11 +172,11 @@ static px_status find_missing(shard *self, px_sharded_table *table, size_t count
 
 static px_status set_rows(shard *self, const px_operation *operation, px_error *err) {
   px_sharded_table *table = operation->table;
-  px_table_shard *part = &table->shards[self->index];
+  px_table_shard *mine = &table->shards[self->index];
   size_t count = 0;
   PX_TRY(pick(self, operation, &count, err));
   for (; operation->op.removed && count; count--)
-    PX_TRY(px_table_shard_remove(part, self->hashes[count - 1], operation->n_steps, err));
+    PX_TRY(px_table_shard_remove(mine, self->hashes[count - 1], operation->n_steps, err));
   for (size_t i = 0; i < count; i++) self->rows[i] = NULL;
   /* If memory runs out, the rows that were added must still get their values. */
   const px_status status = find_missing(self, table, count, true, err);
@@ -192,15 +192,15 @@ static px_status set_rows(shard *self, const px_operation *operation, px_error *
   return status;
 }
 
-/* The old rows stay if there is no memory for an empty part. That of a dropped table is not
+/* The old rows stay if there is no memory for an empty shard. That of a dropped table is not
  * charged: it only waits for its jobs to end, and the room may be needed for its successor. */
 static px_status clear(const shard *self, const px_operation *operation, px_error *err) {
-  px_table_shard *part = &operation->table->shards[self->index], empty;
-  px_budget *budget = operation->op.op == PX_OP_DROP ? NULL : part->budget;
+  px_table_shard *mine = &operation->table->shards[self->index], empty;
+  px_budget *budget = operation->op.op == PX_OP_DROP ? NULL : mine->budget;
   const px_status status =
       px_table_shard_open(&empty, &operation->table->spec, operation->op.steps, budget, err);
-  px_table_shard_close(status == PX_OK ? part : &empty);
-  if (status == PX_OK) *part = empty;
+  px_table_shard_close(status == PX_OK ? mine : &empty);
+  if (status == PX_OK) *mine = empty;
   publish_size(self, operation->table);
   return status;
 }
@@ -213,10 +213,10 @@ static px_status scan(shard *self, px_operation *operation, const px_wire_op *as
   PX_TRY(reserve_items(self, operation->op.rows, err));
   px_hash_table_page page = {asked->cursor, PX_MIN(self->last_hash, asked->until - 1), asked->since,
                              operation->op.rows};
-  const px_table_shard *part = &operation->table->shards[self->index];
-  const px_hash_table *table = asked->removed ? part->removed : part->rows;
+  const px_table_shard *mine = &operation->table->shards[self->index];
+  const px_hash_table *table = asked->removed ? mine->removed : mine->rows;
   const size_t count = table ? px_hash_table_scan(table, &page, self->hashes, self->rows) : 0;
-  operation->op.forgotten = asked->removed && asked->since < part->removals_known_since;
+  operation->op.forgotten = asked->removed && asked->since < mine->removals_known_since;
   for (size_t i = 0; i < count; i++) {
     if (i + PREFETCH_AHEAD < count && operation->row_bytes)
       px_row_prefetch(self->rows[i + PREFETCH_AHEAD], operation->row_bytes / sizeof(float));
@@ -361,7 +361,7 @@ static px_actor *receive(px_node *node, px_message *message) {
   copy->busy_us = (uint32_t)((px_now_ns() - start_ns) / 1000);
   if (atomic_fetch_sub_explicit(&task->n_working, 1, memory_order_acq_rel) > 1) return NULL;
   task->done.type = PX_MUX_NOTICE;
-  return px_actor_deliver(&self->report_to->actor, &task->done);
+  return px_actor_deliver(&self->dispatcher->actor, &task->done);
 }
 
 static void clean_up(px_node *node) {
@@ -374,7 +374,7 @@ static void clean_up(px_node *node) {
   free(self->sums);
 }
 
-px_status px_shard_add(px_set *set, uint32_t index, uint32_t n_shards, px_node *report_to,
+px_status px_shard_add(px_set *set, uint32_t index, uint32_t n_shards, px_node *dispatcher,
                        px_node **out, px_error *err) {
   static const px_kind kind = {.name = "shard", .receive = receive, .clean_up = clean_up};
   char name[32];
@@ -382,8 +382,8 @@ px_status px_shard_add(px_set *set, uint32_t index, uint32_t n_shards, px_node *
   PX_TRY(px_set_add(set, (px_node_spec){&kind, name, 0, 0, sizeof(shard)}, out, err));
   *(shard *)(*out)->state = (shard){.index = index,
                                     .n_shards = n_shards,
-                                    .report_to = report_to,
+                                    .dispatcher = dispatcher,
                                     .kernels = PX_SIMD_PICK(px_optimizers)};
-  PX_TRY(px_set_route(report_to, *out, err));
-  return px_set_route(*out, report_to, err);
+  PX_TRY(px_set_post_arrow(dispatcher, *out, err));
+  return px_set_post_arrow(*out, dispatcher, err);
 }

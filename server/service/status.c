@@ -5,18 +5,18 @@
 
 #include <inttypes.h>
 
-void px_report_print(const px_server_report *report, FILE *to) {
+void px_server_status_print(const px_server_status *state, FILE *to) {
   fprintf(to, "up %" PRIu64 " s, %u shards, %" PRIu64 " requests, %" PRIu64 " refused, %.1f MB",
-          report->uptime_ms / 1000, report->shards, report->requests, report->refused,
-          (double)report->bytes / 1e6);
-  if (report->max_bytes) fprintf(to, " of %.1f MB", (double)report->max_bytes / 1e6);
-  if (!report->n_jobs)
+          state->uptime_ms / 1000, state->shards, state->requests, state->refused,
+          (double)state->bytes / 1e6);
+  if (state->max_bytes) fprintf(to, " of %.1f MB", (double)state->max_bytes / 1e6);
+  if (!state->n_jobs)
     fputs("\nno jobs\n", to);
   else
     fprintf(to, "\n%-16s %9s %10s %6s %12s %10s %10s %9s %9s  %s\n", "job", "workers", "steps",
             "tables", "rows", "memory", "requests/s", "median", "p99", "waiting for");
-  for (uint32_t i = 0; i < report->n_jobs; i++) {
-    const px_job_report *job = &report->jobs[i];
+  for (uint32_t i = 0; i < state->n_jobs; i++) {
+    const px_job_status *job = &state->jobs[i];
     char workers[32];
     snprintf(workers, sizeof workers, "%u/%u", job->connected, job->workers);
     fprintf(to,
@@ -31,14 +31,14 @@ void px_report_print(const px_server_report *report, FILE *to) {
     if (job->n_awaited) fprintf(to, " (%.1f s)", (double)job->waited_ms / 1000);
     fputc('\n', to);
   }
-  if (report->n_tables)
+  if (state->n_tables)
     fprintf(to, "%-26s %10s %6s %12s %10s\n", "table", "steps", "dim", "rows", "memory");
-  for (const px_table_report *it = report->tables; it < report->tables + report->n_tables; it++)
+  for (const px_table_status *it = state->tables; it < state->tables + state->n_tables; it++)
     fprintf(to, "%-26s %10" PRIu64 " %6u %12" PRIu64 " %7.1f MB\n", it->name, it->steps, it->width,
             it->rows, (double)it->bytes / 1e6);
 }
 
-static void print_json_job(const px_job_report *job, px_json *json) {
+static void print_json_job(const px_job_status *job, px_json *json) {
   char id[17];
   snprintf(id, sizeof id, "%016" PRIx64, job->job);
   px_json_object(json, NULL);
@@ -60,22 +60,22 @@ static void print_json_job(const px_job_report *job, px_json *json) {
   px_json_end(json);
 }
 
-px_status px_report_print_json(const px_server_report *report, FILE *to, px_error *err) {
+px_status px_server_status_print_json(const px_server_status *state, FILE *to, px_error *err) {
   px_json json;
   px_json_start(&json, to, PX_JSON_SPACED);
   px_json_object(&json, NULL);
-  px_json_fixed(&json, "uptime_seconds", (double)report->uptime_ms / 1000, 3);
-  px_json_u64(&json, "shards", report->shards);
-  px_json_u64(&json, "requests", report->requests);
-  px_json_u64(&json, "refused", report->refused);
-  px_json_u64(&json, "bytes", report->bytes);
-  px_json_u64(&json, "max_bytes", report->max_bytes);
+  px_json_fixed(&json, "uptime_seconds", (double)state->uptime_ms / 1000, 3);
+  px_json_u64(&json, "shards", state->shards);
+  px_json_u64(&json, "requests", state->requests);
+  px_json_u64(&json, "refused", state->refused);
+  px_json_u64(&json, "bytes", state->bytes);
+  px_json_u64(&json, "max_bytes", state->max_bytes);
   px_json_array(&json, "jobs");
-  for (uint32_t i = 0; i < report->n_jobs; i++) print_json_job(&report->jobs[i], &json);
+  for (uint32_t i = 0; i < state->n_jobs; i++) print_json_job(&state->jobs[i], &json);
   px_json_end(&json);
   px_json_array(&json, "tables");
-  for (uint32_t i = 0; i < report->n_tables; i++) {
-    const px_table_report *table = &report->tables[i];
+  for (uint32_t i = 0; i < state->n_tables; i++) {
+    const px_table_status *table = &state->tables[i];
     px_json_object(&json, NULL);
     px_json_string(&json, "name", table->name);
     px_json_u64(&json, "dim", table->width);

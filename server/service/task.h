@@ -22,7 +22,7 @@ typedef struct px_sharded_table {
   uint64_t generation; /* as in px_wire_op */
   bool dropped;
   px_table_shard shards[PX_MAX_SHARDS];
-  /* Each shard's size after its last task, for reports. */
+  /* Each shard's size after its last task, for the status. */
   atomic_size_t n_rows[PX_MAX_SHARDS], n_bytes[PX_MAX_SHARDS], charged_bytes[PX_MAX_SHARDS];
 } px_sharded_table;
 

@@ -139,8 +139,7 @@ static float *row_of(const px_hash_table *table, uint32_t row) {
   return px_slab_item(&table->rows, row - 1);
 }
 
-/* A loop of these keeps many loads in flight. Prefetches that come so close together are dropped.
- */
+/* A loop of these keeps many loads in flight; prefetches so close together would be dropped. */
 PX_INLINE void load(const bucket *ahead) { (void)*(const volatile uint16_t *)&ahead->count; }
 
 /* Loads all the home buckets before it reads one, and leaves the few longer probes for last. */
@@ -176,8 +175,7 @@ void px_hash_table_find(const px_hash_table *table, const uint64_t *hashes, size
     find_some(table, hashes + i, PX_MIN(count - i, FOUND_AT_ONCE), rows + i);
 }
 
-/* Lists a segment's entries with hashes from `first` to `last`. `items` has room for MAX_FILL + 1.
- */
+/* Lists a segment's entries with hashes from `first` to `last`. `items` holds MAX_FILL + 1. */
 static size_t list_entries(const segment *in, uint64_t first, uint64_t last, entry *items) {
   size_t count = 0;
   for (size_t page = 0; page < in->n_pages; page++)

@@ -1,5 +1,4 @@
-/* The first block is on small pages and is charged as it fills, so that a small table stays small.
- */
+/* The first block is on small pages and is charged as it fills, so a small table stays small. */
 #include "server/store/slab.h"
 
 #include "actors/base/memory.h"

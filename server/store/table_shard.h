@@ -1,4 +1,4 @@
-/* One shard's part of a table, with the rules by which rows come and go.
+/* One shard of a table: its rows, and the rules by which they are evicted.
  *
  * Each rule looks at one partition's own rows and at the table's step count, so its outcome does
  * not depend on which partitions share a shard or a server. */
@@ -23,21 +23,21 @@ typedef struct {
   px_lookup_cache caches[PX_CACHED_RANKS];
 } px_table_shard;
 
-PX_MUST_CHECK px_status px_table_shard_open(px_table_shard *part, const px_table_spec *spec,
+PX_MUST_CHECK px_status px_table_shard_open(px_table_shard *shard, const px_table_spec *spec,
                                             uint64_t n_steps, px_budget *budget, px_error *err);
-void px_table_shard_close(px_table_shard *part);
+void px_table_shard_close(px_table_shard *shard);
 
 /* NULL for a rank that has none. */
-static inline px_lookup_cache *px_table_shard_cache(px_table_shard *part, uint32_t rank) {
-  return rank < PX_CACHED_RANKS ? &part->caches[rank] : NULL;
+static inline px_lookup_cache *px_table_shard_cache(px_table_shard *shard, uint32_t rank) {
+  return rank < PX_CACHED_RANKS ? &shard->caches[rank] : NULL;
 }
 
 /* Removes a row, if there is one, as of the table's step `n_steps`. */
-PX_MUST_CHECK px_status px_table_shard_remove(px_table_shard *part, uint64_t hash, uint64_t n_steps,
-                                              px_error *err);
+PX_MUST_CHECK px_status px_table_shard_remove(px_table_shard *shard, uint64_t hash,
+                                              uint64_t n_steps, px_error *err);
 
 /* After step `n_steps`: removes the rows that are too old, and the coldest of full partitions. */
-PX_MUST_CHECK px_status px_table_shard_evict(px_table_shard *part, const px_table_spec *spec,
+PX_MUST_CHECK px_status px_table_shard_evict(px_table_shard *shard, const px_table_spec *spec,
                                              uint64_t n_steps, px_error *err);
 
-size_t px_table_shard_bytes(const px_table_shard *part);
+size_t px_table_shard_bytes(const px_table_shard *shard);

@@ -150,8 +150,8 @@ static void fuzz_wire(const uint8_t *bytes, size_t size) {
     abort();
   while (packet->n_frames) zmq_msg_close(&packet->frames[--packet->n_frames]);
   free(packet);
-  px_server_report report = {0};
-  if (px_codec_read_once(px_server_report_fields, bytes, header_size, &report, err) == PX_INTERNAL)
+  px_server_status report = {0};
+  if (px_codec_read_once(px_server_status_fields, bytes, header_size, &report, err) == PX_INTERNAL)
     abort();
   free(report.jobs);
 }

@@ -51,7 +51,7 @@ static void compare(px_table_spec spec) {
       reference_step(&spec, 0.05F, t, sum / 24.0, &expected[i]);
     }
     const px_update_rule rule = px_update_rule_for(&spec, 0.05F, 24, (uint64_t)t);
-    const px_loose_float *gradient = (const void *)(frame + 1);
+    const px_unaligned_float *gradient = (const void *)(frame + 1);
     for (size_t b = 0; b < 2; b++)
       builds[b]->update(&rule, &(uint64_t){7}, &(float *){rows[b]}, &gradient, 1);
     cr_assert(same_bits(rows[0], rows[1], sizeof rows[0]), "the builds of %s differ",
@@ -90,7 +90,7 @@ Test(optimizer, rows_of_one_weight_get_the_bits_that_they_would_in_a_wide_row) {
                           .epsilon = 1e-8F,
                           .initial_accumulator = 0.01F};
     float wide[3 * ROWS + 1] = {0}, narrow[ROWS][4] = {{0}}, gradient[ROWS], *rows[ROWS];
-    const px_loose_float *gradients[ROWS];
+    const px_unaligned_float *gradients[ROWS];
     const uint64_t hashes[ROWS] = {0};
     dice d = {.seed = optimizer};
     for (uint32_t step = 1; step <= 3; step++) {
@@ -116,7 +116,7 @@ static void check_overflow(const px_optimizer_kernels *kernels, px_table_spec sp
                            float rate) {
   const size_t width = spec.width, n_words = px_weight_words(spec.row_type, spec.width);
   float before[3 * WIDTH + 1] = {0}, after[3 * WIDTH + 1], calm[3 * WIDTH + 1], gradient[WIDTH];
-  const px_loose_float *gradients[] = {gradient};
+  const px_unaligned_float *gradients[] = {gradient};
   const uint64_t hash = 7;
   for (size_t i = 0; i < width; i++) gradient[i] = 1e-6F;
   px_update_rule rule = px_update_rule_for(&spec, 0.1F, 1, 1);
@@ -160,7 +160,7 @@ Test(optimizer, an_infinite_sum_of_squares_from_an_old_checkpoint_only_freezes_i
   const px_table_spec spec = {.width = 1, .optimizer = PX_ADAGRAD, .initial_accumulator = 1};
   const px_update_rule rule = px_update_rule_for(&spec, 1, 1, 1);
   float row[3] = {5, INFINITY};
-  const px_loose_float *gradient = &(float){2};
+  const px_unaligned_float *gradient = &(float){2};
   cr_assert(px_optimizers_portable.update(&rule, &(uint64_t){7}, &(float *){row}, &gradient, 1));
   cr_assert(row[0] == 5);
 }

@@ -50,9 +50,9 @@ static px_port twice(const char *name, px_port a, const px_port *b) {
 }
 
 static px_node *host_source(int64_t max_rows) {
-  const px_shape plan = px_matrix(PX_F32, max_rows, 1);
+  const px_shape max_shape = px_matrix(PX_F32, max_rows, 1);
   px_node *source = NULL;
-  OK(px_host_source_add(set, &plan, 1, &source, &err));
+  OK(px_host_source_add(set, &max_shape, 1, &source, &err));
   return source;
 }
 
@@ -166,11 +166,11 @@ static px_status fill_with_number(void *context, uint32_t slot, uint64_t batch, 
 Test(set, the_queue_source_keeps_order_previews_and_reports_the_first_bad_batch) {
   begin(4);
   float memory[SLOTS];
-  const px_shape plan = px_matrix(PX_F32, 1, 1);
+  const px_shape max_shape = px_matrix(PX_F32, 1, 1);
   px_node *source = NULL;
   OK(px_queue_source_add(
-      set, (px_queue_spec){&plan, 1, SLOTS, 0, 1, 1, fill_with_number, .context = memory}, &source,
-      &err));
+      set, (px_queue_spec){&max_shape, 1, SLOTS, 0, 1, 1, fill_with_number, .context = memory},
+      &source, &err));
   OK(px_set_result((px_port){source, 0}, 0, &err));
   OK(px_set_result((px_port){source, 1}, 1, &err));
   OK(px_set_compile(set, NULL, &err));

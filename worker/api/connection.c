@@ -78,7 +78,7 @@ static void leave(px_connection *self, const px_error *failure) {
 
 px_code px_connect(const char *servers, const char *options, px_connection **out) {
   settings given = {0};
-  px_options parsed = {table, PX_COUNT(table), 1, .values = &given};
+  px_options parsed = px_options_for(table, PX_COUNT(table), 1, &given);
   px_connection *self = NULL;
   px_error err;
   const px_status status = start(servers, &parsed, options, &self, &err);

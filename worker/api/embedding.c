@@ -71,8 +71,7 @@ static px_status check_request(const char *name, uint32_t dim, const char *words
 }
 
 /* The clients of a group agree on handles by opening in the same order. A handle stays taken if
- * some servers may have bound it, and in a group for good: a slower client may still be using it.
- */
+ * some servers may have bound it, and in a group for good: a slower client may still use it. */
 static px_status take_handle(px_connection *connection, uint32_t *handle, px_error *err) {
   for (*handle = 1; *handle < PX_MAX_TABLES; ++*handle) {
     if (connection->taken[*handle]) continue;
@@ -147,7 +146,7 @@ static px_status open_table(px_connection *connection, px_opening *opening, px_e
 px_code px_embedding_open(px_connection *connection, const char *name, uint32_t dim,
                           const char *options, px_embedding **out) {
   settings given = {0};
-  px_options parsed = {options_table, PX_COUNT(options_table), 1, .values = &given};
+  px_options parsed = px_options_for(options_table, PX_COUNT(options_table), 1, &given);
   px_opening opening = {.name = name};
   px_error err;
   *out = NULL;

@@ -33,7 +33,7 @@ static px_status start(px_options *options, const char *words, px_host **out, px
 
 px_code px_host_start(const char *options, px_host **out) {
   settings given = {0};
-  px_options parsed = {table, PX_COUNT(table), 1, .values = &given};
+  px_options parsed = px_options_for(table, PX_COUNT(table), 1, &given);
   px_error err;
   *out = NULL;
   const px_status status = start(&parsed, options, out, &err);

@@ -65,7 +65,7 @@ typedef struct px_embedding px_embedding;
 
 /* A table with a NULL `name` goes when its group has disconnected. One with a name stays on the
  * servers until it is dropped, and any client may open it; a `dim` of 0 then takes it as it is.
- * If a restarted server has lost its part, or a load has not finished, the table can only be loaded
+ * If a restarted server has lost its rows, or a load has not finished, the table can only be loaded
  * or dropped, and all else fails with PX_FAILED. */
 px_code px_embedding_open(px_connection *connection, const char *name, uint32_t dim,
                           const char *options, px_embedding **out);
@@ -74,10 +74,10 @@ uint32_t px_embedding_dim(const px_embedding *table);
 /* Removes the table from the servers. Unless that fails, frees it. */
 px_code px_embedding_drop(px_embedding **table);
 
-/* The request of a call in flight. The next four functions block if `call` is NULL, and otherwise
- * return at once with a request. Keys come in any order, and may repeat. What goes in is copied at
- * once; `rows` that come out are written by a later function of this connection, at the latest by
- * px_call_wait. Calls in flight take effect in any order, except that pushes keep theirs. */
+/* A call in flight. The next four functions block if `call` is NULL, and otherwise
+ * return at once with a call to wait for. Keys come in any order, and may repeat. What goes in is
+ * copied at once; `rows` that come out are written by a later function of this connection, at the
+ * latest by px_call_wait. Calls in flight take effect in any order, but pushes keep theirs. */
 typedef struct px_call px_call;
 
 /* Without this flag, a key with no row reads as the row that its first push would start from. */
@@ -100,7 +100,7 @@ px_code px_embedding_push_pull(px_embedding *table, size_t n, const uint64_t *ke
                                const uint64_t *next_keys, float *rows, unsigned flags,
                                px_call **call);
 
-/* Creates or overwrites rows. The optimizer's state stays. */
+/* Creates or overwrites rows. The optimizer keeps its state, and goes on from the new values. */
 px_code px_embedding_set(px_embedding *table, size_t n, const uint64_t *keys, const float *rows,
                          px_call **call);
 

@@ -29,8 +29,7 @@ typedef struct {
   uint64_t n_groups; /* those */
   uint32_t n_roc, n_calibration;
   px_point roc[PX_ROC_POINTS]; /* false and true positive rates, from near (1, 1) to (0, 0) */
-  px_point
-      calibration[PX_CALIBRATION_BINS]; /* predicted and observed rates, in bins of equal weight */
+  px_point calibration[PX_CALIBRATION_BINS]; /* predicted and observed rates; bins weigh alike */
 } px_ranking_result;
 
 PX_MUST_CHECK px_status px_ranking_add(px_ranking *ranking, uint64_t group, float score,

@@ -15,8 +15,8 @@ px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_er
       px_order_advance(&job->training.order, job->position, job->position.step + n_steps);
   job->progress.finished |= job->position.step == job->progress.planned_steps;
   px_params_advance(&job->params, n_steps * (job->settings->async ? job->group->size : 1));
-  return px_replicas_tend(job->worker->process.client, job->group, job->params.tables,
-                          job->params.n_tables, job->log, err);
+  return px_replicas_repair(job->worker->process.client, job->group, job->params.tables,
+                            job->params.n_tables, job->log, err);
 }
 
 /* The manifest borrows all that it points to, but for the list of files that saving adds. */
