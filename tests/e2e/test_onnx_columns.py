@@ -237,3 +237,22 @@ def test_a_model_of_format_3_keeps_its_scaled_labels_and_its_ids():
     rows = encoded(data)
     assert rows["label"].mean() == pytest.approx(0, abs=1e-6)
     assert not np.intersect1d(rows["history"], [0, *rows["item"][:, 0]]).size
+
+
+@pytest.mark.parametrize(
+    ("ending", "warns"),
+    [
+        (lambda net, x: net.Gather(net.Sigmoid(x), [0], axis=1), True),
+        (lambda net, x: net.Gather(net.Softmax(x), [1], axis=1), True),
+        (lambda net, x: net.Clip(net.Sigmoid(net.linear(x, 2, 1)), 1e-7, 0.999), True),
+        (lambda net, x: net.ReduceProd(net.Sigmoid(x), [1]), True),
+        (lambda net, x: net.Flatten(net.Sigmoid(net.linear(x, 2, 1))), False),
+        (lambda net, x: net.linear(net.Sigmoid(x), 2, 1), False),
+        (lambda net, x: net.ReduceSum(net.Mul(net.Sigmoid(x), x), [1]), False),
+    ],
+)
+def test_a_probability_that_is_taken_for_a_logit_is_warned_of(ending, warns):
+    net = Net()
+    net.save(out=ending(net, net.linear(net.input("x", FLOAT, 1), 1, 2)))
+    data = write("rows.csv", ["label,x", *(f"{i % 2},{i}" for i in range(20))])
+    assert ("taken for a logit" in train("--model", "net.onnx", "--data", data)["log"]) == warns

@@ -253,3 +253,33 @@ def test_the_locale_of_a_host_program_changes_nothing(name, charset, tmp_path):
     }
     found = run([sys.executable, "-B", "-c", HOST, name], env=os.environ | places).stdout.split()
     assert list(map(float, found)) == pytest.approx(list(map(float, predict("b"))), rel=1e-7)
+
+
+def test_rows_that_would_shift_past_the_label_are_refused():
+    rows = [f"{i % 2},u{i % 7},{200 + i % 5},{['rome', 'oslo'][i % 3 == 0]}" for i in range(200)]
+    train("--data", write("a.csv", ["label,user,item_id,city", *rows]), *JOB)
+    score = predict(write("plain", ["u1,200,rome"]))
+    for fine in ["1,u1,200,rome", ",u1,200,rome", "-1,u1,200,rome"]:
+        assert predict(write("fine", [fine])) == score
+    assert predict(write("gap", ["-1,u1,200,"])) == predict(write("gap", ["u1,200,"]))
+    for shifted in [["u1,200,rome", "u2,201,oslo,"], ["u1,200,rome,"] * 300, ["1,u1,200"]]:
+        said = refusal("predict", "--from", "run", "--data", write("shifted", shifted))
+        assert "the label, but values like rows" in said
+
+
+def test_a_point_between_commas_is_not_taken_for_a_thousands_mark():
+    rows = [f"{i % 2};u{i % 7};{['1,25', '1.250,5'][i % 2]}" for i in range(200)]
+    train("--data", write("a.csv", ["label;user;price", *rows]), *JOB)
+    assert "--decimal" in refusal("predict", "--from", "run", "--data", write("b", ["u1,1.250"]))
+    score = predict(write("own", ["u1;1,25"]))
+    assert predict(write("plain", ["u1,1.25"])) == predict(write("quoted", ['u1,"1,25"'])) == score
+
+
+def test_the_numbered_header_of_pandas_is_not_scored():
+    rows = [f"{i % 2},{i % 7},{i % 5},{i % 3}" for i in range(200)]
+    train("--data", write("a.csv", ["label,a,b,c", *rows]), *JOB)
+    data = write("b.csv", ["0,1,2,3", *rows[:3]])
+    assert "looks like a header" in refusal("predict", "--from", "run", "--data", data)
+    for flag, n_lines in [("--header", 3), ("--no-header", 4)]:
+        done = run(command("predict", "--from", "run", "--data", data, flag))
+        assert len(done.stdout.splitlines()) == n_lines

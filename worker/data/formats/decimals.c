@@ -35,8 +35,13 @@ static void set_dialect(px_table_file *table, const px_data_options *options,
     dialect->uses[field] = (uint8_t)use_of(schema, i, table->signs[field]);
     if (dialect->uses[field] == PX_NUMBER_FIELD) marks |= table->signs[field].marks;
   }
+  /* Between commas, a decimal comma needs quotes. A file that was rewritten so may have lost it. */
+  const bool rewritten =
+      table->syntax.separator == ',' && *schema->separator && *schema->separator != ',';
+  const px_decimal usual =
+      rewritten && schema->decimal == PX_DECIMAL_COMMA ? PX_DECIMAL_PLAIN : schema->decimal;
   dialect->decimal = options->decimal_given ? options->decimal
-                     : schema->respells     ? px_decimal_of(marks, schema->decimal)
+                     : schema->respells     ? px_decimal_of(marks, usual)
                                             : PX_DECIMAL_PLAIN;
   dialect->rival_trained = dialect->decimal != schema->decimal;
   dialect->rival = options->decimal_given || !px_schema_knows_dialect(schema) ? dialect->decimal

@@ -114,15 +114,30 @@ bool px_header_has_words_for_numbers(const px_fields *row, const px_schema *sche
          found.n_words_for_numbers > (found.n_like > 0);
 }
 
-bool px_header_is_suspected(const px_fields *row, const px_schema *schema,
-                            const uint32_t *field_of) {
+bool px_header_is_suspected(const px_fields *row, const px_schema *schema, const uint32_t *field_of,
+                            bool scoring) {
   const likeness found = compare(row, schema);
+  uint64_t n_counting = 0; /* pandas names columns 0, 1, 2 */
+  for (uint64_t number = 0; n_counting < row->count &&
+                            px_parse_u64(row->items[n_counting], &number) && number == n_counting;)
+    n_counting++;
+  if (scoring && n_counting == row->count && n_counting > 3) return true;
   if (found.has_number || found.has_gap) return false;
   for (uint32_t i = 0; i < schema->n_columns; i++)
     if (schema->columns[i].name[0] && field_of[i] != PX_NO_COLUMN &&
         (!found.n_like || !px_text_is(schema->columns[i].texts, row->items[field_of[i]])))
       return true;
   return found.n_unlike && !found.n_like;
+}
+
+bool px_could_be_value(const px_schema *schema, const px_column *column, px_span text) {
+  const px_head *head = &schema->signature.head;
+  if (px_field_is_missing(text)) return true;
+  if (column->role != PX_LABEL || !head->n_classes || head->others_negative)
+    return px_text_is(column->texts, text);
+  for (uint32_t i = 0; i < head->n_classes; i++)
+    if (px_span_is(px_label_canonical(text), head->classes[i].name)) return true;
+  return false;
 }
 
 static void add_name(px_header_print *print, px_span name) {

@@ -15,10 +15,13 @@ PX_MUST_CHECK px_status px_header_match(const px_fields *row, const px_schema *s
 bool px_header_has_most_names(const px_fields *row, const px_schema *schema,
                               const uint32_t *field_of);
 bool px_header_has_words_for_numbers(const px_fields *row, const px_schema *schema);
-bool px_header_is_suspected(const px_fields *row, const px_schema *schema,
-                            const uint32_t *field_of);
+bool px_header_is_suspected(const px_fields *row, const px_schema *schema, const uint32_t *field_of,
+                            bool scoring);
 
 bool px_text_is(px_texts kind, px_span text);
+
+/* Whether a text is missing, or like those that the column had in training. */
+bool px_could_be_value(const px_schema *schema, const px_column *column, px_span text);
 
 /* Of the file's header, which is `first`, or else of the one that it would have. */
 px_header_print px_header_print_of(const px_table_file *table, const px_fields *first,

@@ -227,21 +227,44 @@ static px_status choose_separator(px_table_file *table, px_sniffer *sniffer,
   return PX_OK;
 }
 
+/* How many fields of the first rows are unlike their columns. SIZE_MAX if a row has too many. */
+static size_t count_misfits(px_sniffer *sniffer, char separator, const px_schema *schema,
+                            bool unlabelled) {
+  size_t count = 0;
+  for (size_t row = 0; row < sniffer->n_rows; row++) {
+    px_sniffer_split(sniffer, sniffer->rows[row], separator);
+    uint32_t field = 0;
+    for (const px_column *it = schema->columns; it < PX_END(schema->columns, schema->n_columns);
+         it++)
+      if (!unlabelled || !px_column_is_target(schema, it))
+        count += !px_could_be_value(schema, it, px_field_text(&sniffer->other, field++));
+    if (unlabelled && px_field_text(&sniffer->other, field).size) return SIZE_MAX;
+  }
+  return count;
+}
+
 static px_status match_by_position(px_table_file *table, px_sniffer *sniffer,
                                    const px_schema *schema, px_error *err) {
   if (!sniffer->n_rows && !memchr(sniffer->bytes, table->syntax.separator, sniffer->size) &&
       px_schema_is_unlabelled(schema, 1))
     table->syntax.n_fields = 1; /* empty lines alone */
   /* A file to predict on may leave the label out, and then does so in every row. */
-  bool unlabelled = px_schema_is_unlabelled(schema, table->syntax.n_fields);
-  for (size_t row = 0; unlabelled && row < sniffer->n_rows; row++)
-    unlabelled =
-        !px_sniffer_field(sniffer, row, table->syntax.n_fields, table->syntax.separator).size;
+  const bool unlabelled = px_schema_is_unlabelled(schema, table->syntax.n_fields) &&
+                          count_misfits(sniffer, table->syntax.separator, schema, true) != SIZE_MAX;
   if (!unlabelled && sniffer->n_rows && table->syntax.n_fields != schema->n_columns &&
       schema->format != PX_FORMAT_CRITEO)
     return PX_FAIL(err, PX_INVALID,
                    "%s has %u columns and no names to match them by, but the training data has %u",
                    table->file->source.path, table->syntax.n_fields, schema->n_columns);
+  /* Stray separators or short rows would shift every column behind the label. */
+  if (table->syntax.keeps_empty && !table->has_header &&
+      !count_misfits(sniffer, table->syntax.separator, schema, !unlabelled) &&
+      count_misfits(sniffer, table->syntax.separator, schema, unlabelled))
+    return PX_FAIL(err, PX_INVALID,
+                   "%s has as many fields as rows %s the label, but values like rows %s it\n  Give "
+                   "it a header, or give every row all its fields and no more.",
+                   table->file->source.path, unlabelled ? "without" : "with",
+                   unlabelled ? "with" : "without");
   for (uint32_t i = 0, field = 0; i < schema->n_columns; i++)
     table->field_of[i] =
         unlabelled && px_column_is_target(schema, &schema->columns[i]) ? PX_NO_COLUMN : field++;
@@ -313,7 +336,7 @@ static px_status find_header(px_table_file *table, const px_sniffer *sniffer,
                                   px_header_has_words_for_numbers(&sniffer->first, schema))
     skip_header(table, sniffer);
   else if (!options->header_given && (options->scoring || px_schema_knows_dialect(schema)) &&
-           px_header_is_suspected(&sniffer->first, schema, table->field_of))
+           px_header_is_suspected(&sniffer->first, schema, table->field_of, options->scoring))
     return refuse_unknown_header(table, schema, err);
   return PX_OK;
 }
@@ -324,10 +347,10 @@ px_status px_table_match(px_table_file *table, px_sniffer *sniffer, const px_dat
   PX_TRY(given_separator(options, &table->syntax.separator, err));
   if (!table->syntax.separator) PX_TRY(choose_separator(table, sniffer, options, schema, err));
   PX_TRY(find_table(table, sniffer, schema, err));
+  table->syntax.keeps_empty = options->scoring;
   PX_TRY(find_header(table, sniffer, options, schema, err));
   if (!table->has_header || !px_header_names(schema))
     PX_TRY(match_by_position(table, sniffer, schema, err));
-  table->syntax.keeps_empty = options->scoring;
   if (!table->has_header && options->scoring) PX_TRY(keep_records(table, sniffer, schema, err));
   if (!table->has_header && !options->scoring && px_schema_knows_dialect(schema))
     keep_recurring_titles(table, sniffer);

@@ -243,24 +243,26 @@ static px_value as_scores(const px_assembly *self, px_value output, uint32_t wid
                        output, self->model->in[PX_BATCH_WEIGHTS]);
 }
 
-/* What a final Sigmoid or Softmax was applied to, where the loss applies its own. */
-static px_value before_link(const px_assembly *self, px_value output) {
-  const px_graph *graph = self->graph;
-  const uint32_t task = self->signature->head.task;
-  for (px_value value = output; task == PX_BINARY || task == PX_MULTICLASS;
-       value = graph->nodes[value].inputs[0]) {
-    for (const px_link *link = self->translator.links;
-         link < PX_END(self->translator.links, self->translator.n_links); link++) {
-      if (link->result != value) continue;
-      if (link->over_classes == (task == PX_MULTICLASS)) return link->scores;
-      return px_graph_fail(self->graph,
-                           "the model ends in a %s, which does not fit a %s task\n  Let it work "
-                           "out its loss, and name that with --loss.",
-                           link->over_classes ? "Softmax" : "Sigmoid", px_task_names[task]);
-    }
-    if (!graph->nodes[value].op || px_op_of(graph->nodes[value].op)->run) break;
+const px_link *px_final_link(const px_assembly *self, px_value output) {
+  const px_graph_node *nodes = self->graph->nodes;
+  for (px_value value = output;; value = nodes[value].inputs[0]) {
+    for (size_t i = 0; i < self->translator.n_links; i++)
+      if (self->translator.links[i].result == value) return &self->translator.links[i];
+    if (!nodes[value].op || px_op_of(nodes[value].op)->run) return NULL;
   }
-  return output;
+}
+
+/* What that operator was applied to, where the loss applies its own. */
+static px_value before_link(const px_assembly *self, px_value output) {
+  const uint32_t task = self->signature->head.task;
+  const px_link *link =
+      task == PX_BINARY || task == PX_MULTICLASS ? px_final_link(self, output) : NULL;
+  if (!link) return output;
+  if (link->over_classes == (task == PX_MULTICLASS)) return link->scores;
+  return px_graph_fail(self->graph,
+                       "the model ends in a %s, which does not fit a %s task\n  Let it work "
+                       "out its loss, and name that with --loss.",
+                       link->over_classes ? "Softmax" : "Sigmoid", px_task_names[task]);
 }
 
 px_status px_imported_build(px_graph *graph, const px_model_config *config,

@@ -44,6 +44,9 @@ static inline bool px_is_lookup(const px_graph_node *node) {
          node->attributes.gather.axis % 2 == 0;
 }
 
+/* The Sigmoid or Softmax that gives an output, perhaps in another shape; or NULL. */
+const px_link *px_final_link(const px_assembly *self, px_value output);
+
 /* As px_model_build, for a graph that has its inputs. */
 PX_MUST_CHECK px_status px_imported_build(px_graph *graph, const px_model_config *config,
                                           const px_signature *signature, px_model *model,

@@ -211,4 +211,8 @@ void px_import_describe(const px_import *self, const px_schema *schema) {
           "their BatchNormalization was exported in evaluation mode, so they stay as they are "
           "unless --train names them");
   warn_of_guesses(self);
+  if (self->hides_probability && schema->signature.head.task != PX_REGRESSION)
+    px_log_line(self->log, "warning: the output is made from a Sigmoid or Softmax, so it may be a "
+                           "probability, but it is taken for a logit\n  Return logits, end in that "
+                           "operator itself, or give the model its own --loss.");
 }

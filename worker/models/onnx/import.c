@@ -185,6 +185,19 @@ static px_status find_unused(px_import *self, const px_assembly *built, px_schem
   return PX_OK;
 }
 
+/* Whether every way from an output back to the weights passes a Sigmoid or a Softmax, though the
+ * output is not that operator's own. This changes the graph. */
+static bool hides_probability(px_assembly *built, px_value output, bool *marks) {
+  px_graph *graph = built->graph;
+  if (px_final_link(built, output)) return false;
+  for (size_t i = 0; i < built->translator.n_links; i++)
+    graph->nodes[built->translator.links[i].result].requires_grad = false;
+  mark_sources(graph, output, true, marks);
+  for (uint32_t i = 0; i < built->config->n_trained; i++)
+    if (marks[built->trained[i]]) return false;
+  return true;
+}
+
 static px_status survey(px_import *self, px_graph *graph, px_schema *schema, px_error *err) {
   const px_onnx_graph *file = self->model->graph;
   px_model_config dense = {.training = true, .start = file};
@@ -208,7 +221,8 @@ static px_status survey(px_import *self, px_graph *graph, px_schema *schema, px_
   }
   PX_TRY(settle_outputs(self, &built, schema, err));
   bool *for_scores = NULL;
-  PX_TAKE(&self->heap, for_scores, graph->n_nodes, err);
+  const size_t n_nodes = graph->n_nodes;
+  PX_TAKE(&self->heap, for_scores, n_nodes, err);
   PX_TRY(find_unused(self, &built, schema, for_scores, err));
   PX_TRY(px_tables_find(&built, self->roles, &schema->signature, self->config, err));
   PX_TRY(px_binding_choose_keys(schema, err));
@@ -216,7 +230,10 @@ static px_status survey(px_import *self, px_graph *graph, px_schema *schema, px_
     PX_TRY(px_unscale_labels(&built, built.outputs[self->config->loss_output - 1].value, for_scores,
                              schema, err));
   PX_TRY(px_unscale_codes(&built, schema, err));
-  return px_ids_fit(&built, self->config, schema, &self->misread_ids, err);
+  PX_TRY(px_ids_fit(&built, self->config, schema, &self->misread_ids, err));
+  self->hides_probability = !self->loss && hides_probability(&built, built.outputs->value,
+                                                             memset(for_scores, 0, n_nodes));
+  return PX_OK;
 }
 
 px_status px_import_fit(void *import, px_schema *schema, px_error *err) {

@@ -16,7 +16,8 @@ typedef struct {
   px_onnx_model *prepared; /* a copy without the trained items */
   uint64_t hash;
   px_initializer_role *roles;
-  px_error misread_ids; /* see px_ids_fit */
+  px_error misread_ids;   /* see px_ids_fit */
+  bool hides_probability; /* its output may be one, and would be taken for a logit */
 } px_import;
 
 PX_MUST_CHECK px_status px_import_load(px_import *self, px_error *err);
