@@ -9,8 +9,6 @@ from __future__ import annotations
 import re
 import warnings
 
-from paramux._library import InputError
-
 _SEPARATORS = ",\t;|"
 _SNIFFED_LINES = 20
 
@@ -28,7 +26,7 @@ def _guess_separator(lines: list[str]) -> str:
 def find_records(lines: list[str], separator: str) -> tuple[list[int], list[int]]:
     """The places of the lines that start a record, and of the blank ones above the last of those.
 
-    Each line ends in a newline. Raises InputError for one that holds more than one record.
+    Each line ends in a newline. If one holds several records, it warns and finds nothing.
     """
     separator = "\t" if separator in ("tab", r"\t") else separator or _guess_separator(lines)
     text = "".join(lines)
@@ -42,10 +40,12 @@ def find_records(lines: list[str], separator: str) -> tuple[list[int], list[int]
         end += len(line)
         record = text[start:end]
         if "\n" in record[:-1]:
-            raise InputError(
-                f"rows[{place}] holds a newline outside quotes, so it is more than one record\n"
-                "  Put quotes round the field, or pass all the text as one string."
+            warnings.warn(
+                f"paramux: rows[{place}] holds a newline outside quotes, so it gets several "
+                "scores. Put quotes round the field, or pass all the text as one string.",
+                stacklevel=3,
             )
+            return [], []
         if not record.endswith("\n"):
             continue
         is_blank = not record.strip(" \t\r\n".replace(separator, ""))

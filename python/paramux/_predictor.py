@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections.abc import Iterable
 from ctypes import POINTER, byref, c_double, c_size_t
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 from paramux._client import Servers, comma_list
 from paramux._library import (
     Handle,
-    InputError,
     Option,
     Path,
     check,
@@ -57,7 +57,7 @@ class Predictor:
         """Takes what a data file would hold, whole or as lines, with its header if it has one.
 
         Returns a probability or a value for each row; for a multiclass task, one for each class.
-        An item that holds two records, or a blank one that would shift the results, is an error.
+        It warns of an item that holds two records, or a blank one that shifts the results.
         """
         if isinstance(rows, str | bytes):
             return self._score(rows)
@@ -73,9 +73,10 @@ class Predictor:
             count = len(self._score("".join(it for i, it in enumerate(lines) if i not in dropped)))
             header = records[-count - 1] if count < len(records) else -1
             if len(scores) == count and (below := [it for it in blanks if it > header]):
-                raise InputError(
-                    f"rows[{below[0]}] is blank, so it would get no score\n"
-                    "  Leave it out, or give its separators for a row of missing values."
+                warnings.warn(
+                    f"paramux: rows[{below[0]}] is blank, so it gets no score. Leave it out, or "
+                    "give its separators for a row of missing values.",
+                    stacklevel=2,
                 )
         return scores
 

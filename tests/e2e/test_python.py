@@ -334,7 +334,7 @@ def cities(px):
         yield predictor
 
 
-def test_a_predictor_refuses_items_that_would_not_get_one_score_each(px, cities):
+def test_a_predictor_warns_of_items_that_do_not_get_one_score_each(px, cities):
     for items, cause in [
         (["u1,2,c0", "", "u2,3,c1"], r"rows\[1\] is blank"),
         (["user,size,city", " ", "u2,3,c1"], r"rows\[1\] is blank"),
@@ -343,10 +343,14 @@ def test_a_predictor_refuses_items_that_would_not_get_one_score_each(px, cities)
         (["u2,3,c1\n", "u1,2,a\nb\n"], r"rows\[1\] holds a newline"),
         (["u1,2,a\nb", "", "u2,3,c1"], r"rows\[0\] holds a newline"),  # the count is right
         (['u1,2,a;"b\nc"', "u2,3,c1"], r"rows\[0\] holds a newline"),
-        (['u1,2,"a', "u2,3,c1"], "never closes"),
     ]:
-        with pytest.raises(px.InputError, match=cause):
-            cities.predict(items)
+        with pytest.warns(UserWarning, match=cause):
+            scores = cities.predict(items)
+        np.testing.assert_array_equal(
+            scores, cities.predict("\n".join(it.rstrip("\n") for it in items))
+        )
+    with pytest.raises(px.InputError, match="never closes"):
+        cities.predict(['u1,2,"a', "u2,3,c1"])
     with pytest.warns(UserWarning, match=r"rows\[1\] to rows\[2\] are scored as one"):
         assert len(cities.predict(["u1,2,c0", 'u1,2,"a', 'u2,3,b"'])) == 2
 

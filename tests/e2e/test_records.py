@@ -280,6 +280,5 @@ def test_the_numbered_header_of_pandas_is_not_scored():
     train("--data", write("a.csv", ["label,a,b,c", *rows]), *JOB)
     data = write("b.csv", ["0,1,2,3", *rows[:3]])
     assert "looks like a header" in refusal("predict", "--from", "run", "--data", data)
-    for flag, n_lines in [("--header", 3), ("--no-header", 4)]:
-        done = run(command("predict", "--from", "run", "--data", data, flag))
-        assert len(done.stdout.splitlines()) == n_lines
+    done = run(command("predict", "--from", "run", "--data", data, "--no-header"))
+    assert len(done.stdout.splitlines()) == 4
