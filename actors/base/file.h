@@ -4,8 +4,6 @@
 #include "actors/base/status.h"
 
 #include <limits.h>
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdio.h>
 
 typedef struct {

@@ -5,8 +5,6 @@
 
 #include "actors/base/status.h"
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 
 typedef struct {

@@ -1,8 +1,6 @@
 /* Growing arrays and page mappings. */
 #include "actors/base/memory.h"
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <sys/mman.h>
 
 static const size_t huge_page_bytes = (size_t)2 << 20;

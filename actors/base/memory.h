@@ -3,8 +3,6 @@
 
 #include "actors/base/status.h"
 
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdlib.h>
 
 #define PX_COUNT(array) (sizeof(array) / sizeof((array)[0]))

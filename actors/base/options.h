@@ -5,9 +5,6 @@
 
 #include "actors/base/status.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 
 typedef enum {

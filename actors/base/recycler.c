@@ -4,7 +4,6 @@
 #include "actors/base/memory.h"
 
 #include <pthread.h>
-#include <stdbool.h>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

@@ -4,8 +4,6 @@
 
 #include "actors/base/status.h"
 
-#include <stddef.h>
-
 typedef struct px_recycler px_recycler;
 
 /* `abandon`, unless NULL, is called by px_recycler_free on each block that is still out. */

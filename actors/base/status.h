@@ -5,6 +5,10 @@
  * path frees it; every px_noun_free accepts NULL and half-built objects. */
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
 #define PX_MUST_CHECK __attribute__((warn_unused_result))
 #define PX_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 

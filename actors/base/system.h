@@ -4,8 +4,6 @@
 #include "actors/base/status.h"
 
 #include <pthread.h>
-#include <stdbool.h>
-#include <stdint.h>
 
 /* Monotonic time. */
 int64_t px_now_ns(void);

@@ -3,10 +3,6 @@
 
 #include "actors/base/status.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 typedef enum { PX_F32, PX_U32, PX_U64, PX_I64 } px_dtype;
 
 enum {

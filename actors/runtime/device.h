@@ -7,8 +7,6 @@
 
 #include "actors/base/status.h"
 
-#include <stddef.h>
-
 typedef struct px_device px_device;
 typedef struct px_stream px_stream;
 

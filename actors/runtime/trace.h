@@ -4,8 +4,6 @@
 
 #include "actors/base/status.h"
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 
 typedef struct px_trace px_trace;

@@ -7,10 +7,6 @@
 
 #include "actors/base/status.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 typedef struct px_group px_group;
 
 /* Starts one collective, and tells whether it has finished. A collective cannot be called off, so

@@ -8,8 +8,6 @@
 
 #include "comm/net/keys.h"
 
-#include <stddef.h>
-
 typedef struct {
   bool encrypt;
   px_key_pair own;

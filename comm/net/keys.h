@@ -3,8 +3,6 @@
 
 #include "actors/base/file.h"
 
-#include <stdbool.h>
-
 enum { PX_KEY_TEXT_BYTES = 41 };
 
 /* 32 bytes in Z85. */

@@ -4,8 +4,6 @@
 
 #include "actors/base/simd.h"
 
-#include <stddef.h>
-#include <stdint.h>
 #include <string.h>
 
 /* Stamps stop at their highest value, and a row with that one always counts as changed. */

@@ -9,15 +9,15 @@
 
 #include <inttypes.h>
 
-static px_task *new_task(px_server *server, px_job *job, size_t n_chunks) {
-  px_task *task = px_recycler_take(server->buffers, sizeof *task + n_chunks * sizeof(px_chunk *));
-  if (task) *task = (px_task){.job = job, .partitions = job->tables.partitions};
+/* One block of the recycler, with its chunks and then its updates behind it. */
+static px_task *new_task(px_server *server, px_job *job, size_t n_chunks, size_t n_updates) {
+  px_task *task = px_recycler_take(server->buffers, sizeof *task + n_chunks * sizeof(px_chunk *) +
+                                                        n_updates * sizeof(px_update));
+  if (task)
+    *task = (px_task){.job = job,
+                      .partitions = job->tables.partitions,
+                      .updates = (void *)&task->chunks[n_chunks]};
   return task;
-}
-
-static void free_task(px_task *task) {
-  if (task) px_recycler_give(task->updates);
-  px_recycler_give(task);
 }
 
 /* `task` is NULL when there was no memory for it. */
@@ -27,7 +27,7 @@ static void launch(px_server *server, px_job *job, px_task *task) {
   for (size_t i = 0; status == PX_OK && i < task->n_chunks; i++)
     status = px_chunk_reserve(task->chunks[i], server->buffers, &err);
   if (status != PX_OK) {
-    free_task(task);
+    px_recycler_give(task);
     px_job_fail(server, job, &err);
     return;
   }
@@ -42,7 +42,7 @@ static void launch(px_server *server, px_job *job, px_task *task) {
 }
 
 static void launch_next_chunk(px_server *server, px_job *job, px_pending *request) {
-  px_task *task = new_task(server, job, 1);
+  px_task *task = new_task(server, job, 1, 0);
   if (task) task->chunks[task->n_chunks++] = request->unanswered;
   if (task) px_catalog_note_chunk(&server->catalog, request->unanswered);
   launch(server, job, task);
@@ -70,12 +70,8 @@ static px_task *gather_step(px_server *server, px_job *job, uint64_t number, uin
   size_t n_chunks = 0;
   for (uint32_t rank = first; rank < end; rank++)
     n_chunks += job->sessions[rank]->steps[slot]->n_chunks;
-  px_task *task = new_task(server, job, n_chunks);
-  if (!task ||
-      !(task->updates = px_recycler_take(server->buffers, PX_MAX_TABLES * sizeof(px_update)))) {
-    free_task(task);
-    return NULL;
-  }
+  px_task *task = new_task(server, job, n_chunks, PX_MAX_TABLES);
+  if (!task) return NULL;
   double divisor = 0;
   for (uint32_t rank = first; rank < end; rank++) {
     const px_pending *step = job->sessions[rank]->steps[slot];
@@ -232,5 +228,5 @@ void px_dispatch_finish(px_server *server, px_task *task) {
     chunk->owner->unanswered = chunk->next;
     if (chunk->next && !chunk->owner->is_step) launch_next_chunk(server, job, chunk->owner);
   }
-  free_task(task);
+  px_recycler_give(task);
 }

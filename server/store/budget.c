@@ -1,8 +1,6 @@
 /* The counts guard no other memory, so their order does not matter. */
 #include "server/store/budget.h"
 
-#include <stdint.h>
-
 void px_budget_force(px_budget *budget, px_budget_use use, size_t size_bytes) {
   if (!budget) return;
   atomic_fetch_add_explicit(&budget->used_bytes, size_bytes, memory_order_relaxed);

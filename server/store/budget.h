@@ -5,7 +5,6 @@
 #include "actors/base/status.h"
 
 #include <stdatomic.h>
-#include <stddef.h>
 
 typedef struct {
   size_t limit_bytes;       /* 0 for none */

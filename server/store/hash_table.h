@@ -8,10 +8,6 @@
 #include "server/optim/row.h"
 #include "server/store/budget.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 typedef struct px_hash_table px_hash_table;
 
 /* `stride` is the 32-bit words in a row. Behind them each row has a stamp. The budget never refuses

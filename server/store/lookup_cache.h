@@ -4,10 +4,6 @@
 
 #include "actors/base/status.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 /* Zeroed memory caches nothing. Set `count` to 0 when any row goes. */
 typedef struct {
   uint64_t *hashes;
