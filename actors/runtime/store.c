@@ -5,46 +5,33 @@
 
 #include <string.h>
 
-typedef struct entry {
-  struct entry *next;
+struct px_store {
+  px_store *rest;
   px_tensor tensor;
   char key[];
-} entry;
-
-struct px_store {
-  entry *entries;
 };
 
-px_status px_store_new(px_store **out, px_error *err) {
-  PX_ALLOC(*out, 1, err);
-  return PX_OK;
-}
-
 void px_store_free(px_store **store) {
-  if (!*store) return;
-  for (entry *item = (*store)->entries, *next; item; item = next) {
-    next = item->next;
-    free(item);
+  for (px_store *rest; *store; *store = rest) {
+    rest = (*store)->rest;
+    free(*store);
   }
-  free(*store);
-  *store = NULL;
 }
 
-px_status px_store_put(px_store *store, const char *key, px_tensor tensor, px_error *err) {
-  if (px_store_get(store, key))
+px_status px_store_put(px_store **store, const char *key, px_tensor tensor, px_error *err) {
+  if (px_store_get(*store, key))
     return PX_FAIL(err, PX_INVALID, "two tensors are named \"%s\"", key);
   const size_t key_bytes = strlen(key) + 1;
-  entry *item = malloc(sizeof *item + key_bytes);
-  if (!item) return PX_OUT_OF_MEMORY(err);
-  item->next = store->entries;
-  item->tensor = tensor;
-  memcpy(item->key, key, key_bytes);
-  store->entries = item;
+  px_store *first = malloc(sizeof *first + key_bytes);
+  if (!first) return PX_OUT_OF_MEMORY(err);
+  first->rest = *store;
+  first->tensor = tensor;
+  memcpy(first->key, key, key_bytes);
+  *store = first;
   return PX_OK;
 }
 
 const px_tensor *px_store_get(const px_store *store, const char *key) {
-  for (const entry *item = store->entries; item; item = item->next)
-    if (strcmp(item->key, key) == 0) return &item->tensor;
-  return NULL;
+  while (store && strcmp(store->key, key) != 0) store = store->rest;
+  return store ? &store->tensor : NULL;
 }

@@ -1,18 +1,17 @@
 /* The tensor store: constants and pulled dense weights, which actors read by key instead of
- * receiving them on arrows. It names memory and does not own it. Filled before any set runs; a
+ * receiving them on arrows. It names memory and does not own it. Fill it before making a set; a
  * reader of a tensor that changes needs a control arrow from its writer. */
 #pragma once
 
 #include "actors/base/status.h"
 #include "actors/base/tensor.h"
 
-typedef struct px_store px_store;
+typedef struct px_store px_store; /* NULL is an empty one */
 
-PX_MUST_CHECK px_status px_store_new(px_store **out, px_error *err);
 void px_store_free(px_store **store);
 
 /* Fails if the key is taken. */
-PX_MUST_CHECK px_status px_store_put(px_store *store, const char *key, px_tensor tensor,
+PX_MUST_CHECK px_status px_store_put(px_store **store, const char *key, px_tensor tensor,
                                      px_error *err);
 
 /* NULL if there is none. The pointer stays valid as long as the store. */

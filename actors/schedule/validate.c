@@ -36,7 +36,7 @@ static px_status check_slot(const px_set *set, const px_node *node, uint32_t slo
   const px_input *input = &node->inputs[slot];
   const char *feeder = input->store_key;
   if (feeder) {
-    const px_tensor *stored = set->store ? px_store_get(set->store, feeder) : NULL;
+    const px_tensor *stored = px_store_get(set->store, feeder);
     if (!stored || !px_shape_equal(&stored->shape, &input->max_shape))
       return PX_FAIL(err, PX_INVALID,
                      "\"%s\" reads \"%s\", which the store lacks or holds in another shape",

@@ -159,7 +159,6 @@ struct px_set {
   for (px_arrow * (arrow) = (set)->arrows; (arrow) && (arrow) < (set)->arrows + (set)->n_arrows;   \
        (arrow)++)
 
-/* `store` may be NULL. */
 PX_MUST_CHECK px_status px_set_new(px_pool *pool, const px_store *store, px_set **out,
                                    px_error *err);
 void px_set_free(px_set **set);

@@ -164,15 +164,14 @@ static trial *begin(uint64_t seed, uint32_t n_devices, uint64_t device_fails_at)
   for (uint32_t i = 1; i < n_devices; i++)
     t->devices[i] = slow_device_new(i == 1 ? "left" : "right", seed, device_fails_at);
   OK(px_pool_new(1 + roll(&t->d, 4), seed % 4 ? seed : 0, &t->pool, &err));
-  OK(px_store_new(&t->store, &err));
-  OK(px_set_new(t->pool, t->store, &t->set, &err));
   t->n_values = FIRST_KERNEL + 1 + roll(&t->d, MAX_VALUES - FIRST_KERNEL);
   for (uint32_t id = 0; id < t->n_values; id++)
     t->values[id] = (value){t, id, .width = 1 + roll(&t->d, MAX_WIDTH)};
   for (size_t i = 0; i < PX_COUNT(t->stored); i++) t->stored[i] = roll(&t->d, 1000);
-  OK(px_store_put(t->store, "stored",
+  OK(px_store_put(&t->store, "stored",
                   (px_tensor){px_matrix(PX_U32, MAX_ROWS, t->values[STORED].width), t->stored},
                   &err));
+  OK(px_set_new(t->pool, t->store, &t->set, &err));
   const px_shape plan = px_matrix(PX_U32, MAX_ROWS, t->values[BATCH].width);
   OK(px_queue_source_add(
       t->set,

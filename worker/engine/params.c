@@ -38,14 +38,13 @@ static px_status allocate(px_params *params, const px_graph *graph, px_error *er
 px_status px_params_bind(px_params *params, const px_graph *graph, px_store **store,
                          px_error *err) {
   if (!params->dense.data) PX_TRY(allocate(params, graph, err));
-  PX_TRY(px_store_new(store, err));
   const px_dense_weight *weight = params->weights;
   for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
        node++) {
     if (node->kind != PX_VALUE_CONSTANT && node->kind != PX_VALUE_WEIGHT) continue;
     void *data = node->kind == PX_VALUE_CONSTANT ? (void *)node->known[0]
                                                  : (float *)params->dense.data + weight++->offset;
-    PX_TRY(px_store_put(*store, node->name, (px_tensor){node->shape, data}, err));
+    PX_TRY(px_store_put(store, node->name, (px_tensor){node->shape, data}, err));
   }
   return PX_OK;
 }
