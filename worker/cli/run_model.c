@@ -120,7 +120,7 @@ static px_status run(runner *self, const char *path, px_error *err) {
   PX_TRY(px_onnx_load(&graph->heap, path, &self->model, &(uint64_t){0}, err));
   if (px_onnx_prepare(&graph->heap, self->model, err) != PX_OK)
     return px_error_prefix(err, "%s: ", path), err->status;
-  self->translator = (px_translator){graph, px_onnx_opset(self->model), .purpose = PX_TO_RUN};
+  self->translator = px_translator_for(graph, self->model, PX_TO_RUN);
   PX_TRY(read_inputs(self, err));
   const px_typed *outputs =
       px_translator_add(&self->translator, self->model->graph, self->translator.n_names);

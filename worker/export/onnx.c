@@ -3,7 +3,6 @@
 #include "actors/base/memory.h"
 #include "worker/export/built_in.h"
 #include "worker/export/mapped.h"
-#include "worker/models/onnx/tensor.h"
 
 #include <errno.h>
 #include <unistd.h>

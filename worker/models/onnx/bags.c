@@ -8,8 +8,6 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
-#include "worker/models/onnx/operators.h"
-#include "worker/models/onnx/tensor.h"
 
 #include <ctype.h>
 #include <string.h>

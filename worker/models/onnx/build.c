@@ -201,12 +201,11 @@ static px_status add_trained(px_assembly *self, uint32_t index, px_error *err) {
 
 px_status px_assemble(px_assembly *self, px_error *err) {
   px_graph *graph = self->graph;
-  self->translator = (px_translator){graph,
-                                     px_onnx_opset(self->onnx),
-                                     self->config->training ? PX_TO_TRAIN : PX_TO_SCORE,
-                                     self->model->in[PX_BATCH_RNG_SEED],
-                                     .look_up = look_up,
-                                     .context = self};
+  self->translator =
+      px_translator_for(graph, self->onnx, self->config->training ? PX_TO_TRAIN : PX_TO_SCORE);
+  self->translator.rng_seed = self->model->in[PX_BATCH_RNG_SEED];
+  self->translator.look_up = look_up;
+  self->translator.context = self;
   PX_TAKE(&graph->heap, self->translator.statistics, self->config->n_trained, err);
   PX_TAKE(&graph->heap, self->trained, self->config->n_trained, err);
   PX_TAKE(&graph->heap, self->inputs, self->signature->n_inputs, err);

@@ -2,7 +2,6 @@
 #include "actors/base/hash.h"
 #include "worker/graph/bodies.h"
 #include "worker/models/onnx/bags.h"
-#include "worker/models/onnx/operators.h"
 
 static const px_onnx_graph *body_of(const px_node_in *in, const char *name, size_t n_inputs,
                                     size_t least_outputs) {

@@ -1,8 +1,7 @@
-/* The Cast would round it in the same way, so no result changes. */
+/* Narrows double constants that are only cast to float. The Cast would round them the same way. */
 #include "worker/models/onnx/doubles.h"
 
 #include "actors/base/memory.h"
-#include "worker/models/onnx/tensor.h"
 
 #include <string.h>
 

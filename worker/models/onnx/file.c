@@ -5,7 +5,6 @@
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
 #include "worker/data/reader/source.h"
-#include "worker/models/onnx/tensor.h"
 
 #include <string.h>
 
@@ -84,6 +83,23 @@ px_status px_onnx_decode(px_heap *heap, const void *bytes, size_t size, px_onnx_
   return px_onnx_each_graph((*out)->graph, fill_names, &(size_t){0}, err);
 }
 
+typedef struct {
+  px_heap *heap;
+  const char *path;
+  uint64_t *hash;
+} loader;
+
+static px_status read_external(void *context, px_onnx_graph *graph, px_error *err) {
+  const loader *self = context;
+  for (size_t i = 0; i < graph->n_initializer; i++)
+    PX_TRY(px_onnx_read_external(self->heap, graph->initializer[i], self->path, self->hash, err));
+  for (size_t i = 0; i < graph->n_node; i++)
+    for (size_t a = 0; a < graph->node[i]->n_attribute; a++)
+      PX_TRY(px_onnx_read_external(self->heap, graph->node[i]->attribute[a]->t, self->path,
+                                   self->hash, err));
+  return PX_OK;
+}
+
 static px_status read_model(px_heap *heap, const px_source *source, px_onnx_model **out,
                             uint64_t *hash, px_error *err) {
   if (source->is_stream) return PX_FAIL(err, PX_INVALID, "it is not a regular file");
@@ -96,7 +112,8 @@ static px_status read_model(px_heap *heap, const px_source *source, px_onnx_mode
   if (status == PX_OK) status = px_onnx_decode(heap, bytes, source->size, out, err);
   *hash = px_hash_bytes(bytes, source->size, 0);
   free(bytes);
-  return status == PX_OK ? px_onnx_read_external(heap, *out, source->path, hash, err) : status;
+  PX_TRY(status);
+  return px_onnx_each_graph((*out)->graph, read_external, &(loader){heap, source->path, hash}, err);
 }
 
 px_status px_onnx_load(px_heap *heap, const char *path, px_onnx_model **out, uint64_t *hash,
@@ -205,17 +222,6 @@ px_span px_onnx_metadata(const ProtobufCMessage *message, const char *key) {
     if (value.size) return value;
   }
   return px_span_of("");
-}
-
-const char *px_onnx_type_name(int32_t type) {
-  static const char *const names[] = {
-      "undefined",      "float",    "uint8",        "int8",           "uint16",
-      "int16",          "int32",    "int64",        "string",         "bool",
-      "float16",        "double",   "uint32",       "uint64",         "complex64",
-      "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
-      "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
-      "uint2",          "int2"};
-  return type >= 0 && type < (int32_t)PX_COUNT(names) ? names[type] : "a newer type";
 }
 
 static const Onnx__TypeProto__Tensor *tensor_type_of(const px_onnx_port *port) {

@@ -1,21 +1,15 @@
 /* ONNX models as protobuf-c's structs. All their memory is in a heap of the caller's. */
 #pragma once
 
-#include "actors/base/tensor.h"
 #include "actors/base/text.h"
-#include "worker/graph/heap.h"
-
-#include <onnx.pb-c.h>
+#include "worker/models/onnx/tensor.h"
 
 typedef Onnx__ModelProto px_onnx_model;
 typedef Onnx__GraphProto px_onnx_graph;
 typedef Onnx__NodeProto px_onnx_node;
-typedef Onnx__TensorProto px_onnx_tensor;
 typedef Onnx__AttributeProto px_onnx_attribute;
 typedef Onnx__ValueInfoProto px_onnx_port;
 
-/* The element types that are supported. */
-enum { PX_ONNX_FLOAT = 1, PX_ONNX_INT32 = 6, PX_ONNX_INT64 = 7, PX_ONNX_BOOL = 9 };
 enum { PX_NEWEST_OPSET = 27, PX_MAX_ONNX_NODES = 20000 };
 
 /* A doc_string that starts with this says what ONNX cannot: see "Marks" in docs/onnx.md. */
@@ -54,15 +48,6 @@ size_t px_onnx_count_readers(const px_onnx_graph *graph, const char *name);
 
 /* The value that a graph, a node or a port has for `key` among its metadata; empty if none. */
 px_span px_onnx_metadata(const ProtobufCMessage *message, const char *key);
-
-const char *px_onnx_type_name(int32_t type);
-
-static inline const char *px_onnx_numpy_type(int32_t type) {
-  return type == PX_ONNX_FLOAT   ? "<f4"
-         : type == PX_ONNX_INT32 ? "<i4"
-         : type == PX_ONNX_BOOL  ? "|b1"
-                                 : "<i8";
-}
 
 /* 0 unless the port is a tensor and says what it holds. */
 int32_t px_onnx_port_type(const px_onnx_port *port);

@@ -1,5 +1,5 @@
-/* The ONNX operators that work item by item. */
-#include "worker/models/onnx/operators.h"
+/* The ONNX operators that work element by element. */
+#include "worker/models/onnx/translator.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* The ONNX operators that are layers of a net. */
-#include "worker/models/onnx/operators.h"
+#include "worker/models/onnx/translator.h"
 
 #include <string.h>
 

@@ -17,13 +17,17 @@ static bool is_standard(const px_onnx_node *node) {
   return !*node->domain || strcmp(node->domain, "ai.onnx") == 0;
 }
 
-const px_operator *px_operator_for(const px_onnx_node *node) {
+static const px_operator *find_operator(const px_onnx_node *node) {
   for (size_t i = 0; i < PX_COUNT(tables); i++)
     for (const px_operator *entry = tables[i]; entry->name; entry++)
       if (strcmp(entry->name, node->op_type) == 0 &&
           (entry->own ? strcmp(node->domain, PX_OWN_DOMAIN) == 0 : is_standard(node)))
         return entry;
   return NULL;
+}
+
+px_translator px_translator_for(px_graph *graph, const px_onnx_model *model, px_purpose purpose) {
+  return (px_translator){graph, px_onnx_opset(model), purpose, .find_operator = find_operator};
 }
 
 enum { OPERATORS, ATTRIBUTES, TYPES, OTHERS, KINDS };
@@ -67,7 +71,7 @@ static bool is_listed(const char *list, const char *name) {
 }
 
 static void check_node(findings *self, const px_onnx_node *node) {
-  const px_operator *entry = px_operator_for(node);
+  const px_operator *entry = find_operator(node);
   if (!entry)
     note(self, OPERATORS, "%.40s%s%.60s", node->domain,
          is_standard(node) && !*node->domain ? "" : ".", node->op_type);

@@ -5,26 +5,8 @@
 
 #include <stdio.h>
 
-#define PX_OWN_DOMAIN "paramux"
-
-typedef struct {
-  const char *name; /* NULL ends a table */
-  px_translate_node *translate;
-  uint32_t least_inputs, most_inputs;
-  const char *attributes; /* those that it understands, with commas between */
-  uint32_t function;
-  int32_t gives;    /* the type of its outputs, unless they are floats or follow input 0 */
-  const char *note; /* for the docs */
-  bool own;         /* of PX_OWN_DOMAIN */
-} px_operator;
-
-enum { PX_MANY_INPUTS = 4096 };
-
-extern const px_operator px_item_operators[], px_shape_operators[], px_layer_operators[],
-    px_control_operators[];
-
-/* NULL if it is not supported. */
-const px_operator *px_operator_for(const px_onnx_node *node);
+/* A translator that knows all the supported operators, for a model that is prepared. */
+px_translator px_translator_for(px_graph *graph, const px_onnx_model *model, px_purpose purpose);
 
 /* Readies a model for import, which changes it (bags.h). Fails with a list of all that it has and
  * that is not supported. */

@@ -13,6 +13,17 @@
 #include <string.h>
 #include <sys/stat.h>
 
+const char *px_onnx_type_name(int32_t type) {
+  static const char *const names[] = {
+      "undefined",      "float",    "uint8",        "int8",           "uint16",
+      "int16",          "int32",    "int64",        "string",         "bool",
+      "float16",        "double",   "uint32",       "uint64",         "complex64",
+      "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
+      "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
+      "uint2",          "int2"};
+  return type >= 0 && type < (int32_t)PX_COUNT(names) ? names[type] : "a newer type";
+}
+
 static const char *name_of(const px_onnx_tensor *tensor) {
   return tensor->name ? tensor->name : "";
 }
@@ -72,12 +83,6 @@ void px_onnx_tensor_point(px_onnx_tensor *tensor, void *bytes, size_t size) {
   tensor->raw_data = (ProtobufCBinaryData){size, bytes};
 }
 
-typedef struct {
-  px_heap *heap;
-  px_path folder; /* with no links in it, and a slash at its end */
-  uint64_t *hash;
-} reader;
-
 static const char *entry_of(const px_onnx_tensor *tensor, const char *key) {
   for (size_t i = 0; i < tensor->n_external_data; i++)
     if (tensor->external_data[i]->key && strcmp(tensor->external_data[i]->key, key) == 0)
@@ -85,23 +90,28 @@ static const char *entry_of(const px_onnx_tensor *tensor, const char *key) {
   return NULL;
 }
 
-static px_status locate(const reader *self, const char *location, px_path *found, px_error *err) {
-  px_path path;
+static px_status locate(const char *model_path, const char *location, px_path *found,
+                        px_error *err) {
+  px_path path, folder; /* the folder has no links in it, and a slash at its end */
   struct stat info;
   if (!location) return PX_FAIL(err, PX_INVALID, "its external data has no location");
-  PX_TRY(px_path_format(&path, err, "%s%s", self->folder.text, location));
+  PX_TRY(px_path_format(&path, err, "%s", model_path));
+  if (!realpath(dirname(path.text), found->text))
+    return px_file_error("find the folder of", model_path, err);
+  PX_TRY(px_path_format(&folder, err, "%s%s", found->text, found->text[1] ? "/" : ""));
+  PX_TRY(px_path_format(&path, err, "%s%s", folder.text, location));
   const bool plainly_inside = *location != '/' && !strstr(path.text, "/../");
   if (plainly_inside && !realpath(path.text, found->text))
     return PX_FAIL(err, PX_INVALID, "cannot open %s: %s\n  Keep that file beside the model.",
                    path.text, strerror(errno));
-  if (!plainly_inside || strncmp(found->text, self->folder.text, strlen(self->folder.text)) != 0)
+  if (!plainly_inside || strncmp(found->text, folder.text, strlen(folder.text)) != 0)
     return PX_FAIL(err, PX_INVALID, "its data in \"%s\" lies outside the model's folder", location);
   if (stat(found->text, &info) == 0 && S_ISREG(info.st_mode)) return PX_OK;
   return PX_FAIL(err, PX_INVALID, "%s is not a regular file", found->text);
 }
 
-static px_status read_from(const reader *self, px_onnx_tensor *tensor, const px_source *source,
-                           px_error *err) {
+static px_status read_from(px_heap *heap, px_onnx_tensor *tensor, const px_source *source,
+                           uint64_t *hash, px_error *err) {
   px_shape shape;
   PX_TRY(px_onnx_tensor_shape(tensor, &shape, err));
   const char *offset_text = entry_of(tensor, "offset"), *length_text = entry_of(tensor, "length");
@@ -116,44 +126,25 @@ static px_status read_from(const reader *self, px_onnx_tensor *tensor, const px_
                    "%s is cut off: it has %" PRIu64 " bytes, and not the %zu from %" PRIu64 " on",
                    source->path, source->size, size, offset);
   uint8_t *bytes = NULL;
-  PX_TAKE(self->heap, bytes, size, err);
+  PX_TAKE(heap, bytes, size, err);
   PX_TRY(px_source_read(source, offset, bytes, size, err));
-  *self->hash = px_hash_bytes(bytes, size, *self->hash);
+  *hash = px_hash_bytes(bytes, size, *hash);
   px_onnx_tensor_point(tensor, bytes, size);
   return PX_OK;
 }
 
-static px_status read_tensor(const reader *self, px_onnx_tensor *tensor, px_error *err) {
+px_status px_onnx_read_external(px_heap *heap, px_onnx_tensor *tensor, const char *path,
+                                uint64_t *hash, px_error *err) {
   /* A type that is not supported is reported later, with everything else that is not. */
   if (!tensor || tensor->data_location != ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL ||
       !item_bytes_of(tensor))
     return PX_OK;
-  px_path path;
+  px_path found;
   px_source source = {0};
-  px_status status = locate(self, entry_of(tensor, "location"), &path, err);
-  if (status == PX_OK) status = px_source_open(&source, path.text, err);
-  if (status == PX_OK) status = read_from(self, tensor, &source, err);
+  px_status status = locate(path, entry_of(tensor, "location"), &found, err);
+  if (status == PX_OK) status = px_source_open(&source, found.text, err);
+  if (status == PX_OK) status = read_from(heap, tensor, &source, hash, err);
   px_source_close(&source);
   if (status != PX_OK) px_error_prefix(err, "tensor \"%s\": ", name_of(tensor));
   return status;
-}
-
-static px_status read_graph(void *context, px_onnx_graph *graph, px_error *err) {
-  for (size_t i = 0; i < graph->n_initializer; i++)
-    PX_TRY(read_tensor(context, graph->initializer[i], err));
-  for (size_t i = 0; i < graph->n_node; i++)
-    for (size_t a = 0; a < graph->node[i]->n_attribute; a++)
-      PX_TRY(read_tensor(context, graph->node[i]->attribute[a]->t, err));
-  return PX_OK;
-}
-
-px_status px_onnx_read_external(px_heap *heap, px_onnx_model *model, const char *path,
-                                uint64_t *hash, px_error *err) {
-  reader self = {heap, .hash = hash};
-  px_path copy, folder;
-  PX_TRY(px_path_format(&copy, err, "%s", path));
-  if (!realpath(dirname(copy.text), folder.text))
-    return px_file_error("find the folder of", path, err);
-  PX_TRY(px_path_format(&self.folder, err, "%s%s", folder.text, folder.text[1] ? "/" : ""));
-  return px_onnx_each_graph(model->graph, read_graph, &self, err);
 }

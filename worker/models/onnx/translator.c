@@ -1,11 +1,10 @@
-/* Names are a stack, so a body's own go when it ends. */
+/* Walks an ONNX graph's nodes. Names are a stack, so those of an If or Loop body go when it ends.
+ */
 #include "worker/models/onnx/translator.h"
 
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
 #include "actors/base/text.h"
-#include "worker/models/onnx/operators.h"
-#include "worker/models/onnx/tensor.h"
 
 #include <string.h>
 
@@ -57,7 +56,7 @@ static px_typed require(const px_translator *self, const px_onnx_graph *graph, c
 }
 
 static void add_node(px_translator *self, const px_onnx_graph *graph, const px_onnx_node *node) {
-  const px_operator *entry = px_operator_for(node);
+  const px_operator *entry = self->find_operator(node);
   px_typed *inputs = px_graph_take(self->graph, node->n_input + 1, sizeof *inputs),
            *outputs = px_graph_take(self->graph, node->n_output + 1, sizeof *outputs);
   if (!inputs || !outputs) return;

@@ -29,12 +29,15 @@ typedef struct {
   bool over_classes;
 } px_link;
 
-/* Start it with the members up to `context`. Its memory is the graph's. */
+/* Made by px_translator_for (operators.h). Its memory is the graph's. */
 typedef struct {
   px_graph *graph;
   int64_t opset;
   px_purpose purpose;
-  px_value rng_seed; /* for training */
+  const struct px_operator *(*find_operator)(const px_onnx_node *node);
+
+  /* The caller sets these for a model that is trained or scores. */
+  px_value rng_seed;
   px_statistic *statistics;
   size_t n_statistics;
   /* Unless NULL, it may stand in for a gather on the first axis, or return PX_NO_VALUE. */
@@ -46,7 +49,7 @@ typedef struct {
   px_link *links;
   size_t n_links;
   uint32_t depth, n_dropouts;
-  bool blamed;
+  bool blamed; /* the failure already names its node */
 } px_translator;
 
 void px_translator_bind(px_translator *self, const char *name, px_typed typed);
@@ -60,7 +63,7 @@ px_typed *px_translator_add(px_translator *self, const px_onnx_graph *graph, siz
 
 px_typed px_translator_constant(px_translator *self, const px_onnx_tensor *tensor);
 
-/* One node on its way in. Outputs that are no floats get the type of input 0 unless told. */
+/* The node that is being translated. Integer outputs get the type of input 0 unless told. */
 typedef struct {
   px_translator *translator;
   px_graph *graph;
@@ -73,6 +76,25 @@ typedef struct {
 
 /* Returns output 0. */
 typedef px_value px_translate_node(const px_node_in *in);
+
+#define PX_OWN_DOMAIN "paramux"
+
+/* A supported ONNX operator. */
+typedef struct px_operator {
+  const char *name; /* NULL ends a table */
+  px_translate_node *translate;
+  uint32_t least_inputs, most_inputs;
+  const char *attributes; /* those that it understands, with commas between */
+  uint32_t function;      /* tells apart the operators that share a `translate` */
+  int32_t gives;          /* the type of its outputs, unless they are floats or follow input 0 */
+  const char *note;       /* for the docs */
+  bool own;               /* of PX_OWN_DOMAIN */
+} px_operator;
+
+enum { PX_MANY_INPUTS = 4096 };
+
+extern const px_operator px_item_operators[], px_shape_operators[], px_layer_operators[],
+    px_control_operators[];
 
 /* PX_NO_VALUE for an input that is left out. */
 static inline px_value px_input_at(const px_node_in *in, size_t input) {
