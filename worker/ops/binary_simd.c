@@ -11,26 +11,16 @@
     out[i] = (out_type)(formula);                                                                  \
   }
 
-#define ZIP_PLANE(name, in_type, out_type, line_work)                                              \
-  static void name(const px_plane *plane) {                                                        \
-    const int64_t count = plane->n_inner, a_moves = plane->inner[1] != 0,                          \
-                  b_moves = plane->inner[2] != 0;                                                  \
-    for (int64_t line = 0; line < plane->n_outer; line++) {                                        \
-      __typeof__(out_type) *restrict out = PX_LINE(out_type, plane, 0, line);                      \
-      const in_type *as = PX_LINE(in_type, plane, 1, line),                                        \
-                    *bs = PX_LINE(in_type, plane, 2, line);                                        \
-      line_work                                                                                    \
-    }                                                                                              \
-  }
-
-#define ZIP(name, in_type, out_type, formula)                                                      \
-  ZIP_PLANE(name, in_type, out_type, ZIP_LINE(in_type, out_type, formula, i *a_moves, i *b_moves))
-
 /* With a loop for each way to broadcast, so that all are vectorised. */
-#define FAST_ZIP(name, formula)                                                                    \
-  ZIP_PLANE(name, float, float,                                                                    \
-            if (a_moves && b_moves) ZIP_LINE(float, float, formula, i, i) else if (a_moves)        \
-                ZIP_LINE(float, float, formula, i, 0) else ZIP_LINE(float, float, formula, 0, i))
+#define ZIP(in_type, out_type, formula)                                                            \
+  for (int64_t line = 0; line < plane->n_outer; line++) {                                          \
+    __typeof__(out_type) *restrict out = PX_LINE(out_type, plane, 0, line);                        \
+    const in_type *as = PX_LINE(in_type, plane, 1, line), *bs = PX_LINE(in_type, plane, 2, line);  \
+    if (plane->inner[1] && plane->inner[2]) ZIP_LINE(in_type, out_type, formula, i, i)             \
+    if (plane->inner[1] && !plane->inner[2]) ZIP_LINE(in_type, out_type, formula, i, 0)            \
+    if (!plane->inner[1]) ZIP_LINE(in_type, out_type, formula, 0, i)                               \
+  }                                                                                                \
+  return
 
 static uint64_t raise_integer(int64_t base, int64_t exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
@@ -47,54 +37,46 @@ static int64_t modulo_of(int64_t a, int64_t b) {
   return left && (left < 0) != (b < 0) ? left + b : left;
 }
 
-FAST_ZIP(add, a + b)
-FAST_ZIP(subtract, a - b)
-FAST_ZIP(multiply, a *b)
-FAST_ZIP(divide, a / b)
-FAST_ZIP(if_positive, b > 0 ? a : 0)
-FAST_ZIP(square_back, 2 * a * b)
-ZIP(larger, float, float, a < b || isnan(b) ? b : a)
-ZIP(smaller, float, float, a > b || isnan(b) ? b : a)
-ZIP(sigmoid_back, float, float, a *b *(1 - b))
-ZIP(tanh_back, float, float, a *(1 - b * b))
-ZIP(power, float, float, powf(a, b))
-ZIP(float_remainder, float, float, fmodf(a, b))
-ZIP(less, float, int64_t, a < b)
-ZIP(less_equal, float, int64_t, a <= b)
-ZIP(equals, float, int64_t, a == b)
-ZIP(add_integer, uint64_t, uint64_t, a + b)
-ZIP(sub_integer, uint64_t, uint64_t, a - b)
-ZIP(mul_integer, uint64_t, uint64_t, a *b)
-ZIP(div_integer, int64_t, uint64_t, b == -1 ? -(uint64_t)a : (uint64_t)(a / b))
-ZIP(power_integer, int64_t, uint64_t, raise_integer(a, b))
-ZIP(larger_integer, int64_t, int64_t, a < b ? b : a)
-ZIP(smaller_integer, int64_t, int64_t, a > b ? b : a)
-ZIP(remainder_integer, int64_t, int64_t, remainder_of(a, b))
-ZIP(modulo_integer, int64_t, int64_t, modulo_of(a, b))
-ZIP(less_integer, int64_t, int64_t, a < b)
-ZIP(less_equal_integer, int64_t, int64_t, a <= b)
-ZIP(equals_integer, int64_t, int64_t, a == b)
+static void zip_floats(const px_plane *plane) {
+  const int64_t count = plane->n_inner;
+  switch (plane->function) {
+  case PX_ADD: ZIP(float, float, a + b);
+  case PX_SUB: ZIP(float, float, a - b);
+  case PX_MUL: ZIP(float, float, (a * b));
+  case PX_DIV: ZIP(float, float, a / b);
+  case PX_POW: ZIP(float, float, powf(a, b));
+  case PX_LARGER: ZIP(float, float, a < b || isnan(b) ? b : a);
+  case PX_SMALLER: ZIP(float, float, a > b || isnan(b) ? b : a);
+  case PX_REMAINDER: ZIP(float, float, fmodf(a, b));
+  case PX_IF_POSITIVE: ZIP(float, float, b > 0 ? a : 0);
+  case PX_SIGMOID_BACK: ZIP(float, float, (a * b) * (1 - b));
+  case PX_TANH_BACK: ZIP(float, float, (1 - b * b) * a);
+  case PX_SQUARE_BACK: ZIP(float, float, 2 * a * b);
+  case PX_LESS: ZIP(float, int64_t, a < b);
+  case PX_LESS_EQUAL: ZIP(float, int64_t, a <= b);
+  default: ZIP(float, int64_t, a == b);
+  }
+}
 
-/* For floats, and for integers. */
-static px_plane_work *const functions[PX_BINARY_FUNCTIONS][2] = {
-    [PX_ADD] = {add, add_integer},
-    [PX_SUB] = {subtract, sub_integer},
-    [PX_MUL] = {multiply, mul_integer},
-    [PX_DIV] = {divide, div_integer},
-    [PX_POW] = {power, power_integer},
-    [PX_LARGER] = {larger, larger_integer},
-    [PX_SMALLER] = {smaller, smaller_integer},
-    [PX_REMAINDER] = {float_remainder, remainder_integer},
-    [PX_MODULO] = {NULL, modulo_integer},
-    [PX_IF_POSITIVE] = {if_positive},
-    [PX_SIGMOID_BACK] = {sigmoid_back},
-    [PX_TANH_BACK] = {tanh_back},
-    [PX_SQUARE_BACK] = {square_back},
-    [PX_LESS] = {less, less_integer},
-    [PX_LESS_EQUAL] = {less_equal, less_equal_integer},
-    [PX_EQUAL] = {equals, equals_integer},
-};
+static void zip_integers(const px_plane *plane) {
+  const int64_t count = plane->n_inner;
+  switch (plane->function) {
+  case PX_ADD: ZIP(uint64_t, uint64_t, a + b);
+  case PX_SUB: ZIP(uint64_t, uint64_t, a - b);
+  case PX_MUL: ZIP(uint64_t, uint64_t, (a * b));
+  case PX_DIV: ZIP(int64_t, uint64_t, b == -1 ? -(uint64_t)a : (uint64_t)(a / b));
+  case PX_POW: ZIP(int64_t, uint64_t, raise_integer(a, b));
+  case PX_LARGER: ZIP(int64_t, int64_t, a < b ? b : a);
+  case PX_SMALLER: ZIP(int64_t, int64_t, a > b ? b : a);
+  case PX_REMAINDER: ZIP(int64_t, int64_t, remainder_of(a, b));
+  case PX_MODULO: ZIP(int64_t, int64_t, modulo_of(a, b));
+  case PX_LESS: ZIP(int64_t, int64_t, a < b);
+  case PX_LESS_EQUAL: ZIP(int64_t, int64_t, a <= b);
+  default: ZIP(int64_t, int64_t, a == b);
+  }
+}
 
+/* a, b -> f(a, b), in the shape that they broadcast to. */
 static px_shape binary_shape(const px_kernel_args *args) {
   const px_binary_function function = px_attributes_of(args)->binary;
   const px_tensor *b = args->in[1];
@@ -109,12 +91,9 @@ static px_shape binary_shape(const px_kernel_args *args) {
 }
 
 static px_status run_binary(const px_kernel_args *args, int64_t begin, int64_t end) {
-  px_sweep sweep = {.over = args->out->shape};
-  px_sweep_add(&sweep, args->out);
-  px_sweep_add(&sweep, args->in[0]);
-  px_sweep_add(&sweep, args->in[1]);
-  px_sweep_run(&sweep, begin, end,
-               functions[px_attributes_of(args)->binary][args->in[0]->shape.dtype != PX_F32]);
+  px_sweep sweep = px_sweep_into(args->out, args->in, 2);
+  sweep.function = px_attributes_of(args)->binary;
+  px_sweep_run(&sweep, begin, end, args->in[0]->shape.dtype == PX_F32 ? zip_floats : zip_integers);
   return PX_OK;
 }
 

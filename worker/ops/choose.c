@@ -23,9 +23,7 @@ static void choose_floats(const px_plane *plane) { choose(plane, sizeof(float));
 static void choose_integers(const px_plane *plane) { choose(plane, sizeof(int64_t)); }
 
 static px_status run_where(const px_kernel_args *args, int64_t begin, int64_t end) {
-  px_sweep sweep = {.over = args->out->shape};
-  px_sweep_add(&sweep, args->out);
-  for (size_t i = 0; i < 3; i++) px_sweep_add(&sweep, args->in[i]);
+  const px_sweep sweep = px_sweep_into(args->out, args->in, 3);
   px_sweep_run(&sweep, begin, end, sweep.over.dtype == PX_F32 ? choose_floats : choose_integers);
   return PX_OK;
 }
@@ -46,7 +44,8 @@ px_value px_where(px_graph *graph, px_value condition, px_value a, px_value b) {
   return PX_APPLY(graph, PX_OP_WHERE, a, b, condition);
 }
 
-/* x -> the index of its largest or smallest item along `axis`, which is left at size 1. */
+/* x -> the index of its largest or smallest item along `axis`, which is left at size 1.
+ * Of equal items it takes the first, or the last. */
 static px_shape argmax_shape(const px_kernel_args *args) {
   px_shape shape = args->in[0]->shape;
   uint32_t axis;
@@ -86,8 +85,3 @@ static px_status run_argmax(const px_kernel_args *args, int64_t begin, int64_t e
 
 PX_DEFINE_OP(PX_OP_ARGMAX, "argmax", argmax_shape, px_reading_tile, run_argmax, .selecting = 1,
              .typing = PX_GIVES_INTEGERS);
-
-px_value px_argmax(px_graph *graph, px_value x, int64_t axis, bool smallest, bool last) {
-  const px_attributes attributes = {.argmax = {axis, smallest, last}};
-  return PX_APPLY_WITH(graph, PX_OP_ARGMAX, attributes, x);
-}

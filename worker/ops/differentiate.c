@@ -183,10 +183,10 @@ static px_value reverse_body(px_graph *graph, const reversal *self, const px_val
   const px_value end = (px_value)graph->n_nodes;
   for (uint32_t i = 0; i < self->n_carried + self->n_scans; i++) {
     const px_value result = replayed(&body, given[i]),
-                   upstream =
+                   dy =
                        i < self->n_carried ? carried + i : gradients[px_part_of(self->loop, i + 1)];
-    if (upstream == PX_NO_VALUE || !px_graph_at(graph, result)->requires_grad) continue;
-    const px_value mine = i < self->n_carried ? upstream : px_gather(graph, upstream, parts[0], 0);
+    if (dy == PX_NO_VALUE || !px_graph_at(graph, result)->requires_grad) continue;
+    const px_value mine = i < self->n_carried ? dy : px_gather(graph, dy, parts[0], 0);
     accumulate(graph, inner, result, px_shaped_like(graph, mine, result));
   }
   for (uint32_t i = 0; i < self->n_captured; i++)

@@ -16,15 +16,14 @@ static int64_t pair_number(int64_t later, int64_t earlier) {
   return later * (later - 1) / 2 + earlier;
 }
 
-PX_INLINE void sum_partners(int64_t at, int64_t count, const float *x, const float *upstream,
-                            int64_t dim, int64_t n_vectors, float *out) {
+PX_INLINE void sum_partners(int64_t at, int64_t count, const float *x, const float *dy, int64_t dim,
+                            int64_t n_vectors, float *out) {
   for (int64_t i = 0; i < n_vectors; i++) {
     px_lanes sum = {0};
     for (int64_t j = 0; j < n_vectors; j++)
       if (j != i)
-        sum = px_lanes_add(sum,
-                           px_lanes_scale(px_lanes_load(x + j * dim + at, count),
-                                          upstream[j < i ? pair_number(i, j) : pair_number(j, i)]));
+        sum = px_lanes_add(sum, px_lanes_scale(px_lanes_load(x + j * dim + at, count),
+                                               dy[j < i ? pair_number(i, j) : pair_number(j, i)]));
     px_lanes_store(out + i * dim + at, sum, count);
   }
 }
@@ -36,10 +35,10 @@ static px_status run_dots_back(const px_kernel_args *args, int64_t begin, int64_
                 n_passed = px_attributes_of(args)->dots.n_passed, n_vectors = vectors_in(args),
                 width = px_width(args->out);
   for (int64_t row = begin; row < end; row++) {
-    const float *x = px_row_of(args->in[0], row), *upstream = px_row_of(args->in[1], row);
+    const float *x = px_row_of(args->in[0], row), *dy = px_row_of(args->in[1], row);
     float *out = px_row_of(args->out, row);
-    PX_FOR_LANES(dim, sum_partners, x, upstream + n_passed, dim, n_vectors, out);
-    for (int64_t i = 0; i < n_passed; i++) out[width - n_passed + i] += upstream[i];
+    PX_FOR_LANES(dim, sum_partners, x, dy + n_passed, dim, n_vectors, out);
+    for (int64_t i = 0; i < n_passed; i++) out[width - n_passed + i] += dy[i];
   }
   return PX_OK;
 }

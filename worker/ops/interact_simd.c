@@ -20,17 +20,17 @@ PX_INLINE void factors_back(int64_t at, int64_t count, const px_id_walk *uses,
   px_lanes of_sum = {0}, of_squares = {0};
   float linear = 0;
   for (const px_id *use = uses->begin; use < uses->end; use++) {
-    const float *upstream = px_walk_row(uses, use);
-    px_lanes slope = px_lanes_load(upstream + at, count);
+    const float *dy = px_walk_row(uses, use);
+    px_lanes slope = px_lanes_load(dy + at, count);
     if (fields) {
       px_walk_prefetch(fields, use, at, dim);
       slope = px_lanes_add(slope,
                            px_lanes_load(px_walk_row(fields, use) + use->field * dim + at, count));
     }
     of_sum = px_lanes_add(of_sum, px_lanes_scale(slope, use->value));
-    of_squares = px_lanes_add(of_squares, px_lanes_scale(px_lanes_load(upstream + dim + at, count),
+    of_squares = px_lanes_add(of_squares, px_lanes_scale(px_lanes_load(dy + dim + at, count),
                                                          2 * use->value * use->value));
-    linear += use->value * upstream[2 * dim];
+    linear += use->value * dy[2 * dim];
   }
   px_lanes_store(
       out + at,
@@ -67,9 +67,9 @@ static px_value with_embedding(px_graph *graph, px_value self, px_value other) {
   if (embedding.op != PX_OP_EMBED_BACK || node.n_inputs > IN_FIELDS_BACK ||
       embedding.attributes.factors.dim != node.attributes.factors.dim)
     return PX_NO_VALUE;
-  return PX_APPLY_WITH(graph, node.op, node.attributes, node.inputs[PX_IN_UPSTREAM],
+  return PX_APPLY_WITH(graph, node.op, node.attributes, node.inputs[PX_IN_DY],
                        node.inputs[PX_IN_SPANS_BACK], node.inputs[PX_IN_USES_BACK],
-                       node.inputs[IN_ROWS_BACK], embedding.inputs[PX_IN_UPSTREAM]);
+                       node.inputs[IN_ROWS_BACK], embedding.inputs[PX_IN_DY]);
 }
 
 PX_DEFINE_SIMD_OP(PX_OP_MOMENTS_BACK, "moments_back", px_lookup_back_shape, px_lookup_tile,
@@ -136,12 +136,12 @@ PX_DEFINE_SIMD_OP(PX_OP_MOMENTS, "moments", moments_shape, px_lookup_tile, run_m
 static px_status run_pairs_back(const px_kernel_args *args, int64_t begin, int64_t end) {
   const int64_t dim = px_attributes_of(args)->factors.dim, width = px_width(args->out);
   const float *restrict sum = px_row_of(args->in[0], begin);
-  const float *restrict upstream = px_row_of(args->in[1], begin);
+  const float *restrict dy = px_row_of(args->in[1], begin);
   float *restrict out =
       memset(px_row_of(args->out, begin), 0, (size_t)((end - begin) * width) * sizeof *out);
-  for (int64_t row = begin; row < end; row++, out += width, sum += width, upstream += dim) {
-    for (int64_t i = 0; i < dim; i++) out[i] = upstream[i] * sum[i];
-    for (int64_t i = 0; i < dim; i++) out[dim + i] = -0.5F * upstream[i];
+  for (int64_t row = begin; row < end; row++, out += width, sum += width, dy += dim) {
+    for (int64_t i = 0; i < dim; i++) out[i] = dy[i] * sum[i];
+    for (int64_t i = 0; i < dim; i++) out[dim + i] = -0.5F * dy[i];
   }
   return PX_OK;
 }

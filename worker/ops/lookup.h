@@ -15,7 +15,7 @@ enum { PX_IN_ROWS, PX_IN_ROW_SPANS, PX_IN_IDS, PX_IN_KEY_SPANS, PX_IN_USES, PX_L
 enum { PX_LOOKUP_UNREAD = 1 << PX_IN_KEY_SPANS | 1 << PX_IN_USES };
 
 /* A gradient's operator takes (dy, key spans, uses, ...) and gives a row for each key. */
-enum { PX_IN_UPSTREAM, PX_IN_SPANS_BACK, PX_IN_USES_BACK };
+enum { PX_IN_DY, PX_IN_SPANS_BACK, PX_IN_USES_BACK };
 
 /* Forward and back, inputs 0, 1 and 2 are a matrix, spans, and ids that name the matrix's rows.
  * This walks the ids of one output row after another. */

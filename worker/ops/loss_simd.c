@@ -11,13 +11,13 @@ static px_status run_loss_back(const px_kernel_args *args, int64_t begin, int64_
               *scores = px_row_of(args->in[0], begin), dy = *px_row_of(args->in[3], 0);
   float *out = px_row_of(args->out, begin);
   for (int64_t row = begin; row < end; row++, scores += width, out += width) {
-    const float upstream = dy * weights[row];
+    const float scale = dy * weights[row];
     if (task == PX_MULTICLASS) {
       const double total = px_log_sum_exp(scores, width);
       for (int64_t i = 0; i < width; i++)
-        out[i] = upstream * (float)(exp(scores[i] - total) - (i == (int64_t)labels[row]));
+        out[i] = scale * (float)(exp(scores[i] - total) - (i == (int64_t)labels[row]));
     } else {
-      *out = upstream * (float)((task == PX_BINARY ? px_sigmoid(*scores) : *scores) - labels[row]);
+      *out = scale * (float)((task == PX_BINARY ? px_sigmoid(*scores) : *scores) - labels[row]);
     }
   }
   return PX_OK;

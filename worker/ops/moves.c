@@ -3,13 +3,6 @@
 #include "worker/ops/support.h"
 #include "worker/ops/sweep.h"
 
-/* A sweep over the output, to which the input is still to be added. */
-static px_sweep filling(const px_kernel_args *args) {
-  px_sweep sweep = {.over = args->out->shape};
-  px_sweep_add(&sweep, args->out);
-  return sweep;
-}
-
 /* x, a shape -> x, repeated to what the two broadcast to. */
 static px_shape expand_shape(const px_kernel_args *args) {
   px_shape shape = px_listed_shape(args, args->in[1], args->in[0]->shape.dtype);
@@ -20,8 +13,7 @@ static px_shape expand_shape(const px_kernel_args *args) {
 }
 
 static px_status run_expand(const px_kernel_args *args, int64_t begin, int64_t end) {
-  px_sweep sweep = filling(args);
-  px_sweep_add(&sweep, args->in[0]);
+  px_sweep sweep = px_sweep_into(args->out, args->in, 1);
   px_sweep_copy(&sweep, begin, end);
   return PX_OK;
 }
@@ -65,8 +57,7 @@ static px_status run_transpose(const px_kernel_args *args, int64_t begin, int64_
   int64_t strides[PX_MAX_RANK] = {0};
   find_order(args, order);
   px_strides_of(&args->in[0]->shape, strides);
-  px_sweep sweep = filling(args);
-  px_sweep_add(&sweep, args->in[0]);
+  px_sweep sweep = px_sweep_into(args->out, args->in, 1);
   for (uint32_t i = 0; i < sweep.over.rank; i++) sweep.strides[1][i] = strides[order[i]];
   px_sweep_copy(&sweep, begin, end);
   return PX_OK;
@@ -166,7 +157,7 @@ static px_shape slice_shape(const px_kernel_args *args) {
 
 static px_status run_slice(const px_kernel_args *args, int64_t begin, int64_t end) {
   const part found = find_part(args, &args->in[0]->shape);
-  px_sweep sweep = filling(args);
+  px_sweep sweep = px_sweep_into(args->out, NULL, 0);
   add_part(&sweep, args->in[0], &found);
   px_sweep_copy(&sweep, begin, end);
   return PX_OK;

@@ -73,9 +73,9 @@ static px_status run_sums(const px_kernel_args *args, int64_t begin, int64_t end
   for (int64_t channel = begin; channel < end; channel++) {
     double sum = 0, products = 0;
     for (int64_t row = 0; row < x.rows; row++) {
-      const float *upstream = channel_of(args->in[2], &x, row, channel);
-      sum += px_sum_of(upstream, x.size);
-      products += sum_of_products(upstream, 0, channel_of(args->in[0], &x, row, channel),
+      const float *dy = channel_of(args->in[2], &x, row, channel);
+      sum += px_sum_of(dy, x.size);
+      products += sum_of_products(dy, 0, channel_of(args->in[0], &x, row, channel),
                                   *px_row_of(args->in[IN_STATISTICS], channel), x.size);
     }
     px_row_of(args->out, channel)[0] = (float)sum;

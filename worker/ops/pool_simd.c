@@ -87,10 +87,10 @@ PX_INLINE void add_stretch(const px_stretch *it, int64_t stride, const float *re
     out[it->to + i] += in[it->from + i * stride] * shares[it->to + i];
 }
 
-PX_INLINE void spread_stretch(const px_stretch *it, int64_t stride, const float *restrict upstream,
+PX_INLINE void spread_stretch(const px_stretch *it, int64_t stride, const float *restrict dy,
                               const float *restrict shares, float *restrict out) {
   for (int64_t i = 0; i < it->count; i++)
-    out[it->from + i * stride] += upstream[it->to + i] * shares[it->to + i];
+    out[it->from + i * stride] += dy[it->to + i] * shares[it->to + i];
 }
 
 /* The usual 2 by 2 window, whose lines are too short for a pass of their own for each tap. */
@@ -125,21 +125,20 @@ static void find_places(const plan *self, const float *in) {
 
 /* x, dy -> dx. */
 static px_status run_pool_back(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const float *x = args->in[0]->data, *dy = args->in[1]->data;
+  const float *x = args->in[0]->data, *all_dy = args->in[1]->data;
   const plan self = plan_of(args);
   const int64_t channels = args->out->shape.dims[1], n_in = self.slide.n_in,
                 n_out = self.slide.n_out;
   for (int64_t plane = begin * channels; plane < end * channels; plane++) {
     float *out = memset(px_row_of(args->out, 0) + plane * n_in, 0, (size_t)n_in * sizeof *out);
-    const float *upstream = dy + plane * n_out;
+    const float *dy = all_dy + plane * n_out;
     if (averages(args)) {
-      PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, spread_stretch, upstream, self.spare,
-                       out);
+      PX_FOR_STRETCHES(&self.slide, self.stretches, self.end, spread_stretch, dy, self.spare, out);
       continue;
     }
     find_places(&self, x + plane * n_in);
     for (int64_t i = 0; i < n_out; i++)
-      if (self.places[i] >= 0) out[self.places[i]] += upstream[i];
+      if (self.places[i] >= 0) out[self.places[i]] += dy[i];
   }
   return PX_OK;
 }

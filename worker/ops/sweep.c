@@ -15,6 +15,12 @@ void px_sweep_add(px_sweep *sweep, const px_tensor *tensor) {
                 sweep->strides[sweep->count++] + sweep->over.rank - tensor->shape.rank);
 }
 
+px_sweep px_sweep_into(const px_tensor *out, const px_tensor *const *in, uint32_t count) {
+  px_sweep sweep = {.over = out->shape};
+  for (uint32_t i = 0; i <= count; i++) px_sweep_add(&sweep, i ? in[i - 1] : out);
+  return sweep;
+}
+
 /* Innermost first. Returns their number, at least 2. */
 static uint32_t merge_axes(const px_sweep *sweep, int64_t n_rows, int64_t *sizes,
                            int64_t strides[][PX_MAX_SWEPT]) {
@@ -40,7 +46,7 @@ void px_sweep_run(const px_sweep *sweep, int64_t begin, int64_t end, px_plane_wo
   if (!px_shape_items(&sweep->over)) return;
   int64_t sizes[PX_MAX_RANK], strides[PX_MAX_RANK][PX_MAX_SWEPT] = {{0}}, done[PX_MAX_RANK] = {0};
   const uint32_t n_axes = merge_axes(sweep, end - begin, sizes, strides);
-  px_plane plane = {.n_inner = sizes[0], .n_outer = sizes[1]};
+  px_plane plane = {.n_inner = sizes[0], .n_outer = sizes[1], .function = sweep->function};
   memcpy(plane.inner, strides[0], sizeof plane.inner);
   memcpy(plane.outer, strides[1], sizeof plane.outer);
   for (uint32_t i = 0; i < sweep->count; i++)

@@ -48,8 +48,6 @@ static inline px_value px_divide(px_graph *graph, px_value a, px_value b) {
 
 /* choose.c */
 px_value px_where(px_graph *graph, px_value condition, px_value a, px_value b);
-/* The index of the first largest item along an axis, which is kept; or of the smallest, or last. */
-px_value px_argmax(px_graph *graph, px_value x, int64_t axis, bool smallest, bool last);
 
 /* views.c */
 px_value px_shape_of(px_graph *graph, px_value x);

@@ -189,10 +189,11 @@ static px_value reduce(const px_node_in *in) {
   return px_int_attribute(in, "keepdims", 1) ? kept : px_squeeze(graph, kept, axes);
 }
 
-static px_value place_of_extreme(const px_node_in *in) {
+static px_value argmax(const px_node_in *in) {
   const int64_t axis = px_int_attribute(in, "axis", 0);
-  const px_value kept = px_argmax(in->graph, px_input_at(in, 0), axis, in->function == PX_MINIMUM,
-                                  px_int_attribute(in, "select_last_index", 0));
+  const px_attributes which = {
+      .argmax = {axis, in->function == PX_MINIMUM, px_int_attribute(in, "select_last_index", 0)}};
+  const px_value kept = PX_APPLY_WITH(in->graph, PX_OP_ARGMAX, which, px_input_at(in, 0));
   return px_int_attribute(in, "keepdims", 1)
              ? kept
              : px_squeeze(in->graph, kept, PX_LIST_OF(in->graph, axis));
@@ -229,9 +230,7 @@ const px_operator px_shape_operators[] = {
     REDUCES("ReduceL1", NORM_1),
     REDUCES("ReduceL2", NORM_2),
     REDUCES("ReduceSumSquare", SQUARES),
-    {"ArgMax", place_of_extreme, 1, 1, "axis,keepdims,select_last_index", PX_MAXIMUM,
-     .gives = PX_ONNX_INT64},
-    {"ArgMin", place_of_extreme, 1, 1, "axis,keepdims,select_last_index", PX_MINIMUM,
-     .gives = PX_ONNX_INT64},
+    {"ArgMax", argmax, 1, 1, "axis,keepdims,select_last_index", PX_MAXIMUM, .gives = PX_ONNX_INT64},
+    {"ArgMin", argmax, 1, 1, "axis,keepdims,select_last_index", PX_MINIMUM, .gives = PX_ONNX_INT64},
     {0},
 };
