@@ -1,8 +1,9 @@
+/* Whole built-in models; test_operators.c has their operators one by one. */
 #include "tests/support/check.h"
+#include "tests/support/evaluate.h"
 #include "worker/data/features/id_batch.h"
 #include "worker/engine/lower.h"
 #include "worker/models/models.h"
-#include "worker/ops/ops.h"
 #include "worker/spec/model_config.h"
 
 #include <math.h>
@@ -33,22 +34,9 @@ static size_t count_of(const bench *b, px_value value) {
   return px_shape_bytes(&b->values[value].shape) / sizeof(float);
 }
 
-/* Tiles of two rows, so that every kernel starts in the middle too. */
 static float run_through(bench *b, px_value last) {
-  for (px_value value = 0; value <= last; value++) {
-    const px_graph_node *node = &b->graph.nodes[value];
-    if (node->kind != PX_VALUE_OP) continue;
-    const px_tensor *in[32];
-    for (uint32_t i = 0; i < node->n_inputs; i++) in[i] = &b->values[node->inputs[i]];
-    const px_kernel_args args = {in, node->n_inputs, &b->values[value], .attributes = node};
-    const px_kernel kernel = px_op_kernel(node->op);
-    const int64_t rows = px_rows(args.out), tile = kernel.tile_rows ? 2 : rows;
-    if (!kernel.run)
-      memcpy(args.out->data, b->values[*node->inputs].data, px_shape_bytes(&node->shape));
-    for (int64_t row = 0; kernel.run && row < rows; row += tile)
-      if (kernel.run(&args, row, PX_MIN(row + tile, rows)) != PX_OK)
-        cr_assert_fail("%s failed", node->name);
-  }
+  for (px_value value = 0; value <= last; value++)
+    if (b->graph.nodes[value].op) evaluate(&b->graph, value, b->values);
   return *floats(b, b->loss);
 }
 
@@ -295,44 +283,4 @@ Test(gradients, every_model_agrees_with_its_paper_in_pytorch) {
     }
     tear_down(&b);
   }
-}
-
-Test(gradients, dots_cover_more_vectors_and_factors_than_one_pass_holds) {
-  enum { VECTORS = 35, DIM = 70, PAIRS = VECTORS * (VECTORS - 1) / 2 };
-  float x[VECTORS][DIM], products[PAIRS], *next = products;
-  dice d = {.seed = 1};
-  for (size_t i = 0; i < (size_t)VECTORS * DIM; i++) x[i / DIM][i % DIM] = roll_float(&d);
-  const px_tensor in = {px_matrix(PX_F32, 1, (int64_t)VECTORS * DIM), x};
-  px_tensor out = {px_matrix(PX_F32, 1, PAIRS), products};
-  OK(px_op_kernel(PX_OP_DOTS)
-         .run(&(px_kernel_args){&(const px_tensor *){&in}, 1, &out,
-                                .attributes = &(px_graph_node){.attributes.dots.dim = DIM}},
-              0, 1));
-  for (size_t i = 0; i < VECTORS; i++)
-    for (size_t j = 0; j < i; j++) {
-      double sum = 0;
-      for (size_t k = 0; k < DIM; k++) sum += (double)x[i][k] * x[j][k];
-      cr_assert(fabs(*next++ - sum) < 1e-4);
-    }
-}
-
-static void compare_builds(uint32_t kind) {
-  bench fast, portable;
-  unsetenv("PARAMUX_PORTABLE");
-  set_up(&fast, kind, PX_MULTICLASS, 29);
-  const px_kernel fast_loss = px_op_kernel(PX_OP_LOSS);
-  setenv("PARAMUX_PORTABLE", "1", 1);
-  set_up(&portable, kind, PX_MULTICLASS, 29);
-  cr_assert_neq(fast_loss.run, px_op_kernel(PX_OP_LOSS).run);
-  for (px_value value = 0; value < fast.graph.n_nodes; value++)
-    cr_assert(same_bits(floats(&fast, value), floats(&portable, value),
-                        count_of(&fast, value) * sizeof(float)),
-              "%s", fast.graph.nodes[value].name);
-  tear_down(&fast);
-  tear_down(&portable);
-}
-
-Test(gradients, the_portable_kernels_give_the_same_bits) {
-  if (!px_cpu_has_avx2()) cr_skip_test("this CPU runs only the portable kernels");
-  for (uint32_t kind = PX_MODEL_DEEPFM; kind <= PX_MODEL_DLRM; kind++) compare_builds(kind);
 }

@@ -66,7 +66,7 @@ static px_status run_unstack(const px_kernel_args *args, int64_t begin, int64_t 
   return PX_OK;
 }
 
-PX_DEFINE_OP(PX_OP_UNSTACK, "unstack", unstack_shape, .run = run_unstack);
+PX_DEFINE_OP(PX_OP_UNSTACK, "unstack", unstack_shape, .run = run_unstack, .sizing = 3);
 
 /* A copy of a body's values, in the body that is open. */
 typedef struct {
