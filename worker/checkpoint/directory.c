@@ -7,7 +7,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <libgen.h>
-#include <unistd.h>
 
 px_status px_chain_read(px_chain *chain, const char *folder, px_error *err) {
   px_path path, parent;
@@ -77,41 +76,41 @@ px_status px_checkpoints_list(px_checkpoint_list *checkpoints, const char *run, 
   return list(checkpoints, run, "", err);
 }
 
-px_status px_checkpoints_find(const char *from, px_path *folder, px_error *err) {
-  PX_TRY(px_path_format(folder, err, "%s/manifest", from));
-  if (access(folder->text, F_OK) == 0) return px_path_format(folder, err, "%s", from);
+px_status px_checkpoints_newest(const char *run, uint64_t below, uint64_t *steps, px_error *err) {
   px_checkpoint_list checkpoints = {0};
+  const px_status status = px_checkpoints_list(&checkpoints, run, err);
+  *steps = 0;
+  for (size_t i = 0; i < checkpoints.count && !*steps; i++)
+    if (checkpoints.steps[i] < below) *steps = checkpoints.steps[i];
+  free(checkpoints.steps);
+  return status;
+}
+
+px_status px_checkpoints_find(const char *from, px_path *folder, px_error *err) {
+  if (px_folder_has(from, "manifest")) return px_path_format(folder, err, "%s", from);
   px_path next;
-  px_status status = px_path_format(&next, err, "%s/" PX_NEXT_RUN, from);
+  PX_TRY(px_path_format(&next, err, "%s/" PX_NEXT_RUN, from));
   /* While one run replaces another, there is a moment in which only the new one's folder has
    * checkpoints. They may have moved up by the time that it is listed. */
   const char *const places[] = {from, next.text, from};
-  for (size_t i = 0; status == PX_OK && !checkpoints.count && i < PX_COUNT(places); i++) {
-    status = px_checkpoints_list(&checkpoints, places[i], err);
-    if (status == PX_OK && checkpoints.count)
-      status = px_checkpoints_path(places[i], checkpoints.steps[0], "", folder, err);
+  for (size_t i = 0; i < PX_COUNT(places); i++) {
+    uint64_t steps = 0;
+    PX_TRY(px_checkpoints_newest(places[i], UINT64_MAX, &steps, err));
+    if (steps) return px_checkpoints_path(places[i], steps, "", folder, err);
   }
-  free(checkpoints.steps);
-  if (status != PX_OK || checkpoints.count) return status;
   return PX_FAIL(err, PX_INVALID,
                  "%s holds no saved model\n  Name the --out folder of a training run, or one of "
                  "its checkpoints.",
                  from);
 }
 
-static px_status set_aside(const char *run, uint64_t steps, const char *suffix, px_path *moved,
-                           px_error *err) {
-  px_path folder;
+/* A checkpoint is removed by making it .partial, and then removing all of those. */
+static px_status set_aside(const char *run, uint64_t steps, const char *suffix, px_error *err) {
+  px_path folder, moved;
   PX_TRY(px_checkpoints_path(run, steps, "", &folder, err));
-  PX_TRY(px_checkpoints_path(run, steps, suffix, moved, err));
-  PX_TRY(px_remove_tree(moved->text, err));
-  return px_rename_synced(folder.text, moved->text, err);
-}
-
-static px_status discard(const char *run, uint64_t steps, px_error *err) {
-  px_path moved;
-  PX_TRY(set_aside(run, steps, ".partial", &moved, err));
-  return px_remove_tree(moved.text, err);
+  PX_TRY(px_checkpoints_path(run, steps, suffix, &moved, err));
+  PX_TRY(px_remove_tree(moved.text, err));
+  return px_rename_synced(folder.text, moved.text, err);
 }
 
 static px_status prune(const px_checkpoint_list *checkpoints, const char *run, uint64_t keep,
@@ -135,7 +134,7 @@ static px_status prune(const px_checkpoint_list *checkpoints, const char *run, u
       needed = base;
       continue;
     }
-    PX_TRY(discard(run, checkpoints->steps[i], err));
+    PX_TRY(set_aside(run, checkpoints->steps[i], ".partial", err));
   }
   return PX_OK;
 }
@@ -145,19 +144,17 @@ px_status px_checkpoints_prune(const char *run, uint64_t keep, uint64_t best, px
   px_status status = px_checkpoints_list(&checkpoints, run, err);
   if (status == PX_OK) status = prune(&checkpoints, run, keep, best, err);
   free(checkpoints.steps);
-  return status;
+  return status == PX_OK ? px_checkpoints_remove_partial(run, err) : status;
 }
 
-/* Removes the checkpoints after `steps`, newest first, or keeps them as NAME.damaged. */
-static px_status drop_later(const char *run, uint64_t steps, bool damaged, px_error *err) {
-  px_checkpoint_list checkpoints = {0};
-  px_path moved;
-  px_status status = px_checkpoints_list(&checkpoints, run, err);
-  for (size_t i = 0; status == PX_OK && i < checkpoints.count && checkpoints.steps[i] > steps; i++)
-    status = damaged ? set_aside(run, checkpoints.steps[i], ".damaged", &moved, err)
-                     : discard(run, checkpoints.steps[i], err);
-  free(checkpoints.steps);
-  return status;
+/* Newest first, so that none is left without its base. */
+static px_status set_aside_later(const char *run, uint64_t steps, const char *suffix,
+                                 px_error *err) {
+  for (uint64_t newest = 0;;) {
+    PX_TRY(px_checkpoints_newest(run, UINT64_MAX, &newest, err));
+    if (newest <= steps) return px_checkpoints_remove_partial(run, err);
+    PX_TRY(set_aside(run, newest, suffix, err));
+  }
 }
 
 /* A crash half way leaves an unfinished run, which trains on to the same end. */
@@ -166,7 +163,7 @@ px_status px_checkpoints_finish_at(const char *run, uint64_t steps, px_manifest 
   px_path folder;
   PX_TRY(px_checkpoints_path(run, steps, "", &folder, err));
   PX_TRY(px_manifest_read(manifest, folder.text, err));
-  PX_TRY(drop_later(run, steps, false, err));
+  PX_TRY(set_aside_later(run, steps, ".partial", err));
   manifest->progress.finished = true;
   manifest->progress.planned_steps = planned_steps;
   return px_manifest_write(manifest, folder.text, err);
@@ -185,6 +182,5 @@ px_status px_checkpoints_remove_partial(const char *run, px_error *err) {
 }
 
 px_status px_checkpoints_rewind(const char *run, uint64_t steps, px_error *err) {
-  PX_TRY(px_checkpoints_remove_partial(run, err));
-  return drop_later(run, steps, true, err);
+  return set_aside_later(run, steps, ".damaged", err);
 }

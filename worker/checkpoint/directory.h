@@ -39,6 +39,10 @@ typedef struct {
 PX_MUST_CHECK px_status px_checkpoints_list(px_checkpoint_list *checkpoints, const char *run,
                                             px_error *err);
 
+/* The step of the run's newest checkpoint before step `below`, or 0 if it has none. */
+PX_MUST_CHECK px_status px_checkpoints_newest(const char *run, uint64_t below, uint64_t *steps,
+                                              px_error *err);
+
 PX_MUST_CHECK px_status px_checkpoints_path(const char *run, uint64_t steps, const char *suffix,
                                             px_path *folder, px_error *err);
 

@@ -163,28 +163,16 @@ px_status px_restore_open_step(px_restore *self, px_group *group, const char *ru
   return PX_OK;
 }
 
-static px_status try_each(px_restore *self, px_group *group, const char *run,
-                          px_checkpoint_list *checkpoints, px_log *log, px_error *err) {
-  if (group->rank == 0) PX_TRY(px_checkpoints_list(checkpoints, run, err));
-  for (uint64_t below = UINT64_MAX; !self->found;) {
-    uint64_t steps = 0;
-    for (size_t i = 0; i < checkpoints->count && !steps; i++)
-      if (checkpoints->steps[i] < below) steps = checkpoints->steps[i];
+px_status px_restore_open_whole(px_restore *self, px_group *group, const char *run, px_log *log,
+                                px_error *err) {
+  for (uint64_t below = UINT64_MAX, steps = 0; !self->found; below = self->damaged_steps) {
     px_restore_free(self);
+    if (group->rank == 0) PX_TRY(px_checkpoints_newest(run, below, &steps, err));
     PX_TRY(px_group_broadcast(group, &steps, sizeof steps, 0, err));
     if (!steps) return PX_OK;
     PX_TRY(px_restore_open_step(self, group, run, steps, "passing over a checkpoint", log, err));
-    below = self->damaged_steps;
   }
   return PX_OK;
-}
-
-px_status px_restore_open_whole(px_restore *self, px_group *group, const char *run, px_log *log,
-                                px_error *err) {
-  px_checkpoint_list checkpoints = {0};
-  const px_status status = try_each(self, group, run, &checkpoints, log, err);
-  free(checkpoints.steps);
-  return status;
 }
 
 typedef struct {

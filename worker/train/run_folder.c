@@ -22,13 +22,11 @@ enum { N_FINAL_FILES = 2 }; /* the first ones, which only a finished run has */
 
 /* A copy that was made with a wildcard lacks the lock. */
 bool px_is_run(const char *folder) {
-  if (px_folder_has(folder, RUN_LOCK)) return true;
-  px_checkpoint_list checkpoints = {0};
+  uint64_t steps = 0;
   px_error unlisted;
-  const bool has_checkpoints =
-      px_checkpoints_list(&checkpoints, folder, &unlisted) == PX_OK && checkpoints.count;
-  free(checkpoints.steps);
-  return has_checkpoints && px_folder_has(folder, "job.yaml");
+  return px_folder_has(folder, RUN_LOCK) ||
+         (px_folder_has(folder, "job.yaml") &&
+          px_checkpoints_newest(folder, UINT64_MAX, &steps, &unlisted) == PX_OK && steps);
 }
 
 static px_status taken(const char *path, px_error *err) {
