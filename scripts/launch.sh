@@ -196,8 +196,8 @@ script() {
   for name in XDG_CONFIG_HOME LD_LIBRARY_PATH PARAMUX_PORTABLE; do
     [[ -z ${!name:-} ]] || passed+=("$name=${!name}")
   done
-  # shellcheck disable=SC2016 # expanded on the process's host
-  printf 'n=%s-$((OMPI_COMM_WORLD_RANK - %d)); echo "#$n started on $HOSTNAME as process $$" >&2; ' "$1" "$2"
+  # shellcheck disable=SC2016 # expanded on the process's host, where Slurm's $HOSTNAME is the first node's
+  printf 'n=%s-$((OMPI_COMM_WORLD_RANK - %d)); echo "#$n started on $(uname -n) as process $$" >&2; ' "$1" "$2"
   printf 'cd %s&& %s' "$(quote "$PWD")" "${passed:+export $(quote "${passed[@]}")&& }"
   # shellcheck disable=SC2016
   printf 'exec %s2> >(trap "" USR1 TERM; exec >&2; sed -u "s/^/@$n /"; echo "#$n ended")' "$(quote "$bin/$3" "${@:4}")"
