@@ -40,11 +40,12 @@ class Slurm:
         self.network, here = network, os.getcwd()
         names = f"host[1-{len(network.hosts)}]"
         shape = re.search(r"CPUs=.*ThreadsPerCore=\d+", run(["slurmd", "-C"]).stdout)[0]
+        # The hosts share /tmp, where PMIx would make a folder of one name for each.
         settings = f"""ClusterName=test SlurmctldHost=host1 SlurmUser=root
             StateSaveLocation={here}/state SlurmdSpoolDir=/run/spool SlurmctldLogFile={here}/ctld
             SlurmdLogFile={here}/%n.log ProctrackType=proctrack/{tracking} TaskPlugin=task/affinity
             SelectType=select/cons_tres SelectTypeParameters=CR_CPU MpiDefault=none
-            ReturnToService=2 AuthInfo=cred_expire=5 KillWait=150"""
+            ReturnToService=2 AuthInfo=cred_expire=5 KillWait=150 TmpFS=/run"""
         nodes = [f"NodeName={names} {shape}", f"PartitionName=all Nodes={names} Default=YES"]
         write("slurm.conf", [*settings.split(), *nodes])
         if int(re.search(r"\d+", run(["slurmd", "-V"]).stdout)[0]) >= 24:
@@ -122,8 +123,10 @@ def test_the_documented_line_word_for_word_gets_every_core(cluster, sparse_job):
     wait_for(lambda: loops() or slurm.state() == "FAILED")
     (logs,) = pathlib.Path("paramux-logs").iterdir()
     for name in [f"worker-{n}" for n in range(n_nodes)] + ["server-0", "server-1"]:
-        assert os.sched_getaffinity(launched_pid(name, logs)) == os.sched_getaffinity(0)
-        assert f"started on host{int(name[-1]) + 1} " in (logs / f"{name}.log").read_text()
+        pid, host = launched_pid(name, logs), slurm.network.hosts[int(name[-1])]
+        assert os.sched_getaffinity(pid) == os.sched_getaffinity(0)
+        assert os.path.samefile(f"/proc/{pid}/ns/net", f"/proc/{host.holder.pid}/ns/net")
+        assert f"started on {host.name} " in (logs / f"{name}.log").read_text()
     assert "warning:" not in slurm.await_end("COMPLETED")
     assert summary()["model_digest"] == digest("job.yaml", out="calm", workers=n_nodes)
 
@@ -135,12 +138,14 @@ def test_a_job_can_share_nodes_and_is_warned_of_one_core(cluster, job):
 
 
 def test_a_job_saves_before_its_time_limit_is_requeued_and_finishes(cluster, sparse_job):
-    slurm, job = cluster(), [*sparse_job, "--loop-steps", 100]
+    at = sparse_job.index("--epochs")  # the flag would override the job file
+    slurm, job = cluster(), [*sparse_job[:at], *sparse_job[at + 2 :], "--loop-steps", 100]
     limits = ["--nodes", 2, "--time", "2:00", "--signal", "B:USR1@115"]
     write("job.yaml", ["epochs: 100000"])
     slurm.submit(*limits, SBATCH, "--servers", 1, "--", "train", "job.yaml", *job, "--out", "run")
     slurm.await_step(100)
-    wait_for(lambda: slurm.state() == "PENDING")
+    wait_for(lambda: slurm.state() in ("PENDING", "COMPLETED", "FAILED", "TIMEOUT"))
+    assert slurm.state() == "PENDING", slurm.log()
     write("job.yaml", [f"epochs: {loops()[-1]['epoch'] + 1}"])
     slurm("scontrol", "update", f"job={slurm.number}", "TimeLimit=30:00")
     log = slurm.await_end("COMPLETED")
