@@ -5,7 +5,8 @@
 #   sbatch --nodes 4 --time 4:00:00 job.sbatch --servers 2 -- train job.yaml --out run
 #
 # The warning must leave time for a loop and a checkpoint; sbatch's own --signal overrides it.
-# It takes whole nodes, since Slurm's default is one core on each.
+# It takes whole nodes, since Slurm's default is one core on each. To share them, give sbatch
+# --exclusive=oversubscribe --cpus-per-task N.
 #SBATCH --exclusive
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue

@@ -133,7 +133,9 @@ def test_the_documented_line_word_for_word_gets_every_core(cluster, sparse_job):
 
 def test_a_job_can_share_nodes_and_is_warned_of_one_core(cluster, job):
     slurm = cluster()
-    slurm.submit("--nodes", 2, "--oversubscribe", SBATCH, "--", "train", *job, "--out", "run")
+    slurm.submit(
+        "--nodes", 2, "--exclusive=oversubscribe", SBATCH, "--", "train", *job, "--out", "run"
+    )
     assert "warning: Slurm gave the job one core" in slurm.await_end("COMPLETED")
 
 
