@@ -26,8 +26,8 @@ PX_MUST_CHECK px_status px_id_batch_begin(px_id_batch *batch, size_t n_rows, px_
 PX_MUST_CHECK px_status px_id_batch_add_row(px_id_batch *batch, size_t row, size_t count,
                                             px_error *err);
 
-static inline void px_id_batch_put(px_id_batch *batch, size_t at, uint64_t key, uint32_t field,
-                                   float value) {
+static inline void px_id_batch_put(const px_id_batch *batch, size_t at, uint64_t key,
+                                   uint32_t field, float value) {
   batch->raw_keys[at] = key;
   batch->ids[at] = (px_id){0, field, value};
 }

@@ -11,23 +11,33 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { SMALL_COUNTS = 1024 };
+enum { SMALL_COUNTS = 1024, MISSING = SMALL_COUNTS };
 
 /* A rare value in a nearly constant column would otherwise be hundreds of deviations. */
 static const double max_deviations = 8;
+
+typedef struct {
+  px_cell_type type;
+  size_t at; /* its column's place among the block's cells and the keys */
+  px_key_space space;
+} id_field;
 
 struct px_parser {
   const px_schema *schema;
   const px_signature *signature;
   bool labels_optional;
   uint64_t *class_hashes;
-  double squashed[SMALL_COUNTS]; /* most numbers in click logs are small counts */
+  id_field *fields; /* of a built-in model, but for the crosses */
+  uint32_t n_fields;
+  /* Most numbers in click logs are small counts or missing, so those are worked out once. */
+  double squashed[MISSING + 1];
+  uint64_t bucket_hashes[MISSING + 1];
 
   /* The block in hand, and how far its features have come. */
   px_column_block block;
   size_t first_row; /* its place in the batch */
-  uint32_t n_numbers, n_fields, next_id[PX_MAX_DECODED_ROWS];
-  uint64_t *column_keys; /* laid out as its cells, for crosses */
+  uint32_t n_numbers;
+  uint64_t *keys;
 
   /* The batch. */
   float *labels, *numbers, *weights;
@@ -38,14 +48,39 @@ struct px_parser {
   uint32_t n_tables;
 };
 
+/* 0 for zero, and otherwise counted away from it on either side; INT64_MIN for a missing value. */
+static int64_t bucket_of(double value, uint32_t n_buckets) {
+  if (isnan(value)) return INT64_MIN;
+  if (value == 0) return 0;
+  int exponent = 0;
+  const double fraction = 2 * frexp(fabs(value), &exponent) - 1;
+  const int64_t bucket = (int64_t)(exponent + 1074) * n_buckets + (int64_t)(fraction * n_buckets);
+  return value < 0 ? -bucket : bucket;
+}
+
+static uint64_t bucket_key(px_key_space space, double value, uint32_t n_buckets) {
+  return px_key_of(space, &(int64_t){bucket_of(value, n_buckets)}, sizeof(int64_t));
+}
+
 px_status px_parser_new(const px_schema *schema, bool labels_optional, px_parser **out,
                         px_error *err) {
   PX_ALLOC(*out, 1, err);
   px_parser *self = *out;
   *self = (px_parser){schema, &schema->signature, .labels_optional = labels_optional};
-  for (size_t i = 0; i < SMALL_COUNTS; i++) self->squashed[i] = px_squash((double)i);
+  for (size_t i = 0; i <= MISSING; i++) {
+    self->squashed[i] = px_squash((double)i);
+    self->bucket_hashes[i] =
+        bucket_key((px_key_space){0}, i < MISSING ? (double)i : NAN, schema->buckets);
+  }
   PX_TRY(px_column_block_new(&self->block, px_reader_of(schema->format), schema, false, err));
-  PX_ALLOC(self->column_keys, self->block.n_columns * self->block.capacity, err);
+  PX_ALLOC(self->keys, schema->n_columns * self->block.capacity, err);
+  PX_ALLOC(self->fields, schema->n_columns, err);
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    const uint32_t role = schema->columns[i].role;
+    if (role == PX_CATEGORICAL || role == PX_LIST || (role == PX_NUMERIC_COLUMN && schema->buckets))
+      self->fields[self->n_fields++] = (id_field){self->block.types[i], i * self->block.capacity,
+                                                  px_column_key_space(schema, i)};
+  }
   PX_ALLOC(self->ids, px_id_inputs(self->signature), err);
   self->n_tables = px_id_inputs(self->signature);
   const px_head *head = &schema->signature.head;
@@ -60,9 +95,9 @@ void px_parser_free(px_parser **parser) {
   if (!self) return;
   px_column_block_free(&self->block);
   for (uint32_t i = 0; i < self->n_tables; i++) px_id_batch_free(&self->ids[i]);
-  void *const arrays[] = {self->class_hashes, self->column_keys, self->labels,
-                          self->numbers,      self->weights,     self->integers,
-                          self->groups,       self->ids,         self};
+  void *const arrays[] = {self->class_hashes, self->fields,  self->keys,     self->labels,
+                          self->numbers,      self->weights, self->integers, self->groups,
+                          self->ids,          self};
   for (size_t i = 0; i < PX_COUNT(arrays); i++) free(arrays[i]);
   *parser = NULL;
 }
@@ -169,33 +204,9 @@ static px_status add_targets(px_parser *self, const px_dataset *data, const px_r
   return blame(self, file, PX_WEIGHT_COLUMN, err);
 }
 
-/* Gives each row its run of the id input of a built-in model, which the columns then fill. */
-static px_status place_ids(px_parser *self, px_error *err) {
-  const px_column_block *block = &self->block;
-  px_id_batch *ids = self->ids;
-  for (size_t row = 0; row < block->n_rows; row++) {
-    size_t count = block->types[0] == PX_CELL_PAIRS ? 0 : self->signature->n_fields;
-    for (uint32_t i = 0; self->signature->ragged && i < block->n_columns; i++) {
-      const px_cell *cell = &px_cells(block, i)[row];
-      if (block->types[i] == PX_CELL_LIST && cell->run.count) count += cell->run.count - 1;
-      for (size_t j = 0; block->types[i] == PX_CELL_PAIRS && j < cell->run.count; j++)
-        count += block->pairs[cell->run.first + j].value != 0;
-    }
-    PX_TRY(px_id_batch_add_row(ids, self->first_row + row, count, err));
-    self->next_id[row] = ids->row_spans[self->first_row + row].begin;
-  }
-  return PX_OK;
-}
-
-/* The next field, with one id in each row. */
-static void add_field(px_parser *self, const uint64_t *keys) {
-  const uint32_t field = self->n_fields++;
-  for (size_t row = 0, n_rows = self->block.n_rows; row < n_rows; row++)
-    px_id_batch_put(self->ids, self->next_id[row]++, keys[row], field, 1);
-}
-
-static uint64_t *keys_of(const px_parser *self, uint32_t column) {
-  return self->column_keys + (self->schema->n_crosses ? column * self->block.capacity : 0);
+/* A key for each of the block's rows. */
+static uint64_t *keys_of(const px_parser *self, size_t column) {
+  return self->keys + column * self->block.capacity;
 }
 
 /* Where a column goes among a row's numbers or integers, if it feeds a named input. */
@@ -218,40 +229,13 @@ static int64_t hashed_id(const px_column *column, px_key_space space, px_span te
                                                          : (int64_t)(key >> 1);
 }
 
-/* Flattened, or the hash is not inlined for short keys. */
-__attribute__((flatten)) static void add_categories(px_parser *self, uint32_t number,
-                                                    const px_cell *cells) {
+/* For an imported model. Flattened, or the hash is not inlined for short keys. */
+__attribute__((flatten)) static void add_hashes(px_parser *self, uint32_t number,
+                                                const px_cell *cells) {
   const px_column *column = &self->schema->columns[number];
   const px_key_space space = px_column_key_space(self->schema, number);
-  const size_t n_rows = self->block.n_rows;
-  if (column->input) {
-    for (size_t row = 0, item = item_of(self, column); row < n_rows; row++)
-      integers_of(self, row)[item] = hashed_id(column, space, px_field_canonical(cells[row].text));
-    return;
-  }
-  uint64_t *restrict keys = keys_of(self, number);
-  for (size_t row = 0; row < n_rows; row++) {
-    const px_span text = px_field_canonical(cells[row].text);
-    keys[row] = px_key_of(space, text.at, text.size);
-  }
-  add_field(self, keys);
-}
-
-/* 0 for zero, and otherwise counted away from it on either side; INT64_MIN for a missing value. */
-static int64_t bucket_of(double value, uint32_t n_buckets) {
-  if (isnan(value)) return INT64_MIN;
-  if (value == 0) return 0;
-  int exponent = 0;
-  const double fraction = 2 * frexp(fabs(value), &exponent) - 1;
-  const int64_t bucket = (int64_t)(exponent + 1074) * n_buckets + (int64_t)(fraction * n_buckets);
-  return value < 0 ? -bucket : bucket;
-}
-
-static float scale_number(const px_parser *self, const px_column *column, double value) {
-  const bool is_count = value >= 0 && value < SMALL_COUNTS && value == (int)value;
-  const double squashed = is_count ? self->squashed[(int)value] : px_squash(value),
-               capped = PX_MIN((squashed - column->mean) * column->scale, max_deviations);
-  return (float)PX_MAX(capped, -max_deviations);
+  for (size_t row = 0, item = item_of(self, column); row < self->block.n_rows; row++)
+    integers_of(self, row)[item] = hashed_id(column, space, px_field_canonical(cells[row].text));
 }
 
 __attribute__((flatten)) static void add_numbers(px_parser *self, uint32_t number,
@@ -262,42 +246,18 @@ __attribute__((flatten)) static void add_numbers(px_parser *self, uint32_t numbe
   const uint32_t n_buckets = self->schema->buckets;
   const px_key_space space = px_column_key_space(self->schema, number);
   uint64_t *restrict keys = keys_of(self, number);
+  self->squashed[MISSING] = column->mean;
   for (size_t row = 0; row < self->block.n_rows; row++) {
-    const double value = cells[row].real;
-    numbers_of(self, row)[item] = isnan(value) ? 0
-                                  : unscaled   ? (float)value
-                                               : scale_number(self, column, value);
+    /* Whether a number is missing cannot be predicted, so that takes no branch. */
+    const double value = cells[row].real, count = value < MISSING ? value : MISSING;
+    const bool is_known = !(value >= MISSING) && count >= 0 && count == (int)count;
+    const double squashed = is_known ? self->squashed[(int)count] : px_squash(value),
+                 capped = PX_MIN((squashed - column->mean) * column->scale, max_deviations);
+    numbers_of(self, row)[item] =
+        unscaled && !isnan(value) ? (float)value : (float)PX_MAX(capped, -max_deviations);
     if (n_buckets)
-      keys[row] = px_key_of(space, &(int64_t){bucket_of(value, n_buckets)}, sizeof(int64_t));
-  }
-  if (n_buckets) add_field(self, keys);
-}
-
-/* A list is a bag: its ids are sorted. An empty one has the id of a missing value. */
-static void add_lists(px_parser *self, uint32_t number, const px_cell *cells) {
-  const px_key_space space = px_column_key_space(self->schema, number);
-  const uint32_t field = self->n_fields++;
-  for (size_t row = 0; row < self->block.n_rows; row++) {
-    const size_t first = self->next_id[row], count = PX_MAX(cells[row].run.count, 1);
-    const px_span *items =
-        cells[row].run.count ? self->block.items + cells[row].run.first : &(px_span){"", 0};
-    const float value = self->schema->pooling == PX_POOL_MEAN ? 1 / (float)count : 1;
-    for (size_t i = 0; i < count; i++)
-      px_id_batch_put(self->ids, self->next_id[row]++, px_key_of(space, items[i].at, items[i].size),
-                      field, value);
-    px_id_batch_sort(self->ids, first, self->next_id[row]);
-  }
-}
-
-static void add_pairs(px_parser *self, const px_cell *cells) {
-  for (size_t row = 0; row < self->block.n_rows; row++) {
-    const size_t first = self->next_id[row];
-    const px_pair *pair = self->block.pairs + cells[row].run.first;
-    for (const px_pair *end = pair + cells[row].run.count; pair < end; pair++)
-      if (pair->value != 0)
-        px_id_batch_put(self->ids, self->next_id[row]++, pair->index, (uint32_t)pair->field,
-                        (float)(pair->value * self->schema->value_scale));
-    px_id_batch_sort(self->ids, first, self->next_id[row]);
+      keys[row] = is_known && !space.seed ? self->bucket_hashes[(int)count] + space.salt
+                                          : bucket_key(space, value, n_buckets);
   }
 }
 
@@ -325,11 +285,11 @@ static px_status add_column(px_parser *self, uint32_t number, px_error *err) {
   const size_t n_rows = self->block.n_rows;
   switch (self->block.types[number]) {
   case PX_CELL_TEXT:
-    if (self->schema->columns[number].role == PX_CATEGORICAL) add_categories(self, number, cells);
+    if (self->schema->columns[number].input) add_hashes(self, number, cells);
     break;
   case PX_CELL_REAL: add_numbers(self, number, cells); break;
-  case PX_CELL_LIST: add_lists(self, number, cells); break;
-  case PX_CELL_PAIRS: add_pairs(self, cells); break;
+  case PX_CELL_LIST:
+  case PX_CELL_PAIRS: break; /* they go straight into the id input */
   case PX_CELL_INTEGER:
     for (size_t row = 0, item = item_of(self, &self->schema->columns[number]); row < n_rows; row++)
       integers_of(self, row)[item] = cells[row].integer;
@@ -344,16 +304,70 @@ static px_status add_column(px_parser *self, uint32_t number, px_error *err) {
   return PX_OK;
 }
 
-static void add_cross(px_parser *self, uint32_t number) {
+/* A list is a bag: its ids are sorted. An empty one has the id of a missing value. Returns where
+ * they end. */
+static size_t put_list(px_parser *self, uint32_t field, size_t row, size_t first) {
+  const px_key_space space = self->fields[field].space;
+  const px_cell cell = px_cells(&self->block, 0)[self->fields[field].at + row];
+  const size_t count = PX_MAX(cell.run.count, 1);
+  const px_span *items = cell.run.count ? self->block.items + cell.run.first : &(px_span){"", 0};
+  const float value = self->schema->pooling == PX_POOL_MEAN ? 1 / (float)count : 1;
+  for (size_t i = 0; i < count; i++)
+    px_id_batch_put(self->ids, first + i, px_key_of(space, items[i].at, items[i].size), field,
+                    value);
+  px_id_batch_sort(self->ids, first, first + count);
+  return first + count;
+}
+
+static uint64_t cross_key(const px_parser *self, uint32_t number, size_t row) {
   const px_cross *cross = &self->schema->crosses[number];
-  uint64_t members[PX_MAX_CROSSED], keys[PX_MAX_DECODED_ROWS];
-  for (size_t row = 0; row < self->block.n_rows; row++) {
-    for (uint32_t i = 0; i < cross->n_members; i++)
-      members[i] = keys_of(self, cross->members[i].column)[row];
-    keys[row] = px_key_of(px_cross_key_space(self->schema, number), members,
-                          cross->n_members * sizeof *members);
+  uint64_t members[PX_MAX_CROSSED];
+  for (uint32_t i = 0; i < cross->n_members; i++)
+    members[i] = keys_of(self, cross->members[i].column)[row];
+  return px_key_of(px_cross_key_space(self->schema, number), members,
+                   cross->n_members * sizeof *members);
+}
+
+/* A built-in model's ids are hashed and written by row: by column, the stores stride through the
+ * batch and each waits for memory. Most ids pass through here, so what it needs is in locals. */
+__attribute__((flatten)) static px_status add_fields(px_parser *self, size_t row, px_error *err) {
+  const id_field *fields = self->fields;
+  const px_cell *cells = px_cells(&self->block, 0) + row;
+  const uint32_t n_fields = self->n_fields;
+  size_t at = self->ids->n_ids, count = self->signature->n_fields;
+  for (uint32_t i = 0; self->signature->ragged && i < n_fields; i++)
+    if (fields[i].type == PX_CELL_LIST) count += PX_MAX(cells[fields[i].at].run.count, 1) - 1;
+  PX_TRY(px_id_batch_add_row(self->ids, self->first_row + row, count, err));
+  const px_id_batch ids = {.ids = self->ids->ids, .raw_keys = self->ids->raw_keys};
+  uint64_t *keys = self->keys + row;
+  for (uint32_t i = 0; i < n_fields; i++) {
+    const id_field field = fields[i];
+    if (field.type == PX_CELL_TEXT) {
+      const px_span text = px_field_canonical(cells[field.at].text);
+      keys[field.at] = px_key_of(field.space, text.at, text.size);
+    } else if (field.type == PX_CELL_LIST) {
+      at = put_list(self, i, row, at);
+      continue;
+    }
+    px_id_batch_put(&ids, at++, keys[field.at], i, 1);
   }
-  add_field(self, keys);
+  for (uint32_t i = 0; i < self->schema->n_crosses; i++)
+    px_id_batch_put(&ids, at++, cross_key(self, i, row), n_fields + i, 1);
+  return PX_OK;
+}
+
+static px_status add_pairs(px_parser *self, size_t row, px_error *err) {
+  const px_cell cell = px_cells(&self->block, 0)[row];
+  const px_pair *pairs = self->block.pairs + cell.run.first;
+  size_t count = 0, at = self->ids->n_ids;
+  for (size_t i = 0; i < cell.run.count; i++) count += pairs[i].value != 0;
+  PX_TRY(px_id_batch_add_row(self->ids, self->first_row + row, count, err));
+  for (const px_pair *pair = pairs; pair < pairs + cell.run.count; pair++)
+    if (pair->value != 0)
+      px_id_batch_put(self->ids, at++, pair->index, (uint32_t)pair->field,
+                      (float)(pair->value * self->schema->value_scale));
+  px_id_batch_sort(self->ids, at - count, at);
+  return PX_OK;
 }
 
 /* An index below 0 counts from the table's end. */
@@ -400,12 +414,12 @@ static px_status add_block(px_parser *self, const px_row_buffer *buffer, const p
   PX_TRY(px_column_block_decode(&self->block, buffer, rows, n_rows, err));
   for (size_t i = 0; i < block->n_rows; i++)
     PX_TRY(add_targets(self, buffer->data, &rows[i], i, err));
-  if (!px_is_imported(self->signature)) PX_TRY(place_ids(self, err));
-  self->n_numbers = self->n_fields = 0;
+  self->n_numbers = 0;
   for (uint32_t i = 0; i < block->n_columns; i++) PX_TRY(add_column(self, i, err));
-  for (uint32_t i = 0; i < self->schema->n_crosses; i++) add_cross(self, i);
-  for (size_t i = 0; self->signature->n_tables && i < block->n_rows; i++)
-    PX_TRY(add_lookups(self, i, err));
+  for (size_t i = 0; i < block->n_rows; i++)
+    PX_TRY((px_is_imported(self->signature)  ? add_lookups
+            : *block->types == PX_CELL_PAIRS ? add_pairs
+                                             : add_fields)(self, i, err));
   return PX_OK;
 }
 

@@ -7,8 +7,6 @@
 
 #include <math.h>
 
-enum { NOT_SMALL = 1000 };
-
 static uint32_t column_with(const px_schema *schema, px_role role) {
   uint32_t column = 0;
   while (column < schema->n_columns && schema->columns[column].role != role) column++;
@@ -73,23 +71,22 @@ static void name_column(const px_column_block *block, const px_data_file *file, 
   px_error_prefix(err, "%s: ", place.text);
 }
 
-/* The value of one to three digits, or else NOT_SMALL. It does not branch on their number, which
- * cannot be predicted. */
-static uint32_t small_count(px_span text) {
-  static const uint32_t first_units[] = {0, 10, 100}, middle_units[] = {0, 0, 10};
-  const size_t end = text.size - 1;
-  if (end > 2) return NOT_SMALL;
+/* Reads up to three digits, as most numbers in click logs are, and none as NaN. It does not branch
+ * on their number, which cannot be predicted. */
+static bool read_small_count(px_span text, double *real) {
+  static const uint32_t first_units[] = {0, 0, 10, 100}, middle_units[] = {0, 0, 0, 10};
+  static const double if_empty[] = {NAN, 0, 0, 0};
+  if (text.size > 3) return false;
+  const size_t end = text.size - (text.size > 0);
   const uint32_t first = (uint32_t)(text.at[0] - '0'), middle = (uint32_t)(text.at[end / 2] - '0'),
                  last = (uint32_t)(text.at[end] - '0');
-  return PX_MAX(PX_MAX(first, middle), last) > 9
-             ? NOT_SMALL
-             : first * first_units[end] + middle * middle_units[end] + last;
+  *real = first * first_units[text.size] + middle * middle_units[text.size] + last +
+          if_empty[text.size];
+  return (PX_MAX(PX_MAX(first, middle), last) & -(uint32_t)(text.size > 0)) <= 9;
 }
 
 static px_status parse_real(px_span text, double *real, px_error *err) {
-  const uint32_t count = small_count(text); /* as most numbers in click logs are */
-  *real = count;
-  if (count != NOT_SMALL || (text.size && px_parse_double(text, real))) return PX_OK;
+  if (read_small_count(text, real) || px_parse_double(text, real)) return PX_OK;
   *real = NAN;
   if (px_field_is_missing(text)) return PX_OK;
   return PX_FAIL(err, PX_INVALID, "\"%.*s\" is not a number\n  %s", PX_SPAN_ARGS(text),
