@@ -156,7 +156,7 @@ px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px
   node->device = spec.device;
   px_monitor_init(&self->monitor);
   pthread_mutex_init(&self->stream_lock, NULL);
-  for (uint32_t i = 0; i < node->n_outputs; i++)
+  for (uint32_t i = 0; i < n_outputs; i++)
     node->outputs[i] =
         (px_output){.max_shape = spec.max_shapes[shown_by(&spec, i)], .borrowed = true};
   for (uint32_t i = 0; i < spec.n_slots; i++) {
