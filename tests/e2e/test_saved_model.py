@@ -15,7 +15,16 @@ def numbers(lines):
 
 
 @pytest.mark.parametrize(
-    "name", ["v1-deepfm-csv", "v1-fm-libsvm", "v1-mlp-idx", "v1-lr-regression", "v3-imported"]
+    "name",
+    [
+        "v1-deepfm-csv",
+        "v1-fm-libsvm",
+        "v1-mlp-idx",
+        "v1-lr-regression",
+        "v3-imported",
+        "v4-features",
+        "v4-imported",
+    ],
 )
 def test_models_of_every_format_version_still_predict_the_same(name):
     expected = (FIXTURES / name / "expected.txt").read_text().splitlines()
