@@ -297,7 +297,7 @@ print(table.pull([1]))"""
 
 
 @pytest.mark.parametrize(
-    "name", ["v1-deepfm-csv", "v1-fm-libsvm", "v1-mlp-idx", "v1-lr-regression"]
+    "name", ["v1-deepfm-csv", "v1-fm-libsvm", "v1-mlp-idx", "v1-lr-regression", "v3-imported"]
 )
 def test_a_predictor_gives_what_the_command_prints(px, name):
     model = ROOT / "tests/fixtures" / name

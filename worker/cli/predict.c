@@ -34,7 +34,7 @@ static px_status print_carried(predictor *self, const px_row *row, px_error *err
   const px_table_file *table = self->data.files[row->file].layout;
   if (!table->n_carried) return PX_OK;
   PX_TRY(px_fields_split(&self->fields, px_row_buffer_text(&self->scorer.buffer, row),
-                         table->syntax.separator, err));
+                         table->separator, err));
   for (uint32_t i = 0; i < table->n_carried; i++) {
     print_field(px_field_text(&self->fields, table->carried[i]), true);
     putchar(',');

@@ -107,11 +107,6 @@ static inline bool px_format_has_pairs(uint32_t format) {
   return format == PX_FORMAT_LIBSVM || format == PX_FORMAT_LIBFFM;
 }
 
-/* Its rows all have one size. */
-static inline bool px_format_is_binary(uint32_t format) {
-  return format == PX_FORMAT_IDX || format == PX_FORMAT_NPZ;
-}
-
 uint32_t px_schema_count(const px_schema *schema, px_role role);
 
 /* Older models know less of how their training data was written. They go on taking the rows that

@@ -1,4 +1,4 @@
-/* Decodes a few rows at a time, and then makes the features of one column after another. */
+/* Has the reader decode a few rows at a time, and makes their features while they are in cache. */
 #include "worker/data/features/parser.h"
 
 #include "actors/base/memory.h"
@@ -285,7 +285,8 @@ static px_status add_column(px_parser *self, uint32_t number, px_error *err) {
   const size_t n_rows = self->block.n_rows;
   switch (self->block.types[number]) {
   case PX_CELL_TEXT:
-    if (self->schema->columns[number].input) add_hashes(self, number, cells);
+    if (px_is_imported(self->signature) && self->schema->columns[number].role == PX_CATEGORICAL)
+      add_hashes(self, number, cells);
     break;
   case PX_CELL_REAL: add_numbers(self, number, cells); break;
   case PX_CELL_LIST:

@@ -36,8 +36,7 @@ static void set_dialect(px_table_file *table, const px_data_options *options,
     if (dialect->uses[field] == PX_NUMBER_FIELD) marks |= table->signs[field].marks;
   }
   /* Between commas, a decimal comma needs quotes. A file that was rewritten so may have lost it. */
-  const bool rewritten =
-      table->syntax.separator == ',' && *schema->separator && *schema->separator != ',';
+  const bool rewritten = table->separator == ',' && *schema->separator && *schema->separator != ',';
   const px_decimal usual =
       rewritten && schema->decimal == PX_DECIMAL_COMMA ? PX_DECIMAL_PLAIN : schema->decimal;
   dialect->decimal = options->decimal_given ? options->decimal
@@ -59,18 +58,19 @@ static bool may_hold_numbers(const px_column *column) {
   return column->role != PX_CATEGORICAL && column->role != PX_LIST && column->role != PX_IGNORED;
 }
 
-px_status px_decimals_open(px_table_file *table, px_sniffer *sniffer,
-                           const px_data_options *options, const px_schema *schema, px_error *err) {
-  PX_ALLOC(table->signs, table->syntax.n_fields, err);
-  PX_ALLOC(table->dialect.uses, table->syntax.n_fields, err);
-  table->dialect.n_uses = table->syntax.n_fields;
+px_status px_decimals_open(px_table_file *table, const px_file_opening *with, px_error *err) {
+  const px_schema *schema = with->schema;
+  px_sniffer *sniffer = with->sniffer;
+  PX_ALLOC(table->signs, table->n_fields, err);
+  PX_ALLOC(table->dialect.uses, table->n_fields, err);
+  table->dialect.n_uses = table->n_fields;
   for (size_t row = table->has_header; row < sniffer->n_rows; row++) {
-    px_sniffer_split(sniffer, sniffer->rows[row], table->syntax.separator);
+    px_sniffer_split(sniffer, sniffer->rows[row]);
     for (uint32_t i = 0; i < schema->n_columns; i++)
-      if (table->field_of[i] < table->syntax.n_fields && may_hold_numbers(&schema->columns[i]))
+      if (table->field_of[i] < table->n_fields && may_hold_numbers(&schema->columns[i]))
         add_value(&table->signs[table->field_of[i]], &sniffer->other, table->field_of[i]);
   }
-  set_dialect(table, options, schema);
+  set_dialect(table, with->options, schema);
   return PX_OK;
 }
 
@@ -88,8 +88,8 @@ static px_status find_style(first_block *self, const px_dataset *data, const px_
        row++) {
     const px_table_file *table = data->files[row->file].layout;
     /* A row that does not split is reported when it is parsed. */
-    if (px_fields_split(&self->fields, px_row_buffer_text(&self->buffer, row),
-                        table->syntax.separator, err) != PX_OK)
+    if (px_fields_split(&self->fields, px_row_buffer_text(&self->buffer, row), table->separator,
+                        err) != PX_OK)
       continue;
     for (uint32_t i = 0; i < schema->n_columns; i++)
       if (may_hold_numbers(&schema->columns[i]))

@@ -3,11 +3,11 @@
 #pragma once
 
 #include "worker/data/formats/table_file.h"
+#include "worker/data/reader/row_buffer.h"
 
 /* For a file whose columns are matched. It notes what the first rows show, and sets the dialect.
  */
-PX_MUST_CHECK px_status px_decimals_open(px_table_file *table, px_sniffer *sniffer,
-                                         const px_data_options *options, const px_schema *schema,
+PX_MUST_CHECK px_status px_decimals_open(px_table_file *table, const px_file_opening *with,
                                          px_error *err);
 
 /* For indexed training data. It takes the schema's style from the first block of rows, which does

@@ -2,10 +2,7 @@
 #include "worker/data/formats/formats.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/formats/idx.h"
-#include "worker/data/formats/libsvm.h"
-#include "worker/data/formats/npz_rows.h"
-#include "worker/data/formats/table.h"
+#include "worker/data/formats/readers.h"
 #include "worker/data/formats/table_layout.h"
 #include "worker/data/reader/paths.h"
 #include "worker/data/reader/spool.h"

@@ -1,6 +1,7 @@
 /* Names are compared by their hashes, so that 65,536 columns match in the time of a sort. */
 #include "worker/data/formats/header.h"
 
+#include "actors/base/hash.h"
 #include "actors/base/memory.h"
 
 uint32_t px_header_names(const px_schema *schema) {

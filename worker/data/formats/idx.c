@@ -1,9 +1,8 @@
-/* An IDX header is two zero bytes, a type, a rank, and a big-endian size for each dimension. */
-#include "worker/data/formats/idx.h"
-
+/* IDX, the format of MNIST: one file of byte images, and beside it one of byte labels. A header is
+ * two zero bytes, a type, a rank, and a big-endian size for each dimension. */
 #include "actors/base/memory.h"
+#include "worker/data/formats/readers.h"
 #include "worker/data/formats/records.h"
-#include "worker/data/formats/sniff.h"
 #include "worker/data/reader/spool.h"
 
 #include <arpa/inet.h>
@@ -119,10 +118,5 @@ static px_status decode(px_column_block *block, const px_data_file *file, const 
   return PX_OK;
 }
 
-static void locate(const px_data_file *file, uint64_t offset, px_error *err) {
-  px_error_prefix(err, "%s: image %" PRIu64 ": ", file->source.path,
-                  (offset - file->begin) / file->row_bytes + 1);
-}
-
 const px_reader px_idx_reader = {open_images, px_records_index, cut,
-                                 type_of,     decode,           .locate = locate};
+                                 type_of,     decode,           .row_name = "image"};

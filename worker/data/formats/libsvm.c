@@ -1,9 +1,8 @@
-/* Splits LIBSVM rows into words. */
-#include "worker/data/formats/libsvm.h"
-
+/* LIBSVM rows: a label, perhaps a qid:, then INDEX:VALUE pairs, perhaps a # comment. An index is
+ * any 64-bit number and is the key itself. libffm has FIELD:INDEX:VALUE instead. */
 #include "actors/base/memory.h"
 #include "worker/data/formats/lines.h"
-#include "worker/data/formats/sniff.h"
+#include "worker/data/formats/readers.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -132,6 +131,5 @@ static void name_label(const px_column_block *block, const px_data_file *file, i
   px_error_prefix(err, "column 1: ");
 }
 
-const px_reader px_libsvm_reader = {
-    open_pairs,      px_lines_index,           px_lines_cut, type_of, decode,
-    px_lines_locate, .name_column = name_label};
+const px_reader px_libsvm_reader = {open_pairs, px_lines_index, px_lines_cut,
+                                    type_of,    decode,         .name_column = name_label};

@@ -4,20 +4,20 @@
 #include "worker/data/formats/lines.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/formats/csv.h"
+#include "worker/data/formats/table_file.h"
 
 enum { READ_BYTES = 1 << 18 };
 
-static const px_line_syntax *syntax_of(const px_data_file *file) {
-  static const px_line_syntax plain = {0};
+static const px_table_file *table_of(const px_data_file *file) {
+  static const px_table_file plain = {0};
   return file->layout ? file->layout : &plain;
 }
 
 /* In a table of one column, an empty record is an empty line. */
-static bool is_row(const px_line_syntax *syntax, px_span line) {
-  return !px_row_is_blank(line, syntax->separator) ||
-         (syntax->keeps_empty &&
-          (syntax->n_fields == 1 || memchr(line.at, syntax->separator, line.size)));
+static bool is_row(const px_table_file *table, px_span line) {
+  return !px_row_is_blank(line, table->separator) ||
+         (table->keeps_empty &&
+          (table->n_fields == 1 || memchr(line.at, table->separator, line.size)));
 }
 
 /* Scans the rows that start in [*position, until) and in one buffer, and moves *position behind
@@ -27,7 +27,7 @@ static px_status scan_buffer(px_indexer *self, uint64_t *position, uint64_t unti
   const px_data_file *file = px_dataset_file_at(self->data, *position);
   const uint64_t offset = file->begin + *position - file->position,
                  left = file->source.size - offset;
-  const char separator = (char)(quoted ? syntax_of(file)->separator : 0);
+  const char separator = (char)(quoted ? table_of(file)->separator : 0);
   for (size_t wanted = READ_BYTES; wanted <= PX_MAX_ROW_BYTES; wanted *= 2) {
     const size_t size = PX_MIN(wanted, left);
     PX_RESERVE(self->buffer, self->buffer_bytes, size, err);
@@ -38,7 +38,7 @@ static px_status scan_buffer(px_indexer *self, uint64_t *position, uint64_t unti
       if (!stop && size < left) break;
       const px_span row = {self->buffer + at,
                            stop ? (size_t)(stop - self->buffer) - at : size - at};
-      if (is_row(syntax_of(file), row)) {
+      if (is_row(table_of(file), row)) {
         PX_TRY(px_index_note_row(self, *position + at, err));
         if (self->noting) self->fingerprint += px_row_fingerprint(file, row, 0, self->next_row - 1);
       }
@@ -106,18 +106,14 @@ px_status px_lines_index(px_indexer *self, px_group *group, px_error *err) {
 }
 
 px_status px_lines_cut(px_row_buffer *buffer, const px_data_file *file, px_row row, px_error *err) {
-  const px_line_syntax *syntax = syntax_of(file);
+  const px_table_file *table = table_of(file);
   for (; row.at < buffer->size; row.at += row.size + 1, row.position += row.size + 1) {
     const char *at = buffer->bytes + row.at,
-               *stop = px_row_end(at, buffer->bytes + buffer->size, syntax->separator);
+               *stop = px_row_end(at, buffer->bytes + buffer->size, table->separator);
     row.size = (uint32_t)(stop ? (size_t)(stop - at) : buffer->size - row.at);
-    if (!is_row(syntax, (px_span){at, row.size})) continue;
+    if (!is_row(table, (px_span){at, row.size})) continue;
     PX_RESERVE(buffer->rows, buffer->row_capacity, buffer->n_rows + 1, err);
     buffer->rows[buffer->n_rows++] = row;
   }
   return PX_OK;
-}
-
-void px_lines_locate(const px_data_file *file, uint64_t offset, px_error *err) {
-  px_source_locate(&file->source, offset, err);
 }

@@ -8,7 +8,6 @@
 
 #include <ctype.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <math.h>
 #include <unistd.h>
 #include <zip.h>

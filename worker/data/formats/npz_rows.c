@@ -1,14 +1,13 @@
-/* A record is its label and its weight as doubles, its integers, and then its floats. */
-#include "worker/data/formats/npz_rows.h"
-
+/* An .npz with an array for each input of an imported model. A zip archive cannot be read at any
+ * offset, so it is spooled as records: the label and the weight as doubles, the integers, and then
+ * the floats. */
 #include "actors/base/memory.h"
 #include "worker/data/columns/binding.h"
 #include "worker/data/formats/npz.h"
+#include "worker/data/formats/readers.h"
 #include "worker/data/formats/records.h"
-#include "worker/data/formats/sniff.h"
 #include "worker/data/reader/spool.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 enum {
@@ -167,9 +166,5 @@ static px_status decode(px_column_block *block, const px_data_file *file, const 
   return PX_OK;
 }
 
-static void locate(const px_data_file *file, uint64_t offset, px_error *err) {
-  px_error_prefix(err, "%s: row %" PRIu64 ": ", file->source.path, offset / file->row_bytes + 1);
-}
-
 const px_reader px_npz_reader = {open_npz, px_records_index, px_records_cut,
-                                 type_of,  decode,           .locate = locate};
+                                 type_of,  decode,           .row_name = "row"};

@@ -31,6 +31,7 @@ void px_sniffer_free(px_sniffer *sniffer) {
 
 void px_sniffer_cut(px_sniffer *sniffer, char separator) {
   const char *end = sniffer->bytes + sniffer->size;
+  sniffer->separator = separator;
   sniffer->n_rows = sniffer->n_titles = 0;
   for (const char *at = sniffer->bytes + sniffer->start;
        at < end && sniffer->n_rows < PX_SNIFFED_ROWS;) {
@@ -43,20 +44,15 @@ void px_sniffer_cut(px_sniffer *sniffer, char separator) {
 }
 
 /* A row that does not split keeps the fields before its fault; reading it later reports that. */
-size_t px_sniffer_split(px_sniffer *sniffer, px_span row, char separator) {
+size_t px_sniffer_split(px_sniffer *sniffer, px_span row) {
   px_error ignored;
-  return px_fields_split(&sniffer->other, row, separator, &ignored) == PX_OK
+  return px_fields_split(&sniffer->other, row, sniffer->separator, &ignored) == PX_OK
              ? sniffer->other.count
              : sniffer->other.count + 1;
 }
 
-static size_t split(px_sniffer *sniffer, size_t row, char separator) {
-  return px_sniffer_split(sniffer, sniffer->rows[row], separator);
-}
-
-px_span px_sniffer_field(px_sniffer *sniffer, size_t row, size_t column, char separator) {
-  split(sniffer, row, separator);
-  return column < sniffer->other.count ? sniffer->other.items[column] : (px_span){"", 0};
+static size_t split(px_sniffer *sniffer, size_t row) {
+  return px_sniffer_split(sniffer, sniffer->rows[row]);
 }
 
 static size_t count_equal(const size_t *widths, size_t count, size_t width) {
@@ -71,8 +67,7 @@ char px_sniffer_find_separator(px_sniffer *sniffer) {
   for (const char *candidate = PX_SEPARATORS; *candidate; candidate++) {
     px_sniffer_cut(sniffer, *candidate);
     size_t widths[PX_SNIFFED_ROWS], n_split = 0, n_even = 0;
-    for (size_t i = 0; i < sniffer->n_rows; i++)
-      n_split += (widths[i] = split(sniffer, i, *candidate)) > 1;
+    for (size_t i = 0; i < sniffer->n_rows; i++) n_split += (widths[i] = split(sniffer, i)) > 1;
     for (size_t i = 0; i < sniffer->n_rows; i++)
       if (widths[i] > 1) n_even = PX_MAX(n_even, count_equal(widths, sniffer->n_rows, widths[i]));
     const double score = n_split ? (double)(2 * n_split + n_even) / (double)sniffer->n_rows : 0;
@@ -81,9 +76,9 @@ char px_sniffer_find_separator(px_sniffer *sniffer) {
   return best;
 }
 
-uint32_t px_sniffer_width(px_sniffer *sniffer, char separator) {
+uint32_t px_sniffer_width(px_sniffer *sniffer) {
   size_t widths[PX_SNIFFED_ROWS], widest = 0, widest_usual = 0;
-  for (size_t i = 0; i < sniffer->n_rows; i++) widths[i] = split(sniffer, i, separator);
+  for (size_t i = 0; i < sniffer->n_rows; i++) widths[i] = split(sniffer, i);
   for (size_t i = 0; i < sniffer->n_rows; i++) {
     widest = PX_MAX(widest, widths[i]);
     if (count_equal(widths, sniffer->n_rows, widths[i]) >= 2 + sniffer->n_rows / 50)
@@ -93,8 +88,8 @@ uint32_t px_sniffer_width(px_sniffer *sniffer, char separator) {
 }
 
 /* A comment, or words alone on a line. A lone number is a data row that was cut short. */
-static bool is_title(px_sniffer *sniffer, size_t row, char separator, uint32_t width) {
-  const size_t count = split(sniffer, row, separator);
+static bool is_title(px_sniffer *sniffer, size_t row, uint32_t width) {
+  const size_t count = split(sniffer, row);
   if (sniffer->rows[row].at[0] == '#' && count != width) return true;
   if (count > sniffer->other.count || width < 2 || (width == 2 && count == 2) ||
       px_is_number(sniffer->other.items[0]))
@@ -104,11 +99,10 @@ static bool is_title(px_sniffer *sniffer, size_t row, char separator, uint32_t w
   return true;
 }
 
-void px_sniffer_drop_titles(px_sniffer *sniffer, char separator) {
-  const uint32_t width = px_sniffer_width(sniffer, separator);
+void px_sniffer_drop_titles(px_sniffer *sniffer) {
+  const uint32_t width = px_sniffer_width(sniffer);
   uint32_t count = 0;
-  while (count + 1 < sniffer->n_rows && count < PX_MAX_TITLES &&
-         is_title(sniffer, count, separator, width))
+  while (count + 1 < sniffer->n_rows && count < PX_MAX_TITLES && is_title(sniffer, count, width))
     count++;
   memcpy(sniffer->titles, sniffer->rows, count * sizeof sniffer->rows[0]);
   sniffer->n_titles = count;
@@ -116,10 +110,10 @@ void px_sniffer_drop_titles(px_sniffer *sniffer, char separator) {
   memmove(sniffer->rows, sniffer->rows + count, sniffer->n_rows * sizeof sniffer->rows[0]);
 }
 
-bool px_sniffer_has_header(px_sniffer *sniffer, char separator) {
+bool px_sniffer_has_header(px_sniffer *sniffer) {
   px_error ignored;
   if (!sniffer->n_rows ||
-      px_fields_split(&sniffer->first, sniffer->rows[0], separator, &ignored) != PX_OK)
+      px_fields_split(&sniffer->first, sniffer->rows[0], sniffer->separator, &ignored) != PX_OK)
     return false;
   const size_t n_columns = PX_MIN(sniffer->first.count, JUDGED_COLUMNS);
   struct {
@@ -129,7 +123,7 @@ bool px_sniffer_has_header(px_sniffer *sniffer, char separator) {
   for (size_t i = 0; sniffer->n_rows == 1 && i < n_columns; i++)
     if (px_is_number(sniffer->first.items[i])) return false;
   for (size_t row = 1; row < sniffer->n_rows; row++) {
-    split(sniffer, row, separator);
+    split(sniffer, row);
     for (size_t i = 0; i < PX_MIN(n_columns, sniffer->other.count); i++) {
       const px_span field = sniffer->other.items[i], top = sniffer->first.items[i];
       if (px_field_is_missing(field)) continue;

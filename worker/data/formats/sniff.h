@@ -13,8 +13,9 @@ enum { PX_SNIFFED_ROWS = 200, PX_MAX_TITLES = 20 };
 typedef struct {
   char *bytes; /* zeros follow them */
   size_t size;
-  bool whole;   /* the file ends here */
-  size_t start; /* behind a byte order mark */
+  bool whole;     /* the file ends here */
+  size_t start;   /* behind a byte order mark */
+  char separator; /* that the rows were last cut by */
   px_span rows[PX_SNIFFED_ROWS];
   size_t n_rows;
   px_span titles[PX_MAX_TITLES]; /* taken off the top of `rows` */
@@ -41,16 +42,13 @@ void px_sniffer_cut(px_sniffer *sniffer, char separator);
 char px_sniffer_find_separator(px_sniffer *sniffer);
 
 /* Moves comments and lone words that stand above the table from `rows` to `titles`. */
-void px_sniffer_drop_titles(px_sniffer *sniffer, char separator);
+void px_sniffer_drop_titles(px_sniffer *sniffer);
 
 /* The number of fields in a row, which are left in `other`. */
-size_t px_sniffer_split(px_sniffer *sniffer, px_span row, char separator);
+size_t px_sniffer_split(px_sniffer *sniffer, px_span row);
 
 /* The fields in a full row. Rows may be cut short, and a stray long one does not count. */
-uint32_t px_sniffer_width(px_sniffer *sniffer, char separator);
+uint32_t px_sniffer_width(px_sniffer *sniffer);
 
 /* Whether the first row names columns, judged by how it differs from the rest. */
-bool px_sniffer_has_header(px_sniffer *sniffer, char separator);
-
-/* A field of one row; empty if there is no such field. Valid until the next call. */
-px_span px_sniffer_field(px_sniffer *sniffer, size_t row, size_t column, char separator);
+bool px_sniffer_has_header(px_sniffer *sniffer);

@@ -1,8 +1,9 @@
-/* Splits each row once, and gives every column's field the type that its role asks for. */
-#include "worker/data/formats/table.h"
-
+/* The reader of text tables. It splits each row once, and gives every column's field the type that
+ * its role asks for. */
 #include "actors/base/memory.h"
 #include "worker/data/formats/header.h"
+#include "worker/data/formats/lines.h"
+#include "worker/data/formats/readers.h"
 #include "worker/data/formats/table_layout.h"
 
 #include <math.h>
@@ -19,8 +20,7 @@ static px_status open_table(px_data_file *file, const px_file_opening *with, px_
   PX_ALLOC(table, 1, err);
   file->layout = table;
   table->file = file;
-  PX_TRY(with->draft ? px_table_define(table, with->sniffer, with->options, with->draft, err)
-                     : px_table_match(table, with->sniffer, with->options, schema, err));
+  PX_TRY((with->draft ? px_table_define : px_table_match)(table, with, err));
   const uint32_t label = column_with(schema, PX_LABEL), weight = column_with(schema, PX_WEIGHT);
   table->label_field = label < schema->n_columns ? table->field_of[label] : PX_NO_COLUMN;
   table->weight_field = weight < schema->n_columns ? table->field_of[weight] : PX_NO_COLUMN;
@@ -123,14 +123,14 @@ static px_status parse_list(px_column_block *block, px_span text, size_t row_sta
 static px_status split_row(const px_table_file *table, px_span row, px_fields *fields,
                            px_error *err) {
   fields->dialect = table->dialect;
-  if (px_fields_split(fields, row, table->syntax.separator, err) != PX_OK)
+  if (px_fields_split(fields, row, table->separator, err) != PX_OK)
     return px_error_prefix(err, "column %zu: ", fields->count + 1), err->status;
-  for (size_t i = table->syntax.n_fields; i < fields->count; i++)
+  for (size_t i = table->n_fields; i < fields->count; i++)
     if (fields->items[i].size)
       return PX_FAIL(err, PX_INVALID,
                      "column %zu: the row has %zu fields, but the table has %u columns\n  Put "
                      "quotes round fields that hold the separator.",
-                     i + 1, fields->count, table->syntax.n_fields);
+                     i + 1, fields->count, table->n_fields);
   if (!table->header.size || !px_header_recurs(table->header, fields)) return PX_OK;
   return PX_FAIL(
       err, PX_INVALID,
@@ -168,6 +168,6 @@ static px_status decode(px_column_block *block, const px_data_file *file, const 
 
 static void free_fields(void *fields) { px_fields_free(fields); }
 
-const px_reader px_table_reader = {open_table,  px_lines_index,  px_lines_cut,     type_of,
-                                   decode,      px_lines_locate, name_column,      describe,
-                                   free_layout, free_fields,     sizeof(px_fields)};
+const px_reader px_table_reader = {
+    open_table, px_lines_index, px_lines_cut, type_of,          decode, .name_column = name_column,
+    describe,   free_layout,    free_fields,  sizeof(px_fields)};

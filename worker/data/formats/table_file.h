@@ -1,7 +1,6 @@
 /* The layout of one file of a text table. */
 #pragma once
 
-#include "worker/data/formats/lines.h"
 #include "worker/data/formats/sniff.h"
 
 enum { PX_NO_COLUMN = UINT32_MAX >> 1 };
@@ -12,8 +11,10 @@ typedef struct {
 } px_header_print;
 
 typedef struct {
-  px_line_syntax syntax;
   px_data_file *file;
+  char separator;
+  uint32_t n_fields;
+  bool keeps_empty; /* a record whose fields are all empty is a row */
   px_dialect dialect;
   px_decimal_signs *signs; /* for each field, from its first rows */
   bool has_header;

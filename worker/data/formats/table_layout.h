@@ -4,8 +4,7 @@
 #include "worker/data/formats/table_file.h"
 
 /* Reads the file's layout and fills in the schema's columns. */
-PX_MUST_CHECK px_status px_table_define(px_table_file *table, px_sniffer *sniffer,
-                                        const px_data_options *options, px_schema *schema,
+PX_MUST_CHECK px_status px_table_define(px_table_file *table, const px_file_opening *with,
                                         px_error *err);
 
 /* Whether the training data's separator splits these rows into its columns. */
@@ -13,6 +12,5 @@ bool px_table_fits_training(px_sniffer *sniffer, const px_schema *schema);
 
 /* Reads the file's layout, and matches its columns by name, or by position when either side has no
  * names. Only the label and ignored columns may be absent. */
-PX_MUST_CHECK px_status px_table_match(px_table_file *table, px_sniffer *sniffer,
-                                       const px_data_options *options, const px_schema *schema,
+PX_MUST_CHECK px_status px_table_match(px_table_file *table, const px_file_opening *with,
                                        px_error *err);

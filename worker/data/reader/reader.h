@@ -50,10 +50,9 @@ typedef struct px_reader {
   /* Fills the cells of row `block->n_rows`. An error names the column, but not yet the row. */
   px_status (*decode)(px_column_block *block, const px_data_file *file, const px_row *row,
                       px_span bytes, px_error *err);
-  /* Puts the place of the row at this offset of the file before a message. */
-  void (*locate)(const px_data_file *file, uint64_t offset, px_error *err);
 
   /* The rest may be NULL. */
+  const char *row_name; /* messages count such rows; without it, they count lines */
   void (*name_column)(const px_column_block *block, const px_data_file *file, int64_t column,
                       px_error *err);                         /* before a message */
   void (*describe)(const px_data_file *file, px_error *text); /* what was guessed */

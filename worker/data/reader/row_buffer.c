@@ -4,6 +4,8 @@
 #include "actors/base/memory.h"
 #include "actors/base/numbers.h"
 
+#include <inttypes.h>
+
 /* Appends the rows of [position, end), which lie in one file. */
 static px_status add_piece(px_row_buffer *buffer, const px_dataset *data, const px_data_file *file,
                            uint64_t position, uint64_t end, px_error *err) {
@@ -109,7 +111,13 @@ void px_row_buffer_free(px_row_buffer *buffer) {
 
 px_status px_row_locate(const px_row_buffer *buffer, const px_row *row, px_error *err) {
   const px_data_file *file = &buffer->data->files[row->file];
-  buffer->data->reader->locate(file, file->begin + row->position - file->position, err);
+  const char *name = buffer->data->reader->row_name;
+  const uint64_t offset = row->position - file->position;
+  if (name)
+    px_error_prefix(err, "%s: %s %" PRIu64 ": ", file->source.path, name,
+                    offset / file->row_bytes + 1);
+  else
+    px_source_locate(&file->source, file->begin + offset, err);
   return err->status;
 }
 
