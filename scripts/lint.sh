@@ -26,9 +26,4 @@ find "${folders[@]}" -name '*.c' -print0 |
     --extra-arg=-analyzer-config --extra-arg=-Xclang "--extra-arg=max-nodes=${1:-75000}" \
     2> >(grep -v 'warnings generated' >&2)
 
-# Includes point one way: actors <- comm <- server <- worker.
-if grep -rnE '#include "(comm|server|worker)/' actors ||
-  grep -rnE '#include "(server|worker)/' comm || grep -rn '#include "worker/' server; then
-  echo "These includes point the wrong way." >&2
-  exit 1
-fi
+scripts/check-layers.sh

@@ -11,6 +11,7 @@ import threading
 
 import numpy as np
 import pytest
+from graphs import FLOAT, Net
 from harness import (
     BIN,
     LIMIT,
@@ -297,7 +298,7 @@ print(table.pull([1]))"""
 
 
 @pytest.mark.parametrize(
-    "name", ["v1-deepfm-csv", "v1-fm-libsvm", "v1-mlp-idx", "v1-lr-regression", "v3-imported"]
+    "name", ["v1-deepfm-csv", "v1-fm-libsvm", "v1-mlp-idx", "v1-lr-regression", "v4-imported"]
 )
 def test_a_predictor_gives_what_the_command_prints(px, name):
     model = ROOT / "tests/fixtures" / name
@@ -307,6 +308,19 @@ def test_a_predictor_gives_what_the_command_prints(px, name):
         if predictor.classes:
             assert [predictor.classes[i] for i in values.argmax(1)] == [it.pop(0) for it in printed]
         np.testing.assert_allclose(values.ravel(), np.float64(printed).ravel(), rtol=1e-8)
+
+
+def test_a_predictor_takes_the_bytes_of_an_npz(px):
+    net = Net()
+    net.save(scores=net.linear(net.input("x", FLOAT, 2), 2, 1))
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    np.savez_compressed("rows.npz", x=x, label=x[:, 0] > 0)
+    train("--model", "net.onnx", "--data", "rows.npz")
+    data = pathlib.Path("rows.npz").read_bytes()
+    with px.Predictor("run") as predictor:
+        np.testing.assert_allclose(predictor.predict(data), np.float64(predict("rows.npz")), 1e-8)
+        with pytest.raises(px.InputError, match="^the input is cut off"):
+            predictor.predict(data[:-30])
 
 
 def test_a_predictor_serves_many_calls_and_survives_a_bad_row(px, job, serve):
