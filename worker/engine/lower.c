@@ -7,7 +7,7 @@
 #include "worker/ops/tensors.h"
 
 static px_value settled_gradient(px_graph *graph, px_value value, px_value gradient) {
-  if (gradient == PX_NO_VALUE) gradient = px_zeros_like(graph, value);
+  if (gradient == PX_NO_VALUE) gradient = px_full_like(graph, value, 0);
   const bool by_keys = px_op_of(px_graph_at(graph, gradient)->op)->takes_unbounded;
   return graph->nodes[value].kind == PX_VALUE_TABLE && !by_keys
              ? PX_APPLY(graph, PX_OP_VIEW_AS, gradient, value)

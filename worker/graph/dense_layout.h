@@ -4,14 +4,19 @@
  * which it is spread over servers and saved. */
 #pragma once
 
+#include "actors/base/memory.h"
 #include "worker/graph/graph.h"
 
 enum { PX_DENSE_BLOCK = 256, PX_WEIGHT_ALIGNMENT = 16 };
 
 /* The floats that a weight takes up in the vector. */
 static inline int64_t px_weight_room(const px_shape *shape) {
-  return (shape->dims[0] * px_shape_width(shape) + PX_WEIGHT_ALIGNMENT - 1) / PX_WEIGHT_ALIGNMENT *
-         PX_WEIGHT_ALIGNMENT;
+  return PX_ROUND_UP(px_shape_items(shape), PX_WEIGHT_ALIGNMENT);
 }
 
-int64_t px_dense_blocks(const px_graph *graph);
+static inline int64_t px_dense_blocks(const px_graph *graph) {
+  int64_t room = 0;
+  for (size_t i = 0; i < graph->n_nodes; i++)
+    if (graph->nodes[i].kind == PX_VALUE_WEIGHT) room += px_weight_room(&graph->nodes[i].shape);
+  return PX_CEIL_DIV(room, PX_DENSE_BLOCK);
+}

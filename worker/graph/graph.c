@@ -47,6 +47,7 @@ static px_status make_room(px_graph *graph, px_error *err) {
   return PX_OK;
 }
 
+/* A node's shape is the largest of its probes. */
 static void settle_shape(px_graph_node *node) {
   const bool probed = !px_is_absent(&node->probes[0]);
   for (size_t p = 0; p < PX_PROBES; p++) {
@@ -96,12 +97,6 @@ px_value px_graph_tensor(px_graph *graph, px_shape shape, const void *data) {
       graph, "constant",
       (px_graph_node){.kind = PX_VALUE_CONSTANT, .shape = shape, .known = {data, data, data}},
       NULL);
-}
-
-px_value px_graph_constant(px_graph *graph, int64_t rows, int64_t columns, float value) {
-  float *values = px_graph_take(graph, (size_t)(rows * columns), sizeof *values);
-  for (int64_t i = 0; values && i < rows * columns; i++) values[i] = value;
-  return px_graph_tensor(graph, px_matrix(PX_F32, rows, columns), values);
 }
 
 px_value px_graph_weight(px_graph *graph, const char *name, px_shape shape, px_start start) {

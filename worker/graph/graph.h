@@ -88,7 +88,6 @@ void px_graph_vary(px_graph *graph, px_value input, int64_t fewest_rows);
 
 /* `data` must live as long as the graph. */
 px_value px_graph_tensor(px_graph *graph, px_shape shape, const void *data);
-px_value px_graph_constant(px_graph *graph, int64_t rows, int64_t columns, float value);
 px_value px_graph_weight(px_graph *graph, const char *name, px_shape shape, px_start start);
 
 /* The rows of a table of ids, one for each of `keys`. Tables are numbered from 1. */

@@ -1,4 +1,4 @@
-/* Operators that pick items by a condition or by their size. */
+/* Where and argmax. */
 #include "worker/ops/support.h"
 #include "worker/ops/sweep.h"
 

@@ -27,7 +27,7 @@ static void accumulate(px_graph *graph, px_value *gradients, px_value value, px_
 }
 
 static px_value or_zeros(px_graph *graph, px_value gradient, px_value like) {
-  return gradient == PX_NO_VALUE ? px_zeros_like(graph, like) : gradient;
+  return gradient == PX_NO_VALUE ? px_full_like(graph, like, 0) : gradient;
 }
 
 static px_value apply_backward(px_graph *graph, const px_graph_node *node, px_value dy) {
@@ -221,7 +221,7 @@ static void back_through_loop(px_graph *graph, px_value loop, px_value *gradient
     if (!px_graph_knows_shape(graph, last)) starts[i] = px_forget_shape(graph, starts[i]);
   }
   for (uint32_t i = 0; i < self.n_captured; i++)
-    starts[self.n_carried + i] = px_zeros_like(graph, self.captured[i]);
+    starts[self.n_carried + i] = px_full_like(graph, self.captured[i], 0);
   const px_value back = px_graph_loop(graph, self.inputs, PX_LOOP_CONTROLS + count,
                                       reverse_body(graph, &self, gradients));
   for (uint32_t i = 0; i < count; i++) {
@@ -250,9 +250,7 @@ px_status px_graph_differentiate(px_graph *graph, px_value loss, px_value *gradi
   PX_TRY(px_graph_check(graph, err));
   memset(gradients, 0xff, graph->n_nodes * sizeof *gradients);
   graph->origin = NULL;
-  accumulate(graph, gradients, loss,
-             px_graph_constant(graph, px_graph_at(graph, loss)->shape.dims[0],
-                               px_graph_width(graph, loss), 1));
+  accumulate(graph, gradients, loss, px_full_like(graph, loss, 1));
   go_back(graph, 0, loss + 1, gradients);
   return px_graph_check(graph, err);
 }

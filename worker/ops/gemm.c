@@ -1,4 +1,4 @@
-/* Tiles, and the one call into the BLAS. */
+/* Cuts products into tiles, and makes the one call into the BLAS. */
 #include "worker/ops/gemm.h"
 
 #include "actors/base/memory.h"

@@ -1,5 +1,5 @@
-/* Products for the sizes of a layer's tile, whose left matrix is seldom in this core's cache. The
- * libraries wait for it; this fetches it ahead and never copies it.
+/* SGEMM for AVX-512. In a layer, the left matrix is seldom in this core's cache. The libraries
+ * wait for it; this kernel prefetches it and never copies it.
  *
  * Each output is one chain of fused multiply-adds by rising k, so no blocking changes its bits. */
 #include "worker/ops/gemm.h"

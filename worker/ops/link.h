@@ -1,4 +1,4 @@
-/* From a row's scores to its loss and its predictions. Training and evaluation share them. */
+/* The loss of one row, from its logits. Training and evaluation share it. */
 #pragma once
 
 #include "worker/spec/signature.h"

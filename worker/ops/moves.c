@@ -1,4 +1,4 @@
-/* Operators that copy items to other places by strides. */
+/* Strided copies: expand, transpose, slice and concat. */
 #include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 #include "worker/ops/sweep.h"
@@ -184,25 +184,21 @@ static bool all_rise(const px_graph_node *steps) {
   return steps->kind == PX_VALUE_CONSTANT;
 }
 
-/* The item of a constant list of one; otherwise INT64_MIN. */
-static int64_t sole_item(const px_graph_node *list) {
-  const bool sole = list->kind == PX_VALUE_CONSTANT && px_shape_items(&list->shape) == 1;
-  return sole ? *(const int64_t *)list->known[0] : INT64_MIN;
-}
-
 /* Some columns of the rows looked up in a table are a narrower lookup. Then the whole rows are
  * never copied, and the gradient goes straight to the table. */
 static px_value narrowed_lookup(px_graph *graph, px_value slice) {
-  const px_graph_node *node = &graph->nodes[slice], *nodes = graph->nodes;
-  if (node->op != PX_OP_SLICE || !px_graph_knows_shape(graph, slice)) return slice;
-  px_graph_node lookup = nodes[node->inputs[0]];
-  const int64_t last = node->shape.rank - 1, axis = sole_item(&nodes[node->inputs[IN_AXES]]),
-                start = sole_item(&nodes[node->inputs[IN_STARTS]]);
-  if (lookup.op != PX_OP_GATHER || !lookup.attributes.gather.n_columns || start < 0 ||
-      (axis != last && axis != -1) || sole_item(&nodes[node->inputs[IN_STEPS]]) != 1 ||
-      sole_item(&nodes[node->inputs[IN_ENDS]]) == INT64_MIN || !node->shape.dims[last])
+  const px_graph_node *node = px_graph_at(graph, slice);
+  if (node->op != PX_OP_SLICE) return slice;
+  double bounds[IN_STEPS + 1];
+  for (uint32_t i = IN_STARTS; i <= IN_STEPS; i++)
+    if (!px_constant_number(graph, node->inputs[i], &bounds[i])) return slice;
+  px_graph_node lookup = graph->nodes[node->inputs[0]];
+  const int last = (int)node->shape.rank - 1;
+  if (lookup.op != PX_OP_GATHER || !lookup.attributes.gather.n_columns || last < 0 ||
+      !node->shape.dims[last] || bounds[IN_STARTS] < 0 || bounds[IN_STEPS] != 1 ||
+      (bounds[IN_AXES] != last && bounds[IN_AXES] != -1))
     return slice;
-  lookup.attributes.gather.first_column += start;
+  lookup.attributes.gather.first_column += (int64_t)bounds[IN_STARTS];
   lookup.attributes.gather.n_columns = node->shape.dims[last];
   return px_graph_apply(graph, lookup.op, lookup.attributes, lookup.inputs, lookup.n_inputs);
 }
@@ -211,7 +207,7 @@ px_value px_slice(px_graph *graph, px_value x, px_value starts, px_value ends, p
                   px_value steps) {
   const px_value y = PX_APPLY(graph, PX_OP_SLICE, x, starts, ends, axes, steps);
   if (px_graph_same_shape(graph, x, y) && all_rise(px_graph_at(graph, steps))) return x;
-  return y == PX_NO_VALUE ? y : narrowed_lookup(graph, y);
+  return narrowed_lookup(graph, y);
 }
 
 /* Any tensors -> all of them, one after another along `axis`. */
@@ -229,18 +225,18 @@ static px_shape concat_shape(const px_kernel_args *args) {
 }
 
 static px_status run_concat(const px_kernel_args *args, int64_t begin, int64_t end) {
-  uint32_t axis;
-  px_find_axis(args, px_attributes_of(args)->axis, args->out->shape.rank, &axis);
+  const uint32_t axis = px_view_around(args, &args->out->shape, px_attributes_of(args)->axis).axis;
   part place = {0};
   px_strides_of(&args->out->shape, place.strides);
   for (int64_t i = 0, at = 0; i < args->n_in; at += args->in[i++]->shape.dims[axis]) {
+    const px_tensor *x = args->in[i];
     const int64_t shift = axis ? 0 : at, first = PX_MAX(begin - shift, 0),
-                  stop = PX_MIN(end - shift, px_rows(args->in[i]));
+                  stop = PX_MIN(end - shift, px_rows(x));
     if (first >= stop) continue;
-    px_sweep sweep = {.over = args->in[i]->shape};
+    px_sweep sweep = {.over = x->shape};
     place.offset = at * place.strides[axis];
     add_part(&sweep, args->out, &place);
-    px_sweep_add(&sweep, args->in[i]);
+    px_sweep_add(&sweep, x);
     px_sweep_copy(&sweep, first, stop);
   }
   return PX_OK;

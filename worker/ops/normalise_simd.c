@@ -6,14 +6,9 @@
 
 enum { IN_STATISTICS = 1, IN_SCALE, IN_BIAS, IN_DY = IN_BIAS, IN_SUMS };
 
-/* The x of a batch normalisation, as (rows, channels, size). */
-typedef struct {
-  int64_t rows, channels, size;
-} layout;
-
-static layout layout_of(const px_kernel_args *args) {
-  const px_shape *x = &args->in[0]->shape;
-  return (layout){x->dims[0], x->dims[1], px_items_in_axes(x, 2, x->rank)};
+/* The x of a batch normalisation: `outer` rows, `size` channels, and `inner` items in each. */
+static px_axis_view channels_of(const px_kernel_args *args) {
+  return px_view_around(args, &args->in[0]->shape, 1);
 }
 
 /* The sum of (a - a_mean) (b - b_mean). */
@@ -28,11 +23,11 @@ PX_INLINE double sum_of_products(const float *a, float a_mean, const float *b, f
 }
 
 /* A channel's items in one row. The next row's lie too far on for the CPU to guess. */
-PX_INLINE const float *channel_of(const px_tensor *tensor, const layout *x, int64_t row,
+PX_INLINE const float *channel_of(const px_tensor *tensor, const px_axis_view *x, int64_t row,
                                   int64_t channel) {
-  const float *items = px_row_of(tensor, row) + channel * x->size;
-  for (int64_t at = 0; row + 1 < x->rows && at < PX_MIN(x->size, 1024); at += PX_LANES)
-    __builtin_prefetch(items + x->channels * x->size + at);
+  const float *items = px_row_of(tensor, row) + channel * x->inner;
+  for (int64_t at = 0; row + 1 < x->outer && at < PX_MIN(x->inner, 1024); at += PX_LANES)
+    __builtin_prefetch(items + x->size * x->inner + at);
   return items;
 }
 
@@ -48,18 +43,18 @@ static px_shape statistics_shape(const px_kernel_args *args) {
 }
 
 static px_status run_statistics(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const layout x = layout_of(args);
+  const px_axis_view x = channels_of(args);
   for (int64_t channel = begin; channel < end; channel++) {
     double sum = 0, squares = 0;
-    for (int64_t row = 0; row < x.rows; row++)
-      sum += px_sum_of(channel_of(args->in[0], &x, row, channel), x.size);
-    const float mean = (float)(sum / (double)(x.rows * x.size));
-    for (int64_t row = 0; row < x.rows; row++) {
-      const float *items = px_row_of(args->in[0], row) + channel * x.size;
-      squares += sum_of_products(items, mean, items, mean, x.size);
+    for (int64_t row = 0; row < x.outer; row++)
+      sum += px_sum_of(channel_of(args->in[0], &x, row, channel), x.inner);
+    const float mean = (float)(sum / (double)(x.outer * x.inner));
+    for (int64_t row = 0; row < x.outer; row++) {
+      const float *items = px_row_of(args->in[0], row) + channel * x.inner;
+      squares += sum_of_products(items, mean, items, mean, x.inner);
     }
     px_row_of(args->out, channel)[0] = mean;
-    px_row_of(args->out, channel)[1] = (float)(squares / (double)(x.rows * x.size));
+    px_row_of(args->out, channel)[1] = (float)(squares / (double)(x.outer * x.inner));
   }
   return PX_OK;
 }
@@ -69,14 +64,14 @@ PX_DEFINE_SIMD_OP(PX_OP_BATCH_STATISTICS, "batch_statistics", statistics_shape, 
 
 /* x, statistics, dy -> (channels, 2): the gradients of the bias and the scale. */
 static px_status run_sums(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const layout x = layout_of(args);
+  const px_axis_view x = channels_of(args);
   for (int64_t channel = begin; channel < end; channel++) {
     double sum = 0, products = 0;
-    for (int64_t row = 0; row < x.rows; row++) {
+    for (int64_t row = 0; row < x.outer; row++) {
       const float *dy = channel_of(args->in[2], &x, row, channel);
-      sum += px_sum_of(dy, x.size);
+      sum += px_sum_of(dy, x.inner);
       products += sum_of_products(dy, 0, channel_of(args->in[0], &x, row, channel),
-                                  *px_row_of(args->in[IN_STATISTICS], channel), x.size);
+                                  *px_row_of(args->in[IN_STATISTICS], channel), x.inner);
     }
     px_row_of(args->out, channel)[0] = (float)sum;
     px_row_of(args->out, channel)[1] = (float)products * inverse_std_of(args, channel);
@@ -97,16 +92,16 @@ PX_INLINE void normalise_back(const float *restrict x, const float *restrict dy,
 static px_status run_batch_norm_back(const px_kernel_args *args, int64_t begin, int64_t end) {
   const float *in = args->in[0]->data, *scale = args->in[IN_SCALE]->data,
               *dy = args->in[IN_DY]->data;
-  const layout x = layout_of(args);
+  const px_axis_view x = channels_of(args);
   const float share =
-      px_attributes_of(args)->batch_norm.training ? 1 / (float)(x.rows * x.size) : 0;
-  for (int64_t channel = 0; channel < x.channels; channel++) {
+      px_attributes_of(args)->batch_norm.training ? 1 / (float)(x.outer * x.inner) : 0;
+  for (int64_t channel = 0; channel < x.size; channel++) {
     const float *sums = px_row_of(args->in[IN_SUMS], channel),
                 mean = *px_row_of(args->in[IN_STATISTICS], channel),
                 inverse_std = inverse_std_of(args, channel);
     for (int64_t row = begin; row < end; row++) {
-      const int64_t at = (row * x.channels + channel) * x.size;
-      normalise_back(in + at, dy + at, x.size, mean, inverse_std * scale[channel], sums[0] * share,
+      const int64_t at = (row * x.size + channel) * x.inner;
+      normalise_back(in + at, dy + at, x.inner, mean, inverse_std * scale[channel], sums[0] * share,
                      sums[1] * share * inverse_std, (float *)args->out->data + at);
     }
   }
@@ -127,15 +122,15 @@ static px_shape batch_norm_shape(const px_kernel_args *args) {
 }
 
 static px_status run_batch_norm(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const layout x = layout_of(args);
-  for (int64_t channel = 0; channel < x.channels; channel++) {
+  const float *scale = args->in[IN_SCALE]->data, *bias = args->in[IN_BIAS]->data;
+  const px_axis_view x = channels_of(args);
+  for (int64_t channel = 0; channel < x.size; channel++) {
     const float mean = *px_row_of(args->in[IN_STATISTICS], channel),
-                bias = *px_row_of(args->in[IN_BIAS], channel),
-                gain = inverse_std_of(args, channel) * *px_row_of(args->in[IN_SCALE], channel);
+                gain = inverse_std_of(args, channel) * scale[channel];
     for (int64_t row = begin; row < end; row++) {
-      const float *restrict in = px_row_of(args->in[0], row) + channel * x.size;
-      float *restrict out = px_row_of(args->out, row) + channel * x.size;
-      for (int64_t i = 0; i < x.size; i++) out[i] = (in[i] - mean) * gain + bias;
+      const float *restrict in = px_row_of(args->in[0], row) + channel * x.inner;
+      float *restrict out = px_row_of(args->out, row) + channel * x.inner;
+      for (int64_t i = 0; i < x.inner; i++) out[i] = (in[i] - mean) * gain + bias[channel];
     }
   }
   return PX_OK;

@@ -1,4 +1,4 @@
-/* Makes protobuf-c's structs. */
+/* Builds ONNX nodes, tensors and ports as protobuf-c's structs. */
 #include "worker/ops/onnx_writer.h"
 
 #include <limits.h>

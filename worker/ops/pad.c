@@ -98,7 +98,7 @@ static px_value pad_gradient(px_graph *graph, px_backward *op) {
   if (op->input == 0)
     return PX_APPLY_WITH(graph, PX_OP_PAD_BACK, op->attributes, op->dy, pads, axes,
                          px_shape_of(graph, x));
-  const px_value zeros = px_zeros_like(graph, x),
+  const px_value zeros = px_full_like(graph, x, 0),
                  outside =
                      px_pad(graph, zeros, pads, axes, op->attributes.pad_mode, px_float(graph, 1));
   return px_sum_like(graph, px_multiply(graph, op->dy, outside), op->in[IN_FILLER]);

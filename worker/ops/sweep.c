@@ -1,4 +1,4 @@
-/* An odometer over all but the two innermost axes. */
+/* Merges contiguous axes, and hands the two innermost ones to a loop for each index of the rest. */
 #include "worker/ops/sweep.h"
 
 #include <string.h>

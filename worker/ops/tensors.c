@@ -18,13 +18,22 @@ px_value px_integers(px_graph *graph, const int64_t *values, size_t count) {
   return copied(graph, px_vector(PX_I64, (int64_t)count), values);
 }
 
+bool px_constant_number(const px_graph *graph, px_value value, double *number) {
+  const px_graph_node *node = px_graph_at(graph, value);
+  if (node->kind != PX_VALUE_CONSTANT || !node->known[0] || px_shape_items(&node->shape) != 1)
+    return false;
+  *number = node->shape.dtype == PX_F32 ? *(const float *)node->known[0]
+                                        : (double)*(const int64_t *)node->known[0];
+  return true;
+}
+
 px_value px_number_like(px_graph *graph, px_value like, int64_t value) {
   return px_graph_is_float(graph, like) ? px_float(graph, (float)value) : px_integer(graph, value);
 }
 
-px_value px_zeros_like(px_graph *graph, px_value like) {
-  const px_value zero = px_number_like(graph, like, 0);
-  return px_expand(graph, zero, px_shape_of(graph, like));
+px_value px_full_like(px_graph *graph, px_value like, int64_t value) {
+  const px_value number = px_number_like(graph, like, value);
+  return px_expand(graph, number, px_shape_of(graph, like));
 }
 
 px_value px_unary(px_graph *graph, px_unary_function function, px_value x) {

@@ -14,8 +14,10 @@ px_value px_integers(px_graph *graph, const int64_t *values, size_t count);
   px_integers(graph, (const int64_t[]){__VA_ARGS__},                                               \
               sizeof((const int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
 px_value px_float(px_graph *graph, float value);
+/* The one item of a constant, or false. */
+bool px_constant_number(const px_graph *graph, px_value value, double *number);
 px_value px_number_like(px_graph *graph, px_value like, int64_t value);
-px_value px_zeros_like(px_graph *graph, px_value like);
+px_value px_full_like(px_graph *graph, px_value like, int64_t value);
 px_value px_unary(px_graph *graph, px_unary_function function, px_value x);
 px_value px_binary(px_graph *graph, px_binary_function function, px_value a, px_value b);
 px_value px_as_type_of(px_graph *graph, px_value x, px_value like);

@@ -132,8 +132,8 @@ static px_shape squeeze_shape(const px_kernel_args *args) {
 DEFINE_VIEW(PX_OP_SQUEEZE, "squeeze", squeeze_shape);
 
 px_value px_squeeze(px_graph *graph, px_value x, px_value axes) {
-  if (axes == PX_NO_VALUE &&
-      px_graph_knows_shape(graph, x)) { /* a batch of one row keeps its axis */
+  /* By the largest shape, so that a batch of one row keeps its axis. */
+  if (axes == PX_NO_VALUE && px_graph_knows_shape(graph, x)) {
     int64_t ones[PX_MAX_RANK];
     size_t count = 0;
     for (uint32_t i = 0; i < graph->nodes[x].shape.rank; i++)

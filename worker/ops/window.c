@@ -1,4 +1,4 @@
-/* The sizes of a slide, and its stretches. */
+/* Works out a window's padding and output sizes, and lists the inputs that each tap sees. */
 #include "worker/ops/window.h"
 
 enum { LAST = PX_MAX_WINDOW_AXES - 1, MAX_PLANE = 1 << 28 };

@@ -57,11 +57,13 @@ static px_value shallow_term(const builder *b, bool with_pairs) {
   if (!with_pairs) return px_add(graph, numeric, linear);
   const px_value pairs = PX_APPLY_WITH(graph, PX_OP_PAIRS, factors, moments);
   /* One score sums the factors; classes must weigh them differently to tell each other apart. */
-  const px_value mix = b->n_outputs == 1 ? px_graph_constant(graph, b->dim, 1, 1)
-                                         : px_graph_weight(graph, "pairs.weight",
-                                                           px_matrix(PX_F32, b->dim, b->n_outputs),
-                                                           (px_start){.limit = 1});
-  const px_value pairwise = PX_APPLY(graph, PX_OP_MATMUL, pairs, mix),
+  const px_shape weights = px_matrix(PX_F32, b->dim, b->n_outputs);
+  const px_value one = px_float(graph, 1),
+                 mix =
+                     b->n_outputs == 1
+                         ? px_expand(graph, one, px_integers(graph, weights.dims, 2))
+                         : px_graph_weight(graph, "pairs.weight", weights, (px_start){.limit = 1}),
+                 pairwise = PX_APPLY(graph, PX_OP_MATMUL, pairs, mix),
                  first_order = px_add(graph, numeric, linear);
   return px_add(graph, first_order, pairwise);
 }

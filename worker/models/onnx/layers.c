@@ -258,7 +258,7 @@ static px_value dropout(const px_node_in *in) {
   const bool drops = self->purpose == PX_TO_TRAIN && active != 0;
   self->n_dropouts++;
   if (px_wants_output(in, 1)) {
-    const px_value ones = px_expand(graph, px_float(graph, 1), px_shape_of(graph, x));
+    const px_value ones = px_full_like(graph, x, 1);
     in->outputs[1].value = px_binary(graph, PX_LESS, zero, drops ? dropped(in, ones, ratio) : ones);
   }
   if (self->purpose != PX_TO_RUN || mode == PX_NO_VALUE) return drops ? dropped(in, x, ratio) : x;

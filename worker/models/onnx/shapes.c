@@ -128,7 +128,7 @@ static px_value tile(const px_node_in *in) {
   px_graph *graph = in->graph;
   const px_value x = px_input_at(in, 0), sizes = px_shape_of(graph, x),
                  after = px_subtract(graph, px_multiply(graph, sizes, px_input_at(in, 1)), sizes),
-                 before = px_zeros_like(graph, sizes),
+                 before = px_full_like(graph, sizes, 0),
                  pads = px_concat(graph, PX_VALUES(before, after), 0),
                  axes = px_axes_from(graph, x, 0);
   return px_pad(graph, x, pads, axes, PX_PAD_WRAP, px_float(graph, 0));

@@ -125,15 +125,6 @@ px_value px_list_input(const px_node_in *in, size_t input, const char *name) {
   return found ? px_integers(in->graph, found->ints, found->n_ints) : px_input_at(in, input);
 }
 
-bool px_constant_number(const px_graph *graph, px_value value, double *number) {
-  const px_graph_node *node = px_graph_at(graph, value);
-  if (node->kind != PX_VALUE_CONSTANT || !node->known[0] || px_shape_items(&node->shape) != 1)
-    return false;
-  *number = node->shape.dtype == PX_F32 ? *(const float *)node->known[0]
-                                        : (double)*(const int64_t *)node->known[0];
-  return true;
-}
-
 px_value px_translator_gather(const px_node_in *in, px_value x, px_value indices, int64_t axis) {
   const px_translator *self = in->translator;
   const px_value rows = self->look_up && (axis == 0 || axis == -2)

@@ -117,8 +117,5 @@ uint32_t px_enum_attribute(const px_node_in *in, const char *name, const char *c
 /* A list that newer opsets give as an input and older ones as an attribute, or PX_NO_VALUE. */
 px_value px_list_input(const px_node_in *in, size_t input, const char *name);
 
-/* The one item of a constant, or false. */
-bool px_constant_number(const px_graph *graph, px_value value, double *number);
-
 /* Gather, which may be a table's. */
 px_value px_translator_gather(const px_node_in *in, px_value x, px_value indices, int64_t axis);
