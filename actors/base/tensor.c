@@ -27,10 +27,9 @@ px_status px_shape_check(const px_shape *shape, px_error *err) {
   for (uint32_t i = 0; i < shape->rank; i++) {
     if (shape->dims[i] < 0)
       return PX_FAIL(err, PX_INVALID, "a tensor cannot have a size of %" PRId64, shape->dims[i]);
-    char text[PX_SHAPE_TEXT_BYTES];
     if (shape->dims[i] > PX_MAX_ITEMS / product)
       return PX_FAIL(err, PX_INVALID, "%s is too large: a tensor has at most 2^36 items",
-                     px_shape_text(shape, text));
+                     PX_SHAPE_TEXT(shape));
     if (shape->dims[i]) product *= shape->dims[i];
   }
   return PX_OK;

@@ -71,6 +71,7 @@ bool px_shape_equal(const px_shape *a, const px_shape *b);
 
 /* Writes "f32[256,16]", with "?" for an unbounded dimension, and returns `text`. */
 const char *px_shape_text(const px_shape *shape, char text[PX_SHAPE_TEXT_BYTES]);
+#define PX_SHAPE_TEXT(shape) px_shape_text(shape, (char[PX_SHAPE_TEXT_BYTES]){0})
 
 /* Whether none of the floats is a NaN or an infinity. */
 bool px_floats_finite(const float *values, size_t count);

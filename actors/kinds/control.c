@@ -33,11 +33,10 @@ static px_tensor scalar_at(int64_t *value) { return (px_tensor){px_scalar(PX_I64
 
 static px_status read_scalar(const px_node *caller, const px_tensor *tensor, int64_t *value,
                              px_error *err) {
-  char shape[PX_SHAPE_TEXT_BYTES];
   if (px_items(tensor) != 1)
     return PX_FAIL(err, PX_INVALID,
                    "\"%s\": a condition or a trip count must be one item, but is %s", caller->name,
-                   px_shape_text(&tensor->shape, shape));
+                   PX_SHAPE_TEXT(&tensor->shape));
   *value = *(const int64_t *)tensor->data;
   return PX_OK;
 }
@@ -153,12 +152,11 @@ static px_status fire_stack(px_node *node, px_error *err) {
   const call *loop = call_of(node);
   stack *self = *(stack **)node->state;
   const px_tensor *entry = node->in[0];
-  char now[PX_SHAPE_TEXT_BYTES], before[PX_SHAPE_TEXT_BYTES];
   if (self->scan && loop->iteration && !px_shape_equal(&entry->shape, &self->shape))
     return PX_FAIL(err, PX_INVALID,
                    "\"%s\": an output is %s in iteration %" PRId64 ", but was %s before",
-                   node->set->caller->name, px_shape_text(&entry->shape, now), loop->iteration,
-                   px_shape_text(&self->shape, before));
+                   node->set->caller->name, PX_SHAPE_TEXT(&entry->shape), loop->iteration,
+                   PX_SHAPE_TEXT(&self->shape));
   self->shape = entry->shape;
   if (!self->scan) {
     PX_RESERVE(self->offsets, self->offset_capacity, (size_t)loop->iteration + 1, err);

@@ -39,9 +39,8 @@ px_status px_host_source_push(px_node *source, const px_tensor *tensors, px_erro
     if (max_shape->dims[0] == PX_UNBOUNDED || px_rows(&tensors[i]) < max_shape->dims[0])
       allowed.dims[0] = px_rows(&tensors[i]);
     if (px_shape_equal(&allowed, &tensors[i].shape)) continue;
-    char got[PX_SHAPE_TEXT_BYTES], wanted[PX_SHAPE_TEXT_BYTES];
     return PX_FAIL(err, PX_INVALID, "input %u is %s, but must fit %s", i,
-                   px_shape_text(&tensors[i].shape, got), px_shape_text(max_shape, wanted));
+                   PX_SHAPE_TEXT(&tensors[i].shape), PX_SHAPE_TEXT(max_shape));
   }
   PX_RESERVE(self->tensors, self->capacity, self->count + source->n_outputs, err);
   for (uint32_t i = 0; i < source->n_outputs; i++) self->tensors[self->count++] = tensors[i];

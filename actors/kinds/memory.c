@@ -70,11 +70,9 @@ px_status px_node_shape_output(px_node *node, uint32_t output, const px_shape *s
                                px_error *err) {
   px_output *out = &node->outputs[output];
   region *home = &((manager *)node->set->memory->state)->regions[out->region];
-  char wanted[PX_SHAPE_TEXT_BYTES], planned[PX_SHAPE_TEXT_BYTES];
   if (home->is_arena && px_shape_bytes(shape) > px_shape_bytes(&out->max_shape))
     return PX_FAIL(err, PX_INVALID, "actor \"%s\" would write %s, but was planned for %s",
-                   node->name, px_shape_text(shape, wanted),
-                   px_shape_text(&out->max_shape, planned));
+                   node->name, PX_SHAPE_TEXT(shape), PX_SHAPE_TEXT(&out->max_shape));
   out->tensor.shape = *shape;
   if (!home->is_arena)
     PX_TRY(px_block_reserve(&home->block, home->device, px_shape_bytes(shape), err));

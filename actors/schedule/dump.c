@@ -62,9 +62,8 @@ static void print_member(const px_node *node, const char *indent, FILE *to) {
       fprintf(to, "%s    in %u: %s (store)\n", indent, slot, node->inputs[slot].store_key);
   for (uint32_t i = 0; i < node->n_outputs; i++) {
     const px_output *output = &node->outputs[i];
-    char shape[PX_SHAPE_TEXT_BYTES];
     fprintf(to, "%s    out%s%s: %s, %s", indent, output->name ? " " : "",
-            output->name ? output->name : "", px_shape_text(&output->max_shape, shape),
+            output->name ? output->name : "", PX_SHAPE_TEXT(&output->max_shape),
             storage_name(output));
     if (px_output_in_arena(output)) fprintf(to, " at %zu", output->arena_offset);
     fputc('\n', to);
@@ -115,10 +114,9 @@ static void print_json_actor(const px_node *node, px_json *json) {
   px_json_array(json, "outputs");
   for (uint32_t i = 0; i < node->n_outputs; i++) {
     const px_output *output = &node->outputs[i];
-    char shape[PX_SHAPE_TEXT_BYTES];
     px_json_object(json, NULL);
     px_json_string(json, "name", px_output_name(node, i));
-    px_json_string(json, "shape", px_shape_text(&output->max_shape, shape));
+    px_json_string(json, "shape", PX_SHAPE_TEXT(&output->max_shape));
     px_json_string(json, "storage", storage_name(output));
     if (px_output_in_arena(output)) {
       px_json_u64(json, "offset", output->arena_offset);

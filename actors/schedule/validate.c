@@ -24,12 +24,11 @@ static px_status check_arrow(const px_set *set, const px_arrow *arrow, px_error 
   if (arrow->slot >= to->n_inputs)
     return PX_FAIL(err, PX_INVALID, "\"%s\" feeds input %u of \"%s\", which has no such input",
                    from->name, arrow->slot, to->name);
-  char given[PX_SHAPE_TEXT_BYTES], wanted[PX_SHAPE_TEXT_BYTES];
   if (px_shape_equal(&from->outputs[arrow->output].max_shape, &to->inputs[arrow->slot].max_shape))
     return PX_OK;
   return PX_FAIL(err, PX_INVALID, "\"%s\" gives %s, but input %u of \"%s\" takes %s", from->name,
-                 px_shape_text(&from->outputs[arrow->output].max_shape, given), arrow->slot,
-                 to->name, px_shape_text(&to->inputs[arrow->slot].max_shape, wanted));
+                 PX_SHAPE_TEXT(&from->outputs[arrow->output].max_shape), arrow->slot, to->name,
+                 PX_SHAPE_TEXT(&to->inputs[arrow->slot].max_shape));
 }
 
 static px_status check_slot(const px_set *set, const px_node *node, uint32_t slot, px_error *err) {
