@@ -156,8 +156,7 @@ static px_status parse_flag(px_options *options, int argc, char *const *argv, in
   while (status == PX_OK && option->type == PX_OPTION_FILES && *at + 1 < argc &&
          !is_flag(argv[*at + 1]))
     status = px_options_store(options, option, argv[++*at], err);
-  if (status != PX_OK) px_error_prefix(err, "--%s: ", name);
-  return status;
+  return status == PX_OK ? PX_OK : px_error_prefix(err, "--%s: ", name);
 }
 
 px_status px_options_parse(px_options *options, int argc, char *const *argv, px_error *err) {

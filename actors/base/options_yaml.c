@@ -55,8 +55,7 @@ static px_status store_pair(px_options *options, yaml_document_t *document,
   options->given[index] = true;
   const px_status status =
       store_node(options, option, document, yaml_document_get_node(document, pair->value), err);
-  if (status != PX_OK) px_error_prefix(err, "%s: ", name);
-  return status;
+  return status == PX_OK ? PX_OK : px_error_prefix(err, "%s: ", name);
 }
 
 static px_status store_document(px_options *options, yaml_document_t *document, const char *path,
@@ -69,12 +68,10 @@ static px_status store_document(px_options *options, yaml_document_t *document, 
                    path);
   bool seen[PX_MAX_OPTIONS] = {false};
   for (const yaml_node_pair_t *pair = root->data.mapping.pairs.start;
-       pair < root->data.mapping.pairs.top; pair++) {
-    if (store_pair(options, document, pair, seen, err) == PX_OK) continue;
-    px_error_prefix(err, "%s:%zu: ", path,
-                    yaml_document_get_node(document, pair->key)->start_mark.line + 1);
-    return err->status;
-  }
+       pair < root->data.mapping.pairs.top; pair++)
+    if (store_pair(options, document, pair, seen, err) != PX_OK)
+      return px_error_prefix(err, "%s:%zu: ", path,
+                             yaml_document_get_node(document, pair->key)->start_mark.line + 1);
   return PX_OK;
 }
 

@@ -37,13 +37,14 @@ void px_error_set(px_error *err, px_status status, const char *format, ...) {
   va_end(args);
 }
 
-void px_error_prefix(px_error *err, const char *format, ...) {
+px_status px_error_prefix(px_error *err, const char *format, ...) {
   const px_error rest = *err;
   va_list args;
   va_start(args, format);
   vsnprintf(err->text, sizeof err->text, format, args);
   va_end(args);
   px_error_append(err, "%s", rest.text);
+  return err->status;
 }
 
 void px_error_append(px_error *err, const char *format, ...) {

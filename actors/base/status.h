@@ -43,8 +43,8 @@ int px_status_exit_code(px_status status);
 
 PX_PRINTF(3) void px_error_set(px_error *err, px_status status, const char *format, ...);
 
-/* Puts context in front of the message. */
-PX_PRINTF(2) void px_error_prefix(px_error *err, const char *format, ...);
+/* Puts context in front of the message, and returns the status. */
+PX_PRINTF(2) px_status px_error_prefix(px_error *err, const char *format, ...);
 
 /* Adds to the end of the message; text that does not fit is cut. */
 PX_PRINTF(2) void px_error_append(px_error *err, const char *format, ...);

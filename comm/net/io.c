@@ -224,7 +224,7 @@ static void *run(void *argument) {
 
 px_status px_io_new(px_io **out, px_error *err) {
   if (px_descriptors_check(DESCRIPTORS_TO_START, err) != PX_OK)
-    return px_error_prefix(err, "cannot start ZeroMQ: "), err->status;
+    return px_error_prefix(err, "cannot start ZeroMQ: ");
   PX_ALLOC(*out, 1, err);
   px_io *io = *out;
   px_monitor_init(&io->monitor);
@@ -349,7 +349,7 @@ static px_status add_socket(px_io *io, bool routed, px_endpoint *endpoint,
                             px_error *err) {
   const char *verb = routed ? "listen on" : "connect to";
   if (credentials && px_descriptors_check(DESCRIPTORS_A_LINK, err) != PX_OK)
-    return px_error_prefix(err, "cannot %s %s: ", verb, endpoint->text), err->status;
+    return px_error_prefix(err, "cannot %s %s: ", verb, endpoint->text);
   px_socket *socket = NULL;
   PX_ALLOC(socket, 1, err);
   *socket = (px_socket){.io = io, .routed = routed, .unread = true, .sink = sink};

@@ -49,8 +49,7 @@ static px_status store_word(px_options *options, char *word, px_error *err) {
   }
   options->given[option - options->table] = true;
   if (px_options_store(options, option, value, err) == PX_OK) return PX_OK;
-  px_error_prefix(err, "%s: ", word);
-  return err->status;
+  return px_error_prefix(err, "%s: ", word);
 }
 
 px_status px_options_read_words(px_options *options, const char *words, px_error *err) {
