@@ -99,7 +99,7 @@ static px_status fire_recv(px_node *node, px_error *err) {
     self->transfers[i].pulled = node->outputs[i].tensor.data;
   }
   node->set->serving_ns += px_request_serving_ns(oldest->request);
-  return px_request_finish(self->spec.client, &oldest->request, self->transfers, count, err);
+  return px_request_finish(&oldest->request, self->transfers, count, err);
 }
 
 static px_status resume_push(px_node *node, px_error *err) {
@@ -110,8 +110,8 @@ static px_status resume_push(px_node *node, px_error *err) {
     PX_TRY(px_request_poll(*request, PX_REQUEST_RELEASED | PX_REQUEST_ANSWERED, wake, node, err));
     node->set->serving_ns += px_request_serving_ns(*request);
     for (const px_table_io *it = self->tables; it < self->tables + self->spec.n_tables; it++)
-      if (it->held) *it->held = px_request_held(self->spec.client, *request, it->table);
-    PX_TRY(px_request_finish(self->spec.client, request, NULL, 0, err));
+      if (it->held) *it->held = px_request_held(*request, it->table);
+    PX_TRY(px_request_finish(request, NULL, 0, err));
   }
   return PX_OK;
 }

@@ -3,6 +3,7 @@
 #include "comm/client/operations.h"
 
 #include "actors/base/memory.h"
+#include "comm/client/state.h"
 #include "comm/wire/partition.h"
 
 #include <assert.h>
@@ -130,33 +131,32 @@ static px_status copy_pulled(px_packet *reply, const px_transfer *pull, uint32_t
   return PX_OK;
 }
 
-static px_status finish_pull(px_client *client, px_request *request, const px_transfer *pull,
-                             uint32_t tag, px_error *err) {
+static px_status finish_pull(px_request *request, const px_transfer *pull, uint32_t tag,
+                             px_error *err) {
   size_t n_copied = 0;
-  for (uint32_t server = 0; server < px_client_servers(client); server++)
+  for (uint32_t server = 0; server < px_client_servers(request->client); server++)
     for (px_packet *reply = NULL; (reply = px_request_reply(request, server, reply));)
       PX_TRY(copy_pulled(reply, pull, tag, &n_copied, err));
   return n_copied == pull->n_rows ? PX_OK : wrong_reply(err);
 }
 
 static px_status conclude(px_request **request, px_status status, px_error *err) {
-  if (status == PX_OK && px_request_overflowed(*request)) status = px_error_overflow(err);
+  if (status == PX_OK && (*request)->overflowed) status = px_error_overflow(err);
   px_request_free(request);
   return status;
 }
 
-px_status px_request_finish(px_client *client, px_request **request, const px_transfer *transfers,
+px_status px_request_finish(px_request **request, const px_transfer *transfers,
                             uint32_t n_transfers, px_error *err) {
   px_status status = PX_OK;
   for (uint32_t i = 0, tag = 0; i < n_transfers && status == PX_OK; i++)
-    if (transfers[i].op.op == PX_OP_PULL)
-      status = finish_pull(client, *request, &transfers[i], tag++, err);
+    if (transfers[i].op.op == PX_OP_PULL) status = finish_pull(*request, &transfers[i], tag++, err);
   return conclude(request, status, err);
 }
 
-uint64_t px_request_held(px_client *client, px_request *request, uint32_t table) {
+uint64_t px_request_held(px_request *request, uint32_t table) {
   uint64_t sum = 0;
-  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+  for (uint32_t server = 0; server < px_client_servers(request->client); server++) {
     uint64_t held = 0;
     for (px_packet *reply = NULL; (reply = px_request_reply(request, server, reply));)
       for (const px_wire_op *op = reply->header.ops; op < reply->header.ops + reply->header.n_ops;
@@ -167,10 +167,9 @@ uint64_t px_request_held(px_client *client, px_request *request, uint32_t table)
   return sum;
 }
 
-px_status px_request_await(px_client *client, px_request **request, const px_transfer *pull,
-                           px_error *err) {
+px_status px_request_await(px_request **request, const px_transfer *pull, px_error *err) {
   size_t n_copied = 0;
-  for (uint32_t server = 0; server < px_client_servers(client);) {
+  for (uint32_t server = 0; server < px_client_servers((*request)->client);) {
     px_packet *reply = NULL;
     PX_TRY(px_request_take_reply(*request, server, &reply, err));
     const px_status status = reply ? copy_pulled(reply, pull, 0, &n_copied, err) : PX_OK;
@@ -187,17 +186,15 @@ px_status px_request_run(px_client *client, const px_request_spec *spec, px_erro
   px_request *request = NULL;
   PX_TRY(px_request_start(client, spec, &request, err));
   PX_TRY(px_request_wait(request, err));
-  return px_request_finish(client, &request, spec->transfers, spec->n_transfers, err);
+  return px_request_finish(&request, spec->transfers, spec->n_transfers, err);
 }
-
-enum { EVERY_SERVER = PX_PARTITIONS };
 
 /* Sends a message that has no frames to one server, or to all, and waits for the answers. */
 static px_status ask(px_client *client, uint32_t whom, px_replica_target target, px_header header,
                      px_request **request, px_error *err) {
   PX_TRY(px_request_new(client, target, request, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
-    if (whom != server && whom != EVERY_SERVER) continue;
+    if (whom != server && whom != PX_EVERY_SERVER) continue;
     px_packet *packet = NULL;
     PX_TRY(px_request_packet(*request, server, header.type, &packet, err));
     header.seq = packet->header.seq;
@@ -213,14 +210,15 @@ static px_header header_of(const px_wire_op *op) {
 }
 
 /* What the servers said to an open. */
-static px_status read_opened(px_client *client, px_request *request, const px_header *open,
-                             px_table_spec *found, px_error *err) {
+static px_status read_opened(px_request *request, const px_header *open, px_table_spec *found,
+                             px_error *err) {
   const char *refusal = NULL, *refuser = NULL;
   bool any_has_it = false, differ = false;
-  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+  for (uint32_t server = 0; server < px_client_servers(request->client); server++) {
     const px_packet *reply = px_request_reply(request, server, NULL);
     if (reply && reply->header.type == PX_MSG_ERROR) {
-      if (!refusal) refusal = reply->header.text, refuser = px_client_endpoint(client, server);
+      if (!refusal)
+        refusal = reply->header.text, refuser = px_client_endpoint(request->client, server);
     } else if (reply) {
       differ |= any_has_it && *open->name && px_table_spec_difference(found, &reply->header.table);
       any_has_it = true;
@@ -248,8 +246,8 @@ px_status px_open_table(px_client *client, const px_opening *opening, px_table_s
                     .mark = opening->name ? px_client_mark(client) : 0};
   if (opening->name) px_text_copy(open.name, sizeof open.name, px_span_of(opening->name));
   px_request *request = NULL;
-  PX_TRY(ask(client, EVERY_SERVER, opening->target, open, &request, err));
-  const px_status status = read_opened(client, request, &open, found, err);
+  PX_TRY(ask(client, PX_EVERY_SERVER, opening->target, open, &request, err));
+  const px_status status = read_opened(request, &open, found, err);
   bool created[PX_PARTITIONS] = {false};
   for (uint32_t server = 0; status != PX_OK && server < px_client_servers(client); server++) {
     const px_packet *reply = px_request_reply(request, server, NULL);
@@ -259,15 +257,17 @@ px_status px_open_table(px_client *client, const px_opening *opening, px_table_s
   /* Left with other settings than the rest, a server would keep the table from ever opening. */
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     px_wire_op drop = {.op = PX_OP_DROP, .table = px_handle_of(open.handle, &open.table)};
-    if (created[server]) PX_TRY(px_ask_one(client, server, &drop, err));
+    if (created[server]) PX_TRY(px_ask(client, server, &drop, err));
   }
   return status;
 }
 
-px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err) {
+px_status px_ask(px_client *client, uint32_t whom, px_wire_op *op, px_error *err) {
   px_request *request = NULL;
-  PX_TRY(ask(client, EVERY_SERVER, PX_TO_WHOLE_COPIES, header_of(op), &request, err));
-  for (uint32_t server = 0; server < px_client_servers(client); server++) {
+  PX_TRY(ask(client, whom, PX_TO_WHOLE_COPIES, header_of(op), &request, err));
+  *op = *px_request_reply(request, whom == PX_EVERY_SERVER ? 0 : whom, NULL)->header.ops;
+  for (uint32_t server = 1; whom == PX_EVERY_SERVER && server < px_client_servers(client);
+       server++) {
     const px_wire_op *answer = px_request_reply(request, server, NULL)->header.ops;
     op->held += answer->held;
     op->generation += answer->generation;
@@ -282,14 +282,6 @@ px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t c
                          px_error *err) {
   px_table_spec found = {0};
   while (count) PX_TRY(px_open_table(client, &tables[--count], &found, err));
-  return PX_OK;
-}
-
-px_status px_ask_one(px_client *client, uint32_t server, px_wire_op *op, px_error *err) {
-  px_request *request = NULL;
-  PX_TRY(ask(client, server, PX_TO_WHOLE_COPIES, header_of(op), &request, err));
-  *op = *px_request_reply(request, server, NULL)->header.ops;
-  px_request_free(&request);
   return PX_OK;
 }
 

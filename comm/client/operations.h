@@ -31,19 +31,18 @@ PX_MUST_CHECK px_status px_request_start(px_client *client, const px_request_spe
 /* Copies out the pulled rows of an answered request, and frees the request. `transfers` must
  * hold the request's pulls in their order; any others are skipped. A step that overflowed gives
  * PX_NUMERIC once all that is done, and leaves the client usable. */
-PX_MUST_CHECK px_status px_request_finish(px_client *client, px_request **request,
-                                          const px_transfer *transfers, uint32_t n_transfers,
-                                          px_error *err);
+PX_MUST_CHECK px_status px_request_finish(px_request **request, const px_transfer *transfers,
+                                          uint32_t n_transfers, px_error *err);
 
 /* The rows that the servers hold of a table, after an answered step that pushed to it. */
-uint64_t px_request_held(px_client *client, px_request *request, uint32_t table);
+uint64_t px_request_held(px_request *request, uint32_t table);
 
 /* The calls below block, so they are not for pool threads. */
 
 /* Waits for a request that has one pull, and finishes it. Rows are copied out while later ones are
  * still on their way. The request is not freed if the client fails. */
-PX_MUST_CHECK px_status px_request_await(px_client *client, px_request **request,
-                                         const px_transfer *pull, px_error *err);
+PX_MUST_CHECK px_status px_request_await(px_request **request, const px_transfer *pull,
+                                         px_error *err);
 
 /* Starts, waits and finishes. */
 PX_MUST_CHECK px_status px_request_run(px_client *client, const px_request_spec *spec,
@@ -68,13 +67,11 @@ PX_MUST_CHECK px_status px_open_table(px_client *client, const px_opening *openi
 PX_MUST_CHECK px_status px_open_tables(px_client *client, const px_opening *tables, uint32_t count,
                                        px_error *err);
 
-/* Sends every server a count, clear or drop. Leaves in it the sums of their `held` and
- * `generation`, and the highest of their `steps` and `fit`. */
-PX_MUST_CHECK px_status px_ask_all(px_client *client, px_wire_op *op, px_error *err);
+#define PX_EVERY_SERVER UINT32_MAX
 
-/* Sends one server a count, clear, drop or mark, and replaces it with the answer. */
-PX_MUST_CHECK px_status px_ask_one(px_client *client, uint32_t server, px_wire_op *op,
-                                   px_error *err);
+/* Sends a count, clear, drop or mark to one server or to all, and replaces it with the answer. That
+ * of several has the sums of their `held` and `generation`, and the highest `steps` and `fit`. */
+PX_MUST_CHECK px_status px_ask(px_client *client, uint32_t whom, px_wire_op *op, px_error *err);
 
 /* `keys` and `rows` may be unaligned. */
 typedef px_status px_scan_page(void *context, size_t n_rows, const void *keys, const void *rows,

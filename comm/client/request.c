@@ -240,8 +240,6 @@ int64_t px_request_serving_ns(const px_request *request) {
   return (int64_t)request->serving_us * 1000;
 }
 
-bool px_request_overflowed(const px_request *request) { return request->overflowed; }
-
 void px_request_free(px_request **request) {
   px_request *self = *request;
   px_lock(&self->client->monitor);

@@ -60,9 +60,6 @@ px_packet *px_request_reply(px_request *request, uint32_t range, const px_packet
 /* The longest that any server worked on one chunk of an answered request. */
 int64_t px_request_serving_ns(const px_request *request);
 
-/* Whether a server said so of an answered step; see px_error_overflow. */
-bool px_request_overflowed(const px_request *request);
-
 /* Frees the replies and returns the credit. The request must be released and answered. */
 void px_request_free(px_request **request);
 

@@ -91,7 +91,7 @@ Test(client, a_step_larger_than_a_message_is_applied_whole_and_seen_by_its_pull_
   for (size_t rank = 0; rank < 2; rank++) {
     memset(pulled, 0, FLOATS * sizeof *pulled);
     OK(px_request_wait(requests[rank], &err));
-    OK(px_request_finish(clients[rank], &requests[rank], transfers, 2, &err));
+    OK(px_request_finish(&requests[rank], transfers, 2, &err));
     size_t n_wrong = 0;
     for (size_t i = 0; i < FLOATS; i++)
       n_wrong += pulled[i] != -values[i] / 2; /* v - 3 (v + v) / 4 */
@@ -178,7 +178,7 @@ Test(client, workers_share_only_the_pulls_that_are_alike) {
                       &err));
   OK(px_request_run(clients[1], &(px_request_spec){pulls[1], 3, .is_step = true}, &err));
   OK(px_request_wait(request, &err));
-  OK(px_request_finish(clients[0], &request, pulls[0], 3, &err));
+  OK(px_request_finish(&request, pulls[0], 3, &err));
   cr_assert(same_bits(rows[1], alone, sizeof alone) && same_bits(rows[0], alone, sizeof(float[2])));
   cr_assert(rows[0][2] == 0 && alone[2] != 0);
   end();

@@ -68,9 +68,8 @@ static px_status complete(px_call *call, int64_t until_ms, px_error *err) {
   const px_transfer *pull = &call->pull;
   const bool streams = until_ms == INT64_MAX && !call->abandoned; /* it cannot be left half done */
   if (!streams) PX_TRY(px_request_wait_until(call->request, until_ms, err));
-  px_status status = streams
-                         ? px_request_await(client, &call->request, pull, err)
-                         : px_request_finish(client, &call->request, pull, !call->abandoned, err);
+  px_status status = streams ? px_request_await(&call->request, pull, err)
+                             : px_request_finish(&call->request, pull, !call->abandoned, err);
   /* An overflow is this call's failure alone, and not that of whichever happens to complete it. */
   call->overflowed = status == PX_NUMERIC && !call->request;
   call->calls->n_unreported_overflows += call->overflowed;

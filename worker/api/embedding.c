@@ -90,7 +90,7 @@ static px_status ask_whether_whole(px_embedding *table, px_error *why_not, px_er
   bool loading = false, older = false;
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     px_wire_op count = {.op = PX_OP_COUNT, .table = table->handle};
-    PX_TRY(px_ask_one(client, server, &count, err));
+    PX_TRY(px_ask(client, server, &count, err));
     if (!count.mark || count.mark == px_client_mark(client))
       lost_at = px_client_endpoint(client, server);
     else
@@ -171,7 +171,7 @@ px_status px_embedding_settle(const px_embedding *table, px_error *err) {
 px_status px_embedding_ask(const px_embedding *table, px_wire_op *op, px_error *err) {
   PX_TRY(px_embedding_settle(table, err));
   op->table = table->handle;
-  return px_ask_all(table->client, op, err);
+  return px_ask(table->client, PX_EVERY_SERVER, op, err);
 }
 
 px_code px_embedding_drop(px_embedding **table) {

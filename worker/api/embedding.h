@@ -17,7 +17,7 @@ struct px_embedding {
 /* Fails for a NULL table, and otherwise waits for its connection's calls in flight. */
 PX_MUST_CHECK px_status px_embedding_settle(const px_embedding *table, px_error *err);
 
-/* The same, and then px_ask_all about this table. */
+/* The same, and then asks every server about this table. */
 PX_MUST_CHECK px_status px_embedding_ask(const px_embedding *table, px_wire_op *op, px_error *err);
 
 /* Fails if a server has lost its rows of the table, or a load has not finished. Unless the table is

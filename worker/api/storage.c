@@ -194,7 +194,7 @@ static px_status replace_rows(px_embedding *table, px_restore *restore, uint32_t
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     px_wire_op mark = {PX_OP_MARK, table->handle, .mark = px_client_mark(client)};
     if (px_client_version(client, server) >= PX_MARKS_WIRE_VERSION)
-      PX_TRY(px_ask_one(client, server, &mark, err));
+      PX_TRY(px_ask(client, server, &mark, err));
   }
   table->whole = true;
   table->loaded_generation = count.generation;
