@@ -65,8 +65,8 @@ px_status px_process_serve(px_process *process, const px_process_options *option
   px_path key_file;
   PX_TRY(find_keys(options, true, &credentials.own, &key_file, err));
   PX_TRY(px_process_start(process, options->threads, err));
-  PX_TRY(px_server_new(process->pool, process->io, log, &process->server, err));
-  PX_TRY(px_server_cap_memory(process->server, options->max_memory_bytes, err));
+  PX_TRY(px_server_new(process->pool, process->io, log, options->max_memory_bytes, &process->server,
+                       err));
   PX_TRY(px_io_allow(process->io, &credentials.own.public_key, err));
   PX_TRY(px_server_listen(process->server, endpoint, &credentials, err));
   px_log_line(log, "clients need the key in %s; traffic is %s", key_file.text,
@@ -166,8 +166,8 @@ static px_status start_here(joining *self, px_error *err) {
       process, self->start->options.threads ? self->start->options.threads : share_of_cores(self),
       err));
   if (!serves(self, mine)) return PX_OK;
-  PX_TRY(px_server_new(process->pool, process->io, NULL, &process->server, err));
-  PX_TRY(px_server_cap_memory(process->server, self->start->options.max_memory_bytes, err));
+  PX_TRY(px_server_new(process->pool, process->io, NULL, self->start->options.max_memory_bytes,
+                       &process->server, err));
   px_endpoint inproc = own_server;
   if (!mine->is_server) PX_TRY(px_server_listen(process->server, &inproc, NULL, err));
   bool any_near = false, any_far = false;

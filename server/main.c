@@ -53,7 +53,7 @@ static const px_command commands[] = {
 
 static px_status show_graph(const settings *given, px_process *process, px_error *err) {
   PX_TRY(px_process_start(process, given->process.threads, err));
-  PX_TRY(px_server_new(process->pool, process->io, NULL, &process->server, err));
+  PX_TRY(px_server_new(process->pool, process->io, NULL, 0, &process->server, err));
   return px_set_dump(px_server_set(process->server), given->dump, stdout, err);
 }
 

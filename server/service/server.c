@@ -113,7 +113,24 @@ static void on_notice(void *server, px_message *notice) {
   px_dispatch_finish(server, PX_CONTAINER(notice, px_task, done));
 }
 
-px_status px_server_new(px_pool *pool, px_io *io, px_log *log, px_server **out, px_error *err) {
+static px_status cap_memory(px_server *server, size_t limit_bytes, px_error *err) {
+  /* For what is not counted: queues inside ZeroMQ, the shards' scratch, buffers kept for reuse. */
+  enum { RESERVE_BYTES = 8 << 20, RESERVE_SHARE = 32 };
+  if (!limit_bytes) return PX_OK;
+  const size_t own_bytes = px_resident_bytes() + RESERVE_BYTES + limit_bytes / RESERVE_SHARE;
+  if (own_bytes >= limit_bytes)
+    return PX_FAIL(err, PX_INVALID, "--max-memory: the server itself needs %.0f MB",
+                   (double)own_bytes / 1e6);
+  server->catalog.budget.limit_bytes = limit_bytes;
+  /* Room for one message of the largest size, unless that would leave little for the tables. */
+  server->catalog.budget.headroom_bytes =
+      PX_MIN(PX_MAX_PAYLOAD_BYTES + 4 * sizeof(px_chunk), (limit_bytes - own_bytes) / 2);
+  px_recycler_limit_idle(server->buffers, limit_bytes / RESERVE_SHARE / 2);
+  return px_budget_take(&server->catalog.budget, PX_FOR_TABLES, own_bytes, err);
+}
+
+px_status px_server_new(px_pool *pool, px_io *io, px_log *log, size_t max_memory_bytes,
+                        px_server **out, px_error *err) {
   PX_ALLOC(*out, 1, err);
   px_server *server = *out;
   *server = (px_server){.io = io,
@@ -128,7 +145,8 @@ px_status px_server_new(px_pool *pool, px_io *io, px_log *log, px_server **out, 
   for (uint32_t i = 0; i < server->catalog.n_shards; i++)
     PX_TRY(px_shard_add(server->set, i, server->catalog.n_shards, server->mux.recv,
                         &server->shards[i], err));
-  return px_set_compile(server->set, NULL, err);
+  PX_TRY(px_set_compile(server->set, NULL, err));
+  return cap_memory(server, max_memory_bytes, err);
 }
 
 void px_server_free(px_server **server) {
@@ -138,22 +156,6 @@ void px_server_free(px_server **server) {
   px_recycler_free(&(*server)->buffers);
   free(*server);
   *server = NULL;
-}
-
-px_status px_server_cap_memory(px_server *server, size_t limit_bytes, px_error *err) {
-  /* For what is not counted: queues inside ZeroMQ, the shards' scratch, buffers kept for reuse. */
-  enum { RESERVE_BYTES = 8 << 20, RESERVE_SHARE = 32 };
-  if (!limit_bytes) return PX_OK;
-  const size_t own_bytes = px_resident_bytes() + RESERVE_BYTES + limit_bytes / RESERVE_SHARE;
-  if (own_bytes >= limit_bytes)
-    return PX_FAIL(err, PX_INVALID, "--max-memory: the server itself needs %.0f MB",
-                   (double)own_bytes / 1e6);
-  server->catalog.budget.limit_bytes = limit_bytes;
-  /* Room for one message of the largest size, unless that would leave little for the tables. */
-  server->catalog.budget.headroom_bytes =
-      PX_MIN(PX_MAX_PAYLOAD_BYTES + 4 * sizeof(px_chunk), (limit_bytes - own_bytes) / 2);
-  px_recycler_limit_idle(server->buffers, limit_bytes / RESERVE_SHARE / 2);
-  return px_budget_take(&server->catalog.budget, PX_FOR_TABLES, own_bytes, err);
 }
 
 px_status px_server_listen(px_server *server, px_endpoint *endpoint,

@@ -8,13 +8,11 @@
 
 typedef struct px_server px_server;
 
-/* It has a shard for each pool thread. `log`, unless NULL, gets a line as jobs start and end. */
-PX_MUST_CHECK px_status px_server_new(px_pool *pool, px_io *io, px_log *log, px_server **out,
-                                      px_error *err);
+/* It has a shard for each pool thread. `log`, unless NULL, gets a line as jobs start and end.
+ * `max_memory_bytes`, unless 0, caps tables, messages, and what the process uses now. */
+PX_MUST_CHECK px_status px_server_new(px_pool *pool, px_io *io, px_log *log,
+                                      size_t max_memory_bytes, px_server **out, px_error *err);
 void px_server_free(px_server **server);
-
-/* Before it listens. The cap covers tables, messages, and what the process uses now. */
-PX_MUST_CHECK px_status px_server_cap_memory(px_server *server, size_t limit_bytes, px_error *err);
 
 /* As px_io_listen; may be called for several endpoints. */
 PX_MUST_CHECK px_status px_server_listen(px_server *server, px_endpoint *endpoint,

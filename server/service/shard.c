@@ -13,7 +13,6 @@ typedef struct {
   px_node *dispatcher;
   const px_optimizer_kernels *kernels;
   uint64_t first_hash, last_hash; /* this shard's, in the current task */
-  bool owns_any;
 
   /* Parallel arrays, one item for each key that was picked. */
   uint64_t *hashes;
@@ -27,17 +26,18 @@ typedef struct {
   size_t seen_capacity, sum_capacity;
 } shard;
 
-/* The job's partitions are split evenly. The outer shards also take whatever lies beyond them. */
-static void claim_range(shard *self, const px_task *task) {
+/* The job's partitions are split evenly. The outer shards also take whatever lies beyond them.
+ * Returns whether this shard has any. */
+static bool claim_range(shard *self, const px_task *task) {
   const uint32_t count = task->partitions.end - task->partitions.first;
   const uint32_t first =
       self->index ? task->partitions.first + self->index * count / self->n_shards : 0;
   const uint32_t end = self->index + 1 < self->n_shards
                            ? task->partitions.first + (self->index + 1) * count / self->n_shards
                            : PX_PARTITIONS;
-  self->owns_any = first < end;
   self->first_hash = px_partition_start(first);
   self->last_hash = px_partition_start(end) - 1;
+  return first < end;
 }
 
 static px_status reserve_items(shard *self, size_t count, px_error *err) {
@@ -327,8 +327,7 @@ static px_status apply(shard *self, px_task *task, const px_update *update, px_e
 }
 
 static px_status work(shard *self, px_task *task, px_error *err) {
-  claim_range(self, task);
-  if (!self->owns_any) return PX_OK;
+  if (!claim_range(self, task)) return PX_OK;
   for (uint32_t i = 0; i < task->n_updates; i++) PX_TRY(apply(self, task, &task->updates[i], err));
   for (size_t c = 0; c < task->n_chunks; c++)
     for (uint32_t o = 0; o < task->chunks[c]->n_operations; o++) {

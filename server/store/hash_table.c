@@ -51,10 +51,7 @@ struct px_hash_table {
 };
 
 static px_status add_page(px_hash_table *table, bucket **page, px_error *err) {
-  void *item = NULL;
-  PX_TRY(px_slab_add(&table->pages, &item, err));
-  *page = item;
-  return PX_OK;
+  return (*page = px_slab_add(&table->pages, err)) ? PX_OK : err->status;
 }
 
 static void start_slabs(px_hash_table *table, uint32_t stride, px_budget *budget) {
@@ -71,9 +68,7 @@ px_status px_hash_table_new(uint32_t stride, px_budget *budget, px_hash_table **
   px_slab_prepay(&table->segments);
   px_slab_prepay(&table->pages);
   PX_ALLOC(table->directory, 1, err);
-  void *first = NULL;
-  PX_TRY(px_slab_add(&table->segments, &first, err));
-  table->directory[0] = first;
+  if (!(table->directory[0] = px_slab_add(&table->segments, err))) return err->status;
   table->directory[0]->n_pages = 1;
   return add_page(table, table->directory[0]->pages, err);
 }
@@ -213,9 +208,8 @@ static px_status split(px_hash_table *table, segment *low, const entry *items, s
   memcpy(pages, low->pages, sizeof low->pages);
   for (size_t i = MAX_PAGES; i < n_low + n_high; i++) PX_TRY(add_page(table, &pages[i], err));
   if (low->depth == table->depth) PX_TRY(double_directory(table, err));
-  void *added = NULL;
-  PX_TRY(px_slab_add(&table->segments, &added, err));
-  segment *high = added;
+  segment *high = px_slab_add(&table->segments, err);
+  if (!high) return err->status;
   memcpy(high->pages, pages + n_low, n_high * sizeof *pages);
   high->n_pages = (uint16_t)n_high;
   low->n_pages = (uint16_t)n_low;
@@ -249,8 +243,7 @@ static px_status take_row(px_hash_table *table, uint32_t *row, px_error *err) {
   }
   if (table->rows.count == UINT32_MAX)
     return PX_FAIL(err, PX_FULL, "a shard holds 2^32 rows of one table\n  Use more servers.");
-  void *unused = NULL;
-  PX_TRY(px_slab_add(&table->rows, &unused, err));
+  if (!px_slab_add(&table->rows, err)) return err->status;
   *row = (uint32_t)table->rows.count;
   return PX_OK;
 }

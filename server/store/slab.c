@@ -37,12 +37,10 @@ static px_status grow(px_slab *slab, px_error *err) {
   return PX_OK;
 }
 
-px_status px_slab_add(px_slab *slab, void **item, px_error *err) {
-  if ((slab->count + 1) * slab->item_bytes > slab->charged_bytes ||
-      slab->count == slab->n_blocks << slab->block_bits)
-    PX_TRY(grow(slab, err));
-  *item = px_slab_item(slab, slab->count++);
-  return PX_OK;
+void *px_slab_add(px_slab *slab, px_error *err) {
+  const bool full = (slab->count + 1) * slab->item_bytes > slab->charged_bytes ||
+                    slab->count == slab->n_blocks << slab->block_bits;
+  return full && grow(slab, err) != PX_OK ? NULL : px_slab_item(slab, slab->count++);
 }
 
 void px_slab_free(px_slab *slab) {

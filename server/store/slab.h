@@ -21,8 +21,8 @@ void px_slab_prepay(px_slab *slab);
 /* What the slab would be charged if it had `count` items. */
 size_t px_slab_charge_for(const px_slab *slab, size_t count);
 
-/* Adds an item of zeros. */
-PX_MUST_CHECK px_status px_slab_add(px_slab *slab, void **item, px_error *err);
+/* Adds an item of zeros and returns it, or NULL on failure. */
+PX_MUST_CHECK void *px_slab_add(px_slab *slab, px_error *err);
 
 static inline void *px_slab_item(const px_slab *slab, size_t number) {
   return slab->blocks[number >> slab->block_bits] +

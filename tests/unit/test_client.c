@@ -32,7 +32,7 @@ static void begin(uint32_t n_workers, const px_table_spec *spec) {
   for (size_t i = 0; i < SERVERS; i++) {
     addresses[i] =
         (px_server_address){{"tcp://127.0.0.1:0", true}, keys.public_key, .encrypt = i == 1};
-    OK(px_server_new(pool, io, NULL, &servers[i], &err));
+    OK(px_server_new(pool, io, NULL, 0, &servers[i], &err));
     OK(px_server_listen(servers[i], &addresses[i].endpoint,
                         &(px_credentials){.encrypt = i > 0, .own = keys}, &err));
   }
