@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 enum { LINE_BYTES = 2048, TERMINAL_EVERY_MS = 100, PLAIN_EVERY_MS = 5000 };
 

@@ -162,8 +162,7 @@ void px_pool_free(px_pool **pool) {
   if (!*pool) return;
   px_pool_stop(*pool);
   px_monitor_destroy(&(*pool)->monitor);
-  px_trace *trace = px_pool_trace(*pool);
-  px_trace_free(&trace);
+  free(px_pool_trace(*pool));
   free((*pool)->threads);
   free(*pool);
   *pool = NULL;
@@ -172,8 +171,8 @@ void px_pool_free(px_pool **pool) {
 uint32_t px_pool_threads(const px_pool *pool) { return pool->n_threads; }
 
 px_status px_pool_start_trace(px_pool *pool, px_error *err) {
-  px_trace *trace = NULL;
-  PX_TRY(px_trace_new(&trace, err));
+  px_trace *trace = px_trace_new();
+  if (!trace) return PX_OUT_OF_MEMORY(err);
   atomic_store_explicit(&pool->trace, trace, memory_order_release); /* pairs with px_pool_trace */
   return PX_OK;
 }

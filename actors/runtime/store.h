@@ -3,7 +3,6 @@
  * reader of a tensor that changes needs a control arrow from its writer. */
 #pragma once
 
-#include "actors/base/status.h"
 #include "actors/base/tensor.h"
 
 typedef struct px_store px_store; /* NULL is an empty one */

@@ -2,10 +2,10 @@
 #include "actors/runtime/trace.h"
 
 #include "actors/base/json.h"
-#include "actors/base/memory.h"
 #include "actors/base/system.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <time.h>
 
 typedef struct {
@@ -20,15 +20,7 @@ struct px_trace {
   span spans[PX_TRACE_SPANS];
 };
 
-px_status px_trace_new(px_trace **out, px_error *err) {
-  PX_ALLOC(*out, 1, err);
-  return PX_OK;
-}
-
-void px_trace_free(px_trace **trace) {
-  free(*trace);
-  *trace = NULL;
-}
+px_trace *px_trace_new(void) { return calloc(1, sizeof(px_trace)); }
 
 void px_trace_add(px_trace *trace, const char *name, const char *kind, uint32_t track,
                   int64_t start_ns) {

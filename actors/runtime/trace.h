@@ -13,8 +13,8 @@ enum {
   PX_WAIT_TRACK = 9999 /* in place of a thread: a step is waiting */
 };
 
-PX_MUST_CHECK px_status px_trace_new(px_trace **out, px_error *err);
-void px_trace_free(px_trace **trace);
+/* One block, for free(). NULL when memory runs out. */
+px_trace *px_trace_new(void);
 
 /* Records a span that ends now. The two names must outlive px_trace_write. */
 void px_trace_add(px_trace *trace, const char *name, const char *kind, uint32_t track,

@@ -12,19 +12,14 @@ void px_results_free(px_results *results) {
   *results = (px_results){0};
 }
 
-static px_status begin_loop(const px_node *node, px_results *results, px_error *err) {
-  if (results->count != node->n_inputs) {
+static px_status fire(px_node *node, px_error *err) {
+  px_results *results = node->state;
+  if (results->count != node->n_inputs) { /* the buffers that were handed in do not fit */
     px_results_free(results);
     PX_ALLOC(results->tensors, node->n_inputs, err);
     PX_ALLOC(results->capacities_bytes, node->n_inputs, err);
     results->count = node->n_inputs;
   }
-  return PX_OK;
-}
-
-static px_status fire(px_node *node, px_error *err) {
-  px_results *results = node->state;
-  if (node->set->step.first) PX_TRY(begin_loop(node, results, err));
   for (uint32_t i = 0; i < results->count; i++) {
     px_tensor *gathered = &results->tensors[i];
     if (node->set->step.first) {

@@ -10,18 +10,17 @@ static bool set_text(void *socket, int option, const char *text) {
   return zmq_setsockopt(socket, option, text, strlen(text)) == 0;
 }
 
-static bool switch_on(void *socket, int option) {
-  const int on = 1;
-  return zmq_setsockopt(socket, option, &on, sizeof on) == 0;
+static bool set_int(void *socket, int option, int value) {
+  return zmq_setsockopt(socket, option, &value, sizeof value) == 0;
 }
 
 bool px_handshake_secure(void *socket, bool is_server, const px_credentials *credentials) {
   const px_key_pair *own = &credentials->own;
   if (is_server) {
-    switch_on(socket, ENFORCE_DOMAIN); /* not in every build, so ZAP starts before any bind */
+    set_int(socket, ENFORCE_DOMAIN, 1); /* not in every build, so ZAP starts before any bind */
     if (!set_text(socket, ZMQ_ZAP_DOMAIN, "paramux")) return false;
-    if (!credentials->encrypt) return switch_on(socket, ZMQ_PLAIN_SERVER);
-    return switch_on(socket, ZMQ_CURVE_SERVER) &&
+    if (!credentials->encrypt) return set_int(socket, ZMQ_PLAIN_SERVER, 1);
+    return set_int(socket, ZMQ_CURVE_SERVER, 1) &&
            set_text(socket, ZMQ_CURVE_SECRETKEY, own->secret_key.text);
   }
   if (!credentials->encrypt)
@@ -34,9 +33,7 @@ bool px_handshake_secure(void *socket, bool is_server, const px_credentials *cre
 
 void *px_handshake_open_zap(void *context) {
   void *zap = zmq_socket(context, ZMQ_REP);
-  const int linger_ms = 0;
-  if (zap && zmq_setsockopt(zap, ZMQ_LINGER, &linger_ms, sizeof linger_ms) == 0 &&
-      zmq_bind(zap, "inproc://zeromq.zap.01") == 0)
+  if (zap && set_int(zap, ZMQ_LINGER, 0) && zmq_bind(zap, "inproc://zeromq.zap.01") == 0)
     return zap;
   if (zap) zmq_close(zap);
   return NULL;

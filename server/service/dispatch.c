@@ -5,7 +5,6 @@
 #include "server/service/dispatch.h"
 
 #include "actors/base/memory.h"
-#include "actors/set/run.h"
 
 #include <inttypes.h>
 

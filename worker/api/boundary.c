@@ -2,7 +2,6 @@
 #include "worker/api/boundary.h"
 
 #include "actors/base/memory.h"
-#include "actors/base/text.h"
 
 #include <ctype.h>
 #include <string.h>
