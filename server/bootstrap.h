@@ -1,5 +1,5 @@
-/* What either program runs on: a thread pool, an I/O thread, perhaps a server and a client. Also
- * how the processes of a job find their servers. */
+/* Starts a worker or server process: its thread pool, its I/O thread, and its server or client or
+ * both. Also how the processes of a job find their servers. */
 #pragma once
 
 #include "actors/base/options.h"

@@ -1,4 +1,4 @@
-/* Files that are whole or absent, never half written. */
+/* Paths, and atomic writes: a crash leaves the old file or the new one, never a partial one. */
 #pragma once
 
 #include "actors/base/status.h"

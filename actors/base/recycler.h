@@ -1,5 +1,5 @@
-/* Reuses heap blocks whose sizes are known only at run time, so that a steady state allocates
- * nothing and faults in no fresh pages. Thread-safe. */
+/* A thread-safe caching allocator. It reuses heap blocks whose sizes are known only at run time, so
+ * that a steady state allocates nothing and faults in no fresh pages. */
 #pragma once
 
 #include "actors/base/status.h"

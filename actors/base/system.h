@@ -1,4 +1,4 @@
-/* What the machine offers: time, descriptors, vector units, threads. */
+/* Wrappers over the operating system: the clock, file descriptors, CPU features and threads. */
 #pragma once
 
 #include "actors/base/status.h"

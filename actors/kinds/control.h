@@ -1,4 +1,4 @@
-/* Branches and loops, as calls of bodies.
+/* Control flow, as in ONNX's If and Loop. Each branch or loop body is a subgraph that is called.
  *
  * A body is a set of its own between an entrance and an exit, with its own arena. In the calling
  * set a gather binds it to the values that it captures, and hands it to the switch on a partial

@@ -1,4 +1,4 @@
-/* Debug actors look at each tensor between its writer and its readers. */
+/* Debug actors check each tensor for NaNs, or write it to a file, before other actors read it. */
 #pragma once
 
 #include "actors/set/set.h"

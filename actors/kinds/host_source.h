@@ -1,4 +1,4 @@
-/* The host-queue source feeds a step with tensors that the caller handed in. */
+/* The host-queue source: an actor that gives each step input tensors from the caller's memory. */
 #pragma once
 
 #include "actors/set/set.h"

@@ -1,4 +1,4 @@
-/* The device-queue source feeds each step with a batch that reader actors filled ahead.
+/* The device-queue source, a prefetching data loader: reader actors fill batches ahead of the step.
  *
  * Batches are numbered from 0 and taken in order, across loops. Readers run in the background, so
  * they use the gaps in a step. A batch that fails ends the run only when its turn comes: which

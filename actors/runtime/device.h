@@ -1,4 +1,4 @@
-/* A place other than the host where tensors live and kernels run. The host is the NULL device.
+/* The interface to an accelerator, which holds tensors and runs kernels. NULL stands for the host.
  *
  * The scheduler knows a device through these functions alone, and never touches its memory. Work is
  * put on a stream and done later, in order; nothing but close_stream blocks. A device outlives its

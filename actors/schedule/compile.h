@@ -1,4 +1,4 @@
-/* Turns a built set into the cheapest safe one that computes the same. */
+/* Checks and optimizes an actor set, and plans its memory. No pass changes what it computes. */
 #pragma once
 
 #include "actors/kinds/debug.h"

@@ -1,4 +1,4 @@
-/* Shows a compiled set. The same set always gives the same text. */
+/* Prints a compiled actor set as text, JSON or Graphviz. The same set always prints the same. */
 #pragma once
 
 #include "actors/set/ancestry.h"

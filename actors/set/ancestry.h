@@ -1,4 +1,4 @@
-/* Which step actors must have finished before which, whatever the schedule. */
+/* A topological order of a set's actors, and which of them must finish before which can start. */
 #pragma once
 
 #include "actors/set/set.h"

@@ -1,4 +1,4 @@
-/* The output actor gathers a loop's results. */
+/* The output actor concatenates the result tensors of all steps in one call of px_set_run. */
 #pragma once
 
 #include "actors/set/set.h"

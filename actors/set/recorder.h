@@ -1,4 +1,4 @@
-/* The recorder actor adds up where the time of each step went. */
+/* The recorder actor is a profiler: it splits step time into input, compute, network and server. */
 #pragma once
 
 #include "actors/set/set.h"

@@ -1,4 +1,4 @@
-/* Runs a compiled set, a loop of steps at a time.
+/* Runs a compiled actor set. A loop is the steps that one call of px_set_run runs in a row.
  *
  * The first failure ends the loop at once and for good. Other actors may still be at work then,
  * which is why nothing they use may be freed before the pool has stopped. */

@@ -1,4 +1,4 @@
-/* An actor set: actors joined by arrows.
+/* An actor set is a dataflow graph: its nodes are actors, and its edges are called arrows.
  *
  * A step actor fires once a step, when all its data and control arrows have delivered. A service
  * actor instead handles whatever messages are posted to it. A set is built on one thread, compiled

@@ -1,4 +1,4 @@
-/* Whom a client connects to, and as which worker of which job. */
+/* A client's settings: the addresses of its servers, its job and its rank. */
 #pragma once
 
 #include "comm/net/io.h"
@@ -20,7 +20,7 @@ typedef struct {
   uint32_t n_servers;
   px_key_pair keys;
   uint64_t job;
-  uint32_t rank, n_workers; /* no workers: a visitor that belongs to no job */
+  uint32_t rank, n_workers; /* no workers: a client outside any job, for the status */
   uint32_t timeout_ms;      /* how long either side may be silent */
   uint32_t n_replicas;      /* the copies of each range; 0 counts as 1 */
   bool async;

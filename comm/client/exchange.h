@@ -1,4 +1,4 @@
-/* The send and recv actors through which a step reaches the servers.
+/* The send and recv actors, through which a step pulls weights and pushes gradients.
  *
  * A training step costs one round trip: with a staleness of k, the push of step s carries the pull
  * for step s + 1 + k. A loop's first k + 1 steps pull on their own, before any push, and its last

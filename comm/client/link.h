@@ -1,5 +1,5 @@
-/* A client's connection to one copy of one range: dialling, the hello, pings, and its loss. Call
- * these with the client's lock held. */
+/* A link is a client's connection to one replica of one range of partitions: connecting, the hello
+ * message, pings, and closing. Call these with the client's lock held. */
 #pragma once
 
 #include "comm/client/state.h"

@@ -1,4 +1,4 @@
-/* Operations on tables, split over the servers and cut into chunks. */
+/* Pulls, pushes and other table operations, split by server and cut into messages (chunks). */
 #pragma once
 
 #include "comm/client/client.h"

@@ -1,5 +1,5 @@
-/* One request of a client, from its first chunk to its last reply. Each request in flight takes one
- * of the credits that the servers grant. */
+/* One request of a client, from its first chunk to its last reply. A server grants each client a
+ * number of credits, and each request in flight takes one. */
 #pragma once
 
 #include "comm/wire/packet.h"

@@ -1,5 +1,5 @@
-/* The insides of a client: its links to the servers, and its requests in flight. Only this folder
- * sees them. One lock guards all of it, and every function here is called with that lock held. */
+/* A client's private state: its links to the servers, and its requests in flight. Only this
+ * folder sees it. One lock guards it all, and every function here is called with that lock held. */
 #pragma once
 
 #include "actors/base/system.h"

@@ -1,4 +1,4 @@
-/* A group of processes and its collectives. Only the main thread uses it, and only between loops.
+/* A process group and its collectives, as in torch.distributed. For the main thread, between loops.
  *
  * Every collective opens with a round in which each member says whether it has failed. So a member
  * that fails anywhere just calls px_group_agree: that meets the others in whichever collective they

@@ -1,4 +1,4 @@
-/* How this process was started: alone, or as a rank of an MPI job. The library leaves it out. */
+/* Makes the process groups of a program, alone or under MPI. libparamux is built without this. */
 #pragma once
 
 #include "comm/group/group.h"

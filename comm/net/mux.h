@@ -1,5 +1,5 @@
-/* The service pair. The mux recv actor takes packets from any number of sockets and hands them to a
- * service; the mux send actor returns each reply along the route that its request carried. */
+/* A server's two network actors. Mux recv takes packets from any number of sockets and hands them
+ * to a service; mux send returns each reply to the socket and peer that its request came from. */
 #pragma once
 
 #include "actors/set/set.h"

@@ -1,4 +1,4 @@
-/* C structs as msgpack maps, described by tables. Wire headers and saved models both use it.
+/* Encodes C structs as msgpack maps, from tables of fields. For messages and saved models.
  *
  * A field that is zero or empty is left out, and one that is absent reads as zero. Unknown fields
  * are skipped, so a format can gain fields without a new version. */

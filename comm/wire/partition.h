@@ -1,5 +1,5 @@
-/* Where a key lives. The top bits of its mix pick one of a fixed number of partitions, and each
- * server holds a run of them. Nothing that decides a value depends on that map. */
+/* Which server holds a key. The top bits of its hash (px_mix) pick one of a fixed number of
+ * partitions, and each server holds a range of them. No weight depends on that assignment. */
 #pragma once
 
 #include "actors/base/hash.h"

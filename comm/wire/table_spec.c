@@ -45,10 +45,9 @@ px_status px_table_spec_check(const px_table_spec *spec, px_error *err) {
   if (spec->id >= PX_MAX_TABLES)
     return PX_FAIL(err, PX_INVALID, "table id %u is not below %d", spec->id, PX_MAX_TABLES);
   if (spec->width < 1 || spec->width > PX_MAX_ROW_WIDTH || spec->random_width > spec->width)
-    return PX_FAIL(
-        err, PX_INVALID,
-        "a row of width %u with %u random weights: the width must be from 1 to %d and hold them",
-        spec->width, spec->random_width, PX_MAX_ROW_WIDTH);
+    return PX_FAIL(err, PX_INVALID,
+                   "the width must be from 1 to %d and at least random_width (%u), but is %u",
+                   PX_MAX_ROW_WIDTH, spec->random_width, spec->width);
   if (spec->l1 < 0 || spec->l2 < 0 || spec->beta1 < 0 || spec->beta1 >= 1 || spec->beta2 < 0 ||
       spec->beta2 >= 1)
     return PX_FAIL(err, PX_INVALID,
@@ -57,8 +56,8 @@ px_status px_table_spec_check(const px_table_spec *spec, px_error *err) {
       (spec->counts && (px_table_spec_values(spec) != 1 || spec->width != 1 || spec->random_width ||
                         spec->row_type != PX_ROW_F32 || spec->min_count)))
     return PX_FAIL(err, PX_INVALID,
-                   "min_count must be at most 2^24, ttl below 2^32, and a table of counts one "
-                   "plain float wide");
+                   "min_count must be at most 2^24, and ttl below 2^32; a row in a table of counts "
+                   "must be one f32 with no optimizer state");
   /* Each keeps a divisor above zero when a gradient is zero. */
   if (spec->optimizer == PX_ADAM && spec->epsilon < 1e-30F)
     return PX_FAIL(err, PX_INVALID, "adam needs an epsilon above 0");

@@ -1,4 +1,4 @@
-/* What a client says about a table when it opens it. */
+/* A table's settings, sent when it is opened: row width, initialisation, optimizer and eviction. */
 #pragma once
 
 #include "comm/wire/codec.h"

@@ -50,7 +50,7 @@ static px_status check_operation(const px_wire_op *op, const px_sharded_table *t
   if (op->op == PX_OP_NONE || (op->op != PX_OP_PULL && is_step != (op->op == PX_OP_PUSH)))
     return PX_FAIL(err, PX_PROTOCOL, "a step may push and pull; a request may do all but push");
   if (op->rate < 0 || (op->op == PX_OP_SCAN && !op->rows))
-    return PX_FAIL(err, PX_PROTOCOL, "a rate must not be negative, and a scan must ask for rows");
+    return PX_FAIL(err, PX_PROTOCOL, "a learning rate is negative, or a scan asks for no rows");
   if (op->op == PX_OP_PUSH && table->spec.counts)
     return PX_FAIL(err, PX_PROTOCOL, "a table of counts takes no push");
   if (is_about_whole_table(op) && op->rows)

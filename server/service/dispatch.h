@@ -1,4 +1,4 @@
-/* Requests and steps, from admission through the shards to the reply. */
+/* Checks requests and training steps, hands them to the shard actors, and sends the replies. */
 #pragma once
 
 #include "server/service/job.h"

@@ -1,4 +1,4 @@
-/* What a server knows of its jobs and clients. All of it belongs to the mux recv actor. */
+/* A server's jobs, and its sessions, one for each client. Only the mux recv actor touches them. */
 #pragma once
 
 #include "actors/base/log.h"
@@ -21,7 +21,7 @@ typedef struct px_pending {
 typedef struct {
   uint64_t id; /* 0 once it has left */
   px_route route;
-  struct px_job *job; /* NULL for a visitor */
+  struct px_job *job; /* NULL for a client that only asks for the status */
   uint32_t rank, timeout_ms, silent_ms;
   uint64_t ack, next_step;
   px_pending requests[PX_CREDITS]; /* by seq, modulo */

@@ -1,4 +1,4 @@
-/* The shard actor owns a run of partitions of every table, and does its share of each task. */
+/* A shard actor owns a range of partitions of every table, and reads and updates the rows in it. */
 #pragma once
 
 #include "actors/set/set.h"

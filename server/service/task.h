@@ -18,7 +18,7 @@ typedef struct px_sharded_table {
   struct px_sharded_table *next_named;
   uint32_t n_holders, n_shards;
   px_partition_range partitions;
-  uint64_t mark;       /* what clients know it to be whole by; see px_client_mark */
+  uint64_t mark;       /* tells clients whether it is complete; see px_client_mark */
   uint64_t generation; /* as in px_wire_op */
   bool dropped;
   px_table_shard shards[PX_MAX_SHARDS];

@@ -1,5 +1,5 @@
-/* The memory that a server may use for its jobs. Tables may not take the last of it, so that a full
- * server can still be read and saved. Thread-safe, and every function accepts a NULL budget. */
+/* Accounting for --max-memory. Part of the limit is reserved for messages, so that a full server
+ * can still be read and saved. Thread-safe, and every function accepts a NULL budget. */
 #pragma once
 
 #include "actors/base/status.h"

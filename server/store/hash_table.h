@@ -1,5 +1,5 @@
-/* One shard's rows of one table, found by the mix of their key (a bijection, so it stands for the
- * key).
+/* The hash table that holds one shard's rows of one table. A row is found by the hash of its key
+ * (px_mix, a bijection, so the key itself is not stored).
  *
  * A row never moves. The table grows in small steps and never copies itself. Not thread-safe: it
  * belongs to its shard actor. */

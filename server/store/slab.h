@@ -1,4 +1,4 @@
-/* Items of one size, by number, that never move. They come from blocks on huge pages. */
+/* A growing array of items of one size that never move. It allocates in blocks, on huge pages. */
 #pragma once
 
 #include "server/store/budget.h"

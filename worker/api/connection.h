@@ -1,4 +1,4 @@
-/* The insides of a px_connection, for its tables. */
+/* The private members of a px_connection, which its tables also use. */
 #pragma once
 
 #include "server/bootstrap.h"

@@ -1,4 +1,4 @@
-/* The insides of a px_embedding, for saving and loading it. */
+/* The private members of a px_embedding, shared with the code that saves and loads it. */
 #pragma once
 
 #include "worker/api/connection.h"

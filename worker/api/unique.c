@@ -30,7 +30,7 @@ px_code px_unique_sum(size_t n, const int64_t *places, uint32_t dim, const float
   if (n_distinct) memset(sums, 0, n_distinct * dim * sizeof *sums);
   for (size_t i = 0; i < n; i++) {
     if ((uint64_t)places[i] >= n_distinct)
-      return px_publish(PX_FAIL(&err, PX_INVALID, "place %zu is not below %zu", i, n_distinct),
+      return px_publish(PX_FAIL(&err, PX_INVALID, "places[%zu] is not below %zu", i, n_distinct),
                         &err);
     float *restrict sum = sums + (size_t)places[i] * dim;
     const float *restrict gradient = gradients + i * dim;
