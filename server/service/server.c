@@ -20,6 +20,7 @@ static px_status new_reply(px_server *server, const px_packet *request, px_packe
 static px_status greet(px_server *server, const px_packet *hello, px_packet **reply,
                        px_error *err) {
   px_session *session = NULL;
+  px_jobs_sweep(server); /* the newcomer may need the memory of a job that has just ended */
   PX_TRY(px_session_begin(server, hello, &session, err));
   PX_TRY(new_reply(server, hello, reply, err));
   (*reply)->header.version = PX_MIN(hello->header.version, PX_WIRE_VERSION);

@@ -284,3 +284,15 @@ def test_each_client_of_a_group_hears_of_an_overflow_and_an_old_one_gets_an_erro
         old.push(1, [1, 1], [3e38, 3e38], 1.0)
     old.socket.close()
     assert everything(tables[1]) == {1: [0]}
+
+
+def test_the_memory_of_a_job_that_has_ended_is_there_for_the_next_at_once(px, serve):
+    endpoint, counts = serve("--max-memory", "60M", "--threads", 2).endpoint, []
+    for _ in range(8):
+        with px.Client(endpoint) as client:
+            table, first = client.table(256), 0
+            with pytest.raises(px.Error, match="max-memory"):  # noqa: PT012
+                for first in range(0, 10**6, 500):
+                    table.set(np.arange(first, first + 500), np.ones((500, 256)))
+            counts.append(first)
+    assert min(counts) > max(counts) / 2 > 2000
