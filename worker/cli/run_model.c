@@ -28,11 +28,10 @@ static px_status check_shape(const px_onnx_port *port, const px_array *array, px
   bool fits = wanted.rank == array->shape.rank;
   for (uint32_t i = 1; fits && i < wanted.rank; i++)
     fits = wanted.dims[i] == PX_UNBOUNDED || wanted.dims[i] == array->shape.dims[i];
-  char found[PX_SHAPE_TEXT_BYTES], text[PX_SHAPE_TEXT_BYTES];
   return fits ? PX_OK
               : PX_FAIL(err, PX_INVALID, "%s: array \"%s\" is %s, but the model takes %s",
-                        array->path, port->name, px_shape_text(&array->shape, found),
-                        px_shape_text(&wanted, text));
+                        array->path, port->name, PX_SHAPE_TEXT(&array->shape),
+                        PX_SHAPE_TEXT(&wanted));
 }
 
 static px_status add_input(runner *self, const px_onnx_port *port, px_error *err) {
@@ -119,13 +118,13 @@ static px_status run(runner *self, const char *path, px_error *err) {
   px_graph *graph = &self->program.graph;
   PX_TRY(px_onnx_load(&graph->heap, path, &self->model, &(uint64_t){0}, err));
   if (px_onnx_prepare(&graph->heap, self->model, err) != PX_OK)
-    return px_error_prefix(err, "%s: ", path), err->status;
+    return px_error_prefix(err, "%s: ", path);
   self->translator = px_translator_for(graph, self->model, PX_TO_RUN);
   PX_TRY(read_inputs(self, err));
   const px_typed *outputs =
       px_translator_add(&self->translator, self->model->graph, self->translator.n_names);
   if ((outputs ? compute(self, outputs, err) : px_graph_check(graph, err)) != PX_OK || !outputs)
-    return px_error_prefix(err, "%s: ", path), err->status;
+    return px_error_prefix(err, "%s: ", path);
   return write_outputs(self, outputs, err);
 }
 

@@ -6,10 +6,9 @@
 /* x, a shape -> x, repeated to what the two broadcast to. */
 static px_shape expand_shape(const px_kernel_args *args) {
   px_shape shape = px_listed_shape(args, args->in[1], args->in[0]->shape.dtype);
-  char from[PX_SHAPE_TEXT_BYTES], to[PX_SHAPE_TEXT_BYTES];
   if (px_broadcast(&shape, &args->in[0]->shape)) return shape;
-  return px_shape_error(args, "%s cannot be expanded to %s",
-                        px_shape_text(&args->in[0]->shape, from), px_shape_text(&shape, to));
+  return px_shape_error(args, "%s cannot be expanded to %s", PX_SHAPE_TEXT(&args->in[0]->shape),
+                        PX_SHAPE_TEXT(&shape));
 }
 
 static px_status run_expand(const px_kernel_args *args, int64_t begin, int64_t end) {

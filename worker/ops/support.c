@@ -14,10 +14,8 @@ px_shape px_shape_error(const px_kernel_args *args, const char *format, ...) {
 }
 
 px_shape px_mismatch(const px_kernel_args *args, uint32_t a, uint32_t b) {
-  char first[PX_SHAPE_TEXT_BYTES], second[PX_SHAPE_TEXT_BYTES];
-  return px_shape_error(args, "%s and %s do not fit each other",
-                        px_shape_text(&args->in[a]->shape, first),
-                        px_shape_text(&args->in[b]->shape, second));
+  return px_shape_error(args, "%s and %s do not fit each other", PX_SHAPE_TEXT(&args->in[a]->shape),
+                        PX_SHAPE_TEXT(&args->in[b]->shape));
 }
 
 bool px_find_axis(const px_kernel_args *args, int64_t given, uint32_t rank, uint32_t *axis) {

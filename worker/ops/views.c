@@ -87,10 +87,9 @@ static px_shape reshape_shape(const px_kernel_args *args) {
   if (args->err->status != PX_OK || px_shape_check(&shape, args->err) != PX_OK) return *old;
   if (open && px_shape_items(&shape)) *open = px_shape_items(old) / px_shape_items(&shape);
   if (px_shape_items(&shape) == px_shape_items(old)) return shape;
-  char from[PX_SHAPE_TEXT_BYTES], to[PX_SHAPE_TEXT_BYTES];
   if (open) *open = -1;
-  return px_shape_error(args, "%s cannot be reshaped to %s", px_shape_text(old, from),
-                        px_shape_text(&shape, to));
+  return px_shape_error(args, "%s cannot be reshaped to %s", PX_SHAPE_TEXT(old),
+                        PX_SHAPE_TEXT(&shape));
 }
 
 DEFINE_VIEW(PX_OP_RESHAPE, "reshape", reshape_shape);
@@ -224,13 +223,12 @@ PX_DEFINE_OP(PX_OP_PRESENT, "present", .shape = present_shape);
 static px_shape scores_shape(const px_kernel_args *args) {
   const px_tensor *x = args->in[0];
   const int64_t rows = px_rows(args->in[1]), width = px_attributes_of(args)->scores.width;
-  char text[PX_SHAPE_TEXT_BYTES];
   if (px_is_absent(&x->shape) || px_rows(x) == PX_UNBOUNDED ||
       (px_rows(x) == rows && px_width(x) == width))
     return px_matrix(PX_F32, rows, width);
   return px_shape_error(args,
                         "%s is %s, but should have %" PRId64 " item%s for each of %" PRId64 " rows",
-                        px_attributes_of(args)->scores.what, px_shape_text(&x->shape, text), width,
+                        px_attributes_of(args)->scores.what, PX_SHAPE_TEXT(&x->shape), width,
                         width == 1 ? "" : "s", rows);
 }
 

@@ -29,11 +29,10 @@ static px_status feed(px_schema *schema, uint32_t input, uint32_t number, uint32
 }
 
 static void list_inputs(const px_schema *schema, px_error *err) {
-  char shape[PX_SHAPE_TEXT_BYTES];
   for (uint32_t i = 0; i < PX_MIN(schema->signature.n_inputs, 12); i++) {
     const px_shape open = px_input_shape(&schema->signature.inputs[i], PX_UNBOUNDED);
     px_error_append(err, "%s%.40s %s", i ? ", " : "\n  The model's inputs are ",
-                    schema->signature.inputs[i].name, px_shape_text(&open, shape));
+                    schema->signature.inputs[i].name, PX_SHAPE_TEXT(&open));
   }
 }
 
@@ -63,7 +62,7 @@ static px_status assign(px_schema *schema, const char *given, px_error *err) {
 px_status px_binding_assign(px_schema *schema, const px_data_options *options, px_error *err) {
   for (size_t i = 0; i < options->inputs.count; i++)
     if (assign(schema, options->inputs.paths[i], err) != PX_OK)
-      return px_error_prefix(err, "--input: "), PX_INVALID;
+      return px_error_prefix(err, "--input: ");
   bool all_fed = true;
   for (uint32_t input = 0; input < schema->signature.n_inputs; input++) {
     const px_model_input *it = &schema->signature.inputs[input];
@@ -201,8 +200,7 @@ px_status px_binding_fit(px_model_input *input, const px_shape *array, px_error 
     if (mine == wanted.rank || theirs == array->rank || wanted.dims[mine] != array->dims[theirs])
       break;
   }
-  char found[PX_SHAPE_TEXT_BYTES], text[PX_SHAPE_TEXT_BYTES];
   return same ? PX_OK
               : PX_FAIL(err, PX_INVALID, "array \"%s\" is %s, but the model takes %s", input->name,
-                        px_shape_text(array, found), px_shape_text(&wanted, text));
+                        PX_SHAPE_TEXT(array), PX_SHAPE_TEXT(&wanted));
 }

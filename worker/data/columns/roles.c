@@ -47,7 +47,7 @@ static px_status assign_role(px_schema *schema, const char *flag, const char *li
   for (px_span item; px_list_next(&list, &item);) {
     uint32_t first = 0, last = 0;
     if (px_columns_find_range(schema, item, &first, &last, err) != PX_OK)
-      return px_error_prefix(err, "%s: ", flag), PX_INVALID;
+      return px_error_prefix(err, "%s: ", flag);
     for (uint32_t i = first; i <= last; i++) {
       uint32_t *current = &schema->columns[i].role;
       if (*current == PX_LABEL && first < last) continue; /* a range may span the label */
@@ -72,7 +72,7 @@ static px_status find_joined(const px_schema *schema, const char *flag, px_span 
     const size_t size = plus ? (size_t)(plus - rest.at) : rest.size;
     if (px_column_find(schema, px_span_trim((px_span){rest.at, size}), &columns[(*count)++], err) !=
         PX_OK)
-      return px_error_prefix(err, "%s: ", flag), PX_INVALID;
+      return px_error_prefix(err, "%s: ", flag);
     if (!plus && *count > 1) return PX_OK;
     rest = plus ? (px_span){plus + 1, rest.size - size - 1} : (px_span){"", 0};
   }
@@ -124,7 +124,7 @@ static px_status assign_label(px_schema *schema, const px_data_options *options,
     schema->columns[label].role = PX_LABEL;
     return PX_OK;
   }
-  if (options->label) return px_error_prefix(err, "%s: --label: ", path), PX_INVALID;
+  if (options->label) return px_error_prefix(err, "%s: --label: ", path);
   if (options->label_optional) return PX_OK;
   return PX_FAIL(
       err, PX_INVALID,

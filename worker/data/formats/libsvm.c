@@ -122,7 +122,7 @@ static px_status decode(px_column_block *block, const px_data_file *file, const 
   cell->run.first = block->n_pairs;
   block->n_pairs += cell->run.count = (size_t)(pair - first);
   if (status == PX_PENDING || block->raw) return PX_OK;
-  return px_error_prefix(err, "column %zu: ", cell->run.count + 2), status;
+  return px_error_prefix(err, "column %zu: ", cell->run.count + 2);
 }
 
 static void name_label(const px_column_block *block, const px_data_file *file, int64_t column,

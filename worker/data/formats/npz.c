@@ -91,7 +91,7 @@ static px_status parse_header(px_array *array, const char *header, px_error *err
   }
   if (*at != ')') return refuse(array, "has a damaged header", err);
   if (px_shape_check(&array->shape, err) == PX_OK) return PX_OK;
-  return px_error_prefix(err, "%s: array \"%.100s\": ", array->path, array->name), PX_INVALID;
+  return px_error_prefix(err, "%s: array \"%.100s\": ", array->path, array->name);
 }
 
 /* Reading on to the end makes libzip compare the checksum. */

@@ -56,7 +56,7 @@ static px_status open_inputs(spooler *self, px_data_file *file, px_schema *draft
     const px_shape *found = &self->arrays[FIRST_INPUT + i].shape;
     px_model_input fitted = *input;
     if (px_binding_fit(&fitted, found, err) != PX_OK)
-      return px_error_prefix(err, "%s: ", file->source.path), PX_INVALID;
+      return px_error_prefix(err, "%s: ", file->source.path);
     if (draft) draft->signature.inputs[i] = fitted;
   }
   return draft ? px_signature_place_inputs(&draft->signature, err) : PX_OK;

@@ -81,10 +81,9 @@ px_status px_npz_write(const char *path, px_array_out *arrays, size_t count, px_
   if (status != PX_OK && archive) zip_discard(archive);
   status = px_new_file_close(&file, status, err);
   px_error list = {PX_OK, ""};
-  char shape[PX_SHAPE_TEXT_BYTES];
   for (size_t i = 0; status == PX_OK && i < count; i++)
     px_error_append(&list, "%s %s%s", i ? "," : "", arrays[i].name,
-                    strchr(px_shape_text(&arrays[i].shape, shape), '['));
+                    strchr(PX_SHAPE_TEXT(&arrays[i].shape), '['));
   if (status == PX_OK) px_log_line(log, "wrote %s:%s", path, list.text);
   return status;
 }

@@ -124,7 +124,7 @@ static px_status split_row(const px_table_file *table, px_span row, px_fields *f
                            px_error *err) {
   fields->dialect = table->dialect;
   if (px_fields_split(fields, row, table->separator, err) != PX_OK)
-    return px_error_prefix(err, "column %zu: ", fields->count + 1), err->status;
+    return px_error_prefix(err, "column %zu: ", fields->count + 1);
   for (size_t i = table->n_fields; i < fields->count; i++)
     if (fields->items[i].size)
       return PX_FAIL(err, PX_INVALID,

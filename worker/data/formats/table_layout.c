@@ -119,14 +119,14 @@ static px_status find_extras(px_table_file *table, const px_file_opening *with, 
   const px_data_options *options = with->options;
   if (options->group && find_field(table, with->sniffer, with->schema, px_span_of(options->group),
                                    &table->group_field, err) != PX_OK)
-    return px_error_prefix(err, "--group: "), PX_INVALID;
+    return px_error_prefix(err, "--group: ");
   const char *list = options->carry;
   size_t capacity = 0;
   for (px_span item; px_list_next(&list, &item);) {
     PX_RESERVE(table->carried, capacity, table->n_carried + 1, err);
     if (find_field(table, with->sniffer, with->schema, item, &table->carried[table->n_carried++],
                    err) != PX_OK)
-      return px_error_prefix(err, "--carry: "), PX_INVALID;
+      return px_error_prefix(err, "--carry: ");
   }
   if ((options->scoring || px_schema_knows_dialect(with->schema)) &&
       (options->header || !options->header_given))

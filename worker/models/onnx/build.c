@@ -311,7 +311,7 @@ static bool fits_table(const px_signature *signature, const px_trained *part, co
 px_status px_imported_decode(px_heap *heap, const px_model_config *config,
                              const px_signature *signature, px_onnx_model **out, px_error *err) {
   if (px_onnx_decode(heap, config->graph, config->n_graph, out, err) != PX_OK)
-    return px_error_prefix(err, "the saved graph: "), err->status;
+    return px_error_prefix(err, "the saved graph: ");
   const px_onnx_graph *graph = (*out)->graph;
   bool fits = PX_MAX(config->scores_output, config->loss_output) <= graph->n_output &&
               (config->scores_output || config->loss_output) &&

@@ -29,10 +29,9 @@ static void list_name(listing *self, const char *name) {
 static int64_t list_tensor(listing *self, const px_onnx_tensor *tensor) {
   px_shape shape;
   px_error unread;
-  char text[PX_SHAPE_TEXT_BYTES];
   if (px_onnx_tensor_shape(tensor, &shape, &unread) != PX_OK) return 0;
   list_name(self, tensor->name);
-  px_error_append(&self->line, "%s", strchr(px_shape_text(&shape, text), '['));
+  px_error_append(&self->line, "%s", strchr(PX_SHAPE_TEXT(&shape), '['));
   return px_shape_items(&shape);
 }
 

@@ -102,7 +102,7 @@ static px_status draft(px_import *self, px_schema *schema, px_error *err) {
 
 px_status px_import_draft(px_import *self, px_schema *schema, px_error *err) {
   if (draft(self, schema, err) == PX_OK) return PX_OK;
-  return px_error_prefix(err, "%s: ", self->path), err->status;
+  return px_error_prefix(err, "%s: ", self->path);
 }
 
 /* Marks what a value is made from, or only what its gradient can reach. */
@@ -146,11 +146,10 @@ static px_status settle_outputs(px_import *self, const px_assembly *built, px_sc
   const bool single = px_shape_items(&node->shape) == 1,
              fits = config->loss_output ? single || width_of(built, output) == 1
                                         : schema->signature.head.n_scores > 0;
-  char shape[PX_SHAPE_TEXT_BYTES];
   if (node->shape.dtype != PX_F32 || (px_graph_knows_shape(graph, value) && !fits))
     return PX_FAIL(
         err, PX_INVALID, "output \"%.100s\" is %s for %d rows, but should be %s",
-        built->onnx->graph->output[output]->name, px_shape_text(&node->shape, shape), SURVEY_ROWS,
+        built->onnx->graph->output[output]->name, PX_SHAPE_TEXT(&node->shape), SURVEY_ROWS,
         config->loss_output
             ? "one float, or one for each row"
             : "the same number of floats for each row\n  If it is a loss, name it with --loss.");
@@ -243,7 +242,7 @@ px_status px_import_fit(void *import, px_schema *schema, px_error *err) {
   px_graph graph = {0};
   const px_status status = survey(self, &graph, schema, err);
   px_graph_free(&graph);
-  if (status != PX_OK) return px_error_prefix(err, "%s: ", self->path), status;
+  if (status != PX_OK) return px_error_prefix(err, "%s: ", self->path);
   self->config->start = self->model->graph;
   self->config->file_hash = self->hash;
   return strip(self, err);

@@ -44,7 +44,7 @@ px_status px_onnx_tensor_shape(const px_onnx_tensor *tensor, px_shape *shape, px
   for (; shape->rank < tensor->n_dims; shape->rank++)
     shape->dims[shape->rank] = tensor->dims[shape->rank];
   if (px_shape_check(shape, err) == PX_OK) return PX_OK;
-  return px_error_prefix(err, "tensor \"%s\": ", name_of(tensor)), PX_INVALID;
+  return px_error_prefix(err, "tensor \"%s\": ", name_of(tensor));
 }
 
 px_status px_onnx_tensor_read(px_heap *heap, const px_onnx_tensor *tensor, px_tensor *out,
@@ -59,11 +59,10 @@ px_status px_onnx_tensor_read(px_heap *heap, const px_onnx_tensor *tensor, px_te
     items = tensor->int64_data, size = tensor->n_int64_data * item_bytes;
   else if (!size && item_bytes)
     items = tensor->int32_data, size = tensor->n_int32_data * (item_bytes = sizeof(int32_t));
-  char text[PX_SHAPE_TEXT_BYTES];
   if (!item_bytes || size != count * item_bytes)
     return PX_FAIL(err, PX_INVALID, "tensor \"%s\" has %zu bytes of %s, which do not make %s",
                    name_of(tensor), size, px_onnx_type_name(tensor->data_type),
-                   px_shape_text(&out->shape, text));
+                   PX_SHAPE_TEXT(&out->shape));
   if (count && item_bytes == px_dtype_bytes(out->shape.dtype)) return out->data = items, PX_OK;
   int64_t *wide = NULL;
   PX_TAKE(heap, wide, count, err);
