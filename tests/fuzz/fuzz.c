@@ -171,8 +171,11 @@ static px_status use_manifest(const px_manifest *manifest, px_graph *graph, size
   PX_TRY(px_model_build(graph, &manifest->model, &manifest->schema.signature, max_shapes, &model,
                         err));
   PX_TRY(px_manifest_check_graph(manifest, graph, err));
-  return px_rows_read(manifest, ".", &(px_saved_file){"rows", .bytes = rows_size}, hash_page, NULL,
-                      err);
+  px_checkpoint checkpoint = {{"."}, *manifest};
+  checkpoint.manifest.files = &(px_saved_file){"rows", .bytes = rows_size};
+  checkpoint.manifest.n_files = 1;
+  px_group alone = px_group_single();
+  return px_rows_read(&checkpoint, (px_share){.count = 1}, &alone, hash_page, NULL, err);
 }
 
 /* A manifest and then a file of rows. The manifest's checksum is mended, or little would get past

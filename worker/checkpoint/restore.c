@@ -112,27 +112,10 @@ px_status px_restore_open(px_restore *self, px_group *group, const char *from, p
   return self->found ? PX_OK : (*err = found.why).status;
 }
 
-/* Reads this worker's share of one checkpoint of the chain. */
-static px_status read_share(const px_restore *self, size_t item, px_rows_visitor *visit,
-                            void *context, px_error *err) {
-  if (item >= self->chain.count) return PX_OK;
-  const px_checkpoint *checkpoint = &self->chain.items[item];
-  const px_manifest *manifest = &checkpoint->manifest;
-  for (uint32_t i = self->readers.index; i < manifest->n_files; i += self->readers.count)
-    PX_TRY(
-        px_rows_read(manifest, checkpoint->folder.text, &manifest->files[i], visit, context, err));
-  return PX_OK;
-}
-
-static px_status report_at_work(void *group, const px_table_spec *table, size_t n_rows,
-                                const uint64_t *keys, const float *rows, px_error *err) {
-  (void)table, (void)n_rows, (void)keys, (void)rows;
-  return px_group_at_work(group, err);
-}
-
 static px_status verify(px_restore *self, damage *found, px_error *err) {
   for (size_t i = self->chain.count; found->why.status == PX_OK && i--;)
-    if (read_share(self, i, report_at_work, self->group, &found->why) != PX_OK)
+    if (px_rows_read(&self->chain.items[i], self->readers, self->group, NULL, NULL, &found->why) !=
+        PX_OK)
       found->steps = self->chain.items[i].manifest.steps;
   if (found->why.status != PX_OK && found->why.status != PX_INVALID)
     return (*err = found->why).status;
@@ -210,7 +193,7 @@ static px_status load_page(void *context, const px_table_spec *saved, size_t n_r
                            const uint64_t *keys, const float *rows, px_error *err) {
   loader *self = context;
   if (saved->id < self->n_tables ? !self->tables[saved->id].spec.width : saved->counts)
-    return px_group_at_work(self->restore->group, err);
+    return PX_OK;
   if (saved->id >= PX_MIN(self->n_tables, self->restore->manifest.n_tables) ||
       saved->width != self->tables[saved->id].spec.width)
     return PX_FAIL(err, PX_INVALID, "%s builds on a checkpoint with other tables",
@@ -231,9 +214,7 @@ static px_status load_page(void *context, const px_table_spec *saved, size_t n_r
                            .values = !rows   ? (const void *)keys
                                      : as_is ? rows
                                              : self->converted};
-  PX_TRY(
-      px_request_run(self->client, &(px_request_spec){.transfers = &set, .n_transfers = 1}, err));
-  return px_group_at_work(self->restore->group, err);
+  return px_request_run(self->client, &(px_request_spec){.transfers = &set, .n_transfers = 1}, err);
 }
 
 px_status px_restore_load(px_restore *self, px_client *client, const px_opening *tables,
@@ -242,7 +223,9 @@ px_status px_restore_load(px_restore *self, px_client *client, const px_opening 
   px_status status = PX_OK;
   /* Oldest first, and one at a time, so that each row ends with its newest value. */
   for (size_t i = self->history.n_changes + 1; status == PX_OK && i--;) {
-    status = read_share(self, i, load_page, &context, err);
+    if (i < self->chain.count)
+      status =
+          px_rows_read(&self->chain.items[i], self->readers, self->group, load_page, &context, err);
     if (status == PX_OK) status = px_group_done(self->group, err);
   }
   free(context.converted);

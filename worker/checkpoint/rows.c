@@ -4,6 +4,7 @@
 #include "actors/base/file.h"
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
+#include "comm/client/operations.h"
 
 typedef struct {
   uint16_t table, removals;
@@ -41,8 +42,8 @@ static px_status digest_row(const writer *self, const char *key_bytes, const cha
                    "a weight has overflowed, so the model was not saved\n  Lower --lr.");
   const XXH128_hash_t hash =
       XXH3_128bits_withSeed(weights, spec->width * sizeof(float), px_random(spec->id, key));
-  self->written->digest_low += hash.low64;
-  self->written->digest_high += hash.high64;
+  self->written->digest[1] += hash.low64;
+  self->written->digest[0] += hash.high64;
   return PX_OK;
 }
 
@@ -99,6 +100,7 @@ px_status px_rows_write(px_rows_source source, const char *folder, px_saved_file
 typedef struct {
   XXH3_state_t checksum;
   const px_manifest *manifest;
+  px_group *group;
   px_rows_visitor *visit;
   void *context;
   FILE *file;
@@ -126,9 +128,9 @@ static px_status read_page(reader *self, px_error *err) {
   const px_table_spec *spec = &self->manifest->tables[head.table].spec;
   const size_t row_bytes = head.removals ? 0 : px_table_spec_stride(spec) * sizeof(float);
   PX_TRY(get(self, self->page, head.n_rows * (sizeof(uint64_t) + row_bytes), err));
-  if (!self->visit) return PX_OK;
-  return self->visit(self->context, spec, head.n_rows, self->page,
-                     head.removals ? NULL : (void *)(self->page + head.n_rows), err);
+  const void *rows = head.removals ? NULL : self->page + head.n_rows;
+  if (self->visit) PX_TRY(self->visit(self->context, spec, head.n_rows, self->page, rows, err));
+  return px_group_at_work(self->group, err);
 }
 
 static px_status read_file(reader *self, const px_saved_file *file, px_error *err) {
@@ -143,17 +145,18 @@ static px_status read_file(reader *self, const px_saved_file *file, px_error *er
              : damaged(self, "its checksum is wrong", err);
 }
 
-px_status px_rows_read(const px_manifest *manifest, const char *folder, const px_saved_file *file,
+px_status px_rows_read(const px_checkpoint *checkpoint, px_share share, px_group *group,
                        px_rows_visitor *visit, void *context, px_error *err) {
-  px_path path;
-  PX_TRY(px_path_format(&path, err, "%s/%s", folder, file->name));
-  reader self = {.manifest = manifest,
-                 .visit = visit,
-                 .context = context,
-                 .file = file->held,
-                 .path = path.text};
-  const px_status status = read_file(&self, file, err);
-  if (self.file && !file->held) fclose(self.file);
-  free(self.page);
-  return status;
+  const px_manifest *manifest = &checkpoint->manifest;
+  for (uint32_t i = share.index; i < manifest->n_files; i += share.count) {
+    const px_saved_file *file = &manifest->files[i];
+    px_path path;
+    PX_TRY(px_path_format(&path, err, "%s/%s", checkpoint->folder.text, file->name));
+    reader self = {.manifest = manifest, group, visit, context, file->held, path.text};
+    const px_status status = read_file(&self, file, err);
+    if (self.file && !file->held) fclose(self.file);
+    free(self.page);
+    PX_TRY(status);
+  }
+  return PX_OK;
 }

@@ -83,12 +83,11 @@ static px_status write_rows(px_manifest *manifest, const px_history *history, px
     if (manifest->files[rank].name[0]) manifest->files[manifest->n_files++] = manifest->files[rank];
   PX_TRY(px_group_sum_counts(target.group, written.n_rows, manifest->n_tables, err));
   for (uint32_t i = 0; i < manifest->n_tables; i++) manifest->tables[i].rows = written.n_rows[i];
-  uint64_t digest[] = {written.digest_high, written.digest_low};
-  PX_TRY(px_group_sum_counts(target.group, digest, 2, err));
+  PX_TRY(px_group_sum_counts(target.group, written.digest, 2, err));
   manifest->digest[0] = '\0';
   if (!manifest->base.steps)
-    snprintf(manifest->digest, sizeof manifest->digest, "%016" PRIx64 "%016" PRIx64, digest[0],
-             digest[1]);
+    snprintf(manifest->digest, sizeof manifest->digest, "%016" PRIx64 "%016" PRIx64,
+             written.digest[0], written.digest[1]);
   return PX_OK;
 }
 

@@ -1,6 +1,4 @@
 /* The inspect command. It reads every byte: of a run's checkpoints, oldest first, or of data. */
-#include "actors/base/memory.h"
-#include "worker/checkpoint/directory.h"
 #include "worker/checkpoint/rows.h"
 #include "worker/cli/commands.h"
 #include "worker/data/features/profile.h"
@@ -23,14 +21,13 @@ typedef struct {
 } inspector;
 
 static px_status verify(inspector *self, const char *folder, px_error *err) {
+  px_group alone = px_group_single();
   px_chain_free(&self->chain);
   PX_TRY(px_chain_read(&self->chain, folder, err));
   for (const px_checkpoint *item = self->chain.items;
        item < self->chain.items + self->chain.count && item->manifest.checksum != self->verified;
        item++)
-    for (uint32_t i = 0; i < item->manifest.n_files; i++)
-      PX_TRY(px_rows_read(&item->manifest, item->folder.text, &item->manifest.files[i], NULL, NULL,
-                          err));
+    PX_TRY(px_rows_read(item, (px_share){.count = 1}, &alone, NULL, NULL, err));
   self->verified = self->chain.items->manifest.checksum;
   return PX_OK;
 }
