@@ -81,7 +81,7 @@ static px_status check_earlier(saving *self, const px_manifest *earlier, px_erro
 
 /* Also numbers the new checkpoint, which has to sort last. */
 static px_status check_folder(saving *self, px_error *err) {
-  PX_TRY(px_checkpoints_list(&self->checkpoints, self->folder, err));
+  PX_TRY(px_checkpoints_list(&self->checkpoints, self->folder, "", err));
   for (size_t i = 0; i < self->checkpoints.count; i++) {
     px_path path;
     px_manifest earlier = {0};

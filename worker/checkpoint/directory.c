@@ -41,11 +41,9 @@ px_status px_checkpoints_path(const char *run, uint64_t steps, const char *suffi
 
 static px_status add_entry(px_checkpoint_list *checkpoints, const char *name, const char *suffix,
                            px_error *err) {
-  uint64_t steps = 0;
+  /* The name is a checkpoint's if its number gives the same name back. */
+  const uint64_t steps = strtoull(name + strcspn(name, "0123456789"), NULL, 10);
   char expected[64];
-  if (strncmp(name, "step-", 5) != 0 ||
-      !px_parse_u64((px_span){name + 5, strspn(name + 5, "0123456789")}, &steps))
-    return PX_OK;
   snprintf(expected, sizeof expected, PX_CHECKPOINT_NAME "%s", steps, suffix);
   if (strcmp(name, expected) != 0) return PX_OK;
   PX_RESERVE(checkpoints->steps, checkpoints->capacity, checkpoints->count + 1, err);
@@ -55,8 +53,8 @@ static px_status add_entry(px_checkpoint_list *checkpoints, const char *name, co
 
 static int newest_first(const void *a, const void *b) { return px_compare_u64(b, a); }
 
-static px_status list(px_checkpoint_list *checkpoints, const char *run, const char *suffix,
-                      px_error *err) {
+px_status px_checkpoints_list(px_checkpoint_list *checkpoints, const char *run, const char *suffix,
+                              px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/checkpoints", run));
   checkpoints->count = 0;
@@ -72,13 +70,9 @@ static px_status list(px_checkpoint_list *checkpoints, const char *run, const ch
   return status;
 }
 
-px_status px_checkpoints_list(px_checkpoint_list *checkpoints, const char *run, px_error *err) {
-  return list(checkpoints, run, "", err);
-}
-
 px_status px_checkpoints_newest(const char *run, uint64_t below, uint64_t *steps, px_error *err) {
   px_checkpoint_list checkpoints = {0};
-  const px_status status = px_checkpoints_list(&checkpoints, run, err);
+  const px_status status = px_checkpoints_list(&checkpoints, run, "", err);
   *steps = 0;
   for (size_t i = 0; i < checkpoints.count && !*steps; i++)
     if (checkpoints.steps[i] < below) *steps = checkpoints.steps[i];
@@ -141,7 +135,7 @@ static px_status prune(const px_checkpoint_list *checkpoints, const char *run, u
 
 px_status px_checkpoints_prune(const char *run, uint64_t keep, uint64_t best, px_error *err) {
   px_checkpoint_list checkpoints = {0};
-  px_status status = px_checkpoints_list(&checkpoints, run, err);
+  px_status status = px_checkpoints_list(&checkpoints, run, "", err);
   if (status == PX_OK) status = prune(&checkpoints, run, keep, best, err);
   free(checkpoints.steps);
   return status == PX_OK ? px_checkpoints_remove_partial(run, err) : status;
@@ -171,7 +165,7 @@ px_status px_checkpoints_finish_at(const char *run, uint64_t steps, px_manifest 
 
 px_status px_checkpoints_remove_partial(const char *run, px_error *err) {
   px_checkpoint_list checkpoints = {0};
-  px_status status = list(&checkpoints, run, ".partial", err);
+  px_status status = px_checkpoints_list(&checkpoints, run, ".partial", err);
   for (size_t i = 0; status == PX_OK && i < checkpoints.count; i++) {
     px_path folder;
     status = px_checkpoints_path(run, checkpoints.steps[i], ".partial", &folder, err);

@@ -36,8 +36,9 @@ typedef struct {
   size_t count, capacity;
 } px_checkpoint_list;
 
+/* Of the folders whose names end in `suffix`: "" for complete ones. */
 PX_MUST_CHECK px_status px_checkpoints_list(px_checkpoint_list *checkpoints, const char *run,
-                                            px_error *err);
+                                            const char *suffix, px_error *err);
 
 /* The step of the run's newest checkpoint before step `below`, or 0 if it has none. */
 PX_MUST_CHECK px_status px_checkpoints_newest(const char *run, uint64_t below, uint64_t *steps,

@@ -65,7 +65,7 @@ static void show(inspector *self, const char *folder, uint64_t steps) {
 static px_status show_all(inspector *self, const char *run, px_error *err) {
   px_path folder;
   PX_TRY(px_checkpoints_find(run, &folder, err));
-  PX_TRY(px_checkpoints_list(&self->checkpoints, run, err));
+  PX_TRY(px_checkpoints_list(&self->checkpoints, run, "", err));
   if (!self->checkpoints.count) show(self, folder.text, 0);
   for (size_t i = self->checkpoints.count; i--;) {
     PX_TRY(px_checkpoints_path(run, self->checkpoints.steps[i], "", &folder, err));
