@@ -100,10 +100,9 @@ static px_status score(px_predictor *self, const void *bytes, size_t size, px_er
   PX_TRY(px_check_owner(self->owner, err));
   self->n_values = 0;
   if (!size) return PX_OK;
-  px_dataset data = {0};
-  px_status status = px_scorer_read_bytes(&self->scorer, (px_span){bytes, size}, &data, err);
-  if (status == PX_OK) status = px_scorer_run(&self->scorer, &data, keep_batch, self, err);
-  px_dataset_close(&data);
+  px_status status = px_scorer_read_bytes(&self->scorer, (px_span){bytes, size}, err);
+  if (status == PX_OK) status = px_scorer_run(&self->scorer, keep_batch, self, err);
+  px_dataset_close(&self->scorer.data);
   return status;
 }
 

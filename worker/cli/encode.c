@@ -3,15 +3,14 @@
 #include "actors/base/memory.h"
 #include "worker/cli/commands.h"
 #include "worker/data/formats/npz.h"
-#include "worker/export/tensors.h"
 #include "worker/infer/scorer.h"
+#include "worker/models/onnx/file.h"
 
 enum { NUMBERS, KEYS, VALUES, FIELDS, BUILT_IN_ARRAYS };
 
 typedef struct {
   px_scorer scorer;
   const px_signature *signature;
-  px_dataset data;
   px_array_out *arrays;
   size_t n_arrays;
   int64_t most_ids; /* in a row */
@@ -21,9 +20,9 @@ typedef px_status row_visitor(encoder *self, const px_tensor *batch, int64_t row
 
 static px_status each_row(encoder *self, row_visitor *visit, px_error *err) {
   px_row_buffer *buffer = &self->scorer.buffer;
-  for (uint64_t block = 0; block < px_dataset_blocks(&self->data); block++) {
+  for (uint64_t block = 0; block < px_dataset_blocks(&self->scorer.data); block++) {
     px_tensor batch[PX_MAX_BATCH_TENSORS];
-    PX_TRY(px_row_buffer_read(buffer, &self->data, block, err));
+    PX_TRY(px_row_buffer_read(buffer, &self->scorer.data, block, err));
     PX_TRY(px_parser_run(self->scorer.parser, buffer, buffer->rows, buffer->n_rows, batch, err));
     for (size_t row = 0; row < buffer->n_rows; row++) PX_TRY(visit(self, batch, (int64_t)row, err));
   }
@@ -74,7 +73,7 @@ static px_status write_ids(encoder *self, const px_tensor *batch, int64_t row, p
 
 static px_status write_arrays(encoder *self, px_error *err) {
   const px_signature *signature = self->signature;
-  const int64_t n_rows = (int64_t)self->data.n_rows;
+  const int64_t n_rows = (int64_t)self->scorer.data.n_rows;
   PX_ALLOC(self->arrays, PX_MAX(signature->n_inputs, BUILT_IN_ARRAYS), err);
   self->n_arrays = signature->n_inputs ? signature->n_inputs : BUILT_IN_ARRAYS;
   for (uint32_t i = 0; i < signature->n_inputs; i++)
@@ -102,7 +101,7 @@ static px_status encode(encoder *self, px_worker *worker, const px_settings *set
   const px_schema *schema = &self->scorer.model.manifest.schema;
   self->signature = &schema->signature;
   PX_TRY(px_restore_open(&self->scorer.model, &alone, settings->from, err));
-  PX_TRY(px_scorer_read(&self->scorer, &settings->data, &self->data, err));
+  PX_TRY(px_scorer_read(&self->scorer, &settings->data, err));
   PX_TRY(px_parser_new(schema, true, &self->scorer.parser, err));
   const px_status status = write_arrays(self, err);
   size_t count = 0;
@@ -116,7 +115,6 @@ px_status px_encode(px_worker *worker, px_options *options, px_error *err) {
   const px_status status = px_worker_finish(
       worker, px_worker_leads(worker) ? encode(&self, worker, options->values, err) : PX_OK, err);
   px_scorer_free(&self.scorer);
-  px_dataset_close(&self.data);
   free(self.arrays);
   return status;
 }

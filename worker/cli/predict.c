@@ -5,7 +5,6 @@
 
 typedef struct {
   px_scorer scorer;
-  px_dataset data;
   px_fields fields;
   px_metric_tally tally;
 } predictor;
@@ -30,8 +29,8 @@ static void print_class(const char *name) {
 
 /* As the file has them, whatever its style of numbers. */
 static px_status print_carried(predictor *self, const px_row *row, px_error *err) {
-  if (!px_format_has_columns(self->data.format)) return PX_OK;
-  const px_table_file *table = self->data.files[row->file].layout;
+  if (!px_format_has_columns(self->scorer.data.format)) return PX_OK;
+  const px_table_file *table = self->scorer.data.files[row->file].layout;
   if (!table->n_carried) return PX_OK;
   PX_TRY(px_fields_split(&self->fields, px_row_buffer_text(&self->scorer.buffer, row),
                          table->separator, err));
@@ -77,13 +76,13 @@ static px_status predict_all(predictor *self, px_error *err) {
     px_log_line(log,
                 "  " PX_CHECKPOINT_NAME " had the lowest held-out loss; --from takes its folder",
                 progress->best.steps);
-  px_dataset_describe(&self->data, "predicting on", log);
-  PX_TRY(px_scorer_run(&self->scorer, &self->data, print_batch, self, err));
+  px_dataset_describe(&self->scorer.data, "predicting on", log);
+  PX_TRY(px_scorer_run(&self->scorer, print_batch, self, err));
   px_group alone = px_group_single();
   px_metrics metrics;
   px_error text;
-  PX_TRY(px_metrics_finish(&self->tally, &model->manifest.schema.signature.head, self->data.grouped,
-                           &alone, &metrics, err));
+  PX_TRY(px_metrics_finish(&self->tally, &model->manifest.schema.signature.head,
+                           self->scorer.data.grouped, &alone, &metrics, err));
   px_metrics_describe(&metrics, &text);
   if (metrics.rows) px_log_line(log, "against the labels: %s", text.text);
   return PX_OK;
@@ -92,8 +91,7 @@ static px_status predict_all(predictor *self, px_error *err) {
 static px_status predict(predictor *self, px_worker *worker, const px_settings *settings,
                          px_error *err) {
   PX_TRY(px_scorer_open(&self->scorer, worker, settings->from, &settings->reading, err));
-  if (px_worker_leads(worker))
-    PX_TRY(px_scorer_read(&self->scorer, &settings->data, &self->data, err));
+  if (px_worker_leads(worker)) PX_TRY(px_scorer_read(&self->scorer, &settings->data, err));
   PX_TRY(px_scorer_load(&self->scorer, err));
   if (px_worker_leads(worker)) PX_TRY(predict_all(self, err));
   return px_group_done(px_worker_group(worker), err);
@@ -106,6 +104,5 @@ px_status px_predict(px_worker *worker, px_options *options, px_error *err) {
   px_scorer_free(&self.scorer);
   px_ranking_free(&self.tally.ranking);
   px_fields_free(&self.fields);
-  px_dataset_close(&self.data);
   return status;
 }

@@ -41,27 +41,24 @@ px_status px_scorer_load(px_scorer *self, px_error *err) {
   return px_restore_load(&self->model, client, params->tables, params->n_tables, err);
 }
 
-px_status px_scorer_read(const px_scorer *self, const px_files *paths, px_dataset *data,
-                         px_error *err) {
+px_status px_scorer_read(px_scorer *self, const px_files *paths, px_error *err) {
   px_group alone = px_group_single();
-  PX_TRY(px_dataset_open(data, paths, &self->reading, &self->model.manifest.schema, err));
-  return px_dataset_index(data, &alone, err);
+  PX_TRY(px_dataset_open(&self->data, paths, &self->reading, &self->model.manifest.schema, err));
+  return px_dataset_index(&self->data, &alone, err);
 }
 
-px_status px_scorer_read_bytes(const px_scorer *self, px_span bytes, px_dataset *data,
-                               px_error *err) {
+px_status px_scorer_read_bytes(px_scorer *self, px_span bytes, px_error *err) {
   px_group alone = px_group_single();
-  PX_TRY(px_dataset_open_bytes(data, "the input", bytes, &self->reading,
+  PX_TRY(px_dataset_open_bytes(&self->data, "the input", bytes, &self->reading,
                                &self->model.manifest.schema, err));
-  return px_dataset_index(data, &alone, err);
+  return px_dataset_index(&self->data, &alone, err);
 }
 
-px_status px_scorer_run(px_scorer *self, const px_dataset *data, px_scored_batch *visit,
-                        void *context, px_error *err) {
-  const px_order order = input_order(data->n_rows);
+px_status px_scorer_run(px_scorer *self, px_scored_batch *visit, void *context, px_error *err) {
+  const px_order order = input_order(self->data.n_rows);
   for (px_position at = px_order_start(&order), end; at.step < px_order_steps(&order); at = end) {
     end = px_order_round_end(&order, at);
-    PX_TRY(px_order_load(&order, data, at, &self->buffer, err));
+    PX_TRY(px_order_load(&order, &self->data, at, &self->buffer, err));
     for (uint64_t step = at.step; step < end.step; step++) {
       size_t n_rows = 0;
       const px_row *rows = px_order_batch(&order, &self->buffer, step - at.step, &n_rows);
@@ -80,6 +77,7 @@ void px_scorer_free(px_scorer *self) {
   px_params_free(&self->params);
   px_parser_free(&self->parser);
   px_row_buffer_free(&self->buffer);
+  px_dataset_close(&self->data);
   px_restore_free(&self->model);
 }
 

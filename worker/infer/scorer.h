@@ -15,6 +15,7 @@ typedef struct {
   px_restore model;
   px_params params;
   px_program program;
+  px_dataset data; /* the rows to score */
   px_row_buffer buffer;
   px_parser *parser;
 } px_scorer;
@@ -27,20 +28,18 @@ PX_MUST_CHECK px_status px_scorer_open(px_scorer *self, px_worker *worker, const
 PX_MUST_CHECK px_status px_scorer_load(px_scorer *self, px_error *err);
 
 /* Opens and indexes files to score. */
-PX_MUST_CHECK px_status px_scorer_read(const px_scorer *self, const px_files *paths,
-                                       px_dataset *data, px_error *err);
+PX_MUST_CHECK px_status px_scorer_read(px_scorer *self, const px_files *paths, px_error *err);
 
-/* The same for what a file would hold. */
-PX_MUST_CHECK px_status px_scorer_read_bytes(const px_scorer *self, px_span bytes, px_dataset *data,
-                                             px_error *err);
+/* The same for a file's contents in memory. The caller closes `data` before it reads again. */
+PX_MUST_CHECK px_status px_scorer_read_bytes(px_scorer *self, px_span bytes, px_error *err);
 
 /* The rows lie in the scorer's buffer. `results` are a scoring program's. */
 typedef px_status px_scored_batch(void *context, const px_row *rows, const px_tensor *results,
                                   px_error *err);
 
 /* Visits every row, in input order. After a row that cannot be read it may be run again. */
-PX_MUST_CHECK px_status px_scorer_run(px_scorer *self, const px_dataset *data,
-                                      px_scored_batch *visit, void *context, px_error *err);
+PX_MUST_CHECK px_status px_scorer_run(px_scorer *self, px_scored_batch *visit, void *context,
+                                      px_error *err);
 
 /* After px_process_stop. */
 void px_scorer_free(px_scorer *self);
