@@ -66,7 +66,7 @@ static void train_until_quiet(bool libsvm) {
   }
   cr_assert_eq(n_quiet, 4);
   px_process_stop(&worker.process);
-  px_training_job_free(&job);
+  px_training_job_close(&job, PX_OK);
   px_process_free(&worker.process);
   px_options_free(&options);
   fclose(worker.log.stream);

@@ -9,6 +9,6 @@ px_status px_show_graph(px_worker *worker, px_options *options, px_error *err) {
   if (status == PX_OK && px_worker_leads(worker))
     status = px_set_dump(job.training.set, job.settings->dump, stdout, err);
   status = px_worker_finish(worker, status, err);
-  px_training_job_free(&job);
+  px_training_job_close(&job, status);
   return status;
 }

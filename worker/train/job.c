@@ -62,12 +62,12 @@ px_status px_training_job_save(px_training_job *job, bool full, px_error *err) {
   return status;
 }
 
-void px_training_job_free(px_training_job *job) {
+void px_training_job_close(px_training_job *job, px_status status) {
   px_program_free(&job->training);
   px_program_free(&job->evaluation);
   px_params_free(&job->params);
   px_timeline_close(&job->timeline);
-  px_run_folder_close(&job->folder);
+  px_run_folder_close(&job->folder, status);
   px_dataset_close(&job->eval_data);
   px_dataset_close(&job->data);
   px_import_free(&job->import);

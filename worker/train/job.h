@@ -48,5 +48,5 @@ PX_MUST_CHECK px_status px_training_job_end_loop(px_training_job *job, uint64_t 
 /* A collective that writes a checkpoint: of the changes since the last one, unless `full`. */
 PX_MUST_CHECK px_status px_training_job_save(px_training_job *job, bool full, px_error *err);
 
-/* After px_process_stop. */
-void px_training_job_free(px_training_job *job);
+/* After px_process_stop. `status` is how the job ended; see px_run_folder_close. */
+void px_training_job_close(px_training_job *job, px_status status);

@@ -142,16 +142,6 @@ static px_status rewind_run(px_run_folder *folder, uint64_t steps, bool finished
   return rewind_metrics(folder, finished ? UINT64_MAX : steps, err);
 }
 
-static px_status begin_run(px_run_folder *folder, px_error *err) {
-  /* Of two jobs that want the same folder at once, only one can create this file. */
-  folder->metrics = fopen(folder->metrics_path.text, "wxe");
-  if (!folder->metrics)
-    return errno == EEXIST ? taken(folder->path.text, err)
-                           : px_file_error("create", folder->metrics_path.text, err);
-  folder->claimed = true;
-  return PX_OK;
-}
-
 static px_status make_folder(px_run_folder *folder, px_options *options, px_error *err) {
   px_settings *settings = options->values;
   for (unsigned number = 1; !folder->made; number++) {
@@ -198,7 +188,13 @@ static px_status claim(px_run_folder *folder, px_options *options, px_error *err
   PX_TRY(make_folder(folder, options, err));
   PX_TRY(work_in(folder, folder->path.text, false, err));
   PX_TRY(lock(folder, settings, err));
-  return begin_run(folder, err);
+  /* Of two jobs that want the same folder at once, only one can create this file. */
+  folder->metrics = fopen(folder->metrics_path.text, "wxe");
+  if (!folder->metrics)
+    return errno == EEXIST ? taken(folder->path.text, err)
+                           : px_file_error("create", folder->metrics_path.text, err);
+  folder->claimed = true;
+  return PX_OK;
 }
 
 px_status px_run_folder_open(px_run_folder *folder, px_options *options, uint64_t first_step,
@@ -267,15 +263,11 @@ px_status px_run_folder_summarise(px_run_folder *folder, const px_loop_record *r
   return px_new_file_close(&file, end_record(&json, record, err), err);
 }
 
-void px_run_folder_note_end(const px_run_folder *folder, px_status status) {
+void px_run_folder_close(px_run_folder *folder, px_status status) {
   px_error ignored;
   if (folder->replacing && px_status_exit_code(status) == 2)
     px_replacement_abandon(folder->path.text, &ignored);
-}
-
-void px_run_folder_close(px_run_folder *folder) {
   if (folder->metrics) fclose(folder->metrics);
-  px_error ignored;
   bool undone = folder->claimed && !folder->has_results;
   for (size_t i = 0; undone && i < PX_COUNT(own_files); i++)
     undone = px_run_remove(folder->path.text, own_files[i], &ignored) == PX_OK;

@@ -50,10 +50,7 @@ PX_MUST_CHECK px_status px_run_folder_summarise(px_run_folder *folder, const px_
                                                 const char *digest, uint64_t n_skipped,
                                                 px_error *err);
 
-/* Removes a replacement whose job has failed on bad input. After a failure that is worth a retry it
- * stays, so that --overwrite --resume finds that one had begun. */
-void px_run_folder_note_end(const px_run_folder *folder, px_status status);
-
 /* A run that failed before it had any result leaves nothing behind, so the command can be run
- * again. */
-void px_run_folder_close(px_run_folder *folder);
+ * again. A replacement is removed if the job's `status` is bad input. After a failure that is worth
+ * a retry it stays, so that --overwrite --resume finds that one had begun. */
+void px_run_folder_close(px_run_folder *folder, px_status status);

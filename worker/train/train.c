@@ -260,8 +260,7 @@ px_status px_train(px_worker *worker, px_options *options, px_error *err) {
   px_manifest saved = {0}; /* of the checkpoint that the run ends with */
   px_status status = px_worker_finish(worker, train(&self, &saved, err), err);
   if (status == PX_OK && !self.job.progress.finished) status = PX_STOPPED;
-  px_run_folder_note_end(&self.job.folder, status);
-  px_training_job_free(&self.job);
+  px_training_job_close(&self.job, status);
   px_manifest_free(&saved);
   px_ranking_free(&self.tally.ranking);
   return status;
