@@ -35,15 +35,9 @@ static double place(axis along, double value, double start, double end) {
 }
 
 static void print_number(double value, FILE *to) {
-  const double size = fabs(value), unit = size >= 1e9   ? 1e9
-                                          : size >= 1e6 ? 1e6
-                                          : size >= 1e4 ? 1e3
-                                                        : 1;
-  fprintf(to, "%.5g%s</text>", value / unit,
-          unit == 1e9   ? "G"
-          : unit == 1e6 ? "M"
-          : unit == 1e3 ? "k"
-                        : "");
+  static const char *const units[] = {"", "k", "M", "G"};
+  const int unit = (fabs(value) >= 1e4) + (fabs(value) >= 1e6) + (fabs(value) >= 1e9);
+  fprintf(to, "%.5g%s</text>", value / pow(1000, unit), units[unit]);
 }
 
 static void print_axes(axis x, axis y, FILE *to) {

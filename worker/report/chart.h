@@ -7,8 +7,8 @@
 
 typedef struct {
   const char *name;
-  const px_point *points; /* those that are not finite are left out */
-  size_t count;
+  px_point *points; /* those that are not finite are left out */
+  size_t count, capacity;
 } px_series;
 
 typedef struct {

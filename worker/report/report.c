@@ -11,11 +11,6 @@
 enum { MOST_POINTS = 400 };
 enum { STEPS, LOSS, SPEED, TABLE_ROWS, EVAL_LOSS, AUC, GROUP_AUC, ACCURACY, RMSE, N_CURVES };
 
-typedef struct {
-  px_point *points;
-  size_t count, capacity;
-} curve;
-
 static const char head[] =
     "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
     "<meta name=viewport content='width=device-width,initial-scale=1'>\n"
@@ -38,7 +33,7 @@ static const char head[] =
     "0;border-bottom:1px solid #8883}"
     "figure td{white-space:nowrap}.bar{background:#2b7bd6;height:.8em}</style>\n";
 
-static px_status add_point(curve *to, px_point point, px_error *err) {
+static px_status add_point(px_series *to, px_point point, px_error *err) {
   if (isnan(point.x) || isnan(point.y)) return PX_OK;
   PX_RESERVE(to->points, to->capacity, to->count + 1, err);
   to->points[to->count++] = point;
@@ -46,7 +41,7 @@ static px_status add_point(curve *to, px_point point, px_error *err) {
 }
 
 /* Averages neighbours, so that the page stays small however long the run was. */
-static void thin_out(curve *self) {
+static void thin_out(px_series *self) {
   const size_t run = PX_CEIL_DIV(self->count, MOST_POINTS), count = self->count;
   self->count = 0;
   for (size_t first = 0; first < count; first += run) {
@@ -59,7 +54,7 @@ static void thin_out(curve *self) {
   }
 }
 
-static px_status read_curves(curve *curves, const char *run, px_error *err) {
+static px_status read_curves(px_series *curves, const char *run, px_error *err) {
   static const px_json_path paths[N_CURVES] = {
       {{"steps"}},        {{"loss"}},        {{"rows_per_second"}},   {{"table_rows"}},
       {{"eval", "loss"}}, {{"eval", "auc"}}, {{"eval", "group_auc"}}, {{"eval", "accuracy"}},
@@ -87,9 +82,8 @@ static void print_figure(const char *name, const char *format, double value, FIL
   fputs("</div>", to);
 }
 
-static void print_headline(const px_report *report, const char *run, FILE *to) {
-  const px_manifest *saved = report->saved;
-  const px_metrics *eval = report->eval;
+static void print_headline(const char *run, const px_manifest *saved, const px_metrics *eval,
+                           FILE *to) {
   fputs("<title>", to);
   px_html_text(run, to);
   fprintf(to, "</title><h1>%s: ", px_model_names[saved->model.kind]);
@@ -116,49 +110,34 @@ static void print_headline(const px_report *report, const char *run, FILE *to) {
         to);
 }
 
-static px_series series_of(const curve *from, const char *name) {
-  return (px_series){name, from->points, from->count};
+static void print_quality(const px_metrics *eval, const px_series *curves, FILE *to) {
+  fputs("<h2>Quality</h2><section>\n", to);
+  px_chart_print(&(px_chart){"Loss", "step", .series = {curves[LOSS], curves[EVAL_LOSS]}}, to);
+  px_chart_print(&(px_chart){"AUC", "step", .series = {curves[AUC], curves[GROUP_AUC]}}, to);
+  px_chart_print(&(px_chart){"Accuracy", "step", .series = {curves[ACCURACY]}}, to);
+  px_chart_print(&(px_chart){"RMSE", "step", .series = {curves[RMSE]}}, to);
+  if (eval) {
+    px_ranking_result ranks = eval->ranks;
+    px_point corners[PX_ROC_POINTS + 1] = {{1, 1}};
+    memcpy(corners + 1, ranks.roc, sizeof ranks.roc);
+    const px_series roc = {.points = corners, .count = ranks.n_roc ? ranks.n_roc + 1 : 0},
+                    bins = {.points = ranks.calibration, .count = ranks.n_calibration};
+    px_chart_print(
+        &(px_chart){"ROC: true positive rate", "false positive rate", {roc}, .diagonal = true}, to);
+    px_chart_print(
+        &(px_chart){"Calibration: observed rate", "predicted rate", {bins}, .diagonal = true}, to);
+  }
+  fputs("</section>", to);
 }
 
-static void print_charts(const px_report *report, const curve *curves, FILE *to) {
-  fputs("<h2>Quality</h2><section>\n", to);
-  px_chart_print(&(px_chart){"Loss", "step",
-                             .series = {series_of(&curves[LOSS], "training"),
-                                        series_of(&curves[EVAL_LOSS], "held out")}},
-                 to);
-  px_chart_print(&(px_chart){"AUC", "step",
-                             .series = {series_of(&curves[AUC], "all rows"),
-                                        series_of(&curves[GROUP_AUC], "by group")}},
-                 to);
-  px_chart_print(&(px_chart){"Accuracy", "step", .series = {series_of(&curves[ACCURACY], NULL)}},
-                 to);
-  px_chart_print(&(px_chart){"RMSE", "step", .series = {series_of(&curves[RMSE], NULL)}}, to);
-  if (report->eval) {
-    const px_ranking_result *ranks = &report->eval->ranks;
-    px_point roc[PX_ROC_POINTS + 1] = {{1, 1}};
-    memcpy(roc + 1, ranks->roc, sizeof ranks->roc);
-    px_chart_print(&(px_chart){"ROC: true positive rate",
-                               "false positive rate",
-                               {{NULL, roc, ranks->n_roc ? ranks->n_roc + 1 : 0}},
-                               .diagonal = true},
-                   to);
-    px_chart_print(&(px_chart){"Calibration: observed rate",
-                               "predicted rate",
-                               {{NULL, ranks->calibration, ranks->n_calibration}},
-                               .diagonal = true},
-                   to);
-  }
-  fputs("</section><h2>Cost</h2><section>\n", to);
-  if (report->saved->schema.signature.n_fields)
-    px_chart_print(&(px_chart){"Id rows on the servers",
-                               "step",
-                               {series_of(&curves[TABLE_ROWS], NULL)},
-                               .from_zero = true},
-                   to);
-  px_chart_print(
-      &(px_chart){"Rows a second", "step", {series_of(&curves[SPEED], NULL)}, .from_zero = true},
-      to);
-  const double *seconds = report->time.seconds, total = px_time_split_total(&report->time);
+static void print_cost(const px_manifest *saved, const px_time_split *time, const px_series *curves,
+                       FILE *to) {
+  fputs("<h2>Cost</h2><section>\n", to);
+  if (saved->schema.signature.n_fields)
+    px_chart_print(
+        &(px_chart){"Id rows on the servers", "step", {curves[TABLE_ROWS]}, .from_zero = true}, to);
+  px_chart_print(&(px_chart){"Rows a second", "step", {curves[SPEED]}, .from_zero = true}, to);
+  const double *seconds = time->seconds, total = px_time_split_total(time);
   if (total > 0) fputs("<figure><figcaption>Where the time went</figcaption><table>", to);
   for (size_t i = 0; total > 0 && i < PX_TIME_PARTS; i++)
     fprintf(
@@ -170,6 +149,7 @@ static void print_charts(const px_report *report, const curve *curves, FILE *to)
 
 static void print_job(const px_manifest *job, FILE *to) {
   const px_schema *schema = &job->schema;
+  const px_head *labels = &schema->signature.head;
   fputs("<h2>The job</h2><section><div><table><tr><th>setting<th>value", to);
   for (uint32_t i = 0; i < job->n_settings; i++) {
     fprintf(to, "<tr><td>%s<td>", job->settings[i].name);
@@ -183,28 +163,33 @@ static void print_job(const px_manifest *job, FILE *to) {
     fprintf(to, "<td>%s%s", px_role_names[schema->columns[i].role],
             i + 1 == schema->n_columns ? "</table></div>" : "");
   }
-  if (schema->signature.head.n_classes) fputs("<div><table><tr><th>label<th>", to);
-  for (uint32_t i = 0; i < schema->signature.head.n_classes; i++) {
+  if (labels->n_classes) fputs("<div><table><tr><th>label<th>", to);
+  for (uint32_t i = 0; i < labels->n_classes; i++) {
     fputs("<tr><td>", to);
-    px_html_text(schema->signature.head.classes[i].name, to);
-    fprintf(to, "<td>%s%s", schema->signature.head.classes[i].positive ? "positive" : "",
-            i + 1 == schema->signature.head.n_classes ? "</table></div>" : "");
+    px_html_text(labels->classes[i].name, to);
+    fprintf(to, "<td>%s%s", labels->classes[i].positive ? "positive" : "",
+            i + 1 == labels->n_classes ? "</table></div>" : "");
   }
   fputs("</section></html>\n", to);
 }
 
-px_status px_report_write(const px_report *report, const char *run, px_error *err) {
+px_status px_report_write(const char *run, const px_manifest *saved, const px_metrics *eval,
+                          const px_time_split *time, px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/report.html", run));
-  curve curves[N_CURVES] = {0};
+  px_series curves[N_CURVES] = {[LOSS].name = "training",
+                                [EVAL_LOSS].name = "held out",
+                                [AUC].name = "all rows",
+                                [GROUP_AUC].name = "by group"};
   px_new_file page;
   px_status status = px_new_file_open(&page, path.text, err);
   if (status == PX_OK) status = read_curves(curves, run, err);
   if (status == PX_OK) {
     fputs(head, page.stream);
-    print_headline(report, run, page.stream);
-    print_charts(report, curves, page.stream);
-    print_job(report->saved, page.stream);
+    print_headline(run, saved, eval, page.stream);
+    print_quality(eval, curves, page.stream);
+    print_cost(saved, time, curves, page.stream);
+    print_job(saved, page.stream);
   }
   for (size_t i = 0; i < N_CURVES; i++) free(curves[i].points);
   return px_new_file_close(&page, status, err);

@@ -199,7 +199,7 @@ static px_status write_summary(px_training_job *job, const px_manifest *saved,
   const uint64_t n_skipped =
       job->data.selection.n_bad +
       (job->eval_data.selection.takes_held ? 0 : job->eval_data.selection.n_bad);
-  PX_TRY(px_report_write(&(px_report){saved, eval, job->time_split}, run, err));
+  PX_TRY(px_report_write(run, saved, eval, &job->time_split, err));
   PX_TRY(px_run_folder_summarise(&job->folder, &totals, saved->digest, n_skipped, err));
   printf("trained on %" PRIu64 " rows in %.2f s (%.0f rows/s)\n", totals.rows_trained,
          totals.train_seconds, (double)totals.rows_trained / totals.train_seconds);
