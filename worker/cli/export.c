@@ -7,11 +7,6 @@
 #include <inttypes.h>
 #include <strings.h>
 
-static bool ends_with(const char *path, const char *ending) {
-  return strlen(path) > strlen(ending) &&
-         strcasecmp(path + strlen(path) - strlen(ending), ending) == 0;
-}
-
 static void describe(const px_export_tensors *exported, const char *path, px_log *log) {
   size_t size = 0;
   bool external = false;
@@ -28,9 +23,9 @@ static void describe(const px_export_tensors *exported, const char *path, px_log
 
 static px_status export(px_scorer *scorer, px_export_tensors *exported, px_worker *worker,
                         const px_settings *settings, px_error *err) {
-  const char *path = settings->to;
-  const bool onnx = ends_with(path, ".onnx");
-  if (!onnx && !ends_with(path, ".safetensors"))
+  const char *path = settings->to, *extension = strrchr(path + 1, '.'); /* --to is never empty */
+  const bool onnx = extension && strcasecmp(extension, ".onnx") == 0;
+  if (!onnx && !(extension && strcasecmp(extension, ".safetensors") == 0))
     return PX_FAIL(err, PX_INVALID, "--to: \"%s\" ends in neither .onnx nor .safetensors", path);
   PX_TRY(px_scorer_open(scorer, worker, settings->from, &settings->reading, err));
   PX_TRY(px_scorer_load(scorer, err));

@@ -130,10 +130,6 @@ px_table_io px_params_table_io(px_params *params, const px_graph_node *table) {
   return io;
 }
 
-void px_params_advance(px_params *params, uint64_t n_updates) {
-  for (uint32_t i = 0; i < params->n_tables; i++) params->tables[i].n_steps += n_updates;
-}
-
 px_status px_params_refresh(px_params *params, px_client *client, px_error *err) {
   const uint64_t version = params->tables[PX_DENSE_TABLE].n_steps;
   if (params->dense_version != version) PX_TRY(transfer_dense(params, PX_OP_PULL, client, err));

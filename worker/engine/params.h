@@ -64,9 +64,6 @@ px_table_io px_params_dense_io(const px_params *params);
 /* The same for an embedding table, but for where its keys come from. */
 px_table_io px_params_table_io(px_params *params, const px_graph_node *table);
 
-/* Notes that every table has had this many more updates. */
-void px_params_advance(px_params *params, uint64_t n_updates);
-
 /* Pulls the dense weights, unless this worker's copy is of their version. Not during a loop. */
 PX_MUST_CHECK px_status px_params_refresh(px_params *params, px_client *client, px_error *err);
 

@@ -1,7 +1,6 @@
 /* From a model's config to a compiled actor set. */
 #include "worker/engine/program.h"
 
-#include "actors/base/memory.h"
 #include "actors/kinds/host_source.h"
 #include "worker/models/models.h"
 #include "worker/ops/tensors.h"

@@ -86,7 +86,6 @@ px_status px_metrics_finish(px_metric_tally *tally, const px_head *head, bool gr
                       .calibration = sums[5] > 0 ? sums[4] / sums[5] : NAN};
   if (head->task == PX_BINARY)
     PX_TRY(px_ranking_finish(&tally->ranking, grouped, group, &out->ranks, err));
-  px_ranking_free(&tally->ranking);
   *tally = (px_metric_tally){0};
   return PX_OK;
 }

@@ -8,15 +8,14 @@
 #include "worker/models/onnx/trainable.h"
 
 /* Frozen weights and buffers belong to a state dict too. Their data is set already. */
-static px_status add_constants(const px_export_tensors *exported, px_named_tensor *all,
-                               size_t *count, px_heap *heap, px_error *err) {
+static px_status add_constants(px_export_tensors *exported, size_t *count, px_error *err) {
   for (size_t i = 0; exported->imported && i < exported->imported->graph->n_initializer; i++) {
     const px_onnx_tensor *tensor = exported->imported->graph->initializer[i];
     if (px_export_tensors_find(exported, tensor->name) || px_is_made_up_name(tensor->name))
       continue;
     px_tensor read;
-    PX_TRY(px_onnx_tensor_read(heap, tensor, &read, err));
-    all[(*count)++] = (px_named_tensor){tensor->name, read.shape, .data = read.data};
+    PX_TRY(px_onnx_tensor_read(&exported->heap, tensor, &read, err));
+    exported->items[(*count)++] = (px_named_tensor){tensor->name, read.shape, .data = read.data};
   }
   return PX_OK;
 }
@@ -55,7 +54,7 @@ static px_status print_header(const px_named_tensor *all, size_t count, size_t *
 static px_status write_all(px_export_tensors *exported, const char *path, px_mapped *file,
                            char **header, px_error *err) {
   size_t count = exported->count, header_bytes = 0, *offsets = NULL;
-  PX_TRY(add_constants(exported, exported->items, &count, &exported->heap, err));
+  PX_TRY(add_constants(exported, &count, err));
   PX_TAKE(&exported->heap, offsets, count + 1, err);
   FILE *text = open_memstream(header, &header_bytes);
   if (!text) return PX_OUT_OF_MEMORY(err);

@@ -13,10 +13,6 @@ typedef struct {
   const px_table_spec *spec;
 } scanner;
 
-static bool is_hashed(const px_export_tensors *self, uint32_t table) {
-  return table && (!self->imported || self->manifest->schema.signature.tables[table - 1].grows);
-}
-
 static px_status scan(px_export_tensors *self, uint32_t table, px_scan_page *visit, px_error *err) {
   scanner context = {self, &self->params->tables[table].spec};
   return px_scan_table(self->worker->process.client,
@@ -80,14 +76,14 @@ px_status px_export_tensors_list(px_export_tensors *self, const px_manifest *man
   const px_dense_weight *weight = params->weights;
   for (uint32_t i = 0; i < config->n_trained; i++) {
     const px_trained *part = &config->trained[i];
+    const bool hashed = part->table && manifest->schema.signature.tables[part->table - 1].grows;
     px_named_tensor *named = &self->items[self->count++];
     px_onnx_tensor *initializer = self->imported->graph->initializer[part->initializer];
     *named = (px_named_tensor){initializer->name, .table = part->table,
                                .first = part->table ? part->column : weight++->offset,
-                               .initializer = initializer,
-                               .zero_key = is_hashed(self, part->table) ? part->padding : 0};
+                               .initializer = initializer, .zero_key = hashed ? part->padding : 0};
     PX_TRY(px_onnx_tensor_shape(initializer, &named->shape, err));
-    if (is_hashed(self, part->table)) PX_TRY(add_keys(self, named, err));
+    if (hashed) PX_TRY(add_keys(self, named, err));
   }
   return PX_OK;
 }

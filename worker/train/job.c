@@ -14,7 +14,8 @@ px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_er
   job->position =
       px_order_advance(&job->training.order, job->position, job->position.step + n_steps);
   job->progress.finished |= job->position.step == job->progress.planned_steps;
-  px_params_advance(&job->params, n_steps * (job->settings->async ? job->group->size : 1));
+  for (uint32_t i = 0; i < job->params.n_tables; i++)
+    job->params.tables[i].n_steps += n_steps * (job->settings->async ? job->group->size : 1);
   return px_replicas_repair(job->worker->process.client, job->group, job->params.tables,
                             job->params.n_tables, job->log, err);
 }
