@@ -26,6 +26,7 @@ typedef struct {
   bool keeps_best; /* training has ended, and an earlier checkpoint is the model */
   px_metric_tally tally;
   px_metrics metrics;
+  px_manifest saved; /* of the checkpoint that the run ends with */
 } trainer;
 
 static void add_to_pace(pace *sum, double n_rows, int64_t loop_ns) {
@@ -186,11 +187,26 @@ static px_status advance(trainer *self, px_error *err) {
   return PX_OK;
 }
 
-/* The report, the summary and the closing lines, for the checkpoint that is the run's model. The
- * summary comes last, so a run that has one has everything. */
-static px_status write_summary(px_training_job *job, const px_manifest *saved,
-                               const px_metrics *eval, px_error *err) {
+/* For the first worker: the report, the summary and the closing lines. Early stopping first makes
+ * the best checkpoint the run's last. The summary comes last, so a run that has one has everything.
+ */
+static px_status conclude(trainer *self, px_error *err) {
+  px_training_job *job = &self->job;
+  const px_best *best = &job->progress.best;
+  const px_metrics *eval = self->keeps_best ? &best->eval : self->last_loop.eval;
   const char *run = job->folder.path.text;
+  px_manifest *saved = &self->saved;
+  if (self->keeps_best) {
+    px_log_line(job->log,
+                "no lower held-out loss by step %" PRIu64 "; keeping the model of step %" PRIu64,
+                job->position.step, best->steps);
+    PX_TRY(px_checkpoints_finish_at(run, best->steps, saved, job->progress.planned_steps, err));
+  } else {
+    px_path folder;
+    PX_TRY(px_checkpoints_path(run, job->position.step, "", &folder, err));
+    PX_TRY(px_manifest_read(saved, folder.text, err));
+  }
+
   const px_loop_record totals = {.steps = saved->steps,
                                  .rows_trained = saved->progress.rows_trained,
                                  .table_rows = px_manifest_id_rows(saved),
@@ -210,31 +226,13 @@ static px_status write_summary(px_training_job *job, const px_manifest *saved,
   return PX_OK;
 }
 
-/* For the first worker. Early stopping first makes the best checkpoint the run's last. */
-static px_status conclude(trainer *self, px_manifest *saved, px_error *err) {
-  px_training_job *job = &self->job;
-  const px_best *best = &job->progress.best;
-  const char *run = job->folder.path.text;
-  if (self->keeps_best) {
-    px_log_line(job->log,
-                "no lower held-out loss by step %" PRIu64 "; keeping the model of step %" PRIu64,
-                job->position.step, best->steps);
-    PX_TRY(px_checkpoints_finish_at(run, best->steps, saved, job->progress.planned_steps, err));
-    return write_summary(job, saved, &best->eval, err);
-  }
-  px_path folder;
-  PX_TRY(px_checkpoints_path(run, job->position.step, "", &folder, err));
-  PX_TRY(px_manifest_read(saved, folder.text, err));
-  return write_summary(job, saved, self->last_loop.eval, err);
-}
-
-static px_status train(trainer *self, px_manifest *saved, px_error *err) {
+static px_status train(trainer *self, px_error *err) {
   px_training_job *job = &self->job;
   PX_TRY(px_training_job_prepare(job, err));
   if (job->progress.finished) { /* it was resumed from its end, and lacks at most its summary */
     self->last_loop.epoch = PX_CEIL_DIV(job->position.step, px_order_steps(&job->training.order));
     if (job->evaluation.set) PX_TRY(evaluate(self, err));
-    return px_worker_leads(job->worker) ? conclude(self, saved, err) : PX_OK;
+    return px_worker_leads(job->worker) ? conclude(self, err) : PX_OK;
   }
   px_interrupt_widen();
   self->saved_at_ns = px_now_ns();
@@ -251,17 +249,16 @@ static px_status train(trainer *self, px_manifest *saved, px_error *err) {
                 "; to go on: paramux-worker train %s/job.yaml --resume",
                 job->position.step, job->progress.planned_steps, job->folder.path.text);
   else if (px_worker_leads(job->worker))
-    PX_TRY(conclude(self, saved, err));
+    PX_TRY(conclude(self, err));
   return px_timeline_write(&job->timeline, job->worker, err);
 }
 
 px_status px_train(px_worker *worker, px_options *options, px_error *err) {
   trainer self = {.job = px_training_job_new(worker, options)};
-  px_manifest saved = {0}; /* of the checkpoint that the run ends with */
-  px_status status = px_worker_finish(worker, train(&self, &saved, err), err);
+  px_status status = px_worker_finish(worker, train(&self, err), err);
   if (status == PX_OK && !self.job.progress.finished) status = PX_STOPPED;
   px_training_job_close(&self.job, status);
-  px_manifest_free(&saved);
+  px_manifest_free(&self.saved);
   px_ranking_free(&self.tally.ranking);
   return status;
 }
