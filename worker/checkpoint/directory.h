@@ -1,7 +1,7 @@
-/* The folders under RUN/checkpoints: finding, following and removing them.
+/* Finds, lists and removes the checkpoints under RUN/checkpoints.
  *
- * A checkpoint is full, or holds the changes since the one just before it. A folder has its plain
- * name only while it is complete. */
+ * A checkpoint is full or incremental. An incremental one holds only the rows that changed since
+ * its base, the checkpoint before it. A folder is named step-N only while it is complete. */
 #pragma once
 
 #include "actors/base/file.h"

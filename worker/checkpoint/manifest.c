@@ -107,7 +107,7 @@ px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *g
   px_manifest_free(&built);
   return same ? PX_OK
               : PX_FAIL(err, PX_INVALID,
-                        "the saved weights do not fit the %s model that they are said to be",
+                        "the saved weights do not match the %s model that the checkpoint names",
                         px_model_names[manifest->model.kind]);
 }
 

@@ -1,7 +1,7 @@
-/* A checkpoint's manifest: all that it records but the tables' rows. See docs/saved-model.md.
+/* A checkpoint's metadata: all that it records except the tables' rows. See docs/saved-model.md.
  *
  * Reading a checkpoint's file fails with PX_INVALID if the file is damaged or missing, and with
- * PX_IO if it may well be whole but cannot be read now. */
+ * PX_IO if it may be intact but cannot be read now. */
 #pragma once
 
 #include "worker/engine/params.h"
@@ -28,7 +28,7 @@ typedef struct {
   char name[64], value[256];
 } px_saved_setting;
 
-/* A checkpoint that another builds on. */
+/* Identifies the base of an incremental checkpoint. */
 typedef struct {
   uint64_t steps, checksum;
 } px_saved_base;
@@ -49,12 +49,12 @@ typedef struct {
   double epoch_loss_sum, epoch_weight;
 } px_progress;
 
-/* What a resumed job knows its data again by. */
+/* What a resumed job compares, to check that its data is the same. */
 typedef struct {
   uint64_t n_rows, fingerprint;
   uint64_t trained_fingerprint; /* of the rows that were trained on so far; 0 before format 4 */
   uint64_t eval_fingerprint;    /* with early stopping */
-  bool numbers_bad_rows;        /* the run began without skipping any, so all have their places */
+  bool numbers_bad_rows;        /* bad rows count in the shuffle, as the run began skipping none */
 } px_data_record;
 
 typedef struct {
@@ -94,7 +94,7 @@ uint32_t px_manifest_optimizer(const px_manifest *manifest, bool sparse);
 PX_MUST_CHECK px_status px_manifest_check_graph(const px_manifest *manifest, const px_graph *graph,
                                                 px_error *err);
 
-/* Of its own files. */
+/* The size of its files, without those of its base, and the embedding rows in them. */
 uint64_t px_manifest_bytes(const px_manifest *manifest);
 uint64_t px_manifest_id_rows(const px_manifest *manifest);
 

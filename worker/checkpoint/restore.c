@@ -153,7 +153,7 @@ px_status px_restore_open_whole(px_restore *self, px_group *group, const char *r
     if (group->rank == 0) PX_TRY(px_checkpoints_newest(run, below, &steps, err));
     PX_TRY(px_group_broadcast(group, &steps, sizeof steps, 0, err));
     if (!steps) return PX_OK;
-    PX_TRY(px_restore_open_step(self, group, run, steps, "passing over a checkpoint", log, err));
+    PX_TRY(px_restore_open_step(self, group, run, steps, "skipping a checkpoint", log, err));
   }
   return PX_OK;
 }

@@ -1,5 +1,5 @@
-/* Brings a checkpoint back into the servers. The first worker finds it; those that see the same
- * files share the reading. Every function but px_restore_free is a collective. */
+/* Loads a checkpoint into the servers. Worker 0 finds it, and the workers that can see its files
+ * share the reading. Every function but px_restore_free is a collective: all workers call it. */
 #pragma once
 
 #include "comm/client/operations.h"

@@ -1,4 +1,4 @@
-/* A checkpoint's files of rows, written and read a page at a time. */
+/* The files that hold a checkpoint's table rows: weights and optimizer state, a page at a time. */
 #pragma once
 
 #include "comm/client/client.h"
@@ -23,7 +23,7 @@ typedef struct {
 PX_MUST_CHECK px_status px_rows_write(px_rows_source source, const char *folder,
                                       px_saved_file *file, px_rows_written *written, px_error *err);
 
-/* The rows are whole. They are NULL for keys that were removed. */
+/* The rows include their optimizer state. They are NULL for keys that were removed. */
 typedef px_status px_rows_visitor(void *context, const px_table_spec *table, size_t n_rows,
                                   const uint64_t *keys, const float *rows, px_error *err);
 

@@ -113,7 +113,7 @@ px_status px_checkpoint_save(px_manifest *manifest, px_history *history, px_save
     px_error_append(err, "\n  Also: %s", leftover.text);
   if (status == PX_IO && history->newest.steps)
     px_error_append(err,
-                    "\n  The checkpoint of step %" PRIu64 " is intact; --resume goes on from it.",
+                    "\n  The checkpoint of step %" PRIu64 " is intact; --resume continues from it.",
                     history->newest.steps);
   PX_TRY(status);
   if (leads)

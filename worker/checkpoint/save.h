@@ -1,4 +1,4 @@
-/* Writes checkpoints. The workers that see the first one's folder share the work. */
+/* Writes checkpoints. The workers that can see worker 0's folder each write a share of the rows. */
 #pragma once
 
 #include "comm/client/client.h"
@@ -24,7 +24,7 @@ typedef struct {
 } px_save_target;
 
 /* A collective. Writes the manifest's tables and fills in its base, row counts, files and digest.
- * The checkpoint appears whole, by one rename, or not at all;
- * only then do older ones go. No other save to this folder may be under way. */
+ * The checkpoint appears whole, by one rename, or not at all; only then are older ones removed. No
+ * other save to this folder may be under way. */
 PX_MUST_CHECK px_status px_checkpoint_save(px_manifest *manifest, px_history *history,
                                            px_save_target target, px_error *err);

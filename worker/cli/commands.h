@@ -1,4 +1,4 @@
-/* The commands of paramux-worker. Each runs to its end, and returns through px_worker_finish. */
+/* The commands of paramux-worker. Each ends by calling px_worker_finish, which prints any error. */
 #pragma once
 
 #include "worker/cli/options.h"

@@ -31,7 +31,7 @@ static const command commands[] = {
      "folder.",
      PX_INSPECT, px_inspect},
     {"graph", "[train's options] [--dump text|json|dot]",
-     "Prints the actor set that train would run for each step.", PX_GRAPH, px_show_graph},
+     "Prints the graph of actors that train would run for each step.", PX_GRAPH, px_show_graph},
 };
 
 static void print_overview(void) {

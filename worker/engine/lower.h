@@ -1,4 +1,5 @@
-/* Turns a graph into the actors of a set. The graph and the parameters must outlive the set. */
+/* Adds the backward pass to a graph, and turns its operators into actors that the scheduler can
+ * run. The graph and the parameters must outlive their actor set. */
 #pragma once
 
 #include "worker/engine/params.h"

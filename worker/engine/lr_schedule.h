@@ -1,4 +1,4 @@
-/* How the learning rates change over a job. */
+/* The learning rate schedule: warm-up, and then decay. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-/* A model compiled into an actor set, either to train or to score rows. */
+/* A model compiled for training or for inference: its graph, its actors and its data loader. */
 #pragma once
 
 #include "actors/schedule/compile.h"

@@ -1,4 +1,4 @@
-/* How good a model's scores are. Evaluation and prediction both use it. */
+/* Loss, accuracy, AUC and the other metrics, for validation and for predict on labelled rows. */
 #pragma once
 
 #include "actors/base/json.h"

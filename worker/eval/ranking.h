@@ -1,5 +1,5 @@
-/* Exact measures of how a binary model ranks rows, over all workers. Each worker keeps 16 bytes for
- * each of its own rows, and no more. */
+/* The exact AUC, ROC curve and calibration curve of a binary model, over all workers' rows. Each
+ * worker keeps 16 bytes for each of its own rows, and no more. */
 #pragma once
 
 #include "comm/group/group.h"

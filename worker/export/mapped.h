@@ -1,4 +1,4 @@
-/* A new file that is written through memory, and appears under its name only once it is whole. */
+/* A memory-mapped output file, which appears under its name only once it is complete. */
 #pragma once
 
 #include "actors/base/file.h"

@@ -1,4 +1,4 @@
-/* A trained model's weights as named tensors, read from the servers into memory of the caller's. */
+/* A trained model's state dict: named tensors, read from the servers into the caller's memory. */
 #pragma once
 
 #include "worker/checkpoint/manifest.h"

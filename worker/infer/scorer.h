@@ -1,5 +1,5 @@
-/* A saved model, loaded into the servers to score rows. All workers load it, and the first one
- * scores. That one keeps the dense weights, so a batch pulls only the embeddings of its ids. */
+/* Inference with a saved model. All workers load it into the servers, and worker 0 scores the
+ * rows. That one keeps the dense weights, so a batch pulls only the embeddings of its ids. */
 #pragma once
 
 #include "worker/checkpoint/restore.h"

@@ -1,4 +1,4 @@
-/* Starts an imported model's tables from the file's values. */
+/* Initialises an imported model's embedding tables with the weights in its ONNX file. */
 #pragma once
 
 #include "worker/train/job.h"

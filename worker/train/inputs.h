@@ -1,5 +1,4 @@
-/* From the options' file names to indexed data sets and the schema that they are read by. All are
- * collectives. */
+/* Indexes the training and validation sets, and infers their schema. Both are collectives. */
 #pragma once
 
 #include "worker/train/settings.h"

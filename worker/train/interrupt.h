@@ -1,5 +1,5 @@
-/* Signals that ask a training job to save and stop. Only paramux-worker uses this: it holds the one
- * flag that a signal handler must reach. */
+/* Signals that ask a training job to save and stop. They set a global flag, so only paramux-worker
+ * uses this, and the library does not. */
 #pragma once
 
 /* SIGUSR1, from the start of the process. SIGPIPE is ignored from here on: Ctrl-C also ends a

@@ -26,15 +26,16 @@ static px_status find_own(px_training_job *job, px_error *err) {
   PX_TRY(px_restore_open_whole(from, job->group, run, job->log, err));
   job->resumed = from->found;
   if (!job->resumed) {
-    px_log_line(job->log, "%s%s has no whole checkpoint, so the job starts from the beginning",
+    px_log_line(job->log, "%s%s has no intact checkpoint, so the job starts from the beginning",
                 job->folder.replacing ? "the replacement of " : "", job->settings->out);
     return PX_OK;
   }
   if (from->manifest.version == 1)
-    return PX_FAIL(err, PX_INVALID,
-                   "%s is a finished model in format 1, which has no place in the data to resume "
-                   "from\n  Go on in a new run with --init-from.",
-                   from->folder.text);
+    return PX_FAIL(
+        err, PX_INVALID,
+        "%s is a finished model in format 1, which records no position in the data to resume "
+        "from\n  Start a new run from it with --init-from.",
+        from->folder.text);
   if (px_worker_leads(job->worker))
     PX_TRY(px_settings_check_init_from(job->options, from, job->log, err));
   return px_settings_adopt(job->options, &from->manifest, "init-from", err);
@@ -67,7 +68,7 @@ px_status px_resume_keep_row_order(px_training_job *job, px_error *err) {
 static px_status refuse(const px_training_job *job, const char *difference, const char *cure,
                         px_error *err) {
   return PX_FAIL(err, PX_INVALID,
-                 "cannot resume from %s: the job has changed\n  %s\n  Undo that%s, or go on in a "
+                 "cannot resume from %s: the job has changed\n  %s\n  Undo that%s, or start a "
                  "new run with --init-from.",
                  job->checkpoint.folder.text, difference, cure);
 }
@@ -96,7 +97,7 @@ static px_status check_rows(px_training_job *job, px_error *err) {
   if (saved->progress.best.steps &&
       saved->data.eval_fingerprint !=
           (saved->version >= 4 ? job->data_record.eval_fingerprint : job->eval_data.fingerprint))
-    return refuse(job, "the held-out rows, by which --patience judges, differ", "", err);
+    return refuse(job, "the held-out rows differ, and --patience compares losses on them", "", err);
   if (!same_data)
     px_log_line(job->log,
                 "warning: the data has changed since the checkpoint, in rows that were not yet "
@@ -116,7 +117,7 @@ static px_status take_progress(px_training_job *job, px_error *err) {
                    job->checkpoint.folder.text, saved->steps, fresh.planned_steps);
   if (!saved->lanes || saved->lanes > PX_MAX_WORKERS ||
       saved->plan_step > saved->steps % px_order_steps(order))
-    return PX_FAIL(err, PX_INVALID, "%s has an impossible place in the data",
+    return PX_FAIL(err, PX_INVALID, "%s has an impossible position in the data",
                    job->checkpoint.folder.text);
   job->position =
       px_order_resume(order, (px_position){saved->steps, saved->plan_step, saved->lanes});

@@ -31,7 +31,7 @@ bool px_is_run(const char *folder) {
 
 static px_status taken(const char *path, px_error *err) {
   return PX_FAIL(err, PX_INVALID,
-                 "%s exists already and is not empty\n  Choose another --out, go on with the run "
+                 "%s exists already and is not empty\n  Choose another --out, continue the run "
                  "in it with --resume, or replace it with --overwrite.",
                  path);
 }

@@ -1,5 +1,5 @@
-/* A run's folder: job.yaml, metrics.jsonl and summary.json, beside its checkpoints. Only the first
- * worker touches it. It is zeroed until it is held or opened. */
+/* A run's output folder: job.yaml, metrics.jsonl and summary.json, beside its checkpoints. Only
+ * worker 0 touches it. Zero a px_run_folder before its first use. */
 #pragma once
 
 #include "actors/base/file.h"

@@ -114,7 +114,7 @@ px_status px_settings_check_resume(const px_options *options, uint64_t n_rows,
   if (n_rows < saved->data.n_rows)
     px_error_append(err,
                     "\n  A bad row must keep its line: fix it there, or give --skip-bad-rows.");
-  px_error_append(err, "\n  Undo that, or go on in a new run with --init-from.");
+  px_error_append(err, "\n  Undo that, or start a new run with --init-from.");
   return PX_INVALID;
 }
 
@@ -224,6 +224,6 @@ px_status px_settings_check_init_from(const px_options *options, const px_restor
   }
   return PX_FAIL(err, PX_INVALID,
                  "cannot resume from %s: the job has changed\n  --init-from was %s, and is now %s\n"
-                 "  Leave it out to go on with this run, or choose another --out.",
+                 "  Leave it out to resume this run, or choose another --out.",
                  from->folder.text, before.value[0] ? before.value : "not given", now.value);
 }

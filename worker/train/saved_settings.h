@@ -1,11 +1,10 @@
-/* The settings that a checkpoint records, and how those of a job that starts from it must relate.
- */
+/* Records the settings in a checkpoint, and checks those of --resume or --init-from against it. */
 #pragma once
 
 #include "worker/checkpoint/restore.h"
 #include "worker/train/settings.h"
 
-/* Lists the settled settings that decide the model. Those that cannot change are copied from the
+/* Lists the settings that decide the model. Those that cannot change are copied from the
  * checkpoint that the job starts from, if one was found, whether or not the job repeats them. */
 PX_MUST_CHECK px_status px_settings_record(const px_options *options, const px_restore *from,
                                            px_saved_setting list[PX_MAX_OPTIONS], uint32_t *count,
@@ -15,8 +14,9 @@ PX_MUST_CHECK px_status px_settings_record(const px_options *options, const px_r
 PX_MUST_CHECK px_status px_settings_adopt(px_options *options, const px_manifest *saved,
                                           const char *name, px_error *err);
 
-/* For --init-from, before settling. The model and the meaning of the columns are the checkpoint's,
- * and must not be contradicted. So are the optimizer's settings, unless they were given. */
+/* For --init-from, before the defaults are chosen. The model and the meaning of the columns are the
+ * checkpoint's, and must not be contradicted. So are the optimizer's settings, unless they were
+ * given. */
 PX_MUST_CHECK px_status px_settings_inherit(px_options *options, const px_restore *from,
                                             px_log *log, px_error *err);
 

@@ -169,8 +169,8 @@ static void describe(px_training_job *job) {
   if (s->checkpoint_steps &&
       s->checkpoint_steps < PX_MIN(s->loop_steps, px_order_steps(&job->training.order)))
     px_log_line(job->log,
-                "checkpoints come between loops, so every %" PRIu64
-                " steps at most; --loop-steps shortens them",
+                "checkpoints can be saved only every %" PRIu64
+                " steps; lower --loop-steps to save more often",
                 s->loop_steps);
   if (job->resumed)
     px_log_line(job->log, "resuming at step %" PRIu64 " of %" PRIu64 ", from %s",

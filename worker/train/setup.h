@@ -1,4 +1,4 @@
-/* Takes a training job from its settings to programs and tables that are ready for a step. */
+/* Sets a training job up: reads the data, compiles the model, and fills the servers' tables. */
 #pragma once
 
 #include "worker/train/job.h"

@@ -78,8 +78,8 @@ px_status px_timeline_show_split(px_worker *worker, px_time_split *split, px_err
   PX_TRY(px_group_sum(group, seconds, PX_TIME_PARTS, err));
   for (size_t i = 0; i < PX_TIME_PARTS; i++) seconds[i] /= group->size;
   const double total = px_time_split_total(split);
-  px_log_line(px_worker_log(worker),
-              "where the steps' time went%s:", group->size > 1 ? ", on the mean worker" : "");
+  px_log_line(px_worker_log(worker), "where the steps' time went%s:",
+              group->size > 1 ? ", averaged over the workers" : "");
   for (size_t i = 0; i < PX_TIME_PARTS; i++)
     px_log_line(px_worker_log(worker), "  %-13s%9.3f s %4.0f%%", px_time_part_names[i], seconds[i],
                 100 * seconds[i] / total);

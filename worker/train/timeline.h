@@ -1,4 +1,4 @@
-/* Where the time of all workers went: the table that ends the log, and the file of --trace. */
+/* Profiling over all workers: the table of times that ends the log, and the file of --trace. */
 #pragma once
 
 #include "actors/set/recorder.h"

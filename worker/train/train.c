@@ -246,7 +246,7 @@ static px_status train(trainer *self, px_error *err) {
   else if (!job->progress.finished)
     px_log_line(job->log,
                 "stopped at step %" PRIu64 " of %" PRIu64
-                "; to go on: paramux-worker train %s/job.yaml --resume",
+                "; to resume: paramux-worker train %s/job.yaml --resume",
                 job->position.step, job->progress.planned_steps, job->folder.path.text);
   else if (px_worker_leads(job->worker))
     PX_TRY(conclude(self, err));

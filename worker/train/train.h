@@ -1,4 +1,4 @@
-/* Runs a training job to its end, and returns through px_worker_finish. */
+/* The train command. It ends by calling px_worker_finish, which prints any error. */
 #pragma once
 
 #include "worker/train/settings.h"
