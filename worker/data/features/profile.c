@@ -58,10 +58,13 @@ static px_status tally_block(profiler *self, uint64_t block, px_error *err) {
   PX_TRY(px_row_buffer_read(buffer, self->data, block, err));
   px_tensor batch[PX_MAX_BATCH_TENSORS];
   PX_TRY(px_parser_run(self->parser, buffer, buffer->rows, buffer->n_rows, batch, err));
-  self->n_ids += (uint64_t)px_rows(&batch[PX_BATCH_IDS]);
-  for (int64_t i = 0; i < px_rows(&batch[PX_BATCH_KEYS]); i++)
-    PX_TRY(count_value(&self->values[self->schema->n_columns],
-                       px_random(0, ((const uint64_t *)batch[PX_BATCH_KEYS].data)[i]), err));
+  for (uint32_t table = 1; table <= px_id_inputs(&self->schema->signature); table++) {
+    const px_tensor *keys = &batch[px_id_tensor(table, PX_BATCH_KEYS)];
+    self->n_ids += (uint64_t)px_rows(&batch[px_id_tensor(table, PX_BATCH_IDS)]);
+    for (int64_t i = 0; i < px_rows(keys); i++)
+      PX_TRY(count_value(&self->values[self->schema->n_columns],
+                         px_random(0, ((const uint64_t *)keys->data)[i]), err));
+  }
   for (size_t i = 0; i < buffer->n_rows; i++) {
     const float label = ((const float *)batch[PX_BATCH_LABELS].data)[i];
     if (self->schema->signature.head.task != PX_REGRESSION && !isnan(label))
