@@ -83,7 +83,7 @@ WORKS = {
             "built in": BUILT_IN[ALONE],
             "imported": paramux(MEDIUM, TEXT, ONE_PASS, model="deepfm.onnx"),
         },
-        [("imported", "built in", 0.667)],
+        [("imported", "built in", 0.8)],
     ),
     "server": Work(
         "DeepFM 64,32, server over TCP",
