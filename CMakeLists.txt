@@ -16,6 +16,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+include(GNUInstallDirs)
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_GNU_SOURCE PX_VERSION="${PROJECT_VERSION}")
 # No contraction: a result must not depend on where the compiler chose to fuse a multiply and an
@@ -70,14 +71,14 @@ function(paramux_library folder)
   endif()
 endfunction()
 
-paramux_library(actors PkgConfig::BASE Threads::Threads m)
+paramux_library(actors PkgConfig::BASE Threads::Threads m ${CMAKE_DL_LIBS})
 target_include_directories(px_actors SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 paramux_library(comm px_actors PkgConfig::ZMQ msgpack)
 paramux_library(server px_comm)
 add_subdirectory(worker/models/onnx)
-paramux_library(worker px_server px_onnx_messages ZLIB::ZLIB PkgConfig::FILES ${GEMM_LIBRARY}
-                ${CMAKE_DL_LIBS})
+paramux_library(worker px_server px_onnx_messages ZLIB::ZLIB PkgConfig::FILES ${GEMM_LIBRARY})
 add_subdirectory(worker/api)
+add_subdirectory(worker/data/arrow)
 
 add_library(px_launch STATIC comm/group/launch_mpi.c)
 target_link_libraries(px_launch PUBLIC px_comm PRIVATE MPI::MPI_C)
@@ -86,6 +87,16 @@ target_link_libraries(paramux-server PRIVATE px_server px_launch)
 file(GLOB cli_sources CONFIGURE_DEPENDS worker/cli/*.c)
 add_executable(paramux-worker ${cli_sources})
 target_link_libraries(paramux-worker PRIVATE px_worker px_launch)
+
+# Modules lie in the folder paramux beside the library (actors/base/module.h). In a wheel that is in
+# the environment's lib, three folders above the package. The old kind of run path also serves a
+# dlopen that a sanitizer passes on.
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_link_options(paramux-worker PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(paramux-worker PROPERTIES BUILD_RPATH "$ORIGIN/../lib/paramux"
+                      INSTALL_RPATH "$ORIGIN/$<IF:$<BOOL:${SKBUILD}>,../lib,${bin_to_lib}>/paramux")
+set_target_properties(paramux PROPERTIES INSTALL_RPATH "$ORIGIN/paramux"
+                      BUILD_RPATH "$ORIGIN/$<$<BOOL:${SKBUILD}>:../../../>paramux")
 
 include(packaging/install.cmake)
 

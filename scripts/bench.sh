@@ -14,7 +14,7 @@ scratch=${scratch:-$PWD/build/bench}
 {
   install_packages "${BUILD_PACKAGES[@]}" libcriterion-dev python3-venv dataset-fashion-mnist \
     iproute2 redis-tools
-  [[ ${PARAMUX_BIN:-} ]] || build build -DPARAMUX_TESTS=ON
+  [[ ${PARAMUX_BIN:-} ]] || { scripts/install-arrow.sh && build build -DPARAMUX_TESTS=ON; }
   if ! cmp -s tests/bench/requirements.txt "$scratch/peers/requirements.txt"; then
     /usr/bin/python3 -m venv "$scratch/peers"
     "$scratch/peers/bin/pip" install --quiet --only-binary :all: -r tests/bench/requirements.txt

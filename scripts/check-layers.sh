@@ -7,7 +7,8 @@ cd "$(dirname "$0")/.."
 order='actors/base actors/runtime actors/set actors/kinds actors/schedule
   comm/wire comm/net comm/group comm/client server/optim server/store server/service server
   worker/spec worker/graph worker/ops
-  worker/data/columns worker/data/reader worker/data/formats worker/data/features worker/data/feed
+  worker/data/columns worker/data/reader worker/data/arrow worker/data/formats
+  worker/data/features worker/data/feed
   worker/models/built_in worker/models/onnx worker/models worker/engine worker/eval
   worker/checkpoint worker/export worker/report worker/train worker/infer worker/api worker/cli'
 

@@ -21,6 +21,8 @@ mv source/build/package/paramux_*.deb .
 for way in wheel git; do /usr/bin/python3 -m venv "$way"; done
 wheel/bin/pip wheel --quiet --no-deps ./source
 git/bin/pip install --quiet "git+file://$scratch/source"
+PYTHONPATH=source/build/arrow /usr/bin/python3 -c 'from pyarrow import csv, parquet
+parquet.write_table(csv.read_csv("clicks.csv"), "clicks.parquet")'
 rm -rf source
 wheel/bin/pip install --quiet ./paramux-*.whl
 
@@ -30,6 +32,7 @@ paramux-launch --workers 2 --servers 1 -- $job
 paramux-worker $job
 paramux-worker predict --from run --data clicks.csv >predictions
 test "$(wc -l <predictions)" = 20000
+paramux-worker predict --from run --data clicks.parquet | cmp - predictions
 JOB
 
 for way in wheel git; do
@@ -39,6 +42,9 @@ for way in wheel git; do
 import numpy, paramux
 predicted = paramux.Predictor("run").predict(open("clicks.csv"))
 assert numpy.allclose(predicted, numpy.loadtxt("predictions"))
+from pyarrow import parquet
+for given in (parquet.read_table("clicks.parquet"), open("clicks.parquet", "rb").read()):
+    assert numpy.allclose(predicted, paramux.Predictor("run").predict(given))
 table = paramux.Client().table(1, optimizer="sgd", init=0)
 assert table.push_pull([7], [[2]], [7], lr=1) == -2
 PYTHON
@@ -61,7 +67,7 @@ test -f /usr/lib/systemd/system/paramux-server.service
 LIBRARY
 # shellcheck disable=SC2016 # mmdebstrap gives each hook the new root as $1
 mmdebstrap --variant=apt --format=null "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" - \
-  --customize-hook='cp paramux_*.deb clicks.csv job.sh library.sh "$1/tmp"' \
+  --customize-hook='cp paramux_*.deb clicks.* job.sh library.sh "$1/tmp"' \
   --customize-hook='chroot "$1" sh -ec "cd /tmp
     apt-get install -y -qq --no-install-recommends ./paramux_*.deb >/dev/null
     sh -e job.sh; sh -e library.sh"'

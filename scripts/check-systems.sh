@@ -6,7 +6,7 @@
 # The systems and their downloads are kept in $PARAMUX_SYSTEMS, by default build/systems. Each check
 # starts from a copy of the untouched system; with --reuse it goes on in the last copy. In the
 # place of the checks, --slurm runs the Slurm soak there, and a COMMAND runs itself.
-# $PARAMUX_MIRROR overrides the mirror that apt uses here.
+# $PARAMUX_MIRROR overrides the mirror that apt uses here; pip gets $PIP_INDEX_URL and $PIP_CERT.
 set -euo pipefail
 systems=${PARAMUX_SYSTEMS:+$(realpath -m "$PARAMUX_SYSTEMS")}
 # shellcheck source=scripts/common.sh
@@ -71,7 +71,8 @@ enter() {
     mount --rbind /dev dev && mount --rbind /sys sys && mount -t proc none proc
     mount -t tmpfs none tmp
     pivot_root . mnt && hash -r && umount --lazy /mnt && cd /paramux
-    env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "${@:3}"
+    env -i ${PIP_CERT:+PIP_CERT=/etc/pip-cert} ${PIP_INDEX_URL:+"PIP_INDEX_URL=$PIP_INDEX_URL"} \
+      HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "${@:3}"
     exit # without this line the command would become process 1, which has to reap orphans' - "$@"
 }
 
@@ -88,6 +89,7 @@ for release in "${releases[@]}"; do
     echo force-unsafe-io >"$root/etc/dpkg/dpkg.cfg.d/unsafe-io"
   fi
   cp /etc/hosts /etc/resolv.conf "$root/etc"
+  [[ ! ${PIP_CERT:-} ]] || cp "$PIP_CERT" "$root/etc/pip-cert"
   # By content and without times, so that a reused build sees exactly what has changed.
   rsync --recursive --links --perms --checksum --delete --exclude .git --exclude-from .gitignore \
     ./ "$root/paramux"

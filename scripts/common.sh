@@ -46,6 +46,6 @@ run_tests() {
   shift
   timeout -k 10 600 "$folder/bin/paramux-unit-tests"
   # The distribution's Python, which has the packages that were installed for it.
-  PARAMUX_BIN=$PWD/$folder/bin timeout -k 10 1200 /usr/bin/python3 -B -m pytest tests/e2e \
-    --numprocesses 3 "$@" # many tests mostly wait
+  PARAMUX_BIN=$PWD/$folder/bin PYTHONPATH=$PWD/build/arrow timeout -k 10 1200 \
+    /usr/bin/python3 -B -m pytest tests/e2e --numprocesses 3 "$@" # many tests mostly wait
 }

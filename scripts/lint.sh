@@ -8,6 +8,7 @@ source "$(dirname "$0")/common.sh"
 
 install_packages "${BUILD_PACKAGES[@]}" libcriterion-dev clang-format clang-tidy shellcheck \
   python3-venv
+scripts/install-arrow.sh
 cmake -B build --log-level=WARNING -DPARAMUX_TESTS=ON
 if [[ ! -x build/lint/bin/mypy ]]; then
   /usr/bin/python3 -m venv build/lint
@@ -15,13 +16,14 @@ if [[ ! -x build/lint/bin/mypy ]]; then
 fi
 
 folders=(actors comm server worker tests examples)
-find "${folders[@]}" -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run -Werror
+find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cc' \) -print0 |
+  xargs -0 clang-format --dry-run -Werror
 shellcheck .ci/run scripts/*.sh scripts/*.sbatch examples/*.sh
 build/lint/bin/ruff check --quiet .
 build/lint/bin/ruff format --quiet --diff .
 build/lint/bin/mypy --no-error-summary
 # clang's own warnings come out of this too.
-find "${folders[@]}" -name '*.c' -print0 |
+find "${folders[@]}" \( -name '*.c' -o -name '*.cc' \) -print0 |
   xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build --quiet --extra-arg=-Xclang \
     --extra-arg=-analyzer-config --extra-arg=-Xclang "--extra-arg=max-nodes=${1:-75000}" \
     2> >(grep -v 'warnings generated' >&2)

@@ -5,6 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 install_packages "${BUILD_PACKAGES[@]}" dataset-fashion-mnist
+scripts/install-arrow.sh || echo "Going on without Parquet." >&2
 build build
 
 # Open MPI would pin each of two ranks to one core, and refuses root and small machines.

@@ -20,7 +20,7 @@ static int terminal_columns(FILE *stream) {
 px_log px_log_open(FILE *stream, const char *program) {
   const char *term = getenv("TERM");
   const bool terminal = terminal_columns(stream) > 0 && !(term && strcmp(term, "dumb") == 0);
-  return (px_log){stream, program, terminal, false, px_now_ms()};
+  return (px_log){stream, program, terminal, .progress_at_ms = px_now_ms()};
 }
 
 static void emit(px_log *log, bool transient, const char *format, va_list args) {
@@ -41,6 +41,20 @@ void px_log_line(px_log *log, const char *format, ...) {
   va_start(args, format);
   emit(log, false, format, args);
   va_end(args);
+}
+
+void px_log_warn(px_log *log, const char *format, ...) {
+  if (!log) return;
+  char text[LINE_BYTES];
+  va_list args;
+  va_start(args, format);
+  vsnprintf(text, sizeof text, format, args);
+  va_end(args);
+  if (strstr(log->warnings, text)) return;
+  const size_t used = strlen(log->warnings);
+  if (used + strlen(text) + 1 < sizeof log->warnings)
+    snprintf(log->warnings + used, sizeof log->warnings - used, "%s\n", text);
+  px_log_line(log, "warning: %s", text);
 }
 
 void px_log_progress(px_log *log, const char *format, ...) {

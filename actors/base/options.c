@@ -185,3 +185,27 @@ void px_options_free(px_options *options) {
   free(options->owned);
   *options = (px_options){0};
 }
+
+static bool takes_flag(const px_options *options, px_span name, bool if_unknown) {
+  const bool negated = name.size > 3 && memcmp(name.at, "no-", 3) == 0;
+  if (negated) name.at += 3, name.size -= 3;
+  for (size_t i = 0; i < options->n_options; i++)
+    if (px_span_is(name, options->table[i].name))
+      return options->table[i].commands & options->command;
+  return if_unknown;
+}
+
+void px_options_trim_advice(const px_options *options, bool keep_unknown, px_error *err) {
+  for (char *line = strchr(err->text, '\n'); line && *line;) {
+    char *end = strchrnul(line + 1, '\n');
+    bool applies = true;
+    for (const char *at = line; (at = strstr(at, " --")) && at < end; at += 3) {
+      const px_span name = {at + 3, strspn(at + 3, "abcdefghijklmnopqrstuvwxyz0123456789-")};
+      applies &= !name.size || takes_flag(options, name, keep_unknown);
+    }
+    if (applies || memmem(line, (size_t)(end - line), "paramux-", 8))
+      line = end;
+    else
+      memmove(line, end, strlen(end) + 1);
+  }
+}

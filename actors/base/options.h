@@ -83,6 +83,11 @@ const char *px_options_text(const px_options *options, const px_option *option,
 PX_MUST_CHECK px_status px_options_keep(px_options *options, const char *text, const char **out,
                                         px_error *err);
 
+/* Takes out each line of advice that names a flag which this command lacks, unless the line names a
+ * command too. With `keep_unknown`, a flag that is not in the table is taken for another program's.
+ */
+void px_options_trim_advice(const px_options *options, bool keep_unknown, px_error *err);
+
 /* The options of this command, as --help text. */
 void px_options_describe(const px_options *options, FILE *to);
 

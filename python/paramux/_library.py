@@ -77,6 +77,7 @@ def _declare(library: ctypes.CDLL) -> ctypes.CDLL:
         "predictor_close": [None, at],
         "predictor_outputs": [c_uint32, at],
         "predictor_class": [c_char_p, at, c_uint32],
+        "predictor_run_arrow": [c_int, at, at, at, at],
         "predictor_run": [c_int, at, c_char_p, c_size_t, at, at],
     }
     for name, (result, *arguments) in signatures.items():

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from collections.abc import Iterable
+from collections.abc import Mapping
 from ctypes import POINTER, byref, c_double, c_size_t
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ from paramux._library import (
     words,
 )
 from paramux._lines import are_lines_of_a_file, find_records
+from paramux._tables import Stream, is_table
 
 
 def _close(model: Handle) -> None:
@@ -34,8 +36,9 @@ def _close(model: Handle) -> None:
 class Predictor:
     """The model in a training run's folder, held by `servers` or by one in this process.
 
-    The options are `separator`, `header`, `decimal`, `threads`, `timeout`, `key_file` and
-    `encrypt`, as for `paramux-worker predict`. `classes` is empty unless the task is multiclass.
+    The options are `separator`, `quote`, `escape`, `header`, `decimal`, `threads`, `timeout`,
+    `key_file` and `encrypt`, as for `paramux-worker predict`. `classes` is empty unless the task is
+    multiclass.
     """
 
     def __init__(self, run: Path, servers: Servers = None, **options: Option) -> None:
@@ -53,15 +56,21 @@ class Predictor:
         names = [lib.px_predictor_class(model.pointer, output) for output in outputs]
         self.classes: list[str] = [n.decode(errors="replace") for n in names if n is not None]
 
-    def predict(self, rows: str | bytes | Iterable[str]) -> NDArray[np.float64]:
-        """Takes what a data file would hold, whole or as lines, with its header if it has one.
+    def predict(self, rows: Any) -> NDArray[np.float64]:
+        """Takes a table: a pandas or Polars frame, an Arrow table, a dict of columns, a dict that
+        is one row, or a list of those. Or takes what a data file would hold, whole or as lines,
+        with its header if it has one.
 
         Returns a probability or a value for each row; for a multiclass task, one for each class.
         It warns of an item that holds two records, or a blank one that shifts the results.
         """
         if isinstance(rows, str | bytes):
             return self._score(rows)
+        if is_table(rows):
+            return self._score(Stream(rows))
         items = list(rows)
+        if items and all(isinstance(item, Mapping) for item in items):
+            return self._score(Stream(items))
         lines = [item if item.endswith("\n") else f"{item}\n" for item in items]
         scores = self._score("".join(lines))
         if are_lines_of_a_file(items):
@@ -80,13 +89,17 @@ class Predictor:
                 )
         return scores
 
-    def _score(self, text: str | bytes) -> NDArray[np.float64]:
+    def _score(self, text: str | bytes | Stream) -> NDArray[np.float64]:
         data = text.encode() if isinstance(text, str) else text
 
         def score() -> NDArray[np.float64]:
             values, count = POINTER(c_double)(), c_size_t()
             with self._model.use() as model:
-                check(lib.px_predictor_run(model, data, len(data), byref(values), byref(count)))
+                out = byref(values), byref(count)
+                if isinstance(data, Stream):
+                    check(lib.px_predictor_run_arrow(model, data.pointer, *out))
+                else:
+                    check(lib.px_predictor_run(model, data, len(data), *out))
                 shape = (count.value, len(self.classes)) if self.classes else (count.value,)
                 return np.ctypeslib.as_array(values, shape).copy() if count else np.empty(shape)
 

@@ -1,7 +1,7 @@
 """Time and memory against the size of the data, a stream of new ids under a cap, and what
 half-width rows cost in AUC.
 
-Usage: python3 tests/bench/scale.py TRAIN EVAL, both in Criteo's format."""
+Usage: python3 tests/bench/scale.py TRAIN EVAL, both in Criteo's format. It needs pyarrow."""
 
 import os
 import pathlib
@@ -14,6 +14,7 @@ from processes import start  # first, as it puts tests/e2e on the path
 
 # isort: split
 from harness import Server, command, loops, run, summary, train
+from peers.to_parquet import convert
 
 SEEDS = 5
 
@@ -34,10 +35,12 @@ def measure(*job, server_flags=()):
 def ten_times_the_data(training):
     for copies in (10, 100):
         pathlib.Path("long.tsv").write_bytes(training.read_bytes() * copies)
-        turns = [measure("--data", "long.tsv") for _ in range(3)]
-        seconds = statistics.median(result["train_seconds"] for result, _, _ in turns)
-        rows, peak = turns[0][0]["rows_trained"], max(turn[1] for turn in turns)
-        print(f"{rows} rows: {seconds:.2f} s, worker {peak:.0f} MB")
+        convert(training, "long.parquet", 2**16, copies)
+        for name in ("long.tsv", "long.parquet"):
+            turns = [measure("--data", name) for _ in range(3)]
+            seconds = statistics.median(result["train_seconds"] for result, _, _ in turns)
+            rows, peak = turns[0][0]["rows_trained"], max(turn[1] for turn in turns)
+            print(f"{name}, {rows} rows: {seconds:.2f} s, worker {peak:.0f} MB")
 
 
 def new_ids_for_ever():

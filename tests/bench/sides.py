@@ -47,6 +47,17 @@ def clicks(rows):
     return data(f"clicks-{rows}", lambda folder: watch([*script, folder, rows]))
 
 
+def as_parquet(text, group_rows):
+    """The folder of the same click rows as Parquet."""
+
+    def convert(folder):
+        for stem in ("train", "eval"):
+            script = [sys.executable, PEERS / "to_parquet.py"]
+            watch([*script, text() / f"{stem}.tsv", folder / f"{stem}.parquet", group_rows])
+
+    return lambda: data(f"{text().name}-parquet-{group_rows}", convert)()
+
+
 def unpack_images(folder):
     for packed in FASHION.glob("*.gz"):
         (folder / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))

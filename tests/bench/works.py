@@ -3,7 +3,7 @@
 import dataclasses
 
 from peers.click_log import ACCUMULATOR, BATCH, FACTORS, RATE
-from sides import ONLY_LOOPBACK, clicks, images, paramux, peer, traffic, zeromq
+from sides import ONLY_LOOPBACK, as_parquet, clicks, images, paramux, peer, traffic, zeromq
 
 ALONE, MPIRUN = "paramux", "paramux, mpirun -n 2"
 
@@ -41,6 +41,7 @@ MLP = f"--model mlp --hidden 256,128 --epochs 3 {ADAM}"
 SHORT, MEDIUM, LONG = clicks(100 * BATCH), clicks(500 * BATCH), clicks(1500 * BATCH)
 WIDE = ["--hidden", 400, 400, 400]
 BUILT_IN = both_ways(MEDIUM, TEXT, f"{DEEPFM} --hidden 64,32")
+PARQUET = ("train.parquet", "eval.parquet"), f"{DEEPFM} --hidden 64,32"
 TORCH_RPC = peer("torch_rpc.py", MEDIUM, "--threads", 1)
 
 
@@ -84,6 +85,22 @@ WORKS = {
             "imported": paramux(MEDIUM, TEXT, ONE_PASS, model="deepfm.onnx"),
         },
         [("imported", "built in", 0.8)],
+    ),
+    "parquet": Work(
+        "DeepFM 64,32 from Parquet",
+        "rows/s",
+        {
+            "TSV": BUILT_IN[ALONE],
+            "TSV, mpirun -n 2": BUILT_IN[MPIRUN],
+            "one row group": paramux(as_parquet(MEDIUM, 2**20), *PARQUET),
+            "eight row groups": paramux(as_parquet(MEDIUM, 2**16), *PARQUET),
+            "eight, mpirun -n 2": paramux(as_parquet(MEDIUM, 2**16), *PARQUET, workers=2),
+        },
+        [
+            ("one row group", "TSV", 0.8),
+            ("eight row groups", "TSV", 0.8),
+            ("eight, mpirun -n 2", "TSV, mpirun -n 2", 0.8),
+        ],
     ),
     "server": Work(
         "DeepFM 64,32, server over TCP",

@@ -6,7 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Server, clicks, long_tail  # noqa: E402
+from harness import BIN, ROOT, Server, clicks, long_tail  # noqa: E402
 from hosts import Network, may_unshare  # noqa: E402
 
 
@@ -81,3 +81,23 @@ def real_data():
 def sanitized():
     """Whether the programs are a sanitizer's build, in which a long series is thinned out."""
     return "ASAN_OPTIONS" in os.environ
+
+
+@pytest.fixture
+def px(monkeypatch):
+    monkeypatch.setenv("PARAMUX_LIBRARY", str(BIN.parent / "lib/libparamux.so.1"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.syspath_prepend(ROOT / "python")
+    import paramux
+
+    return paramux
+
+
+@pytest.fixture
+def pa():
+    """pyarrow, with its readers and writers."""
+    reason = "pyarrow is not on the path; scripts/test.sh puts it there"
+    for name in ("parquet", "orc", "feather", "csv"):
+        pytest.importorskip(f"pyarrow.{name}", reason=reason)
+    return pytest.importorskip("pyarrow")

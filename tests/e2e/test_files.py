@@ -187,7 +187,7 @@ def test_libffm_has_a_field_for_each_number():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"PAR1\x15\x04", "a Parquet file"),
+        (b"PAR1\x15\x04", "damaged or cut off, or is not Parquet"),
         (b"ARROW1\0\0", "Arrow"),
         (b'{"label": 1, "x": 2}\n', "JSON"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "Excel"),

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from graphs import FLOAT, Net
 from harness import (
-    BIN,
     LIMIT,
     ROOT,
     WORKER,
@@ -30,17 +29,6 @@ from wire_client import WireClient
 pytestmark = pytest.mark.optimised_only  # a sanitizer's library does not load into plain Python
 
 KEYS = np.array([-(2**63), -1, 0, 7, 2**63 - 1])
-
-
-@pytest.fixture
-def px(monkeypatch):
-    monkeypatch.setenv("PARAMUX_LIBRARY", str(BIN.parent / "lib/libparamux.so.1"))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    monkeypatch.syspath_prepend(ROOT / "python")
-    import paramux
-
-    return paramux
 
 
 def everything(table):

@@ -175,8 +175,11 @@ def test_a_bad_first_row_is_no_header():
 def test_a_repeated_header_is_not_scored(top, again):
     train(*ids())
     write("b", [*top, "u1,i2,Oslo", again, "u2,i2,Oslo"])
-    message = refusal("predict", "--from", "run", "--data", "b")
-    assert f"b:{len(top) + 2}: the row is a header" in message
+    if top == [again]:
+        assert predict("b") == predict(write("c", ["u1,i2,Oslo", "u2,i2,Oslo"]))
+    else:
+        message = refusal("predict", "--from", "run", "--data", "b")
+        assert f"b:{len(top) + 2}: the row is a header" in message
 
 
 def test_a_repeated_header_is_not_trained_on():
@@ -184,6 +187,8 @@ def test_a_repeated_header_is_not_trained_on():
     expected = digest(*job)
     lines = pathlib.Path("ids.csv").read_text().splitlines()
     write("ids.csv", [*lines[:100], lines[0], *lines[100:]])
+    assert digest(*job) == expected
+    write("ids.csv", [*lines[:100], lines[0].upper(), *lines[100:]])
     assert "ids.csv:101: the row is a header" in refusal("train", *job)
     assert digest(*job, "--skip-bad-rows", 1) == expected
 

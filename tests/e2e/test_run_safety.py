@@ -216,9 +216,12 @@ def test_init_from_remembers_what_a_job_left_out(job):
     train(*data, "--init-from", "monday", out="tuesday")
     train("tuesday/job.yaml", "--resume", "--epochs", 2, out="tuesday")
     assert "warning" not in train(*data, *columns, "--init-from", "tuesday")["log"]
-    changed = [*data, "--init-from", "tuesday", "--ignore", "price"]
-    assert "--ignore was device, and is now price" in refusal("train", *changed)
-    assert "--numeric was not given" in refusal("train", *changed[:-2], "--numeric", "price")
+    later = [*data, "--init-from", "tuesday"]
+    assert "ignored (1): device" in train(*later)["log"]
+    assert "--cross was user_id+item, and is now" in refusal(
+        "train", *later, "--cross", "item+price"
+    )
+    assert "cannot change to categorical" in refusal("train", *later, "--categorical", "price")
 
 
 def test_a_setting_that_an_earlier_release_may_have_forgotten_is_not_refused():

@@ -24,6 +24,7 @@ def numbers(lines):
         "v3-imported",
         "v4-features",
         "v4-imported",
+        "v5-types",
     ],
 )
 def test_models_of_every_format_version_still_predict_the_same(name):

@@ -54,6 +54,7 @@ static char *write_field(dice *d, bool may_quote, char *row, char value[16]) {
 }
 
 Test(text, any_row_reads_back_as_it_was_written) {
+  const px_syntax comma = {.separator = ','};
   dice d = {.seed = 3};
   px_fields fields = {0};
   for (int trial = 0; trial < 20000; trial++) {
@@ -65,14 +66,15 @@ Test(text, any_row_reads_back_as_it_was_written) {
     }
     if (trial % 3 == 0) *end++ = '\r';
     const char *stop = stpcpy(end, "\nnext,\"row\"\n");
-    bool same = px_row_end(row, stop, ',') == end && px_row_end(row, end, ',') == NULL &&
-                px_fields_split(&fields, (px_span){row, (size_t)(end - row)}, ',', &err) == PX_OK &&
-                fields.count == count;
+    bool same =
+        px_row_end(row, stop, comma) == end && px_row_end(row, end, comma) == NULL &&
+        px_fields_split(&fields, (px_span){row, (size_t)(end - row)}, comma, &err) == PX_OK &&
+        fields.count == count;
     for (uint32_t i = 0; same && i < count; i++) same = px_span_is(fields.items[i], values[i]);
     if (!same) cr_assert_fail("%s", row);
   }
   const char stray[64] = "5\" disk,\"Big\" sale,\"open";
-  FAILS(px_fields_split(&fields, px_span_of(stray), ',', &err), PX_INVALID, "never closes");
+  FAILS(px_fields_split(&fields, px_span_of(stray), comma, &err), PX_INVALID, "never closes");
   cr_assert(fields.count == 2 && px_span_is(fields.items[0], "5\" disk") &&
             px_span_is(fields.items[1], "\"Big\" sale"));
   px_fields_free(&fields);

@@ -153,6 +153,11 @@ const char *px_predictor_class(const px_predictor *predictor, uint32_t output);
 px_code px_predictor_run(px_predictor *predictor, const void *data, size_t size,
                          const double **values, size_t *n_rows);
 
+/* The same for a table, given as a stream of Arrow's C data interface. The caller releases it. */
+struct ArrowArrayStream;
+px_code px_predictor_run_arrow(px_predictor *predictor, struct ArrowArrayStream *batches,
+                               const double **values, size_t *n_rows);
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

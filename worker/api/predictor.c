@@ -21,6 +21,8 @@ static const px_option table[] = {
     {"separator", PX_OPTION_TEXT, AT(reading.separator), .commands = 1},
     {"header", PX_OPTION_SWITCH, AT(reading.header), .commands = 1},
     {"decimal", PX_OPTION_CHOICE, AT(reading.decimal), 1, .choices = px_decimal_names},
+    {"quote", PX_OPTION_CHOICE, AT(reading.quote), 1, .choices = px_quote_names},
+    {"escape", PX_OPTION_CHOICE, AT(reading.escape), 1, .choices = px_escape_names},
     {"servers", PX_OPTION_TEXT, AT(worker.cluster.servers), .commands = 1},
     {"threads", PX_OPTION_COUNT, AT(worker.cluster.process.threads), 1, .min = 1, .max = 1024},
     {"timeout", PX_OPTION_REAL, AT(worker.cluster.timeout_s), 1, .fallback = "30", .min = 0.5,
@@ -40,6 +42,8 @@ static px_status start(const char *run, const char *words, px_predictor **out, p
   PX_TRY(px_options_read_words(&self->options, words, err));
   self->reading.header_given = px_options_given(&self->options, &self->reading.header);
   self->reading.decimal_given = px_options_given(&self->options, &self->reading.decimal);
+  self->reading.quote_given = px_options_given(&self->options, &self->reading.quote);
+  self->reading.escape_given = px_options_given(&self->options, &self->reading.escape);
   process->encrypt_given = px_options_given(&self->options, &process->encrypt);
   PX_TRY(px_scorer_open(&self->scorer, &self->worker, run, &self->reading, err));
   return px_scorer_load(&self->scorer, err);
@@ -94,23 +98,36 @@ static px_status keep_batch(void *context, const px_row *rows, const px_tensor *
   return PX_OK;
 }
 
-static px_status score(px_predictor *self, const void *bytes, size_t size, px_error *err) {
-  if (!self || (size && !bytes))
-    return PX_FAIL(err, PX_INVALID, "the predictor or the data is NULL");
+static px_status score(px_predictor *self, px_source source, px_error *err) {
   PX_TRY(px_check_owner(self->owner, err));
   self->n_values = 0;
-  if (!size) return PX_OK;
-  px_status status = px_scorer_read_bytes(&self->scorer, (px_span){bytes, size}, err);
+  if (!source.size && !source.batches) return PX_OK;
+  px_status status = px_scorer_read_source(&self->scorer, source, err);
   if (status == PX_OK) status = px_scorer_run(&self->scorer, keep_batch, self, err);
+  if (status != PX_OK) px_options_trim_advice(&self->options, false, err);
   px_dataset_close(&self->scorer.data);
   return status;
 }
 
+static px_code run(px_predictor *self, px_source source, bool is_null, const double **values,
+                   size_t *n_rows) {
+  px_error err;
+  const px_status status = !self || is_null
+                               ? PX_FAIL(&err, PX_INVALID, "the predictor or the data is NULL")
+                               : score(self, source, &err);
+  *values = status == PX_OK ? self->values : NULL;
+  *n_rows = status == PX_OK ? self->n_values / px_predictor_outputs(self) : 0;
+  return px_publish(status, &err);
+}
+
 px_code px_predictor_run(px_predictor *predictor, const void *data, size_t size,
                          const double **values, size_t *n_rows) {
-  px_error err;
-  const px_status status = score(predictor, data, size, &err);
-  *values = status == PX_OK ? predictor->values : NULL;
-  *n_rows = status == PX_OK ? predictor->n_values / px_predictor_outputs(predictor) : 0;
-  return px_publish(status, &err);
+  return run(predictor, (px_source){"the input", data, .size = size}, size && !data, values,
+             n_rows);
+}
+
+px_code px_predictor_run_arrow(px_predictor *predictor, struct ArrowArrayStream *batches,
+                               const double **values, size_t *n_rows) {
+  return run(predictor, (px_source){"the table", .batches = (struct px_arrow_stream *)batches},
+             !batches, values, n_rows);
 }

@@ -152,6 +152,7 @@ px_status px_rows_read(const px_checkpoint *checkpoint, px_share share, px_group
     const px_saved_file *file = &manifest->files[i];
     px_path path;
     PX_TRY(px_path_format(&path, err, "%s/%s", checkpoint->folder.text, file->name));
+    if (file->held) rewind(file->held);
     reader self = {.manifest = manifest, group, visit, context, file->held, path.text};
     const px_status status = read_file(&self, file, err);
     if (self.file && !file->held) fclose(self.file);

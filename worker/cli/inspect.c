@@ -1,6 +1,7 @@
 /* The inspect command. It reads every byte: of a run's checkpoints, oldest first, or of data. */
 #include "worker/checkpoint/rows.h"
 #include "worker/cli/commands.h"
+#include "worker/data/features/checks.h"
 #include "worker/data/features/profile.h"
 #include "worker/data/formats/formats.h"
 #include "worker/train/inputs.h"
@@ -93,7 +94,8 @@ static px_status inspect_data(inspector *self, px_worker *worker, px_options *op
   PX_TRY(px_inputs_settle(worker, settings, &self->data, &self->schema, true, NULL, err));
   if (!px_worker_leads(worker)) return PX_OK;
   px_dataset_describe(&self->data, "data", &self->out);
-  return px_dataset_profile(&self->data, &self->schema, &self->out, err);
+  PX_TRY(px_dataset_profile(&self->data, &self->schema, &self->out, err));
+  return px_check_sample(&self->data, &self->schema, &worker->log, err);
 }
 
 static bool is_run(const char *folder) {

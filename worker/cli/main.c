@@ -130,6 +130,8 @@ static px_status run(px_worker *worker, px_options *options, int argc, char **ar
       (runs && splits_work(chosen) && px_launch_check_joined(launch, &err) != PX_OK))
     return px_worker_finish(worker, err.status, &err);
   if (is_server) return serve(worker);
+  ((px_settings *)options->values)->reading.log = px_worker_log(worker);
+  if (runs) worker->options = options;
   if (runs && splits_work(chosen)) {
     px_worker_set_timeouts(worker);
     if (px_settings_compare(options, &launch->peers, &err) != PX_OK)

@@ -29,11 +29,26 @@ static const px_option table[] = {
      .help = "The validation set, evaluated after each epoch.", .may_change = true},
     {"eval-split", PX_OPTION_REAL, AT(eval_split), PX_TRAIN, "data", "FRACTION", "0",
      .help = "Hold out this fraction of --data as the validation set instead.", .max = 0.99},
+    {"eval-after", PX_OPTION_TEXT, AT(reading.eval_after), PX_TRAIN, "data", "COL=VALUE", NULL,
+     .help = "Hold out the rows of --data from this time, number or text on instead."},
+    {"negative-share", PX_OPTION_REAL, AT(negative_share), PX_TRAIN, "data", "FRACTION", "1",
+     .help = "Train on this share of the negatives, weighted so that predictions stay calibrated.",
+     .min = 1e-6, .max = 1},
     {"format", PX_OPTION_CHOICE, AT(reading.format), READING, "data", "NAME", NULL,
-     .help = "Detected if not given; csv covers any separator.", .choices = px_format_names},
+     .help = "Detected if not given; csv covers any separator, and Parquet, Arrow and ORC.",
+     .choices = px_format_names},
     {"separator", PX_OPTION_TEXT, AT(reading.separator), ALL, "data", "CHAR", NULL,
-     .help = "One character, or tab. Default: the training data's if the text fits it, and "
-             "otherwise found among tab, semicolon, comma and pipe."},
+     .help = "One character, tab, ::, or space for any run of blanks. Default: the training data's "
+             "if the text fits it, and otherwise detected."},
+    {"quote", PX_OPTION_CHOICE, AT(reading.quote), ALL, "data", "STYLE", NULL,
+     .help = "With none, a quote is plain text. Default: double, or as in the training data.",
+     .choices = px_quote_names},
+    {"escape", PX_OPTION_CHOICE, AT(reading.escape), ALL, "data", "STYLE", NULL,
+     .help = "With backslash, one protects the next character, as MySQL and Spark write. Default: "
+             "none, or as in the training data.",
+     .choices = px_escape_names},
+    {"missing", PX_OPTION_TEXT, AT(reading.missing), READING, "data", "WORD,...", NULL,
+     .help = "More values that mean missing, in any column, as in --missing=-999,unknown."},
     {"header", PX_OPTION_SWITCH, AT(reading.header), ALL, "data", NULL, NULL,
      .help = "Whether each file's first row names the columns. Default: detected for each file."},
     {"decimal", PX_OPTION_CHOICE, AT(reading.decimal), ALL, "data", "STYLE", NULL,
@@ -57,11 +72,15 @@ static const px_option table[] = {
     {"ignore", PX_OPTION_TEXT, AT(reading.ignore), READING, "data", "COLS", NULL,
      .help = "Columns to leave out."},
     {"list", PX_OPTION_TEXT, AT(reading.list), READING, "data", "COLS", NULL,
-     .help = "Columns with several ids in a field, as in a|b|c."},
+     .help = "Columns with several ids in a field, as in a|b|c or [a, b, c]."},
     {"list-separator", PX_OPTION_TEXT, AT(reading.list_separator), READING, "data", "CHAR", NULL,
      .help = "What separates those ids: one character, or space. Default: the vertical bar."},
     {"pooling", PX_OPTION_CHOICE, AT(reading.pooling), READING, "data", "NAME", "mean",
      .help = "How a list's ids are combined.", .choices = px_pooling_names},
+    {"vector", PX_OPTION_TEXT, AT(reading.vector), READING, "data", "COLS", NULL,
+     .help = "Columns with a fixed count of numbers in a field, as in [0.1, 0.2] or 0.1 0.2."},
+    {"time", PX_OPTION_TEXT, AT(reading.time), READING, "data", "COLS", NULL,
+     .help = "Columns of epoch seconds, to be read as an hour and a weekday like ISO times."},
     {"share", PX_OPTION_TEXT, AT(reading.share), READING, "data", "COL+COL,...", NULL,
      .help = "Columns in which the same text is the same id, as in item+history."},
     {"cross", PX_OPTION_TEXT, AT(reading.cross), READING, "data", "COL+COL,...", NULL,
@@ -147,8 +166,8 @@ static const px_option table[] = {
      .help = "The momentum optimizer's factor, and Adam's beta1.", .max = 0.9999},
     {"initial-accumulator", PX_OPTION_REAL, AT(initial_accumulator), PX_TRAIN, "training", "X",
      NULL,
-     .help = "Adagrad's first sum of squares, and the square of FTRL's beta. Default: 1e-3 for lr, "
-             "else 1e-5.",
+     .help = "Adagrad's first sum of squares, and the square of FTRL's beta. Default: 1e-3 with "
+             "--model lr, else 1e-5.",
      .min = 1e-20, .max = 1e20},
     {"epochs", PX_OPTION_COUNT, AT(epochs), PX_TRAIN, "training", "N", NULL,
      .help = "Passes over the data. Default: 2, or 10 for data without ids; more for small data.",
@@ -260,12 +279,16 @@ static px_status check_combinations(const px_options *options, px_error *err) {
   if (settings->out && !*settings->out) return PX_FAIL(err, PX_INVALID, "--out is empty");
   if (settings->init_from && !*settings->init_from)
     return PX_FAIL(err, PX_INVALID, "--init-from is empty");
-  if (settings->eval.count && settings->eval_split > 0)
+  const int n_held_out = (settings->eval.count > 0) + (settings->eval_split > 0) +
+                         (settings->reading.eval_after != NULL);
+  if (n_held_out > 1)
     return PX_FAIL(err, PX_INVALID,
-                   "--eval and --eval-split both say what to evaluate on\n  Use one or the other.");
-  if ((settings->patience || settings->eval_every) && !settings->eval.count &&
-      settings->eval_split == 0)
-    return PX_FAIL(err, PX_INVALID, "%s needs held-out rows\n  Give --eval or --eval-split.",
+                   "%s and %s both say what to evaluate on\n  Use one or the other.",
+                   settings->eval.count ? "--eval" : "--eval-split",
+                   settings->reading.eval_after ? "--eval-after" : "--eval-split");
+  if ((settings->patience || settings->eval_every) && !n_held_out)
+    return PX_FAIL(err, PX_INVALID,
+                   "%s needs held-out rows\n  Give --eval, --eval-split or --eval-after.",
                    settings->patience ? "--patience" : "--eval-every");
   if (settings->resume && !settings->out)
     return PX_FAIL(err, PX_INVALID, "--resume needs the run's folder\n  Name it with --out.");

@@ -1,11 +1,14 @@
 /* The predict command. Under mpirun all workers load the model, and the first one predicts. */
+#include "actors/base/memory.h"
 #include "worker/cli/commands.h"
 #include "worker/data/formats/table_file.h"
 #include "worker/infer/scorer.h"
+#include "worker/report/unseen.h"
 
 typedef struct {
   px_scorer scorer;
-  px_fields fields;
+  px_column_block carrier; /* for the fields of --carry */
+  px_span *carried;
   px_metric_tally tally;
 } predictor;
 
@@ -27,15 +30,20 @@ static void print_class(const char *name) {
   print_field(px_span_of(name), name[strcspn(name, ",;\"\t\r\n")]);
 }
 
-/* As the file has them, whatever its style of numbers. */
 static px_status print_carried(predictor *self, const px_row *row, px_error *err) {
-  if (!px_format_has_columns(self->scorer.data.format)) return PX_OK;
-  const px_table_file *table = self->scorer.data.files[row->file].layout;
-  if (!table->n_carried) return PX_OK;
-  PX_TRY(px_fields_split(&self->fields, px_row_buffer_text(&self->scorer.buffer, row),
-                         table->separator, err));
-  for (uint32_t i = 0; i < table->n_carried; i++) {
-    print_field(px_field_text(&self->fields, table->carried[i]), true);
+  const px_dataset *data = &self->scorer.data;
+  if (!self->scorer.reading.carry) return PX_OK;
+  const px_data_file *file = &data->files[row->file];
+  const uint32_t count = ((const px_table_file *)file->layout)->n_carried;
+  if (!self->carried) {
+    PX_ALLOC(self->carried, count, err);
+    PX_TRY(px_column_block_new(&self->carrier, data->reader, &self->scorer.model.manifest.schema,
+                               true, err));
+  }
+  PX_TRY(data->reader->carry(&self->carrier, file, px_row_buffer_text(&self->scorer.buffer, row),
+                             self->carried, err));
+  for (uint32_t i = 0; i < count; i++) {
+    print_field(self->carried[i], true);
     putchar(',');
   }
   return PX_OK;
@@ -78,12 +86,19 @@ static px_status predict_all(predictor *self, px_error *err) {
                 progress->best.steps);
   px_dataset_describe(&self->scorer.data, "predicting on", log);
   PX_TRY(px_scorer_run(&self->scorer, print_batch, self, err));
+  PX_TRY(px_check_unseen(self->scorer.worker->process.client, &model->manifest, &self->scorer.data,
+                         "the data", log, err));
   px_group alone = px_group_single();
   px_metrics metrics;
   px_error text;
   PX_TRY(px_metrics_finish(&self->tally, &model->manifest.schema.signature.head,
                            self->scorer.data.grouped, &alone, &metrics, err));
   px_metrics_describe(&metrics, &text);
+  const uint64_t n_bad_weights = px_parser_bad_weights(self->scorer.parser);
+  if (n_bad_weights)
+    px_log_warn(log,
+                "%" PRIu64 " weights are not numbers from 0 to 1e18, and count as 1 in the metrics",
+                n_bad_weights);
   if (metrics.rows) px_log_line(log, "against the labels: %s", text.text);
   return PX_OK;
 }
@@ -103,6 +118,7 @@ px_status px_predict(px_worker *worker, px_options *options, px_error *err) {
       px_worker_finish(worker, predict(&self, worker, options->values, err), err);
   px_scorer_free(&self.scorer);
   px_ranking_free(&self.tally.ranking);
-  px_fields_free(&self.fields);
+  px_column_block_free(&self.carrier);
+  free(self.carried);
   return status;
 }

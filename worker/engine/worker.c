@@ -1,6 +1,7 @@
 /* Joining and leaving a job together. */
 #include "worker/engine/worker.h"
 
+#include "actors/base/cgroup.h"
 #include <unistd.h>
 
 static uint32_t timeout_ms(const px_worker *worker) {
@@ -70,6 +71,7 @@ px_status px_worker_finish(px_worker *worker, px_status status, px_error *err) {
   px_client_leave(client, status == PX_OK ? NULL : err);
   /* An embedded server must stay until everyone has left it. */
   if (status == PX_OK) status = px_group_agree(group, PX_OK, err);
+  if (status != PX_OK && worker->options) px_options_trim_advice(worker->options, true, err);
   if (status != PX_OK && px_group_speaks(group)) px_log_error(&worker->log, err);
   px_error shared = *err;
   if (world->size > group->size && !group->broken &&
@@ -79,4 +81,8 @@ px_status px_worker_finish(px_worker *worker, px_status status, px_error *err) {
   }
   px_process_stop(&worker->process);
   return status;
+}
+
+uint32_t px_worker_threads(const px_worker *worker) {
+  return worker->process.pool ? px_pool_threads(worker->process.pool) : px_core_count();
 }

@@ -1,6 +1,7 @@
 /* One worker process: its threads, its group of workers, and its connection to the servers. */
 #pragma once
 
+#include "actors/base/options.h"
 #include "comm/group/launch.h"
 #include "server/bootstrap.h"
 
@@ -16,6 +17,7 @@ typedef struct {
   px_cluster_spec cluster;
   px_launch launch;
   px_log log;
+  const px_options *options; /* unless NULL, a failure advises none but these */
   px_process process;
 } px_worker;
 
@@ -28,6 +30,9 @@ static inline bool px_worker_leads(const px_worker *worker) {
 static inline px_log *px_worker_log(px_worker *worker) {
   return px_worker_leads(worker) ? &worker->log : NULL;
 }
+
+/* Those of its pool; before it has one, as many as it would have alone. */
+uint32_t px_worker_threads(const px_worker *worker);
 
 /* How long a live process may keep the others waiting without getting anywhere. */
 int64_t px_worker_stall_ms(const px_worker *worker);

@@ -44,13 +44,14 @@ px_status px_scorer_load(px_scorer *self, px_error *err) {
 px_status px_scorer_read(px_scorer *self, const px_files *paths, px_error *err) {
   px_group alone = px_group_single();
   PX_TRY(px_dataset_open(&self->data, paths, &self->reading, &self->model.manifest.schema, err));
+  self->data.n_threads = self->worker ? px_worker_threads(self->worker) : 1;
   return px_dataset_index(&self->data, &alone, err);
 }
 
-px_status px_scorer_read_bytes(px_scorer *self, px_span bytes, px_error *err) {
+px_status px_scorer_read_source(px_scorer *self, px_source source, px_error *err) {
   px_group alone = px_group_single();
-  PX_TRY(px_dataset_open_bytes(&self->data, "the input", bytes, &self->reading,
-                               &self->model.manifest.schema, err));
+  PX_TRY(px_dataset_open_source(&self->data, source, &self->reading, &self->model.manifest.schema,
+                                err));
   return px_dataset_index(&self->data, &alone, err);
 }
 

@@ -30,8 +30,9 @@ PX_MUST_CHECK px_status px_scorer_load(px_scorer *self, px_error *err);
 /* Opens and indexes files to score. */
 PX_MUST_CHECK px_status px_scorer_read(px_scorer *self, const px_files *paths, px_error *err);
 
-/* The same for a file's contents in memory. The caller closes `data` before it reads again. */
-PX_MUST_CHECK px_status px_scorer_read_bytes(px_scorer *self, px_span bytes, px_error *err);
+/* The same for a file's contents or a table in memory. The caller closes `data` before it reads
+ * again. */
+PX_MUST_CHECK px_status px_scorer_read_source(px_scorer *self, px_source source, px_error *err);
 
 /* The rows lie in the scorer's buffer. `results` are a scoring program's. */
 typedef px_status px_scored_batch(void *context, const px_row *rows, const px_tensor *results,

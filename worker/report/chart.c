@@ -12,7 +12,7 @@ void px_html_text(const char *text, FILE *to) {
     if (*text == '<' || *text == '>' || *text == '&' || *text == '"' || *text == '\'')
       fprintf(to, "&#%d;", *text);
     else
-      fputc((unsigned char)*text < ' ' ? ' ' : *text, to);
+      fputc((unsigned char)*text < ' ' && *text != '\n' ? ' ' : *text, to);
 }
 
 typedef struct {

@@ -160,7 +160,8 @@ static void print_job(const px_manifest *job, FILE *to) {
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     fprintf(to, "<tr><td>%u<td>", i + 1);
     px_html_text(schema->columns[i].name, to);
-    fprintf(to, "<td>%s%s", px_role_names[schema->columns[i].role],
+    fprintf(to, "<td>%s%s%s", px_role_names[schema->columns[i].role],
+            schema->columns[i].presence == PX_PRESENT ? "" : ", no longer read",
             i + 1 == schema->n_columns ? "</table></div>" : "");
   }
   if (labels->n_classes) fputs("<div><table><tr><th>label<th>", to);
@@ -174,7 +175,7 @@ static void print_job(const px_manifest *job, FILE *to) {
 }
 
 px_status px_report_write(const char *run, const px_manifest *saved, const px_metrics *eval,
-                          const px_time_split *time, px_error *err) {
+                          const px_time_split *time, const char *warnings, px_error *err) {
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/report.html", run));
   px_series curves[N_CURVES] = {[LOSS].name = "training",
@@ -187,6 +188,10 @@ px_status px_report_write(const char *run, const px_manifest *saved, const px_me
   if (status == PX_OK) {
     fputs(head, page.stream);
     print_headline(run, saved, eval, page.stream);
+    if (*warnings) {
+      fputs("<h2>Warnings</h2><p style='white-space:pre-wrap'>", page.stream);
+      px_html_text(warnings, page.stream);
+    }
     print_quality(eval, curves, page.stream);
     print_cost(saved, time, curves, page.stream);
     print_job(saved, page.stream);

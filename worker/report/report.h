@@ -8,4 +8,4 @@
  * process's steps. The curves come from the run's metrics.jsonl, so they go back past a resume. */
 PX_MUST_CHECK px_status px_report_write(const char *run, const px_manifest *saved,
                                         const px_metrics *eval, const px_time_split *time,
-                                        px_error *err);
+                                        const char *warnings, px_error *err);

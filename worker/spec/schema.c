@@ -6,11 +6,14 @@
 #include <math.h>
 
 const char *const px_format_names[] = {"csv", "criteo", "libsvm", "idx", "libffm", "npz", NULL};
-const char *const px_role_names[] = {"ignored", "label",  "categorical", "numeric",
-                                     "list",    "weight", "integer",     NULL};
+const char *const px_role_names[] = {"ignored", "label",   "categorical", "numeric", "list",
+                                     "weight",  "integer", "time",        "vector",  NULL};
 const char *const px_decimal_names[] = {"plain", "point", "comma", NULL};
 const char *const px_pooling_names[] = {"mean", "sum", NULL};
+const char *const px_quote_names[] = {"double", "none", NULL};
+const char *const px_escape_names[] = {"none", "backslash", NULL};
 
+static const char *const presence_names[] = {"present", "gone", "dropped", NULL};
 static const char *const texts_names[] = {"any", "digits", "numbers", NULL};
 
 static const px_field column_fields[] = {
@@ -18,6 +21,8 @@ static const px_field column_fields[] = {
     PX_NAME_FIELD("role", px_column, role, px_role_names),
     PX_FIELD("mean", px_column, mean, F64),
     PX_FIELD("scale", px_column, scale, F64),
+    PX_FIELD("width", px_column, width, U32),
+    PX_NAME_FIELD("presence", px_column, presence, presence_names),
     PX_FIELD("shares", px_column, shares, U32),
     PX_FIELD("input", px_column, input, U32),
     PX_FIELD("item", px_column, item, U32),
@@ -66,6 +71,11 @@ const px_field px_schema_fields[] = {
     PX_NAME_FIELD("pooling", px_schema, pooling, px_pooling_names),
     PX_FIELD("salted", px_schema, salted, BOOL),
     PX_FIELD("separator", px_schema, separator, TEXT),
+    PX_FIELD("typed", px_schema, typed, BOOL),
+    PX_NAME_FIELD("quote", px_schema, quote, px_quote_names),
+    PX_NAME_FIELD("escape", px_schema, escape, px_escape_names),
+    PX_FIELD("missing", px_schema, missing, TEXT),
+    PX_FIELD("reordered", px_schema, reordered, BOOL),
     PX_FIELD("respells", px_schema, respells, BOOL),
     PX_NAME_FIELD("decimal", px_schema, decimal, px_decimal_names),
     PX_FIELD("fields", px_schema, fields, U32),
@@ -102,6 +112,26 @@ uint32_t px_schema_count(const px_schema *schema, px_role role) {
   return count;
 }
 
+uint32_t px_schema_find(const px_schema *schema, px_role role) {
+  uint32_t column = 0;
+  while (column < schema->n_columns && schema->columns[column].role != role) column++;
+  return column;
+}
+
+uint32_t px_column_fields(const px_schema *schema, const px_column *column) {
+  switch (column->role) {
+  case PX_CATEGORICAL:
+  case PX_LIST: return 1;
+  case PX_NUMERIC_COLUMN: return schema->buckets > 0;
+  case PX_TIME: return 2;
+  default: return 0;
+  }
+}
+
+uint32_t px_column_numbers(const px_column *column) {
+  return column->role == PX_VECTOR ? column->width : column->role == PX_NUMERIC_COLUMN;
+}
+
 bool px_schema_is_unlabelled(const px_schema *schema, size_t n_fields) {
   uint32_t n_targets = 0;
   for (uint32_t i = 0; i < schema->n_columns; i++)
@@ -113,11 +143,12 @@ static px_status check_cross(const px_schema *schema, const px_cross *cross, px_
   for (uint32_t i = 0; i < cross->n_members; i++) {
     const uint32_t column = cross->members[i].column,
                    role = column < schema->n_columns ? schema->columns[column].role : PX_IGNORED;
-    if (role == PX_CATEGORICAL || (role == PX_NUMERIC_COLUMN && schema->buckets)) continue;
+    if (role == PX_CATEGORICAL || role == PX_TIME || (role == PX_NUMERIC_COLUMN && schema->buckets))
+      continue;
     px_error_set(err, PX_INVALID, "--cross: ");
     px_schema_name_column(schema, column, err);
     px_error_append(err,
-                    " has the type %s\n  Only categorical columns, and numeric ones with "
+                    " has the type %s\n  Only categorical columns, times, and numeric ones with "
                     "--buckets, can be crossed.",
                     px_role_names[role]);
     return PX_INVALID;
@@ -138,7 +169,8 @@ static bool inputs_fit(const px_schema *schema) {
                                       ? &signature->inputs[column->input - 1]
                                       : NULL;
     const bool integers = column->role == PX_CATEGORICAL || column->role == PX_INTEGER;
-    if (column->role == PX_LIST || column->input > signature->n_inputs ||
+    if (column->role == PX_LIST || column->role == PX_TIME || column->role == PX_VECTOR ||
+        column->input > signature->n_inputs ||
         ((integers || column->role == PX_NUMERIC_COLUMN) &&
          (!input || input->integers != integers || column->item >= px_input_items(input))))
       return false;
@@ -163,15 +195,18 @@ px_status px_schema_size_signature(px_schema *schema, px_error *err) {
   px_signature *signature = &schema->signature;
   signature->n_fields = signature->n_lookups;
   if (px_is_imported(signature)) return px_signature_place_inputs(signature, err);
-  const uint32_t n_numeric = px_schema_count(schema, PX_NUMERIC_COLUMN),
-                 n_lists = px_schema_count(schema, PX_LIST);
-  signature->n_numbers = schema->pixels + n_numeric;
-  signature->ragged = px_format_has_pairs(schema->format) || n_lists;
-  signature->n_fields = schema->format == PX_FORMAT_LIBSVM ? 1
-                        : schema->format == PX_FORMAT_LIBFFM
-                            ? schema->fields
-                            : px_schema_count(schema, PX_CATEGORICAL) + n_lists +
-                                  schema->n_crosses + (schema->buckets ? n_numeric : 0);
+  uint64_t n_numbers = schema->pixels;
+  signature->n_fields = schema->format == PX_FORMAT_LIBSVM   ? 1
+                        : schema->format == PX_FORMAT_LIBFFM ? schema->fields
+                                                             : schema->n_crosses;
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    signature->n_fields += px_column_fields(schema, &schema->columns[i]);
+    n_numbers += px_column_numbers(&schema->columns[i]);
+  }
+  if (n_numbers - schema->pixels > PX_MAX_ROW_ITEMS)
+    return PX_FAIL(err, PX_INVALID, "a row has more than %d numbers", PX_MAX_ROW_ITEMS);
+  signature->n_numbers = (uint32_t)n_numbers;
+  signature->ragged = px_format_has_pairs(schema->format) || px_schema_count(schema, PX_LIST);
   return PX_OK;
 }
 
@@ -208,8 +243,11 @@ enum { LISTED_BYTES = 400 };
 /* Names are listed one by one; columns without names as ranges. */
 static void describe_role(const px_schema *schema, px_role role, px_log *log) {
   px_error list = {PX_OK, ""};
+  uint32_t count = px_schema_count(schema, role);
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    count -= schema->columns[i].role == role && schema->columns[i].presence != PX_PRESENT;
   for (uint32_t i = 0; i < schema->n_columns && strlen(list.text) < LISTED_BYTES; i++) {
-    if (schema->columns[i].role != role) continue;
+    if (schema->columns[i].role != role || schema->columns[i].presence != PX_PRESENT) continue;
     const uint32_t first = i;
     const char *name = schema->columns[i].name;
     while (!*name && i + 1 < schema->n_columns && schema->columns[i + 1].role == role &&
@@ -220,8 +258,8 @@ static void describe_role(const px_schema *schema, px_role role, px_log *log) {
     if (i > first) px_error_append(&list, "-%u", i + 1);
   }
   if (list.text[0])
-    px_log_line(log, "  %s (%u): %s%s", px_role_names[role], px_schema_count(schema, role),
-                list.text, strlen(list.text) < LISTED_BYTES ? "" : " ...");
+    px_log_line(log, "  %s (%u): %s%s", px_role_names[role], count, list.text,
+                strlen(list.text) < LISTED_BYTES ? "" : " ...");
 }
 
 void px_schema_describe_label(const px_schema *schema, px_log *log) {
@@ -257,6 +295,8 @@ void px_schema_describe(const px_schema *schema, px_log *log) {
   describe_role(schema, PX_CATEGORICAL, log);
   describe_role(schema, PX_INTEGER, log);
   describe_role(schema, PX_LIST, log);
+  describe_role(schema, PX_VECTOR, log);
+  describe_role(schema, PX_TIME, log);
   describe_role(schema, PX_WEIGHT, log);
   describe_role(schema, PX_IGNORED, log);
   if (schema->n_crosses) px_log_line(log, "  crosses: %u", schema->n_crosses);
@@ -268,9 +308,9 @@ void px_schema_warn_of_keys(const px_schema *schema, const char *folder, px_log 
   const uint32_t n_hashed = schema->signature.n_inputs ? px_schema_count(schema, PX_CATEGORICAL)
                                                        : schema->signature.n_fields;
   if (schema->salted || !px_format_has_columns(schema->format) || n_hashed < 2) return;
-  px_log_line(
+  px_log_warn(
       log,
-      "warning: %s has the keys of format 3 or older, so short ids of different columns may be "
+      "%s has the keys of format 3 or older, so short ids of different columns may be "
       "merged into one row\n"
       "  It keeps those keys. A model that is trained from the start has a row for each id.",
       folder);

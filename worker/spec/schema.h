@@ -23,7 +23,9 @@ typedef enum {
   PX_NUMERIC_COLUMN,
   PX_LIST,
   PX_WEIGHT,
-  PX_INTEGER /* enters an imported model as it is */
+  PX_INTEGER, /* enters an imported model as it is */
+  PX_TIME,    /* two fields: its hour and its weekday */
+  PX_VECTOR
 } px_role;
 
 typedef enum {
@@ -32,18 +34,35 @@ typedef enum {
   PX_DECIMAL_COMMA  /* 1234,5, 1.234,5 and 1 234,5 */
 } px_decimal;
 
+typedef enum { PX_QUOTE_DOUBLE, PX_QUOTE_NONE } px_quote;
+typedef enum { PX_ESCAPE_NONE, PX_ESCAPE_BACKSLASH } px_escape;
+
+/* A column that goes under --init-from keeps its place in the model, and reads as missing. */
+typedef enum {
+  PX_PRESENT,
+  PX_GONE,   /* until the training data has it again */
+  PX_DROPPED /* by --ignore, until an option gives it its type again */
+} px_presence;
+
 /* What all of a column's values in the sample were. A first row that is otherwise is a header. */
 typedef enum { PX_ANY_TEXTS, PX_TEXTS_WITH_DIGITS, PX_NUMBER_TEXTS } px_texts;
 
-extern const char *const px_format_names[], *const px_role_names[], *const px_pooling_names[],
-                                                                        *const px_decimal_names[];
+extern const char *const px_format_names[], *const px_role_names[], *const px_pooling_names[];
+extern const char *const px_decimal_names[], *const px_quote_names[], *const px_escape_names[];
 
-enum { PX_MAX_ROW_BYTES = 16 << 20, PX_MAX_COLUMNS = 65536, PX_MAX_CROSSED = 8 };
+enum {
+  PX_MAX_ROW_BYTES = 16 << 20,
+  PX_MAX_COLUMNS = 65536,
+  PX_MAX_CROSSED = 8,
+  PX_MAX_VECTOR = 65536
+};
 
 typedef struct {
   char name[256];     /* empty without a header */
   uint32_t role;      /* a px_role */
   double mean, scale; /* a number x enters as (signed log1p(x) - mean) * scale */
+  uint32_t width;     /* of a vector, whose items x enter as (x - mean) * scale */
+  uint32_t presence;  /* a px_presence */
   uint32_t shares;    /* unless 0, its keys are those of the column with this number */
   uint32_t texts;     /* a px_texts */
   uint32_t input,
@@ -55,6 +74,7 @@ typedef struct {
   /* Of the sample, and not saved: it held whole numbers alone, and their bounds. */
   bool whole;
   double least, most;
+  bool inherited; /* not saved: its type and its weights are those of the model of --init-from */
 } px_column;
 
 typedef struct {
@@ -73,14 +93,19 @@ typedef struct {
   uint32_t n_crosses;
   px_cross *crosses; /* each is a field of ids, after those of the columns */
   char list_separator[2];
-  uint32_t pooling;  /* of lists: a px_pooling */
-  bool salted;       /* see keys.h; false in a model that was first trained before format 4 */
-  char separator[2]; /* of the training data; empty in such a model */
-  bool respells;     /* see px_dialect */
-  uint32_t decimal;  /* of the training data: a px_decimal */
-  uint32_t fields;   /* in LIBFFM data */
-  uint32_t buckets;  /* to each doubling */
-  uint32_t pixels;   /* in an IDX image */
+  uint32_t pooling;       /* of lists: a px_pooling */
+  bool salted;            /* see keys.h; false in a model that was first trained before format 4 */
+  bool typed;             /* its cells are read by the rules of format 5; see cell_text.h */
+  char separator[8];      /* of the training data, as in --separator; empty before format 4 */
+  uint32_t quote, escape; /* likewise: a px_quote and a px_escape */
+  char missing[256];      /* the words of --missing */
+  bool reordered;         /* columns came or went, so that no file has them in this order */
+  bool has_header;        /* the first training file had one; not saved */
+  bool respells;          /* see px_dialect */
+  uint32_t decimal;       /* of the training data: a px_decimal */
+  uint32_t fields;        /* in LIBFFM data */
+  uint32_t buckets;       /* to each doubling */
+  uint32_t pixels;        /* in an IDX image */
   double value_mean, value_scale; /* for pixels and LIBSVM values */
   bool unscaled;                  /* numbers enter an imported model as they are */
   bool shares_given; /* --share says which columns share ids, so the graph does not; not saved */
@@ -108,6 +133,13 @@ static inline bool px_format_has_pairs(uint32_t format) {
 }
 
 uint32_t px_schema_count(const px_schema *schema, px_role role);
+
+/* What a column adds to a row of a built-in model. Both follow the order of the columns. */
+uint32_t px_column_fields(const px_schema *schema, const px_column *column);
+uint32_t px_column_numbers(const px_column *column);
+
+/* The first column with this role, or `n_columns`. */
+uint32_t px_schema_find(const px_schema *schema, px_role role);
 
 /* Older models know less of how their training data was written. They go on taking the rows that
  * they always took, or their stopped runs could not resume. */

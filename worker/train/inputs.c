@@ -3,14 +3,18 @@
 #include "worker/train/inputs.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/features/checks.h"
 #include "worker/data/features/infer.h"
 #include "worker/data/feed/selection.h"
 #include "worker/data/formats/formats.h"
 #include "worker/data/reader/index.h"
 
+#include <inttypes.h>
+
 static px_status index_data(px_worker *worker, px_dataset *data, px_error *err) {
   PX_TRY(px_dataset_need_labels(data, err));
   PX_TRY(px_worker_check_same(worker, data->size, "data files", err));
+  data->n_threads = px_worker_threads(worker);
   PX_TRY(px_dataset_index(data, px_worker_group(worker), err));
   return data->n_rows ? PX_OK
                       : PX_FAIL(err, PX_INVALID, "%s has no rows", data->files->source.path);
@@ -33,17 +37,34 @@ px_status px_inputs_settle(px_worker *worker, const px_settings *settings, px_da
     PX_TRY(px_schema_infer(schema, data, &settings->reading, err));
   PX_TRY(skip_bad(worker, settings->reading.skip_bad_rows, data, schema, err));
   if (settings->eval_split > 0) PX_TRY(px_dataset_hold_out(data, settings->eval_split, held, err));
-  return infer ? px_schema_infer(schema, data, &settings->reading, err) : PX_OK;
+  px_group *group = px_worker_group(worker);
+  if (settings->reading.eval_after)
+    PX_TRY(px_dataset_hold_out_from(data, schema, settings->reading.eval_after, group, held, err));
+  if (infer) PX_TRY(px_schema_infer(schema, data, &settings->reading, err));
+  return PX_OK;
+}
+
+px_status px_inputs_review(px_worker *worker, const px_settings *settings, px_dataset *data,
+                           const px_schema *schema, px_error *err) {
+  px_log *log = px_worker_log(worker);
+  if (log) PX_TRY(px_check_sample(data, schema, log, err));
+  if (settings->negative_share == 1) return PX_OK;
+  PX_TRY(px_dataset_thin_negatives(data, schema, settings->negative_share, px_worker_group(worker),
+                                   err));
+  px_log_line(log, "  keeping %" PRIu64 " rows; each negative counts for %g", data->n_rows,
+              data->selection.negative_weight);
+  return PX_OK;
 }
 
 px_status px_inputs_read_eval(px_worker *worker, const px_settings *settings,
-                              const px_schema *schema, px_dataset *held, uint64_t *fingerprint,
-                              px_error *err) {
+                              const px_dataset *data, const px_schema *schema, px_dataset *held,
+                              uint64_t *fingerprint, px_error *err) {
   const px_data_options *reading = &settings->reading;
   if (settings->eval.count) {
     PX_TRY(px_worker_locate(worker, px_dataset_open(held, &settings->eval, reading, schema, err),
                             err));
     PX_TRY(index_data(worker, held, err));
+    px_check_held_out(data, held, px_worker_log(worker));
     PX_TRY(skip_bad(worker, reading->skip_bad_rows, held, schema, err));
   }
   if (!held->n_rows) return PX_OK;

@@ -15,6 +15,7 @@ typedef struct {
   px_settings *settings; /* the options' values */
   px_restore checkpoint; /* the one that it resumes or starts from, if one is found */
   bool resumed;
+  bool widens; /* --init-from has found columns that its model lacks */
 
   px_dataset data, eval_data;
   px_schema schema;

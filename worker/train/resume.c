@@ -3,6 +3,7 @@
 
 #include "worker/data/feed/selection.h"
 #include "worker/train/saved_settings.h"
+#include "worker/train/widen.h"
 
 #include <inttypes.h>
 
@@ -51,7 +52,7 @@ px_status px_resume_find_checkpoint(px_training_job *job, bool resuming, px_erro
     if (px_worker_leads(job->worker)) PX_TRY(check_apart(from, settings->out, err));
   }
   px_schema_warn_of_keys(&from->manifest.schema, from->folder.text, job->log);
-  return px_settings_inherit(job->options, from, job->log, err);
+  return px_settings_inherit(job->options, from, job->resumed, job->log, err);
 }
 
 px_status px_resume_keep_row_order(px_training_job *job, px_error *err) {
@@ -99,9 +100,8 @@ static px_status check_rows(px_training_job *job, px_error *err) {
           (saved->version >= 4 ? job->data_record.eval_fingerprint : job->eval_data.fingerprint))
     return refuse(job, "the held-out rows differ, and --patience compares losses on them", "", err);
   if (!same_data)
-    px_log_line(job->log,
-                "warning: the data has changed since the checkpoint, in rows that were not yet "
-                "trained on");
+    px_log_warn(job->log, "the data has changed since the checkpoint, in rows that were not yet "
+                          "trained on");
   return PX_OK;
 }
 
@@ -131,7 +131,8 @@ static px_status take_progress(px_training_job *job, px_error *err) {
 
 px_status px_resume_take_state(px_training_job *job, px_error *err) {
   const px_manifest *saved = &job->checkpoint.manifest;
-  PX_TRY(px_manifest_check_graph(saved, &job->training.graph, err));
+  PX_TRY(job->widens ? px_widen_check(job, err)
+                     : px_manifest_check_graph(saved, &job->training.graph, err));
   /* Another optimizer starts with no state, and so at version 0. */
   for (uint32_t i = 0; i < px_manifest_model_tables(saved); i++) {
     px_opening *table = &job->params.tables[i];

@@ -3,6 +3,7 @@
 
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
+#include "worker/data/reader/cell_text.h"
 
 #include <inttypes.h>
 
@@ -10,15 +11,25 @@
 
 /* The model and the meaning of the columns, which --init-from takes over. */
 static const char *const fixed[] = {
-    "model",   "task",    "dim",    "hidden",      "buckets",      "label",          "positive",
-    "classes", "numeric", "ignore", "categorical", "list",         "list-separator", "pooling",
-    "share",   "cross",   "weight", "fields",      "cross-layers", "bottom",         "input",
-    "scale",   "loss",    "freeze", "train"};
+    "model",          "task",    "dim",     "hidden", "buckets",     "label",
+    "positive",       "classes", "numeric", "ignore", "categorical", "list",
+    "list-separator", "pooling", "share",   "cross",  "weight",      "fields",
+    "cross-layers",   "bottom",  "input",   "scale",  "loss",        "freeze",
+    "train",          "vector",  "time"};
 
 static bool is_fixed(const px_option *option) {
   for (size_t i = 0; i < PX_COUNT(fixed); i++)
     if (strcmp(fixed[i], option->name) == 0) return true;
   return false;
+}
+
+/* These may name new columns, so a warm start checks what they mean and not how they are written.
+ */
+static bool names_columns(const px_option *option, const px_manifest *saved) {
+  const char *flags = saved->model.kind == PX_MODEL_ONNX
+                          ? "weight"
+                          : "weight,numeric,ignore,categorical,list,vector,time";
+  return px_field_is_among(px_span_of(option->name), flags);
 }
 
 /* A long value is cut, and its hash stands for the rest. */
@@ -68,13 +79,14 @@ static bool decides_model(const px_options *options, const px_option *option) {
   return (option->commands & options->command) && !option->per_process && !option->may_change;
 }
 
-px_status px_settings_record(const px_options *options, const px_restore *from,
+px_status px_settings_record(const px_options *options, const px_restore *from, bool resumed,
                              px_saved_setting list[PX_MAX_OPTIONS], uint32_t *count,
                              px_error *err) {
   for (const px_option *option = options->table;
        option < PX_END(options->table, options->n_options); option++) {
     px_saved_setting setting = setting_of(options, option);
-    if (from->found && from->manifest.version > 1 && is_fixed(option))
+    if (from->found && from->manifest.version > 1 && is_fixed(option) &&
+        (resumed || !setting.value[0] || !names_columns(option, &from->manifest)))
       setting = make_setting(option->name, px_manifest_setting(&from->manifest, option->name));
     if (decides_model(options, option) && setting.value[0]) list[(*count)++] = setting;
   }
@@ -126,8 +138,8 @@ static px_status check_unchanged(const px_options *options, const px_restore *fr
       strcmp(now.value, saved_value(saved, option)) == 0)
     return PX_OK;
   if (!saved->settings_complete && !px_manifest_setting(saved, option->name)) {
-    px_log_line(log,
-                "warning: %s has no record of --%s, which is ignored; the columns keep the meaning "
+    px_log_warn(log,
+                "%s has no record of --%s, which is ignored; the columns keep the meaning "
                 "that they have there",
                 from->folder.text, option->name);
     return PX_OK;
@@ -163,15 +175,16 @@ static px_status inherit_optimizers(px_options *options, const px_manifest *save
   return PX_OK;
 }
 
-px_status px_settings_inherit(px_options *options, const px_restore *from, px_log *log,
-                              px_error *err) {
+px_status px_settings_inherit(px_options *options, const px_restore *from, bool resumed,
+                              px_log *log, px_error *err) {
   static const char *const adopted[] = {"model",        "dim",    "hidden",   "buckets",
                                         "l1",           "l2",     "momentum", "initial-accumulator",
                                         "cross-layers", "bottom", "pooling",  "min-count",
                                         "max-rows",     "ttl",    "row-type", "loss",
-                                        "freeze",       "train",  "scale"};
+                                        "freeze",       "train",  "scale",    "missing"};
   for (size_t i = 0; i < options->n_options; i++)
-    if (is_fixed(&options->table[i]))
+    if (is_fixed(&options->table[i]) && (resumed || !from->manifest.schema.n_columns ||
+                                         !names_columns(&options->table[i], &from->manifest)))
       PX_TRY(check_unchanged(options, from, &options->table[i], log, err));
   for (size_t i = 0; i < PX_COUNT(adopted); i++)
     PX_TRY(px_settings_adopt(options, &from->manifest, adopted[i], err));
@@ -217,8 +230,7 @@ px_status px_settings_check_init_from(const px_options *options, const px_restor
   if (strcmp(now.value, before.value) == 0 || px_same_file(settings->init_from, before.value)) {
     /* That run may have trained on, which must not keep this one from being restarted. */
     if (checksum && saved->init_checksum)
-      px_log_line(log,
-                  "warning: %s now holds another model than this run began with; it is not read",
+      px_log_warn(log, "%s now holds another model than this run began with; it is not read",
                   settings->init_from);
     return PX_OK;
   }

@@ -7,8 +7,8 @@
 /* Lists the settings that decide the model. Those that cannot change are copied from the
  * checkpoint that the job starts from, if one was found, whether or not the job repeats them. */
 PX_MUST_CHECK px_status px_settings_record(const px_options *options, const px_restore *from,
-                                           px_saved_setting list[PX_MAX_OPTIONS], uint32_t *count,
-                                           px_error *err);
+                                           bool resumed, px_saved_setting list[PX_MAX_OPTIONS],
+                                           uint32_t *count, px_error *err);
 
 /* Takes one setting from a checkpoint, unless it was given. */
 PX_MUST_CHECK px_status px_settings_adopt(px_options *options, const px_manifest *saved,
@@ -18,7 +18,7 @@ PX_MUST_CHECK px_status px_settings_adopt(px_options *options, const px_manifest
  * checkpoint's, and must not be contradicted. So are the optimizer's settings, unless they were
  * given. */
 PX_MUST_CHECK px_status px_settings_inherit(px_options *options, const px_restore *from,
-                                            px_log *log, px_error *err);
+                                            bool resumed, px_log *log, px_error *err);
 
 /* For --resume. Fails unless the settings and the number of rows are the checkpoint's, and says
  * what differs. */

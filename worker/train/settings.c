@@ -61,6 +61,8 @@ static px_status check_model(const px_options *options, px_error *err) {
       (s->loss || s->freeze || s->train || s->reading.inputs.count || !s->scale))
     return PX_FAIL(err, PX_INVALID,
                    "--input, --no-scale, --loss, --freeze and --train are for --model FILE.onnx");
+  if (imported && (s->reading.vector || s->reading.time))
+    return PX_FAIL(err, PX_INVALID, "--vector and --time are for the built-in models");
   if (imported && (s->reading.list || s->reading.cross || s->dropout > 0 || s->hidden))
     return PX_FAIL(err, PX_INVALID,
                    "--list, --cross, --hidden and --dropout are for the built-in models");
@@ -74,6 +76,8 @@ px_status px_settings_check(const px_options *options, px_error *err) {
   settings->reading.task_given = px_options_given(options, &settings->reading.task);
   settings->reading.header_given = px_options_given(options, &settings->reading.header);
   settings->reading.decimal_given = px_options_given(options, &settings->reading.decimal);
+  settings->reading.quote_given = px_options_given(options, &settings->reading.quote);
+  settings->reading.escape_given = px_options_given(options, &settings->reading.escape);
   settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
   PX_TRY(check_model(options, err));
   if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)

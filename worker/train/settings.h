@@ -11,7 +11,7 @@ typedef struct {
   px_files data, eval;
   px_data_options reading;
   bool shuffle;
-  double eval_split;
+  double eval_split, negative_share;
   uint64_t eval_every, patience;
 
   const char *model, *loss, *freeze, *train;

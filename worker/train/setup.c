@@ -2,11 +2,13 @@
 #include "worker/train/setup.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/columns/changes.h"
 #include "worker/data/formats/formats.h"
 #include "worker/train/imported_tables.h"
 #include "worker/train/inputs.h"
 #include "worker/train/resume.h"
 #include "worker/train/saved_settings.h"
+#include "worker/train/widen.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -54,11 +56,17 @@ static px_status take_model(px_training_job *job, px_error *err) {
   return px_import_draft(&job->import, &job->schema, err);
 }
 
+static bool may_change_columns(const px_training_job *job) {
+  return job->checkpoint.found && !job->resumed && px_format_has_columns(job->schema.format);
+}
+
 static px_status open_training_data(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
   PX_TRY(take_model(job, err));
   const px_status status =
-      job->checkpoint.found
+      may_change_columns(job) ? px_dataset_open_growing(&job->data, &settings->data,
+                                                        &settings->reading, &job->schema, err)
+      : job->checkpoint.found
           ? px_dataset_open(&job->data, &settings->data, &settings->reading, &job->schema, err)
           : px_dataset_open_first(&job->data, &settings->data, &settings->reading, &job->schema,
                                   err);
@@ -80,14 +88,17 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
     PX_TRY(open_training_data(job, err));
   }
   PX_TRY(px_worker_check_same(worker, job->import.hash, "model files", err));
-  PX_TRY(px_inputs_settle(worker, settings, &job->data, schema, !job->checkpoint.found,
-                          &job->eval_data, err));
+  PX_TRY(px_inputs_settle(worker, settings, &job->data, schema,
+                          !job->checkpoint.found || may_change_columns(job), &job->eval_data, err));
   PX_TRY(px_resume_keep_row_order(job, err));
   px_dataset_describe(&job->data, "training on", job->log);
-  job->data_record.n_rows = job->data.n_rows;
-  job->data_record.fingerprint = job->data.fingerprint;
+  if (may_change_columns(job)) px_columns_describe_new(schema, job->log);
+  job->widens = may_change_columns(job) && px_has_new_features(schema);
   px_schema_describe(schema, job->log);
   if (job->model.start) px_import_describe(&job->import, schema);
+  PX_TRY(px_inputs_review(worker, settings, &job->data, schema, err));
+  job->data_record.n_rows = job->data.n_rows;
+  job->data_record.fingerprint = job->data.fingerprint;
   job->progress.train_seconds += (double)(px_now_ns() - start_ns) / 1e9;
   return PX_OK;
 }
@@ -95,7 +106,7 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
 static px_status build_programs(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
   PX_TRY(px_settings_settle(job->options, &job->schema, job->data.n_rows, &job->model, err));
-  PX_TRY(px_settings_record(job->options, &job->checkpoint, job->saved_settings,
+  PX_TRY(px_settings_record(job->options, &job->checkpoint, job->resumed, job->saved_settings,
                             &job->n_saved_settings, err));
   if (job->resumed)
     PX_TRY(px_settings_check_resume(job->options, job->data.n_rows, &job->checkpoint, err));
@@ -133,6 +144,7 @@ static px_status fill_tables(px_training_job *job, px_error *err) {
   PX_TRY(px_open_tables(client, params->tables, params->n_tables, err));
   /* Only the first worker names the run, and what is left of it is to go before the tables fill. */
   PX_TRY(px_group_agree(job->group, PX_OK, err));
+  if (job->widens) return px_widen_load(job, err);
   if (job->checkpoint.found)
     return px_restore_load(&job->checkpoint, client, params->tables, params->n_tables, err);
   if (px_worker_leads(job->worker))
@@ -191,7 +203,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
   if (px_worker_leads(worker)) PX_TRY(px_run_folder_hold(&job->folder, settings, err));
   PX_TRY(read_training_data(job, true, err));
-  PX_TRY(px_inputs_read_eval(worker, settings, &job->schema, &job->eval_data,
+  PX_TRY(px_inputs_read_eval(worker, settings, &job->data, &job->schema, &job->eval_data,
                              &job->data_record.eval_fingerprint, err));
   const int64_t start_ns = px_now_ns();
 

@@ -4,6 +4,7 @@
 
 #include "actors/base/memory.h"
 #include "worker/report/report.h"
+#include "worker/report/unseen.h"
 #include "worker/train/interrupt.h"
 #include "worker/train/setup.h"
 
@@ -215,7 +216,9 @@ static px_status conclude(trainer *self, px_error *err) {
   const uint64_t n_skipped =
       job->data.selection.n_bad +
       (job->eval_data.selection.takes_held ? 0 : job->eval_data.selection.n_bad);
-  PX_TRY(px_report_write(run, saved, eval, &job->time_split, err));
+  PX_TRY(px_check_unseen(job->worker->process.client, saved, &job->eval_data, "the held-out rows",
+                         job->log, err));
+  PX_TRY(px_report_write(run, saved, eval, &job->time_split, job->log->warnings, err));
   PX_TRY(px_run_folder_summarise(&job->folder, &totals, saved->digest, n_skipped, err));
   printf("trained on %" PRIu64 " rows in %.2f s (%.0f rows/s)\n", totals.rows_trained,
          totals.train_seconds, (double)totals.rows_trained / totals.train_seconds);

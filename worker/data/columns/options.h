@@ -5,15 +5,17 @@
 #include "worker/spec/schema.h"
 
 typedef struct {
-  uint32_t format, task, decimal, pooling;
+  uint32_t format, task, decimal, pooling, quote, escape;
   bool header;
-  bool format_given, task_given, header_given, decimal_given;
+  bool format_given, task_given, header_given, decimal_given, quote_given, escape_given;
   bool label_optional; /* the data is only to be looked at */
   bool scoring;        /* every record is to get a prediction, so none may be left out */
   const char *separator, *label, *positive, *classes, *categorical, *numeric, *ignore;
   const char *list, *list_separator, *share, *cross, *weight, *group, *carry;
+  const char *vector, *time, *missing, *eval_after;
   uint64_t buckets, fields, skip_bad_rows;
   px_files inputs; /* NAME=COLS */
+  px_log *log;     /* for warnings; may be NULL */
   /* For an imported model: called once the columns' types are inferred, and before the task is. */
   px_status (*fit)(void *context, px_schema *schema, px_error *err);
   void *fit_context;

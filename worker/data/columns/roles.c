@@ -3,11 +3,20 @@
 
 #include "actors/base/memory.h"
 
+px_span px_bare_name(px_span name) {
+  return name.size > 1 && *name.at == '#' ? px_span_trim((px_span){name.at + 1, name.size - 1})
+                                          : name;
+}
+
 px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column, px_error *err) {
   for (int caseless = 0; caseless < 2; caseless++)
     for (*column = 0; name.size && *column < schema->n_columns; ++*column)
       if ((caseless ? px_span_is_caseless : px_span_is)(name, schema->columns[*column].name))
         return PX_OK;
+  *column = 0;
+  if (schema->n_columns && name.size &&
+      px_spans_match_caseless(name, px_bare_name(px_span_of(schema->columns->name))))
+    return PX_OK;
   uint64_t number = 0;
   if (px_parse_u64(name, &number)) {
     *column = (uint32_t)(number - 1);
@@ -27,9 +36,31 @@ px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column
   return PX_INVALID;
 }
 
+px_status px_column_find_bound(const px_schema *schema, const char *given, uint32_t *column,
+                               px_span *value, px_error *err) {
+  const char *sign = strchr(given, '=');
+  if (!sign || !sign[1])
+    return PX_FAIL(err, PX_INVALID, "--eval-after: \"%.100s\" is not COL=VALUE", given);
+  *value = px_span_trim(px_span_of(sign + 1));
+  if (px_column_find(schema, px_span_trim((px_span){given, (size_t)(sign - given)}), column, err) ==
+      PX_OK)
+    return PX_OK;
+  return px_error_prefix(err, "--eval-after: ");
+}
+
+static bool is_member(const px_schema *schema, uint32_t column, px_span whole) {
+  const char *name = column < schema->n_columns ? schema->columns[column].name : "";
+  return strncmp(name, whole.at, whole.size) == 0 && name[whole.size] == '.';
+}
+
 px_status px_columns_find_range(const px_schema *schema, px_span item, uint32_t *first,
                                 uint32_t *last, px_error *err) {
   if (px_column_find(schema, item, first, err) == PX_OK) return *last = *first, PX_OK;
+  for (*first = 0; item.size && *first < schema->n_columns; ++*first) {
+    if (!is_member(schema, *first, item)) continue;
+    for (*last = *first; is_member(schema, *last + 1, item);) ++*last;
+    return PX_OK;
+  }
   px_error ignored;
   for (size_t dash = 1; dash + 1 < item.size; dash++)
     if (item.at[dash] == '-' &&
@@ -132,16 +163,23 @@ static px_status assign_label(px_schema *schema, const px_data_options *options,
       path, schema->n_columns);
 }
 
-px_status px_column_roles_assign(px_schema *schema, const px_data_options *options,
-                                 const char *path, px_error *err) {
-  if (schema->signature.head.task != PX_OWN_LOSS) PX_TRY(assign_label(schema, options, path, err));
+px_status px_column_roles_read(px_schema *schema, const px_data_options *options, px_error *err) {
   PX_TRY(assign_role(schema, "--ignore", options->ignore, PX_IGNORED, err));
   PX_TRY(assign_role(schema, "--categorical", options->categorical, PX_CATEGORICAL, err));
   PX_TRY(assign_role(schema, "--numeric", options->numeric, PX_NUMERIC_COLUMN, err));
   PX_TRY(assign_role(schema, "--list", options->list, PX_LIST, err));
+  PX_TRY(assign_role(schema, "--vector", options->vector, PX_VECTOR, err));
+  PX_TRY(assign_role(schema, "--time", options->time, PX_TIME, err));
   PX_TRY(assign_role(schema, "--weight", options->weight, PX_WEIGHT, err));
   if (px_schema_count(schema, PX_WEIGHT) > 1)
     return PX_FAIL(err, PX_INVALID, "--weight takes one column");
+  return PX_OK;
+}
+
+px_status px_column_roles_assign(px_schema *schema, const px_data_options *options,
+                                 const char *path, px_error *err) {
+  if (schema->signature.head.task != PX_OWN_LOSS) PX_TRY(assign_label(schema, options, path, err));
+  PX_TRY(px_column_roles_read(schema, options, err));
   const char *separator = options->list_separator ? options->list_separator : "|";
   if (strcmp(separator, "space") == 0) separator = " ";
   if (!*separator ||

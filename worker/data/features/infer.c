@@ -4,18 +4,20 @@
 #include "actors/base/memory.h"
 #include "worker/data/columns/roles.h"
 #include "worker/data/features/labels.h"
+#include "worker/data/features/names.h"
+#include "worker/data/features/sample.h"
 #include "worker/data/formats/decimals.h"
 #include "worker/data/formats/header.h"
+#include "worker/data/reader/cell_time.h"
 
-#include <ctype.h>
-#include <strings.h>
-
-enum { SAMPLE_BLOCKS = 64, EXACT_DIGITS = 15 };
+enum { EXACT_DIGITS = 15, MOST_STRAYS = PX_SAMPLE_BLOCKS * PX_BLOCK_ROWS / 50 };
 
 typedef struct {
-  px_moments squashed;
-  uint64_t n_words, n_dressed, n_codes, n_fractions, n_rises;
+  px_moments squashed; /* or a vector's items */
+  uint64_t n_words, n_times, n_lists, n_vectors, n_dressed, n_codes, n_fractions, n_rises;
   double previous, least, most;
+  size_t width; /* of the first vector */
+  bool has_fraction_item;
   bool has_text;
   px_texts texts;     /* what all of that text is */
   px_row dressed_row; /* the first with such a number */
@@ -24,7 +26,8 @@ typedef struct {
 typedef struct {
   px_schema *schema;
   const px_dataset *data;
-  bool has_names;
+  bool extends; /* the model of --init-from has settled all but some columns */
+  bool found_vector;
   bool forgiving; /* bad rows will be skipped */
   uint64_t n_fields;
   px_row_buffer buffer;
@@ -51,43 +54,90 @@ static bool is_dressed_number(px_span text) {
          (memchr(text.at, ',', text.size) && is_made_of(text, "0123456789,."));
 }
 
-static void tally_field(column_tally *tally, px_span text, const px_row *row) {
+static void tally_number(column_tally *tally, double value) {
+  px_moments_add(&tally->squashed, px_squash(value));
+  tally->n_fractions += value != floor(value);
+  tally->n_rises += value > tally->previous;
+  tally->previous = value;
+  tally->least = fmin(tally->least, value);
+  tally->most = fmax(tally->most, value);
+}
+
+/* A JSON object is no list, and nor is a remark in round brackets. */
+static void tally_brackets(column_tally *tally, px_span text) {
+  if (!px_is_bracketed(text) || (*text.at == '{' && memchr(text.at, ':', text.size)) ||
+      (*text.at == '(' && text.size > 2 && !memchr(text.at, ',', text.size)))
+    return;
+  tally->n_lists++;
+  px_list_items items = px_list_items_of(true, text, ',');
+  size_t count = 0;
   double value = 0;
-  if (px_parse_double(text, &value)) {
-    px_moments_add(&tally->squashed, px_squash(value));
-    tally->n_fractions += value != floor(value);
-    tally->n_rises += value > tally->previous;
-    tally->previous = value;
-    tally->least = fmin(tally->least, value);
-    tally->most = fmax(tally->most, value);
+  for (px_span item; px_list_items_next(&items, &item); count++) {
+    if (!px_parse_double(item, &value) && !px_number_is_missing(true, item)) return;
+    tally->has_fraction_item |= memchr(item.at, '.', item.size) != NULL;
+  }
+  if (!tally->width) tally->width = count;
+  tally->n_vectors += !count || count == tally->width;
+}
+
+static void tally_field(column_tally *tally, bool typed, px_cell cell, const px_row *row) {
+  const px_span text = cell.text;
+  double value = 0;
+  if (tally->n_words - PX_MAX(tally->n_dressed, tally->n_times + tally->n_lists) > MOST_STRAYS)
+    return; /* it is categorical */
+  if (px_raw_is_number(cell)) {
+    tally_number(tally, cell.real);
+  } else if (px_parse_double(text, &value)) {
+    tally_number(tally, value);
     /* Leading zeros, or more digits than a double keeps, mark a code and not a quantity. */
     const px_span whole = px_field_canonical(text);
     tally->n_codes += (whole.size > EXACT_DIGITS || (whole.size > 1 && whole.at[0] == '0')) &&
                       is_made_of(whole, "-0123456789");
-  } else if (!px_field_is_missing(text)) {
+  } else if (!px_number_is_missing(typed, text)) {
     tally->n_words++;
+    tally->n_times += typed && px_parse_time(text, &value);
+    if (typed) tally_brackets(tally, text);
     if (is_dressed_number(text) && !tally->n_dressed++) tally->dressed_row = *row;
   }
 }
 
-static void tally_texts(column_tally *tally, px_span text) {
-  if ((tally->has_text && tally->texts == PX_ANY_TEXTS) || px_field_is_missing(text)) return;
+static void tally_texts(column_tally *tally, bool typed, px_cell cell) {
+  const bool is_number = px_raw_is_number(cell);
+  if ((tally->has_text && tally->texts == PX_ANY_TEXTS) ||
+      (!is_number && !px_id_text(typed, cell.text).size))
+    return;
   if (!tally->has_text) tally->texts = PX_NUMBER_TEXTS;
   tally->has_text = true;
-  while (!px_text_is(tally->texts, text)) tally->texts--;
+  while (!is_number && !px_text_is(tally->texts, cell.text)) tally->texts--;
+}
+
+static void tally_column(sample *self, uint32_t number, const px_row *row) {
+  const px_column_block *block = &self->block;
+  const px_cell cell = *px_cells(block, number);
+  const uint32_t role = self->schema->columns[number].role;
+  const bool typed = self->schema->typed;
+  column_tally *tally = &self->columns[number];
+  if (role == PX_VECTOR) {
+    if (!tally->width) tally->width = cell.run.count;
+    for (size_t i = cell.run.first; i < cell.run.first + cell.run.count; i++)
+      if (!isnan(block->floats[i])) px_moments_add(&tally->squashed, block->floats[i]);
+  } else if (role == PX_LIST) {
+    for (size_t i = cell.run.first; i < cell.run.first + cell.run.count; i++)
+      tally_texts(tally, typed, (px_cell){.text = block->items[i]});
+    tally->texts = PX_MIN(tally->texts, PX_TEXTS_WITH_DIGITS);
+  } else if (role != PX_NUMERIC_COLUMN) {
+    tally_texts(tally, typed, cell);
+  }
+  if (role == PX_UNDECIDED || role == PX_NUMERIC_COLUMN || role == PX_INTEGER ||
+      role == PX_UNDECIDED_TEXT)
+    tally_field(tally, typed, cell, row);
 }
 
 static px_status tally_row(sample *self, const px_row *row, px_error *err) {
   const px_column_block *block = &self->block;
   PX_TRY(px_column_block_decode(&self->block, &self->buffer, row, 1, err));
-  for (uint32_t i = 0; i < self->schema->n_columns; i++) {
-    const uint32_t role = self->schema->columns[i].role;
-    const px_span text = px_cells(block, i)->text;
-    if (role != PX_NUMERIC_COLUMN) tally_texts(&self->columns[i], text);
-    if (role == PX_LABEL) PX_TRY(px_label_tally_add(&self->labels, text, err));
-    if (role == PX_UNDECIDED || role == PX_NUMERIC_COLUMN || role == PX_INTEGER)
-      tally_field(&self->columns[i], text, row);
-  }
+  for (uint32_t i = 0; i < self->schema->n_columns; i++)
+    if (!self->schema->columns[i].inherited) tally_column(self, i, row);
   for (const px_pair *pair = block->pairs; pair < PX_END(block->pairs, block->n_pairs); pair++) {
     if (pair->value != 0) px_moments_add(&self->values, log2(fabs(pair->value)));
     if (pair->field < PX_MAX_COLUMNS) self->n_fields = PX_MAX(self->n_fields, pair->field + 1);
@@ -96,33 +146,32 @@ static px_status tally_row(sample *self, const px_row *row, px_error *err) {
   const uint32_t n_pixels = self->schema->pixels;
   for (size_t i = n_pixels ? self->labels.n_rows % PX_MIN(n_pixels, 37) : 0; i < n_pixels; i += 37)
     px_moments_add(&self->values, (uint8_t)px_cells(block, 0)->bytes.at[i]);
-  if (self->schema->n_columns) return PX_OK;
   char spare[PX_NUMBER_TEXT_BYTES];
   return px_label_tally_add(&self->labels, px_target_text(block, PX_LABEL_COLUMN, 0, spare), err);
 }
 
-/* id, user_id, "Item ID" and userId, but not "paid". */
-static bool is_named_id(const char *name) {
-  const size_t size = strlen(name);
-  if (size < 2 || strcasecmp(name + size - 2, "id") != 0) return false;
-  return size == 2 || !isalpha((unsigned char)name[size - 3]) ||
-         (name[size - 2] == 'I' && islower((unsigned char)name[size - 3]));
+/* A few values of another kind are mistakes, and reading their rows will say so. */
+static bool is_nearly_all(uint64_t count, uint64_t n_others) {
+  return n_others <= PX_MAX(count / 50, 1) && count >= 2 * n_others && count;
 }
 
-static px_role choose_role(const sample *self, const px_column *column, const column_tally *tally) {
-  const uint64_t n_numbers = tally->squashed.count;
-  if (!n_numbers && !tally->n_words)
-    return column->name[0] || !self->has_names ? PX_CATEGORICAL : PX_IGNORED;
-  /* A few words among many numbers are mistakes, and reading their rows will say so. */
-  if (tally->n_words > PX_MAX(n_numbers / 50, 1) || n_numbers < 2 * tally->n_words)
+static px_role choose_role(const sample *self, uint32_t number, const column_tally *tally) {
+  const px_column *column = &self->schema->columns[number];
+  const uint64_t n_numbers = tally->squashed.count, n_values = n_numbers + tally->n_words;
+  const bool is_unnamed = self->schema->has_header && px_name_is_blank(column->name);
+  if (is_unnamed && (!number || column->name[0] || !n_values)) return PX_IGNORED;
+  if (is_nearly_all(tally->n_times, n_values - tally->n_times)) return PX_TIME;
+  if (is_nearly_all(tally->n_lists, n_values - tally->n_lists))
+    return tally->has_fraction_item && is_nearly_all(tally->n_vectors, n_values - tally->n_vectors)
+               ? PX_VECTOR
+               : PX_LIST;
+  if (column->role == PX_UNDECIDED_TEXT || !is_nearly_all(n_numbers, tally->n_words))
     return PX_CATEGORICAL;
-  const bool numbers_rows =
-      !tally->n_fractions && n_numbers > 2 && tally->n_rises + 1 >= self->labels.n_rows;
-  if (numbers_rows &&
-      (strcasecmp(column->name, "id") == 0 || (self->has_names && !column->name[0])))
+  if (tally->n_fractions) return tally->n_codes ? PX_CATEGORICAL : PX_NUMERIC_COLUMN;
+  if (n_numbers > 2 && tally->n_rises + 1 >= self->labels.n_rows &&
+      (is_unnamed || px_name_numbers_rows(column->name)))
     return PX_IGNORED;
-  return tally->n_codes || (is_named_id(column->name) && !tally->n_fractions) ? PX_CATEGORICAL
-                                                                              : PX_NUMERIC_COLUMN;
+  return tally->n_codes || px_name_is_of_ids(column->name) ? PX_CATEGORICAL : PX_NUMERIC_COLUMN;
 }
 
 static double scale_of(const px_moments *moments) {
@@ -130,11 +179,13 @@ static double scale_of(const px_moments *moments) {
   return deviation > 1e-12 ? 1 / deviation : 1;
 }
 
-static px_status settle_columns(const sample *self, px_error *err) {
+static px_status settle_columns(sample *self, px_error *err) {
   for (uint32_t i = 0; i < self->schema->n_columns; i++) {
     px_column *column = &self->schema->columns[i];
     const column_tally *tally = &self->columns[i];
-    if (column->role == PX_UNDECIDED && tally->n_dressed && tally->n_dressed == tally->n_words &&
+    if (column->inherited) continue;
+    if (column->role == PX_UNDECIDED && tally->n_dressed && !tally->n_lists &&
+        tally->n_dressed == tally->n_words &&
         !(self->forgiving && tally->n_words <= tally->squashed.count / 50)) {
       px_error_set(err, PX_INVALID, "%s", "");
       px_schema_name_column(self->schema, i, err);
@@ -144,13 +195,22 @@ static px_status settle_columns(const sample *self, px_error *err) {
                "--categorical or --ignore.");
       return px_row_locate(&self->buffer, &tally->dressed_row, err);
     }
-    if (column->role == PX_UNDECIDED) column->role = choose_role(self, column, tally);
+    if (column->role == PX_UNDECIDED || column->role == PX_UNDECIDED_TEXT) {
+      column->role = choose_role(self, i, tally);
+      self->found_vector |= column->role == PX_VECTOR;
+    }
+    if (column->role == PX_VECTOR &&
+        !(column->width = (uint32_t)PX_MIN(tally->width, PX_MAX_VECTOR)))
+      column->role = PX_IGNORED;
+    if (px_is_imported(&self->schema->signature) &&
+        (column->role == PX_TIME || column->role == PX_LIST || column->role == PX_VECTOR))
+      column->role = PX_IGNORED;
     column->whole =
         tally->squashed.count && !tally->n_words && !tally->n_fractions && !tally->n_codes;
     column->texts = column->role == PX_NUMERIC_COLUMN ? PX_NUMBER_TEXTS : tally->texts;
     column->least = tally->least;
     column->most = tally->most;
-    if (column->role != PX_NUMERIC_COLUMN) continue;
+    if (column->role != PX_NUMERIC_COLUMN && column->role != PX_VECTOR) continue;
     column->mean = tally->squashed.mean;
     column->scale = scale_of(&tally->squashed);
   }
@@ -159,20 +219,18 @@ static px_status settle_columns(const sample *self, px_error *err) {
 
 static px_status infer(sample *self, const px_data_options *options, px_error *err) {
   px_schema *schema = self->schema;
-  self->has_names = px_header_names(schema);
   PX_TRY(px_column_block_new(&self->block, self->data->reader, schema, true, err));
   PX_ALLOC(self->columns, schema->n_columns, err);
-  const uint64_t n_blocks = px_dataset_blocks(self->data),
-                 n_taken = PX_MIN(n_blocks, SAMPLE_BLOCKS);
+  const uint64_t n_taken = px_sample_blocks(self->data, PX_SAMPLE_BLOCKS);
   for (uint64_t i = 0; i < n_taken; i++) {
-    PX_TRY(px_row_buffer_read(&self->buffer, self->data, i ? i * (n_blocks - 1) / (n_taken - 1) : 0,
-                              err));
+    PX_TRY(px_sample_read(&self->buffer, self->data, i, n_taken, err));
     for (const px_row *row = self->buffer.rows;
          row < PX_END(self->buffer.rows, self->buffer.n_rows); row++)
       if (tally_row(self, row, err) != PX_OK && !(self->forgiving && err->status == PX_INVALID))
         return px_row_locate(&self->buffer, row, err);
   }
   PX_TRY(settle_columns(self, err));
+  if (self->extends) return px_schema_complete(schema, err);
   if (px_format_has_columns(schema->format) && !schema->signature.n_inputs)
     schema->buckets = (uint32_t)options->buckets;
   if (schema->format == PX_FORMAT_IDX)
@@ -189,14 +247,18 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
   if (!px_schema_has_label(schema))
     return (px_is_imported(&schema->signature) ? px_schema_complete
                                                : px_schema_size_signature)(schema, err);
-  PX_TRY(px_label_tally_settle(&self->labels, options, n_taken == n_blocks, schema, err));
+  PX_TRY(px_label_tally_settle(&self->labels, options, n_taken == px_dataset_blocks(self->data),
+                               schema, err));
   return px_schema_complete(schema, err);
 }
 
+/* Sets *again if a column turned out to hold vectors, whose items have not been looked at yet. */
 static px_status infer_once(px_schema *schema, const px_dataset *data,
-                            const px_data_options *options, px_error *err) {
-  sample self = {.schema = schema, .data = data, .forgiving = options->skip_bad_rows > 0};
+                            const px_data_options *options, bool extends, bool *again,
+                            px_error *err) {
+  sample self = {schema, data, extends, .forgiving = options->skip_bad_rows > 0};
   const px_status status = infer(&self, options, err);
+  *again = self.found_vector;
   px_row_buffer_free(&self.buffer);
   px_column_block_free(&self.block);
   px_label_tally_free(&self.labels);
@@ -208,9 +270,12 @@ static px_status infer_once(px_schema *schema, const px_dataset *data,
  * it is chosen again once the types are known, and the sample is read anew if that changed it. */
 px_status px_schema_infer(px_schema *schema, px_dataset *data, const px_data_options *options,
                           px_error *err) {
-  bool changed = false;
-  PX_TRY(px_decimals_settle(data, options, schema, &changed, err));
-  PX_TRY(infer_once(schema, data, options, err));
-  PX_TRY(px_decimals_settle(data, options, schema, &changed, err));
-  return changed ? infer_once(schema, data, options, err) : PX_OK;
+  bool extends = false, has_new = !schema->n_columns, changed = false, again = false;
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    *(schema->columns[i].inherited ? &extends : &has_new) = true;
+  if (extends && (!has_new || px_is_imported(&schema->signature))) return PX_OK;
+  if (!extends) PX_TRY(px_decimals_settle(data, options, schema, &changed, err));
+  PX_TRY(infer_once(schema, data, options, extends, &again, err));
+  if (!extends) PX_TRY(px_decimals_settle(data, options, schema, &changed, err));
+  return changed || again ? infer_once(schema, data, options, extends, &again, err) : PX_OK;
 }

@@ -4,17 +4,38 @@
 
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
+#include "worker/data/features/polarity.h"
 
 enum { MAX_NUMBERED_CLASSES = 20 };
+
+/* NumPy writes the label 1 as 1.000000000000000000e+00. */
+static px_span plain_label(px_span text, char spare[PX_NUMBER_TEXT_BYTES]) {
+  double value = 0;
+  if (text.size > 4 && text.at[text.size - 3] == '+' && px_parse_double(text, &value))
+    return px_number_text(value, spare);
+  return px_id_text(true, text).size ? text : (px_span){"", 0};
+}
 
 px_span px_target_text(const px_column_block *block, int64_t column, size_t row,
                        char spare[PX_NUMBER_TEXT_BYTES]) {
   const px_cell cell = px_cells(block, column)[row];
-  if (block->label_type == PX_CELL_TEXT) return cell.text;
+  if (block->label_type == PX_CELL_TEXT) {
+    const px_span text = px_raw_text(cell, spare);
+    return block->schema->typed && text.size > 1 ? plain_label(text, spare) : text;
+  }
   if (isnan(cell.real)) return (px_span){"", 0};
   if (cell.real >= 0 && cell.real < 10 && cell.real == (int)cell.real)
     return (px_span){&"0123456789"[(int)cell.real], 1};
   return (px_span){spare, (size_t)snprintf(spare, PX_NUMBER_TEXT_BYTES, "%.17g", cell.real)};
+}
+
+/* Beside the positive "click", the label "none" is a negative. */
+bool px_label_is_missing(const px_schema *schema, px_span name) {
+  const px_head *head = &schema->signature.head;
+  double number = 0;
+  return schema->typed && px_number_is_missing(true, name) &&
+         (!head->others_negative || px_parse_double(px_span_of(head->classes->name), &number) ||
+          strcmp(head->classes->name, "true") == 0);
 }
 
 static px_status count_label(px_label_tally *tally, px_span name, uint64_t times, px_error *err) {
@@ -72,15 +93,51 @@ static void drop_stray_words(px_label_tally *tally) {
     tally->n_distinct--;
 }
 
+/* Among numbers, or among yes and no, a word such as None is no class. Its rows are bad. */
+static void drop_missing(px_label_tally *tally) {
+  size_t n_others = 0;
+  double value = 0;
+  for (size_t i = 0; i < tally->n_distinct; i++) {
+    const px_span name = px_span_of(tally->distinct[i].name);
+    if (px_number_is_missing(true, name)) continue;
+    if (!px_parse_double(name, &value) && !px_polarity(name)) return;
+    n_others++;
+  }
+  if (n_others < 2 && tally->numbers.count == 0) return;
+  n_others = 0;
+  for (size_t i = 0; i < tally->n_distinct; i++)
+    if (px_number_is_missing(true, px_span_of(tally->distinct[i].name)))
+      tally->n_words -= tally->distinct[i].count;
+    else
+      tally->distinct[n_others++] = tally->distinct[i];
+  tally->n_distinct = n_others;
+}
+
+/* As when files that write 0 and 1 were joined with some that write False and True. */
+static bool is_yes_or_no(const px_label_tally *tally) {
+  size_t n_positive = 0;
+  for (size_t i = 0; i < tally->n_distinct; i++) {
+    const int polarity = px_polarity(px_span_of(tally->distinct[i].name));
+    if (!polarity) return false;
+    n_positive += polarity > 0;
+  }
+  const bool has_three_numbers = tally->n_distinct > 2 && strcmp(tally->distinct[1].name, "0") == 0;
+  return n_positive && n_positive < tally->n_distinct && !has_three_numbers;
+}
+
 static px_task_type guess_task(const px_label_tally *tally, const px_data_options *options,
                                const px_schema *schema) {
   const px_head *head = &schema->signature.head;
   if (options->positive) return PX_BINARY;
   if (options->classes || head->n_scores > 1) return PX_MULTICLASS;
-  if (tally->n_distinct <= 2) return PX_BINARY;
+  if (tally->n_distinct <= 2 || is_yes_or_no(tally)) return PX_BINARY;
   if (head->n_scores && is_numeric(tally)) return PX_REGRESSION;
   const bool few_whole = !tally->n_fractions && tally->n_distinct <= MAX_NUMBERED_CLASSES &&
                          2 * tally->n_distinct <= tally->n_rows;
+  /* Words among measurements, such as <1.0, make bad rows and not a class of every number. */
+  if (tally->numbers.count > 2 * tally->n_words && tally->n_fractions &&
+      tally->n_distinct > MAX_NUMBERED_CLASSES)
+    return PX_REGRESSION;
   return !is_numeric(tally) || few_whole || schema->format == PX_FORMAT_IDX ? PX_MULTICLASS
                                                                             : PX_REGRESSION;
 }
@@ -114,11 +171,17 @@ static px_status refuse(const px_label_tally *tally, const char *problem, const 
   return PX_INVALID;
 }
 
-/* Of two numbers the larger is positive; of two words "true" or "yes", or else the rarer. */
-static px_status pair_classes(const px_label_tally *tally, px_head *head, px_error *err) {
+/* Of two numbers the larger is positive; of two words the one that says so, or else the rarer. */
+static px_status pair_classes(const px_label_tally *tally, px_head *head, px_log *log,
+                              px_error *err) {
   static const char *const pairs[][2] = {{"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}};
   const px_label_count *first = &tally->distinct[0],
                        *second = &tally->distinct[tally->n_distinct - 1];
+  for (size_t i = 0; is_yes_or_no(tally) && i < tally->n_distinct; i++) {
+    const px_span name = px_span_of(tally->distinct[i].name);
+    PX_TRY(add_class(head, name, px_polarity(name) > 0, err));
+  }
+  if (head->n_classes) return PX_OK;
   if (tally->n_distinct > 2)
     return refuse(tally, "a binary task needs two labels", "Name the positive ones in --positive.",
                   err);
@@ -132,15 +195,24 @@ static px_status pair_classes(const px_label_tally *tally, px_head *head, px_err
   }
   if (first == second)
     return refuse(tally, "there is only one label", "Check --label, or give --positive.", err);
-  const bool second_is_positive = !tally->n_words || second->count <= first->count;
+  const int order = tally->n_words ? px_polarity_order(first->name, second->name) : 1;
+  const bool second_is_positive = order ? order > 0 : second->count <= first->count;
+  if (!order)
+    px_log_warn(
+        log,
+        "of the labels \"%.60s\" and \"%.60s\", the rarer \"%.60s\" is taken as positive\n  "
+        "Name the positive one in --positive.",
+        first->name, second->name, (second_is_positive ? second : first)->name);
   PX_TRY(add_class(head, px_span_of(first->name), !second_is_positive, err));
   return add_class(head, px_span_of(second->name), second_is_positive, err);
 }
 
-static px_status settle_binary(const px_label_tally *tally, const char *positive, bool whole,
-                               px_head *head, px_error *err) {
+static px_status settle_binary(const px_label_tally *tally, const px_data_options *options,
+                               bool whole, px_head *head, px_error *err) {
+  const char *positive = options->positive;
   head->others_negative = positive != NULL;
-  PX_TRY(positive ? add_listed(head, positive, true, err) : pair_classes(tally, head, err));
+  PX_TRY(positive ? add_listed(head, positive, true, err)
+                  : pair_classes(tally, head, options->log, err));
   uint64_t n_positive = 0;
   for (size_t i = 0; i < tally->n_distinct; i++)
     for (uint32_t c = 0; c < head->n_classes; c++)
@@ -176,10 +248,14 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
                                 px_schema *schema, px_error *err) {
   px_head *head = &schema->signature.head;
   if (!tally->n_distinct)
-    return PX_FAIL(err, PX_INVALID,
-                   "the label is missing in every row that was sampled\n  Check --label.");
+    return PX_FAIL(err, PX_INVALID, "the label is missing in every row that was sampled\n  %s",
+                   px_format_has_pairs(schema->format)
+                       ? "Start each row with its label alone; one with a weight, as in 1:0.5, is "
+                         "not read."
+                       : "Check --label.");
   qsort(tally->distinct, tally->n_distinct, sizeof *tally->distinct, by_name);
-  if (!options->positive && tally->n_distinct > 2) drop_stray_words(tally);
+  if (!options->classes) drop_missing(tally);
+  if (!options->positive && tally->n_distinct > 2 && !is_yes_or_no(tally)) drop_stray_words(tally);
   head->task = options->task_given ? options->task : guess_task(tally, options, schema);
   if ((options->positive && head->task != PX_BINARY) ||
       (options->classes && head->task != PX_MULTICLASS))
@@ -205,7 +281,7 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
   free(head->classes); /* of an earlier sample */
   head->n_classes = 0;
   PX_ALLOC(head->classes, PX_MAX_CLASSES, err);
-  if (head->task == PX_BINARY) return settle_binary(tally, options->positive, whole, head, err);
+  if (head->task == PX_BINARY) return settle_binary(tally, options, whole, head, err);
   PX_TRY(add_listed(head, options->classes, false, err));
   if (!options->classes) PX_TRY(number_classes(tally, head, err));
   for (size_t i = 0; !options->classes && i < tally->n_distinct; i++)

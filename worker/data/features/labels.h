@@ -10,6 +10,9 @@
 px_span px_target_text(const px_column_block *block, int64_t column, size_t row,
                        char spare[PX_NUMBER_TEXT_BYTES]);
 
+/* Whether a label that is none of the classes stands for a missing one. */
+bool px_label_is_missing(const px_schema *schema, px_span name);
+
 /* A running mean and spread that stay exact for large values close together (Welford). */
 typedef struct {
   uint64_t count;

@@ -6,7 +6,7 @@
 #include "worker/data/features/keys.h"
 #include "worker/data/features/labels.h"
 #include "worker/data/formats/formats.h"
-#include "worker/data/formats/sniff.h"
+#include "worker/data/reader/cell_time.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -20,13 +20,14 @@ typedef struct {
   px_cell_type type;
   size_t at; /* its column's place among the block's cells and the keys */
   px_key_space space;
+  bool is_weekday; /* the second field of a time */
 } id_field;
 
 struct px_parser {
   const px_schema *schema;
   const px_signature *signature;
   bool labels_optional;
-  uint64_t *class_hashes;
+  uint64_t n_bad_weights, *class_hashes;
   id_field *fields; /* of a built-in model, but for the crosses */
   uint32_t n_fields;
   /* Most numbers in click logs are small counts or missing, so those are worked out once. */
@@ -74,13 +75,11 @@ px_status px_parser_new(const px_schema *schema, bool labels_optional, px_parser
   }
   PX_TRY(px_column_block_new(&self->block, px_reader_of(schema->format), schema, false, err));
   PX_ALLOC(self->keys, schema->n_columns * self->block.capacity, err);
-  PX_ALLOC(self->fields, schema->n_columns, err);
-  for (uint32_t i = 0; i < schema->n_columns; i++) {
-    const uint32_t role = schema->columns[i].role;
-    if (role == PX_CATEGORICAL || role == PX_LIST || (role == PX_NUMERIC_COLUMN && schema->buckets))
+  PX_ALLOC(self->fields, 2 * (size_t)schema->n_columns, err);
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    for (uint32_t part = 0; part < px_column_fields(schema, &schema->columns[i]); part++)
       self->fields[self->n_fields++] = (id_field){self->block.types[i], i * self->block.capacity,
-                                                  px_column_key_space(schema, i)};
-  }
+                                                  px_column_key_space(schema, i), part};
   PX_ALLOC(self->ids, px_id_inputs(self->signature), err);
   self->n_tables = px_id_inputs(self->signature);
   const px_head *head = &schema->signature.head;
@@ -106,10 +105,10 @@ static px_status unknown_label(const px_head *head, px_span text, px_error *err)
   px_error_set(err, PX_INVALID, "the label \"%.*s\" is none of", PX_SPAN_ARGS(text));
   for (uint32_t i = 0; i < PX_MIN(head->n_classes, 12); i++)
     px_error_append(err, "%s \"%.40s\"", i ? "," : "", head->classes[i].name);
-  px_error_append(err, "%s\n  Fix the row, %s, or choose another --task.",
-                  head->n_classes > 12 ? " ..." : "",
-                  head->task == PX_BINARY ? "name the positive labels in --positive"
-                                          : "list every class in --classes");
+  px_error_append(
+      err, "%s\n  Fix the row, %s, or choose another --task.", head->n_classes > 12 ? " ..." : "",
+      head->task == PX_BINARY ? "name the positive labels in --positive or every class in --classes"
+                              : "list every class in --classes");
   return PX_INVALID;
 }
 
@@ -137,14 +136,17 @@ static px_status read_label(const px_parser *self, px_span text, float *label, p
   const px_head *head = &self->signature->head;
   const px_span name = px_label_canonical(text);
   if (!name.size) return PX_FAIL(err, PX_INVALID, "the label is missing");
-  if (head->task == PX_REGRESSION) {
-    double value = 0;
-    if (!px_parse_double(text, &value))
-      return PX_FAIL(err, PX_INVALID, "the label \"%.*s\" is not a number", PX_SPAN_ARGS(text));
-    *label = (float)((value - head->label_mean) / head->label_deviation);
-    return PX_OK;
-  }
+  double value = 0;
+  if (head->task == PX_REGRESSION && px_parse_double(text, &value))
+    return *label = (float)((value - head->label_mean) / head->label_deviation), PX_OK;
   const uint32_t found = find_class(self, name);
+  if (found == head->n_classes && px_label_is_missing(self->schema, name))
+    return PX_FAIL(err, PX_INVALID, "the label is missing: it reads \"%.*s\"", PX_SPAN_ARGS(text));
+  if (head->task == PX_REGRESSION)
+    return PX_FAIL(err, PX_INVALID,
+                   "the label \"%.*s\" is not a number\n  Fix the row, allow it with "
+                   "--skip-bad-rows, or choose another --task.",
+                   PX_SPAN_ARGS(text));
   if (found == head->n_classes)
     PX_TRY(head->others_negative ? check_unlike_positives(head, name, err)
                                  : unknown_label(head, text, err));
@@ -158,7 +160,7 @@ static px_status read_label(const px_parser *self, px_span text, float *label, p
 static px_status check_lone_label(const px_parser *self, px_span label, px_error *err) {
   double number = 0;
   bool splits = false;
-  for (const char *mark = PX_SEPARATORS; *mark; mark++)
+  for (const char *mark = "\t;,|"; *mark; mark++)
     splits |= memchr(label.at, *mark, label.size) != NULL;
   if (!(self->labels_optional || (splits && self->signature->head.others_negative)) ||
       px_parse_double(label, &number) || px_field_is_missing(label) ||
@@ -197,8 +199,16 @@ static px_status add_targets(px_parser *self, const px_dataset *data, const px_r
   const bool fits = (block->label_type == PX_CELL_REAL || px_parse_double(given.text, &weight)) &&
                     weight >= 0 && weight <= 1e18;
   self->weights[at] = fits ? (float)weight : 1;
-  if (fits || self->labels_optional) return PX_OK;
-  const px_span text = px_target_text(block, PX_WEIGHT_COLUMN, i, spare);
+  if (data->selection.dropped && self->labels[at] == 0)
+    self->weights[at] *= data->selection.negative_weight;
+  if (fits) return PX_OK;
+  const px_span text = block->label_type == PX_CELL_TEXT ? given.text
+                       : isfinite(weight)                ? px_number_text(weight, spare)
+                                          : px_span_of(isnan(weight) ? "nan" : "inf");
+  if (self->labels_optional) {
+    self->n_bad_weights += !isnan(self->labels[at]) && !px_field_is_missing(text);
+    return PX_OK;
+  }
   px_error_set(err, PX_INVALID, "the weight \"%.*s\" is not a number from 0 to 1e18",
                PX_SPAN_ARGS(text));
   return blame(self, file, PX_WEIGHT_COLUMN, err);
@@ -235,7 +245,8 @@ __attribute__((flatten)) static void add_hashes(px_parser *self, uint32_t number
   const px_column *column = &self->schema->columns[number];
   const px_key_space space = px_column_key_space(self->schema, number);
   for (size_t row = 0, item = item_of(self, column); row < self->block.n_rows; row++)
-    integers_of(self, row)[item] = hashed_id(column, space, px_field_canonical(cells[row].text));
+    integers_of(self, row)[item] =
+        hashed_id(column, space, px_id_text(self->schema->typed, cells[row].text));
 }
 
 __attribute__((flatten)) static void add_numbers(px_parser *self, uint32_t number,
@@ -261,6 +272,28 @@ __attribute__((flatten)) static void add_numbers(px_parser *self, uint32_t numbe
   }
 }
 
+static void add_vectors(px_parser *self, const px_column *column, const px_cell *cells) {
+  for (size_t row = 0; row < self->block.n_rows; row++) {
+    float *numbers = numbers_of(self, row) + self->n_numbers;
+    for (size_t i = 0; i < column->width; i++) {
+      const double value =
+                       cells[row].run.count ? self->block.floats[cells[row].run.first + i] : NAN,
+                   capped = PX_MIN((value - column->mean) * column->scale, max_deviations);
+      numbers[i] = isnan(value) ? 0 : (float)PX_MAX(capped, -max_deviations);
+    }
+  }
+  self->n_numbers += column->width;
+}
+
+typedef enum { HOUR, WEEKDAY, HOUR_OF_WEEK } time_part;
+
+static uint64_t time_key(px_key_space space, double seconds, time_part part) {
+  const int64_t hour = part == WEEKDAY ? 0 : px_hour_of(seconds),
+                weekday = part == HOUR ? 0 : px_weekday_of(seconds),
+                code = (int64_t)part * 10000 + weekday * 100 + hour;
+  return px_key_of(space, &code, sizeof code);
+}
+
 static void add_pixels(const px_parser *self, size_t row, px_span bytes) {
   const float mean = (float)self->schema->value_mean, scale = (float)self->schema->value_scale;
   const uint8_t *restrict pixels = (const uint8_t *)bytes.at;
@@ -268,8 +301,8 @@ static void add_pixels(const px_parser *self, size_t row, px_span bytes) {
   for (size_t i = 0; i < bytes.size; i++) numbers[i] = ((float)pixels[i] - mean) * scale;
 }
 
-static px_status add_vector(const px_parser *self, const px_model_input *input, size_t row,
-                            px_span bytes, px_error *err) {
+static px_status add_array(const px_parser *self, const px_model_input *input, size_t row,
+                           px_span bytes, px_error *err) {
   if (input->integers)
     return memcpy(integers_of(self, row) + input->first, bytes.at, bytes.size), PX_OK;
   const float *numbers = memcpy(numbers_of(self, row) + input->first, bytes.at, bytes.size);
@@ -289,6 +322,12 @@ static px_status add_column(px_parser *self, uint32_t number, px_error *err) {
       add_hashes(self, number, cells);
     break;
   case PX_CELL_REAL: add_numbers(self, number, cells); break;
+  case PX_CELL_VECTOR: add_vectors(self, &self->schema->columns[number], cells); break;
+  case PX_CELL_TIME:
+    for (size_t row = 0; self->schema->n_crosses && row < n_rows; row++)
+      keys_of(self, number)[row] =
+          time_key(px_column_key_space(self->schema, number), cells[row].real, HOUR_OF_WEEK);
+    break;
   case PX_CELL_LIST:
   case PX_CELL_PAIRS: break; /* they go straight into the id input */
   case PX_CELL_INTEGER:
@@ -300,7 +339,7 @@ static px_status add_column(px_parser *self, uint32_t number, px_error *err) {
     break;
   default:
     for (size_t row = 0; row < n_rows; row++)
-      PX_TRY(add_vector(self, &self->signature->inputs[number], row, cells[row].bytes, err));
+      PX_TRY(add_array(self, &self->signature->inputs[number], row, cells[row].bytes, err));
   }
   return PX_OK;
 }
@@ -335,6 +374,7 @@ __attribute__((flatten)) static px_status add_fields(px_parser *self, size_t row
   const id_field *fields = self->fields;
   const px_cell *cells = px_cells(&self->block, 0) + row;
   const uint32_t n_fields = self->n_fields;
+  const bool typed = self->schema->typed;
   size_t at = self->ids->n_ids, count = self->signature->n_fields;
   for (uint32_t i = 0; self->signature->ragged && i < n_fields; i++)
     if (fields[i].type == PX_CELL_LIST) count += PX_MAX(cells[fields[i].at].run.count, 1) - 1;
@@ -344,10 +384,15 @@ __attribute__((flatten)) static px_status add_fields(px_parser *self, size_t row
   for (uint32_t i = 0; i < n_fields; i++) {
     const id_field field = fields[i];
     if (field.type == PX_CELL_TEXT) {
-      const px_span text = px_field_canonical(cells[field.at].text);
+      const px_span text = px_id_text(typed, cells[field.at].text);
       keys[field.at] = px_key_of(field.space, text.at, text.size);
     } else if (field.type == PX_CELL_LIST) {
       at = put_list(self, i, row, at);
+      continue;
+    } else if (field.type == PX_CELL_TIME) {
+      px_id_batch_put(
+          &ids, at++,
+          time_key(field.space, cells[field.at].real, field.is_weekday ? WEEKDAY : HOUR), i, 1);
       continue;
     }
     px_id_batch_put(&ids, at++, keys[field.at], i, 1);
@@ -465,3 +510,9 @@ px_status px_parser_run(px_parser *self, const px_row_buffer *buffer, const px_r
   }
   return PX_OK;
 }
+
+const float *px_parser_labels(const px_parser *self) { return self->labels; }
+
+const px_column_block *px_parser_block(const px_parser *self) { return &self->block; }
+
+uint64_t px_parser_bad_weights(const px_parser *self) { return self->n_bad_weights; }

@@ -22,3 +22,10 @@ PX_MUST_CHECK px_status px_parser_run(px_parser *self, const px_row_buffer *buff
 PX_MUST_CHECK px_status px_parser_check(px_parser *self, const px_row_buffer *buffer,
                                         const px_row *rows, size_t n_rows, size_t *n_good,
                                         px_error *err);
+
+/* After either: the labels of those rows, and the block in which the last of them were decoded. */
+const float *px_parser_labels(const px_parser *self);
+const px_column_block *px_parser_block(const px_parser *self);
+
+/* With `labels_optional`: the labelled rows so far whose weight was no weight, and so read as 1. */
+uint64_t px_parser_bad_weights(const px_parser *self);

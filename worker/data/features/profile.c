@@ -1,20 +1,20 @@
-/* Distinct values are counted from the smallest of their hashes: exactly up to KEPT_HASHES, and
- * within about 3% beyond. */
+/* Reads every row, both as it is written and as a model would get it. */
 #include "worker/data/features/profile.h"
 
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
-#include "actors/base/numbers.h"
 #include "worker/data/features/parser.h"
+#include "worker/data/features/sketch.h"
+#include "worker/data/formats/table_file.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-enum { KEPT_HASHES = 1024, EXAMPLE_BYTES = 40, SHOWN_CLASSES = 50 };
+enum { EXAMPLE_BYTES = 40, SHOWN_CLASSES = 50 };
 
 typedef struct {
-  uint64_t n_missing, *smallest;
-  size_t count, capacity;
+  uint64_t n_missing;
+  px_sketch sketch;
   char example[EXAMPLE_BYTES];
 } value_tally;
 
@@ -28,28 +28,45 @@ typedef struct {
   uint64_t *class_rows, n_ids;
 } profiler;
 
-static px_status count_value(value_tally *tally, uint64_t hash, px_error *err) {
-  if (tally->count == KEPT_HASHES && hash >= tally->smallest[KEPT_HASHES - 1]) return PX_OK;
-  const size_t low = px_count_below(tally->smallest, tally->count, hash);
-  if (low < tally->count && tally->smallest[low] == hash) return PX_OK;
-  PX_RESERVE(tally->smallest, tally->capacity, tally->count + 1, err);
-  memmove(tally->smallest + low + 1, tally->smallest + low, (tally->count - low) * sizeof hash);
-  tally->smallest[low] = hash;
-  tally->count += tally->count < KEPT_HASHES;
-  return PX_OK;
+static px_status count_bytes(value_tally *tally, const void *bytes, size_t size, px_error *err) {
+  return px_sketch_add(&tally->sketch, px_hash_bytes(bytes, size, 0), 0, err);
+}
+
+static px_status count_id(const profiler *self, value_tally *tally, px_span text, px_error *err) {
+  text = px_id_text(self->schema->typed, text);
+  tally->n_missing += !text.size;
+  if (!tally->example[0]) px_text_copy(tally->example, sizeof tally->example, text);
+  return text.size ? count_bytes(tally, text.at, text.size, err) : PX_OK;
+}
+
+static px_status tally_cell(profiler *self, uint32_t column, px_error *err) {
+  const px_column_block *block = &self->block;
+  const px_cell cell = *px_cells(block, column);
+  const uint32_t role = self->schema->columns[column].role;
+  value_tally *tally = &self->values[column];
+  char spare[PX_NUMBER_TEXT_BYTES];
+  if (role != PX_LIST && role != PX_VECTOR) {
+    if (px_raw_is_number(cell) && !tally->example[0])
+      px_text_copy(tally->example, sizeof tally->example, px_raw_text(cell, spare));
+    if (px_raw_is_number(cell)) return count_bytes(tally, &cell.real, sizeof cell.real, err);
+    const bool is_missing = (role == PX_NUMERIC_COLUMN || role == PX_TIME) &&
+                            px_number_is_missing(self->schema->typed, cell.text);
+    return count_id(self, tally, is_missing ? (px_span){"", 0} : cell.text, err);
+  }
+  tally->n_missing += !cell.run.count;
+  for (size_t i = 0; role == PX_LIST && i < cell.run.count; i++)
+    PX_TRY(count_id(self, tally, block->items[cell.run.first + i], err));
+  if (role == PX_LIST || !cell.run.count) return PX_OK;
+  const float *floats = block->floats + cell.run.first;
+  if (!tally->example[0])
+    snprintf(tally->example, sizeof tally->example, "%g, of %zu", *floats, cell.run.count);
+  return count_bytes(tally, floats, cell.run.count * sizeof *floats, err);
 }
 
 static px_status tally_row(profiler *self, const px_row *row, px_error *err) {
   PX_TRY(px_column_block_decode(&self->block, &self->buffer, row, 1, err));
-  for (uint32_t column = 0; column < self->schema->n_columns; column++) {
-    value_tally *tally = &self->values[column];
-    px_span text = px_field_canonical(px_cells(&self->block, column)->text);
-    tally->n_missing += !text.size;
-    if (!tally->example[0]) px_text_copy(tally->example, sizeof tally->example, text);
-    const bool is_list = self->schema->columns[column].role == PX_LIST;
-    for (px_span item; px_items_next(&text, is_list ? self->schema->list_separator : "", &item);)
-      PX_TRY(count_value(tally, px_hash_bytes(item.at, item.size, 0), err));
-  }
+  for (uint32_t column = 0; column < self->schema->n_columns; column++)
+    PX_TRY(tally_cell(self, column, err));
   return PX_OK;
 }
 
@@ -62,8 +79,8 @@ static px_status tally_block(profiler *self, uint64_t block, px_error *err) {
     const px_tensor *keys = &batch[px_id_tensor(table, PX_BATCH_KEYS)];
     self->n_ids += (uint64_t)px_rows(&batch[px_id_tensor(table, PX_BATCH_IDS)]);
     for (int64_t i = 0; i < px_rows(keys); i++)
-      PX_TRY(count_value(&self->values[self->schema->n_columns],
-                         px_random(0, ((const uint64_t *)keys->data)[i]), err));
+      PX_TRY(px_sketch_add(&self->values[self->schema->n_columns].sketch,
+                           px_random(0, ((const uint64_t *)keys->data)[i]), 0, err));
   }
   for (size_t i = 0; i < buffer->n_rows; i++) {
     const float label = ((const float *)batch[PX_BATCH_LABELS].data)[i];
@@ -75,11 +92,8 @@ static px_status tally_block(profiler *self, uint64_t block, px_error *err) {
 }
 
 static const char *distinct_text(const value_tally *tally, char text[32]) {
-  if (tally->count < KEPT_HASHES)
-    snprintf(text, 32, "%zu", tally->count);
-  else
-    snprintf(text, 32, "~%.0f",
-             (KEPT_HASHES - 1) * 0x1p64 / (double)tally->smallest[KEPT_HASHES - 1]);
+  snprintf(text, 32, "%s%.0f", tally->sketch.count < PX_SKETCH_VALUES ? "" : "~",
+           px_sketch_distinct(&tally->sketch));
   return text;
 }
 
@@ -123,6 +137,11 @@ static px_status profile(profiler *self, px_log *out, px_error *err) {
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     value_tally *tally = &self->values[i];
     tally->example[strcspn(tally->example, "\n")] = '\0';
+    const px_data_file *first = px_dataset_file_at(self->data, 0);
+    if (!px_table_reads(first, i)) {
+      px_log_line(out, "%6u  %-24s %s", i + 1, schema->columns[i].name, px_role_names[PX_IGNORED]);
+      continue;
+    }
     px_log_line(out, "%6u  %-24s %-12s %7.1f%% %11s  %s", i + 1, schema->columns[i].name,
                 px_role_names[schema->columns[i].role], 100 * (double)tally->n_missing / n_rows,
                 distinct_text(tally, distinct), tally->example);
@@ -134,7 +153,8 @@ px_status px_dataset_profile(const px_dataset *data, const px_schema *schema, px
                              px_error *err) {
   profiler self = {.data = data, .schema = schema};
   const px_status status = profile(&self, out, err);
-  for (uint32_t i = 0; self.values && i <= schema->n_columns; i++) free(self.values[i].smallest);
+  for (uint32_t i = 0; self.values && i <= schema->n_columns; i++)
+    px_sketch_free(&self.values[i].sketch);
   free(self.values);
   free(self.class_rows);
   px_column_block_free(&self.block);

@@ -8,24 +8,59 @@
 #include <emmintrin.h>
 #endif
 
+void px_syntax_separate(px_syntax *syntax, const char *name) {
+  syntax->blanks = strcmp(name, "space") == 0;
+  syntax->doubled = strcmp(name, "::") == 0;
+  syntax->separator = (char)(syntax->blanks ? ' ' : *name);
+}
+
 /* The quote that closes a field opened just before `at`, or NULL. */
-static const char *closing_quote(const char *at, const char *end) {
-  while ((at = memchr(at, '"', (size_t)(end - at))) && at + 1 < end && at[1] == '"') at += 2;
+static const char *closing_quote(const char *at, const char *end, px_syntax syntax) {
+  for (; at < end; at++) {
+    const bool is_pair =
+        at + 1 < end && (*at == '"' ? at[1] == '"' : *at == '\\' && syntax.backslash);
+    if (*at == '"' && !is_pair) return at;
+    at += is_pair;
+  }
+  return NULL;
+}
+
+static const char *skip_spaces(const char *at, const char *end, px_syntax syntax) {
+  if (syntax.blanks)
+    while (at < end && (*at == ' ' || *at == '\t')) at++;
+  while (at < end && *at == ' ' && syntax.separator != ' ') at++;
   return at;
 }
 
-static const char *skip_spaces(const char *at, const char *end, char separator) {
-  while (at < end && *at == ' ' && separator != ' ') at++;
+static bool opens_quote(const char *at, const char *end, px_syntax syntax) {
+  return at < end && *at == '"' && !syntax.unquoted;
+}
+
+/* The next separator, or the next `other`, or `end`. */
+static const char *find_stop(const char *at, const char *end, px_syntax syntax, int other) {
+  for (; at < end && (unsigned char)*at != other; at++) {
+    if (*at == syntax.separator ? !syntax.doubled || (at + 1 < end && at[1] == *at)
+                                : *at == '\t' && syntax.blanks)
+      break;
+    at += *at == '\\' && syntax.backslash && at + 1 < end;
+  }
   return at;
 }
 
-const char *px_row_end(const char *at, const char *end, char separator) {
+static bool has_protection(px_span text, px_syntax syntax) {
+  return (!syntax.unquoted && memchr(text.at, '"', text.size)) ||
+         (syntax.backslash && memchr(text.at, '\\', text.size));
+}
+
+const char *px_row_end(const char *at, const char *end, px_syntax syntax) {
   const char *newline = memchr(at, '\n', (size_t)(end - at));
-  if (!newline || !separator || !memchr(at, '"', (size_t)(newline - at))) return newline;
-  for (;; at++) { /* a field a turn */
-    at = skip_spaces(at, end, separator);
-    if (at < end && *at == '"' && !(at = closing_quote(at + 1, end))) return NULL;
-    while (at < end && *at != separator && *at != '\n') at++;
+  if (!newline || !syntax.separator ||
+      !has_protection((px_span){at, (size_t)(newline - at)}, syntax))
+    return newline;
+  for (;; at += 1 + syntax.doubled) { /* a field a turn */
+    at = skip_spaces(at, end, syntax);
+    if (opens_quote(at, end, syntax) && !(at = closing_quote(at + 1, end, syntax))) return NULL;
+    at = find_stop(at, end, syntax, '\n');
     if (at == end) return NULL;
     if (*at == '\n') return at;
   }
@@ -95,48 +130,71 @@ static px_status split_plain(px_fields *fields, px_span row, char separator, boo
   return PX_OK;
 }
 
-static px_span unquote(px_span quoted, char **spare) {
+/* \N stays, as the mark of a missing value. */
+static px_span unquote(px_span text, bool quoted, px_syntax syntax, char **spare) {
   char *start = *spare;
-  for (size_t i = 0; i < quoted.size; i += quoted.at[i] == '"' ? 2 : 1) *(*spare)++ = quoted.at[i];
+  if (px_span_is(text, "\\N")) return text;
+  for (size_t i = 0; i < text.size; i++) {
+    char c = text.at[i];
+    if (c == '\\' && syntax.backslash && i + 1 < text.size) {
+      c = text.at[++i];
+      c = (char)(c == 'n' ? '\n' : c == 't' ? '\t' : c == 'r' ? '\r' : c);
+    } else {
+      i += quoted && c == '"';
+    }
+    *(*spare)++ = c;
+  }
   return (px_span){start, (size_t)(*spare - start)};
 }
 
-static px_status split_quoted(px_fields *fields, px_span row, char separator, px_error *err) {
+static px_status split_slowly(px_fields *fields, px_span row, px_syntax syntax, px_error *err) {
+  static const char advice[] = "If quotes are plain text here, give --quote none.";
   PX_RESERVE(fields->unquoted, fields->unquoted_capacity, row.size, err);
   fields->count = 0;
   char *spare = fields->unquoted;
+  if (syntax.blanks) row = px_span_trim(row);
   const char *end = row.at + row.size;
   for (const char *at = row.at;;) {
     if (fields->count > PX_MAX_COLUMNS) return too_many_fields(err);
-    at = skip_spaces(at, end, separator);
-    const bool quoted = at < end && *at == '"';
-    const char *close = quoted ? closing_quote(at + 1, end) : at;
-    if (!close) return PX_FAIL(err, PX_INVALID, "a quote opens and never closes");
-    const char *stop = memchr(close, separator, (size_t)(end - close));
-    if (!stop) stop = end;
+    at = skip_spaces(at, end, syntax);
+    const bool quoted = opens_quote(at, end, syntax);
+    const char *close = quoted ? closing_quote(at + 1, end, syntax) : at;
+    if (!close) return PX_FAIL(err, PX_INVALID, "a quote opens and never closes\n  %s", advice);
+    const char *stop = find_stop(close, end, syntax, -1);
     px_span field = {at, (size_t)(stop - at)};
+    fields->had_quotes |= quoted;
     if (quoted && !px_span_trim((px_span){close + 1, (size_t)(stop - close - 1)}).size)
-      field = unquote((px_span){at + 1, (size_t)(close - at - 1)}, &spare);
-    else if (memchr(field.at, '\n', field.size)) /* on one line, "Big" sale is plain text */
-      return PX_FAIL(err, PX_INVALID, "a quote opens here and runs into a later row");
+      field = unquote((px_span){at + 1, (size_t)(close - at - 1)}, true, syntax, &spare);
+    else if (quoted && syntax.strict && !syntax.backslash && close[-1] == '\\')
+      return PX_FAIL(
+          err, PX_INVALID,
+          "a quoted field holds \\\"\n  If that stands for a quote, give --escape backslash.");
+    else if (quoted && memchr(at, '\n', (size_t)(close - at))) /* "Big" sale is plain text */
+      return PX_FAIL(err, PX_INVALID, "a quote opens here and runs into a later row\n  %s", advice);
+    else if (syntax.backslash)
+      field = unquote(field, false, syntax, &spare);
     PX_RESERVE(fields->items, fields->capacity, fields->count + 1, err);
     fields->items[fields->count++] = px_span_trim(field);
     if (stop == end) return PX_OK;
-    at = stop + 1;
+    at = stop + 1 + syntax.doubled;
   }
 }
 
-px_status px_fields_split(px_fields *fields, px_span row, char separator, px_error *err) {
+px_status px_fields_split(px_fields *fields, px_span row, px_syntax syntax, px_error *err) {
   fields->count = 0;
+  fields->had_quotes = false;
   if (row.size && row.at[row.size - 1] == '\r') row.size--;
-  bool has_odd = false;
-  PX_TRY(split_plain(fields, row, separator, &has_odd, err));
-  if (!has_odd && px_dialect_is_plain(&fields->dialect)) return PX_OK;
-  if (memchr(row.at, '"', row.size))
-    PX_TRY(split_quoted(fields, row, separator, err));
+  const bool is_simple = !syntax.doubled && !syntax.blanks && !syntax.backslash;
+  bool has_odd = true;
+  if (is_simple) PX_TRY(split_plain(fields, row, syntax.separator, &has_odd, err));
+  if (!has_odd && px_dialect_is_plain(&fields->dialect) && !fields->dialect.missing) return PX_OK;
+  if (!is_simple || has_protection(row, syntax))
+    PX_TRY(split_slowly(fields, row, syntax, err));
   else
     for (size_t i = 0; i < fields->count; i++) fields->items[i] = px_span_trim(fields->items[i]);
   if (fields->count > PX_MAX_COLUMNS) return too_many_fields(err);
+  for (size_t i = 0; fields->dialect.missing && i < fields->count; i++)
+    if (px_field_is_among(fields->items[i], fields->dialect.missing)) fields->items[i].size = 0;
   return px_normalise_fields(&fields->normaliser, fields->dialect, row, fields->items,
                              &fields->count, err);
 }

@@ -4,6 +4,7 @@
 
 #include "actors/base/memory.h"
 #include "worker/data/columns/roles.h"
+#include "worker/data/formats/readers.h"
 
 static bool has_word_classes(const px_schema *schema) {
   double number = 0;
@@ -20,6 +21,8 @@ static px_field_use use_of(const px_schema *schema, uint32_t column, px_decimal_
   case PX_LABEL: return has_word_classes(schema) ? PX_CATEGORY_FIELD : by_values;
   case PX_IGNORED: return PX_UNUSED_FIELD;
   case PX_CATEGORICAL: return PX_CATEGORY_FIELD;
+  case PX_TIME:
+  case PX_VECTOR:
   case PX_LIST: return PX_LIST_FIELD;
   default: return PX_NUMBER_FIELD;
   }
@@ -36,7 +39,8 @@ static void set_dialect(px_table_file *table, const px_data_options *options,
     if (dialect->uses[field] == PX_NUMBER_FIELD) marks |= table->signs[field].marks;
   }
   /* Between commas, a decimal comma needs quotes. A file that was rewritten so may have lost it. */
-  const bool rewritten = table->separator == ',' && *schema->separator && *schema->separator != ',';
+  const bool rewritten =
+      table->syntax.separator == ',' && *schema->separator && *schema->separator != ',';
   const px_decimal usual =
       rewritten && schema->decimal == PX_DECIMAL_COMMA ? PX_DECIMAL_PLAIN : schema->decimal;
   dialect->decimal = options->decimal_given ? options->decimal
@@ -49,8 +53,9 @@ static void set_dialect(px_table_file *table, const px_data_options *options,
                        : PX_DECIMAL_PLAIN;
 }
 
-static void add_value(px_decimal_signs *signs, const px_fields *row, uint32_t field) {
-  if (field < row->count && !px_field_is_missing(row->items[field]))
+static void add_value(px_decimal_signs *signs, const px_schema *schema, const px_fields *row,
+                      uint32_t field) {
+  if (field < row->count && !px_number_is_missing(schema->typed, row->items[field]))
     px_decimal_signs_add(signs, row->items[field]);
 }
 
@@ -68,7 +73,7 @@ px_status px_decimals_open(px_table_file *table, const px_file_opening *with, px
     px_sniffer_split(sniffer, sniffer->rows[row]);
     for (uint32_t i = 0; i < schema->n_columns; i++)
       if (table->field_of[i] < table->n_fields && may_hold_numbers(&schema->columns[i]))
-        add_value(&table->signs[table->field_of[i]], &sniffer->other, table->field_of[i]);
+        add_value(&table->signs[table->field_of[i]], schema, &sniffer->other, table->field_of[i]);
   }
   set_dialect(table, with->options, schema);
   return PX_OK;
@@ -87,13 +92,14 @@ static px_status find_style(first_block *self, const px_dataset *data, const px_
   for (const px_row *row = self->buffer.rows; row < PX_END(self->buffer.rows, self->buffer.n_rows);
        row++) {
     const px_table_file *table = data->files[row->file].layout;
+    self->fields.dialect.missing = table->dialect.missing;
     /* A row that does not split is reported when it is parsed. */
-    if (px_fields_split(&self->fields, px_row_buffer_text(&self->buffer, row), table->separator,
+    if (px_fields_split(&self->fields, px_row_buffer_text(&self->buffer, row), table->syntax,
                         err) != PX_OK)
       continue;
     for (uint32_t i = 0; i < schema->n_columns; i++)
       if (may_hold_numbers(&schema->columns[i]))
-        add_value(&self->signs[i], &self->fields, table->field_of[i]);
+        add_value(&self->signs[i], schema, &self->fields, table->field_of[i]);
   }
   unsigned marks = 0;
   for (uint32_t i = 0; i < schema->n_columns; i++)
@@ -105,7 +111,7 @@ static px_status find_style(first_block *self, const px_dataset *data, const px_
 px_status px_decimals_settle(px_dataset *data, const px_data_options *options, px_schema *schema,
                              bool *changed, px_error *err) {
   *changed = false;
-  if (!px_format_has_columns(schema->format) || !data->n_rows) return PX_OK;
+  if (data->reader != &px_table_reader || !data->n_rows) return PX_OK;
   first_block block = {0};
   schema->decimal = options->decimal;
   const px_status status =

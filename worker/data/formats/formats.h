@@ -17,7 +17,12 @@ PX_MUST_CHECK px_status px_dataset_open(px_dataset *data, const px_files *paths,
                                         const px_data_options *options, const px_schema *schema,
                                         px_error *err);
 
-/* The same for one file's bytes, which must outlive the data set. `name` is for messages. */
-PX_MUST_CHECK px_status px_dataset_open_bytes(px_dataset *data, const char *name, px_span bytes,
-                                              const px_data_options *options,
-                                              const px_schema *schema, px_error *err);
+/* The same for --init-from: the first file may add columns to the schema, and lack some. */
+PX_MUST_CHECK px_status px_dataset_open_growing(px_dataset *data, const px_files *paths,
+                                                const px_data_options *options, px_schema *schema,
+                                                px_error *err);
+
+/* Opens a source in the caller's memory, which must outlive the data set. */
+PX_MUST_CHECK px_status px_dataset_open_source(px_dataset *data, px_source source,
+                                               const px_data_options *options,
+                                               const px_schema *schema, px_error *err);

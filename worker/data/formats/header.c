@@ -3,6 +3,7 @@
 
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
+#include "worker/data/columns/roles.h"
 
 uint32_t px_header_names(const px_schema *schema) {
   uint32_t count = 0;
@@ -12,6 +13,7 @@ uint32_t px_header_names(const px_schema *schema) {
 
 static uint64_t hash_name(px_span name, bool caseless) {
   char lowered[sizeof((px_column *)NULL)->name];
+  if (caseless) name = px_bare_name(name);
   if (!caseless || name.size > sizeof lowered) return px_hash_bytes(name.at, name.size, 0);
   for (size_t i = 0; i < name.size; i++) lowered[i] = px_lower(name.at[i]);
   return px_hash_bytes(lowered, name.size, 0);
@@ -83,6 +85,11 @@ bool px_text_is(px_texts kind, px_span text) {
   return kind == PX_ANY_TEXTS;
 }
 
+static bool is_missing(const px_schema *schema, const px_column *column, px_span text) {
+  return column->texts == PX_NUMBER_TEXTS ? px_number_is_missing(schema->typed, text)
+                                          : !px_id_text(schema->typed, text).size;
+}
+
 /* How a row's fields, taken by position, compare with the training data's. */
 typedef struct {
   bool has_number, has_gap;
@@ -97,7 +104,7 @@ static likeness compare(const px_fields *row, const px_schema *schema) {
   for (size_t i = 0; i < PX_MIN(row->count, schema->n_columns); i++, column++) {
     while (unlabelled && px_column_is_target(schema, column)) column++;
     found.has_number |= px_is_number(row->items[i]);
-    if (px_field_is_missing(row->items[i])) {
+    if (is_missing(schema, column, row->items[i])) {
       found.has_gap |= column->role != PX_IGNORED;
       continue;
     }
@@ -115,14 +122,17 @@ bool px_header_has_words_for_numbers(const px_fields *row, const px_schema *sche
          found.n_words_for_numbers > (found.n_like > 0);
 }
 
+bool px_header_is_numbered(const px_fields *row) {
+  uint64_t number = 0;
+  for (size_t i = 0; i < row->count; i++)
+    if (!px_parse_u64(row->items[i], &number) || number != i) return false;
+  return true;
+}
+
 bool px_header_is_suspected(const px_fields *row, const px_schema *schema, const uint32_t *field_of,
                             bool scoring) {
   const likeness found = compare(row, schema);
-  uint64_t n_counting = 0; /* pandas names columns 0, 1, 2 */
-  for (uint64_t number = 0; n_counting < row->count &&
-                            px_parse_u64(row->items[n_counting], &number) && number == n_counting;)
-    n_counting++;
-  if (scoring && n_counting == row->count && n_counting > 3) return true;
+  if (scoring && row->count > 3 && px_header_is_numbered(row)) return true;
   if (found.has_number || found.has_gap) return false;
   for (uint32_t i = 0; i < schema->n_columns; i++)
     if (schema->columns[i].name[0] && field_of[i] != PX_NO_COLUMN &&
@@ -133,7 +143,7 @@ bool px_header_is_suspected(const px_fields *row, const px_schema *schema, const
 
 bool px_could_be_value(const px_schema *schema, const px_column *column, px_span text) {
   const px_head *head = &schema->signature.head;
-  if (px_field_is_missing(text)) return true;
+  if (is_missing(schema, column, text)) return true;
   if (column->role != PX_LABEL || !head->n_classes || head->others_negative)
     return px_text_is(column->texts, text);
   for (uint32_t i = 0; i < head->n_classes; i++)

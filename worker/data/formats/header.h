@@ -15,6 +15,7 @@ PX_MUST_CHECK px_status px_header_match(const px_fields *row, const px_schema *s
 bool px_header_has_most_names(const px_fields *row, const px_schema *schema,
                               const uint32_t *field_of);
 bool px_header_has_words_for_numbers(const px_fields *row, const px_schema *schema);
+bool px_header_is_numbered(const px_fields *row); /* 0, 1, 2, as pandas names columns */
 bool px_header_is_suspected(const px_fields *row, const px_schema *schema, const uint32_t *field_of,
                             bool scoring);
 

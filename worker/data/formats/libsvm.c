@@ -49,16 +49,19 @@ static bool take_number(px_span *word, uint64_t *number) {
 }
 
 /* PX_PENDING when no pair is left. */
-static px_status take_pair(px_span *row, px_format format, px_pair *pair, px_error *err) {
+static px_status take_pair(px_span *row, const px_schema *schema, px_pair *pair, px_error *err) {
+  const px_format format = schema->format;
   px_span word = next_word(row);
   if (is_qid(word)) word = next_word(row);
   if (!word.size) return PX_PENDING;
   px_span rest = word;
   pair->field = 0;
   if ((format != PX_FORMAT_LIBFFM || take_number(&rest, &pair->field)) &&
-      take_number(&rest, &pair->index) && px_parse_double(rest, &pair->value) &&
-      fabs(pair->value) <= FLT_MAX)
-    return PX_OK;
+      take_number(&rest, &pair->index)) {
+    if (px_parse_double(rest, &pair->value) && fabs(pair->value) <= FLT_MAX) return PX_OK;
+    pair->value = 0; /* a missing value is like no pair */
+    if (schema->typed && rest.size > 2 && px_number_is_missing(true, rest)) return PX_OK;
+  }
   return PX_FAIL(err, PX_INVALID, "\"%.*s\" is not %s", PX_SPAN_ARGS(word),
                  format == PX_FORMAT_LIBFFM ? "FIELD:INDEX:VALUE, two whole numbers and a number"
                                             : "INDEX:VALUE, a whole number and a number");
@@ -71,8 +74,8 @@ px_format px_libsvm_recognise(const px_span *rows, size_t n_rows) {
     const px_span label = take_label(&row), pair = next_word(&row);
     const bool plain = !memchr(label.at, ',', label.size) && !memchr(label.at, ';', label.size);
     /* A tab before a time of day is a table, not a pair. */
-    const bool is_pair =
-        memchr(pair.at, ':', pair.size) && strspn(pair.at, "0123456789:.+-eEqid") >= pair.size;
+    const bool is_pair = memchr(pair.at, ':', pair.size) && !memmem(pair.at, pair.size, "::", 2) &&
+                         strspn(pair.at, "0123456789:.+-eEqid") >= pair.size;
     const px_span after = next_word(&row);
     const px_span first = is_qid(pair) ? after : pair;
     n_with_fields += memchr(first.at, ':', first.size) != memrchr(first.at, ':', first.size);
@@ -107,8 +110,7 @@ static px_status decode(px_column_block *block, const px_data_file *file, const 
   PX_RESERVE(block->pairs, block->pair_capacity, block->n_pairs + text.size / 4 + 2, err);
   px_pair *first = block->pairs + block->n_pairs, *pair = first;
   px_status status = PX_OK;
-  for (size_t n_ids = 0; (status = take_pair(&text, block->schema->format, pair, err)) == PX_OK;
-       pair++) {
+  for (size_t n_ids = 0; (status = take_pair(&text, block->schema, pair, err)) == PX_OK; pair++) {
     if (block->raw) continue;
     if ((n_ids += pair->value != 0) > PX_MAX_ROW_IDS) return px_too_many_ids(err);
     if (pair->field < n_fields) continue;

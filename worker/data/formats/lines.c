@@ -13,11 +13,20 @@ static const px_table_file *table_of(const px_data_file *file) {
   return file->layout ? file->layout : &plain;
 }
 
+/* As when files were joined: the second may bring its byte order mark. */
+static bool repeats_header(const px_table_file *table, px_span line) {
+  if (line.size >= 3 && memcmp(line.at, "\xef\xbb\xbf", 3) == 0) line.at += 3, line.size -= 3;
+  line.size -= line.size && line.at[line.size - 1] == '\r';
+  return line.size == table->header_line.size &&
+         px_hash_bytes(line.at, line.size, 0) == table->header_line.hash;
+}
+
 /* In a table of one column, an empty record is an empty line. */
 static bool is_row(const px_table_file *table, px_span line) {
-  return !px_row_is_blank(line, table->separator) ||
-         (table->keeps_empty &&
-          (table->n_fields == 1 || memchr(line.at, table->separator, line.size)));
+  const px_syntax syntax = table->syntax;
+  if (!px_row_is_blank(line, syntax.separator)) return !repeats_header(table, line);
+  return table->keeps_empty &&
+         (table->n_fields == 1 || (!syntax.blanks && memchr(line.at, syntax.separator, line.size)));
 }
 
 /* Scans the rows that start in [*position, until) and in one buffer, and moves *position behind
@@ -27,14 +36,14 @@ static px_status scan_buffer(px_indexer *self, uint64_t *position, uint64_t unti
   const px_data_file *file = px_dataset_file_at(self->data, *position);
   const uint64_t offset = file->begin + *position - file->position,
                  left = file->source.size - offset;
-  const char separator = (char)(quoted ? table_of(file)->separator : 0);
+  const px_syntax syntax = quoted ? table_of(file)->syntax : (px_syntax){0};
   for (size_t wanted = READ_BYTES; wanted <= PX_MAX_ROW_BYTES; wanted *= 2) {
     const size_t size = PX_MIN(wanted, left);
     PX_RESERVE(self->buffer, self->buffer_bytes, size, err);
     PX_TRY(px_source_read(&file->source, offset, self->buffer, size, err));
     size_t at = 0;
     while (at < size && *position + at < until) {
-      const char *stop = px_row_end(self->buffer + at, self->buffer + size, separator);
+      const char *stop = px_row_end(self->buffer + at, self->buffer + size, syntax);
       if (!stop && size < left) break;
       const px_span row = {self->buffer + at,
                            stop ? (size_t)(stop - self->buffer) - at : size - at};
@@ -47,8 +56,10 @@ static px_status scan_buffer(px_indexer *self, uint64_t *position, uint64_t unti
     *position += at;
     if (at) return PX_OK;
   }
-  px_error_set(err, PX_INVALID, "a row is longer than %d MB\n  Look for a quote that never closes.",
-               PX_MAX_ROW_BYTES >> 20);
+  px_error_set(
+      err, PX_INVALID,
+      "a row is longer than %d MB\n  Look for a quote that never closes, or give --quote none.",
+      PX_MAX_ROW_BYTES >> 20);
   px_source_locate(&file->source, offset, err);
   return PX_INVALID;
 }
@@ -109,7 +120,7 @@ px_status px_lines_cut(px_row_buffer *buffer, const px_data_file *file, px_row r
   const px_table_file *table = table_of(file);
   for (; row.at < buffer->size; row.at += row.size + 1, row.position += row.size + 1) {
     const char *at = buffer->bytes + row.at,
-               *stop = px_row_end(at, buffer->bytes + buffer->size, table->separator);
+               *stop = px_row_end(at, buffer->bytes + buffer->size, table->syntax);
     row.size = (uint32_t)(stop ? (size_t)(stop - at) : buffer->size - row.at);
     if (!is_row(table, (px_span){at, row.size})) continue;
     PX_RESERVE(buffer->rows, buffer->row_capacity, buffer->n_rows + 1, err);

@@ -21,8 +21,9 @@ typedef struct {
    * style of the training data; without, the row must hold a number that fits it alone. */
   uint32_t rival;
   bool rival_trained;
-  bool keep_bytes; /* for models of format 1, whose keys are of the bytes as they were */
-  uint8_t *uses;   /* a px_field_use for each of the first `n_uses` fields */
+  bool keep_bytes;     /* for models of format 1, whose keys are of the bytes as they were */
+  const char *missing; /* unless NULL, the words of --missing */
+  uint8_t *uses;       /* a px_field_use for each of the first `n_uses` fields */
   size_t n_uses;
 } px_dialect;
 

@@ -16,8 +16,11 @@ px_status px_records_index(px_indexer *self, px_group *group, px_error *err) {
   px_dataset *data = self->data;
   px_row_share *shares = self->shares;
   self->noting = true;
-  for (uint64_t at = 0; at < data->size; at += px_dataset_file_at(data, at)->row_bytes)
-    PX_TRY(px_index_note_row(self, at, err));
+  for (px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++) {
+    file->first_row = self->next_row;
+    for (uint64_t at = file->position; at < px_file_end(file); at += file->row_bytes)
+      PX_TRY(px_index_note_row(self, at, err));
+  }
   data->n_rows = self->next_row;
   PX_TRY(px_index_close(self, err));
   const uint64_t n_each = PX_CEIL_DIV(px_dataset_blocks(data), group->size);

@@ -6,16 +6,18 @@
 
 enum { PX_SNIFFED_ROWS = 200, PX_MAX_TITLES = 20 };
 
-/* Those that are found without being named, the likeliest first. */
-#define PX_SEPARATORS "\t;,|"
+/* Those that are found without being named, the likeliest first, as --separator names them. Models
+ * from before format 5 know only tab, semicolon, comma and pipe. NULL after the last. */
+const char *px_known_separator(bool typed, size_t number);
 
 /* Start it zeroed. */
 typedef struct {
   char *bytes; /* zeros follow them */
   size_t size;
-  bool whole;     /* the file ends here */
-  size_t start;   /* behind a byte order mark */
-  char separator; /* that the rows were last cut by */
+  bool whole;       /* the file ends here */
+  size_t start;     /* behind a byte order mark */
+  bool typed;       /* the schema's */
+  px_syntax syntax; /* that the rows were last cut by */
   px_span rows[PX_SNIFFED_ROWS];
   size_t n_rows;
   px_span titles[PX_MAX_TITLES]; /* taken off the top of `rows` */
@@ -29,17 +31,20 @@ typedef struct px_file_opening {
   px_schema *draft; /* the schema if this file defines it, and otherwise NULL */
   const px_schema *schema;
   px_sniffer *sniffer; /* has read the file's start */
+  px_schema *growing;  /* the schema if this file may add and remove columns, and otherwise NULL */
+  size_t base_bytes;   /* of its path; the key=value folders behind them are columns */
 } px_file_opening;
 
 PX_MUST_CHECK px_status px_sniffer_read(px_sniffer *sniffer, const px_source *source,
                                         px_error *err);
 void px_sniffer_free(px_sniffer *sniffer);
 
-/* Fills `rows` with those that are not blank under this separator. */
-void px_sniffer_cut(px_sniffer *sniffer, char separator);
+/* Fills `rows` with those that are not blank under this separator; with "", with lines. */
+void px_sniffer_cut(px_sniffer *sniffer, const char *separator);
 
-/* Of tab, semicolon, comma and pipe, the one that splits the rows most evenly; 0 if none splits. */
-char px_sniffer_find_separator(px_sniffer *sniffer);
+/* The known separator that splits the rows most evenly, or a comma if none does. `taken` parts the
+ * items of lists, and comes last. */
+const char *px_sniffer_find_separator(px_sniffer *sniffer, const char *taken);
 
 /* Moves comments and lone words that stand above the table from `rows` to `titles`. */
 void px_sniffer_drop_titles(px_sniffer *sniffer);

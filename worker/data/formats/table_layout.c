@@ -2,39 +2,63 @@
 #include "worker/data/formats/table_layout.h"
 
 #include "actors/base/memory.h"
-#include "worker/data/columns/binding.h"
 #include "worker/data/columns/roles.h"
 #include "worker/data/formats/decimals.h"
 #include "worker/data/formats/header.h"
+#include "worker/data/formats/table_columns.h"
+#include "worker/data/reader/paths.h"
 
 enum { CRITEO_COLUMNS = 40, CRITEO_FIRST_HASH = 14 };
 
-/* 0 unless the user gave one. */
-static px_status given_separator(const px_data_options *options, char *separator, px_error *err) {
-  const char *given = options->separator;
-  if (given && (strcmp(given, "tab") == 0 || strcmp(given, "\\t") == 0)) given = "\t";
-  if (given && (strlen(given) != 1 || strchr("\"\r\n", *given)))
-    return PX_FAIL(err, PX_INVALID, "--separator: \"%s\" is not one character, or the word tab",
-                   given);
-  *separator = (char)(given ? *given : 0);
-  return PX_OK;
+/* NULL unless the user gave one. */
+static px_status given_separator(const px_data_options *options, const char **separator,
+                                 px_error *err) {
+  static const char *const spellings[][2] = {
+      {"tab", "\t"},       {"\\t", "\t"},  {"\\x01", "\x01"},  {"\\001", "\x01"},
+      {"\\u0001", "\x01"}, {"^A", "\x01"}, {"space", "space"}, {"::", "::"}};
+  const char *given = *separator = options->separator;
+  if (!given || (strlen(given) == 1 && !strchr("\"\r\n", *given))) return PX_OK;
+  for (size_t i = 0; i < PX_COUNT(spellings); i++)
+    if (strcmp(given, spellings[i][0]) == 0) return *separator = spellings[i][1], PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "--separator: \"%s\" is not one character, or the word tab or space, or ::", given);
 }
 
-static char guess_separator(px_sniffer *sniffer) {
-  const char found = px_sniffer_find_separator(sniffer);
-  return (char)(found ? found : ',');
+/* A file with the training data's separator has its quotes and escapes too. */
+static void prepare_sniffer(const px_file_opening *with, bool like_training) {
+  const px_schema *schema = with->schema;
+  const px_data_options *options = with->options;
+  const uint32_t quote = options->quote_given || !like_training ? options->quote : schema->quote,
+                 escape =
+                     options->escape_given || !like_training ? options->escape : schema->escape;
+  px_sniffer *sniffer = with->sniffer;
+  sniffer->typed = schema->typed;
+  sniffer->syntax = (px_syntax){.unquoted = quote == PX_QUOTE_NONE,
+                                .backslash = escape == PX_ESCAPE_BACKSLASH,
+                                .strict = schema->typed && !options->quote_given};
+  sniffer->first.dialect = sniffer->other.dialect = (px_dialect){
+      .keep_bytes = !schema->respells, .missing = *schema->missing ? schema->missing : NULL};
 }
 
-static void cut_table(px_sniffer *sniffer, char separator, const px_schema *schema) {
-  sniffer->first.dialect = sniffer->other.dialect = (px_dialect){.keep_bytes = !schema->respells};
-  px_sniffer_cut(sniffer, separator);
-  px_sniffer_drop_titles(sniffer);
+static const char *guess_separator(const px_file_opening *with) {
+  prepare_sniffer(with, false);
+  return px_sniffer_find_separator(with->sniffer,
+                                   with->draft ? with->options->list_separator : NULL);
+}
+
+static void cut_table(const px_file_opening *with, const char *separator) {
+  prepare_sniffer(with, strcmp(separator, with->schema->separator) == 0);
+  px_sniffer_cut(with->sniffer, separator);
+  px_sniffer_drop_titles(with->sniffer);
 }
 
 /* Finds the first row of the table, and splits it into sniffer->first. */
-static px_status find_table(px_table_file *table, px_sniffer *sniffer, const px_schema *schema,
-                            px_error *err) {
-  cut_table(sniffer, table->separator, schema);
+static px_status find_table(px_table_file *table, const px_file_opening *with,
+                            const char *separator, px_error *err) {
+  px_sniffer *sniffer = with->sniffer;
+  cut_table(with, separator);
+  table->syntax = sniffer->syntax;
   table->dialect = sniffer->first.dialect;
   table->n_titles = sniffer->n_titles;
   table->n_fields = px_sniffer_width(sniffer);
@@ -42,18 +66,45 @@ static px_status find_table(px_table_file *table, px_sniffer *sniffer, const px_
       sniffer->n_rows ? (uint64_t)(sniffer->rows[0].at - sniffer->bytes) : table->file->source.size;
   sniffer->first.count = 0;
   if (!sniffer->n_rows ||
-      px_fields_split(&sniffer->first, sniffer->rows[0], table->separator, err) == PX_OK)
+      px_fields_split(&sniffer->first, sniffer->rows[0], table->syntax, err) == PX_OK)
     return PX_OK;
   px_error_prefix(err, "column %zu: ", sniffer->first.count + 1);
   px_source_locate(&table->file->source, table->file->begin, err);
   return err->status;
 }
 
-static void skip_header(px_table_file *table, const px_sniffer *sniffer) {
+/* R's write.table starts each row with its name, and leaves that column out of the header. */
+static bool has_row_names(px_sniffer *sniffer) {
+  uint64_t hashes[PX_SNIFFED_ROWS];
+  bool ends_in_value = false;
+  for (size_t row = 1; row < sniffer->n_rows; row++) {
+    const px_fields *fields = &sniffer->other;
+    if (px_sniffer_split(sniffer, sniffer->rows[row]) != sniffer->first.count + 1 ||
+        !fields->count || !fields->items[0].size)
+      return false;
+    ends_in_value |= fields->items[fields->count - 1].size > 0;
+    hashes[row] = px_hash_bytes(fields->items[0].at, fields->items[0].size, 0);
+    for (size_t earlier = 1; earlier < row; earlier++)
+      if (hashes[earlier] == hashes[row]) return false;
+  }
+  return ends_in_value && sniffer->n_rows > 2;
+}
+
+static px_status skip_header(px_table_file *table, px_sniffer *sniffer, px_error *err) {
+  px_fields *names = &sniffer->first;
+  px_span line = sniffer->rows[0];
   table->has_header = true;
-  table->n_fields = (uint32_t)sniffer->first.count;
-  table->file->begin =
-      PX_MIN(table->file->begin + sniffer->rows[0].size + 1, table->file->source.size);
+  table->file->begin = PX_MIN(table->file->begin + line.size + 1, table->file->source.size);
+  line.size -= line.at[line.size - 1] == '\r';
+  if (sniffer->typed && names->count > 1 && !px_is_number(names->items[names->count - 1]))
+    table->header_line = (px_header_print){line.size, px_hash_bytes(line.at, line.size, 0)};
+  if (sniffer->typed && has_row_names(sniffer)) {
+    PX_RESERVE(names->items, names->capacity, names->count + 1, err);
+    memmove(names->items + 1, names->items, names->count++ * sizeof *names->items);
+    names->items[0] = (px_span){"", 0};
+  }
+  table->n_fields = (uint32_t)names->count;
+  return PX_OK;
 }
 
 /* The table starts behind this many of the lines that looked like titles. */
@@ -81,7 +132,7 @@ static void keep_recurring_titles(px_table_file *table, px_sniffer *sniffer) {
 }
 
 static bool looks_like_criteo(const px_table_file *table, const px_sniffer *sniffer) {
-  if (table->has_header || table->separator != '\t' || table->n_fields != CRITEO_COLUMNS)
+  if (table->has_header || table->syntax.separator != '\t' || table->n_fields != CRITEO_COLUMNS)
     return false;
   bool any_letter = false;
   for (uint32_t column = 0; column < CRITEO_COLUMNS; column++) {
@@ -96,113 +147,91 @@ static bool looks_like_criteo(const px_table_file *table, const px_sniffer *snif
   return any_letter;
 }
 
-/* A field of this file, which need not be a column of the training data. */
-static px_status find_field(const px_table_file *table, const px_sniffer *sniffer,
-                            const px_schema *schema, px_span name, uint32_t *field, px_error *err) {
-  char wanted[sizeof schema->columns->name];
-  px_text_copy(wanted, sizeof wanted, name);
-  for (int caseless = 0; table->has_header && caseless < 2; caseless++)
-    for (*field = 0; *field < sniffer->first.count; ++*field)
-      if ((caseless ? px_span_is_caseless : px_span_is)(sniffer->first.items[*field], wanted))
-        return PX_OK;
-  uint64_t number = 0;
-  uint32_t column = 0;
-  *field = px_parse_u64(name, &number) ? (uint32_t)PX_MIN(number - 1, PX_NO_COLUMN)
-           : px_column_find(schema, name, &column, err) == PX_OK ? table->field_of[column]
-                                                                 : PX_NO_COLUMN;
-  if (*field < table->n_fields || !sniffer->n_rows) return PX_OK;
-  return PX_FAIL(err, PX_INVALID, "%s has no column \"%s\"", table->file->source.path, wanted);
-}
-
-/* The fields of the group and those to carry, and the style of the numbers. */
-static px_status find_extras(px_table_file *table, const px_file_opening *with, px_error *err) {
+static px_status finish(px_table_file *table, const px_file_opening *with, px_error *err) {
   const px_data_options *options = with->options;
-  if (options->group && find_field(table, with->sniffer, with->schema, px_span_of(options->group),
-                                   &table->group_field, err) != PX_OK)
-    return px_error_prefix(err, "--group: ");
-  const char *list = options->carry;
-  size_t capacity = 0;
-  for (px_span item; px_list_next(&list, &item);) {
-    PX_RESERVE(table->carried, capacity, table->n_carried + 1, err);
-    if (find_field(table, with->sniffer, with->schema, item, &table->carried[table->n_carried++],
-                   err) != PX_OK)
-      return px_error_prefix(err, "--carry: ");
-  }
+  PX_TRY(px_table_find_extras(table, with, &with->sniffer->first, err));
   if ((options->scoring || px_schema_knows_dialect(with->schema)) &&
       (options->header || !options->header_given))
     table->header = px_header_print_of(table, &with->sniffer->first, with->schema);
   return px_decimals_open(table, with, err);
 }
 
+static bool starts_with_header(const px_table_file *table, const px_file_opening *with) {
+  const px_data_options *options = with->options;
+  const char *path = table->file->source.path;
+  const px_fields *first = &with->sniffer->first;
+  uint64_t number = 0;
+  px_span value;
+  if (options->header_given) return options->header;
+  if ((options->label && !px_parse_u64(px_span_of(options->label), &number) &&
+       !px_path_find_key(path, px_span_of(options->label), &value)) ||
+      px_sniffer_has_header(with->sniffer))
+    return true;
+  if (first->count > 2 && px_header_is_numbered(first))
+    px_log_warn(options->log,
+                "the first row of %s counts from 0, like a header of pandas, and is read as data\n"
+                "  Give --header to skip it, or --no-header if it is data.",
+                path);
+  return false;
+}
+
 px_status px_table_define(px_table_file *table, const px_file_opening *with, px_error *err) {
   px_sniffer *sniffer = with->sniffer;
   const px_data_options *options = with->options;
   px_schema *schema = with->draft;
-  const char *path = table->file->source.path;
-  schema->respells = schema->salted = true;
-  PX_TRY(given_separator(options, &table->separator, err));
-  if (!table->separator) table->separator = guess_separator(sniffer);
-  schema->separator[0] = table->separator;
-  PX_TRY(find_table(table, sniffer, schema, err));
+  const char *path = table->file->source.path, *separator = NULL;
+  schema->respells = true;
+  schema->quote = options->quote;
+  schema->escape = options->escape;
+  PX_TRY(given_separator(options, &separator, err));
+  if (!separator) separator = guess_separator(with);
+  px_text_copy(schema->separator, sizeof schema->separator, px_span_of(separator));
+  PX_TRY(find_table(table, with, separator, err));
   if (!sniffer->n_rows) return PX_FAIL(err, PX_INVALID, "%s has no rows", path);
-  uint64_t number = 0;
-  const bool label_is_named = options->label && !px_parse_u64(px_span_of(options->label), &number);
-  if (options->header_given ? options->header : label_is_named || px_sniffer_has_header(sniffer))
-    skip_header(table, sniffer);
+  if (starts_with_header(table, with))
+    PX_TRY(skip_header(table, sniffer, err));
   else
     keep_recurring_titles(table, sniffer);
-  if (table->n_fields < 2)
+  if (table->n_fields < 2 && !strchr(path + with->base_bytes, '='))
     return PX_FAIL(err, PX_INVALID,
-                   "%s has one column: no tab, semicolon, comma or pipe splits its rows\n  Give "
-                   "--separator, or --format.",
+                   "%s has one column: no tab, semicolon, comma, pipe or space splits its rows\n  "
+                   "Give --separator, or --format.",
                    path);
   if (!options->format_given && looks_like_criteo(table, sniffer))
     schema->format = PX_FORMAT_CRITEO;
   if (schema->format == PX_FORMAT_CRITEO) table->n_fields = CRITEO_COLUMNS;
-  PX_ALLOC(schema->columns, table->n_fields, err);
-  PX_ALLOC(table->field_of, table->n_fields, err);
-  schema->n_columns = table->n_fields;
-  for (uint32_t i = 0; i < schema->n_columns; i++) {
-    px_column *column = &schema->columns[i];
-    table->field_of[i] = i;
-    column->role = PX_UNDECIDED;
-    if (table->has_header && i < sniffer->first.count &&
-        !px_text_copy(column->name, sizeof column->name, sniffer->first.items[i]))
-      return PX_FAIL(err, PX_INVALID, "%s: the name of column %u is longer than %zu bytes", path,
-                     i + 1, sizeof column->name - 1);
-  }
-  PX_TRY(px_column_roles_assign(schema, options, path, err));
-  if (px_is_imported(&schema->signature)) PX_TRY(px_binding_assign(schema, options, err));
-  for (uint32_t i = 0; schema->format == PX_FORMAT_CRITEO && i < schema->n_columns; i++)
+  PX_TRY(px_table_define_columns(table, with, &sniffer->first, err));
+  for (uint32_t i = 0; schema->format == PX_FORMAT_CRITEO && i < CRITEO_COLUMNS; i++)
     if (schema->columns[i].role == PX_UNDECIDED)
       schema->columns[i].role = i < CRITEO_FIRST_HASH ? PX_NUMERIC_COLUMN : PX_CATEGORICAL;
-  return find_extras(table, with, err);
+  return finish(table, with, err);
 }
 
 static bool has_width_of(uint32_t width, const px_schema *schema, bool label_optional) {
   return width == schema->n_columns || (label_optional && px_schema_is_unlabelled(schema, width));
 }
 
-bool px_table_fits_training(px_sniffer *sniffer, const px_schema *schema) {
-  if (!px_schema_knows_dialect(schema)) return false;
-  cut_table(sniffer, *schema->separator, schema);
-  const uint32_t width = px_sniffer_width(sniffer);
-  return width > 1 && has_width_of(width, schema, true);
+bool px_table_fits_training(const px_file_opening *with) {
+  if (!px_schema_knows_dialect(with->schema)) return false;
+  cut_table(with, with->schema->separator);
+  const uint32_t width = px_sniffer_width(with->sniffer);
+  return width > 1 && has_width_of(width, with->schema, true);
 }
 
 typedef enum { NO_FIT, FITS_WIDTH, FITS_NAMES } fit;
 
 /* Uses table->field_of as scratch. */
-static px_status try_separator(px_table_file *table, const px_file_opening *with, char separator,
-                               fit *found, px_error *err) {
+static px_status try_separator(px_table_file *table, const px_file_opening *with,
+                               const char *separator, fit *found, px_error *err) {
   px_sniffer *sniffer = with->sniffer;
-  cut_table(sniffer, separator, with->schema);
+  cut_table(with, separator);
   const uint32_t width = px_sniffer_width(sniffer);
-  const bool only_separators = !sniffer->n_rows && memchr(sniffer->bytes, separator, sniffer->size);
+  const bool only_separators = !sniffer->n_rows && !sniffer->syntax.blanks &&
+                               memchr(sniffer->bytes, *separator, sniffer->size);
   *found = only_separators || has_width_of(width, with->schema, with->options->scoring) ? FITS_WIDTH
                                                                                         : NO_FIT;
   if (!sniffer->n_rows ||
-      px_fields_split(&sniffer->first, sniffer->rows[0], separator, err) != PX_OK)
+      px_fields_split(&sniffer->first, sniffer->rows[0], sniffer->syntax, err) != PX_OK)
     return PX_OK;
   PX_TRY(px_header_match(&sniffer->first, with->schema, table->field_of, err));
   if (px_header_has_most_names(&sniffer->first, with->schema, table->field_of)) *found = FITS_NAMES;
@@ -210,21 +239,26 @@ static px_status try_separator(px_table_file *table, const px_file_opening *with
 }
 
 /* The training data's separator whenever the text fits it, and else another that fits. Fields may
- * hold the others, so how evenly those split a few rows is only the last resort. */
+ * hold the others, so how evenly those split a few rows is only the last resort. Any sentence has
+ * as many words as some table has columns, so spaces fit only by the columns' names. */
 static px_status choose_separator(px_table_file *table, const px_file_opening *with,
-                                  px_error *err) {
-  char candidates[] = "?" PX_SEPARATORS;
-  candidates[0] = (char)(px_schema_knows_dialect(with->schema) ? *with->schema->separator
-                                                               : guess_separator(with->sniffer));
+                                  const char **chosen, px_error *err) {
+  const px_schema *schema = with->schema;
+  const char *usual = px_schema_knows_dialect(schema) ? schema->separator : guess_separator(with);
   fit best = NO_FIT, found = NO_FIT;
-  for (const char *it = candidates; *it && best != FITS_NAMES; it++) {
-    if (it != candidates &&
-        (*it == *candidates || !memchr(with->sniffer->bytes, *it, with->sniffer->size)))
+  PX_TRY(try_separator(table, with, *chosen = usual, &best, err));
+  const char *other = NULL;
+  for (size_t i = 0; best != FITS_NAMES && (other = px_known_separator(schema->typed, i)); i++) {
+    const bool is_space = strcmp(other, "space") == 0;
+    if (strcmp(other, usual) == 0 ||
+        !memchr(with->sniffer->bytes, is_space ? ' ' : *other, with->sniffer->size))
       continue;
-    PX_TRY(try_separator(table, with, *it, &found, err));
-    if (found > best) best = found, table->separator = *it;
+    PX_TRY(try_separator(table, with, other, &found, err));
+    if (found > best && (!is_space || found == FITS_NAMES)) best = found, *chosen = other;
   }
-  if (best == NO_FIT) table->separator = guess_separator(with->sniffer);
+  if (best != NO_FIT) return PX_OK;
+  *chosen = guess_separator(with);
+  if (strcmp(*chosen, "space") == 0 && with->sniffer->n_rows < 3) *chosen = usual;
   return PX_OK;
 }
 
@@ -245,7 +279,7 @@ static size_t count_misfits(px_sniffer *sniffer, const px_schema *schema, bool u
 
 static px_status match_by_position(px_table_file *table, px_sniffer *sniffer,
                                    const px_schema *schema, px_error *err) {
-  if (!sniffer->n_rows && !memchr(sniffer->bytes, table->separator, sniffer->size) &&
+  if (!sniffer->n_rows && !memchr(sniffer->bytes, table->syntax.separator, sniffer->size) &&
       px_schema_is_unlabelled(schema, 1))
     table->n_fields = 1; /* empty lines alone */
   /* A file to predict on may leave the label out, and then does so in every row. */
@@ -333,38 +367,43 @@ static px_status find_header(px_table_file *table, const px_file_opening *with, 
           ? with->options->header
           : px_header_has_most_names(&sniffer->first, schema, table->field_of) ||
                 px_header_has_words_for_numbers(&sniffer->first, schema))
-    skip_header(table, sniffer);
-  else if (!with->options->header_given &&
-           (with->options->scoring || px_schema_knows_dialect(schema)) &&
-           px_header_is_suspected(&sniffer->first, schema, table->field_of, with->options->scoring))
+    return skip_header(table, sniffer, err);
+  if (!with->options->header_given && (with->options->scoring || px_schema_knows_dialect(schema)) &&
+      px_header_is_suspected(&sniffer->first, schema, table->field_of, with->options->scoring))
     return refuse_unknown_header(table, schema, err);
   return PX_OK;
 }
 
-px_status px_table_match(px_table_file *table, const px_file_opening *with, px_error *err) {
+/* `with` has the columns that the file itself should hold. */
+static px_status find_layout(px_table_file *table, const px_file_opening *with, px_error *err) {
   const px_schema *schema = with->schema;
-  PX_ALLOC(table->field_of, schema->n_columns, err);
-  PX_TRY(given_separator(with->options, &table->separator, err));
-  if (!table->separator) PX_TRY(choose_separator(table, with, err));
-  PX_TRY(find_table(table, with->sniffer, schema, err));
+  const char *separator = NULL;
+  PX_TRY(given_separator(with->options, &separator, err));
+  if (!separator) PX_TRY(choose_separator(table, with, &separator, err));
+  PX_TRY(find_table(table, with, separator, err));
   table->keeps_empty = with->options->scoring;
   PX_TRY(find_header(table, with, err));
+  if (schema->reordered) return PX_OK; /* only names will do */
   if (!table->has_header || !px_header_names(schema))
     PX_TRY(match_by_position(table, with->sniffer, schema, err));
   if (!table->has_header && with->options->scoring)
     PX_TRY(keep_records(table, with->sniffer, schema, err));
   if (!table->has_header && !with->options->scoring && px_schema_knows_dialect(schema))
     keep_recurring_titles(table, with->sniffer);
-  for (uint32_t i = 0; i < schema->n_columns; i++) {
-    if (table->field_of[i] != PX_NO_COLUMN || schema->columns[i].role == PX_IGNORED) continue;
-    const bool is_target = px_column_is_target(schema, &schema->columns[i]);
-    table->file->has_label &= !is_target;
-    table->file->lacks_weight |= schema->columns[i].role == PX_WEIGHT;
-    if (is_target || schema->columns[i].role == PX_WEIGHT) continue;
-    px_error_set(err, PX_INVALID, "%s lacks ", table->file->source.path);
-    px_schema_name_column(schema, i, err);
-    px_error_append(err, " of the training data");
-    return PX_INVALID;
-  }
-  return find_extras(table, with, err);
+  return PX_OK;
+}
+
+px_status px_table_match(px_table_file *table, const px_file_opening *with, px_error *err) {
+  PX_ALLOC(table->field_of, with->schema->n_columns, err);
+  const px_schema own = px_table_own_columns(table, with->schema);
+  px_file_opening narrowed = *with;
+  narrowed.schema = &own;
+  const px_status status = find_layout(table, &narrowed, err);
+  /* The dialect must not go on pointing into `own`. */
+  const char *missing = *own.missing ? with->schema->missing : NULL;
+  table->dialect.missing = with->sniffer->first.dialect.missing =
+      with->sniffer->other.dialect.missing = missing;
+  PX_TRY(status);
+  PX_TRY(px_table_match_columns(table, with, &with->sniffer->first, err));
+  return finish(table, with, err);
 }

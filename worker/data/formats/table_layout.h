@@ -1,4 +1,5 @@
-/* A table's columns: defined by the first training file, and found again in every other. */
+/* The layout of a text table: defined by the first training file, and found again in every other.
+ */
 #pragma once
 
 #include "worker/data/formats/table_file.h"
@@ -8,7 +9,7 @@ PX_MUST_CHECK px_status px_table_define(px_table_file *table, const px_file_open
                                         px_error *err);
 
 /* Whether the training data's separator splits these rows into its columns. */
-bool px_table_fits_training(px_sniffer *sniffer, const px_schema *schema);
+bool px_table_fits_training(const px_file_opening *with);
 
 /* Reads the file's layout, and matches its columns by name, or by position when either side has no
  * names. Only the label and ignored columns may be absent. */

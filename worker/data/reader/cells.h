@@ -11,9 +11,11 @@ typedef enum {
   PX_CELL_TEXT,
   PX_CELL_REAL, /* NaN if it is missing */
   PX_CELL_INTEGER,
-  PX_CELL_LIST,  /* a run of the block's `items`, in their order */
-  PX_CELL_PAIRS, /* a run of its `pairs` */
-  /* Vectors, as unaligned `bytes`. The last two are the model's named input of the same number. */
+  PX_CELL_TIME,   /* a real: see cell_time.h */
+  PX_CELL_VECTOR, /* a run of the block's `floats`; empty if it is missing */
+  PX_CELL_LIST,   /* a run of the block's `items`, in their order */
+  PX_CELL_PAIRS,  /* a run of its `pairs` */
+  /* Arrays, as unaligned `bytes`. The last two are the model's named input of the same number. */
   PX_CELL_PIXELS,
   PX_CELL_FLOATS,
   PX_CELL_INTEGERS
@@ -27,6 +29,19 @@ typedef union {
     size_t first, count;
   } run;
 } px_cell;
+
+/* In a raw block, a reader may leave a number as it is stored, in the place of its text. */
+static inline px_cell px_raw_number(double value) {
+  px_cell cell = {.text.size = SIZE_MAX};
+  cell.real = value;
+  return cell;
+}
+
+static inline bool px_raw_is_number(px_cell cell) { return cell.text.size == SIZE_MAX; }
+
+static inline px_span px_raw_text(px_cell cell, char spare[PX_NUMBER_TEXT_BYTES]) {
+  return px_raw_is_number(cell) ? px_number_text(cell.real, spare) : cell.text;
+}
 
 /* One entry of a sparse row. Its index is its key. */
 typedef struct {
@@ -42,14 +57,16 @@ enum { PX_LABEL_COLUMN = -3, PX_WEIGHT_COLUMN, PX_GROUP_COLUMN };
 typedef struct {
   const px_schema *schema;
   const struct px_reader *reader;
-  bool raw; /* to infer types from: a table's cells stay text, and bad pairs are passed over */
+  bool raw; /* to infer types from: a table's single values stay text, and bad pairs are passed over
+             */
   size_t n_rows, capacity;
   uint32_t n_columns;
   px_cell_type label_type, *types;
   px_cell *cells;
   px_span *items;
   px_pair *pairs;
-  size_t n_items, item_capacity, n_pairs, pair_capacity;
+  float *floats;
+  size_t n_items, item_capacity, n_pairs, pair_capacity, n_floats, float_capacity;
   char *scratch; /* the reader's, for each row */
 } px_column_block;
 

@@ -32,6 +32,10 @@ void px_dataset_close(px_dataset *data) {
     free(data->files[i].layout);
   }
   px_paths_free(&data->paths);
+  px_source_close(&data->spool);
+  free(data->extents);
+  free(data->selection.held);
+  free(data->selection.dropped);
   free(data->selection.bad);
   free(data->files);
   free(data->blocks);
@@ -46,9 +50,10 @@ void px_dataset_describe(const px_dataset *data, const char *purpose, px_log *lo
     px_error_append(&text, "%s", first->source.path);
   else
     px_error_append(&text, "%zu files", data->n_files);
-  px_error_append(&text, " (%s", px_format_names[data->format]);
-  if (data->reader->describe) data->reader->describe(first, &text);
-  px_log_line(log, "%s)", text.text);
+  px_error format;
+  px_error_set(&format, PX_OK, "%s", px_format_names[data->format]);
+  if (data->reader->describe) data->reader->describe(first, &format);
+  px_log_line(log, "%s (%s)", text.text, format.text);
 }
 
 const px_data_file *px_dataset_file_at(const px_dataset *data, uint64_t position) {

@@ -15,7 +15,10 @@ typedef struct {
   bool bad_in_place; /* they keep their places among the rows, and batches leave them out */
   uint64_t
       held_below;  /* a good row is held out if the hash of its number among those is below this */
+  uint64_t *held;  /* unless NULL, a bit for each stored row says that instead */
   bool takes_held; /* the data set is those rows, and borrows all but `block_starts` */
+  uint64_t *dropped;      /* unless NULL, a bit for each negative that is left out */
+  float negative_weight;  /* of the others then */
   uint64_t *block_starts; /* each block's first stored row; NULL if all rows count */
 } px_selection;
 
@@ -24,14 +27,22 @@ static inline bool px_selection_is_bad(const px_selection *selection, uint64_t r
   return below < selection->n_bad && selection->bad[below] == row;
 }
 
+static inline bool px_bit_is_set(const uint64_t *bits, uint64_t number) {
+  return bits[number / 64] >> number % 64 & 1;
+}
+
 /* `n_bad_before` is moved up to the row, so for rising rows it can be kept. */
 static inline bool px_selection_takes(const px_selection *selection, uint64_t row,
                                       size_t *n_bad_before) {
-  if (selection->bad_in_place)
-    return (px_random(0, row) < selection->held_below) == selection->takes_held;
-  while (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] < row) ++*n_bad_before;
-  if (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] == row) return false;
-  return (px_random(0, row - *n_bad_before) < selection->held_below) == selection->takes_held;
+  if (selection->dropped && px_bit_is_set(selection->dropped, row)) return false;
+  uint64_t number = row;
+  if (!selection->bad_in_place) {
+    while (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] < row) ++*n_bad_before;
+    if (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] == row) return false;
+    number -= *n_bad_before;
+  }
+  return (selection->held ? px_bit_is_set(selection->held, row)
+                          : px_random(0, number) < selection->held_below) == selection->takes_held;
 }
 
 typedef struct {
@@ -58,6 +69,9 @@ typedef struct {
   px_selection selection;
   /* Of every row with its number. How they are split into files, or compressed, does not count. */
   uint64_t fingerprint;
+  uint32_t n_threads; /* that indexing may use; 0 for one */
+  px_source spool;    /* of a reader that keeps the rows of all files in one */
+  px_extent *extents;
   px_block_start *blocks; /* one for each block of stored rows, and one for the end */
 } px_dataset;
 

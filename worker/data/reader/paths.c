@@ -4,6 +4,7 @@
 #include "actors/base/file.h"
 #include "actors/base/memory.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <glob.h>
@@ -19,6 +20,11 @@ static px_status add_folder(px_files *found, const char *path, unsigned depth, p
     return PX_FAIL(err, PX_INVALID,
                    "%s lies %d folders deep\n  Look for a link that leads in a circle.", path,
                    MAX_DEPTH);
+  if (px_folder_has(path, "_delta_log") || px_folder_has(path, ".hoodie"))
+    return PX_FAIL(err, PX_INVALID,
+                   "%s is a Delta Lake or Hudi table, whose files also hold rows that were "
+                   "deleted\n  Write its rows out as plain Parquet.",
+                   path);
   DIR *listing = opendir(path);
   if (!listing) return PX_FAIL(err, PX_INVALID, "cannot open %s: %s", path, strerror(errno));
   px_status status = PX_OK;
@@ -77,4 +83,49 @@ void px_paths_free(px_files *found) {
   for (size_t i = 0; i < found->count; i++) free((char *)found->paths[i]);
   free(found->paths);
   *found = (px_files){0};
+}
+
+/* A folder's name counts whole, and a glob up to its first wildcard. */
+size_t px_paths_base(const px_files *names) {
+  const char *first = names->paths[0];
+  size_t base = strcspn(first, "*?[");
+  for (size_t i = 1; i < names->count; i++) {
+    size_t same = 0;
+    while (same < base && first[same] == names->paths[i][same]) same++;
+    base = same;
+  }
+  if (names->count == 1 && !first[base]) return base;
+  while (base && first[base - 1] != '/') base--;
+  return base;
+}
+
+bool px_path_next_key(const char **path, px_span *key, px_span *value) {
+  for (const char *slash; (slash = strchr(*path, '/'));) {
+    const char *start = *path, *sign = memchr(start, '=', (size_t)(slash - start));
+    *path = slash + 1;
+    if (!sign || sign == start) continue;
+    *key = (px_span){start, (size_t)(sign - start)};
+    *value = (px_span){sign + 1, (size_t)(slash - sign - 1)};
+    return true;
+  }
+  return false;
+}
+
+bool px_path_find_key(const char *path, px_span key, px_span *value) {
+  bool found = false;
+  for (px_span name, its; px_path_next_key(&path, &name, &its);)
+    if (px_spans_match_caseless(name, key)) *value = its, found = true;
+  return found;
+}
+
+char *px_path_unescape(px_span value) {
+  char *text = calloc(value.size + 1, 1), *to = text;
+  if (!text || px_span_is(value, "__HIVE_DEFAULT_PARTITION__")) return text;
+  for (const char *c = value.at; c < PX_END(value.at, value.size); c++) {
+    const bool escaped =
+        *c == '%' && isxdigit((unsigned char)c[1]) && isxdigit((unsigned char)c[2]);
+    *to++ = (char)(escaped ? strtol((const char[]){c[1], c[2], '\0'}, NULL, 16) : *c);
+    c += escaped ? 2 : 0;
+  }
+  return text;
 }

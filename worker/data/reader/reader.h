@@ -14,8 +14,9 @@ enum { PX_BLOCK_ROWS = 512, PX_TEXT_PADDING = 64 };
 /* Cursors count through all files of a data set. Today's readers have one for each stored byte. */
 typedef struct {
   px_source source;
-  uint64_t begin;    /* the offset of its first row */
-  uint64_t position; /* the cursor of that row */
+  uint64_t begin;     /* the offset of its first row */
+  uint64_t position;  /* the cursor of that row */
+  uint64_t first_row; /* its number in the data set, if the reader has a `row_name` */
   bool has_label, lacks_weight;
   uint32_t row_bytes;   /* unless 0, the size of every row */
   uint64_t layout_hash; /* joins its rows' fingerprints, so that moved columns show */
@@ -54,8 +55,12 @@ typedef struct px_reader {
   /* The rest may be NULL. */
   const char *row_name; /* messages count such rows; without it, they count lines */
   void (*name_column)(const px_column_block *block, const px_data_file *file, int64_t column,
-                      px_error *err);                         /* before a message */
-  void (*describe)(const px_data_file *file, px_error *text); /* what was guessed */
+                      px_error *err); /* before a message */
+  void (*describe)(const px_data_file *file,
+                   px_error *text); /* adds to the format's name, or replaces it */
+  /* The texts of a row's fields for --carry, as the file has them. They lie in the block. */
+  px_status (*carry)(px_column_block *block, const px_data_file *file, px_span bytes,
+                     px_span *texts, px_error *err);
   void (*free_layout)(void *layout);
   void (*free_scratch)(void *scratch);
   size_t scratch_bytes; /* for each row of a block; zeroed at first */

@@ -52,10 +52,8 @@ static px_status add_stored_block(px_row_buffer *buffer, const px_dataset *data,
        px_row_buffer_fingerprint(buffer, buffer->rows + before, buffer->n_rows - before) ==
            stop.fingerprint - start.fingerprint))
     return PX_OK;
-  return PX_FAIL(err, PX_IO,
-                 "%s changed while it was being read\n  Write new data to another file, and rename "
-                 "that into place.",
-                 touched ? touched->path : px_dataset_file_at(data, start.position)->source.path);
+  return px_source_changed(
+      (touched ? touched : &px_dataset_file_at(data, start.position)->source)->path, err);
 }
 
 /* Appends `count` selected rows from the stored row `from` on, and keeps only their bytes. */
@@ -115,7 +113,7 @@ px_status px_row_locate(const px_row_buffer *buffer, const px_row *row, px_error
   const uint64_t offset = row->position - file->position;
   if (name)
     px_error_prefix(err, "%s: %s %" PRIu64 ": ", file->source.path, name,
-                    offset / file->row_bytes + 1);
+                    row->number - file->first_row + 1);
   else
     px_source_locate(&file->source, file->begin + offset, err);
   return err->status;
@@ -136,10 +134,15 @@ px_status px_column_block_new(px_column_block *block, const px_reader *reader,
   return PX_OK;
 }
 
-void px_column_block_free(px_column_block *block) {
+static void free_scratch(px_column_block *block) {
   for (size_t i = 0; block->scratch && block->reader->free_scratch && i < block->capacity; i++)
     block->reader->free_scratch(block->scratch + i * block->reader->scratch_bytes);
   free(block->scratch);
+}
+
+void px_column_block_free(px_column_block *block) {
+  free_scratch(block);
+  free(block->floats);
   free(block->types);
   free(block->cells);
   free(block->items);
@@ -149,7 +152,12 @@ void px_column_block_free(px_column_block *block) {
 px_status px_column_block_decode(px_column_block *block, const px_row_buffer *buffer,
                                  const px_row *rows, size_t n_rows, px_error *err) {
   enum { AHEAD = 4 };
-  block->n_rows = block->n_items = block->n_pairs = 0;
+  if (block->reader != buffer->data->reader) { /* the readers of tables give the same types */
+    free_scratch(block);
+    block->reader = buffer->data->reader;
+    PX_ALLOC(block->scratch, block->reader->scratch_bytes * block->capacity, err);
+  }
+  block->n_rows = block->n_items = block->n_pairs = block->n_floats = 0;
   for (const px_row *row = rows; block->n_rows < PX_MIN(n_rows, block->capacity); row++) {
     /* Shuffled rows lie all over the buffer. */
     for (size_t at = 0;

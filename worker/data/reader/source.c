@@ -23,8 +23,10 @@ px_status px_source_open(px_source *source, const char *path, px_error *err) {
     return PX_FAIL(err, PX_INVALID, "cannot open %s: %s", path, strerror(errno));
   if (S_ISDIR(info.st_mode)) return PX_FAIL(err, PX_INVALID, "%s is a folder", path);
   source->is_stream = !S_ISREG(info.st_mode);
+  if (!source->is_stream && info.st_size) source->device = info.st_dev, source->inode = info.st_ino;
   source->size = (uint64_t)info.st_size;
   source->changed_at = info.st_ctim;
+  source->written_at = info.st_mtim;
   return PX_OK;
 }
 
@@ -33,12 +35,24 @@ void px_source_close(px_source *source) {
   source->is_open = false;
 }
 
+/* Moves an offset to its place in the descriptor, and cuts a size to what follows there. */
+static uint64_t find_bytes(const px_source *source, uint64_t offset, size_t *size) {
+  if (!source->extents) return offset;
+  size_t low = 0;
+  for (size_t count = source->n_extents; count > 1; count -= count / 2)
+    if (source->extents[low + count / 2].position <= offset) low += count / 2;
+  const px_extent *extent = &source->extents[low];
+  *size = PX_MIN(*size, extent->position + extent->size - offset);
+  return extent->offset + offset - extent->position;
+}
+
 px_status px_source_read(const px_source *source, uint64_t offset, void *to, size_t size,
                          px_error *err) {
   if (source->bytes) return memcpy(to, source->bytes + offset, size), PX_OK;
   for (size_t done = 0; done < size;) {
-    const ssize_t got =
-        pread(source->descriptor, (char *)to + done, size - done, (off_t)(offset + done));
+    size_t wanted = size - done;
+    const uint64_t at = find_bytes(source, offset + done, &wanted);
+    const ssize_t got = pread(source->descriptor, (char *)to + done, wanted, (off_t)at);
     if (got == 0)
       return PX_FAIL(err, PX_IO, "%s became shorter while it was being read", source->path);
     if (got < 0 && errno != EINTR) return px_file_error("read", source->path, err);
@@ -52,6 +66,22 @@ bool px_source_was_touched(const px_source *source) {
   return source->changed_at.tv_sec && (fstat(source->descriptor, &info) != 0 ||
                                        info.st_ctim.tv_sec != source->changed_at.tv_sec ||
                                        info.st_ctim.tv_nsec != source->changed_at.tv_nsec);
+}
+
+px_status px_source_changed(const char *path, px_error *err) {
+  return PX_FAIL(err, PX_IO,
+                 "%s changed while it was being read\n  Write new data to another file, and rename "
+                 "that into place.",
+                 path);
+}
+
+px_status px_source_check_unwritten(const px_source *source, px_error *err) {
+  struct stat info;
+  if (!px_source_was_touched(source) ||
+      (fstat(source->descriptor, &info) == 0 && info.st_mtim.tv_sec == source->written_at.tv_sec &&
+       info.st_mtim.tv_nsec == source->written_at.tv_nsec))
+    return PX_OK;
+  return px_source_changed(source->path, err);
 }
 
 void px_source_locate(const px_source *source, uint64_t offset, px_error *err) {

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <iconv.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -153,28 +154,40 @@ static const char *spool_folder(void) {
   return folder && *folder ? folder : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
 }
 
-px_status px_spool_create(FILE **out, px_error *err) {
+px_status px_spool_open_empty(px_source *spool, bool in_memory, px_error *err) {
   px_path name;
   PX_TRY(px_path_format(&name, err, "%s/paramux-XXXXXX", spool_folder()));
-  const int descriptor = mkostemp(name.text, O_CLOEXEC);
-  if (descriptor >= 0) unlink(name.text);
-  if (descriptor >= 0 && (*out = fdopen(descriptor, "w+"))) return PX_OK;
-  const px_status status = px_file_error("create a spool file in", spool_folder(), err);
-  if (descriptor >= 0) close(descriptor);
-  return status;
+  const int descriptor =
+      in_memory ? memfd_create("paramux", MFD_CLOEXEC) : mkostemp(name.text, O_CLOEXEC);
+  if (descriptor < 0) return px_file_error("create a spool file in", spool_folder(), err);
+  if (!in_memory) unlink(name.text);
+  *spool = (px_source){"the spool", .is_open = true, .descriptor = descriptor};
+  return PX_OK;
+}
+
+px_status px_spool_create(FILE **out, px_error *err) {
+  px_source spool = {0};
+  PX_TRY(px_spool_open_empty(&spool, false, err));
+  if ((*out = fdopen(spool.descriptor, "w+"))) return PX_OK;
+  px_source_close(&spool);
+  return PX_OUT_OF_MEMORY(err);
+}
+
+px_status px_spool_fail(const char *path, px_error *err) {
+  return PX_FAIL(err, PX_IO, "cannot spool %s to %s: %s\n  Set TMPDIR to a folder with more room.",
+                 path, spool_folder(), strerror(errno));
 }
 
 px_status px_spool_adopt(px_source *source, FILE *written, px_status status, px_error *err) {
   int copy = -1;
   if (status == PX_OK && (fflush(written) != 0 || ferror(written) ||
                           (copy = fcntl(fileno(written), F_DUPFD_CLOEXEC, 0)) < 0))
-    status =
-        PX_FAIL(err, PX_IO, "cannot spool %s to %s: %s\n  Set TMPDIR to a folder with more room.",
-                source->path, spool_folder(), strerror(errno));
+    status = px_spool_fail(source->path, err);
   if (status == PX_OK) {
     px_source_close(source);
-    *source = (px_source){source->path, .is_open = true, .descriptor = copy,
-                          .size = (uint64_t)ftello(written)};
+    *source =
+        (px_source){source->path,    .device = source->device, .inode = source->inode,
+                    .is_open = true, .descriptor = copy,       .size = (uint64_t)ftello(written)};
   }
   if (written) fclose(written);
   return status;

@@ -9,7 +9,14 @@
 /* Opens such a file, to write and to read. */
 PX_MUST_CHECK px_status px_spool_create(FILE **out, px_error *err);
 
-/* Closes it, if it is open. After a `status` of PX_OK it takes the place of the source's bytes. */
+/* The same as a source, whose descriptor is to be written to. It may be kept `in_memory`. */
+PX_MUST_CHECK px_status px_spool_open_empty(px_source *spool, bool in_memory, px_error *err);
+
+/* The failure of a write to either, by errno. */
+px_status px_spool_fail(const char *path, px_error *err);
+
+/* Closes the first, if it is open. After a `status` of PX_OK it takes the place of the source's
+ * bytes. */
 PX_MUST_CHECK px_status px_spool_adopt(px_source *source, FILE *written, px_status status,
                                        px_error *err);
 

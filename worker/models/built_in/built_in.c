@@ -4,6 +4,7 @@
 #include "worker/ops/tensors.h"
 
 #include <math.h>
+#include <string.h>
 
 static const float factor_limit = 0.01732F; /* a deviation of 0.01 */
 
@@ -185,4 +186,23 @@ px_status px_built_in_build(px_graph *graph, const px_model_config *config,
                        (px_start){.limit = factor_limit, .width = (uint32_t)b.dim});
   out->scores = scores_of(&b);
   return px_graph_check(graph, err);
+}
+
+/* The axis runs over the numbers, over what `embedded` gives, or over dlrm's products. */
+void px_built_in_mark_new(const px_model_config *config, const px_signature *signature,
+                          const bool *new_fields, const bool *new_numbers, const char *weight,
+                          bool *mask, uint64_t size) {
+  const uint32_t n_fields = signature->n_fields, n_numbers = signature->n_numbers;
+  const bool numbers_alone = strncmp(weight, "linear", 6) == 0 || strncmp(weight, "bottom", 6) == 0;
+  uint64_t at = 0;
+  if (config->kind == PX_MODEL_DLRM && !numbers_alone) {
+    at = n_numbers ? config->dim : 0;
+    for (uint32_t later = 1; later < n_fields + (n_numbers > 0); later++)
+      for (uint32_t earlier = 0; earlier < later && at < size; earlier++)
+        mask[at++] = new_fields[earlier] || (later < n_fields && new_fields[later]);
+    return;
+  }
+  for (; !numbers_alone && at < (uint64_t)n_fields * config->dim && at < size; at++)
+    mask[at] = new_fields[at / config->dim];
+  for (uint32_t i = 0; i < n_numbers && at < size; i++) mask[at++] = new_numbers[i];
 }

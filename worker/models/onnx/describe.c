@@ -122,7 +122,7 @@ static void warn_of_columns_apart(const px_import *self, const px_schema *schema
 }
 
 static void warn_of_ids(const px_import *self, const px_schema *schema) {
-  if (self->misread_ids.text[0]) px_log_line(self->log, "warning: %s", self->misread_ids.text);
+  if (self->misread_ids.text[0]) px_log_warn(self->log, "%s", self->misread_ids.text);
   px_column **by_item = calloc(schema->signature.n_integers + 1, sizeof *by_item);
   if (!by_item) return;
   px_binding_list_columns(schema, true, by_item);
@@ -175,18 +175,17 @@ static void warn_of_guesses(const px_import *self) {
   for (size_t i = 0; i < graph->n_initializer; i++)
     guessed |= self->roles[i].kind == PX_ROLE_WEIGHT && !self->roles[i].is_marked;
   if (!guessed) return;
-  px_log_line(
+  px_log_warn(
       self->log,
-      "warning: the file does not say which tensors were frozen, buffers, or behind detach() or "
+      "the file does not say which tensors were frozen, buffers, or behind detach() or "
       "no_grad(), so check what is listed as trained\n"
       "  Write it with paramux.torch.export, which says so, or name such tensors in --freeze.");
   if (lost_a_detach(graph))
-    px_log_line(self->log, "warning: the model calls detach(), which the exporter dropped, so "
+    px_log_warn(self->log, "the model calls detach(), which the exporter dropped, so "
                            "gradients flow through it");
   if (self->model->producer_name && strcmp(self->model->producer_name, "pytorch") == 0 &&
       has_operator(graph, "Conv") && !has_operator(graph, "BatchNormalization"))
-    px_log_line(self->log,
-                "warning: if a BatchNorm followed a Conv, the exporter has folded it in");
+    px_log_warn(self->log, "if a BatchNorm followed a Conv, the exporter has folded it in");
 }
 
 void px_import_describe(const px_import *self, const px_schema *schema) {
@@ -211,7 +210,7 @@ void px_import_describe(const px_import *self, const px_schema *schema) {
           "unless --train names them");
   warn_of_guesses(self);
   if (self->hides_probability && schema->signature.head.task != PX_REGRESSION)
-    px_log_line(self->log, "warning: the output is made from a Sigmoid or Softmax, so it may be a "
+    px_log_warn(self->log, "the output is made from a Sigmoid or Softmax, so it may be a "
                            "probability, but it is taken for a logit\n  Return logits, end in that "
                            "operator itself, or give the model its own --loss.");
 }
