@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from paramux._client import Servers, comma_list
 from paramux._library import (
     Handle,
+    InputError,
     Option,
     Path,
     check,
@@ -71,6 +72,8 @@ class Predictor:
         items = list(rows)
         if items and all(isinstance(item, Mapping) for item in items):
             return self._score(Stream(items))
+        if not all(isinstance(item, str) for item in items):
+            raise InputError(f"a {type(rows).__name__} of these items is neither a table nor lines")
         lines = [item if item.endswith("\n") else f"{item}\n" for item in items]
         scores = self._score("".join(lines))
         if are_lines_of_a_file(items):

@@ -56,6 +56,9 @@ class Stream:
             rows = _table_of((name, [it] if one_row else it) for name, it in rows.items())
         elif isinstance(rows, Sequence):
             names = dict.fromkeys(name for row in rows for name in row)
+            spellings = {str(name).lower() for name in names}
+            if len(spellings) < len(names) and all(len(row) <= len(spellings) for row in rows):
+                raise InputError("the rows spell a key in different letter cases")
             rows = _table_of((name, [row.get(name) for row in rows]) for name in names)
         self._capsule = rows.__arrow_c_stream__()
         self.pointer = _pointer_of(self._capsule, b"arrow_array_stream")

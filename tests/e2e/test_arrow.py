@@ -8,6 +8,7 @@ import math
 import os
 import pathlib
 import random
+import re
 import resource
 import shutil
 import signal
@@ -172,6 +173,8 @@ def test_frames_and_dicts_are_scored_like_the_file(pa, px, table):
         stored = pathlib.Path("table.parquet").read_bytes()
         np.testing.assert_allclose(model.predict(stored), wanted, rtol=1e-6)
         assert len(model.predict(table.slice(0, 0))) == 0
+        with pytest.raises(px.InputError, match="has a list, but the column takes one category"):
+            model.predict({**rows[0], "item": ["a", "b"]})
         with pytest.raises(px.InputError, match='lacks column "price"'):
             model.predict(frame.drop(columns="price"))
         with pytest.raises(px.InputError, match='row 1: column "price": "dear" is not a number$'):
@@ -212,11 +215,38 @@ def test_folders_with_keys_are_columns(pa, table, kind):
     assert split["eval"]["rows"] == 1000
 
 
-def test_a_delta_table_and_a_mix_with_text_are_refused(table):
+def test_files_that_do_not_belong_together(pa, table):
     assert "not both at once" in refusal("train", "--data", "table.csv", "table.parquet")
-    os.makedirs("delta/_delta_log")
-    shutil.copy("table.parquet", "delta")
-    assert "Delta Lake" in refusal("train", "--data", "delta")
+    pa.parquet.write_table(table.drop(["price"]), "narrow")
+    log = train("--data", "narrow", "table.parquet", *JOB)["log"]
+    assert 'warning: column "price" is not read, because the first training file lacks it' in log
+    assert re.search(
+        'lacks column "price".*\n.*--ignore', refusal("train", "--data", "table.parquet", "narrow")
+    )
+
+
+@pytest.mark.parametrize("log", ["data/_delta_log/0.json", "metadata/v1.metadata.json"])
+def test_a_table_with_a_log_draws_a_warning(table, log):
+    for path in map(pathlib.Path, (log, "data/part=1/a")):
+        path.parent.mkdir(parents=True)
+        shutil.copy("table.parquet", path)
+    for data in ("data", "data/part=1", "data/p*/*"):
+        assert "Delta Lake, Iceberg or Hudi" in run(command("inspect", data)).stderr
+
+
+@pytest.mark.parametrize("first", [10**14, 2 * 10**15, 3 * 10**16])
+def test_long_ids_that_pandas_keeps_as_floats(pa, first):
+    ids = [None, *(float(first + 10 * (i % 40)) for i in range(299))]
+    table = pa.table({"user_id": ids, "label": [i % 3 % 2 for i in range(300)]})
+    pa.parquet.write_table(table, "a")
+    job = [*JOB, "--categorical", "user_id"]
+    assert digest("--data", "a", *job) == digest("--data", save_csv(table, "b"), *job)
+
+
+def test_a_first_file_of_empty_lists_does_not_decide_their_type(pa):
+    pa.parquet.write_table(pa.table({"v": [[], []], "label": [0, 1]}), "a")
+    pa.parquet.write_table(pa.table({"v": [[0.5, 1.5], [2.5, 0.1]] * 9, "label": [0, 1] * 9}), "b")
+    assert "vector (1): v" in train("--data", "a", "b")["log"]
 
 
 def test_a_column_of_another_type_is_refused_until_it_is_ignored(pa, table):
@@ -289,7 +319,7 @@ def cap_memory():
     [
         ("long text", "the row is longer than 16 MB"),
         ("long list", "more than 1000000 ids"),
-        ("repeated text", "MB of memory for one batch"),
+        ("repeated text", "1 GB and 1000 times its size"),
         ("many rows", "1 GB and 1000 times its size"),
     ],
 )
@@ -311,6 +341,16 @@ def test_a_small_file_that_expands_is_refused(pa, kind, message):
     assert os.path.getsize("small") < 1 << 20
     done = run(command("train", "--data", "small", "--threads", 2), 2, preexec_fn=cap_memory)
     assert message in done.stderr
+
+
+@pytest.mark.optimised_only
+def test_a_batch_that_would_fill_the_memory_is_refused(pa):
+    zeros = np.zeros(40_000_000, np.int64)
+    table = pa.table({"a": zeros, "label": zeros})
+    pa.feather.write_feather(table, "small", compression="zstd", chunksize=len(zeros))
+    assert os.path.getsize("small") < 1 << 20
+    done = run(command("train", "--data", "small"), 2, preexec_fn=cap_memory)
+    assert "small expands past the limit of 256 MB of memory for one batch" in done.stderr
 
 
 def test_without_the_module_one_line_says_what_to_install(table):

@@ -117,3 +117,15 @@ def test_a_model_without_layers_for_them_says_so():
     assert "has no layers for the new" in refusal(
         "train", "--data", table("b", OLD), "--init-from", "old"
     )
+
+
+def test_a_column_that_was_empty_gets_its_type_with_its_values():
+    train("--data", table("a", OLD, blank=["price"]), *SMALL, out="old")
+    log = train("--data", table("b", OLD), "--init-from", "old")["log"]
+    assert 'column "price" is new: numeric' in log
+
+
+def test_data_with_none_of_the_old_columns_is_refused():
+    train("--data", table("a", OLD), *SMALL, out="old")
+    message = refusal("train", "--data", table("b", ["hint", "label"]), "--init-from", "old")
+    assert "none of the columns" in message

@@ -51,6 +51,10 @@ def test_public_data_draws_none(real_data, training, held_out, flags):
     ("extra", "finding"),
     [
         (lambda i, _: f"r{i}", "is nearly unique"),
+        (lambda i, _: f"r{i}" if i % 2 else "", "is nearly unique"),
+        (lambda i, _: f"00:{i % 60:02}:00", "is constant"),
+        (lambda i, _: f"[{i % 7}]", "has no list of more than one id"),
+        (lambda i, label: label * (i % 97 + 0.5), "is a copy of the label"),
         (lambda i, _: "a", "is constant"),
         (lambda i, _: 2.5, "is constant"),
         (lambda i, _: "", "is empty"),
@@ -100,7 +104,7 @@ def test_a_held_out_file_that_is_trained_on():
     clicks("logs/first", 3000), clicks("logs/last", 3000, seed=2)
     os.symlink("logs/last", "link")
     shutil.copy("logs/first", "copy")
-    for data, held_out in [("logs", "logs/last"), ("logs", "link"), ("logs/first", "copy")]:
+    for data, held_out in [("logs", "logs/last"), ("logs", "link"), ("logs", "copy")]:
         log = train("--data", data, "--eval", held_out, "--label", "clicked", *JOB, workers=2)[
             "log"
         ]

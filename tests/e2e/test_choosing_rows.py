@@ -55,7 +55,9 @@ def test_a_bound_that_cannot_be_used(job):
         ("price", "is not COL=VALUE"),
         ("cost=3", 'no column is named "cost"'),
         ("price=1e9", "and 0 to evaluate on"),
-        ("device=3", "is no time or number"),
+        ("device=3", 'the row has text, but "3" is a number'),
+        ("price=1,5", 'the row has a number, but "1,5" is text'),
+        ("price=2024-03-25", "is a time"),
     ]:
         assert cause in refusal("train", *job, "--eval-after", bound)
 

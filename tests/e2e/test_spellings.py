@@ -114,6 +114,7 @@ def test_bracketed_lists():
     for values, forms in [
         (lists, [str, lambda it: str(np.array(it)), lambda it: str(it).replace("'", '"')]),
         (lists, [lambda it: f"[{', '.join(it)}]", lambda it: str(tuple(it))]),
+        (numbers, [lambda it: repr(np.array(it)), lambda it: f"c({str(it)[1:-1]})"]),
         (numbers, [str, lambda it: str(np.array(it)), lambda it: f"{{{','.join(map(str, it))}}}"]),
     ]:
         plain = model_of(saved(values, lambda it: "|".join(map(str, it))), "--list", "town")
@@ -160,6 +161,36 @@ def test_a_time_gives_its_hour_and_weekday():
         assert cause in refusal("predict", "--from", "run", "--data", "b")
 
 
+@pytest.mark.parametrize("form", ["{}/03/2024", "3/{}/24 10:00", "{:02}.03.2024", "{} Mar 2024"])
+def test_dates_in_another_order_draw_a_warning(form):
+    table("a", with_column(1, lambda i, _: form.format(i % 28 + 1)))
+    assert 'warning: column "town" holds dates that are not' in train("--data", "a", *JOB)["log"]
+    assert "warning" not in train("--data", "a", *JOB, "--categorical", "town")["log"]
+
+
+def test_unknown_words_among_numbers_draw_a_warning():
+    table("a", with_column(2, lambda i, it: it if i % 8 else "k.A."))
+    log = train("--data", "a", *JOB)["log"]
+    assert re.search('warning: column "price" holds words such as "k.A.".*\n.*--missing', log)
+    table("b", with_column(3, lambda i, it: it if i % 8 else "unknown"))
+    assert 'warning: the label "unknown" is taken for a class' in train("--data", "b", *JOB)["log"]
+    table("c", with_column(3, lambda i, it: ["no_click", "click"][int(it)] if i % 8 else "None"))
+    assert "the label is missing" in refusal("train", "--data", "c")
+
+
+@pytest.mark.parametrize("word", ["-", "none"])
+def test_beside_a_positive_alone_a_word_for_nothing_is_the_negative(word):
+    plain = model_of(table("a"))
+    table("b", with_column(3, lambda _, it: word if it == "0" else it))
+    assert model_of("b") == model_of("b", "--positive", 1) == plain
+
+
+def test_an_array_that_numpy_has_shortened_is_refused():
+    table("a", with_column(1, lambda i, _: str(np.arange(2000) / (i + 3)).replace("\n", "")))
+    for flags in ([], ["--vector", "town"]):
+        assert "NumPy has left out the middle" in refusal("train", "--data", "a", *flags)
+
+
 def test_separators():
     plain = model_of(table("a"))
     for separator in ("::", "\x01", " ", "   ", " \t "):
@@ -179,6 +210,7 @@ def test_stray_quotes_in_tsv():
         message = refusal("train", "--data", table("a", rows[:count], "\t"))
         assert re.search("a:22: .*\n.*--quote none", message)
         assert model_of("a", "--quote", "none") == model_of(table("b", quoted[:count]))
+    assert "--quote none" in refusal("train", "--data", table("c", rows, "::"))
     table("c", [*ROWS, ['"7', 'Oslo"', "1", "0"]], "\t")
     assert "--quote none" in refusal("train", "--data", "c")
 
@@ -189,6 +221,8 @@ def test_backslashes():
         table("b", with_column(1, lambda i, it, spelling=spelling: it if i % 5 else spelling))
         assert "--escape backslash" in refusal("train", "--data", "b")
         assert model_of("b", "--escape", "backslash") == plain
+    table("c", with_column(1, lambda i, it: it if i % 5 else r'"27\""'))
+    assert "--escape backslash" in refusal("train", "--data", "c")
 
 
 def test_row_names_and_indexes_are_left_out():
@@ -202,6 +236,10 @@ def test_row_names_and_indexes_are_left_out():
         model_of(table("d", [[str(i), *it] for i, it in enumerate(ROWS)], names=["index", *NAMES]))
         == plain
     )
+    train("--data", "c", *JOB)
+    assert predict(table("e", [["r", *ROWS[3]]], "\t")) == plain[1][3:4]
+    table("f", [[str(i), *it] for i, it in enumerate(ROWS)], names=["V1", *NAMES])
+    assert 'warning: column "V1" counts the rows' in train("--data", "f", *JOB)["log"]
 
 
 def test_joined_files_and_a_header_of_numbers():
@@ -217,8 +255,27 @@ def test_joined_files_and_a_header_of_numbers():
 
 
 def test_ids_are_known_by_their_names():
-    ids = ["userid", "UserID", "uid", "movie", "SKU", "zip", "ad id", "item:token", "shop_id_hash"]
-    amounts = ["paid", "item_count", "clicks_per_user", "user_age", "valid", "age"]
+    ids = [
+        "userid",
+        "UserID",
+        "uid",
+        "movie",
+        "SKU",
+        "zip",
+        "ad id",
+        "item:token",
+        "shop_id_hash",
+        "shop_key",
+    ]
+    amounts = [
+        "paid",
+        "item_count",
+        "clicks_per_user",
+        "user_age",
+        "valid",
+        "age",
+        "nunique_item_id",
+    ]
     rows = [[str(i % 7)] * len(ids + amounts) + [str(i % 2)] for i in range(99)]
     log = train("--data", table("a", rows, names=[*ids, *amounts, "label"]), *JOB)["log"]
     assert f"numeric ({len(amounts)}): {', '.join(amounts)}\n" in log

@@ -8,14 +8,12 @@ import sys
 
 import numpy as np
 import pytest
-import test_python
 from harness import WORKER, contents, last_words, run, wait_for
 from test_python import everything, noise
 from wire_client import WireClient
 
 pytestmark = pytest.mark.optimised_only  # a sanitizer's library does not load into plain Python
 
-px = test_python.px
 KEYS, ROWS = np.arange(200), noise(200, 2)
 WHOLE = dict(enumerate(ROWS.tolist()))
 

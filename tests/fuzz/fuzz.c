@@ -5,6 +5,7 @@
 #include "server/service/task.h"
 #include "worker/checkpoint/rows.h"
 #include "worker/cli/options.h"
+#include "worker/data/features/checks.h"
 #include "worker/data/features/infer.h"
 #include "worker/data/features/parser.h"
 #include "worker/data/features/profile.h"
@@ -36,6 +37,7 @@ static px_status read_data(px_dataset *data, px_dataset *again, px_schema *schem
   if (!data->n_rows) return PX_OK;
   PX_TRY(px_schema_infer(schema, data, options, err));
   if (options->skip_bad_rows) PX_TRY(px_dataset_skip_bad(data, schema, 100, &alone, NULL, err));
+  PX_TRY(px_check_sample(data, schema, NULL, err));
   PX_TRY(px_dataset_profile(data, schema, NULL, err));
   PX_TRY(px_dataset_open(again, &paths, options, schema, err));
   PX_TRY(px_dataset_index(again, &alone, err));
@@ -52,6 +54,12 @@ static void fuzz_data(const uint8_t *bytes, size_t size) {
                                       .cross = "3+4",
                                       .group = "3",
                                       .buckets = 1,
+                                      .skip_bad_rows = 100},
+                                     {.label = "1",
+                                      .vector = "2",
+                                      .time = "3",
+                                      .missing = "0",
+                                      .escape = PX_ESCAPE_BACKSLASH,
                                       .skip_bad_rows = 100},
                                      {.label = "2",
                                       .weight = "1",

@@ -40,7 +40,7 @@ typedef enum { PX_ESCAPE_NONE, PX_ESCAPE_BACKSLASH } px_escape;
 /* A column that goes under --init-from keeps its place in the model, and reads as missing. */
 typedef enum {
   PX_PRESENT,
-  PX_GONE,   /* until the training data has it again */
+  PX_GONE,   /* until the training data has it; if it is ignored, until it has values */
   PX_DROPPED /* by --ignore, until an option gives it its type again */
 } px_presence;
 

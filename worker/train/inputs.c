@@ -5,6 +5,7 @@
 #include "actors/base/memory.h"
 #include "worker/data/features/checks.h"
 #include "worker/data/features/infer.h"
+#include "worker/data/feed/marking.h"
 #include "worker/data/feed/selection.h"
 #include "worker/data/formats/formats.h"
 #include "worker/data/reader/index.h"
@@ -31,7 +32,10 @@ px_status px_inputs_settle(px_worker *worker, const px_settings *settings, px_da
                            px_schema *schema, bool infer, px_dataset *held, px_error *err) {
   for (const px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++)
     if (file->lacks_weight)
-      return PX_FAIL(err, PX_INVALID, "%s lacks the weight column", file->source.path);
+      return PX_FAIL(
+          err, PX_INVALID,
+          "%s lacks the weight column\n  To train on without weights, name the column in --ignore.",
+          file->source.path);
   PX_TRY(index_data(worker, data, err));
   if (infer && settings->reading.skip_bad_rows)
     PX_TRY(px_schema_infer(schema, data, &settings->reading, err));

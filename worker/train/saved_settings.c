@@ -115,6 +115,7 @@ px_status px_settings_check_resume(const px_options *options, uint64_t n_rows,
   if (n_rows != saved->data.n_rows)
     px_error_append(err, "\n  the training data had %" PRIu64 " rows, and now has %" PRIu64,
                     saved->data.n_rows, n_rows);
+  const size_t with_rows = strlen(err->text);
   for (const px_option *option = options->table;
        option < PX_END(options->table, options->n_options); option++) {
     const px_saved_setting setting = setting_of(options, option);
@@ -123,7 +124,7 @@ px_status px_settings_check_resume(const px_options *options, uint64_t n_rows,
       describe_change(&setting, saved_value(saved, option), err);
   }
   if (strlen(err->text) == unchanged) return PX_OK;
-  if (n_rows < saved->data.n_rows)
+  if (n_rows < saved->data.n_rows && strlen(err->text) == with_rows)
     px_error_append(err,
                     "\n  A bad row must keep its line: fix it there, or give --skip-bad-rows.");
   px_error_append(err, "\n  Undo that, or start a new run with --init-from.");

@@ -30,7 +30,7 @@ typedef struct {
   px_training_job *job;
   const px_table_spec *saved;
   bool *new_fields, *new_numbers, *new_rows, *new_columns;
-  size_t n_old_blocks, old_stride, new_stride;
+  size_t row_capacity, column_capacity, n_old_blocks, old_stride, new_stride;
   float *old_blocks, *new_blocks; /* whole rows of the dense table */
 } mover;
 
@@ -62,13 +62,12 @@ static px_status mark_new_inputs(mover *self, px_error *err) {
 
 /* An axis that has not grown has no new places. */
 static px_status mark_axis(const mover *self, const char *weight, uint64_t before, uint64_t now,
-                           bool **mask, px_error *err) {
-  free(*mask);
-  PX_ALLOC(*mask, now, err);
+                           bool *mask, px_error *err) {
+  memset(mask, 0, now * sizeof *mask);
   if (before != now)
     px_built_in_mark_new(&self->job->model, &self->job->schema.signature, self->new_fields,
-                         self->new_numbers, weight, *mask, now);
-  for (uint64_t i = 0; i < now; i++) before += (*mask)[i];
+                         self->new_numbers, weight, mask, now);
+  for (uint64_t i = 0; i < now; i++) before += mask[i];
   return before == now
              ? PX_OK
              : PX_FAIL(err, PX_INVALID, "the saved weight %s does not fit its columns", weight);
@@ -77,8 +76,10 @@ static px_status mark_axis(const mover *self, const char *weight, uint64_t befor
 /* The state of another optimizer is left behind. */
 static px_status move_weight(mover *self, const px_dense_weight *from, const px_dense_weight *to,
                              px_error *err) {
-  PX_TRY(mark_axis(self, to->name, from->rows, to->rows, &self->new_rows, err));
-  PX_TRY(mark_axis(self, to->name, from->columns, to->columns, &self->new_columns, err));
+  PX_RESERVE(self->new_rows, self->row_capacity, to->rows, err);
+  PX_RESERVE(self->new_columns, self->column_capacity, to->columns, err);
+  PX_TRY(mark_axis(self, to->name, from->rows, to->rows, self->new_rows, err));
+  PX_TRY(mark_axis(self, to->name, from->columns, to->columns, self->new_columns, err));
   if (from->offset + from->rows * from->columns > self->n_old_blocks * PX_DENSE_BLOCK)
     return PX_FAIL(err, PX_INVALID, "the saved weight %s lies outside the dense weights", to->name);
   const px_table_spec *spec = &self->job->params.tables[PX_DENSE_TABLE].spec;

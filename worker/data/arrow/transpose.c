@@ -87,7 +87,7 @@ static char *put_tagged(char *to, uint8_t tag, double value) {
 /* pandas keeps ids as floats once one is missing, so a whole number is spelt as an integer. */
 static char *put_real(char *to, uint8_t tag, double value) {
   if (!isfinite(value)) return put_text(to, (px_span){0});
-  if (fabs(value) < (tag == PX_STORED_FLOAT ? 0x1p24 : 1e15) && value == (double)(int64_t)value)
+  if (fabs(value) < (tag == PX_STORED_FLOAT ? 0x1p24 : 1e16) && value == (double)(int64_t)value)
     return put_signed(to, (int64_t)value);
   return put_tagged(to, tag, value);
 }

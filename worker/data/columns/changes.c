@@ -17,12 +17,17 @@ static void log_change(const px_schema *schema, uint32_t column, const char *cha
 /* An imported model's inputs are fixed, so a column that it lacks stays an error. */
 void px_column_note_presence(px_schema *schema, uint32_t column, bool found, px_log *log) {
   px_column *it = &schema->columns[column];
+  if (it->role == PX_IGNORED && it->presence == PX_GONE && found) /* it has been empty so far */
+    it->presence = PX_PRESENT, it->inherited = false;
   if (!it->inherited || !is_feature(it) || px_is_imported(&schema->signature) ||
       it->presence != (found ? PX_GONE : PX_PRESENT))
     return;
   it->presence = found ? PX_PRESENT : PX_GONE;
   schema->reordered = true;
-  log_change(schema, column, found ? "is back" : "is gone; it reads as missing from now on", log);
+  px_error name = {PX_OK, ""};
+  px_schema_name_column(schema, column, &name);
+  (found ? px_log_line : px_log_warn)(log, "%s is %s", name.text,
+                                      found ? "back" : "gone; it reads as missing from now on");
 }
 
 static px_status refuse_type(const px_schema *schema, uint32_t column, uint32_t role,
@@ -41,7 +46,6 @@ static px_status change(px_schema *schema, uint32_t number, uint32_t role, px_lo
                         px_error *err) {
   px_column *column = &schema->columns[number];
   if (!column->inherited) {
-    schema->reordered = true;
     column->role = role == PX_UNDECIDED && px_is_imported(&schema->signature) ? PX_IGNORED : role;
   } else if (role == column->role && column->presence == PX_DROPPED) {
     column->presence = PX_PRESENT;
@@ -74,6 +78,14 @@ static px_status change_all(px_schema *schema, px_schema *named, const px_data_o
                               err));
   for (uint32_t i = 0; i < schema->n_columns; i++)
     PX_TRY(change(schema, i, named->columns[i].role, options->log, err));
+  bool any_left = px_is_imported(&schema->signature);
+  for (const px_column *it = schema->columns; it < schema->columns + schema->n_columns; it++)
+    any_left |= it->inherited && is_feature(it) && it->presence == PX_PRESENT;
+  if (!any_left)
+    return PX_FAIL(
+        err, PX_INVALID,
+        "none of the columns that the model of --init-from learnt from is left\n  Rename "
+        "them as they were, or train from the start.");
   if (px_schema_count(schema, PX_WEIGHT) < 2) return PX_OK;
   return PX_FAIL(err, PX_INVALID,
                  "--weight: the model has another column of weights\n  Name that one in --ignore.");

@@ -6,17 +6,19 @@
 #include "worker/data/features/parser.h"
 #include "worker/data/features/sample.h"
 #include "worker/data/features/sketch.h"
+#include "worker/data/reader/cell_time.h"
 
 #include <inttypes.h>
 
-enum { FEWEST_ROWS = 20, FEWEST_FOR_UNIQUE = 100, MOST_WARNINGS = 8 };
+enum { FEWEST_ROWS = 20, FEWEST_FOR_UNIQUE = 100, MOST_WARNINGS = 8, COMPARED_BYTES = 1 << 15 };
 
 /* A class is very rare below this much of an even share: 0.1% of the rows in a binary task. */
 static const double rare_share = 0.002;
 
 typedef struct {
-  bool cleared, has_value;
-  px_sketch values;
+  bool cleared, has_several;    /* ids in one list */
+  px_sketch values;             /* a missing one has the hash 0 */
+  px_sketch filled;             /* whether they are anything but missing or 0 */
   px_moments own, labels, sums; /* of a number, of a regression's label, and of their sum */
 } column_tally;
 
@@ -32,36 +34,69 @@ typedef struct {
   px_moments labels;
 } checker;
 
+static uint64_t hash_cell(const px_column_block *block, uint32_t column, px_cell cell) {
+  uint64_t hash = 0;
+  switch (block->types[column]) {
+  case PX_CELL_TEXT:
+    cell.text = px_id_text(block->schema->typed, cell.text);
+    return cell.text.size ? px_hash_bytes(cell.text.at, cell.text.size, 0) : 0;
+  case PX_CELL_TIME:
+    return isnan(cell.real)
+               ? 0
+               : px_random(0, (uint64_t)(px_weekday_of(cell.real) * 24 + px_hour_of(cell.real)));
+  case PX_CELL_LIST:
+    for (size_t i = cell.run.first; i < cell.run.first + cell.run.count; i++)
+      hash = px_hash_bytes(block->items[i].at, block->items[i].size, hash);
+    return hash;
+  case PX_CELL_VECTOR:
+    return cell.run.count
+               ? px_hash_bytes(block->floats + cell.run.first, cell.run.count * sizeof(float), 0)
+               : 0;
+  default:
+    return block->types[column] == PX_CELL_REAL && isnan(cell.real)
+               ? 0
+               : px_hash_bytes(&cell, sizeof cell.real, 0);
+  }
+}
+
 static px_status tally_cell(checker *self, uint32_t column, px_cell cell, float label,
                             px_error *err) {
+  const px_column_block *block = px_parser_block(self->parser);
   column_tally *tally = &self->columns[column];
-  px_span bytes = {(const char *)&cell, sizeof(double)};
-  if (px_parser_block(self->parser)->types[column] == PX_CELL_TEXT)
-    bytes = px_id_text(self->schema->typed, cell.text);
-  else if (self->schema->columns[column].role == PX_NUMERIC_COLUMN && isnan(cell.real))
-    bytes.size = 0;
-  tally->has_value |= bytes.size > 0;
-  if (self->schema->columns[column].role == PX_NUMERIC_COLUMN && bytes.size) {
+  const uint64_t hash = hash_cell(block, column, cell);
+  const bool is_number = hash && block->types[column] == PX_CELL_REAL;
+  if (is_number) {
     px_moments_add(&tally->own, cell.real);
     px_moments_add(&tally->labels, label);
     px_moments_add(&tally->sums, cell.real + label);
   }
-  return px_sketch_add(&tally->values, px_hash_bytes(bytes.at, bytes.size, 0), label, err);
+  tally->has_several |= block->types[column] != PX_CELL_LIST || cell.run.count > 1;
+  PX_TRY(px_sketch_add(&tally->filled, is_number ? cell.real != 0 : hash != 0, label, err));
+  return px_sketch_add(&tally->values, hash, label, err);
 }
 
+/* Such as the time of a click, which is there only in the rows that had one. */
 static bool copies_label(const checker *self, const column_tally *tally) {
-  if (tally->values.mixes_labels || tally->values.count < 2 || !(self->labels.squares > 0))
-    return false;
+  if (!(self->labels.squares > 0)) return false;
+  if (self->n_classes == 2 && tally->filled.count == 2 && !tally->filled.mixes_labels) return true;
+  if (tally->values.mixes_labels || tally->values.count < 2) return false;
   if (self->n_classes) return tally->values.count <= self->n_classes + 1;
   const double covariance = (tally->sums.squares - tally->own.squares - tally->labels.squares) / 2;
   return tally->own.count >= FEWEST_ROWS &&
          fabs(covariance) > 0.9999 * sqrt(tally->own.squares * tally->labels.squares);
 }
 
+/* The share of the rows with a value that repeat an earlier one. NaN if there are too few. */
+static double repeats_of(const px_sketch *values) {
+  const bool has_missing = values->count && !*values->hashes;
+  const uint64_t n_rows = values->n_occurrences - (has_missing ? values->seen->occurrences : 0);
+  return n_rows < FEWEST_FOR_UNIQUE ? NAN
+                                    : 1 - (double)(values->count - has_missing) / (double)n_rows;
+}
+
 /* Two rows of a value are seldom both in a small sample, so its repeats are scaled up. */
 static bool is_nearly_unique(const checker *self, uint32_t column) {
-  const px_sketch *values = &self->columns[column].values;
-  const double repeats = 1 - (double)values->count / (double)values->n_occurrences;
+  const double repeats = repeats_of(&self->columns[column].values);
   return self->schema->columns[column].role == PX_CATEGORICAL &&
          repeats * (double)self->data->n_rows / (double)self->n_rows < 0.05;
 }
@@ -73,10 +108,10 @@ static bool clear_columns(checker *self) {
     column_tally *tally = &self->columns[i];
     const px_sketch *values = &tally->values;
     tally->cleared =
-        tally->cleared || (values->count > 1 && !copies_label(self, tally) &&
-                           (self->labels.squares > 0 || !px_schema_has_label(self->schema)) &&
-                           (self->schema->columns[i].role != PX_CATEGORICAL ||
-                            values->n_occurrences > values->count + values->count / 4));
+        tally->cleared ||
+        (values->count > 1 && tally->has_several && !copies_label(self, tally) &&
+         (self->labels.squares > 0 || !px_schema_has_label(self->schema)) &&
+         (self->schema->columns[i].role != PX_CATEGORICAL || repeats_of(values) > 0.2));
     all &= tally->cleared;
   }
   for (uint32_t i = 0; i < self->n_classes; i++)
@@ -112,19 +147,23 @@ static void warn_of_columns(const checker *self, const char *rows) {
     px_error text = {PX_OK, ""};
     if (tally->cleared) continue;
     px_schema_name_column(self->schema, i, &text);
-    if (!tally->has_value)
-      px_error_append(&text,
-                      " is empty in all %s\n  Name it in --ignore, or give its type with --numeric "
-                      "or --categorical.",
-                      rows);
+    if (tally->values.count == 1 && !*tally->values.hashes)
+      px_error_append(&text, " is empty in all %s\n  Name it in --ignore.", rows);
     else if (tally->values.count == 1)
-      px_error_append(&text, " is constant in all %s\n  Name it in --ignore.", rows);
+      px_error_append(&text, " is constant in all %s%s\n  Name it in --ignore.", rows,
+                      self->schema->columns[i].role == PX_TIME ? ", as an hour and a weekday" : "");
+    else if (!tally->has_several)
+      px_error_append(
+          &text,
+          " has no list of more than one id in %s\n  Check --list-separator, or name it "
+          "in --categorical.",
+          rows);
     else if (copies_label(self, tally))
       px_error_append(&text,
                       " is a copy of the label in all %s\n  Unless it is known before the label "
                       "is, name it in --ignore.",
                       rows);
-    else if (self->n_rows >= FEWEST_FOR_UNIQUE && is_nearly_unique(self, i))
+    else if (is_nearly_unique(self, i))
       px_error_append(&text,
                       " is nearly unique in %s, so its ids are learnt by heart\n  Name it in "
                       "--ignore, or give it another type.",
@@ -175,9 +214,8 @@ static px_status check(checker *self, px_error *err) {
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     const px_column *column = &schema->columns[i];
     self->columns[i].cleared = column->presence != PX_PRESENT ||
-                               px_column_is_target(schema, column) ||
-                               (column->role != PX_CATEGORICAL &&
-                                column->role != PX_NUMERIC_COLUMN && column->role != PX_INTEGER);
+                               px_column_is_target(schema, column) || column->role == PX_IGNORED ||
+                               column->role == PX_WEIGHT;
   }
   PX_TRY(px_parser_new(schema, !has_label, &self->parser, err));
   const uint64_t n_taken = px_sample_blocks(self->data, PX_SAMPLE_BLOCKS);
@@ -199,8 +237,10 @@ px_status px_check_sample(const px_dataset *data, const px_schema *schema, px_lo
                           px_error *err) {
   checker self = {data, schema, .log = log};
   const px_status status = check(&self, err);
-  for (uint32_t i = 0; self.columns && i < schema->n_columns; i++)
+  for (uint32_t i = 0; self.columns && i < schema->n_columns; i++) {
     px_sketch_free(&self.columns[i].values);
+    px_sketch_free(&self.columns[i].filled);
+  }
   free(self.columns);
   free(self.class_rows);
   px_parser_free(&self.parser);
@@ -208,13 +248,28 @@ px_status px_check_sample(const px_dataset *data, const px_schema *schema, px_lo
   return status;
 }
 
+/* By their sizes, and by the bytes at both ends of their rows. */
+static bool look_alike(const px_data_file *a, const px_data_file *b) {
+  const uint64_t size = a->source.size - a->begin;
+  if (!size || size != b->source.size - b->begin || a->layout_hash != b->layout_hash) return false;
+  char ours[COMPARED_BYTES], theirs[COMPARED_BYTES];
+  const size_t count = PX_MIN(size, sizeof ours);
+  px_error unread;
+  for (uint64_t end = 0; end < 2; end++)
+    if (px_source_read(&a->source, a->begin + end * (size - count), ours, count, &unread) !=
+            PX_OK ||
+        px_source_read(&b->source, b->begin + end * (size - count), theirs, count, &unread) !=
+            PX_OK ||
+        memcmp(ours, theirs, count) != 0)
+      return false;
+  return true;
+}
+
 void px_check_held_out(const px_dataset *training, const px_dataset *held, px_log *log) {
   const char *shared = training->fingerprint == held->fingerprint ? *held->paths.paths : NULL;
   for (const px_data_file *its = held->files; !shared && its < held->files + held->n_files; its++)
-    for (size_t i = 0; its->source.inode && i < training->n_files; i++)
-      if (training->files[i].source.inode == its->source.inode &&
-          training->files[i].source.device == its->source.device)
-        shared = its->source.path;
+    for (size_t i = 0; !shared && i < training->n_files; i++)
+      if (look_alike(&training->files[i], its)) shared = its->source.path;
   if (shared)
     px_log_warn(log,
                 "the held-out file %s is also trained on, so the metrics are too good\n  Leave it "

@@ -9,5 +9,5 @@
 PX_MUST_CHECK px_status px_check_sample(const px_dataset *data, const px_schema *schema,
                                         px_log *log, px_error *err);
 
-/* A held-out file that is also trained on, under any name or as a whole copy. */
+/* A held-out file that is also trained on, or is a copy of one that is. */
 void px_check_held_out(const px_dataset *training, const px_dataset *held, px_log *log);

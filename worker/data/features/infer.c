@@ -14,10 +14,13 @@ enum { EXACT_DIGITS = 15, MOST_STRAYS = PX_SAMPLE_BLOCKS * PX_BLOCK_ROWS / 50 };
 
 typedef struct {
   px_moments squashed; /* or a vector's items */
-  uint64_t n_words, n_times, n_lists, n_vectors, n_dressed, n_codes, n_fractions, n_rises;
+  uint64_t n_words, n_other_dates, n_times, n_lists, n_vectors, n_dressed, n_codes, n_fractions,
+      n_rises;
   double previous, least, most;
   size_t width; /* of the first vector */
   bool has_fraction_item;
+  char first_word[40];
+  uint64_t n_first_words;
   bool has_text;
   px_texts texts;     /* what all of that text is */
   px_row dressed_row; /* the first with such a number */
@@ -26,6 +29,7 @@ typedef struct {
 typedef struct {
   px_schema *schema;
   const px_dataset *data;
+  px_log *log;
   bool extends; /* the model of --init-from has settled all but some columns */
   bool found_vector;
   bool forgiving; /* bad rows will be skipped */
@@ -63,13 +67,14 @@ static void tally_number(column_tally *tally, double value) {
   tally->most = fmax(tally->most, value);
 }
 
-/* A JSON object is no list, and nor is a remark in round brackets. */
+/* A JSON object is no list, and nor is a remark in round brackets, or Spark's (5,[2],[1.0]). */
 static void tally_brackets(column_tally *tally, px_span text) {
-  if (!px_is_bracketed(text) || (*text.at == '{' && memchr(text.at, ':', text.size)) ||
-      (*text.at == '(' && text.size > 2 && !memchr(text.at, ',', text.size)))
+  px_list_items items = px_list_items_of(true, text, ',');
+  if (!items.bracketed || (*text.at == '{' && memchr(text.at, ':', text.size)) ||
+      (*text.at == '(' && text.size > 2 &&
+       (!memchr(text.at, ',', text.size) || memmem(text.at, text.size, ",[", 2))))
     return;
   tally->n_lists++;
-  px_list_items items = px_list_items_of(true, text, ',');
   size_t count = 0;
   double value = 0;
   for (px_span item; px_list_items_next(&items, &item); count++) {
@@ -94,8 +99,13 @@ static void tally_field(column_tally *tally, bool typed, px_cell cell, const px_
     tally->n_codes += (whole.size > EXACT_DIGITS || (whole.size > 1 && whole.at[0] == '0')) &&
                       is_made_of(whole, "-0123456789");
   } else if (!px_number_is_missing(typed, text)) {
+    const bool is_time = typed && px_parse_time(text, &value);
+    if (!is_time && !*tally->first_word)
+      px_text_copy(tally->first_word, sizeof tally->first_word, text);
+    tally->n_first_words += px_span_is(text, tally->first_word);
     tally->n_words++;
-    tally->n_times += typed && px_parse_time(text, &value);
+    tally->n_times += is_time;
+    tally->n_other_dates += px_is_other_date(text);
     if (typed) tally_brackets(tally, text);
     if (is_dressed_number(text) && !tally->n_dressed++) tally->dressed_row = *row;
   }
@@ -155,11 +165,17 @@ static bool is_nearly_all(uint64_t count, uint64_t n_others) {
   return n_others <= PX_MAX(count / 50, 1) && count >= 2 * n_others && count;
 }
 
+static bool rises(const sample *self, const column_tally *tally) {
+  return tally->squashed.count > 2 && tally->n_rises + 1 >= self->labels.n_rows;
+}
+
 static px_role choose_role(const sample *self, uint32_t number, const column_tally *tally) {
   const px_column *column = &self->schema->columns[number];
   const uint64_t n_numbers = tally->squashed.count, n_values = n_numbers + tally->n_words;
   const bool is_unnamed = self->schema->has_header && px_name_is_blank(column->name);
-  if (is_unnamed && (!number || column->name[0] || !n_values)) return PX_IGNORED;
+  uint32_t n_levels = 0; /* of an index */
+  while (n_levels < number && !self->schema->columns[n_levels].name[0]) n_levels++;
+  if (is_unnamed && (n_levels == number || column->name[0] || !n_values)) return PX_IGNORED;
   if (is_nearly_all(tally->n_times, n_values - tally->n_times)) return PX_TIME;
   if (is_nearly_all(tally->n_lists, n_values - tally->n_lists))
     return tally->has_fraction_item && is_nearly_all(tally->n_vectors, n_values - tally->n_vectors)
@@ -168,8 +184,10 @@ static px_role choose_role(const sample *self, uint32_t number, const column_tal
   if (column->role == PX_UNDECIDED_TEXT || !is_nearly_all(n_numbers, tally->n_words))
     return PX_CATEGORICAL;
   if (tally->n_fractions) return tally->n_codes ? PX_CATEGORICAL : PX_NUMERIC_COLUMN;
-  if (n_numbers > 2 && tally->n_rises + 1 >= self->labels.n_rows &&
-      (is_unnamed || px_name_numbers_rows(column->name)))
+  const bool is_shuffled_index = !number && strcmp(column->name, "index") == 0 &&
+                                 tally->most - tally->least + 1 >= (double)n_numbers;
+  if (is_shuffled_index ||
+      (rises(self, tally) && (is_unnamed || px_name_numbers_rows(column->name))))
     return PX_IGNORED;
   return tally->n_codes || px_name_is_of_ids(column->name) ? PX_CATEGORICAL : PX_NUMERIC_COLUMN;
 }
@@ -177,6 +195,53 @@ static px_role choose_role(const sample *self, uint32_t number, const column_tal
 static double scale_of(const px_moments *moments) {
   const double deviation = px_moments_deviation(moments);
   return deviation > 1e-12 ? 1 / deviation : 1;
+}
+
+/* For a role that was inferred, where the values speak for another. */
+static void warn_of_role(const sample *self, uint32_t number, const column_tally *tally) {
+  const px_column *column = &self->schema->columns[number];
+  const uint64_t n_numbers = tally->squashed.count;
+  const bool has_amounts = !tally->n_codes && !px_name_is_of_ids(column->name) &&
+                           (tally->n_fractions || tally->most - tally->least > 20);
+  px_error text = {PX_OK, ""};
+  if (tally->n_other_dates > (tally->n_words + n_numbers) / 2)
+    px_error_append(&text,
+                    "holds dates that are not in ISO order, so each is read as an id\n  Write "
+                    "them as 2024-03-26, or name the column in --categorical or --ignore.");
+  else if (column->role == PX_CATEGORICAL && tally->n_words &&
+           (tally->n_first_words + tally->n_times == tally->n_words
+                ? has_amounts || tally->n_times
+                : has_amounts && tally->n_fractions > tally->n_words))
+    px_error_append(&text,
+                    "holds words such as \"%s\" among other values, so each is read as an id\n  "
+                    "Give the words in --missing, or name the column in --categorical.",
+                    tally->first_word);
+  else if (column->role == PX_NUMERIC_COLUMN && !tally->n_fractions && n_numbers >= 100 &&
+           rises(self, tally) && tally->most - tally->least < (double)self->data->n_stored_rows)
+    px_error_append(&text, "counts the rows, and is read as a number\n  Name it in --ignore, or in "
+                           "--numeric.");
+  else
+    return;
+  px_error name = {PX_OK, ""};
+  px_schema_name_column(self->schema, number, &name);
+  px_log_warn(self->log, "%s %s", name.text, text.text);
+}
+
+/* The type of an empty column stays open for a later --init-from, unless something counts on it. */
+static void set_aside(const sample *self, uint32_t number) {
+  const px_schema *schema = self->schema;
+  for (const px_cross *it = schema->crosses; it < PX_END(schema->crosses, schema->n_crosses); it++)
+    for (uint32_t i = 0; i < it->n_members; i++)
+      if (it->members[i].column == number) return;
+  if (px_is_imported(&schema->signature)) return;
+  schema->columns[number].role = PX_IGNORED;
+  schema->columns[number].presence = PX_GONE;
+  px_error name = {PX_OK, ""};
+  px_schema_name_column(schema, number, &name);
+  px_log_warn(self->log,
+              "%s is empty in the sample, and is left out\n  Name it in --ignore, or give its type "
+              "with --numeric or --categorical.",
+              name.text);
 }
 
 static px_status settle_columns(sample *self, px_error *err) {
@@ -195,13 +260,17 @@ static px_status settle_columns(sample *self, px_error *err) {
                "--categorical or --ignore.");
       return px_row_locate(&self->buffer, &tally->dressed_row, err);
     }
-    if (column->role == PX_UNDECIDED || column->role == PX_UNDECIDED_TEXT) {
+    const bool is_undecided = column->role == PX_UNDECIDED || column->role == PX_UNDECIDED_TEXT;
+    if (is_undecided) {
       column->role = choose_role(self, i, tally);
+      warn_of_role(self, i, tally);
       self->found_vector |= column->role == PX_VECTOR;
     }
-    if (column->role == PX_VECTOR &&
-        !(column->width = (uint32_t)PX_MIN(tally->width, PX_MAX_VECTOR)))
-      column->role = PX_IGNORED;
+    if (column->role == PX_VECTOR) column->width = (uint32_t)PX_MIN(tally->width, PX_MAX_VECTOR);
+    if (column->role == PX_VECTOR
+            ? !column->width
+            : is_undecided && column->role == PX_CATEGORICAL && !tally->has_text)
+      set_aside(self, i);
     if (px_is_imported(&self->schema->signature) &&
         (column->role == PX_TIME || column->role == PX_LIST || column->role == PX_VECTOR))
       column->role = PX_IGNORED;
@@ -256,7 +325,7 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
 static px_status infer_once(px_schema *schema, const px_dataset *data,
                             const px_data_options *options, bool extends, bool *again,
                             px_error *err) {
-  sample self = {schema, data, extends, .forgiving = options->skip_bad_rows > 0};
+  sample self = {schema, data, options->log, extends, .forgiving = options->skip_bad_rows > 0};
   const px_status status = infer(&self, options, err);
   *again = self.found_vector;
   px_row_buffer_free(&self.buffer);

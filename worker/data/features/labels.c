@@ -93,17 +93,22 @@ static void drop_stray_words(px_label_tally *tally) {
     tally->n_distinct--;
 }
 
-/* Among numbers, or among yes and no, a word such as None is no class. Its rows are bad. */
+/* Among numbers, or beside a yes and a no, a word such as None is no class, and its rows are bad.
+ * Beside a yes alone it is the no. */
 static void drop_missing(px_label_tally *tally) {
+  const char *others[2] = {"", ""};
   size_t n_others = 0;
+  bool all_plain = true;
   double value = 0;
   for (size_t i = 0; i < tally->n_distinct; i++) {
     const px_span name = px_span_of(tally->distinct[i].name);
     if (px_number_is_missing(true, name)) continue;
-    if (!px_parse_double(name, &value) && !px_polarity(name)) return;
-    n_others++;
+    all_plain &= px_parse_double(name, &value) || px_polarity(name);
+    others[n_others++ > 0] = name.at;
   }
-  if (n_others < 2 && tally->numbers.count == 0) return;
+  if (n_others < 2 ? px_polarity(px_span_of(others[0])) >= 0
+                   : !all_plain && (n_others > 2 || !px_polarity_order(others[0], others[1])))
+    return;
   n_others = 0;
   for (size_t i = 0; i < tally->n_distinct; i++)
     if (px_number_is_missing(true, px_span_of(tally->distinct[i].name)))
@@ -218,10 +223,11 @@ static px_status settle_binary(const px_label_tally *tally, const px_data_option
     for (uint32_t c = 0; c < head->n_classes; c++)
       if (head->classes[c].positive && strcmp(head->classes[c].name, tally->distinct[i].name) == 0)
         n_positive += tally->distinct[i].count;
-  /* So that the parser does not take one of these for a misspelt positive. */
+  /* So that the parser does not take one of these for a misspelt positive, or for missing. */
   for (uint32_t c = 0, n_listed = head->n_classes; positive && c < n_listed; c++)
     for (size_t i = 0; i < tally->n_distinct; i++)
-      if (px_labels_alike(px_span_of(head->classes[c].name), px_span_of(tally->distinct[i].name)))
+      if (px_labels_alike(px_span_of(head->classes[c].name), px_span_of(tally->distinct[i].name)) ||
+          px_number_is_missing(true, px_span_of(tally->distinct[i].name)))
         PX_TRY(add_class(head, px_span_of(tally->distinct[i].name), false, err));
   if (positive && !n_positive && (whole || tally->n_distinct > 1))
     return refuse(tally, "no label matches --positive", "Spell it as the file does.", err);
@@ -242,6 +248,24 @@ static px_status number_classes(const px_label_tally *tally, px_head *head, px_e
     PX_TRY(add_class(head, px_span_of(name), false, err));
   }
   return PX_OK;
+}
+
+/* A word among numbered classes is more often a tool's way to write a missing label. */
+static void warn_of_odd_class(const px_label_tally *tally, px_log *log) {
+  double value = 0;
+  for (size_t i = 0; i < tally->n_distinct; i++) {
+    const px_span name = px_span_of(tally->distinct[i].name);
+    if (px_parse_double(name, &value) ||
+        (tally->n_words > tally->numbers.count &&
+         (!px_number_is_missing(true, name) || px_span_is_caseless(name, "none"))))
+      continue;
+    px_log_warn(
+        log,
+        "the label \"%.60s\" is taken for a class\n  If it stands for a missing label, give "
+        "it in --missing; if not, list the classes in --classes.",
+        name.at);
+    return;
+  }
 }
 
 px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *options, bool whole,
@@ -283,6 +307,7 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
   PX_ALLOC(head->classes, PX_MAX_CLASSES, err);
   if (head->task == PX_BINARY) return settle_binary(tally, options, whole, head, err);
   PX_TRY(add_listed(head, options->classes, false, err));
+  if (!options->classes) warn_of_odd_class(tally, options->log);
   if (!options->classes) PX_TRY(number_classes(tally, head, err));
   for (size_t i = 0; !options->classes && i < tally->n_distinct; i++)
     PX_TRY(add_class(head, px_span_of(tally->distinct[i].name), false, err));

@@ -27,7 +27,8 @@ static bool next_word(const char **name, px_span *word) {
 }
 
 static const char things[] =
-    "user,item,movie,product,customer,ad,adgroup,advertiser,campaign,creative,publisher,site,app,"
+    "user,item,movie,product,customer,cust,ad,adgroup,advertiser,campaign,creative,publisher,site,"
+    "app,"
     "device,session,shop,store,seller,merchant,brand,category,article,artist,album,song,track,"
     "video,"
     "book,author,visitor,account,member,client,order,query,doc";
@@ -41,15 +42,18 @@ static bool is_thing_and(px_span word, const char *ending) {
 }
 
 bool px_name_is_of_ids(const char *name) {
-  static const char ids[] = "id,uid,iid,uuid,guid,sku,asin,isbn,ean,upc,zip,zipcode,postcode,"
+  static const char ids[] = "id,uid,iid,pid,uuid,guid,sku,asin,isbn,ean,upc,zip,zipcode,postcode,"
                             "postalcode,hash,code",
-                    amounts[] = "count,cnt,n,num,total,sum,mean,avg,per,len,length,age,size";
+                    amounts[] =
+                        "count,cnt,n,num,total,sum,mean,avg,per,len,length,age,size,population";
   bool says_id = false, says_amount = false;
   px_span word, last = {"", 0};
   size_t n_words = 0;
   const char *type = strrchr(name, ':'); /* RecBole writes user:token and price:float */
   for (; next_word(&name, &word); last = word, n_words++) {
-    says_id |= px_field_is_among(word, ids) || is_thing_and(word, "id");
+    if (!n_words && px_field_is_among(word, "count,nunique,distinct,n,num")) return false;
+    says_id |= px_field_is_among(word, ids) || is_thing_and(word, "id") ||
+               (px_field_is_among(word, "key,sk,no,nr,number") && px_field_is_among(last, things));
     says_amount |= px_field_is_among(word, amounts);
   }
   if (type && strcmp(type, ":token") == 0) return true;

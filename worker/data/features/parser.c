@@ -4,6 +4,7 @@
 #include "actors/base/memory.h"
 #include "worker/data/features/id_batch.h"
 #include "worker/data/features/keys.h"
+#include "worker/data/features/label_reader.h"
 #include "worker/data/features/labels.h"
 #include "worker/data/formats/formats.h"
 #include "worker/data/reader/cell_time.h"
@@ -27,7 +28,8 @@ struct px_parser {
   const px_schema *schema;
   const px_signature *signature;
   bool labels_optional;
-  uint64_t n_bad_weights, *class_hashes;
+  uint64_t n_bad_weights;
+  px_label_reader label_reader;
   id_field *fields; /* of a built-in model, but for the crosses */
   uint32_t n_fields;
   /* Most numbers in click logs are small counts or missing, so those are worked out once. */
@@ -82,11 +84,7 @@ px_status px_parser_new(const px_schema *schema, bool labels_optional, px_parser
                                                   px_column_key_space(schema, i), part};
   PX_ALLOC(self->ids, px_id_inputs(self->signature), err);
   self->n_tables = px_id_inputs(self->signature);
-  const px_head *head = &schema->signature.head;
-  PX_ALLOC(self->class_hashes, head->n_classes, err);
-  for (uint32_t i = 0; i < head->n_classes; i++)
-    self->class_hashes[i] = px_hash_bytes(head->classes[i].name, strlen(head->classes[i].name), 0);
-  return PX_OK;
+  return px_label_reader_open(&self->label_reader, schema, err);
 }
 
 void px_parser_free(px_parser **parser) {
@@ -94,81 +92,18 @@ void px_parser_free(px_parser **parser) {
   if (!self) return;
   px_column_block_free(&self->block);
   for (uint32_t i = 0; i < self->n_tables; i++) px_id_batch_free(&self->ids[i]);
-  void *const arrays[] = {self->class_hashes, self->fields,  self->keys,     self->labels,
-                          self->numbers,      self->weights, self->integers, self->groups,
-                          self->ids,          self};
+  void *const arrays[] = {self->label_reader.class_hashes,
+                          self->fields,
+                          self->keys,
+                          self->labels,
+                          self->numbers,
+                          self->weights,
+                          self->integers,
+                          self->groups,
+                          self->ids,
+                          self};
   for (size_t i = 0; i < PX_COUNT(arrays); i++) free(arrays[i]);
   *parser = NULL;
-}
-
-static px_status unknown_label(const px_head *head, px_span text, px_error *err) {
-  px_error_set(err, PX_INVALID, "the label \"%.*s\" is none of", PX_SPAN_ARGS(text));
-  for (uint32_t i = 0; i < PX_MIN(head->n_classes, 12); i++)
-    px_error_append(err, "%s \"%.40s\"", i ? "," : "", head->classes[i].name);
-  px_error_append(
-      err, "%s\n  Fix the row, %s, or choose another --task.", head->n_classes > 12 ? " ..." : "",
-      head->task == PX_BINARY ? "name the positive labels in --positive or every class in --classes"
-                              : "list every class in --classes");
-  return PX_INVALID;
-}
-
-/* Any label that is not listed is negative, unless it looks like one that is positive. */
-static px_status check_unlike_positives(const px_head *head, px_span name, px_error *err) {
-  for (const px_class *known = head->classes; known < PX_END(head->classes, head->n_classes);
-       known++)
-    if (known->positive && px_labels_alike(name, px_span_of(known->name)))
-      return PX_FAIL(err, PX_INVALID,
-                     "the label \"%.*s\" is new, but much like the positive \"%.60s\"\n  Fix the "
-                     "row, or list both in --positive.",
-                     PX_SPAN_ARGS(name), known->name);
-  return PX_OK;
-}
-
-/* The number of classes if there is none of that name. */
-static uint32_t find_class(const px_parser *self, px_span name) {
-  const uint64_t hash = px_hash_bytes(name.at, name.size, 0);
-  uint32_t found = 0;
-  while (found < self->signature->head.n_classes && self->class_hashes[found] != hash) found++;
-  return found;
-}
-
-static px_status read_label(const px_parser *self, px_span text, float *label, px_error *err) {
-  const px_head *head = &self->signature->head;
-  const px_span name = px_label_canonical(text);
-  if (!name.size) return PX_FAIL(err, PX_INVALID, "the label is missing");
-  double value = 0;
-  if (head->task == PX_REGRESSION && px_parse_double(text, &value))
-    return *label = (float)((value - head->label_mean) / head->label_deviation), PX_OK;
-  const uint32_t found = find_class(self, name);
-  if (found == head->n_classes && px_label_is_missing(self->schema, name))
-    return PX_FAIL(err, PX_INVALID, "the label is missing: it reads \"%.*s\"", PX_SPAN_ARGS(text));
-  if (head->task == PX_REGRESSION)
-    return PX_FAIL(err, PX_INVALID,
-                   "the label \"%.*s\" is not a number\n  Fix the row, allow it with "
-                   "--skip-bad-rows, or choose another --task.",
-                   PX_SPAN_ARGS(text));
-  if (found == head->n_classes)
-    PX_TRY(head->others_negative ? check_unlike_positives(head, name, err)
-                                 : unknown_label(head, text, err));
-  *label = (float)(head->task == PX_MULTICLASS
-                       ? found
-                       : found < head->n_classes && head->classes[found].positive);
-  return PX_OK;
-}
-
-/* A row of a table has no spaces, and so would pass for a label with no pairs. */
-static px_status check_lone_label(const px_parser *self, px_span label, px_error *err) {
-  double number = 0;
-  bool splits = false;
-  for (const char *mark = "\t;,|"; *mark; mark++)
-    splits |= memchr(label.at, *mark, label.size) != NULL;
-  if (!(self->labels_optional || (splits && self->signature->head.others_negative)) ||
-      px_parse_double(label, &number) || px_field_is_missing(label) ||
-      find_class(self, px_label_canonical(label)) < self->signature->head.n_classes)
-    return PX_OK;
-  return PX_FAIL(err, PX_INVALID,
-                 "\"%.*s\" is not a row of %s data, which the model was trained on",
-                 PX_SPAN_ARGS(label), px_format_names[self->schema->format]);
 }
 
 static px_status blame(const px_parser *self, const px_data_file *file, int64_t column,
@@ -189,10 +124,11 @@ static px_status add_targets(px_parser *self, const px_dataset *data, const px_r
                 group = px_field_canonical(px_cells(block, PX_GROUP_COLUMN)[i].text);
   self->groups[at] = data->grouped ? px_hash_bytes(group.at, group.size, 0) : 0;
   if (block->types[0] == PX_CELL_PAIRS && !px_cells(block, 0)[i].run.count && !group.size)
-    PX_TRY(check_lone_label(self, label, err));
+    PX_TRY(px_label_check_lone(&self->label_reader, label, self->labels_optional, err));
   self->labels[at] = self->signature->head.task == PX_OWN_LOSS && file->has_label ? 0 : NAN;
   if (self->signature->head.task != PX_OWN_LOSS && (label.size || !self->labels_optional) &&
-      read_label(self, label, &self->labels[at], err) != PX_OK && !self->labels_optional)
+      px_label_read(&self->label_reader, label, &self->labels[at], err) != PX_OK &&
+      !self->labels_optional)
     return blame(self, file, PX_LABEL_COLUMN, err);
   const px_cell given = px_cells(block, PX_WEIGHT_COLUMN)[i];
   double weight = block->label_type == PX_CELL_REAL ? given.real : NAN;

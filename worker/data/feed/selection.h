@@ -25,13 +25,7 @@ PX_MUST_CHECK px_status px_dataset_read_through(px_dataset *data, const px_schem
 PX_MUST_CHECK px_status px_dataset_hold_out(px_dataset *data, double share, px_dataset *held,
                                             px_error *err);
 
-/* The same, as a collective, for the rows whose value in a column is at least a bound. That is
- * COL=VALUE. A row that lacks the value stays. */
-PX_MUST_CHECK px_status px_dataset_hold_out_from(px_dataset *data, const px_schema *schema,
-                                                 const char *bound, px_group *group,
-                                                 px_dataset *held, px_error *err);
-
-/* A collective that keeps about this share of the negatives, by their numbers alone. Each then
- * counts for those that went, so the model stays calibrated. */
-PX_MUST_CHECK px_status px_dataset_thin_negatives(px_dataset *data, const px_schema *schema,
-                                                  double share, px_group *group, px_error *err);
+/* For marking.c. The first numbers the rows that the selection takes; the second moves those that
+ * it holds out to `held`, and starts its error in the middle of a sentence. */
+PX_MUST_CHECK px_status px_dataset_number_rows(px_dataset *data, px_error *err);
+PX_MUST_CHECK px_status px_dataset_split_off(px_dataset *data, px_dataset *held, px_error *err);

@@ -132,6 +132,9 @@ static px_status fill_cell(px_column_block *block, uint32_t column, unpacked_row
   const px_cell_type type = block->types[column];
   if (value->tag == PX_STORED_LIST && (type == PX_CELL_LIST || type == PX_CELL_VECTOR))
     return fill_run(block, column, row, value->bytes, row_start, cell, err);
+  if (value->tag == PX_STORED_LIST && !block->raw &&
+      block->schema->columns[column].role == PX_CATEGORICAL)
+    return PX_FAIL(err, PX_INVALID, "the row has a list, but the column takes one category");
   if (is_real(*value) && type == PX_CELL_TEXT && block->raw)
     return *cell = px_raw_number(real_of(*value, true)), PX_OK;
   if (type == (is_real(*value) ? PX_CELL_REAL : PX_CELL_TIME) && value->tag != PX_STORED_LIST)

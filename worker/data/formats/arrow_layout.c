@@ -1,6 +1,7 @@
 /* The leaves are matched like a header's names. Those that nothing uses are then taken out. */
 #include "worker/data/formats/arrow_layout.h"
 
+#include "actors/base/file.h"
 #include "actors/base/memory.h"
 #include "actors/base/module.h"
 #include "worker/data/columns/roles.h"
@@ -8,6 +9,7 @@
 #include "worker/data/formats/readers.h"
 #include "worker/data/formats/table_columns.h"
 
+#include <glob.h>
 #include <string.h>
 
 enum { FREE_MEMORY_BYTES = 256 << 20, MEMORY_EXPANSION = 20 };
@@ -75,6 +77,7 @@ static uint32_t role_of(const px_arrow_leaf *leaf, const px_schema *schema) {
   switch (leaf->type.kind) {
   case PX_ARROW_LIST:
   case PX_ARROW_FIXED_LIST:
+    if (leaf->item.kind == PX_ARROW_NULL) return PX_UNDECIDED; /* later files may tell */
     return imported ? PX_IGNORED : leaf->item.kind == PX_ARROW_FLOAT ? PX_VECTOR : PX_LIST;
   case PX_ARROW_DATE:
   case PX_ARROW_CLOCK:
@@ -175,6 +178,28 @@ static px_status choose_leaves(opener *self, px_error *err) {
   return use_fields(self, true, err);
 }
 
+/* Their logs say which files still count. The table's folder is the first above the partitions. */
+static void warn_of_table_format(const char *path, px_log *log) {
+  px_path folder, pattern;
+  px_error too_long;
+  char *slash = realpath(path, folder.text) ? strrchr(folder.text, '/') : NULL;
+  if (!slash) return;
+  do *slash = '\0';
+  while ((slash = strrchr(folder.text, '/')) && strchr(slash, '='));
+  glob_t found = {0};
+  const bool is_iceberg =
+      slash && strcmp(slash, "/data") == 0 &&
+      px_path_format(&pattern, &too_long, "%s/../metadata/*.metadata.json", folder.text) == PX_OK &&
+      glob(pattern.text, GLOB_NOSORT, NULL, &found) == 0;
+  globfree(&found);
+  if (is_iceberg || px_folder_has(folder.text, "_delta_log") ||
+      px_folder_has(folder.text, ".hoodie"))
+    px_log_warn(log,
+                "%s holds a Delta Lake, Iceberg or Hudi table, and rows that were deleted from it "
+                "are read too\n  Unless rows were only ever added, write it out as plain Parquet.",
+                folder.text);
+}
+
 static px_status open_layout(opener *self, px_data_file *file, px_error *err) {
   px_arrow_layout *layout = self->layout;
   PX_TRY(read_contents(self, file, err));
@@ -188,6 +213,8 @@ static px_status open_layout(opener *self, px_data_file *file, px_error *err) {
     self->names.items[self->names.count++] = px_span_trim(px_span_of(self->leaves.items[i].name));
   layout->table = (px_table_file){file, true, .n_fields = (uint32_t)self->leaves.count};
   PX_TRY(find_columns(self, err));
+  if (layout->module && self->with->options->log)
+    warn_of_table_format(file->source.path, self->with->options->log);
   return choose_leaves(self, err);
 }
 

@@ -307,15 +307,11 @@ static px_status adopt_records(spooler *self, px_error *err) {
     }
     if (layout && layout->n_rows && data->n_rows - file->first_row != (uint64_t)layout->n_rows)
       return px_arrow_fail(file, "it has another number of rows than it says", err);
-    const px_source read = file->source;
     px_source_close(&file->source);
-    file->source = (px_source){read.path,
-                               .extents = data->extents,
-                               .n_extents = self->n_stretches,
-                               .device = read.device,
-                               .inode = read.inode,
-                               .descriptor = data->spool.descriptor,
-                               .size = data->size};
+    file->source =
+        (px_source){file->source.path, .extents = data->extents, .n_extents = self->n_stretches,
+
+                    .descriptor = data->spool.descriptor, .size = data->size};
   }
   return PX_OK;
 }

@@ -147,30 +147,35 @@ static px_span unquote(px_span text, bool quoted, px_syntax syntax, char **spare
   return (px_span){start, (size_t)(*spare - start)};
 }
 
+static px_status refuse_quote(px_span row, px_syntax syntax, const char *fault, px_error *err) {
+  return PX_FAIL(err, PX_INVALID, "%s\n  %s", fault,
+                 !syntax.backslash && memmem(row.at, row.size, "\\\"", 2)
+                     ? "If \\\" stands for a quote, give --escape backslash."
+                     : "If quotes are plain text here, give --quote none.");
+}
+
 static px_status split_slowly(px_fields *fields, px_span row, px_syntax syntax, px_error *err) {
-  static const char advice[] = "If quotes are plain text here, give --quote none.";
   PX_RESERVE(fields->unquoted, fields->unquoted_capacity, row.size, err);
   fields->count = 0;
   char *spare = fields->unquoted;
-  if (syntax.blanks) row = px_span_trim(row);
+  while (syntax.blanks && row.size && (row.at[row.size - 1] == ' ' || row.at[row.size - 1] == '\t'))
+    row.size--;
   const char *end = row.at + row.size;
   for (const char *at = row.at;;) {
     if (fields->count > PX_MAX_COLUMNS) return too_many_fields(err);
     at = skip_spaces(at, end, syntax);
     const bool quoted = opens_quote(at, end, syntax);
     const char *close = quoted ? closing_quote(at + 1, end, syntax) : at;
-    if (!close) return PX_FAIL(err, PX_INVALID, "a quote opens and never closes\n  %s", advice);
+    if (quoted && !close) return refuse_quote(row, syntax, "a quote opens and never closes", err);
     const char *stop = find_stop(close, end, syntax, -1);
     px_span field = {at, (size_t)(stop - at)};
     fields->had_quotes |= quoted;
     if (quoted && !px_span_trim((px_span){close + 1, (size_t)(stop - close - 1)}).size)
       field = unquote((px_span){at + 1, (size_t)(close - at - 1)}, true, syntax, &spare);
     else if (quoted && syntax.strict && !syntax.backslash && close[-1] == '\\')
-      return PX_FAIL(
-          err, PX_INVALID,
-          "a quoted field holds \\\"\n  If that stands for a quote, give --escape backslash.");
+      return refuse_quote(row, syntax, "a quoted field goes on behind its last quote", err);
     else if (quoted && memchr(at, '\n', (size_t)(close - at))) /* "Big" sale is plain text */
-      return PX_FAIL(err, PX_INVALID, "a quote opens here and runs into a later row\n  %s", advice);
+      return refuse_quote(row, syntax, "a quote opens here and runs into a later row", err);
     else if (syntax.backslash)
       field = unquote(field, false, syntax, &spare);
     PX_RESERVE(fields->items, fields->capacity, fields->count + 1, err);

@@ -78,18 +78,19 @@ static px_status choose_reader(px_dataset *data, const px_data_file *file,
 /* Takes in the newest file, whose source is open. */
 static px_status add_file(px_dataset *data, px_file_opening *with, px_error *err) {
   px_data_file *file = &data->files[data->n_files - 1];
-  if (!file->source.batches) PX_TRY(px_spool_unpack(&file->source, err));
+  PX_TRY(px_spool_unpack(&file->source, err));
   file->position = data->size;
   file->has_label = true;
   if (!file->source.size && !file->source.batches)
     return PX_OK; /* as jobs that write many parts leave some */
   px_sniffer sniffer = {0};
   with->sniffer = &sniffer;
-  px_status status = file->source.batches ? PX_OK : px_sniffer_read(&sniffer, &file->source, err);
+  px_status status = px_sniffer_read(&sniffer, &file->source, err);
   if (status == PX_OK) status = choose_reader(data, file, with, err);
   if (status == PX_OK) status = data->reader->open(file, with, err);
   px_sniffer_free(&sniffer);
   with->sniffer = NULL;
+  with->follows_first |= with->draft || with->growing;
   with->draft = with->growing = NULL;
   data->size = px_file_end(file);
   return status;

@@ -32,6 +32,7 @@ typedef struct px_file_opening {
   const px_schema *schema;
   px_sniffer *sniffer; /* has read the file's start */
   px_schema *growing;  /* the schema if this file may add and remove columns, and otherwise NULL */
+  bool follows_first;  /* it is a later file of the training data */
   size_t base_bytes;   /* of its path; the key=value folders behind them are columns */
 } px_file_opening;
 

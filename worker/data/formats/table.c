@@ -35,7 +35,10 @@ static bool has_stray_quotes(const px_table_file *table, px_span row, size_t n_s
   for (size_t i = 0; i < row.size; i++) {
     if (row.at[i] == '\n' && n_fields != table->n_fields) return false;
     n_lines += row.at[i] == '\n';
-    n_fields = row.at[i] == '\n' ? 1 : n_fields + (row.at[i] == separator);
+    const bool parts =
+        row.at[i] == separator && (!table->syntax.doubled || row.at[i + 1] == separator);
+    n_fields = row.at[i] == '\n' ? 1 : n_fields + parts;
+    i += parts && table->syntax.doubled;
   }
   return n_fields == table->n_fields && n_fields > 1 &&
          (n_lines > 2 || (separator != ',' && separator != ';'));

@@ -7,7 +7,7 @@
 
 #define CURES                                                                                      \
   "\n  Fix the row, name the column in --categorical or --ignore, or allow it with "               \
-  "--skip-bad-rows."
+  "--skip-bad-rows.\n  If it stands for a missing value, give it in --missing."
 
 px_cell_type px_table_type_of(const px_column_block *block, int64_t column) {
   if (column >= block->schema->n_columns) return PX_NO_CELL;
@@ -43,8 +43,7 @@ px_status px_parse_real(const px_schema *schema, px_span text, double *real, px_
   if (px_number_is_missing(schema->typed, text)) return PX_OK;
   return PX_FAIL(err, PX_INVALID, "\"%.*s\" is not a number%s", PX_SPAN_ARGS(text),
                  px_is_number(text) ? "\n  Say what its comma means, with --decimal comma or point."
-                                    : CURES
-                     "\n  If it stands for a missing value, give it in --missing.");
+                                    : CURES);
 }
 
 static px_status parse_integer(const px_schema *schema, px_span text, int64_t *integer,
@@ -88,14 +87,24 @@ px_status px_cell_add_id(px_column_block *block, px_span text, size_t row_start,
   return PX_OK;
 }
 
+static px_status check_uncut(px_span item, px_error *err) {
+  if (item.size < 5 || memcmp(item.at, "... ", 4) != 0) return PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "NumPy has left out the middle of this array, and written ...\n  Save the table as "
+      "Parquet, or make lists of the arrays first.");
+}
+
 static px_status parse_list(px_column_block *block, px_span text, size_t row_start, px_cell *cell,
                             px_error *err) {
   px_list_items items =
       px_list_items_of(block->schema->typed, text, *block->schema->list_separator);
   *cell = (px_cell){.run.first = block->n_items};
-  for (px_span item; px_list_items_next(&items, &item);)
+  for (px_span item; px_list_items_next(&items, &item);) {
+    if (items.bracketed) PX_TRY(check_uncut(item, err));
     if (!items.bracketed || !px_span_is(item, "None"))
       PX_TRY(px_cell_add_id(block, item, row_start, cell, err));
+  }
   return PX_OK;
 }
 
@@ -128,6 +137,7 @@ static px_status parse_vector(px_column_block *block, uint32_t column, px_span t
   if (px_number_is_missing(true, text)) return PX_OK;
   for (px_span item; px_list_items_next(&items, &item);) {
     double value = 0;
+    PX_TRY(check_uncut(item, err));
     PX_TRY(px_parse_real(block->schema, item, &value, err));
     PX_TRY(px_cell_add_float(block, value, cell, err));
   }

@@ -80,22 +80,41 @@ px_schema px_table_own_columns(const px_table_file *table, const px_schema *sche
   return own;
 }
 
-/* For --init-from: adds a column for each name that the model does not know. */
+/* Each name in the header that the model does not read becomes a column under --init-from, and in a
+ * later training file draws a warning. */
+static px_status each_unknown(px_table_file *table, const px_file_opening *with,
+                              const px_fields *names, px_error *err) {
+  const px_schema *schema = with->schema;
+  bool *known = NULL;
+  PX_ALLOC(known, names->count, err);
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    if (table->field_of[i] < names->count)
+      known[table->field_of[i]] = with->growing || schema->columns[i].presence != PX_GONE ||
+                                  schema->columns[i].role == PX_IGNORED;
+  px_status status = PX_OK;
+  for (uint32_t i = 0; status == PX_OK && i < names->count; i++) {
+    if (known[i] || !names->items[i].size) continue;
+    if (with->growing)
+      status = add_column(table, with->growing, names->items[i], i, err);
+    else
+      px_log_warn(with->options->log,
+                  "column \"%.*s\" is not read, because the first training file lacks it\n  To use "
+                  "it, train on the files that have it, perhaps with --init-from.",
+                  PX_SPAN_ARGS(names->items[i]));
+  }
+  free(known);
+  return status;
+}
+
 static px_status add_new_columns(px_table_file *table, const px_file_opening *with,
                                  const px_fields *names, px_error *err) {
   px_schema *schema = with->growing;
-  bool *known = NULL;
+  const uint32_t before = schema->n_columns;
   PX_TRY(make_room(table, schema, err));
-  PX_ALLOC(known, names->count, err);
-  for (uint32_t i = 0; i < schema->n_columns; i++)
-    if (table->field_of[i] < names->count) known[table->field_of[i]] = true;
-  px_status status = PX_OK;
-  for (uint32_t i = 0; status == PX_OK && i < names->count; i++)
-    if (!known[i] && names->items[i].size)
-      status = add_column(table, schema, names->items[i], i, err);
-  free(known);
-  PX_TRY(status);
-  return schema->typed ? add_folder_columns(table, schema, with->base_bytes, err) : PX_OK;
+  PX_TRY(each_unknown(table, with, names, err));
+  if (schema->typed) PX_TRY(add_folder_columns(table, schema, with->base_bytes, err));
+  schema->reordered |= schema->n_columns > before;
+  return PX_OK;
 }
 
 static px_status change_columns(px_table_file *table, const px_file_opening *with,
@@ -124,7 +143,7 @@ static px_status check_lacking(px_table_file *table, const px_schema *schema, px
     if (is_target || column->role == PX_WEIGHT) continue;
     px_error_set(err, PX_INVALID, "%s lacks ", table->file->source.path);
     px_schema_name_column(schema, i, err);
-    px_error_append(err, " of the training data");
+    px_error_append(err, " of the training data\n  To train without it, name it in --ignore.");
     return PX_INVALID;
   }
   return PX_OK;
@@ -145,6 +164,7 @@ px_status px_table_match_columns(px_table_file *table, const px_file_opening *wi
     if (table->field_of[i] == PX_NO_COLUMN || (!by_name && i >= own.n_columns))
       PX_TRY(add_constant(table, px_span_of(schema->columns[i].name), &table->field_of[i], err));
   if (with->growing) PX_TRY(change_columns(table, with, names, by_name, err));
+  if (with->follows_first && by_name) PX_TRY(each_unknown(table, with, names, err));
   return check_lacking(table, schema, err);
 }
 

@@ -73,24 +73,28 @@ static px_status find_table(px_table_file *table, const px_file_opening *with,
   return err->status;
 }
 
-/* R's write.table starts each row with its name, and leaves that column out of the header. */
-static bool has_row_names(px_sniffer *sniffer) {
+/* R's write.table starts each row with its name, and leaves that column out of the header. If the
+ * training data had such names they are `expected`, and need not differ. */
+static bool has_row_names(px_sniffer *sniffer, bool expected) {
+  const px_span header = sniffer->rows[0];
   uint64_t hashes[PX_SNIFFED_ROWS];
   bool ends_in_value = false;
   for (size_t row = 1; row < sniffer->n_rows; row++) {
     const px_fields *fields = &sniffer->other;
+    if (px_spans_match_caseless(sniffer->rows[row], header)) break; /* the next file */
     if (px_sniffer_split(sniffer, sniffer->rows[row]) != sniffer->first.count + 1 ||
         !fields->count || !fields->items[0].size)
       return false;
     ends_in_value |= fields->items[fields->count - 1].size > 0;
     hashes[row] = px_hash_bytes(fields->items[0].at, fields->items[0].size, 0);
-    for (size_t earlier = 1; earlier < row; earlier++)
+    for (size_t earlier = 1; !expected && earlier < row; earlier++)
       if (hashes[earlier] == hashes[row]) return false;
   }
-  return ends_in_value && sniffer->n_rows > 2;
+  return ends_in_value && (expected || sniffer->n_rows > 2);
 }
 
-static px_status skip_header(px_table_file *table, px_sniffer *sniffer, px_error *err) {
+static px_status skip_header(px_table_file *table, const px_file_opening *with, px_error *err) {
+  px_sniffer *sniffer = with->sniffer;
   px_fields *names = &sniffer->first;
   px_span line = sniffer->rows[0];
   table->has_header = true;
@@ -98,7 +102,9 @@ static px_status skip_header(px_table_file *table, px_sniffer *sniffer, px_error
   line.size -= line.at[line.size - 1] == '\r';
   if (sniffer->typed && names->count > 1 && !px_is_number(names->items[names->count - 1]))
     table->header_line = (px_header_print){line.size, px_hash_bytes(line.at, line.size, 0)};
-  if (sniffer->typed && has_row_names(sniffer)) {
+  const px_column *first = with->schema->columns;
+  if (sniffer->typed &&
+      has_row_names(sniffer, first && first->role == PX_IGNORED && !*first->name)) {
     PX_RESERVE(names->items, names->capacity, names->count + 1, err);
     memmove(names->items + 1, names->items, names->count++ * sizeof *names->items);
     names->items[0] = (px_span){"", 0};
@@ -189,7 +195,7 @@ px_status px_table_define(px_table_file *table, const px_file_opening *with, px_
   PX_TRY(find_table(table, with, separator, err));
   if (!sniffer->n_rows) return PX_FAIL(err, PX_INVALID, "%s has no rows", path);
   if (starts_with_header(table, with))
-    PX_TRY(skip_header(table, sniffer, err));
+    PX_TRY(skip_header(table, with, err));
   else
     keep_recurring_titles(table, sniffer);
   if (table->n_fields < 2 && !strchr(path + with->base_bytes, '='))
@@ -367,7 +373,7 @@ static px_status find_header(px_table_file *table, const px_file_opening *with, 
           ? with->options->header
           : px_header_has_most_names(&sniffer->first, schema, table->field_of) ||
                 px_header_has_words_for_numbers(&sniffer->first, schema))
-    return skip_header(table, sniffer, err);
+    return skip_header(table, with, err);
   if (!with->options->header_given && (with->options->scoring || px_schema_knows_dialect(schema)) &&
       px_header_is_suspected(&sniffer->first, schema, table->field_of, with->options->scoring))
     return refuse_unknown_header(table, schema, err);

@@ -22,14 +22,14 @@ static bool is_null_mark(px_span field) {
 }
 
 bool px_number_is_missing(bool typed, px_span field) {
-  static const char *const words[] = {
-      ".",        "-",       "--",        "\xe2\x80\x93", "\xe2\x80\x94", "\xe2\x88\x9e", "inf",
-      "infinity", "nan",     "1.#inf",    "1.#ind",       "1.#qnan",      "nan(ind)",     "none",
-      "nil",      "missing", "undefined", "(null)",       "<null>",       "<nil>",        "n.a.",
-      "#na",      "#div/0!", "#value!",   "#num!",        "#null!",       "#ref!",        "#name?"};
+  static const char words[][12] = {
+      ".",        "-",    "--",       "\xe2\x80\x93", "\xe2\x80\x94", "\xe2\x88\x9e", "inf",
+      "infinity", "nan",  "1.#inf",   "1.#ind",       "1.#qnan",      "nan(ind)",     "np.nan",
+      "none",     "nil",  "missing",  "undefined",    "(null)",       "[null]",       "<null>",
+      "<nil>",    "n.a.", "na_real_", "na_integer_",  "#na",          "#nv",          "#name?"};
   if (px_field_is_missing(field)) return true;
   if (!typed) return false;
-  if (is_null_mark(field)) return true;
+  if (is_null_mark(field) || (*field.at == '#' && field.at[field.size - 1] == '!')) return true;
   if (*field.at == '-' || *field.at == '+') field.at++, field.size--;
   for (size_t i = 0; i < PX_COUNT(words); i++)
     if (!field.size || (px_lower(*field.at) == *words[i] && px_span_is_caseless(field, words[i])))
@@ -82,7 +82,10 @@ bool px_labels_alike(px_span a, px_span b) {
 
 /* The decimal mark is the host program's, and may be several bytes. */
 static px_span print_digits(double value, int n_digits, char text[PX_NUMBER_TEXT_BYTES]) {
-  snprintf(text, PX_NUMBER_TEXT_BYTES, "%.*g", n_digits, value);
+  if (n_digits == 17 && fabs(value) >= 1e16) /* as Python does */
+    snprintf(text, PX_NUMBER_TEXT_BYTES, "%.16e", value);
+  else
+    snprintf(text, PX_NUMBER_TEXT_BYTES, "%.*g", n_digits, value);
   char *mark = text + strspn(text, "-0123456789");
   const char *fraction = mark + strcspn(mark, "0123456789");
   if (*fraction && *mark != 'e') {
@@ -122,7 +125,7 @@ double px_float_as_written(float value) {
   return value;
 }
 
-bool px_is_bracketed(px_span field) {
+static bool has_brackets(px_span field) {
   if (field.size < 2) return false;
   const char first = field.at[0], last = field.at[field.size - 1];
   return (first == '[' && last == ']') || (first == '{' && last == '}') ||
@@ -130,8 +133,24 @@ bool px_is_bracketed(px_span field) {
 }
 
 px_list_items px_list_items_of(bool typed, px_span field, char separator) {
-  if (!typed || !px_is_bracketed(field)) return (px_list_items){field, separator, false};
-  return (px_list_items){{field.at + 1, field.size - 2}, separator, true};
+  static const char *const calls[] = {"c(",     "list(",         "set(",
+                                      "array(", "WrappedArray(", "ArraySeq("};
+  const px_list_items plain = {field, separator, false};
+  if (!typed || !field.size) return plain;
+  if (px_span_is(field, "None")) return (px_list_items){{field.at, 0}, separator, false};
+  if (field.at[field.size - 1] == ')' &&
+      px_field_is_among(field, "character(0),integer(0),numeric(0)"))
+    return (px_list_items){{field.at, 0}, separator, true};
+  for (size_t i = 0; field.at[field.size - 1] == ')' && i < PX_COUNT(calls); i++) {
+    const size_t size = strlen(calls[i]);
+    if (field.size <= size || memcmp(field.at, calls[i], size) != 0) continue;
+    field = (px_span){field.at + size, field.size - size - 1};
+    const char *close = memrchr(field.at, ']', field.size); /* NumPy may add a dtype */
+    if (*field.at != '[' || !close) return (px_list_items){field, separator, true};
+    field.size = (size_t)(close + 1 - field.at);
+  }
+  return has_brackets(field) ? (px_list_items){{field.at + 1, field.size - 2}, separator, true}
+                             : plain;
 }
 
 static bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }

@@ -47,9 +47,7 @@ typedef struct {
   bool bracketed; /* commas part its items too, as do blanks behind a number or a quoted item */
 } px_list_items;
 
-/* Whether it is [...], {...} or (...). */
-bool px_is_bracketed(px_span field);
-
+/* Brackets are [...], {...} or (...), or a call such as R's c(...). */
 px_list_items px_list_items_of(bool typed, px_span field, char separator);
 
 /* Takes the next item, without its quotes. It may be empty. */

@@ -116,3 +116,21 @@ int64_t px_weekday_of(double seconds) {
   return isnan(seconds) || lacks_date(seconds) ? -1
                                                : whole_units(seconds, PX_DAY_SECONDS, THURSDAY, 7);
 }
+
+bool px_is_other_date(px_span text) {
+  int part = 0;
+  if (!take_digits(&text, 2, 31, &part) && !take_digits(&text, 1, 9, &part)) return false;
+  const char mark[] = {(char)(text.size ? *text.at : 0), '\0'};
+  if (!take_mark(&text, "/.- ")) return false;
+  size_t n_letters = 0;
+  for (; text.size && px_lower(*text.at) >= 'a' && px_lower(*text.at) <= 'z';
+       text.at++, text.size--)
+    n_letters++;
+  const bool has_month = n_letters ? n_letters >= 3
+                                   : *mark != ' ' && (take_digits(&text, 2, 31, &part) ||
+                                                      take_digits(&text, 1, 9, &part));
+  if (!has_month || !take_mark(&text, mark)) return false;
+  const bool has_year = (take_digits(&text, 4, 2199, &part) && part >= 1900) ||
+                        (*mark == '/' && take_digits(&text, 2, 99, &part));
+  return has_year && (!text.size || take_mark(&text, " ,"));
+}

@@ -20,3 +20,7 @@ px_span px_time_text(double seconds, bool date_alone, char text[PX_NUMBER_TEXT_B
 /* From 0 to 23, and from Monday's 0 to 6. Each is -1 if the time lacks it. */
 int64_t px_hour_of(double seconds);
 int64_t px_weekday_of(double seconds);
+
+/* Whether it starts with a date that px_parse_time does not take, such as 26/03/2024, whose order
+ * of day and month cannot always be told. */
+bool px_is_other_date(px_span text);

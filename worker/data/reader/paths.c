@@ -20,11 +20,6 @@ static px_status add_folder(px_files *found, const char *path, unsigned depth, p
     return PX_FAIL(err, PX_INVALID,
                    "%s lies %d folders deep\n  Look for a link that leads in a circle.", path,
                    MAX_DEPTH);
-  if (px_folder_has(path, "_delta_log") || px_folder_has(path, ".hoodie"))
-    return PX_FAIL(err, PX_INVALID,
-                   "%s is a Delta Lake or Hudi table, whose files also hold rows that were "
-                   "deleted\n  Write its rows out as plain Parquet.",
-                   path);
   DIR *listing = opendir(path);
   if (!listing) return PX_FAIL(err, PX_INVALID, "cannot open %s: %s", path, strerror(errno));
   px_status status = PX_OK;

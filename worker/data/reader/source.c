@@ -23,7 +23,6 @@ px_status px_source_open(px_source *source, const char *path, px_error *err) {
     return PX_FAIL(err, PX_INVALID, "cannot open %s: %s", path, strerror(errno));
   if (S_ISDIR(info.st_mode)) return PX_FAIL(err, PX_INVALID, "%s is a folder", path);
   source->is_stream = !S_ISREG(info.st_mode);
-  if (!source->is_stream && info.st_size) source->device = info.st_dev, source->inode = info.st_ino;
   source->size = (uint64_t)info.st_size;
   source->changed_at = info.st_ctim;
   source->written_at = info.st_mtim;

@@ -19,7 +19,6 @@ typedef struct {
   struct px_arrow_stream *batches; /* likewise: a table in memory, which can be read once */
   const px_extent *extents;        /* unless NULL, where its bytes are; borrowed, and in order */
   size_t n_extents;
-  uint64_t device, inode; /* of what its path named; 0 for a pipe */
   bool is_open;
   bool is_stream; /* it came as a pipe, which has to be spooled first */
   int descriptor;

@@ -185,9 +185,8 @@ px_status px_spool_adopt(px_source *source, FILE *written, px_status status, px_
     status = px_spool_fail(source->path, err);
   if (status == PX_OK) {
     px_source_close(source);
-    *source =
-        (px_source){source->path,    .device = source->device, .inode = source->inode,
-                    .is_open = true, .descriptor = copy,       .size = (uint64_t)ftello(written)};
+    *source = (px_source){source->path, .is_open = true, .descriptor = copy,
+                          .size = (uint64_t)ftello(written)};
   }
   if (written) fclose(written);
   return status;
