@@ -59,7 +59,7 @@ endif()
 # A folder's library. Its *_simd.c files are built once more for AVX2 (actors/base/simd.h).
 function(paramux_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
-  list(FILTER sources EXCLUDE REGEX "/(main|launch_mpi|worker/(api|cli)/[a-z_]+)\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/(main|mpi_module|worker/(api|cli)/[a-z_]+)\\.c$")
   add_library(px_${folder} STATIC ${sources})
   target_link_libraries(px_${folder} PUBLIC ${ARGN})
   list(FILTER sources INCLUDE REGEX "_simd\\.c$")
@@ -71,6 +71,13 @@ function(paramux_library folder)
   endif()
 endfunction()
 
+# Modules lie in the folder paramux beside the library (actors/base/module.h). In a wheel the
+# library is in the package, and the programs in its folder bin.
+set(module_destination ${CMAKE_INSTALL_LIBDIR}/paramux)
+if(SKBUILD)
+  set(module_destination paramux/paramux)
+endif()
+
 paramux_library(actors PkgConfig::BASE Threads::Threads m ${CMAKE_DL_LIBS})
 target_include_directories(px_actors SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 paramux_library(comm px_actors PkgConfig::ZMQ msgpack)
@@ -80,23 +87,27 @@ paramux_library(worker px_server px_onnx_messages ZLIB::ZLIB PkgConfig::FILES ${
 add_subdirectory(worker/api)
 add_subdirectory(worker/data/arrow)
 
-add_library(px_launch STATIC comm/group/launch_mpi.c)
-target_link_libraries(px_launch PUBLIC px_comm PRIVATE MPI::MPI_C)
+add_library(paramux-mpi MODULE comm/group/mpi_module.c)
+target_link_libraries(paramux-mpi PRIVATE MPI::MPI_C)
+set_target_properties(paramux-mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/paramux)
+install(TARGETS paramux-mpi DESTINATION ${module_destination})
 add_executable(paramux-server server/main.c)
-target_link_libraries(paramux-server PRIVATE px_server px_launch)
+target_link_libraries(paramux-server PRIVATE px_server)
 file(GLOB cli_sources CONFIGURE_DEPENDS worker/cli/*.c)
 add_executable(paramux-worker ${cli_sources})
-target_link_libraries(paramux-worker PRIVATE px_worker px_launch)
+target_link_libraries(paramux-worker PRIVATE px_worker)
 
-# Modules lie in the folder paramux beside the library (actors/base/module.h). In a wheel that is in
-# the environment's lib, three folders above the package. The old kind of run path also serves a
-# dlopen that a sanitizer passes on.
+# The old kind of run path also serves a dlopen that a sanitizer passes on, and the libraries that
+# libraries need.
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-target_link_options(paramux-worker PRIVATE LINKER:--disable-new-dtags)
-set_target_properties(paramux-worker PROPERTIES BUILD_RPATH "$ORIGIN/../lib/paramux"
-                      INSTALL_RPATH "$ORIGIN/$<IF:$<BOOL:${SKBUILD}>,../lib,${bin_to_lib}>/paramux")
+foreach(target paramux-worker paramux-server paramux)
+  target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+  add_dependencies(${target} paramux-mpi)
+endforeach()
+set_target_properties(paramux-worker paramux-server PROPERTIES BUILD_RPATH "$ORIGIN/../lib/paramux"
+                      INSTALL_RPATH "$ORIGIN/$<IF:$<BOOL:${SKBUILD}>,..,${bin_to_lib}>/paramux")
 set_target_properties(paramux PROPERTIES INSTALL_RPATH "$ORIGIN/paramux"
-                      BUILD_RPATH "$ORIGIN/$<$<BOOL:${SKBUILD}>:../../../>paramux")
+                      BUILD_RPATH "$ORIGIN/paramux")
 
 include(packaging/install.cmake)
 

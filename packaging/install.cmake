@@ -1,7 +1,7 @@
 # What is installed: into a wheel when pip builds, and otherwise into a prefix or a .deb.
 if(SKBUILD)
-  install(TARGETS paramux-server paramux-worker DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  install(PROGRAMS scripts/launch.sh DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME paramux-launch)
+  install(TARGETS paramux-server paramux-worker DESTINATION paramux/bin)
+  install(PROGRAMS scripts/launch.sh DESTINATION paramux/bin RENAME paramux-launch)
   install(PROGRAMS $<TARGET_FILE:paramux> DESTINATION paramux)
   return()
 endif()

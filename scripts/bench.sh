@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs paramux and its peers in turn on the same cores, and prints the figures as Markdown.
 # Usage: bench.sh [OPTION...] [WORK...]; --help lists both, and docs/performance.md has the method.
+#        bench.sh quality [OPTION...] [SET...] compares the models instead; see docs/results.md.
 #
 # The peers, the data and the figures go into $PARAMUX_BENCH, by default build/bench. The first run
 # downloads several GB. $PARAMUX_BIN names a build with tests to use as it is.
@@ -27,5 +28,6 @@ scratch=${scratch:-$PWD/build/bench}
 ln -sf "$(command -v redis-server || command -v redis-check-rdb)" "$scratch/peers/bin/redis-server"
 
 compare=$PWD/tests/bench/compare.py
+[[ ${1:-} != quality ]] || { compare=$PWD/tests/bench/quality.py && shift; }
 cd "$caller"
 PATH=$scratch/peers/bin:$PATH PARAMUX_BENCH=$scratch exec python -B "$compare" "$@"

@@ -10,7 +10,8 @@ order='actors/base actors/runtime actors/set actors/kinds actors/schedule
   worker/data/columns worker/data/reader worker/data/arrow worker/data/formats
   worker/data/features worker/data/feed
   worker/models/built_in worker/models/onnx worker/models worker/engine worker/eval
-  worker/checkpoint worker/export worker/report worker/train worker/infer worker/api worker/cli'
+  worker/checkpoint worker/export worker/report worker/train worker/tune
+  worker/infer worker/api worker/cli'
 
 # Lines of "FILE INCLUDED", without .c and .h, so that a module is one name.
 includes=$(grep -rE --include='*.[ch]' '^#include "(actors|comm|server|worker)/' \

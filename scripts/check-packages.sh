@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the last commit as a .deb, as a wheel and from a git URL, deletes the sources and the build
-# folders, and uses each installation. The .deb goes into a new minimal system, so that a missing
-# dependency shows. It needs root, and takes several minutes.
+# folders, and uses each installation. The .deb and the wheel each go into a new minimal system, so
+# that a missing dependency shows. It needs root, and takes several minutes.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -50,6 +50,26 @@ assert table.push_pull([7], [[2]], [7], lr=1) == -2
 PYTHON
 done
 
+echo "== the wheel, on a system with nothing but Python"
+cat >notebook.py <<'PYTHON'
+import ctypes.util, pandas, paramux, sklearn.model_selection
+from paramux.sklearn import Classifier
+assert not any(map(ctypes.util.find_library, ["mpi", "zmq", "dnnl", "yajl"]))
+frame = pandas.read_csv("clicks.csv")
+model = paramux.train(frame, label="clicked", eval_split=0.2)
+assert model.metrics["auc"] > 0.85 and len(model.predict(frame)) == 20000
+labels = frame.pop("clicked")
+assert min(sklearn.model_selection.cross_val_score(Classifier(), frame, labels, cv=2)) > 0.75
+PYTHON
+wheel/bin/pip download --quiet --dest wheels ./paramux-*.whl pandas scikit-learn
+release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+# shellcheck disable=SC2016 # mmdebstrap gives each hook the new root as $1
+mmdebstrap --variant=apt --include=python3-venv --format=null "$release" - \
+  --customize-hook='cp -r wheels clicks.* notebook.py "$1/tmp"' \
+  --customize-hook='chroot "$1" sh -ec "cd /tmp; /usr/bin/python3 -m venv venv
+    venv/bin/pip install --quiet --no-index wheels/*; venv/bin/python notebook.py
+    venv/bin/paramux-worker predict --from runs/1 --data clicks.parquet >/dev/null"'
+
 echo "== installed from the .deb"
 cat >library.sh <<'LIBRARY'
 apt-get install -y -qq --no-install-recommends gcc libc6-dev pkg-config cmake make man-db >/dev/null
@@ -66,7 +86,7 @@ bash -c '. /usr/share/bash-completion/completions/paramux-worker && complete -p 
 test -f /usr/lib/systemd/system/paramux-server.service
 LIBRARY
 # shellcheck disable=SC2016 # mmdebstrap gives each hook the new root as $1
-mmdebstrap --variant=apt --format=null "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" - \
+mmdebstrap --variant=apt --format=null "$release" - \
   --customize-hook='cp paramux_*.deb clicks.* job.sh library.sh "$1/tmp"' \
   --customize-hook='chroot "$1" sh -ec "cd /tmp
     apt-get install -y -qq --no-install-recommends ./paramux_*.deb >/dev/null

@@ -5,7 +5,7 @@ set -uo pipefail
 
 usage() {
   cat <<'TEXT'
-Usage: paramux-launch [options] -- train|predict ARGUMENT...
+Usage: paramux-launch [options] -- train|tune|predict ARGUMENT...
 
   --hostfile FILE   One host a line, with an optional slots=N. Default: the hosts of the Slurm
                     allocation, or else this machine.
@@ -63,7 +63,7 @@ read_options() {
   [[ $servers =~ ^(0|[1-9][0-9]{0,3})$ ]] || refuse "--servers: \"$servers\" is not a count;" \
     "addresses of running servers go after --"
   [[ $restarts =~ ^(0|[1-9][0-9]{0,8})$ ]] || refuse "--restarts: \"$restarts\" is not a count"
-  [[ ${job[0]} == train ]] || restarts=0 # anything else would print its results twice
+  [[ ${job[0]} == @(train|tune) ]] || restarts=0 # anything else would print its results twice
 }
 
 # The worker reads the job, since only it knows the options and how a job file is written.
@@ -86,14 +86,14 @@ read_job() {
     refuse "--server-ranks is for a bare mpirun; give the launcher --servers, before the --"
   stand_alone=$((servers > 0 && ${setting[replicas]:-1} > 1))
   server_flags=(${setting[encrypt]:+"--encrypt=${setting[encrypt]}"})
-  if [[ ${job[0]} == train && -z ${setting[out]:-} ]]; then # a restart has to find the run
+  if [[ ${job[0]} == @(train|tune) && -z ${setting[out]:-} ]]; then # a restart has to find the run
     local number
     for ((number = 1; ; number++)); do [[ -e runs/$number ]] || break; done
     setting[out]=runs/$number
   fi
-  [[ ${job[0]} != train ]] || job+=(--out "${setting[out]}")
+  [[ ${job[0]} != @(train|tune) ]] || job+=(--out "${setting[out]}")
   at=${setting[operand-at]:-}
-  [[ -n $at && ${job[0]} == train ]] || return 0
+  [[ -n $at && ${job[0]} == @(train|tune) ]] || return 0
   # The workers get a copy on a descriptor, so an edit of the file cannot reach a restart.
   [[ -f ${job[at]} ]] || refuse "the job file ${job[at]} is not a regular file"
   job_file="exec 9< <(printf %s $(base64 -w 0 <"${job[at]}") | base64 -d); "

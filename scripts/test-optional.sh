@@ -8,8 +8,8 @@ source "$(dirname "$0")/common.sh"
 install_packages "${BUILD_PACKAGES[@]}" python3-venv iproute2
 venv=$PWD/build/optional
 [[ -x $venv/bin/pip ]] || /usr/bin/python3 -m venv "$venv"
-"$venv/bin/pip" install --quiet -r tests/optional/requirements.txt scikit-build-core
-"$venv/bin/pip" install --quiet --no-build-isolation --no-deps --force-reinstall \
+"$venv/bin/pip" install --quiet -r tests/optional/requirements.txt scikit-build-core auditwheel patchelf
+PATH=$venv/bin:$PATH "$venv/bin/pip" install --quiet --no-build-isolation --no-deps --force-reinstall \
   --config-settings=build-dir=build/wheel .
 
 "$venv/bin/mypy" --cache-dir build/optional/mypy

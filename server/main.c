@@ -166,7 +166,7 @@ int main(int argc, char **argv) {
   signal(SIGPIPE, SIG_IGN);    /* a server outlives whoever reads its log */
   signal(SIGUSR1, SIG_IGN);    /* mpirun passes the request to save and stop to every rank */
   px_log log = px_log_open(stderr, "paramux-server");
-  px_launch launch = {px_group_single(), px_group_single()};
+  px_launch launch = px_launch_alone();
   px_process process = {0};
   px_error err;
   px_status status =

@@ -159,6 +159,15 @@ static px_status parse_flag(px_options *options, int argc, char *const *argv, in
   return status == PX_OK ? PX_OK : px_error_prefix(err, "--%s: ", name);
 }
 
+static px_status add_operand(px_options *options, const char *text, px_error *err) {
+  px_files *more = &options->more_operands;
+  if (!options->takes_more_operands)
+    return PX_FAIL(err, PX_INVALID, "unexpected argument \"%s\"", text);
+  PX_RESERVE(more->paths, more->capacity, more->count + 1, err);
+  more->paths[more->count++] = text;
+  return PX_OK;
+}
+
 px_status px_options_parse(px_options *options, int argc, char *const *argv, px_error *err) {
   assert(options->n_options <= PX_MAX_OPTIONS);
   for (size_t i = 0; i < options->n_options; i++)
@@ -172,17 +181,24 @@ px_status px_options_parse(px_options *options, int argc, char *const *argv, px_
     else if (!options->operand)
       options->operand = argv[at];
     else
-      return PX_FAIL(err, PX_INVALID, "unexpected argument \"%s\"", argv[at]);
+      PX_TRY(add_operand(options, argv[at], err));
   }
   return PX_OK;
 }
 
+px_options px_options_borrow(const px_options *options, void *values) {
+  px_options copy = {options->table, options->n_options, options->command, values, .borrows = true};
+  memcpy(copy.given, options->given, sizeof copy.given);
+  return copy;
+}
+
 void px_options_free(px_options *options) {
-  for (size_t i = 0; i < options->n_options; i++)
+  for (size_t i = 0; !options->borrows && i < options->n_options; i++)
     if (options->table[i].type == PX_OPTION_FILES)
       free(((px_files *)value_of(options, &options->table[i]))->paths);
   for (size_t i = 0; i < options->n_owned; i++) free(options->owned[i]);
   free(options->owned);
+  free(options->more_operands.paths);
   *options = (px_options){0};
 }
 

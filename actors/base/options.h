@@ -43,8 +43,12 @@ typedef struct {
   uint32_t command;
   void *values;
   bool given[PX_MAX_OPTIONS]; /* set by a flag, a file or px_options_settle */
-  const char *operand;        /* the one argument that is no flag, or NULL */
-  bool help;                  /* --help or -h was among the flags */
+  const char *operand;        /* the first argument that is no flag, or NULL */
+  bool takes_more_operands;
+  px_files more_operands;
+  bool help;           /* --help or -h was among the flags */
+  bool omits_defaults; /* from its job file */
+  bool borrows;
   char **owned;
   size_t n_owned, owned_capacity;
 } px_options;
@@ -58,6 +62,10 @@ static inline px_options px_options_for(const px_option *table, size_t n_options
 PX_MUST_CHECK px_status px_options_parse(px_options *options, int argc, char *const *argv,
                                          px_error *err);
 void px_options_free(px_options *options);
+
+/* Options for `values`, a copy of another's. They borrow its texts and its lists of files, to which
+ * nothing may be added. */
+px_options px_options_borrow(const px_options *options, void *values);
 
 /* Whether the option stored at `value` was given. */
 bool px_options_given(const px_options *options, const void *value);

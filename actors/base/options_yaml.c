@@ -125,7 +125,7 @@ static px_status fill_document(const px_options *options, yaml_document_t *docum
   for (size_t i = 0; i < options->n_options; i++) {
     const px_option *option = &options->table[i];
     if (option->per_process || !(option->commands & options->command) ||
-        !(options->given[i] || option->fallback))
+        !(options->given[i] || (option->fallback && !options->omits_defaults)))
       continue;
     char name[64];
     px_text_copy(name, sizeof name, px_span_of(option->name));

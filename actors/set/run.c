@@ -175,7 +175,7 @@ static unsigned steps_done(const px_node *node) {
 }
 
 static unsigned count_progress(const px_set *set) {
-  unsigned sum = 0;
+  unsigned sum = set ? atomic_load_explicit(&set->n_outside_advances, memory_order_relaxed) : 0;
   for (size_t i = 0; set && i < set->n_nodes; i++) {
     sum += steps_done(set->nodes[i]);
     for (size_t j = 0; j < PX_MAX_BODIES; j++) sum += count_progress(set->nodes[i]->bodies[j]);

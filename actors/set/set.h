@@ -147,6 +147,9 @@ struct px_set {
   _Atomic int64_t reading_ns;
   int64_t serving_ns;
 
+  /* Work outside the set on which its steps wait counts here, so that it is taken for no stall. */
+  atomic_uint n_outside_advances;
+
   /* The rest belongs to run.c. The monitor guards `loop_over` and `failure`. */
   px_monitor monitor;
   bool loop_over;

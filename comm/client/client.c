@@ -82,6 +82,15 @@ void px_client_free(px_client **client) {
 
 uint32_t px_client_servers(const px_client *client) { return client->config.n_servers; }
 
+uint32_t px_client_oldest_version(px_client *client) {
+  uint32_t oldest = PX_WIRE_VERSION;
+  px_lock(&client->monitor);
+  PX_EACH_LINK (link, client)
+    if (link->version) oldest = PX_MIN(oldest, link->version);
+  px_unlock(&client->monitor);
+  return oldest;
+}
+
 const char *px_client_endpoint(const px_client *client, uint32_t server) {
   return px_range_links(client, server)->address.endpoint.text;
 }

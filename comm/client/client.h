@@ -23,6 +23,9 @@ void px_client_free(px_client **client);
 
 uint32_t px_client_servers(const px_client *client);
 
+/* Of the protocol, among the servers that have been reached. */
+uint32_t px_client_oldest_version(px_client *client);
+
 /* The next three are for a client with no replicas. */
 
 const char *px_client_endpoint(const px_client *client, uint32_t server);

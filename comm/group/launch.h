@@ -1,12 +1,17 @@
-/* Makes the process groups of a program, alone or under MPI. libparamux is built without this. */
+/* Makes the process groups of a program, alone or under MPI. */
 #pragma once
 
-#include "comm/group/group.h"
+#include "comm/group/mpi_module.h"
 
 typedef struct {
-  px_group world; /* every process of the job */
-  px_group peers; /* the servers for a server, and the workers for a worker */
+  px_group world;              /* every process of the job */
+  px_group peers;              /* the servers for a server, and the workers for a worker */
+  const px_mpi_functions *mpi; /* once it has been started */
 } px_launch;
+
+static inline px_launch px_launch_alone(void) {
+  return (px_launch){px_group_single(), .peers = px_group_single()};
+}
 
 #define PX_EVERY_RANK UINT64_MAX
 

@@ -7,7 +7,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames and files are little-endian");
 
 enum {
-  PX_WIRE_VERSION = 4,
+  PX_WIRE_VERSION = 5,
+  PX_LAZY_L2_WIRE_VERSION = 5,
   PX_MARKS_WIRE_VERSION = 4,   /* the oldest that has marks and `overflowed` */
   PX_LIBRARY_WIRE_VERSION = 3, /* the oldest that has all that the library needs */
   PX_TRAINER_WIRE_VERSION = 2, /* the oldest that has all that the programs use */

@@ -14,6 +14,9 @@ const px_field px_table_spec_fields[] = {
     PX_NAME_FIELD("optimizer", px_table_spec, optimizer, px_optimizer_names),
     PX_FIELD("l1", px_table_spec, l1, F32),
     PX_FIELD("l2", px_table_spec, l2, F32),
+    PX_FIELD("lazy_l2", px_table_spec, lazy_l2, F32),
+    PX_FIELD("lazy_steps", px_table_spec, lazy_steps, U32),
+    PX_FIELD("linear_width", px_table_spec, linear_width, U32),
     PX_FIELD("beta1", px_table_spec, beta1, F32),
     PX_FIELD("beta2", px_table_spec, beta2, F32),
     PX_FIELD("epsilon", px_table_spec, epsilon, F32),
@@ -58,6 +61,10 @@ px_status px_table_spec_check(const px_table_spec *spec, px_error *err) {
     return PX_FAIL(err, PX_INVALID,
                    "min_count must be at most 2^24, and ttl below 2^32; a row in a table of counts "
                    "must be one f32 with no optimizer state");
+  if (spec->lazy_l2 < 0 || (spec->lazy_l2 > 0 && spec->optimizer != PX_ADAGRAD))
+    return PX_FAIL(err, PX_INVALID, "lazy_l2 must not be negative, and is for adagrad alone");
+  if (spec->linear_width > spec->width)
+    return PX_FAIL(err, PX_INVALID, "linear_width must be at most the width");
   /* Each keeps a divisor above zero when a gradient is zero. */
   if (spec->optimizer == PX_ADAM && spec->epsilon < 1e-30F)
     return PX_FAIL(err, PX_INVALID, "adam needs an epsilon above 0");

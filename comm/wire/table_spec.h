@@ -20,6 +20,11 @@ typedef struct {
   uint64_t seed;
   uint32_t optimizer; /* a px_optimizer */
   float l1, l2;
+  /* With Adagrad: an L2 penalty on every row in every step. A row pays it at its next update, for
+   * the steps since its last one, and for at most `lazy_steps`. */
+  float lazy_l2;
+  uint32_t lazy_steps;
+  uint32_t linear_width;       /* a row's last weights, which pay an eighth of it */
   float beta1, beta2, epsilon; /* momentum uses beta1; Adam all three */
   float initial_accumulator;   /* Adagrad's first sum of squares; FTRL's beta is its square root */
   float root_epsilon;          /* Adagrad adds it to the root of that sum */
@@ -42,9 +47,14 @@ static inline bool px_table_spec_removes(const px_table_spec *spec) {
 /* The 32-bit words of a row's weights and of the optimizer's arrays behind them. */
 uint32_t px_table_spec_values(const px_table_spec *spec);
 
-/* The words of a whole row. Where rows can be removed, it ends with the step of its last write. */
+/* Whether a whole row ends with the step of its last write. */
+static inline bool px_table_spec_has_stamps(const px_table_spec *spec) {
+  return px_table_spec_removes(spec) || spec->lazy_l2 > 0;
+}
+
+/* The words of a whole row. */
 static inline uint32_t px_table_spec_stride(const px_table_spec *spec) {
-  return px_table_spec_values(spec) + px_table_spec_removes(spec);
+  return px_table_spec_values(spec) + px_table_spec_has_stamps(spec);
 }
 
 /* The name of the first field that differs, or NULL. */

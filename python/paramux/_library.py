@@ -33,13 +33,17 @@ class Unreachable(Error, ConnectionError):
     """A server or a client of the group is gone or silent, or refuses the key."""
 
 
-def _load() -> ctypes.CDLL:
+def _find() -> str:
     name = "libparamux.so.1"
     # An editable install has the sources in one of the package's folders, and this in another.
     bundled = [pathlib.Path(folder, name) for folder in sys.modules["paramux"].__path__]
-    path = os.environ.get("PARAMUX_LIBRARY") or next(filter(os.path.exists, bundled), name)
+    path = os.environ.get("PARAMUX_LIBRARY") or str(next(filter(os.path.exists, bundled), name))
+    return os.path.abspath(path) if os.sep in path else path
+
+
+def _load(path: str) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(str(path))
+        return ctypes.CDLL(path)
     except OSError as error:
         advice = "Install what it lacks, or name a built library in PARAMUX_LIBRARY."
         raise ImportError(f"cannot load {path}: {error}\n  {advice}") from None
@@ -86,7 +90,8 @@ def _declare(library: ctypes.CDLL) -> ctypes.CDLL:
     return library
 
 
-lib = _declare(_load())
+library_path = _find()
+lib = _declare(_load(library_path))
 
 
 def failure(code: int) -> Error | None:

@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Mapping
 from ctypes import POINTER, byref, c_double, c_size_t
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,8 @@ from paramux._library import (
 )
 from paramux._lines import are_lines_of_a_file, find_records
 from paramux._tables import Stream, is_table
+
+_Self = TypeVar("_Self", bound="Predictor")
 
 
 def _close(model: Handle) -> None:
@@ -111,7 +113,7 @@ class Predictor:
     def close(self) -> None:
         _close(self._model)
 
-    def __enter__(self) -> Predictor:
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

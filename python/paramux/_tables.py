@@ -44,21 +44,26 @@ def _table_of(columns: Iterable[tuple[object, Any]]) -> Any:
     return pyarrow.Table.from_arrays(arrays, names=names)
 
 
+def as_arrow(rows: Any) -> Any:
+    """A table, or a list of dicts, as an object that gives an Arrow stream."""
+    if _is_pandas(rows):
+        levels = [it for it in rows.index.names if it is not None and it not in rows.columns]
+        rows = _table_of((rows.reset_index(levels) if levels else rows).items())
+    elif isinstance(rows, Mapping):
+        one_row = any(map(_is_single, rows.values()))
+        rows = _table_of((name, [it] if one_row else it) for name, it in rows.items())
+    elif isinstance(rows, Sequence):
+        names = dict.fromkeys(name for row in rows for name in row)
+        spellings = {str(name).lower() for name in names}
+        if len(spellings) < len(names) and all(len(row) <= len(spellings) for row in rows):
+            raise InputError("the rows spell a key in different letter cases")
+        rows = _table_of((name, [row.get(name) for row in rows]) for name in names)
+    return rows
+
+
 class Stream:
     """`pointer` is an ArrowArrayStream for as long as this object lives."""
 
     def __init__(self, rows: Any) -> None:
-        if _is_pandas(rows):
-            levels = [it for it in rows.index.names if it is not None and it not in rows.columns]
-            rows = _table_of((rows.reset_index(levels) if levels else rows).items())
-        elif isinstance(rows, Mapping):
-            one_row = any(map(_is_single, rows.values()))
-            rows = _table_of((name, [it] if one_row else it) for name, it in rows.items())
-        elif isinstance(rows, Sequence):
-            names = dict.fromkeys(name for row in rows for name in row)
-            spellings = {str(name).lower() for name in names}
-            if len(spellings) < len(names) and all(len(row) <= len(spellings) for row in rows):
-                raise InputError("the rows spell a key in different letter cases")
-            rows = _table_of((name, [row.get(name) for row in rows]) for name in names)
-        self._capsule = rows.__arrow_c_stream__()
+        self._capsule = as_arrow(rows).__arrow_c_stream__()
         self.pointer = _pointer_of(self._capsule, b"arrow_array_stream")

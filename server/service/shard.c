@@ -164,6 +164,8 @@ static px_status find_missing(shard *self, px_sharded_table *table, size_t count
       bool added = false;
       if (create && !found[i]) PX_TRY(px_hash_table_add(rows, hashes[i], &found[i], &added, err));
       if (added) px_row_initialise(&table->spec, px_unmix(hashes[i]), found[i]);
+      if (added && table->spec.lazy_l2 > 0)
+        px_row_stamp(found[i], px_table_spec_values(&table->spec), 0);
       self->rows[missing[i]] = found[i];
     }
   }

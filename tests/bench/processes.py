@@ -32,12 +32,12 @@ def peaks(pid):
     return found
 
 
-def watch(words, environment=None):
+def watch(words, environment=None, **streams):
     """Runs a command. Returns what it printed, and the sum of its processes' peak memory."""
     seen, deadline = {}, time.monotonic() + LIMIT_SECONDS
     with tempfile.TemporaryFile("w+") as log:
         env = os.environ | (environment or {})
-        process = start(words, stderr=log, env=env, start_new_session=True)
+        process = start(words, stderr=log, env=env, start_new_session=True, **streams)
         try:
             while process.poll() is None and time.monotonic() < deadline:
                 seen |= peaks(process.pid)

@@ -1,6 +1,8 @@
 """Starts the real programs, and ends only those that it started."""
 
+import collections
 import json
+import math
 import os
 import pathlib
 import random
@@ -99,6 +101,12 @@ def refusal(*args, status=2, **where):
 
 def predict(data, source="run", **where):
     return run(command("predict", "--from", source, "--data", data, **where)).stdout.splitlines()
+
+
+def entropy(labels):
+    """The log loss of the best constant prediction."""
+    counts = collections.Counter(labels)
+    return -sum(n * math.log(n / counts.total()) for n in counts.values()) / counts.total()
 
 
 def write(name, lines):

@@ -38,7 +38,7 @@ def scores(*args):
 
 @pytest.mark.parametrize("model", ["lr", "fm", "mlp", "deepfm", "wide-deep", "dcn", "dlrm"])
 def test_new_columns_start_neutral_and_then_are_learnt(model):
-    job = ["--model", model, *SMALL, "--cross", "user+item"]
+    job = ["--model", model, *SMALL, "--cross", "user+item", "--epochs", 2]
     train("--data", table("a", OLD), *job, out="old")
     table("b", ["hint", "user", "size", "at", "price", "taste", "item", "label"])
     log = train("--data", "b", "--init-from", "old", *STILL, workers=2)["log"]

@@ -7,7 +7,7 @@ import pathlib
 import random
 
 import pytest
-from harness import clicks, command, digest, predict, refusal, run, train, write
+from harness import clicks, command, digest, entropy, predict, refusal, run, train, write
 
 EXACT = ["--model", "lr", "--optimizer", "sgd", "--lr", 0.5, "--batch-size", 10**6, "--epochs", 9]
 
@@ -149,6 +149,7 @@ def test_metrics_are_exact_over_all_workers(job):
         {
             "rows": 150000,
             "loss": -sum(math.log(p if y else 1 - p) for p, y in pairs) / 150000,
+            "baseline_loss": entropy(y for _, y in pairs),
             "auc": area(pairs),
             "group_auc": sum(area(group) * len(group) for group in groups.values()) / 150000,
             "groups": 200,

@@ -127,7 +127,8 @@ def test_workers_with_different_jobs_are_refused(job):
 
 def test_job_files(job):
     log = train(ROOT / "examples/clicks.yaml", "--data", "train.csv", "--epochs", 1)["log"]
-    assert "deepfm, dim 8, hidden 32,16; adagrad at 0.02; 1 epoch in batches of 512" in log
+    assert "deepfm, dim 8, hidden 32,16; adam at 0.005 (ids: adagrad at " in log
+    assert "), embedding L2 4; 1 epoch in batches of 512" in log
     assert "job.yaml:2: unknown option epocs" in refusal(
         "train", write("job.yaml", ["dim: 3", "epocs: 1"]), *job
     )

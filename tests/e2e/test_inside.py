@@ -77,7 +77,7 @@ def test_dumped_tensors_are_the_steps_own(job):
             (name for name in found if name.startswith("matmul.")), key=lambda name: int(name[7:])
         )
         expected = np.maximum(x @ found["hidden1.weight"] + found["hidden1.bias"], 0)
-        assert found[layer].shape == (32, 64)
+        assert found[layer].shape == (32, 128)
         assert np.allclose(found[layer], expected, atol=1e-6)
         assert found["hidden1.bias"].any()  # two steps have moved it
         assert found["keys"].dtype == np.uint64

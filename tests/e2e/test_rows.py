@@ -7,7 +7,7 @@ import random
 import struct
 
 import pytest
-from harness import clicks, command, digest, predict, run, train, write
+from harness import clicks, command, digest, entropy, predict, run, train, write
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,7 @@ def test_predictions_reproduce_binary_metrics(job):
         {
             "rows": len(pairs),
             "loss": -sum(math.log(p if y else 1 - p) for p, y in pairs) / len(pairs),
+            "baseline_loss": entropy(y for _, y in pairs),
             "calibration": sum(p for p, _ in pairs) / len(positives),
             "auc": ordered / len(positives) / len(negatives),
             "accuracy": sum((p > 0.5) == y for p, y in pairs) / len(pairs),
@@ -116,7 +117,8 @@ def test_predictions_reproduce_multiclass_metrics_on_images():
     loss = -sum(math.log(float(row[1 + [2, 5, 10].index(y)])) for row, y in rows) / 1300
     accuracy = sum(row[0] == str(y) for row, y in rows) / 1300
     assert accuracy > 0.45
-    assert metrics == pytest.approx({"rows": 1300, "loss": loss, "accuracy": accuracy}, abs=1e-6)
+    expected = {"rows": 1300, "loss": loss, "baseline_loss": entropy(labels), "accuracy": accuracy}
+    assert metrics == pytest.approx(expected, abs=1e-6)
 
 
 def test_predict_finds_columns_by_name_and_needs_no_label(job, serve):

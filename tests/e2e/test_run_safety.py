@@ -32,7 +32,7 @@ from harness import (
 from test_checkpoints import KEEP_ALL, flip, listing, rewound, step_of
 
 RUN_FILES = {".paramux-lock", "checkpoints", "job.yaml", "metrics.jsonl"}
-RUN_FILES |= {"report.html", "summary.json"}
+RUN_FILES |= {"report.html", "summary.json", "events.out.tfevents.paramux"}
 ENDLESS = ["--epochs", 10**5]
 
 

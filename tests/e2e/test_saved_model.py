@@ -25,6 +25,7 @@ def numbers(lines):
         "v4-features",
         "v4-imported",
         "v5-types",
+        "v6-fitted",
     ],
 )
 def test_models_of_every_format_version_still_predict_the_same(name):

@@ -91,7 +91,7 @@ def test_shards_admit_and_evict_side_by_side(zipf):
 
 
 def test_when_removals_were_forgotten_the_checkpoint_is_full(zipf):
-    job = [*zipf[0], "--ttl", 60, "--threads", 1]
+    job = [*zipf[0], "--ttl", 60, "--threads", 1, "--epochs", 2]
     expected = digest(*job, "--checkpoint-every", 100, "--keep", 99)
     assert "changes" not in run(command("inspect", "run")).stdout.split("\n", 2)[2]
     shutil.rmtree(checkpoints()[-1])
@@ -125,7 +125,7 @@ def test_a_stream_of_new_ids_stays_under_the_cap_and_keeps_the_warm_ones():
     write("b.csv", ["common,rare", *(f"a{i},x" for i in range(51))])
     *warm, unknown = predict("b.csv")
     assert unknown not in warm
-    assert 20 * 256 < train(*job, "--ttl", 20)["table_rows"] <= 25 * 256 + 50
+    assert 20 * 256 < train(*job, "--ttl", 20, "--batch-size", 256)["table_rows"] <= 25 * 256 + 50
 
 
 @pytest.mark.parametrize("kind", ["f16", "bf16"])

@@ -102,7 +102,15 @@ static void set_up_on(bench *b, uint32_t kind, uint32_t task, uint32_t dim,
   px_model model;
   OK(px_model_build(
       &b->graph,
-      &(px_model_config){kind, dim, 2, {{7}, {5}}, 2, 1, {{4}}, .dropout = dim == 16 ? 0.25F : 0},
+      &(px_model_config){kind,
+                         dim,
+                         2,
+                         {{7}, {5}},
+                         2,
+                         make == make_reference_batch || task != PX_BINARY || dim != 3 ? 0 : 2,
+                         1,
+                         {{4}},
+                         .dropout = dim == 16 ? 0.25F : 0},
       &signature, max_shapes, &model, &err));
   b->scores = model.scores;
   b->loss = PX_APPLY_WITH(&b->graph, PX_OP_LOSS, (px_attributes){.task = task}, model.scores,

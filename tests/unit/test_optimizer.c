@@ -1,4 +1,5 @@
 #include "server/optim/optimizer.h"
+#include "server/optim/row.h"
 #include "tests/support/check.h"
 
 #include <math.h>
@@ -181,4 +182,31 @@ Test(optimizer, a_new_row_depends_on_seed_table_and_key_and_is_spread_evenly) {
     px_row_initialise(&changed, change == 3, other);
     cr_assert_eq(same_bits(base, other, sizeof base), change == 0);
   }
+}
+
+/* Adagrad alone leaves a row with no gradient as it is. With no gradient, a penalty in every step
+ * would divide it by 1 + rate l2 / root each time, which for small steps is close to the lazy one.
+ */
+Test(optimizer, a_lazy_penalty_makes_up_for_the_steps_that_a_row_has_missed) {
+  for (uint32_t width = 1; width <= WIDTH; width += WIDTH - 1)
+    for (uint32_t gap = 1; gap <= 1000; gap *= 10) {
+      const px_table_spec spec = {.width = width,
+                                  .optimizer = PX_ADAGRAD,
+                                  .initial_accumulator = 0.25F,
+                                  .lazy_l2 = 1e-3F,
+                                  .lazy_steps = 100,
+                                  .linear_width = 1};
+      float row[2 * WIDTH + 1] = {0};
+      const px_unaligned_float *zeros = (const float[WIDTH]){0};
+      for (size_t i = 0; i < width; i++) row[i] = 1;
+      px_row_stamp(row, (size_t)2 * width, 5);
+      const px_update_rule rule = px_update_rule_for(&spec, 0.1F, 1, 5 + gap);
+      cr_assert(
+          PX_SIMD_PICK(px_optimizers)->update(&rule, &(uint64_t){7}, &(float *){row}, &zeros, 1));
+      for (size_t i = 0; i < width; i++) {
+        const double shrinking = 0.1 * 1e-3 / 0.5 / (i + 1 == width ? 8 : 1),
+                     eager = pow(1 + shrinking, -fmin(gap, 100));
+        cr_assert_float_eq(1 - row[i], 1 - eager, 0.02 * (1 - eager), "gap %u, weight %zu", gap, i);
+      }
+    }
 }

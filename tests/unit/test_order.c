@@ -1,5 +1,5 @@
 #include "tests/support/check.h"
-#include "worker/data/feed/order.h"
+#include "worker/data/feed/mixer.h"
 #include "worker/data/formats/formats.h"
 #include "worker/data/reader/index.h"
 
@@ -26,6 +26,8 @@ static void open_numbered(px_dataset *data, uint64_t n_rows, int padding) {
   cr_assert_eq(data->n_rows, n_rows);
 }
 
+static bool goes_on(void *context) { return !context; }
+
 /* Writes the rows of some steps of one epoch as they are trained: step by step, and rank by rank
  * within a step. */
 static void list_steps(px_order order, const px_dataset *data, px_position from, uint64_t end_step,
@@ -33,10 +35,13 @@ static void list_steps(px_order order, const px_dataset *data, px_position from,
   const uint64_t n_steps = px_order_steps(&order);
   uint64_t *filled = must_alloc(n_steps, sizeof *filled);
   px_row_buffer buffer = {0};
-  for (order.rank = 0; order.rank < order.n_workers; order.rank++)
+  for (order.rank = 0; order.rank < order.n_workers; order.rank++) {
+    px_mixer mixer = {&order, data, 1 << 20, .goes_on = goes_on};
     for (px_position at = from, end; at.step < end_step; at = end) {
-      end = px_order_round_end(&order, at);
-      OK(px_order_load(&order, data, at, &buffer, &err));
+      uint64_t last = px_order_round_end(&order, at).step;
+      OK(order.mixed ? px_mixer_load(&mixer, at, &buffer, &last, &err)
+                     : px_order_load(&order, data, at, &buffer, &err));
+      end = px_order_advance(&order, at, last);
       for (uint64_t step = at.step; step < PX_MIN(end.step, end_step); step++) {
         size_t count = 0;
         const px_row *rows = px_order_batch(&order, &buffer, step - at.step, &count);
@@ -45,6 +50,8 @@ static void list_steps(px_order order, const px_dataset *data, px_position from,
               strtol(buffer.bytes + rows[i].at, NULL, 10);
       }
     }
+    px_mixer_free(&mixer);
+  }
   for (uint64_t step = from.step; step < end_step; step++)
     if (filled[step % n_steps] !=
         PX_MIN(order.batch_size, order.n_rows - step % n_steps * order.batch_size))
@@ -66,7 +73,8 @@ Test(order, resuming_keeps_the_order_and_with_other_workers_still_every_row_once
   long *whole = must_alloc(ROWS, sizeof *whole), *listed = must_alloc(ROWS, sizeof *listed);
   dice d = {.seed = 2};
   for (uint64_t trial = 0; trial < 24; trial++) {
-    px_order order = {ROWS, 1 + roll(&d, trial % 3 ? 3000 : 9), 0, 1 + roll(&d, 3), true, trial};
+    px_order order = {
+        ROWS, 1 + roll(&d, trial % 3 ? 3000 : 9), 0, 1 + roll(&d, 3), true, trial, trial % 8 < 5};
     const uint64_t n_steps = px_order_steps(&order);
     list_epoch(order, &data, 0, whole);
     px_position at = px_order_start(&order);
@@ -98,6 +106,7 @@ Test(order, every_row_comes_once_an_epoch_in_full_batches) {
     order.batch_size = 1 + roll(&d, trial % 5 ? 300 : 90000);
     order.n_workers = 1 + roll(&d, 7);
     order.shuffle = roll(&d, 4);
+    order.mixed = order.shuffle && roll(&d, 3);
     px_dataset data;
     open_numbered(&data, order.n_rows, 0);
     long *listed = must_alloc(order.n_rows, sizeof *listed);
@@ -118,7 +127,7 @@ Test(order, depends_on_seed_and_epoch_but_not_on_bytes_and_mixes_a_sorted_file) 
   for (int change = 0; change < 4; change++) {
     px_dataset data;
     open_numbered(&data, ROWS, change == 1 ? 13 : 0);
-    list_epoch((px_order){ROWS, 256, 0, 2, true, change == 2}, &data, change == 3,
+    list_epoch((px_order){ROWS, 256, 0, 2, true, change == 2, true}, &data, change == 3,
                change ? other : base);
     if (change) cr_assert_eq(same_bits(base, other, ROWS * sizeof *base), change == 1);
     px_dataset_close(&data);
@@ -127,6 +136,13 @@ Test(order, depends_on_seed_and_epoch_but_not_on_bytes_and_mixes_a_sorted_file) 
     int n_early = 0;
     for (size_t i = 0; i < 256; i++) n_early += base[first + i] < ROWS / 2;
     cr_assert(n_early > 64 && n_early < 192);
+  }
+  /* Two rows at random are a third of an epoch apart, and so must neighbours in the file be. */
+  for (long i = 0; i < ROWS; i++) other[base[i]] = i;
+  for (size_t gap = 1; gap < 1000; gap *= 2) {
+    double apart = 0;
+    for (size_t i = gap; i < ROWS; i++) apart += (double)labs(other[i] - other[i - gap]) / ROWS;
+    cr_assert_float_eq(apart / (double)(ROWS - gap), 1. / 3, 0.01, "gap %zu", gap);
   }
   free(base);
   free(other);

@@ -37,7 +37,7 @@ static px_status start(const char *run, const char *words, px_predictor **out, p
   px_predictor *self = *out;
   px_process_options *process = &self->worker.cluster.process;
   self->owner = getpid();
-  self->worker.launch = (px_launch){px_group_single(), px_group_single()};
+  self->worker.launch = px_launch_alone();
   self->options = px_options_for(table, PX_COUNT(table), 1, self);
   PX_TRY(px_options_read_words(&self->options, words, err));
   self->reading.header_given = px_options_given(&self->options, &self->reading.header);

@@ -52,6 +52,11 @@ static const px_field best_fields[] = {PX_FIELD("steps", px_best, steps, U64),
                                        PX_RECORD_FIELD("eval", px_best, eval, px_metrics_fields),
                                        {0}};
 
+static const px_field lowest_fields[] = {PX_FIELD("known", px_lowest, known, BOOL),
+                                         PX_FIELD("steps", px_lowest, steps, U64),
+                                         PX_FIELD("loss", px_lowest, loss, F64_OR_NAN),
+                                         {0}};
+
 static const px_field fields[] = {
     PX_FIELD("steps", px_manifest, steps, U64),
     PX_FIELD("rows_trained", px_manifest, progress.rows_trained, U64),
@@ -59,6 +64,12 @@ static const px_field fields[] = {
     PX_FIELD("lone_table", px_manifest, lone_table, BOOL),
     PX_FIELD("planned_steps", px_manifest, progress.planned_steps, U64),
     PX_RECORD_FIELD("best", px_manifest, progress.best, best_fields),
+    PX_FIELD("finds_length", px_manifest, progress.finds_length, BOOL),
+    PX_FIELD("cuts", px_manifest, progress.n_cuts, U32),
+    PX_RECORD_FIELD("lowest", px_manifest, progress.lowest, lowest_fields),
+    PX_FIELD("eval_rows", px_manifest, data.eval_rows, U64),
+    PX_FIELD("mixed", px_manifest, data.mixed, BOOL),
+    PX_FIELD("validation_below", px_manifest, data.validation_below, U64),
     PX_FIELD("init_checksum", px_manifest, init_checksum, U64),
     PX_FIELD("settings_complete", px_manifest, settings_complete, BOOL),
     PX_RECORD_FIELD("base", px_manifest, base, base_fields),

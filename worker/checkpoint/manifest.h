@@ -9,7 +9,7 @@
 #include "worker/spec/model_config.h"
 #include "worker/spec/schema.h"
 
-enum { PX_FORMAT_VERSION = 5, PX_DIGEST_TEXT_BYTES = 33 };
+enum { PX_FORMAT_VERSION = 6, PX_DIGEST_TEXT_BYTES = 33 };
 
 typedef struct {
   px_table_spec spec;
@@ -39,12 +39,22 @@ typedef struct {
   px_metrics eval;
 } px_best;
 
+/* The lowest loss so far on the held-out rows, or without them of a whole epoch's training. */
+typedef struct {
+  bool known;
+  uint64_t steps;
+  double loss;
+} px_lowest;
+
 /* How far a training job has come, apart from its place in the data. */
 typedef struct {
   uint64_t rows_trained;
   uint64_t planned_steps; /* the most that the job would train */
   bool finished;
+  bool finds_length; /* it cuts its rates on plateaus, and stops by itself */
+  uint32_t n_cuts;
   px_best best;
+  px_lowest lowest;
   double train_seconds; /* from the first byte read, without evaluation and saving */
   double epoch_loss_sum, epoch_weight;
 } px_progress;
@@ -53,8 +63,11 @@ typedef struct {
 typedef struct {
   uint64_t n_rows, fingerprint;
   uint64_t trained_fingerprint; /* of the rows that were trained on so far; 0 before format 4 */
-  uint64_t eval_fingerprint;    /* with early stopping */
+  uint64_t eval_fingerprint;    /* of the rows that early stopping goes by */
   bool numbers_bad_rows;        /* bad rows count in the shuffle, as the run began skipping none */
+  uint64_t eval_rows;           /* tells whether `lowest` is still of the same rows */
+  bool mixed;                   /* see px_order; false before format 6 */
+  uint64_t validation_below;    /* see px_selection */
 } px_data_record;
 
 typedef struct {

@@ -201,7 +201,7 @@ static px_status load_page(void *context, const px_table_spec *saved, size_t n_r
   const px_opening *table = &self->tables[saved->id];
   const px_table_spec *spec = &table->spec;
   const bool as_is = saved->optimizer == spec->optimizer && saved->row_type == spec->row_type &&
-                     px_table_spec_removes(saved) == px_table_spec_removes(spec) &&
+                     px_table_spec_has_stamps(saved) == px_table_spec_has_stamps(spec) &&
                      table->n_steps == self->restore->manifest.tables[saved->id].steps;
   if (rows && !as_is) PX_TRY(convert(self, saved, table, n_rows, rows, err));
   const px_transfer set = {{.op = PX_OP_SET,
@@ -232,6 +232,19 @@ px_status px_restore_load(px_restore *self, px_client *client, const px_opening 
   for (size_t i = 0; i < self->chain.count; i++)
     px_manifest_release(&self->chain.items[i].manifest);
   return status;
+}
+
+px_status px_restore_rewind(px_restore *self, px_client *client, px_opening *tables,
+                            uint32_t n_tables, px_error *err) {
+  const bool clears =
+      self->group->rank == 0 && px_client_oldest_version(client) >= PX_LIBRARY_WIRE_VERSION;
+  for (uint32_t i = 0; i < n_tables; i++) {
+    tables[i].n_steps = self->manifest.tables[i].steps;
+    px_wire_op clear = {PX_OP_CLEAR, .table = i, .steps = tables[i].n_steps};
+    if (clears) PX_TRY(px_ask(client, PX_EVERY_SERVER, &clear, err));
+  }
+  PX_TRY(px_group_agree(self->group, PX_OK, err));
+  return px_restore_load(self, client, tables, n_tables, err);
 }
 
 void px_restore_free(px_restore *self) {

@@ -43,4 +43,9 @@ PX_MUST_CHECK px_status px_restore_open_whole(px_restore *self, px_group *group,
 PX_MUST_CHECK px_status px_restore_load(px_restore *self, px_client *client,
                                         const px_opening *tables, uint32_t n_tables, px_error *err);
 
+/* Takes a job's tables back to an earlier checkpoint of its own, to score with. A server of
+ * protocol version 2 keeps the rows that came later. */
+PX_MUST_CHECK px_status px_restore_rewind(px_restore *self, px_client *client, px_opening *tables,
+                                          uint32_t n_tables, px_error *err);
+
 void px_restore_free(px_restore *self);

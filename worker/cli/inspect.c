@@ -104,6 +104,9 @@ static bool is_run(const char *folder) {
 }
 
 px_status px_inspect(px_worker *worker, px_options *options, px_error *err) {
+  if (options->more_operands.count)
+    return px_worker_finish(
+        worker, px_worker_leads(worker) ? px_compare_runs(options, &worker->log, err) : PX_OK, err);
   inspector self = {.out = px_log_open(stdout, "")};
   const char *named = options->operand;
   const px_status status = !is_run(named)            ? inspect_data(&self, worker, options, err)

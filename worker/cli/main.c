@@ -5,6 +5,7 @@
 #include "worker/models/onnx/operators.h"
 #include "worker/train/interrupt.h"
 #include "worker/train/train.h"
+#include "worker/tune/search.h"
 
 #include <signal.h>
 
@@ -18,6 +19,9 @@ static const command commands[] = {
     {"train", "[JOB.yaml] --data FILE... [--eval FILE...] [--model NAME|FILE.onnx] [--out RUN]",
      "Trains a model. Flags override the job file. Start it under mpirun for several workers.",
      PX_TRAIN, px_train},
+    {"tune", "[train's options] [--budget TIME] [--trials N]",
+     "Searches the model and the settings that are not given, and trains the winner.", PX_TUNE,
+     px_tune},
     {"predict", "--from RUN --data FILE...", "Prints one prediction for each row, in input order.",
      PX_PREDICT, px_predict},
     {"export", "--from RUN --to FILE.onnx|FILE.safetensors",
@@ -26,9 +30,9 @@ static const command commands[] = {
      "Turns rows into the inputs of the exported model.", PX_ENCODE, px_encode},
     {"run", "MODEL.onnx --data IN.npz --to OUT.npz",
      "Runs an ONNX graph once, on arrays named as its inputs.", PX_RUN, px_run_model},
-    {"inspect", "RUN|DATA",
-     "Lists and verifies a run's checkpoints, or shows what train would read from a file or "
-     "folder.",
+    {"inspect", "RUN...|DATA",
+     "Lists and verifies a run's checkpoints, compares several runs, or shows what train would "
+     "read from a file or folder.",
      PX_INSPECT, px_inspect},
     {"graph", "[train's options] [--dump text|json|dot]",
      "Prints the graph of actors that train would run for each step.", PX_GRAPH, px_show_graph},
@@ -112,7 +116,8 @@ static px_status serve(px_worker *worker) {
 
 /* The other commands leave all their work to the first process. */
 static bool splits_work(const command *chosen) {
-  return chosen->mask == PX_TRAIN || chosen->mask == PX_PREDICT || chosen->mask == PX_EXPORT;
+  return chosen->mask == PX_TRAIN || chosen->mask == PX_TUNE || chosen->mask == PX_PREDICT ||
+         chosen->mask == PX_EXPORT;
 }
 
 static px_status run(px_worker *worker, px_options *options, int argc, char **argv) {
@@ -156,7 +161,7 @@ int main(int argc, char **argv) {
   if (strcmp(first, "--reference") == 0) return print_reference(&options, argv[2]);
   if (strcmp(first, "--operators") == 0) return px_operators_describe(stdout), 0;
   px_descriptors_allow_many(); /* every data file stays open, and a folder can hold thousands */
-  if (strcmp(first, "train") == 0) px_interrupt_expect();
+  if (strcmp(first, "train") == 0 || strcmp(first, "tune") == 0) px_interrupt_expect();
   const px_status status = strcmp(first, "--resolve") == 0
                                ? resolve(&worker.log, &options, argc - 2, argv + 2)
                                : run(&worker, &options, argc - 1, argv + 1);

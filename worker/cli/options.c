@@ -26,9 +26,11 @@ static const px_option table[] = {
              "is standard input.",
      .may_change = true},
     {"eval", PX_OPTION_FILES, AT(eval), PX_TRAIN, "data", "FILE...", NULL,
-     .help = "The validation set, evaluated after each epoch.", .may_change = true},
+     .help = "Held-out rows, evaluated after each epoch. They steer a job only with --patience, or "
+             "in tune.",
+     .may_change = true},
     {"eval-split", PX_OPTION_REAL, AT(eval_split), PX_TRAIN, "data", "FRACTION", "0",
-     .help = "Hold out this fraction of --data as the validation set instead.", .max = 0.99},
+     .help = "Hold out this fraction of --data instead.", .max = 0.99},
     {"eval-after", PX_OPTION_TEXT, AT(reading.eval_after), PX_TRAIN, "data", "COL=VALUE", NULL,
      .help = "Hold out the rows of --data from this time, number or text on instead."},
     {"negative-share", PX_OPTION_REAL, AT(negative_share), PX_TRAIN, "data", "FRACTION", "1",
@@ -90,16 +92,22 @@ static const px_option table[] = {
     {"group", PX_OPTION_TEXT, AT(reading.group), BOTH, "data", "COL", NULL,
      .help = "Also report the mean AUC within each value of this column, or of a LIBSVM qid.",
      .may_change = true},
+    {"slice", PX_OPTION_TEXT, AT(slice), PX_TRAIN, "data", "COL,...", NULL,
+     .help = "Also report the metrics for each value of these columns.", .may_change = true},
     {"carry", PX_OPTION_TEXT, AT(reading.carry), PX_PREDICT, "data", "COL,...", NULL,
      .help = "Print these columns before each prediction, as quoted CSV fields."},
     {"fields", PX_OPTION_COUNT, AT(reading.fields), READING, "data", "N", NULL,
      .help = "The fields of libffm data. Default: as many as a sample has.", .min = 1,
      .max = PX_MAX_COLUMNS},
-    {"buckets", PX_OPTION_COUNT, AT(reading.buckets), READING, "data", "N", "16",
-     .help = "Also embed each number by its log-scale bucket, N to each doubling; 0 for none.",
+    {"buckets", PX_OPTION_COUNT, AT(reading.buckets), READING, "data", "N", NULL,
+     .help = "Also embed each number by its log-scale bucket, N to each doubling; 0 for none. "
+             "Default: what suits each column.",
      .max = 4096},
     {"shuffle", PX_OPTION_SWITCH, AT(shuffle), PX_TRAIN, "data", NULL, "true",
      .help = "Train in file order."},
+    {"shuffle-memory", PX_OPTION_COUNT, AT(shuffle_memory), PX_TRAIN, "data", "MB", "48",
+     .help = "A worker shuffles more rows than fit in this through $TMPDIR. The order is the same.",
+     .min = 1, .max = 1e7, .per_process = true},
 
     {"model", PX_OPTION_TEXT, AT(model), PX_TRAIN, "model", "NAME|FILE.onnx", NULL,
      .help = "lr, fm, mlp, deepfm, wide-deep, dcn, dlrm, or a model of your own. If not given: "
@@ -109,9 +117,17 @@ static const px_option table[] = {
     {"dim", PX_OPTION_COUNT, AT(dim), PX_TRAIN, "model", "N", "16",
      .help = "The embedding dimension.", .min = 1, .max = PX_MAX_DIM},
     {"hidden", PX_OPTION_TEXT, AT(hidden), PX_TRAIN, "model", "N,...", NULL,
-     .help = "The units of each hidden layer. Default: 64,32, or 256,128 for data without ids."},
+     .help = "The units of each hidden layer. Default: 128,64; 64,32 from a million rows on; "
+             "256,128 for data without ids."},
+    {"init-std", PX_OPTION_REAL, AT(init_std), PX_TRAIN, "model", "X", NULL,
+     .help = "The deviation of new embeddings. Default: by model and data, or 0.01 if a rate or "
+             "optimizer is given.",
+     .min = 1e-9, .max = 100},
     {"cross-layers", PX_OPTION_COUNT, AT(cross_layers), PX_TRAIN, "model", "N", "2",
      .help = "The cross layers of dcn.", .min = 1, .max = PX_MAX_LAYERS},
+    {"cross-rank", PX_OPTION_COUNT, AT(cross_rank), PX_TRAIN, "model", "N", NULL,
+     .help = "The rank of their weights; 0 for full. Default: 64 if they have over 256 inputs.",
+     .max = PX_MAX_UNITS},
     {"bottom", PX_OPTION_TEXT, AT(bottom), PX_TRAIN, "model", "N,...", "64",
      .help = "The layers of dlrm's bottom MLP, which takes the numeric columns."},
 
@@ -141,14 +157,17 @@ static const px_option table[] = {
      .choices = px_row_type_names},
 
     {"optimizer", PX_OPTION_CHOICE, AT(optimizer), PX_TRAIN, "training", "NAME", NULL,
-     .help = "If not given: adagrad, or adam for data without ids.", .choices = px_optimizer_names},
+     .help = "For the dense weights. Default: adam; with ids, adagrad if --lr is given or the "
+             "model is imported.",
+     .choices = px_optimizer_names},
     {"lr", PX_OPTION_REAL, AT(lr), PX_TRAIN, "training", "RATE", NULL,
-     .help = "The learning rate. Default: by model and optimizer.", .max = 1e30},
+     .help = "The learning rate. Default: by model, optimizer and batch size.", .max = 1e30},
     {"sparse-optimizer", PX_OPTION_CHOICE, AT(sparse_optimizer), PX_TRAIN, "training", "NAME", NULL,
-     .help = "The optimizer for embeddings. Default: --optimizer.", .choices = px_optimizer_names},
+     .help = "The optimizer for embeddings. Default: a given --optimizer, or else adagrad.",
+     .choices = px_optimizer_names},
     {"sparse-lr", PX_OPTION_REAL, AT(sparse_lr), PX_TRAIN, "training", "RATE", NULL,
-     .help = "The learning rate for embeddings. Default: --lr, or the default rate of a different "
-             "--sparse-optimizer.",
+     .help = "The learning rate for embeddings. Default: from the counts of ids; with --lr or "
+             "--optimizer, the rate of the dense weights.",
      .max = 1e30},
     {"warmup", PX_OPTION_COUNT, AT(warmup), PX_TRAIN, "training", "STEPS", "0",
      .help = "Raise the learning rates linearly over the first steps.", .max = 1e15},
@@ -162,19 +181,23 @@ static const px_option table[] = {
      .help = "The L1 penalty on the weights that a step touches.", .max = 1e30},
     {"l2", PX_OPTION_REAL, AT(l2), PX_TRAIN, "training", "X", "0",
      .help = "The L2 penalty on the weights that a step touches.", .max = 1e30},
+    {"embedding-l2", PX_OPTION_REAL, AT(embedding_l2), PX_TRAIN, "training", "X", NULL,
+     .help = "The L2 penalty on all embeddings, against the loss summed over the training rows. "
+             "Default: from the counts of ids, or 0 if a rate, optimizer or penalty is given.",
+     .max = 1e12},
     {"momentum", PX_OPTION_REAL, AT(momentum), PX_TRAIN, "training", "X", "0.9",
      .help = "The momentum optimizer's factor, and Adam's beta1.", .max = 0.9999},
     {"initial-accumulator", PX_OPTION_REAL, AT(initial_accumulator), PX_TRAIN, "training", "X",
      NULL,
-     .help = "Adagrad's first sum of squares, and the square of FTRL's beta. Default: 1e-3 with "
-             "--model lr, else 1e-5.",
+     .help = "Adagrad's first sum of squares, and the square of FTRL's beta. Default: by batch "
+             "size; with a given rate or optimizer, 1e-3 for --model lr and else 1e-5.",
      .min = 1e-20, .max = 1e20},
     {"epochs", PX_OPTION_COUNT, AT(epochs), PX_TRAIN, "training", "N", NULL,
-     .help = "Passes over the data. Default: 2, or 10 for data without ids; more for small data.",
+     .help = "Passes over the data. Default: until the loss on a validation share of --data stops "
+             "falling.",
      .min = 1, .max = 1e6, .may_change = true},
     {"batch-size", PX_OPTION_COUNT, AT(batch_size), PX_TRAIN, "training", "N", NULL,
-     .help = "Rows in a step, over all workers. Default: 256, or 128 for data without ids; less "
-             "for small data.",
+     .help = "Rows in a step, over all workers. Default: from 16 to 1024, by the size of the data.",
      .min = 1, .max = 1e9},
     {"eval-every", PX_OPTION_COUNT, AT(eval_every), PX_TRAIN, "training", "STEPS", "0",
      .help = "Also evaluate every STEPS steps, at the end of that loop (see --loop-steps).",
@@ -188,6 +211,14 @@ static const px_option table[] = {
      .help = "Training pauses to log, evaluate or save only after a loop of N steps. It changes "
              "the model only with --staleness.",
      .min = 1, .max = 1e6},
+
+    {"budget", PX_OPTION_TEXT, AT(budget), PX_TUNE_ONLY, "search", "TIME", NULL,
+     .help = "Search for so long that the winner is trained after about this time, such as 30s, "
+             "10m or 2h.",
+     .may_change = true},
+    {"trials", PX_OPTION_COUNT, AT(trials), PX_TUNE_ONLY, "search", "N", NULL,
+     .help = "Try at most N sets of settings. Default: 28, or no limit with --budget.", .min = 1,
+     .max = 1e6, .may_change = true},
 
     {"servers", PX_OPTION_TEXT, AT(servers), SERVED, "cluster", "A,B", NULL,
      .help = "Stand-alone servers, as tcp://HOST:PORT. Default: those of the MPI job, or one "
@@ -290,6 +321,10 @@ static px_status check_combinations(const px_options *options, px_error *err) {
     return PX_FAIL(err, PX_INVALID,
                    "%s needs held-out rows\n  Give --eval, --eval-split or --eval-after.",
                    settings->patience ? "--patience" : "--eval-every");
+  if (options->command == PX_TUNE && settings->init_from)
+    return PX_FAIL(err, PX_INVALID,
+                   "tune starts every trial afresh, and so cannot take --init-from\n  Use "
+                   "paramux-worker train.");
   if (settings->resume && !settings->out)
     return PX_FAIL(err, PX_INVALID, "--resume needs the run's folder\n  Name it with --out.");
   if (settings->replicas > 1 && settings->async)
@@ -353,6 +388,7 @@ static px_status check_output(const px_options *options, const char *flag, const
 
 px_status px_settings_read(px_options *options, int argc, char *const *argv, px_error *err) {
   px_settings *settings = options->values;
+  options->takes_more_operands = options->command == PX_INSPECT;
   PX_TRY(px_options_parse(options, argc, argv, err));
   if (options->help) return PX_OK;
   if (options->command == PX_INSPECT && !options->operand)

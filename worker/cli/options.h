@@ -3,18 +3,6 @@
 
 #include "worker/train/settings.h"
 
-/* The commands, as masks. graph takes all of train's options. */
-enum {
-  PX_TRAIN = 1,
-  PX_PREDICT = 2,
-  PX_GRAPH_ONLY = 4,
-  PX_GRAPH = PX_TRAIN | PX_GRAPH_ONLY,
-  PX_INSPECT = 8,
-  PX_RUN = 16,
-  PX_EXPORT = 32,
-  PX_ENCODE = 64
-};
-
 /* The option table for one command, storing into `settings`. */
 px_options px_settings_options(px_settings *settings, uint32_t command);
 

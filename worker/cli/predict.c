@@ -117,7 +117,7 @@ px_status px_predict(px_worker *worker, px_options *options, px_error *err) {
   const px_status status =
       px_worker_finish(worker, predict(&self, worker, options->values, err), err);
   px_scorer_free(&self.scorer);
-  px_ranking_free(&self.tally.ranking);
+  px_metric_tally_free(&self.tally);
   px_column_block_free(&self.carrier);
   free(self.carried);
   return status;

@@ -57,6 +57,8 @@ static void describe_table(px_params *params, const px_graph_node *node) {
   spec->width = (uint32_t)px_shape_width(&node->shape);
   spec->random_width = node->start.width;
   spec->random_limit = node->start.limit;
+  if (spec->lazy_l2 > 0 && params->optimizer.has_linear_weights)
+    spec->linear_width = spec->width - spec->random_width;
   if (node->bounded) spec->max_rows = spec->ttl = spec->min_count = 0;
   if (!spec->min_count) return;
   spec->counter = params->n_tables++;

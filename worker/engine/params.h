@@ -27,6 +27,7 @@ typedef struct {
   px_table_spec dense, sparse;
   float dense_lr, sparse_lr;
   px_lr_schedule schedule;
+  bool has_linear_weights; /* they are those of a row that start at 0 */
 } px_optimizer_spec;
 
 /* Zeroed, it has no parameters. */

@@ -10,15 +10,19 @@
 /* Start it zeroed. */
 typedef struct {
   double n_rows, weight, loss_sum, correct, predicted, observed; /* all but the first by weight */
+  double observed_squares, *class_weights;
   px_ranking ranking;
 } px_metric_tally;
+
+void px_metric_tally_free(px_metric_tally *tally);
 
 typedef struct {
   uint32_t task;
   uint64_t rows;
   bool grouped;
   double loss, accuracy, rmse;
-  double calibration; /* the mean prediction over the share of positives */
+  double baseline_loss; /* of the best constant prediction for these rows; NaN with an own loss */
+  double calibration;   /* the mean prediction over the share of positives */
   px_ranking_result ranks;
 } px_metrics;
 

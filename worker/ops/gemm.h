@@ -20,7 +20,9 @@ int64_t px_product_tile(const px_kernel_args *args, int64_t depth);
 PX_MUST_CHECK px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b,
                                      bool adds, float *c);
 
-/* The two ways to do that, for sizes above 0. The first returns false if this CPU cannot run it. */
+/* The ways to do that, for sizes above 0. The first two return false if this CPU cannot run them,
+ * and the first also for a transposed operand. */
+bool px_gemm_avx2(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds, float *c);
 bool px_gemm_avx512(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
                     float *c);
 PX_MUST_CHECK px_status px_gemm_by_library(int64_t m, int64_t n, int64_t k, px_operand a,

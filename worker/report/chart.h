@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
   const char *title, *x_label;
-  px_series series[2];
+  px_series series[3];
   bool diagonal; /* both axes span the same range, and the line y = x is drawn */
   bool from_zero;
 } px_chart;

@@ -4,12 +4,13 @@
 #include "actors/base/file.h"
 #include "actors/base/memory.h"
 #include "worker/report/chart.h"
+#include "worker/report/curves.h"
+#include "worker/report/tables.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 enum { MOST_POINTS = 400 };
-enum { STEPS, LOSS, SPEED, TABLE_ROWS, EVAL_LOSS, AUC, GROUP_AUC, ACCURACY, RMSE, N_CURVES };
 
 static const char head[] =
     "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
@@ -29,6 +30,7 @@ static const char head[] =
     ".grid{stroke:#8884;stroke-width:1}.even{stroke:#888;stroke-dasharray:4}.dots{stroke-width:6;"
     "stroke-linecap:round}"
     ".s0{stroke:#2b7bd6;color:#2b7bd6}.s1{stroke:#d9690a;color:#d9690a}"
+    ".s2{stroke:#2f9e5b;color:#2f9e5b}.wide{overflow-x:auto;white-space:nowrap}"
     "table{border-collapse:collapse}td,th{text-align:left;padding:.15em 1.2em .15em "
     "0;border-bottom:1px solid #8883}"
     "figure td{white-space:nowrap}.bar{background:#2b7bd6;height:.8em}</style>\n";
@@ -55,23 +57,19 @@ static void thin_out(px_series *self) {
 }
 
 static px_status read_curves(px_series *curves, const char *run, px_error *err) {
-  static const px_json_path paths[N_CURVES] = {
-      {{"steps"}},        {{"loss"}},        {{"rows_per_second"}},   {{"table_rows"}},
-      {{"eval", "loss"}}, {{"eval", "auc"}}, {{"eval", "group_auc"}}, {{"eval", "accuracy"}},
-      {{"eval", "rmse"}}};
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/metrics.jsonl", run));
   FILE *file = fopen(path.text, "re");
   if (!file) return px_file_error("open", path.text, err);
   px_status status = PX_OK;
   for (char line[2048]; status == PX_OK && fgets(line, sizeof line, file);) {
-    double values[N_CURVES];
-    px_json_read_numbers(line, paths, N_CURVES, values);
-    for (size_t i = LOSS; status == PX_OK && i < N_CURVES; i++)
-      status = add_point(&curves[i], (px_point){values[STEPS], values[i]}, err);
+    double values[PX_CURVES];
+    px_json_read_numbers(line, px_curve_paths, PX_CURVES, values);
+    for (size_t i = PX_CURVE_LOSS; status == PX_OK && i < PX_CURVES; i++)
+      status = add_point(&curves[i], (px_point){values[PX_CURVE_STEPS], values[i]}, err);
   }
   fclose(file);
-  for (size_t i = 0; i < N_CURVES; i++) thin_out(&curves[i]);
+  for (size_t i = 0; i < PX_CURVES; i++) thin_out(&curves[i]);
   return status;
 }
 
@@ -82,16 +80,21 @@ static void print_figure(const char *name, const char *format, double value, FIL
   fputs("</div>", to);
 }
 
-static void print_headline(const char *run, const px_manifest *saved, const px_metrics *eval,
+static void print_headline(const char *run, const px_report *report, const px_metrics *eval,
                            FILE *to) {
+  const px_manifest *saved = report->saved;
   fputs("<title>", to);
   px_html_text(run, to);
   fprintf(to, "</title><h1>%s: ", px_model_names[saved->model.kind]);
   px_html_text(run, to);
   fprintf(to, "</h1><p>The model of step %" PRIu64 "%s, digest <code>%s</code>.<dl>", saved->steps,
-          saved->progress.best.steps ? ", which had the lowest held-out loss" : "", saved->digest);
+          saved->progress.best.steps != saved->steps ? ""
+          : report->validation                       ? ", which had the lowest validation loss"
+                                                     : ", which had the lowest held-out loss",
+          saved->digest);
   if (eval) {
-    print_figure("held-out loss", "%.5g", eval->loss, to);
+    print_figure(report->eval ? "held-out loss" : "validation loss", "%.5g", eval->loss, to);
+    print_figure("loss of a constant", "%.5g", eval->baseline_loss, to);
     if (eval->task == PX_BINARY) {
       print_figure("AUC", "%.4f", eval->ranks.auc, to);
       print_figure("AUC by group", "%.4f", eval->ranks.group_auc, to);
@@ -101,21 +104,31 @@ static void print_headline(const char *run, const px_manifest *saved, const px_m
       print_figure("RMSE", "%.5g", eval->rmse, to);
     else if (eval->task != PX_OWN_LOSS)
       print_figure("accuracy", "%.2f%%", 100 * eval->accuracy, to);
-    print_figure("held-out rows", "%.0f", (double)eval->rows, to);
+    print_figure(report->eval ? "held-out rows" : "validation rows", "%.0f", (double)eval->rows,
+                 to);
   }
   print_figure("rows trained", "%.0f", (double)saved->progress.rows_trained, to);
   print_figure("id rows", "%.0f", (double)px_manifest_id_rows(saved), to);
   print_figure("training time", "%.1f s", saved->progress.train_seconds, to);
-  fputs(eval ? "</dl>\n" : "</dl><p>No rows were held out; --eval or --eval-split does that.\n",
+  fputs(report->eval ? "</dl>\n"
+        : eval ? "</dl><p>These rows chose when to stop, so their figures are a little optimistic; "
+                 "--eval or --eval-split holds out others.\n"
+               : "</dl><p>No rows were held out; --eval or --eval-split does that.\n",
         to);
 }
 
 static void print_quality(const px_metrics *eval, const px_series *curves, FILE *to) {
   fputs("<h2>Quality</h2><section>\n", to);
-  px_chart_print(&(px_chart){"Loss", "step", .series = {curves[LOSS], curves[EVAL_LOSS]}}, to);
-  px_chart_print(&(px_chart){"AUC", "step", .series = {curves[AUC], curves[GROUP_AUC]}}, to);
-  px_chart_print(&(px_chart){"Accuracy", "step", .series = {curves[ACCURACY]}}, to);
-  px_chart_print(&(px_chart){"RMSE", "step", .series = {curves[RMSE]}}, to);
+  px_chart_print(&(px_chart){"Loss", "step",
+                             .series = {curves[PX_CURVE_LOSS], curves[PX_CURVE_EVAL_LOSS],
+                                        curves[PX_CURVE_VALIDATION_LOSS]}},
+                 to);
+  px_chart_print(&(px_chart){"AUC", "step",
+                             .series = {curves[PX_CURVE_AUC], curves[PX_CURVE_GROUP_AUC],
+                                        curves[PX_CURVE_VALIDATION_AUC]}},
+                 to);
+  px_chart_print(&(px_chart){"Accuracy", "step", .series = {curves[PX_CURVE_ACCURACY]}}, to);
+  px_chart_print(&(px_chart){"RMSE", "step", .series = {curves[PX_CURVE_RMSE]}}, to);
   if (eval) {
     px_ranking_result ranks = eval->ranks;
     px_point corners[PX_ROC_POINTS + 1] = {{1, 1}};
@@ -135,8 +148,11 @@ static void print_cost(const px_manifest *saved, const px_time_split *time, cons
   fputs("<h2>Cost</h2><section>\n", to);
   if (saved->schema.signature.n_fields)
     px_chart_print(
-        &(px_chart){"Id rows on the servers", "step", {curves[TABLE_ROWS]}, .from_zero = true}, to);
-  px_chart_print(&(px_chart){"Rows a second", "step", {curves[SPEED]}, .from_zero = true}, to);
+        &(px_chart){
+            "Id rows on the servers", "step", {curves[PX_CURVE_TABLE_ROWS]}, .from_zero = true},
+        to);
+  px_chart_print(&(px_chart){"Rows a second", "step", {curves[PX_CURVE_SPEED]}, .from_zero = true},
+                 to);
   const double *seconds = time->seconds, total = px_time_split_total(time);
   if (total > 0) fputs("<figure><figcaption>Where the time went</figcaption><table>", to);
   for (size_t i = 0; total > 0 && i < PX_TIME_PARTS; i++)
@@ -174,28 +190,35 @@ static void print_job(const px_manifest *job, FILE *to) {
   fputs("</section></html>\n", to);
 }
 
-px_status px_report_write(const char *run, const px_manifest *saved, const px_metrics *eval,
-                          const px_time_split *time, const char *warnings, px_error *err) {
-  px_path path;
+px_status px_report_write(const char *run, const px_report *report, px_error *err) {
+  const px_manifest *saved = report->saved;
+  const px_metrics *eval = report->eval ? report->eval : report->validation;
+  px_path path, trials;
+  PX_TRY(px_path_format(&trials, err, "%s/" PX_TRIALS_FILE, run));
   PX_TRY(px_path_format(&path, err, "%s/report.html", run));
-  px_series curves[N_CURVES] = {[LOSS].name = "training",
-                                [EVAL_LOSS].name = "held out",
-                                [AUC].name = "all rows",
-                                [GROUP_AUC].name = "by group"};
+  px_series curves[PX_CURVES] = {[PX_CURVE_LOSS].name = "training",
+                                 [PX_CURVE_EVAL_LOSS].name = "held out",
+                                 [PX_CURVE_AUC].name = "all rows",
+                                 [PX_CURVE_GROUP_AUC].name = "by group",
+                                 [PX_CURVE_VALIDATION_LOSS].name = "validation",
+                                 [PX_CURVE_VALIDATION_AUC].name = "validation"};
   px_new_file page;
   px_status status = px_new_file_open(&page, path.text, err);
   if (status == PX_OK) status = read_curves(curves, run, err);
   if (status == PX_OK) {
     fputs(head, page.stream);
-    print_headline(run, saved, eval, page.stream);
-    if (*warnings) {
+    print_headline(run, report, eval, page.stream);
+    if (*report->warnings) {
       fputs("<h2>Warnings</h2><p style='white-space:pre-wrap'>", page.stream);
-      px_html_text(warnings, page.stream);
+      px_html_text(report->warnings, page.stream);
     }
     print_quality(eval, curves, page.stream);
-    print_cost(saved, time, curves, page.stream);
+    px_print_importances(report->review, &saved->schema, page.stream);
+    px_print_slices(report->review, page.stream);
+    px_print_trials(trials.text, page.stream);
+    print_cost(saved, report->time, curves, page.stream);
     print_job(saved, page.stream);
   }
-  for (size_t i = 0; i < N_CURVES; i++) free(curves[i].points);
+  for (size_t i = 0; i < PX_CURVES; i++) free(curves[i].points);
   return px_new_file_close(&page, status, err);
 }

@@ -19,6 +19,7 @@ const px_field px_model_config_fields[] = {
     PX_FIELD("dim", px_model_config, dim, U32),
     PX_ITEMS_FIELD("hidden", px_model_config, hidden, n_hidden, ARRAY, layer_fields),
     PX_FIELD("cross_layers", px_model_config, cross_layers, U32),
+    PX_FIELD("cross_rank", px_model_config, cross_rank, U32),
     PX_ITEMS_FIELD("bottom", px_model_config, bottom, n_bottom, ARRAY, layer_fields),
     PX_ITEMS_FIELD("graph", px_model_config, graph, n_graph, BYTES, NULL),
     PX_ITEMS_FIELD("trained", px_model_config, trained, n_trained, LIST, trained_fields),

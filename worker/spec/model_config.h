@@ -38,7 +38,7 @@ typedef struct {
   uint32_t dim;
   uint32_t n_hidden;
   px_layer hidden[PX_MAX_LAYERS];
-  uint32_t cross_layers; /* of dcn */
+  uint32_t cross_layers, cross_rank; /* of dcn; a rank of 0 is full */
   uint32_t n_bottom;
   px_layer bottom[PX_MAX_LAYERS]; /* of dlrm, before the one that gives `dim` outputs */
 
@@ -51,7 +51,7 @@ typedef struct {
 
   /* For training alone, and so not saved. */
   bool training;
-  float dropout;
+  float dropout, init_std;              /* of a built-in model's new factors; 0 for 0.01 */
   const struct Onnx__GraphProto *start; /* unless NULL, it has those items */
 } px_model_config;
 

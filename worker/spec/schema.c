@@ -23,6 +23,7 @@ static const px_field column_fields[] = {
     PX_FIELD("scale", px_column, scale, F64),
     PX_FIELD("width", px_column, width, U32),
     PX_NAME_FIELD("presence", px_column, presence, presence_names),
+    PX_FIELD("bins", px_column, bins, U32),
     PX_FIELD("shares", px_column, shares, U32),
     PX_FIELD("input", px_column, input, U32),
     PX_FIELD("item", px_column, item, U32),

@@ -61,10 +61,12 @@ typedef struct {
   char name[256];     /* empty without a header */
   uint32_t role;      /* a px_role */
   double mean, scale; /* a number x enters as (signed log1p(x) - mean) * scale */
-  uint32_t width;     /* of a vector, whose items x enter as (x - mean) * scale */
-  uint32_t presence;  /* a px_presence */
-  uint32_t shares;    /* unless 0, its keys are those of the column with this number */
-  uint32_t texts;     /* a px_texts */
+  /* Unless 0, a number's id is not its bucket but its bin, of this many to each deviation. */
+  uint32_t bins;
+  uint32_t width;    /* of a vector, whose items x enter as (x - mean) * scale */
+  uint32_t presence; /* a px_presence */
+  uint32_t shares;   /* unless 0, its keys are those of the column with this number */
+  uint32_t texts;    /* a px_texts */
   uint32_t input,
       item;      /* unless 0, the number of the imported model's input that it feeds; where */
   bool unscaled; /* its numbers enter an imported model as they are, as a label's must */

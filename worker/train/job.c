@@ -20,6 +20,25 @@ px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_er
                             job->params.n_tables, job->log, err);
 }
 
+double px_training_job_epoch_loss(const px_training_job *job) {
+  return px_reported_loss(&job->schema.signature.head,
+                          job->progress.epoch_loss_sum / job->progress.epoch_weight);
+}
+
+px_status px_training_job_evaluate(px_training_job *job, px_program *program, px_metrics *metrics,
+                                   px_error *err) {
+  enum { LOOP_STEPS = 32 };
+  const px_head *head = &job->schema.signature.head;
+  const uint64_t n_steps = px_order_steps(&program->order);
+  for (uint64_t step = 0; step < n_steps; step += LOOP_STEPS) {
+    PX_TRY(px_program_run(program, job->worker, step, PX_MIN(n_steps - step, LOOP_STEPS), err));
+    PX_TRY(px_metrics_add(&job->tally, head, program->results.tensors, err));
+    px_log_progress(job->log, "evaluating, %" PRIu64 "%%", 100 * step / n_steps);
+  }
+  return px_metrics_finish(&job->tally, head, program == &job->evaluation && job->eval_data.grouped,
+                           job->group, metrics, err);
+}
+
 /* The manifest borrows all that it points to, but for the list of files that saving adds. */
 static px_manifest make_manifest(px_training_job *job, px_saved_table *tables) {
   const px_params *params = &job->params;
@@ -55,7 +74,8 @@ px_status px_training_job_save(px_training_job *job, bool full, px_error *err) {
                                  job->worker->process.client, job->group, full};
   px_status status = px_checkpoint_save(&manifest, &job->history, target, err);
   if (status == PX_OK) status = px_run_folder_note_checkpoint(&job->folder, err);
-  if (status == PX_OK && !job->progress.finished)
+  const bool is_routine = job->validation.set && job->progress.best.steps == manifest.steps;
+  if (status == PX_OK && !job->progress.finished && !is_routine)
     px_log_line(job->log, "checkpoint at step %" PRIu64 ": %s, %.1f MB in %.2f s", manifest.steps,
                 manifest.base.steps ? "changes" : "full",
                 (double)px_manifest_bytes(&manifest) / 1e6, (double)(px_now_ns() - start_ns) / 1e9);
@@ -63,12 +83,19 @@ px_status px_training_job_save(px_training_job *job, bool full, px_error *err) {
   return status;
 }
 
-void px_training_job_close(px_training_job *job, px_status status) {
+void px_training_job_free_programs(px_training_job *job) {
   px_program_free(&job->training);
   px_program_free(&job->evaluation);
+  px_program_free(&job->validation);
   px_params_free(&job->params);
+  px_metric_tally_free(&job->tally);
+}
+
+void px_training_job_close(px_training_job *job, px_status status) {
+  px_training_job_free_programs(job);
   px_timeline_close(&job->timeline);
   px_run_folder_close(&job->folder, status);
+  px_dataset_close(&job->validation_data);
   px_dataset_close(&job->eval_data);
   px_dataset_close(&job->data);
   px_import_free(&job->import);

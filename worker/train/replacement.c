@@ -3,6 +3,8 @@
 #include "worker/train/replacement.h"
 
 #include "worker/checkpoint/directory.h"
+#include "worker/report/events.h"
+#include "worker/report/report.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -46,10 +48,14 @@ px_status px_replacement_abandon(const char *run, px_error *err) {
 static px_status complete(const char *run, px_error *err) {
   PX_TRY(px_run_remove(run, "summary.json", err));
   PX_TRY(px_run_remove(run, "report.html", err));
+  PX_TRY(px_run_remove(run, PX_EVENTS_FILE, err));
   if (px_folder_has(run, NEXT "checkpoints")) {
+    PX_TRY(px_run_remove(run, PX_TRIALS_FILE, err));
     if (px_folder_has(run, "checkpoints")) PX_TRY(move_entry(run, "checkpoints", NEXT "old", err));
     PX_TRY(move_entry(run, NEXT "checkpoints", "checkpoints", err));
   }
+  if (px_folder_has(run, NEXT PX_TRIALS_FILE))
+    PX_TRY(move_entry(run, NEXT PX_TRIALS_FILE, PX_TRIALS_FILE, err));
   PX_TRY(px_run_remove(run, NEXT "old", err));
   PX_TRY(move_entry(run, NEXT "metrics.jsonl", "metrics.jsonl", err));
   return px_run_remove(run, PX_NEXT_RUN, err);

@@ -39,6 +39,7 @@ static px_status find_own(px_training_job *job, px_error *err) {
         from->folder.text);
   if (px_worker_leads(job->worker))
     PX_TRY(px_settings_check_init_from(job->options, from, job->log, err));
+  PX_TRY(px_settings_adopt_chosen(job->options, &from->manifest, job->search != NULL, err));
   return px_settings_adopt(job->options, &from->manifest, "init-from", err);
 }
 
@@ -95,10 +96,15 @@ static px_status check_rows(px_training_job *job, px_error *err) {
                   "that were trained on",
                   "", err);
   /* Before format 4, the fingerprint was that of all rows in the held-out rows' files. */
-  if (saved->progress.best.steps &&
+  if (job->progress.best.steps &&
       saved->data.eval_fingerprint !=
           (saved->version >= 4 ? job->data_record.eval_fingerprint : job->eval_data.fingerprint))
-    return refuse(job, "the held-out rows differ, and --patience compares losses on them", "", err);
+    return refuse(job,
+                  job->settings->patience
+                      ? "the held-out rows differ, and --patience compares losses on them"
+                      : "the training data has as many rows, but the text or order of its "
+                        "validation rows differs",
+                  "", err);
   if (!same_data)
     px_log_warn(job->log, "the data has changed since the checkpoint, in rows that were not yet "
                           "trained on");
@@ -125,6 +131,10 @@ static px_status take_progress(px_training_job *job, px_error *err) {
   job->progress = saved->progress;
   job->progress.finished &= saved->progress.planned_steps == fresh.planned_steps;
   job->progress.planned_steps = fresh.planned_steps;
+  job->progress.finds_length = fresh.finds_length;
+  if (!fresh.finds_length && !job->settings->patience) job->progress.best = (px_best){0};
+  if (saved->data.eval_rows != job->data_record.eval_rows) job->progress.lowest = (px_lowest){0};
+  job->params.optimizer.schedule.n_cuts = job->progress.n_cuts;
   job->progress.train_seconds += fresh.train_seconds;
   return check_rows(job, err);
 }

@@ -15,8 +15,8 @@
 
 #define RUN_LOCK ".paramux-lock"
 
-static const char *const own_files[] = {"summary.json", "report.html", "checkpoints", "job.yaml",
-                                        "metrics.jsonl"};
+static const char *const own_files[] = {"summary.json",  "report.html",  "checkpoints", "job.yaml",
+                                        "metrics.jsonl", PX_EVENTS_FILE, PX_TRIALS_FILE};
 
 enum { N_FINAL_FILES = 2 }; /* the first ones, which only a finished run has */
 
@@ -112,6 +112,7 @@ px_status px_run_folder_hold(px_run_folder *folder, const px_settings *settings,
   const bool replacing = settings->overwrite && px_folder_has(run, "checkpoints") &&
                          (!settings->resume || px_folder_has(run, PX_NEXT_RUN));
   PX_TRY(work_in(folder, run, replacing, err));
+  if (replacing && !settings->resume) PX_TRY(px_run_remove(folder->work.text, PX_TRIALS_FILE, err));
   return replacing ? px_replacement_begin(run, err) : PX_OK;
 }
 
@@ -175,7 +176,8 @@ static px_status job_file_text(px_options *options, char **text, px_error *err) 
   PX_TRY(make_absolute(options, &s->init_from, 1, err));
   PX_TRY(make_absolute(options, &s->out, 1, err));
   /* A model that came from a checkpoint keeps the name that it has there. */
-  if (px_settings_model(s) == PX_MODEL_ONNX && !s->init_from && access(s->model, F_OK) == 0)
+  if (s->model && px_settings_model(s) == PX_MODEL_ONNX && !s->init_from &&
+      access(s->model, F_OK) == 0)
     PX_TRY(make_absolute(options, &s->model, 1, err));
   return px_options_to_yaml(options, text, err);
 }
@@ -199,9 +201,10 @@ static px_status claim(px_run_folder *folder, px_options *options, px_error *err
 
 px_status px_run_folder_open(px_run_folder *folder, px_options *options, uint64_t first_step,
                              bool finished, px_error *err) {
+  const bool is_open = folder->metrics != NULL;
   if (!folder->lock)
     PX_TRY(claim(folder, options, err));
-  else if (!folder->replacing)
+  else if (!folder->replacing && !is_open)
     PX_TRY(rewind_run(folder, first_step, finished, err));
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/job.yaml", folder->work.text));
@@ -210,7 +213,7 @@ px_status px_run_folder_open(px_run_folder *folder, px_options *options, uint64_
   if (status == PX_OK) status = px_file_replace(path.text, job, strlen(job), err);
   free(job);
   /* A replacement with other files and no job file would count as committed. */
-  return status == PX_OK && folder->replacing ? rewind_metrics(folder, 0, err) : status;
+  return status == PX_OK && folder->replacing && !is_open ? rewind_metrics(folder, 0, err) : status;
 }
 
 px_status px_run_folder_note_checkpoint(px_run_folder *folder, px_error *err) {
@@ -231,6 +234,7 @@ static void begin_record(px_json *json, const px_loop_record *record, FILE *to) 
 
 static px_status end_record(px_json *json, const px_loop_record *record, px_error *err) {
   if (record->eval) px_metrics_write_json(record->eval, json, "eval");
+  if (record->validation) px_metrics_write_json(record->validation, json, "validation");
   px_json_end(json);
   fputc('\n', json->to);
   return px_json_finish(json, err);
@@ -245,12 +249,22 @@ px_status px_run_folder_record_loop(px_run_folder *folder, const px_loop_record 
   px_json_fixed(&json, "rows_per_second", record->rows_per_second, 0);
   px_json_double(&json, "loss", record->loss);
   PX_TRY(end_record(&json, record, err));
-  return fflush(folder->metrics) == 0 ? PX_OK
-                                      : px_file_error("write", folder->metrics_path.text, err);
+  if (fflush(folder->metrics) != 0) return px_file_error("write", folder->metrics_path.text, err);
+  return folder->replacing
+             ? PX_OK
+             : px_events_catch_up(&folder->events, folder->path.text, record->train_seconds, err);
 }
 
-px_status px_run_folder_summarise(px_run_folder *folder, const px_loop_record *record,
-                                  const char *digest, uint64_t n_skipped, px_error *err) {
+px_status px_run_folder_summarise(px_run_folder *folder, const px_report *report,
+                                  uint64_t n_skipped, px_error *err) {
+  const px_manifest *saved = report->saved;
+  const px_loop_record *record = &(px_loop_record){.steps = saved->steps,
+                                                   .rows_trained = saved->progress.rows_trained,
+                                                   .table_rows = px_manifest_id_rows(saved),
+                                                   .train_seconds = saved->progress.train_seconds,
+                                                   .eval = report->eval,
+                                                   .validation = report->validation};
+  PX_TRY(px_events_catch_up(&folder->events, folder->path.text, record->train_seconds, err));
   px_path path;
   PX_TRY(px_path_format(&path, err, "%s/summary.json", folder->work.text));
   px_new_file file;
@@ -258,8 +272,9 @@ px_status px_run_folder_summarise(px_run_folder *folder, const px_loop_record *r
   if (status != PX_OK) return px_new_file_close(&file, status, err);
   px_json json;
   begin_record(&json, record, file.stream);
-  px_json_string(&json, "model_digest", digest);
+  px_json_string(&json, "model_digest", saved->digest);
   px_json_u64(&json, "rows_skipped", n_skipped);
+  px_review_write_json(report->review, &saved->schema, &json);
   return px_new_file_close(&file, end_record(&json, record, err), err);
 }
 
@@ -268,6 +283,7 @@ void px_run_folder_close(px_run_folder *folder, px_status status) {
   if (folder->replacing && px_status_exit_code(status) == 2)
     px_replacement_abandon(folder->path.text, &ignored);
   if (folder->metrics) fclose(folder->metrics);
+  px_events_close(&folder->events);
   bool undone = folder->claimed && !folder->has_results;
   for (size_t i = 0; undone && i < PX_COUNT(own_files); i++)
     undone = px_run_remove(folder->path.text, own_files[i], &ignored) == PX_OK;

@@ -1,9 +1,10 @@
-/* A run's output folder: job.yaml, metrics.jsonl and summary.json, beside its checkpoints. Only
- * worker 0 touches it. Zero a px_run_folder before its first use. */
+/* A run's output folder: job.yaml, metrics.jsonl, its events and summary.json, beside its
+ * checkpoints. Only worker 0 touches it. Zero a px_run_folder before its first use. */
 #pragma once
 
 #include "actors/base/file.h"
-#include "worker/eval/metrics.h"
+#include "worker/report/events.h"
+#include "worker/report/report.h"
 #include "worker/train/settings.h"
 
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
   px_path work; /* where the job writes now: `path`, or the folder of a replacement inside it */
   px_path metrics_path;
   FILE *metrics;
+  px_events events;
   FILE *lock;
   uint64_t id;    /* the same for every attempt of the run */
   bool replacing; /* an old run stays in `path` until this one has a checkpoint */
@@ -20,8 +22,8 @@ typedef struct {
 typedef struct {
   uint64_t epoch, steps, rows_trained, table_rows;
   double train_seconds;
-  double loss, rows_per_second; /* of the last loop */
-  const px_metrics *eval;       /* NULL if there was none */
+  double loss, rows_per_second;        /* of the last loop */
+  const px_metrics *eval, *validation; /* NULL if there was none */
 } px_loop_record;
 
 /* Whether training has written this folder. A job.yaml alone may be the user's own. */
@@ -35,7 +37,7 @@ PX_MUST_CHECK px_status px_run_folder_hold(px_run_folder *folder, const px_setti
 
 /* Takes the folder, or the first free runs/N, and writes the job file. The records of a run that is
  * held are taken back to `first_step`, though one that is `finished` there keeps all its metrics.
- */
+ * It may be called again, for a job whose settings have been chosen since. */
 PX_MUST_CHECK px_status px_run_folder_open(px_run_folder *folder, px_options *options,
                                            uint64_t first_step, bool finished, px_error *err);
 
@@ -46,9 +48,8 @@ PX_MUST_CHECK px_status px_run_folder_note_checkpoint(px_run_folder *folder, px_
 PX_MUST_CHECK px_status px_run_folder_record_loop(px_run_folder *folder,
                                                   const px_loop_record *record, px_error *err);
 
-PX_MUST_CHECK px_status px_run_folder_summarise(px_run_folder *folder, const px_loop_record *record,
-                                                const char *digest, uint64_t n_skipped,
-                                                px_error *err);
+PX_MUST_CHECK px_status px_run_folder_summarise(px_run_folder *folder, const px_report *report,
+                                                uint64_t n_skipped, px_error *err);
 
 /* A run that failed before it had any result leaves nothing behind, so the command can be run
  * again. A replacement is removed if the job's `status` is bad input. After a failure that is worth

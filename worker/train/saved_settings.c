@@ -11,11 +11,10 @@
 
 /* The model and the meaning of the columns, which --init-from takes over. */
 static const char *const fixed[] = {
-    "model",          "task",    "dim",     "hidden", "buckets",     "label",
-    "positive",       "classes", "numeric", "ignore", "categorical", "list",
-    "list-separator", "pooling", "share",   "cross",  "weight",      "fields",
-    "cross-layers",   "bottom",  "input",   "scale",  "loss",        "freeze",
-    "train",          "vector",  "time"};
+    "model",   "task",    "dim",    "hidden",      "buckets",      "label",          "positive",
+    "classes", "numeric", "ignore", "categorical", "list",         "list-separator", "pooling",
+    "share",   "cross",   "weight", "fields",      "cross-layers", "bottom",         "input",
+    "scale",   "loss",    "freeze", "train",       "vector",       "time",           "cross-rank"};
 
 static bool is_fixed(const px_option *option) {
   for (size_t i = 0; i < PX_COUNT(fixed); i++)
@@ -160,10 +159,16 @@ px_status px_settings_adopt(px_options *options, const px_manifest *saved, const
   return px_options_store(options, option, value, err);
 }
 
-/* A rate suits only the optimizer that it was chosen for. */
+/* A rate suits only the optimizer that it was chosen for. A job that names one of its own leaves
+ * fitted defaults (defaults.c) behind, as a new job does; they come with an --embedding-l2. */
 static px_status inherit_optimizers(px_options *options, const px_manifest *saved, px_error *err) {
   const px_settings *s = options->values;
   const bool rate_given = px_options_given(options, &s->lr);
+  if (px_manifest_setting(saved, "embedding-l2") &&
+      rate_given != px_options_given(options, &s->optimizer))
+    return PX_OK;
+  PX_TRY(px_settings_adopt(options, saved, "initial-accumulator", err));
+  PX_TRY(px_settings_adopt(options, saved, "init-std", err));
   if (!px_options_given(options, &s->optimizer))
     PX_TRY(px_settings_adopt(options, saved, "sparse-optimizer", err));
   PX_TRY(px_settings_adopt(options, saved, "optimizer", err));
@@ -173,16 +178,38 @@ static px_status inherit_optimizers(px_options *options, const px_manifest *save
     PX_TRY(px_settings_adopt(options, saved, "lr", err));
   if (sparse == px_manifest_optimizer(saved, true) && (!rate_given || sparse != s->optimizer))
     PX_TRY(px_settings_adopt(options, saved, "sparse-lr", err));
-  return PX_OK;
+  return sparse == PX_ADAGRAD ? px_settings_adopt(options, saved, "embedding-l2", err) : PX_OK;
+}
+
+px_status px_settings_adopt_chosen(px_options *options, const px_manifest *saved, bool searched,
+                                   px_error *err) {
+  static const char *const names[] = {"dim",
+                                      "dropout",
+                                      "model",
+                                      "hidden",
+                                      "cross-rank",
+                                      "buckets",
+                                      "batch-size",
+                                      "optimizer",
+                                      "lr",
+                                      "sparse-optimizer",
+                                      "sparse-lr",
+                                      "embedding-l2",
+                                      "initial-accumulator",
+                                      "init-std"};
+  enum { ONLY_SEARCHED = 3 };
+  for (size_t i = searched && saved->model.kind != PX_MODEL_ONNX ? 0 : ONLY_SEARCHED;
+       i < PX_COUNT(names); i++)
+    PX_TRY(px_settings_adopt(options, saved, names[i], err));
+  return searched ? px_settings_adopt(options, saved, "decay", err) : PX_OK;
 }
 
 px_status px_settings_inherit(px_options *options, const px_restore *from, bool resumed,
                               px_log *log, px_error *err) {
-  static const char *const adopted[] = {"model",        "dim",    "hidden",   "buckets",
-                                        "l1",           "l2",     "momentum", "initial-accumulator",
-                                        "cross-layers", "bottom", "pooling",  "min-count",
-                                        "max-rows",     "ttl",    "row-type", "loss",
-                                        "freeze",       "train",  "scale",    "missing"};
+  static const char *const adopted[] = {
+      "model",        "dim",    "hidden",  "buckets",   "l1",       "l2",        "momentum",
+      "cross-layers", "bottom", "pooling", "min-count", "max-rows", "ttl",       "row-type",
+      "loss",         "freeze", "train",   "scale",     "missing",  "cross-rank"};
   for (size_t i = 0; i < options->n_options; i++)
     if (is_fixed(&options->table[i]) && (resumed || !from->manifest.schema.n_columns ||
                                          !names_columns(&options->table[i], &from->manifest)))

@@ -14,6 +14,11 @@ PX_MUST_CHECK px_status px_settings_record(const px_options *options, const px_r
 PX_MUST_CHECK px_status px_settings_adopt(px_options *options, const px_manifest *saved,
                                           const char *name, px_error *err);
 
+/* For --resume: takes those that were chosen from the data, by rules that may since have changed,
+ * or `searched` for by tune. */
+PX_MUST_CHECK px_status px_settings_adopt_chosen(px_options *options, const px_manifest *saved,
+                                                 bool searched, px_error *err);
+
 /* For --init-from, before the defaults are chosen. The model and the meaning of the columns are the
  * checkpoint's, and must not be contradicted. So are the optimizer's settings, unless they were
  * given. */

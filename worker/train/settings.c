@@ -1,4 +1,4 @@
-/* Checks the settings against each other, and chooses the defaults. */
+/* Checks the settings against each other, and turns them into what the engine takes. */
 #include "worker/train/settings.h"
 
 #include "actors/base/memory.h"
@@ -20,10 +20,14 @@ static px_status parse_layers(const char *flag, const char *text, px_layer *laye
   return PX_OK;
 }
 
+static bool parse_time(const char *text, double *seconds) {
+  return px_parse_measure(px_span_of(text), "smh", (const double[]){1, 60, 3600}, seconds);
+}
+
 static px_status parse_interval(px_settings *settings, px_error *err) {
   const px_span text = px_span_of(settings->checkpoint_every);
   if (px_parse_u64(text, &settings->checkpoint_steps) ||
-      px_parse_measure(text, "smh", (const double[]){1, 60, 3600}, &settings->checkpoint_seconds))
+      parse_time(text.at, &settings->checkpoint_seconds))
     return PX_OK;
   return PX_FAIL(
       err, PX_INVALID,
@@ -63,9 +67,11 @@ static px_status check_model(const px_options *options, px_error *err) {
                    "--input, --no-scale, --loss, --freeze and --train are for --model FILE.onnx");
   if (imported && (s->reading.vector || s->reading.time))
     return PX_FAIL(err, PX_INVALID, "--vector and --time are for the built-in models");
-  if (imported && (s->reading.list || s->reading.cross || s->dropout > 0 || s->hidden))
-    return PX_FAIL(err, PX_INVALID,
-                   "--list, --cross, --hidden and --dropout are for the built-in models");
+  if (imported &&
+      (s->reading.list || s->reading.cross || s->dropout > 0 || s->hidden || s->init_std > 0))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "--list, --cross, --hidden and --dropout are for the built-in models, as is --init-std");
   return PX_OK;
 }
 
@@ -78,7 +84,13 @@ px_status px_settings_check(const px_options *options, px_error *err) {
   settings->reading.decimal_given = px_options_given(options, &settings->reading.decimal);
   settings->reading.quote_given = px_options_given(options, &settings->reading.quote);
   settings->reading.escape_given = px_options_given(options, &settings->reading.escape);
+  settings->reading.fits_buckets = !px_options_given(options, &settings->reading.buckets);
   settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
+  if (settings->slice) settings->reading.carry = settings->slice;
+  if (settings->budget &&
+      !(parse_time(settings->budget, &settings->budget_seconds) && settings->budget_seconds > 0))
+    return PX_FAIL(err, PX_INVALID, "--budget: \"%s\" is not a time such as 30s, 10m or 2h",
+                   settings->budget);
   PX_TRY(check_model(options, err));
   if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)
     return px_error_prefix(err, "--skip-passes: "), PX_INVALID;
@@ -87,66 +99,30 @@ px_status px_settings_check(const px_options *options, px_error *err) {
   return parse_layers("--hidden", settings->hidden, unused.hidden, &unused.n_hidden, err);
 }
 
-static double default_rate(uint32_t optimizer, uint32_t model) {
-  static const double rates[][2] = {/* others, lr */
-                                    [PX_SGD] = {0.1, 0.1},
-                                    [PX_MOMENTUM] = {0.02, 0.02},
-                                    [PX_ADAGRAD] = {0.02, 0.1},
-                                    [PX_ADAM] = {0.001, 0.003},
-                                    [PX_FTRL] = {0.02, 0.1}};
-  return rates[optimizer][model == PX_MODEL_LR];
-}
-
-/* Small data gets smaller batches and then more epochs, to reach enough steps to learn from. */
-static void settle_length(px_options *options, bool has_ids, uint64_t n_rows) {
-  enum { MIN_BATCH = 16, STEPS_AN_EPOCH = 64, MIN_STEPS = 128, MAX_EPOCHS = 50 };
-  px_settings *s = options->values;
-  if (px_options_settle(options, &s->batch_size))
-    for (s->batch_size = has_ids ? 256 : 128;
-         s->batch_size > MIN_BATCH && n_rows / s->batch_size < STEPS_AN_EPOCH;)
-      s->batch_size /= 2;
-  if (px_options_settle(options, &s->epochs))
-    for (s->epochs = has_ids ? 2 : 10;
-         s->epochs < MAX_EPOCHS && s->epochs * PX_CEIL_DIV(n_rows, s->batch_size) < MIN_STEPS;)
-      s->epochs++;
-}
-
-px_status px_settings_settle(px_options *options, const px_schema *schema, uint64_t n_rows,
-                             px_model_config *model, px_error *err) {
-  px_settings *s = options->values;
-  const bool has_ids = schema->signature.n_fields > 0;
-  if (px_options_settle(options, &s->reading.task)) s->reading.task = schema->signature.head.task;
-  if (px_options_settle(options, &s->reading.format)) s->reading.format = schema->format;
-  if (px_options_settle(options, &s->model))
-    s->model = px_model_names[has_ids ? PX_MODEL_DEEPFM : PX_MODEL_MLP];
+px_status px_settings_model_config(const px_settings *s, const px_schema *schema,
+                                   px_model_config *model, px_error *err) {
   const uint32_t kind = px_settings_model(s);
-  if (kind != PX_MODEL_ONNX && px_options_settle(options, &s->hidden))
-    s->hidden = has_ids ? "64,32" : "256,128";
-  if (px_options_settle(options, &s->optimizer)) s->optimizer = has_ids ? PX_ADAGRAD : PX_ADAM;
-  if (px_options_settle(options, &s->lr)) s->lr = default_rate(s->optimizer, kind);
-  if (px_options_settle(options, &s->sparse_optimizer)) s->sparse_optimizer = s->optimizer;
-  if (px_options_settle(options, &s->sparse_lr))
-    s->sparse_lr =
-        s->sparse_optimizer == s->optimizer ? s->lr : default_rate(s->sparse_optimizer, kind);
-  /* The usual 0.1 is far too large for gradients that are means over a batch. */
-  if (px_options_settle(options, &s->initial_accumulator))
-    s->initial_accumulator = kind == PX_MODEL_LR ? 1e-3 : 1e-5;
-  settle_length(options, has_ids, n_rows);
+  if (s->embedding_l2 > 0 && s->sparse_optimizer != PX_ADAGRAD)
+    return PX_FAIL(
+        err, PX_INVALID,
+        "--embedding-l2 is for --sparse-optimizer adagrad\n  Give that, or --embedding-l2 0.");
   model->kind = kind;
+  model->init_std = (float)s->init_std;
   model->dim = kind == PX_MODEL_ONNX ? 0 : (uint32_t)s->dim;
   if (s->dropout > 0 && !px_model_is_deep(kind))
     return PX_FAIL(err, PX_INVALID, "--dropout: %s has no hidden layers", px_model_names[kind]);
   if (s->reading.group && schema->signature.head.task != PX_BINARY)
     return PX_FAIL(err, PX_INVALID, "--group is for binary tasks, but the task is %s",
                    px_task_names[schema->signature.head.task]);
-  if (kind == PX_MODEL_DCN) model->cross_layers = (uint32_t)s->cross_layers;
+  model->cross_layers = kind == PX_MODEL_DCN ? (uint32_t)s->cross_layers : 0;
+  model->cross_rank = kind == PX_MODEL_DCN ? (uint32_t)s->cross_rank : 0;
   PX_TRY(parse_layers("--bottom", kind == PX_MODEL_DLRM ? s->bottom : NULL, model->bottom,
                       &model->n_bottom, err));
   return parse_layers("--hidden", px_model_is_deep(kind) ? s->hidden : NULL, model->hidden,
                       &model->n_hidden, err);
 }
 
-px_training_spec px_settings_training(const px_settings *s, uint64_t n_steps) {
+px_training_spec px_settings_training(const px_settings *s, uint64_t n_rows, uint64_t n_steps) {
   const px_table_spec dense = {.seed = s->seed,
                                .optimizer = s->optimizer,
                                .l1 = (float)s->l1,
@@ -157,11 +133,18 @@ px_training_spec px_settings_training(const px_settings *s, uint64_t n_steps) {
                                .initial_accumulator = (float)s->initial_accumulator};
   px_table_spec sparse = dense;
   sparse.optimizer = s->sparse_optimizer;
+  sparse.lazy_l2 = (float)(s->embedding_l2 / (double)n_rows);
+  if (sparse.lazy_l2 > 0)
+    sparse.lazy_steps = (uint32_t)PX_MIN(PX_CEIL_DIV(n_rows, s->batch_size), UINT32_MAX);
   sparse.row_type = s->row_type;
   sparse.max_rows = s->max_rows;
   sparse.ttl = s->ttl;
   sparse.min_count = s->min_count > 1 ? (uint32_t)s->min_count : 0;
-  const px_optimizer_spec optimizer = {dense, sparse, (float)s->lr, (float)s->sparse_lr,
-                                       .schedule = {s->warmup, n_steps, s->decay}};
+  const px_optimizer_spec optimizer = {dense,
+                                       sparse,
+                                       (float)s->lr,
+                                       (float)s->sparse_lr,
+                                       .schedule = {s->warmup, n_steps, s->decay},
+                                       px_settings_model(s) != PX_MODEL_ONNX};
   return (px_training_spec){optimizer, (float)s->dropout, (float)s->clip, (uint32_t)s->staleness};
 }

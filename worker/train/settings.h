@@ -1,4 +1,4 @@
-/* A job's settings, and the defaults that depend on its data.
+/* A job's settings. defaults.h chooses those that depend on its data.
  *
  * They come as a px_options whose `values` are a px_settings. Its table gives the names by which
  * job.yaml and checkpoints record them, and it tells which ones the user chose. */
@@ -7,26 +7,42 @@
 #include "worker/data/columns/options.h"
 #include "worker/engine/program.h"
 
+/* The commands, as masks. graph and tune take all of train's options. */
+enum {
+  PX_TRAIN = 1,
+  PX_PREDICT = 2,
+  PX_GRAPH_ONLY = 4,
+  PX_GRAPH = PX_TRAIN | PX_GRAPH_ONLY,
+  PX_INSPECT = 8,
+  PX_RUN = 16,
+  PX_EXPORT = 32,
+  PX_ENCODE = 64,
+  PX_TUNE_ONLY = 128,
+  PX_TUNE = PX_TRAIN | PX_TUNE_ONLY
+};
+
 typedef struct {
   px_files data, eval;
   px_data_options reading;
   bool shuffle;
   double eval_split, negative_share;
-  uint64_t eval_every, patience;
+  uint64_t eval_every, patience, shuffle_memory;
+
+  const char *slice;
 
   const char *model, *loss, *freeze, *train;
   bool scale;
-  uint64_t dim, cross_layers;
+  uint64_t dim, cross_layers, cross_rank;
   const char *hidden, *bottom;
 
   uint64_t min_count, max_rows, ttl;
   uint32_t row_type;
 
   uint32_t optimizer, sparse_optimizer;
-  double lr, sparse_lr, l1, l2, momentum, initial_accumulator;
+  double lr, sparse_lr, l1, l2, embedding_l2, momentum, initial_accumulator;
   uint64_t epochs, batch_size, seed, loop_steps, warmup;
   uint32_t decay;
-  double dropout, clip;
+  double dropout, clip, init_std;
 
   const char *servers;
   px_process_options process;
@@ -39,6 +55,10 @@ typedef struct {
   uint64_t keep;
   uint64_t checkpoint_steps; /* from checkpoint_every; at most one of the two is not 0 */
   double checkpoint_seconds;
+
+  const char *budget;
+  double budget_seconds;
+  uint64_t trials;
 
   bool check_numerics;
   const char *dump_tensors, *trace, *skip_passes;
@@ -53,9 +73,11 @@ PX_MUST_CHECK px_status px_settings_check(const px_options *options, px_error *e
 /* The px_model_kind that --model names. */
 uint32_t px_settings_model(const px_settings *settings);
 
-/* Gives every setting that was not chosen its default for this data, and fills in `model`. */
-PX_MUST_CHECK px_status px_settings_settle(px_options *options, const px_schema *schema,
-                                           uint64_t n_rows, px_model_config *model, px_error *err);
+/* These take settings that have their defaults. The first fills in a model's kind and sizes. */
+PX_MUST_CHECK px_status px_settings_model_config(const px_settings *settings,
+                                                 const px_schema *schema, px_model_config *model,
+                                                 px_error *err);
 
-/* What the engine needs of the settled settings, for a job of `n_steps`. */
-px_training_spec px_settings_training(const px_settings *settings, uint64_t n_steps);
+/* What the engine needs, for a job of `n_steps` on `n_rows`. */
+px_training_spec px_settings_training(const px_settings *settings, uint64_t n_rows,
+                                      uint64_t n_steps);

@@ -3,9 +3,12 @@
 
 #include "actors/base/memory.h"
 #include "worker/data/columns/changes.h"
+#include "worker/data/feed/selection.h"
 #include "worker/data/formats/formats.h"
-#include "worker/train/imported_tables.h"
+#include "worker/train/defaults.h"
 #include "worker/train/inputs.h"
+#include "worker/train/length.h"
+#include "worker/train/programs.h"
 #include "worker/train/resume.h"
 #include "worker/train/saved_settings.h"
 #include "worker/train/widen.h"
@@ -84,6 +87,8 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
   PX_TRY(joining ? px_worker_join(worker, err) : px_process_start(&worker->process, 1, err));
   if (may_inherit) {
     PX_TRY(px_resume_find_checkpoint(job, resuming, err));
+    job->settings->reading.fits_buckets =
+        !px_options_given(job->options, &settings->reading.buckets);
     start_ns = px_now_ns();
     PX_TRY(open_training_data(job, err));
   }
@@ -97,60 +102,38 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
   px_schema_describe(schema, job->log);
   if (job->model.start) px_import_describe(&job->import, schema);
   PX_TRY(px_inputs_review(worker, settings, &job->data, schema, err));
-  job->data_record.n_rows = job->data.n_rows;
+  job->data_record.mixed =
+      settings->shuffle && (!job->resumed || job->checkpoint.manifest.data.mixed);
   job->data_record.fingerprint = job->data.fingerprint;
   job->progress.train_seconds += (double)(px_now_ns() - start_ns) / 1e9;
   return PX_OK;
 }
 
 static px_status build_programs(px_training_job *job, px_error *err) {
-  const px_settings *settings = job->settings;
-  PX_TRY(px_settings_settle(job->options, &job->schema, job->data.n_rows, &job->model, err));
+  px_settings *settings = job->settings;
+  px_client *client = job->worker->process.client;
+  PX_TRY(px_length_prepare(job, 0, err));
+  job->data_record.n_rows = job->data.n_rows;
+  PX_TRY(px_defaults_settle(job, err));
+  PX_TRY(px_settings_model_config(settings, &job->schema, &job->model, err));
+  if (settings->embedding_l2 > 0 && client &&
+      px_client_oldest_version(client) < PX_LAZY_L2_WIRE_VERSION)
+    return PX_FAIL(err, PX_INVALID,
+                   "a server is too old for this job's --embedding-l2\n  Upgrade it, or give "
+                   "--embedding-l2 0.");
   PX_TRY(px_settings_record(job->options, &job->checkpoint, job->resumed, job->saved_settings,
                             &job->n_saved_settings, err));
   if (job->resumed)
     PX_TRY(px_settings_check_resume(job->options, job->data.n_rows, &job->checkpoint, err));
-  const px_order order = {job->data.n_rows,  PX_MIN(settings->batch_size, job->data.n_rows),
-                          job->group->rank,  job->group->size,
-                          settings->shuffle, settings->seed};
-  job->progress.planned_steps = settings->epochs * px_order_steps(&order);
-  const px_training_spec training = px_settings_training(settings, job->progress.planned_steps);
-  const px_compile_options compile = {settings->skipped_passes,
-                                      .debug.check_numerics = settings->check_numerics};
-  px_program_spec spec = {&job->schema, &job->model, &job->data, order,
-                          &job->params, &training,   compile};
-  spec.compile.time_split = &job->time_split;
-  if (settings->dump_tensors) {
-    PX_TRY(px_path_format(&job->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
-                          job->group->rank));
-    spec.compile.debug.dump_folder = job->dump_folder.text;
-    spec.compile.debug.dump_step = settings->dump_step - 1;
-  }
-  PX_TRY(px_program_build(&job->training, job->worker, spec, err));
-  if (!job->eval_data.n_rows) return PX_OK;
-  spec.data = &job->eval_data;
-  spec.order = (px_order){job->eval_data.n_rows, (uint64_t)PX_SCORING_BATCH_ROWS * job->group->size,
-                          job->group->rank, .n_workers = job->group->size};
-  spec.training = NULL;
-  spec.compile = compile;
-  return px_program_build(&job->evaluation, job->worker, spec, err);
+  return px_programs_build(job, err);
 }
 
-/* Opens the tables on the servers, and fills them from the checkpoint or with starting values. */
-static px_status fill_tables(px_training_job *job, px_error *err) {
-  px_client *client = job->worker->process.client;
-  px_params *params = &job->params;
-  for (uint32_t i = 0; i < params->n_tables; i++) params->tables[i].run = job->folder.id;
-  PX_TRY(px_open_tables(client, params->tables, params->n_tables, err));
-  /* Only the first worker names the run, and what is left of it is to go before the tables fill. */
-  PX_TRY(px_group_agree(job->group, PX_OK, err));
-  if (job->widens) return px_widen_load(job, err);
-  if (job->checkpoint.found)
-    return px_restore_load(&job->checkpoint, client, params->tables, params->n_tables, err);
-  if (px_worker_leads(job->worker))
-    PX_TRY(px_params_initialise(params, &job->training.graph, client, err));
-  if (job->model.start) PX_TRY(px_imported_fill(job, err));
-  return px_group_done(job->group, err);
+/* So that a bad row shows before training, and a changed one on resuming. */
+static px_status read_validation_rows(px_training_job *job, px_error *err) {
+  if (!job->validation.set) return PX_OK;
+  return px_dataset_read_through(&job->validation_data,
+                                 job->settings->reading.skip_bad_rows ? NULL : &job->schema,
+                                 job->group, &job->data_record.eval_fingerprint, err);
 }
 
 static const char *plural(uint64_t count) { return count == 1 ? "" : "s"; }
@@ -168,8 +151,14 @@ static void describe(px_training_job *job) {
   if (has_ids && (s->sparse_optimizer != s->optimizer || s->sparse_lr != s->lr))
     px_error_append(&text, " (ids: %s at %g)", px_optimizer_names[s->sparse_optimizer],
                     s->sparse_lr);
-  px_log_line(job->log, "%s; %" PRIu64 " epoch%s in batches of %" PRIu64, text.text, s->epochs,
-              plural(s->epochs), s->batch_size);
+  if (has_ids && s->embedding_l2 > 0) px_error_append(&text, ", embedding L2 %g", s->embedding_l2);
+  px_log_line(job->log, "%s; %s%" PRIu64 " epoch%s in batches of %" PRIu64, text.text,
+              job->progress.finds_length ? "up to " : "", s->epochs, plural(s->epochs),
+              s->batch_size);
+  if (job->validation_data.n_rows)
+    px_log_line(job->log, "validating on %" PRIu64 " of the training rows%s",
+                job->validation_data.n_rows,
+                job->progress.finds_length ? ", to find when to stop; --epochs trains on all" : "");
   const uint32_t n_workers = job->group->size, n_threads = px_pool_threads(worker->process.pool);
   const uint32_t n_servers = px_client_servers(worker->process.client);
   px_error_set(&text, PX_OK, "cluster: %u worker%s with %u thread%s, %u %sserver%s", n_workers,
@@ -205,18 +194,21 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   PX_TRY(read_training_data(job, true, err));
   PX_TRY(px_inputs_read_eval(worker, settings, &job->data, &job->schema, &job->eval_data,
                              &job->data_record.eval_fingerprint, err));
+  job->data_record.eval_rows = job->eval_data.n_rows;
+  if (job->search) PX_TRY(job->search(job, err));
   const int64_t start_ns = px_now_ns();
 
   PX_TRY(build_programs(job, err));
+  PX_TRY(read_validation_rows(job, err));
+  if (settings->slice && !job->evaluation.set && !job->validation.set)
+    return PX_FAIL(err, PX_INVALID,
+                   "--slice needs held-out rows\n  Give --eval, --eval-split or --eval-after.");
   const uint64_t n_steps = job->progress.planned_steps;
   if (settings->dump_tensors && settings->dump_step > n_steps)
     return PX_FAIL(err, PX_INVALID, "--dump-step: the job has only %" PRIu64 " steps", n_steps);
   job->position = px_order_start(&job->training.order);
   if (job->checkpoint.found) PX_TRY(px_resume_take_state(job, err));
-  PX_TRY(px_feed_start(job->training.feed, job->position, settings->epochs, err));
-  if (job->evaluation.feed)
-    PX_TRY(
-        px_feed_start(job->evaluation.feed, px_order_start(&job->evaluation.order), n_steps, err));
+  PX_TRY(px_programs_start(job, err));
   /* The run's files change only once all are ready. */
   PX_TRY(px_group_agree(job->group, PX_OK, err));
   describe(job);
@@ -224,7 +216,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   if (px_worker_leads(worker))
     PX_TRY(px_run_folder_open(&job->folder, job->options, job->position.step,
                               job->progress.finished, err));
-  PX_TRY(fill_tables(job, err));
+  PX_TRY(px_programs_fill_tables(job, err));
   px_import_free(&job->import);
   PX_TRY(px_training_job_end_loop(job, 0, err));
   /* Last, since its file may be in the run's folder. */

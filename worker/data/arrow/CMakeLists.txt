@@ -27,10 +27,6 @@ set_target_properties(paramux-arrow PROPERTIES CXX_STANDARD 20 CXX_VISIBILITY_PR
                       LIBRARY_OUTPUT_DIRECTORY ${folder} INSTALL_RPATH "$ORIGIN"
                       BUILD_WITH_INSTALL_RPATH ON)
 
-set(destination ${CMAKE_INSTALL_LIBDIR}/paramux)
-if(SKBUILD)
-  set(destination ${SKBUILD_DATA_DIR}/lib/paramux)
-endif()
 file(GLOB notices ${PARAMUX_ARROW}-*.dist-info/licenses/*)
-install(TARGETS paramux-arrow DESTINATION ${destination})
-install(FILES ${libraries} ${notices} DESTINATION ${destination})
+install(TARGETS paramux-arrow DESTINATION ${module_destination})
+install(FILES ${libraries} ${notices} DESTINATION ${module_destination})

@@ -19,4 +19,5 @@ typedef struct {
   /* For an imported model: called once the columns' types are inferred, and before the task is. */
   px_status (*fit)(void *context, px_schema *schema, px_error *err);
   void *fit_context;
+  bool fits_buckets; /* `buckets` was not given, so each column gets what suits it */
 } px_data_options;

@@ -6,13 +6,21 @@
 #include "worker/data/features/labels.h"
 #include "worker/data/features/names.h"
 #include "worker/data/features/sample.h"
+#include "worker/data/features/sketch.h"
 #include "worker/data/formats/decimals.h"
 #include "worker/data/formats/header.h"
 #include "worker/data/reader/cell_time.h"
 
-enum { EXACT_DIGITS = 15, MOST_STRAYS = PX_SAMPLE_BLOCKS * PX_BLOCK_ROWS / 50 };
+enum {
+  EXACT_DIGITS = 15,
+  FEW_NUMBERS = 256,
+  FINE_BUCKETS = 256,
+  MOST_BINS = 3,
+  MOST_STRAYS = PX_SAMPLE_BLOCKS * PX_BLOCK_ROWS / 50
+};
 
 typedef struct {
+  px_sketch numbers;   /* until it is clear that they are many */
   px_moments squashed; /* or a vector's items */
   uint64_t n_words, n_other_dates, n_times, n_lists, n_vectors, n_dressed, n_codes, n_fractions,
       n_rises;
@@ -31,7 +39,7 @@ typedef struct {
   const px_dataset *data;
   px_log *log;
   bool extends; /* the model of --init-from has settled all but some columns */
-  bool found_vector;
+  bool fits_buckets, found_vector;
   bool forgiving; /* bad rows will be skipped */
   uint64_t n_fields;
   px_row_buffer buffer;
@@ -60,6 +68,10 @@ static bool is_dressed_number(px_span text) {
 
 static void tally_number(column_tally *tally, double value) {
   px_moments_add(&tally->squashed, px_squash(value));
+  px_error no_memory; /* only makes the count too low */
+  if (tally->numbers.count <= FEW_NUMBERS)
+    (void)!px_sketch_add(&tally->numbers, px_hash_bytes(&(double){value + 0}, sizeof value, 0), 0,
+                         &no_memory);
   tally->n_fractions += value != floor(value);
   tally->n_rises += value > tally->previous;
   tally->previous = value;
@@ -244,6 +256,14 @@ static void set_aside(const sample *self, uint32_t number) {
               name.text);
 }
 
+/* A few values that recur may each mean something of their own, as prices and codes do. Of many, an
+ * id for each would only learn noise. */
+static void fit_buckets(const px_dataset *data, px_column *column, const column_tally *tally) {
+  const bool recur =
+      tally->numbers.count <= FEW_NUMBERS && tally->squashed.count >= 16 * tally->numbers.count;
+  column->bins = recur ? 0 : (uint32_t)fmin(fmax(cbrt((double)data->n_rows / 300), 1), MOST_BINS);
+}
+
 static px_status settle_columns(sample *self, px_error *err) {
   for (uint32_t i = 0; i < self->schema->n_columns; i++) {
     px_column *column = &self->schema->columns[i];
@@ -282,6 +302,8 @@ static px_status settle_columns(sample *self, px_error *err) {
     if (column->role != PX_NUMERIC_COLUMN && column->role != PX_VECTOR) continue;
     column->mean = tally->squashed.mean;
     column->scale = scale_of(&tally->squashed);
+    if (self->fits_buckets && column->role == PX_NUMERIC_COLUMN)
+      fit_buckets(self->data, column, tally);
   }
   return PX_OK;
 }
@@ -290,6 +312,8 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
   px_schema *schema = self->schema;
   PX_TRY(px_column_block_new(&self->block, self->data->reader, schema, true, err));
   PX_ALLOC(self->columns, schema->n_columns, err);
+  self->fits_buckets = options->fits_buckets && !schema->signature.n_inputs &&
+                       (!self->extends || (schema->buckets && schema->salted));
   const uint64_t n_taken = px_sample_blocks(self->data, PX_SAMPLE_BLOCKS);
   for (uint64_t i = 0; i < n_taken; i++) {
     PX_TRY(px_sample_read(&self->buffer, self->data, i, n_taken, err));
@@ -301,7 +325,7 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
   PX_TRY(settle_columns(self, err));
   if (self->extends) return px_schema_complete(schema, err);
   if (px_format_has_columns(schema->format) && !schema->signature.n_inputs)
-    schema->buckets = (uint32_t)options->buckets;
+    schema->buckets = options->fits_buckets ? FINE_BUCKETS : (uint32_t)options->buckets;
   if (schema->format == PX_FORMAT_IDX)
     schema->value_mean = self->values.mean, schema->value_scale = scale_of(&self->values);
   if (schema->format == PX_FORMAT_IDX && schema->unscaled)
@@ -331,6 +355,8 @@ static px_status infer_once(px_schema *schema, const px_dataset *data,
   px_row_buffer_free(&self.buffer);
   px_column_block_free(&self.block);
   px_label_tally_free(&self.labels);
+  for (uint32_t i = 0; self.columns && i < schema->n_columns; i++)
+    px_sketch_free(&self.columns[i].numbers);
   free(self.columns);
   return status;
 }

@@ -12,7 +12,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { SMALL_COUNTS = 1024, MISSING = SMALL_COUNTS };
+enum { SMALL_COUNTS = 1024, MISSING = SMALL_COUNTS, BINS = 1024 };
 
 /* A rare value in a nearly constant column would otherwise be hundreds of deviations. */
 static const double max_deviations = 8;
@@ -28,13 +28,14 @@ struct px_parser {
   const px_schema *schema;
   const px_signature *signature;
   bool labels_optional;
+  uint32_t permuted; /* counted from 1 */
   uint64_t n_bad_weights;
   px_label_reader label_reader;
   id_field *fields; /* of a built-in model, but for the crosses */
   uint32_t n_fields;
   /* Most numbers in click logs are small counts or missing, so those are worked out once. */
   double squashed[MISSING + 1];
-  uint64_t bucket_hashes[MISSING + 1];
+  uint64_t bucket_hashes[MISSING + 1], bin_hashes[BINS];
 
   /* The block in hand, and how far its features have come. */
   px_column_block block;
@@ -65,11 +66,18 @@ static uint64_t bucket_key(px_key_space space, double value, uint32_t n_buckets)
   return px_key_of(space, &(int64_t){bucket_of(value, n_buckets)}, sizeof(int64_t));
 }
 
+/* Zero and a missing value have the ids of their buckets, and the bins count from 1. */
+static size_t bin_of(double deviations, uint32_t n_bins) {
+  return 1 + (size_t)((deviations + max_deviations) * n_bins) % (BINS - 1);
+}
+
 px_status px_parser_new(const px_schema *schema, bool labels_optional, px_parser **out,
                         px_error *err) {
   PX_ALLOC(*out, 1, err);
   px_parser *self = *out;
   *self = (px_parser){schema, &schema->signature, .labels_optional = labels_optional};
+  for (int64_t i = 0; i < BINS; i++)
+    self->bin_hashes[i] = px_key_of((px_key_space){0}, &i, sizeof i);
   for (size_t i = 0; i <= MISSING; i++) {
     self->squashed[i] = px_squash((double)i);
     self->bucket_hashes[i] =
@@ -202,7 +210,14 @@ __attribute__((flatten)) static void add_numbers(px_parser *self, uint32_t numbe
                  capped = PX_MIN((squashed - column->mean) * column->scale, max_deviations);
     numbers_of(self, row)[item] =
         unscaled && !isnan(value) ? (float)value : (float)PX_MAX(capped, -max_deviations);
-    if (n_buckets)
+    if (column->bins)
+      keys[row] =
+          space.salt + (isnan(value)
+                            ? self->bucket_hashes[MISSING]
+                            : self->bin_hashes[value == 0 ? 0
+                                                          : bin_of(PX_MAX(capped, -max_deviations),
+                                                                   column->bins)]);
+    else if (n_buckets)
       keys[row] = is_known && !space.seed ? self->bucket_hashes[(int)count] + space.salt
                                           : bucket_key(space, value, n_buckets);
   }
@@ -394,6 +409,11 @@ static px_status add_block(px_parser *self, const px_row_buffer *buffer, const p
                            size_t n_rows, px_error *err) {
   const px_column_block *block = &self->block;
   PX_TRY(px_column_block_decode(&self->block, buffer, rows, n_rows, err));
+  if (self->permuted) {
+    px_cell *cells = px_cells(block, self->permuted - 1), first = *cells;
+    memmove(cells, cells + 1, (block->n_rows - 1) * sizeof *cells);
+    cells[block->n_rows - 1] = first;
+  }
   for (size_t i = 0; i < block->n_rows; i++)
     PX_TRY(add_targets(self, buffer->data, &rows[i], i, err));
   self->n_numbers = 0;
@@ -446,6 +466,8 @@ px_status px_parser_run(px_parser *self, const px_row_buffer *buffer, const px_r
   }
   return PX_OK;
 }
+
+void px_parser_permute(px_parser *self, uint32_t column) { self->permuted = column + 1; }
 
 const float *px_parser_labels(const px_parser *self) { return self->labels; }
 

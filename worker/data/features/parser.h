@@ -23,6 +23,9 @@ PX_MUST_CHECK px_status px_parser_check(px_parser *self, const px_row_buffer *bu
                                         const px_row *rows, size_t n_rows, size_t *n_good,
                                         px_error *err);
 
+/* From now on, each row gets this column's value from a row beside it in the batch. */
+void px_parser_permute(px_parser *self, uint32_t column);
+
 /* After either: the labels of those rows, and the block in which the last of them were decoded. */
 const float *px_parser_labels(const px_parser *self);
 const px_column_block *px_parser_block(const px_parser *self);

@@ -4,19 +4,22 @@
 #include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "actors/kinds/queue_source.h"
+#include "worker/data/features/parsed.h"
 #include "worker/data/features/parser.h"
+#include "worker/data/feed/mixer.h"
 
 enum { MAX_READERS = 14 };
 
 typedef struct {
-  px_row_buffer buffer;
+  const px_row_buffer *buffer;
   px_error failure;
   uint64_t first_batch, end_batch, n_unparsed; /* under the lock */
-} loaded_round;
+} loaded_window;
 
 /* What a slot of the source holds, perhaps ahead of its step. */
 typedef struct {
-  uint64_t step, fingerprint;
+  uint64_t step, fingerprint; /* under the lock */
+  px_replayed replayed;
 } filled_slot;
 
 struct px_feed {
@@ -27,68 +30,95 @@ struct px_feed {
   px_node *source;
   px_parser **parsers;
   uint32_t n_slots;
-  filled_slot *slots;   /* under the lock */
+  filled_slot *slots;
   uint64_t fingerprint; /* of all that were ever filled; under the lock */
   px_thread loader;
   px_monitor monitor;
   bool stopping;
-  loaded_round rounds[2];
+  px_mixer mixer;
+  px_row_buffer buffers[2];
+  loaded_window windows[2];
 };
-
-/* Returns how many rows are left. */
-static size_t drop_bad(const px_selection *selection, px_row *rows, size_t n_rows) {
-  size_t n_good = 0;
-  for (size_t i = 0; i < n_rows; i++)
-    if (!px_selection_is_bad(selection, rows[i].number)) rows[n_good++] = rows[i];
-  return n_good;
-}
 
 static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,
                       px_error *err) {
   px_feed *self = context;
   px_lock(&self->monitor);
-  loaded_round *round =
-      &self->rounds[batch >= self->rounds[1].first_batch && batch < self->rounds[1].end_batch];
+  loaded_window *window =
+      &self->windows[batch >= self->windows[1].first_batch && batch < self->windows[1].end_batch];
   px_unlock(&self->monitor);
-  if (round->failure.status != PX_OK) return (*err = round->failure).status;
+  if (window->failure.status != PX_OK) return (*err = window->failure).status;
   size_t n_rows = 0;
-  px_row *rows = px_order_batch(&self->order, &round->buffer, batch - round->first_batch, &n_rows);
-  filled_slot filled = {self->from.step + batch, 0};
+  px_row *rows = px_order_batch(&self->order, window->buffer, batch - window->first_batch, &n_rows);
+  filled_slot filled = {.step = self->from.step + batch};
   if (filled.step < px_order_steps(&self->order))
-    filled.fingerprint = px_row_buffer_fingerprint(&round->buffer, rows, n_rows);
-  if (self->data->selection.bad_in_place) n_rows = drop_bad(&self->data->selection, rows, n_rows);
+    filled.fingerprint = px_row_buffer_fingerprint(window->buffer, rows, n_rows);
+  n_rows = px_rows_drop_bad(self->data, rows, n_rows);
   const px_status status =
-      px_parser_run(self->parsers[slot], &round->buffer, rows, n_rows, tensors, err);
+      self->data->parsed
+          ? px_parsed_batch(self->data->parsed, rows, n_rows, &self->slots[slot].replayed, tensors,
+                            err)
+          : px_parser_run(self->parsers[slot], window->buffer, rows, n_rows, tensors, err);
   if (status == PX_OK)
     *(uint64_t *)tensors[PX_BATCH_RNG_SEED].data =
         px_random(px_random(self->order.seed + PX_GOLDEN, self->order.rank), filled.step);
   px_lock(&self->monitor);
-  self->slots[slot] = filled;
+  self->slots[slot].step = filled.step;
+  self->slots[slot].fingerprint = filled.fingerprint;
   self->fingerprint += filled.fingerprint;
-  if (--round->n_unparsed == 0) px_notify(&self->monitor);
+  if (--window->n_unparsed == 0) px_notify(&self->monitor);
   px_unlock(&self->monitor);
   return status;
+}
+
+/* A long pass over the data is no stall. */
+static bool goes_on(void *context) {
+  px_feed *self = context;
+  atomic_fetch_add_explicit(&self->source->set->n_outside_advances, 1, memory_order_relaxed);
+  px_lock(&self->monitor);
+  const bool stopping = self->stopping;
+  px_unlock(&self->monitor);
+  return !stopping;
+}
+
+/* Loads the n-th window, and returns where it ends. Validation rows lie all over the data and are
+ * scored often, so if one window holds them all, it is loaded once. */
+static px_position load_window(px_feed *self, uint64_t n, px_position at, loaded_window *window) {
+  const px_selection *selection = &self->data->selection;
+  const px_position end = px_order_round_end(&self->order, at);
+  const bool is_kept = selection->takes_validation && !selection->bad_in_place &&
+                       end.step - at.step == px_order_steps(&self->order);
+  px_row_buffer *buffer = &self->buffers[is_kept ? 0 : n % 2];
+  px_error *failure = &window->failure;
+  window->buffer = buffer;
+  if (!self->order.mixed) {
+    if (!is_kept || !n)
+      failure->status = px_order_load(&self->order, self->data, at, buffer, failure);
+    return end;
+  }
+  uint64_t end_step = 0;
+  failure->status = px_mixer_load(&self->mixer, at, buffer, &end_step, failure);
+  return px_order_advance(&self->order, at, end_step);
 }
 
 static void *load(void *argument) {
   px_feed *self = argument;
   px_position at = self->from;
   for (uint64_t n = 0, n_batches = 0; at.step < self->end_step; n++) {
-    loaded_round *round = &self->rounds[n % 2];
+    loaded_window *window = &self->windows[n % 2];
     px_lock(&self->monitor);
-    while (round->n_unparsed && !self->stopping) px_wait(&self->monitor);
+    while (window->n_unparsed && !self->stopping) px_wait(&self->monitor);
     const bool stopping = self->stopping;
     px_unlock(&self->monitor);
     if (stopping) break;
-    round->failure.status =
-        px_order_load(&self->order, self->data, at, &round->buffer, &round->failure);
-    const px_position end = px_order_round_end(&self->order, at);
+    const px_position end = load_window(self, n, at, window);
     px_lock(&self->monitor);
-    round->n_unparsed = end.step - at.step;
-    round->first_batch = n_batches;
-    round->end_batch = n_batches += round->n_unparsed;
+    window->n_unparsed = end.step - at.step;
+    window->first_batch = n_batches;
+    window->end_batch = n_batches += window->n_unparsed;
     px_unlock(&self->monitor);
     px_queue_source_allow(self->source, n_batches);
+    if (window->failure.status != PX_OK) break;
     at = end;
   }
   return NULL;
@@ -121,7 +151,9 @@ px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *sche
 
 px_node *px_feed_source(const px_feed *feed) { return feed->source; }
 
-px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs, px_error *err) {
+px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs, uint64_t shuffle_bytes,
+                        px_error *err) {
+  feed->mixer = (px_mixer){&feed->order, feed->data, shuffle_bytes, goes_on, .context = feed};
   feed->from = from;
   feed->end_step = n_epochs * px_order_steps(&feed->order);
   return px_thread_start(&feed->loader, "px-loader", load, feed, err);
@@ -144,10 +176,14 @@ void px_feed_free(px_feed **feed) {
   px_notify(&self->monitor);
   px_unlock(&self->monitor);
   px_thread_join(&self->loader);
-  for (size_t i = 0; i < self->n_slots; i++) px_parser_free(&self->parsers[i]);
+  for (size_t i = 0; i < self->n_slots; i++) {
+    px_parser_free(&self->parsers[i]);
+    px_replayed_free(&self->slots[i].replayed);
+  }
   free(self->parsers);
   free(self->slots);
-  for (size_t i = 0; i < PX_COUNT(self->rounds); i++) px_row_buffer_free(&self->rounds[i].buffer);
+  for (size_t i = 0; i < PX_COUNT(self->windows); i++) px_row_buffer_free(&self->buffers[i]);
+  px_mixer_free(&self->mixer);
   px_monitor_destroy(&self->monitor);
   free(self);
   *feed = NULL;

@@ -1,5 +1,6 @@
-/* Streams a data set into a device-queue source. A thread of its own reads the next round from disk
- * while reader actors parse this one, so memory holds two rounds whatever the size of the data. */
+/* Streams a data set into a device-queue source. A thread of its own reads the next window of rows
+ * from disk while reader actors parse this one, so memory holds two windows whatever the size of
+ * the data. */
 #pragma once
 
 #include "actors/set/set.h"
@@ -15,13 +16,14 @@ PX_MUST_CHECK px_status px_feed_new(px_set *set, const px_dataset *data, const p
 
 px_node *px_feed_source(const px_feed *feed);
 
-/* Starts reading, from a position to the end of epoch `n_epochs`. */
+/* Starts reading, from a position to the end of epoch `n_epochs`. `shuffle_bytes` is the memory for
+ * a mixed order. */
 PX_MUST_CHECK px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs,
-                                      px_error *err);
+                                      uint64_t shuffle_bytes, px_error *err);
 
-/* After its pool has stopped, and before its set is freed. */
 /* Of the first epoch's rows that this worker was fed, from the feed's start until before `step`,
  * which is the next one to run. */
 uint64_t px_feed_fingerprint(px_feed *feed, uint64_t step);
 
+/* After its pool has stopped, and before its set is freed. */
 void px_feed_free(px_feed **feed);

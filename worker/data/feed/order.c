@@ -4,7 +4,7 @@
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
 
-/* What a worker shuffles in memory at once: rows from 64 places in the data. */
+/* A lane that is held in memory. */
 enum { WINDOW_ROWS = 64 * PX_BLOCK_ROWS };
 
 /* When `total` things are split as evenly as can be, how many go to the parts before this one. */
@@ -33,7 +33,9 @@ typedef struct {
 static round_rest find_round(const px_order *order, px_position at) {
   const uint64_t n_steps = px_order_steps(order) - at.plan_step,
                  step = at.step % px_order_steps(order) - at.plan_step,
-                 most = PX_MAX(WINDOW_ROWS / PX_CEIL_DIV(order->batch_size, at.n_lanes), 1),
+                 most = order->mixed
+                            ? n_steps
+                            : PX_MAX(WINDOW_ROWS / PX_CEIL_DIV(order->batch_size, at.n_lanes), 1),
                  n_rounds = PX_CEIL_DIV(n_steps, most);
   const uint64_t length = n_steps / n_rounds, n_longer = n_steps % n_rounds,
                  round = step < n_longer * (length + 1) ? step / (length + 1)
@@ -86,9 +88,7 @@ static uint64_t block_at(const px_order *order, uint64_t epoch, uint64_t place) 
              : place;
 }
 
-/* Replaces the buffer's rows with a lane's, in training order. Its bytes are kept. */
-static px_status load_lane(const px_order *order, const px_dataset *data, const round_rest *round,
-                           uint32_t lane, px_row_buffer *buffer, px_error *err) {
+static px_lane find_lane(const px_order *order, const round_rest *round, uint32_t lane) {
   const uint64_t batch = order->batch_size, start = round->first_step * batch,
                  n_rows = PX_MIN(round->end_step * batch, order->n_rows) - start,
                  n_full = n_rows / batch, rest = n_rows % batch;
@@ -96,20 +96,80 @@ static px_status load_lane(const px_order *order, const px_dataset *data, const 
                          dealt_before(rest, lane, round->n_lanes),
                  end = first + n_full * dealt_to(batch, lane, round->n_lanes) +
                        dealt_to(rest, lane, round->n_lanes);
-  const uint64_t seed = px_random(order->seed, round->epoch);
-  buffer->n_rows = 0;
-  for (uint64_t row = first; row < end; row = first + buffer->n_rows) {
-    const uint64_t place = row / PX_BLOCK_ROWS;
-    const uint64_t block = block_at(order, round->epoch, place);
-    PX_TRY(px_row_buffer_add(buffer, data, block, row % PX_BLOCK_ROWS, end - place * PX_BLOCK_ROWS,
-                             err));
-  }
-  for (size_t i = 1; order->shuffle && i < buffer->n_rows; i++) {
-    px_row *other = &buffer->rows[px_random_below(px_random(~seed, first + i), i + 1)];
-    const px_row moved = *other;
-    *other = buffer->rows[i];
-    buffer->rows[i] = moved;
-  }
+  return (px_lane){order, round->epoch, first, end - first, lane, .n_lanes = round->n_lanes};
+}
+
+/* Whether a lane's share of a step of this size overlaps this worker's. */
+static bool overlaps(const px_lane *lane, uint64_t size) {
+  const px_order *order = lane->order;
+  return PX_MAX(dealt_before(size, lane->number, lane->n_lanes),
+                dealt_before(size, order->rank, order->n_workers)) <
+         PX_MIN(dealt_before(size, lane->number + 1, lane->n_lanes),
+                dealt_before(size, order->rank + 1, order->n_workers));
+}
+
+px_lane px_order_lane(const px_order *order, px_position at, uint32_t number) {
+  const round_rest round = find_round(order, at);
+  px_lane lane = find_lane(order, &round, number);
+  lane.is_needed =
+      overlaps(&lane, order->batch_size) || overlaps(&lane, order->n_rows % order->batch_size);
+  for (size_t i = 0; i < PX_COUNT(lane.keys); i++)
+    lane.keys[i] = px_random(px_random(~px_random(order->seed, round.epoch), number), i);
+  return lane;
+}
+
+/* A lone lane of a mixed order is read from the front of the data to its end. */
+static px_status add_to_block_end(const px_lane *lane, const px_dataset *data, uint64_t first,
+                                  px_row_buffer *buffer, px_error *err) {
+  const uint64_t row = lane->first + first, place = row / PX_BLOCK_ROWS,
+                 block = lane->order->mixed && lane->n_lanes == 1
+                             ? place
+                             : block_at(lane->order, lane->epoch, place);
+  return px_row_buffer_add(buffer, data, block, row % PX_BLOCK_ROWS,
+                           lane->first + lane->n_rows - place * PX_BLOCK_ROWS, err);
+}
+
+px_status px_lane_read(const px_lane *lane, const px_dataset *data, uint64_t first,
+                       px_row_buffer *buffer, px_error *err) {
+  buffer->size = buffer->n_rows = 0;
+  return add_to_block_end(lane, data, first, buffer, err);
+}
+
+/* As `permute`, but cheap enough for every row: each pass is a bijection of the low bits. */
+static uint64_t scramble(const px_lane *lane, uint64_t value) {
+  const int bits = PX_MAX(64 - __builtin_clzll(lane->n_rows), 8);
+  const uint64_t mask = UINT64_MAX >> (64 - bits);
+  do {
+    for (size_t i = 0; i < PX_COUNT(lane->keys); i++) {
+      value = (value * (lane->keys[i] | 1) + (lane->keys[i] >> 32)) & mask;
+      value ^= value >> bits / 2;
+    }
+  } while (value >= lane->n_rows);
+  return value;
+}
+
+px_seat px_lane_seat(const px_lane *lane, uint64_t row) {
+  const px_order *order = lane->order;
+  const uint64_t place = scramble(lane, row),
+                 share = dealt_to(order->batch_size, lane->number, lane->n_lanes),
+                 step = place / share, epoch_start = lane->epoch * px_order_steps(order);
+  if (lane->n_lanes == order->n_workers)
+    return (px_seat){epoch_start + step, place % share, lane->number == order->rank};
+  const uint64_t size = PX_MIN(order->batch_size, order->n_rows - step * order->batch_size),
+                 index = dealt_before(size, lane->number, lane->n_lanes) + place % share -
+                         dealt_before(size, order->rank, order->n_workers);
+  return (px_seat){epoch_start + step, index,
+                   index < dealt_to(size, order->rank, order->n_workers)};
+}
+
+/* Replaces the buffer's rows with a lane's, in training order. Its bytes are kept. */
+static px_status load_lane(const px_order *order, const px_dataset *data, const round_rest *round,
+                           uint32_t number, px_row_buffer *buffer, px_error *err) {
+  const px_lane lane = find_lane(order, round, number);
+  for (buffer->n_rows = 0; buffer->n_rows < lane.n_rows;)
+    PX_TRY(add_to_block_end(&lane, data, buffer->n_rows, buffer, err));
+  if (order->shuffle)
+    px_row_buffer_shuffle(buffer, ~px_random(order->seed, round->epoch), lane.first);
   return PX_OK;
 }
 
@@ -172,6 +232,21 @@ static px_status add_dealt(const px_order *order, const px_dataset *data, const 
   return px_group_done(group, err);
 }
 
+static px_status add_mixed(const px_order *order, const px_dataset *data, px_position at,
+                           px_group *group, px_row_buffer *buffer, uint64_t *sum, px_error *err) {
+  for (uint32_t number = group->rank; number < at.n_lanes; number += group->size) {
+    const px_lane lane = px_order_lane(order, at, number);
+    for (uint64_t done = 0; done < lane.n_rows; done += buffer->n_rows) {
+      PX_TRY(px_lane_read(&lane, data, done, buffer, err));
+      for (size_t i = 0; i < buffer->n_rows; i++)
+        if (px_lane_seat(&lane, done + i).step < at.step)
+          *sum += px_row_buffer_fingerprint(buffer, &buffer->rows[i], 1);
+      PX_TRY(px_group_at_work(group, err));
+    }
+  }
+  return px_group_done(group, err);
+}
+
 px_status px_order_fingerprint(const px_order *order, const px_dataset *data, px_position at,
                                px_group *group, uint64_t *fingerprint, px_error *err) {
   const uint64_t n_steps = px_order_steps(order);
@@ -182,7 +257,9 @@ px_status px_order_fingerprint(const px_order *order, const px_dataset *data, px
                                : (round_rest){.first_step = n_steps, .next_step = n_steps};
   px_row_buffer buffer = {0};
   *fingerprint = 0;
-  const px_status status = add_dealt(order, data, &round, group, &buffer, fingerprint, err);
+  const px_status status = order->mixed && at.step < n_steps
+                               ? add_mixed(order, data, at, group, &buffer, fingerprint, err)
+                               : add_dealt(order, data, &round, group, &buffer, fingerprint, err);
   px_row_buffer_free(&buffer);
   return status == PX_OK ? px_group_sum_counts(group, fingerprint, 1, err) : status;
 }

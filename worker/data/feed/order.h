@@ -2,8 +2,11 @@
  * the seed, the epoch and the number of workers: never on bytes or timing.
  *
  * An epoch lines up the blocks in a random order and deals that line out in rounds of whole steps.
- * A round is cut into lanes: stretches that are held in memory and shuffled. A step takes its share
- * of each lane. No row is dropped or repeated; a worker with none left has empty steps.
+ * A round is cut into lanes: stretches whose rows are shuffled. A step takes its share of each
+ * lane. No row is dropped or repeated; a worker with none left has empty steps.
+ *
+ * In a mixed order the whole epoch is one round, which mixer.h loads. In the others, a worker's
+ * lane is small enough to be held in memory. Runs from before format 6 shuffle in that way.
  *
  * Each worker has one lane, except when a job resumes with another number of workers. The round
  * under way then keeps its lanes, and the workers split each of its steps anew. The rest of the
@@ -18,6 +21,7 @@ typedef struct {
   uint32_t rank, n_workers;
   bool shuffle;
   uint64_t seed;
+  bool mixed; /* with `shuffle` */
 } px_order;
 
 /* A place between two steps, which a checkpoint stores. */
@@ -47,7 +51,32 @@ px_position px_order_round_end(const px_order *order, px_position from);
 /* The position at a later step. */
 px_position px_order_advance(const px_order *order, px_position from, uint64_t step);
 
-/* Fills the buffer with this worker's rows from here to the round's end. */
+/* A lane of the round that holds a position. */
+typedef struct {
+  const px_order *order;
+  uint64_t epoch, first, n_rows; /* its stretch of that epoch's line */
+  uint32_t number, n_lanes;
+  bool is_needed;   /* this worker may get some of its rows */
+  uint64_t keys[4]; /* of its permutation, in a mixed order */
+} px_lane;
+
+px_lane px_order_lane(const px_order *order, px_position at, uint32_t number);
+
+/* Replaces the buffer's rows with the lane's, from row `first` to the end of a block. */
+PX_MUST_CHECK px_status px_lane_read(const px_lane *lane, const px_dataset *data, uint64_t first,
+                                     px_row_buffer *buffer, px_error *err);
+
+/* Where a mixed order puts a row. */
+typedef struct {
+  uint64_t step;  /* over all epochs */
+  uint64_t index; /* in this worker's batch, if it is there */
+  bool is_mine;
+} px_seat;
+
+px_seat px_lane_seat(const px_lane *lane, uint64_t row);
+
+/* For an order that is not mixed. Fills the buffer with this worker's rows from here to the round's
+ * end. */
 PX_MUST_CHECK px_status px_order_load(const px_order *order, const px_dataset *data,
                                       px_position from, px_row_buffer *buffer, px_error *err);
 

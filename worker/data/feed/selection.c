@@ -37,6 +37,16 @@ px_status px_dataset_hold_out(px_dataset *data, double share, px_dataset *held, 
   return px_error_prefix(err, "--eval-split %g ", share);
 }
 
+px_status px_dataset_take_validation(px_dataset *data, uint64_t below, px_dataset *validation,
+                                     px_error *err) {
+  data->selection.validation_below = below;
+  *validation = *data;
+  validation->selection.takes_validation = true;
+  validation->selection.block_starts = NULL;
+  PX_TRY(px_dataset_number_rows(data, err));
+  return px_dataset_number_rows(validation, err);
+}
+
 px_status px_dataset_skip_in_place(px_dataset *data, px_dataset *held, px_error *err) {
   data->selection.bad_in_place = true;
   PX_TRY(px_dataset_number_rows(data, err));

@@ -25,6 +25,10 @@ PX_MUST_CHECK px_status px_dataset_read_through(px_dataset *data, const px_schem
 PX_MUST_CHECK px_status px_dataset_hold_out(px_dataset *data, double share, px_dataset *held,
                                             px_error *err);
 
+/* The same for validation rows, by px_selection.validation_below. It comes after all else here. */
+PX_MUST_CHECK px_status px_dataset_take_validation(px_dataset *data, uint64_t below,
+                                                   px_dataset *validation, px_error *err);
+
 /* For marking.c. The first numbers the rows that the selection takes; the second moves those that
  * it holds out to `held`, and starts its error in the middle of a sentence. */
 PX_MUST_CHECK px_status px_dataset_number_rows(px_dataset *data, px_error *err);

@@ -210,7 +210,7 @@ px_status px_table_find_extras(px_table_file *table, const px_file_opening *with
   for (px_span item; px_list_next(&list, &item);) {
     PX_RESERVE(table->carried, capacity, table->n_carried + 1, err);
     if (find_field(table, names, schema, item, &table->carried[table->n_carried++], err) != PX_OK)
-      return px_error_prefix(err, "--carry: ");
+      return px_error_prefix(err, with->options->scoring ? "--carry: " : "--slice: ");
   }
   return PX_OK;
 }

@@ -23,7 +23,7 @@ px_status px_dataset_need_labels(const px_dataset *data, px_error *err) {
 
 void px_dataset_close(px_dataset *data) {
   free(data->selection.block_starts);
-  if (data->selection.takes_held) *data = (px_dataset){0};
+  if (data->selection.takes_held || data->selection.takes_validation) *data = (px_dataset){0};
   for (size_t i = 0; i < data->n_files; i++) {
     px_source_close(&data->files[i].source);
     px_source_close(&data->files[i].labels);

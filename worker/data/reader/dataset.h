@@ -17,6 +17,9 @@ typedef struct {
       held_below;  /* a good row is held out if the hash of its number among those is below this */
   uint64_t *held;  /* unless NULL, a bit for each stored row says that instead */
   bool takes_held; /* the data set is those rows, and borrows all but `block_starts` */
+  /* Likewise, among the rows that are not held out: those by which a job finds its length. */
+  uint64_t validation_below;
+  bool takes_validation;
   uint64_t *dropped;      /* unless NULL, a bit for each negative that is left out */
   float negative_weight;  /* of the others then */
   uint64_t *block_starts; /* each block's first stored row; NULL if all rows count */
@@ -41,8 +44,10 @@ static inline bool px_selection_takes(const px_selection *selection, uint64_t ro
     if (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] == row) return false;
     number -= *n_bad_before;
   }
-  return (selection->held ? px_bit_is_set(selection->held, row)
-                          : px_random(0, number) < selection->held_below) == selection->takes_held;
+  const bool is_held = selection->held ? px_bit_is_set(selection->held, row)
+                                       : px_random(0, number) < selection->held_below;
+  return is_held == selection->takes_held &&
+         (px_random(2, number) < selection->validation_below) == selection->takes_validation;
 }
 
 typedef struct {
@@ -69,8 +74,9 @@ typedef struct {
   px_selection selection;
   /* Of every row with its number. How they are split into files, or compressed, does not count. */
   uint64_t fingerprint;
-  uint32_t n_threads; /* that indexing may use; 0 for one */
-  px_source spool;    /* of a reader that keeps the rows of all files in one */
+  uint32_t n_threads;             /* that indexing may use; 0 for one */
+  px_source spool;                /* of a reader that keeps the rows of all files in one */
+  const struct px_parsed *parsed; /* unless NULL, batches are made from it; borrowed */
   px_extent *extents;
   px_block_start *blocks; /* one for each block of stored rows, and one for the end */
 } px_dataset;

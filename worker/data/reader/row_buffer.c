@@ -60,7 +60,9 @@ static px_status add_stored_block(px_row_buffer *buffer, const px_dataset *data,
 static px_status add_selected(px_row_buffer *buffer, const px_dataset *data, uint64_t from,
                               size_t count, px_error *err) {
   size_t n_bad_before = px_count_below(data->selection.bad, data->selection.n_bad, from);
-  for (uint64_t block = from / PX_BLOCK_ROWS; count; block++) {
+  for (uint64_t block = 0; count; from = (block + 1) * PX_BLOCK_ROWS) {
+    while (!px_selection_takes(&data->selection, from, &n_bad_before)) from++;
+    block = from / PX_BLOCK_ROWS;
     const size_t before = buffer->n_rows;
     size_t size = buffer->size;
     PX_TRY(add_stored_block(buffer, data, block, err));
@@ -98,6 +100,23 @@ px_status px_row_buffer_read(px_row_buffer *buffer, const px_dataset *data, uint
                              px_error *err) {
   buffer->size = buffer->n_rows = 0;
   return px_row_buffer_add(buffer, data, block, 0, PX_BLOCK_ROWS, err);
+}
+
+void px_row_buffer_shuffle(px_row_buffer *buffer, uint64_t seed, uint64_t first) {
+  for (size_t i = 1; i < buffer->n_rows; i++) {
+    px_row *other = &buffer->rows[px_random_below(px_random(seed, first + i), i + 1)];
+    const px_row moved = *other;
+    *other = buffer->rows[i];
+    buffer->rows[i] = moved;
+  }
+}
+
+size_t px_rows_drop_bad(const px_dataset *data, px_row *rows, size_t n_rows) {
+  if (!data->selection.bad_in_place) return n_rows;
+  size_t n_good = 0;
+  for (size_t i = 0; i < n_rows; i++)
+    if (!px_selection_is_bad(&data->selection, rows[i].number)) rows[n_good++] = rows[i];
+  return n_good;
 }
 
 void px_row_buffer_free(px_row_buffer *buffer) {

@@ -24,6 +24,12 @@ PX_MUST_CHECK px_status px_row_buffer_read(px_row_buffer *buffer, const px_datas
 PX_MUST_CHECK px_status px_row_buffer_add(px_row_buffer *buffer, const px_dataset *data,
                                           uint64_t block, size_t first, size_t end, px_error *err);
 
+/* Puts the rows in a random order, by the numbers of the stream `seed` from `first` on. */
+void px_row_buffer_shuffle(px_row_buffer *buffer, uint64_t seed, uint64_t first);
+
+/* Leaves out the bad rows that have kept their places, and returns how many rows are left. */
+size_t px_rows_drop_bad(const px_dataset *data, px_row *rows, size_t n_rows);
+
 /* What these rows of the buffer add to the data set's fingerprint. */
 uint64_t px_row_buffer_fingerprint(const px_row_buffer *buffer, const px_row *rows, size_t n_rows);
 

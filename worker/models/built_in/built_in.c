@@ -6,8 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-static const float factor_limit = 0.01732F; /* a deviation of 0.01 */
-
 typedef struct {
   px_graph *graph;
   const px_model_config *config;
@@ -98,13 +96,23 @@ static px_value shallow_and_deep(const builder *b, bool with_pairs) {
   return px_add(b->graph, shallow, deep);
 }
 
+/* The first half of a cross layer of low rank. */
+static px_value projected(const builder *b, uint32_t number, px_value x) {
+  if (!b->config->cross_rank) return x;
+  char name[PX_NAME_BYTES];
+  snprintf(name, sizeof name, "cross%u.projection", number + 1);
+  const px_shape shape = px_matrix(PX_F32, px_graph_width(b->graph, x), b->config->cross_rank);
+  const px_value weight = px_graph_weight(b->graph, name, shape, by_fan_in(b, x));
+  return PX_APPLY(b->graph, PX_OP_MATMUL, x, weight);
+}
+
 /* The parallel form: one output layer over both nets is the sum of one over each. */
 static px_value dcn(const builder *b) {
   const px_value first = embedded(b, b->in[PX_BATCH_NUMBERS]);
   const int64_t width = px_graph_width(b->graph, first);
   px_value x = first;
   for (uint32_t i = 0; i < b->config->cross_layers; i++) {
-    const px_value mixed = numbered_layer(b, "cross", i, x, width, false),
+    const px_value mixed = numbered_layer(b, "cross", i, projected(b, i, x), width, false),
                    crossed = px_multiply(b->graph, first, mixed);
     x = px_add(b->graph, crossed, x);
   }
@@ -135,7 +143,8 @@ static px_status check(const px_model_config *config, const px_signature *signat
                        px_error *err) {
   const uint32_t kind = config->kind, n_fields = signature->n_fields;
   if (config->dim < 1 || config->dim > PX_MAX_DIM || config->cross_layers > PX_MAX_LAYERS ||
-      !are_sized(config->hidden, config->n_hidden) || !are_sized(config->bottom, config->n_bottom))
+      config->cross_rank > PX_MAX_UNITS || !are_sized(config->hidden, config->n_hidden) ||
+      !are_sized(config->bottom, config->n_bottom))
     return PX_FAIL(err, PX_INVALID,
                    "a model needs a dim from 1 to %d and up to %d layers of 1 to %d units",
                    PX_MAX_DIM, PX_MAX_LAYERS, PX_MAX_UNITS);
@@ -179,11 +188,12 @@ px_status px_built_in_build(px_graph *graph, const px_model_config *config,
   graph->rows = b.in[PX_BATCH_WEIGHTS];
   const bool linear = kind != PX_MODEL_MLP && kind != PX_MODEL_DCN && kind != PX_MODEL_DLRM;
   if (b.n_fields)
-    b.rows =
-        px_graph_table(graph, "id table", b.in[PX_BATCH_KEYS],
-                       px_matrix(PX_F32, px_graph_at(graph, b.in[PX_BATCH_KEYS])->shape.dims[0],
-                                 b.dim + linear * b.n_outputs),
-                       (px_start){.limit = factor_limit, .width = (uint32_t)b.dim});
+    b.rows = px_graph_table(
+        graph, "id table", b.in[PX_BATCH_KEYS],
+        px_matrix(PX_F32, px_graph_at(graph, b.in[PX_BATCH_KEYS])->shape.dims[0],
+                  b.dim + linear * b.n_outputs),
+        (px_start){.limit = config->init_std > 0 ? 1.732F * config->init_std : 0.01732F,
+                   .width = (uint32_t)b.dim});
   out->scores = scores_of(&b);
   return px_graph_check(graph, err);
 }

@@ -1,0 +1,13 @@
+/* How many ids the rows of a built-in model have, and how often they recur. */
+#pragma once
+
+#include "worker/data/reader/dataset.h"
+
+typedef struct {
+  double ids_a_row;
+  double uses; /* of an id in all the data, on average */
+} px_id_counts;
+
+/* Estimates them from rows that are spread over all the data, so that its order hardly counts. */
+PX_MUST_CHECK px_status px_ids_count(const px_dataset *data, const px_schema *schema,
+                                     px_id_counts *counts, px_error *err);

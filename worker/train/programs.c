@@ -1,0 +1,90 @@
+/* All of a job's programs share its parameters. */
+#include "worker/train/programs.h"
+
+#include "actors/base/memory.h"
+#include "worker/train/imported_tables.h"
+#include "worker/train/length.h"
+#include "worker/train/widen.h"
+
+static px_status build_scoring(px_training_job *job, const px_dataset *data, px_program *program,
+                               px_error *err) {
+  const px_order order = {data->n_rows, (uint64_t)PX_SCORING_BATCH_ROWS * job->group->size,
+                          job->group->rank, .n_workers = job->group->size};
+  const px_program_spec spec = {&job->schema,
+                                &job->model,
+                                data,
+                                order,
+                                &job->params,
+                                .compile = {job->settings->skipped_passes,
+                                            .debug.check_numerics = job->settings->check_numerics}};
+  return data->n_rows ? px_program_build(program, job->worker, spec, err) : PX_OK;
+}
+
+px_status px_programs_build(px_training_job *job, px_error *err) {
+  const px_settings *settings = job->settings;
+  const uint64_t n_rows = job->data.n_rows;
+  const px_order order = {n_rows,
+                          PX_MIN(settings->batch_size, n_rows),
+                          job->group->rank,
+                          job->group->size,
+                          settings->shuffle,
+                          settings->seed,
+                          job->data_record.mixed};
+  uint64_t *n_steps = &job->progress.planned_steps;
+  if (!*n_steps) *n_steps = settings->epochs * px_order_steps(&order);
+  px_training_spec training = px_settings_training(settings, n_rows, *n_steps);
+  /* Each model that is judged has then settled. */
+  if (job->progress.finds_length && !(settings->patience && settings->eval_every))
+    training.optimizer.schedule.cycle = px_length_check_steps(&order);
+  px_program_spec spec = {
+      &job->schema,
+      &job->model,
+      &job->data,
+      order,
+      &job->params,
+      &training,
+      {settings->skipped_passes, .debug.check_numerics = settings->check_numerics}};
+  spec.compile.time_split = &job->time_split;
+  if (settings->dump_tensors) {
+    PX_TRY(px_path_format(&job->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
+                          job->group->rank));
+    spec.compile.debug.dump_folder = job->dump_folder.text;
+    spec.compile.debug.dump_step = settings->dump_step - 1;
+  }
+  PX_TRY(px_program_build(&job->training, job->worker, spec, err));
+  PX_TRY(build_scoring(job, &job->eval_data, &job->evaluation, err));
+  return build_scoring(job, &job->validation_data, &job->validation, err);
+}
+
+/* Rows are scored at most once after each step, and before the first and for the model that is
+ * kept. */
+static px_status start_scoring(const px_training_job *job, px_program *program, px_error *err) {
+  return program->feed ? px_feed_start(program->feed, px_order_start(&program->order),
+                                       job->progress.planned_steps + 2, 0, err)
+                       : PX_OK;
+}
+
+px_status px_programs_start(px_training_job *job, px_error *err) {
+  const uint64_t n_epochs =
+      PX_CEIL_DIV(job->progress.planned_steps, px_order_steps(&job->training.order));
+  PX_TRY(px_feed_start(job->training.feed, job->position, n_epochs,
+                       job->settings->shuffle_memory << 20, err));
+  PX_TRY(start_scoring(job, &job->evaluation, err));
+  return start_scoring(job, &job->validation, err);
+}
+
+px_status px_programs_fill_tables(px_training_job *job, px_error *err) {
+  px_client *client = job->worker->process.client;
+  px_params *params = &job->params;
+  for (uint32_t i = 0; i < params->n_tables; i++) params->tables[i].run = job->folder.id;
+  PX_TRY(px_open_tables(client, params->tables, params->n_tables, err));
+  /* Only the first worker names the run, and what is left of it is to go before the tables fill. */
+  PX_TRY(px_group_agree(job->group, PX_OK, err));
+  if (job->widens) return px_widen_load(job, err);
+  if (job->checkpoint.found)
+    return px_restore_load(&job->checkpoint, client, params->tables, params->n_tables, err);
+  if (px_worker_leads(job->worker))
+    PX_TRY(px_params_initialise(params, &job->training.graph, client, err));
+  if (job->model.start) PX_TRY(px_imported_fill(job, err));
+  return px_group_done(job->group, err);
+}
