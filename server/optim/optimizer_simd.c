@@ -97,7 +97,8 @@ PX_INLINE uint32_t lazy_adagrad(const px_update_rule *rule, size_t n,
 
 PX_INLINE uint32_t update_lazily(const px_update_rule *rule, const px_unaligned_float *gradient,
                                  float *w, float *squares, float owed) {
-  const size_t n_linear = rule->spec.linear_width, n = rule->spec.width - n_linear;
+  const size_t n_linear = PX_MIN(rule->spec.linear_width, rule->spec.width),
+               n = rule->spec.width - n_linear;
   return lazy_adagrad(rule, n, gradient, w, squares, &owed, 0) |
          lazy_adagrad(rule, n_linear, gradient + n, w + n, squares + n, &(float){owed / 8}, 0);
 }
@@ -179,7 +180,7 @@ PX_INLINE uint32_t update_scalars(const px_update_rule *rule, size_t n_values, f
     for (size_t r = 0, i = first; r < n; r++, i++) {
       if (i + JOINED_ROWS < count) px_row_prefetch(rows[i + JOINED_ROWS], 1);
       gradient[r] = *gradients[i];
-      if (is_lazy) owed[r] = owed_by(rule, rows[i], n_values) / (rule->spec.linear_width ? 8 : 1);
+      if (is_lazy) owed[r] = owed_by(rule, rows[i], n_values) / (rule->spec.linear_width ? 8.F : 1);
       for (size_t a = 0; a < MAX_ARRAYS && a < n_values; a++) joined[a * n + r] = rows[i][a];
     }
     overflow |= is_lazy ? lazy_adagrad(rule, n, gradient, joined, joined + n, owed, 1)

@@ -15,7 +15,7 @@ def purchases(name, n_users, shuffled):
         for turn in range(11):
             liked = 5 * int(400 * dice.random() ** 2) + user % 5
             for label, item in [(1, liked), (0, dice.randrange(2000))]:
-                (rows[1 - label] if turn else held).append(f"u{user},i{item},{'x' * 20},{label}")
+                (rows[1 - label] if turn else held).append(f"u{user},i{item},{'x' * 52},{label}")
     lines = rows[0] + rows[1]
     if shuffled:
         dice.shuffle(lines)
@@ -27,7 +27,7 @@ def purchases(name, n_users, shuffled):
 def test_a_sorted_file_of_ten_times_the_memory_trains_as_well_as_a_shuffled_one(workers):
     job = ["--ignore", "note", "--shuffle-memory", 1]
     areas = [
-        train(*purchases("a", 16000, shuffled), *job, workers=workers)["eval"]["auc"]
+        train(*purchases("a", 8000, shuffled), *job, workers=workers)["eval"]["auc"]
         for shuffled in (False, True)
     ]
     assert os.path.getsize("a") > 10 << 20

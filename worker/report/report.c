@@ -30,7 +30,8 @@ static const char head[] =
     ".grid{stroke:#8884;stroke-width:1}.even{stroke:#888;stroke-dasharray:4}.dots{stroke-width:6;"
     "stroke-linecap:round}"
     ".s0{stroke:#2b7bd6;color:#2b7bd6}.s1{stroke:#d9690a;color:#d9690a}"
-    ".s2{stroke:#2f9e5b;color:#2f9e5b}.wide{overflow-x:auto;white-space:nowrap}"
+    ".s2{stroke:#2f9e5b;color:#2f9e5b}.wide{overflow-x:auto;white-space:nowrap}#trials{font-size:"
+    "13px}"
     "table{border-collapse:collapse}td,th{text-align:left;padding:.15em 1.2em .15em "
     "0;border-bottom:1px solid #8883}"
     "figure td{white-space:nowrap}.bar{background:#2b7bd6;height:.8em}</style>\n";
@@ -198,7 +199,7 @@ px_status px_report_write(const char *run, const px_report *report, px_error *er
   PX_TRY(px_path_format(&path, err, "%s/report.html", run));
   px_series curves[PX_CURVES] = {[PX_CURVE_LOSS].name = "training",
                                  [PX_CURVE_EVAL_LOSS].name = "held out",
-                                 [PX_CURVE_AUC].name = "all rows",
+                                 [PX_CURVE_AUC].name = "held out",
                                  [PX_CURVE_GROUP_AUC].name = "by group",
                                  [PX_CURVE_VALIDATION_LOSS].name = "validation",
                                  [PX_CURVE_VALIDATION_AUC].name = "validation"};

@@ -186,7 +186,7 @@ static px_status add_slices(reviewer *self, uint32_t number, px_error *err) {
   qsort(column->values, column->count, sizeof(value_tally), by_falling_rows);
   for (size_t i = 0; i <= column->count; i++) {
     px_metric_tally *tally = i < column->count ? &column->values[i].tally : &column->rest;
-    if (!tally->n_rows) continue;
+    if (tally->n_rows == 0) continue;
     PX_RESERVE(review->slices, review->slice_capacity, review->n_slices + 1, err);
     px_review_slice *slice = &review->slices[review->n_slices++];
     *slice = (px_review_slice){number, .is_rest = i == column->count};

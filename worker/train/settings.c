@@ -144,7 +144,7 @@ px_training_spec px_settings_training(const px_settings *s, uint64_t n_rows, uin
                                        sparse,
                                        (float)s->lr,
                                        (float)s->sparse_lr,
-                                       .schedule = {s->warmup, n_steps, s->decay},
+                                       .schedule = {s->warmup, n_steps, .decay = s->decay},
                                        px_settings_model(s) != PX_MODEL_ONNX};
   return (px_training_spec){optimizer, (float)s->dropout, (float)s->clip, (uint32_t)s->staleness};
 }
