@@ -12,7 +12,7 @@ from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403 - the other hooks
 
 
-def build_wheel(
+def build_wheel(  # type: ignore[no-redef, unused-ignore]
     wheel_directory: str, config_settings: Any = None, metadata_directory: str | None = None
 ) -> str:
     with tempfile.TemporaryDirectory() as scratch:

@@ -34,6 +34,8 @@ def _table_of(columns: Iterable[tuple[object, Any]]) -> Any:
     names, arrays = [], []
     for name, values in columns:
         names.append(str(name))
+        if str(getattr(getattr(values, "dtype", None), "categories", "")).startswith("Interval"):
+            values = values.cat.rename_categories(str)  # from pandas.cut
         try:
             arrays.append(pyarrow.array(values, from_pandas=True))
         except (pyarrow.ArrowException, OverflowError):

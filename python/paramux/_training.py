@@ -68,6 +68,8 @@ def _flags(options: Mapping[str, Any], scratch: pathlib.Path) -> Iterator[str]:
             continue
         if name in ("data", "eval"):
             yield from (f"{flag}={it}" for it in _files_of(value, scratch / name))
+        elif isinstance(value, Model):
+            yield f"{flag}={value.run}"
         elif name == "input" and isinstance(value, list | tuple):
             yield from (f"{flag}={it}" for it in value)
         elif isinstance(value, Iterable) and not isinstance(value, str):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pathlib
+import re
 import tempfile
 from typing import Any
 
@@ -29,7 +30,15 @@ def _table_of(rows: Any) -> Any:
         if array.ndim != 2:
             raise InputError(f"X must be a table or a 2D array, and has {array.ndim} axes")
         rows = {f"x{i}": column for i, column in enumerate(array.T)}
-    return pyarrow.table(as_arrow(rows))
+    table = pyarrow.table(as_arrow(rows))
+    # A file's column with no name is taken for an index, but all of X are features.
+    names = [
+        f"x{i}" if re.fullmatch(r"\s*|Unnamed: .*", it) else it
+        for i, it in enumerate(table.column_names)
+    ]
+    if len(set(names)) < len(names):
+        raise InputError("two columns of X have the same name")
+    return table.rename_columns(names)
 
 
 class _Estimator(BaseEstimator):

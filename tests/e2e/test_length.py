@@ -87,9 +87,9 @@ def test_the_same_bits_on_any_servers_and_from_any_checkpoint(job, serve, more, 
 
 
 def test_a_run_that_found_its_length_takes_more_epochs(job):
-    found = train(*job)
-    run(command("train", "run/job.yaml", "--resume", "--epochs", 30))
-    assert summary()["rows_trained"] == 30 * (6000 - found["validation"]["rows"])
+    found = train(*job, "--model", "lr")
+    run(command("train", "run/job.yaml", "--resume", "--epochs", 100))  # its own limit
+    assert summary()["rows_trained"] == 100 * (6000 - found["validation"]["rows"])
 
 
 def test_a_changed_validation_row_is_noticed(job):
@@ -164,3 +164,26 @@ def test_cross_layers_of_low_rank_learn_an_interaction():
     assert low["eval"]["auc"] > 0.85
     run(command("export", "--from", "run", "--to", "run.safetensors"))
     assert b'"cross1.projection"' in pathlib.Path("run.safetensors").read_bytes()
+
+
+def test_a_warm_start_on_a_few_rows_keeps_what_was_learnt():
+    held = ["--eval", clicks("held.csv", 5000, seed=2), "--label", "clicked"]
+    before = train("--data", clicks("a", 30000), *held, out="old")["eval"]["loss"]
+    for n_rows in (100, 2000):
+        after = train("--data", clicks("b", n_rows, seed=3), "--init-from", "old", *held)
+        assert after["eval"]["loss"] < 1.03 * before
+
+
+@pytest.mark.parametrize(
+    ("one_in", "validation_rows"), [(500, 0), (100, 3000), (20, 3000), (2, 2000)]
+)
+def test_a_rare_class_gets_more_validation_rows_or_none(one_in, validation_rows):
+    write("a", ["label,x", *(f"{int(i % one_in == 0)},v{i % 7}" for i in range(20000))])
+    found = train("--data", "a", "--model", "lr").get("validation", {"rows": 0})
+    assert found["rows"] == pytest.approx(validation_rows, rel=0.06)
+
+
+@pytest.mark.parametrize("length", [[], ["--epochs", 1]])
+def test_weights_that_are_all_zero_are_refused(length):
+    write("a", ["label,x,w", *(f"{i % 2},v{i % 7},0" for i in range(2000))])
+    assert "has the weight 0" in refusal("train", "--data", "a", "--weight", "w", *length)

@@ -40,6 +40,9 @@ def test_tuning_and_failures(px, frame, capsys):
         assert model.metrics["rows"] == 9000
         assert (model.run / "trials.tsv").exists()
     assert not capsys.readouterr().err
+    with px.train(frame, init_from=model, epochs=1) as later:
+        assert f"starting from the model in {model.run}" in capsys.readouterr().err
+        assert later.summary["rows_trained"] == 12000
     with pytest.raises(px.InputError, match="Did you mean --epochs"):
         px.train(frame, label="clicked", epocs=1)
     with pytest.raises(px.InputError, match="neither a table"):
@@ -95,6 +98,20 @@ def test_arrays_with_many_classes_and_with_numbers_as_labels(px, pa):
     assert weighted.predict(rows).mean() == pytest.approx(labels.mean() + 100, abs=1)
     with pytest.raises(ValueError, match="3 columns, not 10"):
         weighted.predict(rows[:, :3])
+
+
+def test_every_column_of_x_is_a_feature(px, pa):
+    from paramux.sklearn import Classifier
+
+    rows = np.random.default_rng(0).normal(size=(2000, 2))
+    labels = rows[:, 0] > 0
+    for names in (["", "b"], ["Unnamed: 0", "b"]):
+        frame = pd.DataFrame(rows, columns=names)
+        assert Classifier().fit(frame, labels).score(frame, labels) > 0.95
+    binned = pd.DataFrame({"a": pd.cut(rows[:, 0], [-9, 0, 9])})
+    assert Classifier().fit(binned, labels).score(binned, labels) == 1
+    with pytest.raises(ValueError, match="same name"):
+        Classifier().fit(pd.DataFrame(rows, columns=["a", "a"]), labels)
 
 
 def test_mpi_is_loaded_only_under_a_launcher(job):

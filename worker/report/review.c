@@ -245,7 +245,10 @@ px_status px_review_run(px_review *review, px_worker *worker, px_program_spec sp
 
 const char *px_review_column_name(const px_schema *schema, uint32_t column, char spare[16]) {
   snprintf(spare, 16, "%u", column + 1);
-  return schema->columns[column].name[0] ? schema->columns[column].name : spare;
+  const char *name = schema->columns[column].name;
+  for (uint32_t i = 0; i < schema->n_columns; i++)
+    if (i != column && strcmp(schema->columns[i].name, name) == 0) return spare;
+  return *name ? name : spare;
 }
 
 void px_review_slice_name(const px_review *review, const px_review_slice *slice, char name[256]) {

@@ -36,7 +36,7 @@ PX_MUST_CHECK px_status px_review_run(px_review *review, px_worker *worker, px_p
 /* Adds `importance` and `slices` to an open object. */
 void px_review_write_json(const px_review *review, const px_schema *schema, px_json *json);
 
-/* A column's name, or its number if it has none. */
+/* A column's name, or its number if it has none of its own. */
 const char *px_review_column_name(const px_schema *schema, uint32_t column, char spare[16]);
 void px_review_slice_name(const px_review *review, const px_review_slice *slice, char name[256]);
 

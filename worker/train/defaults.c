@@ -19,18 +19,19 @@ static double plain_rate(uint32_t optimizer, uint32_t model) {
   return rates[optimizer][model == PX_MODEL_LR];
 }
 
-/* Small data gets smaller batches and then more epochs, to reach enough steps to learn from. */
+/* Small data gets smaller batches and then more epochs, to reach enough steps to learn from. A warm
+ * start has learnt already: that would only make it overfit, at rates that suit its old batches. */
 static void settle_length(px_training_job *job, bool has_ids, bool fitted) {
   enum { MIN_BATCH = 16, STEPS_AN_EPOCH = 64, MIN_STEPS = 128, MAX_EPOCHS = 50, MOST_FOUND = 100 };
   px_settings *s = job->settings;
   const uint64_t n_rows = job->data.n_rows;
-  if (px_options_settle(job->options, &s->batch_size))
-    for (s->batch_size = !has_ids                   ? 128
-                         : !fitted                  ? 256
-                         : n_rows < LARGE_DATA_ROWS ? 512
-                                                    : 1024;
-         s->batch_size > MIN_BATCH && n_rows / s->batch_size < STEPS_AN_EPOCH;)
-      s->batch_size /= 2;
+  const char *old_batch =
+      s->init_from ? px_manifest_setting(&job->checkpoint.manifest, "batch-size") : NULL;
+  if (px_options_settle(job->options, &s->batch_size)) {
+    s->batch_size = !has_ids ? 128 : !fitted ? 256 : n_rows < LARGE_DATA_ROWS ? 512 : 1024;
+    while (s->batch_size > MIN_BATCH && n_rows / s->batch_size < STEPS_AN_EPOCH) s->batch_size /= 2;
+    if (old_batch) s->batch_size = PX_MAX(s->batch_size, strtoull(old_batch, NULL, 10));
+  }
   const uint64_t epoch_steps = PX_CEIL_DIV(n_rows, s->batch_size);
   if (job->progress.finds_length)
     s->epochs = MOST_FOUND;
@@ -38,6 +39,8 @@ static void settle_length(px_training_job *job, bool has_ids, bool fitted) {
     return;
   else if (job->resumed)
     s->epochs = PX_MAX(job->checkpoint.manifest.progress.planned_steps / epoch_steps, 1);
+  else if (s->init_from)
+    s->epochs = 1;
   else
     for (s->epochs = has_ids ? 2 : 10;
          s->epochs < MAX_EPOCHS && s->epochs * epoch_steps < MIN_STEPS;)
@@ -73,9 +76,7 @@ static px_status fit_embeddings(px_training_job *job, uint32_t kind, px_error *e
     settle_real(options, &s->init_std, kind == PX_MODEL_FM || kind == PX_MODEL_DEEPFM ? 0.02 : 0.1);
   settle_real(options, &s->sparse_lr, rate);
   settle_real(options, &s->initial_accumulator, 0.025 / (batch * batch)); /* gradients are means */
-  px_client *client = job->worker->process.client;
-  if (s->l1 == 0 && s->l2 == 0 &&
-      (!client || px_client_oldest_version(client) >= PX_LAZY_L2_WIRE_VERSION))
+  if (s->l1 == 0 && s->l2 == 0 && px_training_job_may_penalise(job))
     settle_real(options, &s->embedding_l2, penalty);
   return PX_OK;
 }

@@ -7,24 +7,30 @@
 
 #include <math.h>
 
-enum { FEWEST_ROWS = 1000, VALIDATION_ROWS = 30000, RARE_ROWS = 1000 };
+enum { FEWEST_ROWS = 1000, VALIDATION_ROWS = 30000, RARE_ROWS = 300, FEWEST_RARE_ROWS = 10 };
 enum { FEWEST_STEPS_A_CHECK = 50, MOST_CUTS = 3, MOST_WORSE = 2 };
 
-static const double least_gain = 1e-3, clear_loss = 1e-2;
+static const double least_gain = 1e-3, largest_share = 0.15, clear_loss = 1e-2;
+
+/* About how many training rows the rarer of two classes has. */
+static double rare_rows(const px_training_job *job) {
+  const px_head *head = &job->schema.signature.head;
+  const bool may_be_rare = head->task == PX_BINARY && !job->data.selection.dropped;
+  return (double)job->data.n_rows *
+         (may_be_rare ? fmin(head->label_mean, 1 - head->label_mean) : 1);
+}
 
 static bool is_open(const px_training_job *job) {
   const px_settings *settings = job->settings;
   return !px_options_given(job->options, &settings->epochs) && !settings->decay &&
-         (settings->patience || job->data.n_rows >= FEWEST_ROWS);
+         (settings->patience ||
+          (job->data.n_rows >= FEWEST_ROWS && rare_rows(job) * largest_share >= FEWEST_RARE_ROWS));
 }
 
-/* A rare class needs more rows, for enough of its own. */
-static uint64_t validation_below(const px_training_job *job, double most) {
-  const px_head *head = &job->schema.signature.head;
-  const bool may_be_rare = head->task == PX_BINARY && !job->data.selection.dropped;
-  const double rare = may_be_rare ? fmin(head->label_mean, 1 - head->label_mean) : 1;
-  return (uint64_t)(0x1p64 *
-                    fmin(fmax(VALIDATION_ROWS, RARE_ROWS / rare) / (double)job->data.n_rows, most));
+/* A rare class needs more rows than the share, for enough of its own. */
+static uint64_t validation_below(const px_training_job *job, double share) {
+  return (uint64_t)(0x1p64 * fmax(fmin(VALIDATION_ROWS / (double)job->data.n_rows, share),
+                                  fmin(RARE_ROWS / rare_rows(job), largest_share)));
 }
 
 px_status px_length_prepare(px_training_job *job, double share, px_error *err) {
@@ -51,12 +57,12 @@ px_status px_length_undo(px_training_job *job, px_error *err) {
   return px_dataset_number_rows(&job->data, err);
 }
 
-uint64_t px_length_check_steps(const px_order *order) {
-  return PX_ROUND_UP(FEWEST_STEPS_A_CHECK, px_order_steps(order));
+uint64_t px_length_check_steps(const px_training_job *job, const px_order *order) {
+  return PX_ROUND_UP(job->settings->init_from ? 1U : FEWEST_STEPS_A_CHECK, px_order_steps(order));
 }
 
 uint64_t px_length_next_check(const px_training_job *job, uint64_t step) {
-  const uint64_t period = px_length_check_steps(&job->training.order);
+  const uint64_t period = px_length_check_steps(job, &job->training.order);
   return PX_MIN(step - step % period + period, job->progress.planned_steps);
 }
 

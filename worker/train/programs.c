@@ -35,7 +35,7 @@ px_status px_programs_build(px_training_job *job, px_error *err) {
   px_training_spec training = px_settings_training(settings, n_rows, *n_steps);
   /* Each model that is judged has then settled. */
   if (job->progress.finds_length && !(settings->patience && settings->eval_every))
-    training.optimizer.schedule.cycle = px_length_check_steps(&order);
+    training.optimizer.schedule.cycle = px_length_check_steps(job, &order);
   px_program_spec spec = {
       &job->schema,
       &job->model,

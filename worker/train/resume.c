@@ -129,7 +129,9 @@ static px_status take_progress(px_training_job *job, px_error *err) {
       px_order_resume(order, (px_position){saved->steps, saved->plan_step, saved->lanes});
   job->history = job->checkpoint.history;
   job->progress = saved->progress;
-  job->progress.finished &= saved->progress.planned_steps == fresh.planned_steps;
+  job->progress.finished &=
+      saved->progress.planned_steps == fresh.planned_steps &&
+      (saved->progress.finds_length == fresh.finds_length || saved->steps == fresh.planned_steps);
   job->progress.planned_steps = fresh.planned_steps;
   job->progress.finds_length = fresh.finds_length;
   if (!fresh.finds_length && !job->settings->patience) job->progress.best = (px_best){0};

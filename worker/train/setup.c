@@ -111,13 +111,11 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
 
 static px_status build_programs(px_training_job *job, px_error *err) {
   px_settings *settings = job->settings;
-  px_client *client = job->worker->process.client;
   PX_TRY(px_length_prepare(job, 0, err));
   job->data_record.n_rows = job->data.n_rows;
   PX_TRY(px_defaults_settle(job, err));
   PX_TRY(px_settings_model_config(settings, &job->schema, &job->model, err));
-  if (settings->embedding_l2 > 0 && client &&
-      px_client_oldest_version(client) < PX_LAZY_L2_WIRE_VERSION)
+  if (settings->embedding_l2 > 0 && !px_training_job_may_penalise(job))
     return PX_FAIL(err, PX_INVALID,
                    "a server is too old for this job's --embedding-l2\n  Upgrade it, or give "
                    "--embedding-l2 0.");
@@ -178,6 +176,10 @@ static void describe(px_training_job *job) {
                 job->position.step, job->progress.planned_steps, job->checkpoint.folder.text);
   else if (job->checkpoint.found)
     px_log_line(job->log, "starting from the model in %s", job->checkpoint.folder.text);
+  if (job->folder.lock && !job->folder.replacing &&
+      px_folder_has(job->folder.path.text, PX_NEXT_RUN))
+    px_log_warn(job->log, "the unfinished job that was to replace this run is dropped; --overwrite "
+                          "--resume would have gone on with it");
   if (job->folder.replacing)
     px_log_line(job->log, "the run in %s stays until this job has a checkpoint", s->out);
 }

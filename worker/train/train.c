@@ -155,6 +155,9 @@ static px_status advance(trainer *self, px_error *err) {
   PX_TRY(run_loop(self, PX_MIN(n_steps, check - first), err));
   const uint64_t step = job->position.step;
   const bool ends_epoch = step % epoch_steps == 0;
+  if (ends_epoch && progress->epoch_weight == 0)
+    return PX_FAIL(err, PX_INVALID,
+                   "every training row has the weight 0\n  Check the column of --weight.");
   const px_loop_record *loop = &self->last_loop;
   PX_TRY(evaluate(self, ends_epoch || passed_multiple(settings->eval_every, first, step),
                   step == check, err));

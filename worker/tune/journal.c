@@ -14,10 +14,16 @@ static bool read_line(px_journal *self, char *line, px_trial *trial) {
   if (strtoull(cells[JOB], &elapsed, 16) != self->job) return false;
   self->elapsed_s = strtod(elapsed + (*elapsed == '@'), NULL);
   const uint64_t n_rows = strtoull(cells[ROWS], NULL, 10);
-  *trial = (px_trial){strtoull(cells[NUMBER], NULL, 10), .short_rows = strcmp(cells[SHORT_ROWS], "whole") ? n_rows : 0,
-                      true, strtof(cells[LOSS], NULL), n_rows, strtoull(cells[BEST_EPOCH], NULL, 10), strtod(cells[SECONDS], NULL)};
+  *trial = (px_trial){strtoull(cells[NUMBER], NULL, 10),
+                      .short_rows = strcmp(cells[SHORT_ROWS], "whole") ? n_rows : 0,
+                      true,
+                      strtof(cells[LOSS], NULL),
+                      n_rows,
+                      strtoull(cells[BEST_EPOCH], NULL, 10),
+                      strtod(cells[SECONDS], NULL)};
   for (size_t i = 0; i < PX_SEARCHED; i++)
-    px_text_copy(trial->candidate.values[i], PX_NUMBER_TEXT_BYTES, px_span_of(cells[FIRST_VALUE + i]));
+    px_text_copy(trial->candidate.values[i], PX_NUMBER_TEXT_BYTES,
+                 px_span_of(cells[FIRST_VALUE + i]));
   return true;
 }
 
@@ -29,7 +35,8 @@ static px_status read_lines(px_journal *self, FILE *file, px_error *err) {
   return ferror(file) ? px_file_error("read", self->path.text, err) : PX_OK;
 }
 
-px_status px_journal_open(px_journal *self, const char *folder, uint64_t job, bool resuming, px_error *err) {
+px_status px_journal_open(px_journal *self, const char *folder, uint64_t job, bool resuming,
+                          px_error *err) {
   self->job = job;
   PX_TRY(px_path_format(&self->path, err, "%s/" PX_TRIALS_FILE, folder));
   FILE *file = resuming ? fopen(self->path.text, "re") : NULL;
@@ -41,7 +48,8 @@ px_status px_journal_open(px_journal *self, const char *folder, uint64_t job, bo
 
 static const px_trial *find(const px_journal *self, const px_trial *trial) {
   for (const px_trial *it = self->trials; it < PX_END(self->trials, self->count); it++)
-    if (it->number == trial->number && it->short_rows == trial->short_rows && px_candidates_match(&it->candidate, &trial->candidate))
+    if (it->number == trial->number && it->short_rows == trial->short_rows &&
+        px_candidates_match(&it->candidate, &trial->candidate))
       return it;
   return NULL;
 }
@@ -55,8 +63,9 @@ static void write_lines(const px_journal *self, FILE *to) {
   fputs("search\ttrial\tloss\tlength\trows\tbest_epoch\tseconds", to);
   for (size_t i = 0; i < PX_SEARCHED; i++) fprintf(to, "\t%s", px_searched_names[i]);
   for (const px_trial *it = self->trials; it < self->trials + self->count; it++) {
-    fprintf(to, "\n%016" PRIx64 "@%.1f\t%" PRIu64 "\t%.9g\t%s\t%" PRIu64 "\t%" PRIu64 "\t%.2f", self->job, self->elapsed_s, it->number, it->loss,
-            it->short_rows ? "short" : "whole", it->short_rows ? it->short_rows : it->rows_trained, it->best_epoch, it->seconds);
+    fprintf(to, "\n%016" PRIx64 "@%.1f\t%" PRIu64 "\t%.9g\t%s\t%" PRIu64 "\t%" PRIu64 "\t%.2f",
+            self->job, self->elapsed_s, it->number, it->loss, it->short_rows ? "short" : "whole",
+            it->short_rows ? it->short_rows : it->rows_trained, it->best_epoch, it->seconds);
     for (size_t i = 0; i < PX_SEARCHED; i++) fprintf(to, "\t%s", it->candidate.values[i]);
   }
   fputc('\n', to);
@@ -70,7 +79,8 @@ px_status px_journal_add(px_journal *self, const px_trial *trial, double elapsed
   if (find(self, trial)) return PX_OK;
   PX_RESERVE(self->trials, self->capacity, self->count + 1, err);
   size_t at = self->count++;
-  for (; at && comes_before(trial, &self->trials[at - 1]); at--) self->trials[at] = self->trials[at - 1];
+  for (; at && comes_before(trial, &self->trials[at - 1]); at--)
+    self->trials[at] = self->trials[at - 1];
   self->trials[at] = *trial;
   self->elapsed_s = elapsed_s;
   px_new_file file;

@@ -14,10 +14,12 @@ typedef struct {
 } px_journal;
 
 /* With `resuming`, it reads the trials that `folder` has of the same job. */
-PX_MUST_CHECK px_status px_journal_open(px_journal *self, const char *folder, uint64_t job, bool resuming, px_error *err);
+PX_MUST_CHECK px_status px_journal_open(px_journal *self, const char *folder, uint64_t job,
+                                        bool resuming, px_error *err);
 
 /* Gives a trial its result, if it has been run. */
 void px_journal_look_up(const px_journal *self, px_trial *trial);
 
 /* Adds a trial that is done, unless it is there, and replaces the file. */
-PX_MUST_CHECK px_status px_journal_add(px_journal *self, const px_trial *trial, double elapsed_s, px_error *err);
+PX_MUST_CHECK px_status px_journal_add(px_journal *self, const px_trial *trial, double elapsed_s,
+                                       px_error *err);

@@ -29,7 +29,8 @@ static px_status prepare(runner *self, px_error *err) {
   job->progress.finds_length &= !settings->decay && !self->trial->short_rows;
   PX_TRY(px_defaults_settle(job, err)); /* those of another model */
   if (self->trial->short_rows) {
-    job->progress.planned_steps = PX_CEIL_DIV(self->trial->short_rows, PX_MIN(settings->batch_size, job->data.n_rows));
+    job->progress.planned_steps =
+        PX_CEIL_DIV(self->trial->short_rows, PX_MIN(settings->batch_size, job->data.n_rows));
     settings->decay = PX_DECAY_LINEAR;
     settings->warmup = PX_MIN(settings->warmup, job->progress.planned_steps / 2);
     settings->patience = 0;
@@ -46,7 +47,9 @@ static px_status prepare(runner *self, px_error *err) {
 static px_status check(runner *self, px_error *err) {
   px_training_job *job = &self->job;
   px_program *judge = job->evaluation.set ? &job->evaluation : &job->validation,
-             *steering = self->settings.patience ? &job->evaluation : job->progress.finds_length ? &job->validation : NULL;
+             *steering = self->settings.patience      ? &job->evaluation
+                         : job->progress.finds_length ? &job->validation
+                                                      : NULL;
   px_metrics metrics;
   if (steering) PX_TRY(px_training_job_evaluate(job, steering, &metrics, err));
   if (steering ? !px_length_steer(job, &metrics) : !job->progress.finished) return PX_OK;
@@ -62,7 +65,8 @@ static px_status run(runner *self, px_error *err) {
   PX_TRY(prepare(self, err));
   while (!job->progress.finished) {
     if (px_interrupted() || px_now_ms() > self->deadline_ms) return PX_OK;
-    const uint64_t step = job->position.step, next = px_length_next_check(job, step), n_steps = PX_MIN(next - step, LOOP_STEPS);
+    const uint64_t step = job->position.step, next = px_length_next_check(job, step),
+                   n_steps = PX_MIN(next - step, LOOP_STEPS);
     PX_TRY(px_program_run(&job->training, job->worker, step, n_steps, err));
     PX_TRY(px_training_job_end_loop(job, n_steps, err));
     self->trial->rows_trained += n_steps * job->training.order.batch_size;
@@ -73,12 +77,18 @@ static px_status run(runner *self, px_error *err) {
   return PX_OK;
 }
 
-px_status px_trial_run(px_trial *trial, const px_training_job *job, int64_t deadline_ms, px_error *err) {
+px_status px_trial_run(px_trial *trial, const px_training_job *job, int64_t deadline_ms,
+                       px_error *err) {
   const int64_t start_ns = px_now_ns();
   runner *self = NULL;
   PX_ALLOC(self, 1, err);
-  const px_cluster_spec cluster = {.process.threads = px_worker_threads(job->worker), .timeout_s = job->settings->timeout};
-  *self = (runner){trial, job->group, deadline_ms, {cluster, .launch = px_launch_alone()}, .settings = *job->settings};
+  const px_cluster_spec cluster = {.process.threads = px_worker_threads(job->worker),
+                                   .timeout_s = job->settings->timeout};
+  *self = (runner){trial,
+                   job->group,
+                   deadline_ms,
+                   {cluster, .launch = px_launch_alone()},
+                   .settings = *job->settings};
   self->options = px_options_borrow(job->options, &self->settings);
   px_training_job *own = &self->job;
   *own = px_training_job_new(&self->worker, &self->options);

@@ -1,5 +1,5 @@
-/* Trains one candidate in this process, on a server of its own, and keeps nothing but its loss. That
- * depends on the candidate, the job and the length alone. */
+/* Trains one candidate in this process, on a server of its own, and keeps nothing but its loss.
+ * That depends on the candidate, the job and the length alone. */
 #pragma once
 
 #include "worker/train/job.h"
@@ -20,4 +20,5 @@ typedef struct {
 /* `job` has its defaults, and rows to train on and to validate on. The loss is that of its held-out
  * rows if it has any. A trial is left undone by a signal, or once px_now_ms() is past the deadline.
  * Calls px_group_at_work. */
-PX_MUST_CHECK px_status px_trial_run(px_trial *trial, const px_training_job *job, int64_t deadline_ms, px_error *err);
+PX_MUST_CHECK px_status px_trial_run(px_trial *trial, const px_training_job *job,
+                                     int64_t deadline_ms, px_error *err);
