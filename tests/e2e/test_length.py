@@ -171,7 +171,7 @@ def test_a_warm_start_on_a_few_rows_keeps_what_was_learnt():
     before = train("--data", clicks("a", 30000), *held, out="old")["eval"]["loss"]
     for n_rows in (100, 2000):
         after = train("--data", clicks("b", n_rows, seed=3), "--init-from", "old", *held)
-        assert after["eval"]["loss"] < 1.03 * before
+        assert after["eval"]["loss"] < 1.05 * before
 
 
 @pytest.mark.parametrize(

@@ -65,9 +65,11 @@ typedef struct {
   uint64_t trained_fingerprint; /* of the rows that were trained on so far; 0 before format 4 */
   uint64_t eval_fingerprint;    /* of the rows that early stopping goes by */
   bool numbers_bad_rows;        /* bad rows count in the shuffle, as the run began skipping none */
-  uint64_t eval_rows;           /* tells whether `lowest` is still of the same rows */
-  bool mixed;                   /* see px_order; false before format 6 */
-  uint64_t validation_below;    /* see px_selection */
+  uint64_t penalty_rows; /* over which --embedding-l2 is spread: the most that the model has had in
+                            an epoch */
+  uint64_t eval_rows;    /* tells whether `lowest` is still of the same rows */
+  bool mixed;            /* see px_order; false before format 6 */
+  uint64_t validation_below; /* see px_selection */
 } px_data_record;
 
 typedef struct {

@@ -32,7 +32,10 @@ px_status px_programs_build(px_training_job *job, px_error *err) {
                           job->data_record.mixed};
   uint64_t *n_steps = &job->progress.planned_steps;
   if (!*n_steps) *n_steps = settings->epochs * px_order_steps(&order);
-  px_training_spec training = px_settings_training(settings, n_rows, *n_steps);
+  /* A warm start on a few rows must not pay the whole penalty again. */
+  job->data_record.penalty_rows = PX_MAX(n_rows, job->checkpoint.manifest.data.penalty_rows);
+  px_training_spec training =
+      px_settings_training(settings, job->data_record.penalty_rows, *n_steps);
   /* Each model that is judged has then settled. */
   if (job->progress.finds_length && !(settings->patience && settings->eval_every))
     training.optimizer.schedule.cycle = px_length_check_steps(job, &order);

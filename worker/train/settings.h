@@ -78,6 +78,6 @@ PX_MUST_CHECK px_status px_settings_model_config(const px_settings *settings,
                                                  const px_schema *schema, px_model_config *model,
                                                  px_error *err);
 
-/* What the engine needs, for a job of `n_steps` on `n_rows`. */
+/* What the engine needs, for a job of `n_steps` whose penalty is spread over `n_rows`. */
 px_training_spec px_settings_training(const px_settings *settings, uint64_t n_rows,
                                       uint64_t n_steps);
