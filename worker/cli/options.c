@@ -105,7 +105,7 @@ static const px_option table[] = {
      .max = 4096},
     {"shuffle", PX_OPTION_SWITCH, AT(shuffle), PX_TRAIN, "data", NULL, "true",
      .help = "Train in file order."},
-    {"shuffle-memory", PX_OPTION_COUNT, AT(shuffle_memory), PX_TRAIN, "data", "MB", "48",
+    {"shuffle-memory", PX_OPTION_COUNT, AT(shuffle_memory), PX_TRAIN, "data", "MB", "24",
      .help = "A worker shuffles more rows than fit in this through $TMPDIR. The order is the same.",
      .min = 1, .max = 1e7, .per_process = true},
 
