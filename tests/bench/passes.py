@@ -11,6 +11,7 @@ JOBS = ["lr", "fm", "mlp", "deepfm", "deepfm --hidden 400,400,400"]
 
 def graph(data, job, *flags):
     words = [WORKER, "graph", "--data", data, "--batch-size", "1024", "--dump", "json"]
+    words += ["--epochs", "1", "--hidden", "64,32"]
     done = subprocess.run(
         [*words, "--model", *job.split(), *flags], check=True, capture_output=True
     )

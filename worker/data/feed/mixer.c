@@ -11,7 +11,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { MIN_CHUNK_BYTES = 64 << 10, ALL_CHUNKS_BYTES = 2 << 20, MAX_PASSES = 64 };
+enum { MIN_CHUNK_BYTES = 32 << 10, ALL_CHUNKS_BYTES = 2 << 20, MAX_PASSES = 64 };
 
 typedef struct {
   uint64_t offset, size;
@@ -107,6 +107,8 @@ static px_status run_pass(px_mixer *self, px_position from, px_row_buffer *buffe
   PX_RESERVE(self->piles, self->pile_capacity, self->n_piles, err);
   while (self->n_made < self->n_piles) self->piles[self->n_made++] = (px_pile){0};
   for (size_t i = 0; i < self->n_piles; i++) self->piles[i].last = (chunk_link){0};
+  for (px_pile *it = self->piles + 1; it < self->piles + self->n_piles; it++)
+    PX_RESERVE(it->unwritten.bytes, it->unwritten.capacity, self->chunk_bytes, err);
   self->spool.size = 0;
   for (uint32_t number = 0; number < from.n_lanes; number++) {
     const px_lane lane = px_order_lane(self->order, from, number);
