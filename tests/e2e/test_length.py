@@ -86,6 +86,7 @@ def test_the_same_bits_on_any_servers_and_from_any_checkpoint(job, serve, more, 
         assert summary()["model_digest"] == whole["model_digest"]
 
 
+@pytest.mark.optimised_only
 def test_a_run_that_found_its_length_takes_more_epochs(job):
     found = train(*job, "--model", "lr")
     run(command("train", "run/job.yaml", "--resume", "--epochs", 100))  # its own limit
@@ -166,6 +167,7 @@ def test_cross_layers_of_low_rank_learn_an_interaction():
     assert b'"cross1.projection"' in pathlib.Path("run.safetensors").read_bytes()
 
 
+@pytest.mark.optimised_only
 def test_a_warm_start_on_a_few_rows_keeps_what_was_learnt():
     held = ["--eval", clicks("held.csv", 5000, seed=2), "--label", "clicked"]
     before = train("--data", clicks("a", 30000), *held, out="old")["eval"]["loss"]
@@ -177,6 +179,7 @@ def test_a_warm_start_on_a_few_rows_keeps_what_was_learnt():
 @pytest.mark.parametrize(
     ("one_in", "validation_rows"), [(500, 0), (100, 3000), (20, 3000), (2, 2000)]
 )
+@pytest.mark.optimised_only
 def test_a_rare_class_gets_more_validation_rows_or_none(one_in, validation_rows):
     write("a", ["label,x", *(f"{int(i % one_in == 0)},v{i % 7}" for i in range(20000))])
     found = train("--data", "a", "--model", "lr").get("validation", {"rows": 0})

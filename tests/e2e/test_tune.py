@@ -69,6 +69,7 @@ def test_it_mends_defaults_that_do_not_suit_the_job(job):
     )
 
 
+@pytest.mark.optimised_only
 def test_ranks_share_the_trials_and_find_the_same(job):
     job = [*job, *SMALL, "--trials", 5]
     tune(*job)
