@@ -50,7 +50,7 @@ static void train_until_quiet(bool libsvm) {
   fclose(file);
   char *flags[] = {"--data", "data", "--batch-size", "32", "--epochs", "1000"};
   px_worker worker = {.cluster = {.process.threads = 3, .timeout_s = 30},
-                      .launch = {px_group_single(), px_group_single()},
+                      .launch = px_launch_alone(),
                       .log = px_log_open(fopen("log", "w"), "test")};
   px_settings settings = {0};
   px_options options = px_settings_options(&settings, PX_TRAIN);
