@@ -48,10 +48,6 @@ void px_process_free(px_process *process) {
   px_pool_free(&process->pool);
 }
 
-static bool encrypts(const px_process_options *options, bool local) {
-  return options->encrypt_given ? options->encrypt : !local;
-}
-
 static px_status find_keys(const px_process_options *options, bool create, px_key_pair *pair,
                            px_path *file, px_error *err) {
   *file = (px_path){""};
@@ -61,7 +57,7 @@ static px_status find_keys(const px_process_options *options, bool create, px_ke
 
 px_status px_process_serve(px_process *process, const px_process_options *options,
                            px_endpoint *endpoint, px_log *log, px_error *err) {
-  px_credentials credentials = {.encrypt = encrypts(options, endpoint->local)};
+  px_credentials credentials = {.encrypt = px_process_encrypts(options, endpoint->local)};
   px_path key_file;
   PX_TRY(find_keys(options, true, &credentials.own, &key_file, err));
   PX_TRY(px_process_start(process, options->threads, err));
@@ -80,7 +76,7 @@ static px_status list_servers(const px_process_options *options, const char *lis
   for (px_span item; px_list_next(&list, &item); config->n_servers++) {
     px_server_address *address = &addresses[config->n_servers];
     PX_TRY(px_endpoint_parse(item, false, &address->endpoint, err));
-    address->encrypt = encrypts(options, address->endpoint.local);
+    address->encrypt = px_process_encrypts(options, address->endpoint.local);
   }
   px_path key_file;
   PX_TRY(find_keys(options, false, &config->keys, &key_file, err));
@@ -139,7 +135,7 @@ static px_status listen_on(joining *self, const char *where, px_server_address *
                            px_error *err) {
   PX_TRY(px_endpoint_parse(px_span_of(where), true, &address->endpoint, err));
   address->key = self->keys.public_key;
-  address->encrypt = encrypts(&self->start->options, address->endpoint.local);
+  address->encrypt = px_process_encrypts(&self->start->options, address->endpoint.local);
   return px_server_listen(self->process->server, &address->endpoint,
                           &(px_credentials){.encrypt = address->encrypt, .own = self->keys}, err);
 }

@@ -16,6 +16,11 @@ typedef struct {
   bool encrypt, encrypt_given; /* when not given: only what leaves the host */
 } px_process_options;
 
+/* Whether traffic is to be encrypted that stays on this host, or that leaves it. */
+static inline bool px_process_encrypts(const px_process_options *options, bool local) {
+  return options->encrypt_given ? options->encrypt : !local;
+}
+
 #define PX_INTERFACE_HELP                                                                          \
   "In an MPI job, where other hosts reach this process: an interface's name, an address, or a "    \
   "subnet such as 10.1.0.0/16. Default: by the route to them."

@@ -45,3 +45,9 @@ bool px_floats_finite(const float *values, size_t count) {
   }
   return !(carries >> 31);
 }
+
+double px_floats_sum(const float *values, size_t count) {
+  double sum = 0;
+  for (size_t i = 0; i < count; i++) sum += values[i];
+  return sum;
+}

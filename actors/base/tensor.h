@@ -75,3 +75,6 @@ const char *px_shape_text(const px_shape *shape, char text[PX_SHAPE_TEXT_BYTES])
 
 /* Whether none of the floats is a NaN or an infinity. */
 bool px_floats_finite(const float *values, size_t count);
+
+/* Added one by one, in their order. */
+double px_floats_sum(const float *values, size_t count);

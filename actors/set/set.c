@@ -72,6 +72,11 @@ px_status px_set_connect(px_port from, const px_node *to, uint32_t slot, px_erro
   return join(PX_ARROW_DATA, from.node, from.output, to->id, slot, err);
 }
 
+px_status px_set_feed(px_port from, px_node *to, uint32_t slot, px_error *err) {
+  to->inputs[slot].max_shape = from.node->outputs[from.output].max_shape;
+  return px_set_connect(from, to, slot, err);
+}
+
 px_status px_set_order(const px_node *before, const px_node *after, px_error *err) {
   return join(PX_ARROW_CONTROL, before, 0, after->id, 0, err);
 }

@@ -184,6 +184,9 @@ PX_MUST_CHECK px_status px_set_result(px_port from, uint32_t position, px_error 
 PX_MUST_CHECK px_status px_set_post_arrow(const px_node *from, const px_node *to, px_error *err);
 PX_MUST_CHECK px_status px_set_bind(px_node *gather, const px_node *to, px_error *err);
 
+/* A data arrow into an input that expects whatever the output gives. */
+PX_MUST_CHECK px_status px_set_feed(px_port from, px_node *to, uint32_t slot, px_error *err);
+
 /* Makes input 0 of `node` read the same stored tensor as `reader`, after the same actors. */
 PX_MUST_CHECK px_status px_set_read_store_like(px_node *node, const px_node *reader, uint32_t slot,
                                                px_error *err);

@@ -116,10 +116,12 @@ static px_status resume_push(px_node *node, px_error *err) {
   return PX_OK;
 }
 
-static double sum_of(const px_tensor *weights) {
-  double sum = 0;
-  for (int64_t i = 0; i < px_rows(weights); i++) sum += ((const float *)weights->data)[i];
-  return sum;
+px_status px_error_gradient(uint64_t step, const char *of, px_error *err) {
+  return PX_FAIL(err, PX_NUMERIC,
+                 "step %" PRIu64
+                 ": the gradient of the %s is NaN or infinite, and was not applied\n"
+                 "  Lower --lr, or look for extreme values in the data.",
+                 step + 1, of);
 }
 
 /* Inputs: the gradients, the keys, those of step s + 1 + k, the rows' weights. */
@@ -135,16 +137,13 @@ static px_status fire_push(px_node *node, px_error *err) {
     push->op.rate =
         (float)(io->rate * (io->schedule ? self->spec.lr_factor(io->schedule, step->number) : 1));
     if (!px_floats_finite(push->values, push->n_rows * push->width))
-      return PX_FAIL(err, PX_NUMERIC,
-                     "step %" PRIu64
-                     ": the gradient of the %s is NaN or infinite, and was not applied\n"
-                     "  Lower --lr, or look for extreme values in the data.",
-                     step->number + 1, io->name);
+      return px_error_gradient(step->number, io->name, err);
   }
   if (step->n_after > self->spec.staleness)
     count += describe(self, PX_OP_PULL, keys + self->n_id_tables, true, self->transfers + count);
+  const px_tensor *weights = node->in[node->n_inputs - 1];
   const px_request_spec spec = {self->transfers, count, .is_step = true,
-                                .weight = sum_of(node->in[node->n_inputs - 1])};
+                                .weight = px_floats_sum(weights->data, (size_t)px_rows(weights))};
   PX_TRY(start(self, spec, true, err));
   return resume_push(node, err);
 }
@@ -155,11 +154,6 @@ static void clean_up(px_node *node) {
   free(self->tables);
   free(self->transfers);
   free(self);
-}
-
-static px_status feed(px_node *node, uint32_t slot, px_port from, px_error *err) {
-  node->inputs[slot].max_shape = from.node->outputs[from.output].max_shape;
-  return px_set_connect(from, node, slot, err);
 }
 
 static px_port keys_ahead(const px_table_io *io, uint32_t n_steps) {
@@ -205,35 +199,36 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
     out->recv->outputs[i] =
         (px_output){.name = io->name, .max_shape = px_matrix(PX_F32, io->most_keys, io->width)};
     for (uint32_t ahead = 0; ahead <= spec.staleness; ahead++)
-      PX_TRY(feed(out->pull, ahead * n_id_tables + slot, keys_ahead(io, ahead), err));
-    PX_TRY(feed(out->recv, slot++, io->keys, err));
+      PX_TRY(px_set_feed(keys_ahead(io, ahead), out->pull, ahead * n_id_tables + slot, err));
+    PX_TRY(px_set_feed(io->keys, out->recv, slot++, err));
   }
   return px_set_order(out->pull, out->recv, err);
 }
 
-px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients, px_port weights,
+px_status px_exchange_add_push(px_exchange *exchange, const px_port *gradients, px_port weights,
                                px_error *err) {
   static const px_kind kind = {.name = "send",
                                .fire = fire_push,
                                .resume = resume_push,
                                .link = PX_SENDS,
                                .waits = PX_FOR_NETWORK};
-  shared_state *self = state_of(exchange.pull);
+  shared_state *self = state_of(exchange->pull);
   const uint32_t n_tables = self->spec.n_tables, n_inputs = n_tables + 2 * self->n_id_tables + 1;
   px_node *push = NULL;
-  PX_TRY(px_set_add(exchange.pull->set, (px_node_spec){&kind, "push", n_inputs, 0, sizeof(void *)},
+  PX_TRY(px_set_add(exchange->pull->set, (px_node_spec){&kind, "push", n_inputs, 0, sizeof(void *)},
                     &push, err));
   *(shared_state **)push->state = self;
   push->channel = self;
+  exchange->push = push;
   for (uint32_t i = 0, slot = n_tables; i < n_tables; i++) {
-    push->inputs[i].max_shape = exchange.recv->outputs[i].max_shape;
+    push->inputs[i].max_shape = exchange->recv->outputs[i].max_shape;
     push->inputs[i].max_shape.dims[1] += self->tables[i].counted;
     PX_TRY(px_set_connect(gradients[i], push, i, err));
     if (self->tables[i].stored) continue;
-    PX_TRY(feed(push, slot + self->n_id_tables,
-                keys_ahead(&self->tables[i], self->spec.staleness + 1), err));
-    PX_TRY(feed(push, slot++, self->tables[i].keys, err));
+    PX_TRY(px_set_feed(keys_ahead(&self->tables[i], self->spec.staleness + 1), push,
+                       slot + self->n_id_tables, err));
+    PX_TRY(px_set_feed(self->tables[i].keys, push, slot++, err));
   }
-  PX_TRY(feed(push, n_inputs - 1, weights, err));
-  return px_set_order(exchange.recv, push, err);
+  PX_TRY(px_set_feed(weights, push, n_inputs - 1, err));
+  return px_set_order(exchange->recv, push, err);
 }

@@ -42,7 +42,7 @@ typedef struct {
 } px_exchange_spec;
 
 typedef struct {
-  px_node *pull;
+  px_node *pull, *push;
   px_node *recv; /* output i has the rows of table i, unless those are stored */
 } px_exchange;
 
@@ -52,5 +52,8 @@ PX_MUST_CHECK px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_e
 /* Adds the send actor that ends a training step. `gradients` has a port for each table. The sum
  * of `weights` is this worker's share of the divisor. A gradient that is not finite fails the step
  * before anything is sent. */
-PX_MUST_CHECK px_status px_exchange_add_push(px_exchange exchange, const px_port *gradients,
+PX_MUST_CHECK px_status px_exchange_add_push(px_exchange *exchange, const px_port *gradients,
                                              px_port weights, px_error *err);
+
+/* Says that the gradient `of` something was not finite. Returns PX_NUMERIC. */
+px_status px_error_gradient(uint64_t step, const char *of, px_error *err);

@@ -22,6 +22,13 @@ static int64_t grace_ms(const px_group *group, px_status failure) {
   return grace + (group->rank ? LATER_RANK_GRACE_MS : 0);
 }
 
+void px_group_pause(int64_t waited_ns, int64_t busy_ns, int64_t max_nap_us) {
+  if (waited_ns < busy_ns)
+    sched_yield();
+  else
+    usleep((useconds_t)PX_MIN(waited_ns / 16000, max_nap_us));
+}
+
 /* Waits for the collective that was started. Unless `own` is PX_OK, `err` has this member's
  * failure. */
 static px_status await(px_group *group, px_status own, px_error *err) {
@@ -32,12 +39,8 @@ static px_status await(px_group *group, px_status own, px_error *err) {
   px_error cause = own != PX_OK ? *err : (px_error){PX_OK, ""};
   while (!group->transport->finished(group)) {
     const int64_t waited_ns = px_now_ns() - start_ns;
-    if (waited_ns < POLL_NS) {
-      sched_yield();
-      continue;
-    }
-    /* MPI's own waits spin, and would starve the threads that the others are waiting for. */
-    usleep((useconds_t)PX_MIN(waited_ns / 16000, MAX_NAP_US));
+    px_group_pause(waited_ns, POLL_NS, MAX_NAP_US);
+    if (waited_ns < POLL_NS) continue;
     if (cause.status == PX_OK && group->check &&
         group->check(group->check_context, &cause) != PX_OK)
       deadline_ms = px_now_ms() + grace_ms(group, cause.status);

@@ -15,6 +15,12 @@ typedef struct {
   void (*gather)(px_group *group, const void *mine, size_t size, void *all);
   void (*broadcast)(px_group *group, void *bytes, size_t size, uint32_t root);
   bool (*finished)(px_group *group);
+
+  /* For all_to_all.h, from any thread. The first two return false when memory runs out. The last
+   * gives a member with whom a transfer is unfinished, or the group's size. */
+  bool (*send)(px_group *group, const float *floats, size_t count, uint32_t to, uint32_t tag);
+  bool (*receive)(px_group *group, float *floats, size_t count, uint32_t from, uint32_t tag);
+  uint32_t (*awaited)(px_group *group);
 } px_transport;
 
 struct px_group {
@@ -73,6 +79,10 @@ PX_MUST_CHECK px_status px_group_volunteer(px_group *group, bool able, px_share 
  * px_group_at_work now and then, and at last px_group_done, which returns when all are done. */
 PX_MUST_CHECK px_status px_group_at_work(px_group *group, px_error *err);
 PX_MUST_CHECK px_status px_group_done(px_group *group, px_error *err);
+
+/* Between two looks at the transport. MPI's own waits spin, and would starve the threads that the
+ * others are waiting for, so after `busy_ns` it naps, the longer the more it has waited. */
+void px_group_pause(int64_t waited_ns, int64_t busy_ns, int64_t max_nap_us);
 
 /* Whether this member is the one to print the group's failure. */
 static inline bool px_group_speaks(const px_group *group) {

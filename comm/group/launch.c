@@ -96,8 +96,8 @@ px_status px_launch_check_joined(const px_launch *launch, px_error *err) {
 void px_launch_leave(px_launch *launch) {
   if (launch->peers.transport && !launch->world.broken && !launch->peers.broken)
     launch->mpi->finish();
-  free(launch->world.state);
-  free(launch->peers.state);
+  if (launch->mpi) launch->mpi->close_group(&launch->world);
+  if (launch->mpi) launch->mpi->close_group(&launch->peers);
   /* The memory of an unfinished collective stays until the exit, as MPI may have threads. */
   launch->world.transport = launch->peers.transport = NULL;
 }

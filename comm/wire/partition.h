@@ -34,3 +34,7 @@ static inline uint32_t px_server_of_hash(uint64_t hash, uint32_t n_servers) {
 static inline uint64_t px_block_key(uint64_t block, uint64_t n_blocks) {
   return px_unmix(block * (UINT64_MAX / n_blocks));
 }
+
+static inline uint64_t px_block_of_key(uint64_t key, uint64_t n_blocks) {
+  return px_mix(key) / (UINT64_MAX / n_blocks);
+}

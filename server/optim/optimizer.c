@@ -20,7 +20,7 @@ px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double 
       [PX_ROW_F32] = FLT_MAX, [PX_ROW_F16] = 65504, [PX_ROW_BF16] = 0x1.fep127F};
   return (px_update_rule){*spec,
                           rate,
-                          (float)(1 / divisor),
+                          divisor > 0 ? (float)(1 / divisor) : 1,
                           (float)(1 / (1 - power(spec->beta1, n_steps))),
                           (float)(1 / (1 - power(spec->beta2, n_steps))),
                           n_steps,

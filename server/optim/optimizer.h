@@ -21,7 +21,7 @@ typedef struct {
   float max_weight; /* the largest that the row type holds */
 } px_update_rule;
 
-/* `n_steps` counts the table's steps, this one included. */
+/* `n_steps` counts the table's steps, this one included. A `divisor` of 0 counts as 1. */
 px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double divisor,
                                   uint64_t n_steps);
 
@@ -36,6 +36,9 @@ typedef struct {
    * if any did. */
   bool (*update)(const px_update_rule *rule, const uint64_t *hashes, float *const *rows,
                  const px_unaligned_float *const *gradients, size_t count);
+  /* The same for one row of f32 with no lazy penalty, whose state lies apart from its weights. */
+  bool (*update_apart)(const px_update_rule *rule, const float *gradient, float *weights,
+                       float *state);
   /* sum = a + b; `sum` may be `a`. */
   void (*add)(float *sum, const px_unaligned_float *a, const px_unaligned_float *b, size_t count);
 } px_optimizer_kernels;

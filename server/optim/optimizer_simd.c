@@ -215,9 +215,15 @@ static bool update(const px_update_rule *shared, const uint64_t *hashes, float *
   return !overflow;
 }
 
+static bool update_apart(const px_update_rule *shared, const float *gradient, float *weights,
+                         float *state) {
+  const px_update_rule rule = *shared;
+  return !update_row(&rule, rule.spec.width, gradient, weights, state);
+}
+
 static void add(float *sum, const px_unaligned_float *a, const px_unaligned_float *b,
                 size_t count) {
   for (size_t i = 0; i < count; i++) sum[i] = a[i] + b[i];
 }
 
-const px_optimizer_kernels PX_SIMD_NAME(px_optimizers) = {update, add};
+const px_optimizer_kernels PX_SIMD_NAME(px_optimizers) = {update, update_apart, add};

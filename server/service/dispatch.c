@@ -82,7 +82,7 @@ static px_task *gather_step(px_server *server, px_job *job, uint64_t number, uin
       if (leader) leader = leader->next;
     }
   }
-  plan_updates(task, divisor > 0 ? divisor : 1);
+  plan_updates(task, divisor);
   return task;
 }
 

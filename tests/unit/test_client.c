@@ -121,7 +121,7 @@ Test(client, a_nan_gradient_fails_the_step_before_any_of_it_reaches_a_weight) {
   OK(px_host_source_add(set, &input.shape, 1, &source, &err));
   OK(px_exchange_add(set, (px_exchange_spec){clients[0], &binding, 1, .training = true}, &exchange,
                      &err));
-  OK(px_exchange_add_push(exchange, &(px_port){source, 0}, (px_port){source, 0}, &err));
+  OK(px_exchange_add_push(&exchange, &(px_port){source, 0}, (px_port){source, 0}, &err));
   OK(px_set_compile(set, NULL, &err));
   OK(px_host_source_push(source, &input, &err));
   OK(px_set_run(set, (px_loop){0, 1, 60000}, &results, &err));

@@ -36,7 +36,7 @@ static bool finished(px_group *group) {
 }
 
 static px_group group_of_two(pending *state) {
-  static const px_transport transport = {gather, broadcast, finished};
+  static const px_transport transport = {gather, broadcast, .finished = finished};
   return (px_group){0, 2, &transport, state, .timeout_ms = 1, .wait_ms = 1};
 }
 

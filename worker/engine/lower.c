@@ -3,6 +3,7 @@
 #include "worker/engine/lower.h"
 
 #include "actors/base/memory.h"
+#include "worker/engine/dense_actors.h"
 #include "worker/graph/bodies.h"
 #include "worker/ops/tensors.h"
 
@@ -39,16 +40,21 @@ typedef struct {
   px_exchange exchange;
   uint32_t n_exchanged;
   px_value pushed[PX_MAX_TABLES]; /* the gradient of each table of the exchange */
+  const px_value *dense;          /* the gradients that make up the dense one */
   px_port *ports;                 /* by value; none for what is in the store */
   px_heap heap;
 } lowerer;
 
 /* Only training moves the dense weights in its steps; scoring reads those that the worker has. */
+static bool exchanges_dense(const px_lowering *lowering) {
+  return lowering->gradients && !px_params_owns_dense(lowering->params);
+}
+
 static px_status add_exchange(lowerer *self, px_error *err) {
   const px_lowering *lowering = self->lowering;
   const px_gradients *gradients = lowering->gradients;
   px_table_io tables[PX_MAX_TABLES];
-  if (gradients) {
+  if (exchanges_dense(lowering)) {
     self->pushed[self->n_exchanged] = gradients->dense;
     tables[self->n_exchanged++] = px_params_dense_io(lowering->params);
   }
@@ -76,7 +82,7 @@ static px_status feed(const lowerer *self, px_node *to, uint32_t slot, px_value 
   to->inputs[slot].max_shape = from->shape;
   if (self->ports[value].node) return px_set_connect(self->ports[value], to, slot, err);
   to->inputs[slot].store_key = from->name;
-  const bool pulled = from->kind == PX_VALUE_WEIGHT && self->lowering->gradients;
+  const bool pulled = from->kind == PX_VALUE_WEIGHT && exchanges_dense(self->lowering);
   return pulled ? px_set_order(self->exchange.recv, to, err) : PX_OK;
 }
 
@@ -178,18 +184,59 @@ static px_status add_values(lowerer *self, px_set *set, px_value first, px_value
   return PX_OK;
 }
 
+static px_status feed_dense(void *context, px_node *to, uint32_t slot, uint32_t gradient,
+                            px_error *err) {
+  const lowerer *self = context;
+  return feed(self, to, slot, self->dense[gradient], err);
+}
+
+/* The buckets pack their own gradients, each as soon as it can. Whatever reads a weight leads to
+ * one of them, to the push or to a result, unless nothing needs it. */
+static px_status add_dense_update(lowerer *self, px_error *err) {
+  const px_lowering *lowering = self->lowering;
+  const px_graph_node *whole = &self->graph->nodes[lowering->gradients->dense];
+  px_set *set = lowering->source->set;
+  px_params *params = lowering->params;
+  const bool is_packed = whole->kind == PX_VALUE_OP && whole->op == PX_OP_PACK;
+  const uint32_t count = is_packed ? whole->n_inputs : 1;
+  const size_t n_earlier = set->n_nodes;
+  self->dense = is_packed ? whole->inputs : &lowering->gradients->dense;
+  px_shape *shapes = NULL;
+  PX_TAKE(&self->heap, shapes, count, err);
+  for (uint32_t i = 0; i < count; i++) shapes[i] = self->graph->nodes[self->dense[i]].shape;
+  const px_dense_step step = {&params->local,
+                              params->optimizer.dense_lr,
+                              &params->optimizer.schedule,
+                              self->ports[lowering->row_weights],
+                              shapes,
+                              count,
+                              feed_dense,
+                              self};
+  px_node *recv = NULL;
+  PX_TRY(px_dense_actors_add(set, &step, &recv, err));
+  for (size_t i = 0; i < n_earlier; i++)
+    if (lowering->runs_unneeded || !set->nodes[i]->kind->pure)
+      PX_TRY(px_set_order(set->nodes[i], recv, err));
+  for (uint32_t i = 0; i < lowering->n_results; i++)
+    PX_TRY(px_set_order(self->ports[lowering->results[i]].node, recv, err));
+  return PX_OK;
+}
+
 static px_status lower(lowerer *self, px_error *err) {
   const px_graph *graph = self->graph;
   const px_lowering *lowering = self->lowering;
   PX_TAKE(&self->heap, self->ports, graph->n_nodes, err);
-  if (graph->n_tables || lowering->gradients) PX_TRY(add_exchange(self, err));
+  if (graph->n_tables || exchanges_dense(lowering)) PX_TRY(add_exchange(self, err));
   PX_TRY(add_values(self, lowering->source->set, 0, (px_value)graph->n_nodes, err));
   for (uint32_t i = 0; i < lowering->n_results; i++)
     PX_TRY(px_set_result(self->ports[lowering->results[i]], i, err));
   if (!lowering->gradients) return PX_OK;
   px_port gradients[PX_MAX_TABLES];
   for (uint32_t i = 0; i < self->n_exchanged; i++) gradients[i] = self->ports[self->pushed[i]];
-  return px_exchange_add_push(self->exchange, gradients, self->ports[lowering->row_weights], err);
+  if (self->n_exchanged)
+    PX_TRY(
+        px_exchange_add_push(&self->exchange, gradients, self->ports[lowering->row_weights], err));
+  return exchanges_dense(lowering) ? PX_OK : add_dense_update(self, err);
 }
 
 px_status px_graph_lower(const px_graph *graph, const px_lowering *lowering, px_error *err) {

@@ -134,13 +134,35 @@ px_table_io px_params_table_io(px_params *params, const px_graph_node *table) {
 
 px_status px_params_refresh(px_params *params, px_client *client, px_error *err) {
   const uint64_t version = params->tables[PX_DENSE_TABLE].n_steps;
+  /* Servers that have gone back to an earlier version take the weights over again. */
+  params->local.is_loaded &= params->local.rule.n_steps == version;
+  if (params->local.is_loaded) return PX_OK;
   if (params->dense_version != version) PX_TRY(transfer_dense(params, PX_OP_PULL, client, err));
   params->dense_version = version;
   return PX_OK;
 }
 
+px_status px_params_own_dense(px_params *params, px_group *group, px_error *err) {
+  const px_dense_vector vector = {group, &params->tables[PX_DENSE_TABLE], params->dense.data,
+                                  params->block_keys, (size_t)px_rows(&params->dense)};
+  return vector.n_blocks ? px_dense_optimizer_open(&params->local, vector, err) : PX_OK;
+}
+
+px_status px_params_take(px_params *params, px_client *client, px_error *err) {
+  if (!px_params_owns_dense(params) || params->local.is_loaded) return PX_OK;
+  PX_TRY(px_params_refresh(params, client, err));
+  params->dense_version = UINT64_MAX; /* the steps are about to change the copy */
+  return px_dense_optimizer_load(&params->local, client, err);
+}
+
+px_status px_params_publish(const px_params *params, px_client *client, px_error *err) {
+  return params->local.is_loaded ? px_dense_optimizer_store(&params->local, client, err) : PX_OK;
+}
+
 void px_params_free(px_params *params) {
-  px_pages_unmap(params->dense.data, px_shape_bytes(&params->dense.shape));
+  px_dense_optimizer_close(&params->local);
+  if (!params->local.is_lent)
+    px_pages_unmap(params->dense.data, px_shape_bytes(&params->dense.shape));
   free(params->block_keys);
   free(params->weights);
   *params = (px_params){0};

@@ -1,16 +1,18 @@
 /* A model's parameters: who owns each, where it lives, and its version.
  *
- * The servers own them all, as tables, and apply the optimizer. The dense weights are one vector
- * whose blocks are the rows of the first table. Each embedding table follows, by its id in the
- * graph, and then the tables that count ids for --min-count. A table's version is the number of
- * updates that it has had.
+ * The servers hold them all, as tables. The dense weights are one vector whose blocks are the rows
+ * of the first table. Each embedding table follows, by its id in the graph, and then the tables
+ * that count ids for --min-count. A table's version is the number of updates that it has had.
  *
- * A worker holds one copy of the dense weights, which all its programs share. Training steps pull
- * into it as they go; a program that only scores pulls it once for each version. */
+ * A worker holds one copy of the dense weights, which all its programs share. While they train, it
+ * is the workers that own them and update that copy (dense_optimizer.h). Where that cannot be, the
+ * servers update them like any other table, and training steps pull into the copy as they go. A
+ * program that only scores pulls them when the copy is of another version. */
 #pragma once
 
 #include "actors/runtime/store.h"
 #include "comm/client/exchange.h"
+#include "worker/engine/dense_optimizer.h"
 #include "worker/engine/lr_schedule.h"
 #include "worker/graph/dense_layout.h"
 
@@ -37,9 +39,10 @@ typedef struct {
   px_opening tables[PX_MAX_TABLES]; /* by id; `n_steps` is the version */
   uint64_t n_rows[PX_MAX_TABLES];   /* of each embedding table, after the last training loop */
   px_dense_weight *weights;
-  px_tensor dense;        /* this worker's copy: f32[blocks, PX_DENSE_BLOCK] */
-  uint64_t *block_keys;   /* one for each block */
-  uint64_t dense_version; /* at which px_params_refresh last pulled that copy */
+  px_tensor dense;          /* this worker's copy: f32[blocks, PX_DENSE_BLOCK] */
+  uint64_t *block_keys;     /* one for each block */
+  uint64_t dense_version;   /* at which px_params_refresh last pulled that copy */
+  px_dense_optimizer local; /* in use if the workers update the dense weights */
 } px_params;
 
 /* Lists a graph's dense weights. The caller frees *weights. */
@@ -55,11 +58,23 @@ PX_MUST_CHECK px_status px_params_bind(px_params *params, const px_graph *graph,
 void px_params_describe(px_params *params, const px_graph *graph,
                         const px_optimizer_spec *optimizer);
 
+/* Has the workers of this group update the dense weights, if there are any. After binding. */
+PX_MUST_CHECK px_status px_params_own_dense(px_params *params, px_group *group, px_error *err);
+
+static inline bool px_params_owns_dense(const px_params *params) { return params->local.n_buckets; }
+
+/* Before each training loop: the first one takes the dense weights over from the servers. */
+PX_MUST_CHECK px_status px_params_take(px_params *params, px_client *client, px_error *err);
+
+/* A collective, after which the servers have the newest version of all parameters. */
+PX_MUST_CHECK px_status px_params_publish(const px_params *params, px_client *client,
+                                          px_error *err);
+
 /* Gives the dense weights their starting values, in open tables. One worker does it for all. */
 PX_MUST_CHECK px_status px_params_initialise(px_params *params, const px_graph *graph,
                                              px_client *client, px_error *err);
 
-/* What a training step pulls and pushes of the dense weights. */
+/* What a training step pulls and pushes of dense weights that the servers update. */
 px_table_io px_params_dense_io(const px_params *params);
 
 /* The same for an embedding table, but for where its keys come from. */

@@ -62,7 +62,8 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
   config.dropout = spec.training ? spec.training->dropout : 0;
   config.training = spec.training;
   if (!spec.training) config.start = NULL; /* scoring has no use for starting values */
-  program->read_only = spec.training ? NULL : spec.params;
+  program->params = spec.params;
+  program->trains = spec.training;
   program->order = spec.order;
   px_batch_max_shapes(signature, px_order_batch_rows(&spec.order), max_shapes);
   PX_TRY(px_model_build(&program->graph, &config, signature, max_shapes, &model, err));
@@ -87,9 +88,11 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
     lowering.staleness = spec.training->staleness;
     lowering.next_keys = px_batch_tensors(signature);
     lowering.row_weights = weights;
+    lowering.runs_unneeded = spec.compile.skipped & PX_PASS_PRUNE;
   }
 
   PX_TRY(px_params_bind(spec.params, &program->graph, &program->store, err));
+  if (spec.owners) PX_TRY(px_params_own_dense(spec.params, spec.owners, err));
   PX_TRY(px_set_new(worker->process.pool, program->store, &program->set, err));
   if (spec.data)
     PX_TRY(px_feed_new(program->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,
@@ -104,8 +107,9 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
 
 px_status px_program_run(px_program *program, const px_worker *worker, uint64_t first_step,
                          uint64_t n_steps, px_error *err) {
-  if (program->read_only)
-    PX_TRY(px_params_refresh(program->read_only, worker->process.client, err));
+  if (program->params)
+    PX_TRY((program->trains ? px_params_take : px_params_refresh)(program->params,
+                                                                  worker->process.client, err));
   return px_set_run(program->set, (px_loop){first_step, n_steps, px_worker_stall_ms(worker)},
                     &program->results, err);
 }

@@ -13,7 +13,8 @@ enum { PX_SCORING_BATCH_ROWS = 1024 };
 /* Zeroed until it is built. */
 typedef struct {
   px_graph graph;
-  px_params *read_only; /* the parameters, if it only scores */
+  px_params *params;
+  bool trains;
   px_store *store;
   px_set *set;
   px_node *source;
@@ -36,6 +37,7 @@ typedef struct {
   px_params *params;                /* training lists their tables, and scoring needs them listed */
   const px_training_spec *training; /* NULL to score */
   px_compile_options compile;
+  px_group *owners; /* in training, unless NULL: the workers, who then update the dense weights */
 } px_program_spec;
 
 PX_MUST_CHECK px_status px_program_build(px_program *program, const px_worker *worker,

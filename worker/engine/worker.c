@@ -2,6 +2,8 @@
 #include "worker/engine/worker.h"
 
 #include "actors/base/cgroup.h"
+
+#include <string.h>
 #include <unistd.h>
 
 static uint32_t timeout_ms(const px_worker *worker) {
@@ -20,11 +22,38 @@ void px_worker_set_timeouts(px_worker *worker) {
 
 static px_status check_client(void *client, px_error *err) { return px_client_check(client, err); }
 
+typedef struct {
+  char text[256];
+} host_name;
+
+static host_name this_host(void) {
+  host_name name = {""};
+  gethostname(name.text, sizeof name.text - 1);
+  return name;
+}
+
+static px_status compare_hosts(px_worker *worker, px_error *err) {
+  px_group *group = px_worker_group(worker);
+  host_name first = this_host();
+  PX_TRY(px_group_broadcast(group, &first, sizeof first, 0, err));
+  uint64_t n_elsewhere = strcmp(first.text, this_host().text) != 0;
+  PX_TRY(px_group_sum_counts(group, &n_elsewhere, 1, err));
+  worker->spans_hosts = n_elsewhere > 0;
+  return PX_OK;
+}
+
+bool px_worker_may_own_dense(const px_worker *worker) {
+  px_client *client = worker->process.client;
+  return (worker->launch.peers.size == 1 ||
+          !px_process_encrypts(&worker->cluster.process, !worker->spans_hosts)) &&
+         (!client || px_client_oldest_version(client) >= PX_LIBRARY_WIRE_VERSION);
+}
+
 px_status px_worker_join(px_worker *worker, px_error *err) {
   const px_cluster_spec *cluster = &worker->cluster;
   px_group *world = &worker->launch.world, *group = px_worker_group(worker);
   /* Either all workers go on to meet the servers, or none does. */
-  PX_TRY(px_group_agree(group, PX_OK, err));
+  PX_TRY(compare_hosts(worker, err));
   const char *servers = cluster->servers && *cluster->servers ? cluster->servers : NULL;
   if (cluster->n_replicas > 1 && !servers)
     return PX_FAIL(
@@ -55,9 +84,7 @@ px_status px_worker_check_same(px_worker *worker, uint64_t value, const char *wh
 
 px_status px_worker_locate(px_worker *worker, px_status status, px_error *err) {
   if (status == PX_OK || px_worker_leads(worker)) return status;
-  char host[256] = "";
-  gethostname(host, sizeof host - 1);
-  px_error_prefix(err, "worker %u on %s: ", px_worker_group(worker)->rank, host);
+  px_error_prefix(err, "worker %u on %s: ", px_worker_group(worker)->rank, this_host().text);
   return status;
 }
 

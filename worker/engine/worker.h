@@ -19,6 +19,7 @@ typedef struct {
   px_log log;
   const px_options *options; /* unless NULL, a failure advises none but these */
   px_process process;
+  bool spans_hosts; /* its group does; known once it has joined */
 } px_worker;
 
 static inline px_group *px_worker_group(px_worker *worker) { return &worker->launch.peers; }
@@ -42,6 +43,10 @@ void px_worker_set_timeouts(px_worker *worker);
 
 /* A collective. Starts the threads, and finds and joins the servers. */
 PX_MUST_CHECK px_status px_worker_join(px_worker *worker, px_error *err);
+
+/* Whether gradients and weights may go from worker to worker. MPI does not encrypt them, and a
+ * server before version 3 could not be told how many steps it has missed. */
+bool px_worker_may_own_dense(const px_worker *worker);
 
 /* A collective. Fails unless every worker has the same `value`; `what` names it. */
 PX_MUST_CHECK px_status px_worker_check_same(px_worker *worker, uint64_t value, const char *what,

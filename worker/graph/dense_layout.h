@@ -20,3 +20,8 @@ static inline int64_t px_dense_blocks(const px_graph *graph) {
     if (graph->nodes[i].kind == PX_VALUE_WEIGHT) room += px_weight_room(&graph->nodes[i].shape);
   return PX_CEIL_DIV(room, PX_DENSE_BLOCK);
 }
+
+/* Writes items [at, stop) of a vector in which the parts lie as weights do, from `offset` on, with
+ * zeros between. They are all zeros if a part is absent. */
+void px_dense_pack(const px_tensor *const *parts, uint32_t n_parts, int64_t offset, int64_t at,
+                   int64_t stop, float *vector);

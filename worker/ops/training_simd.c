@@ -35,21 +35,8 @@ static px_shape pack_shape(const px_kernel_args *args) {
 }
 
 static px_status run_pack(const px_kernel_args *args, int64_t begin, int64_t end) {
-  float *out = args->out->data;
-  int64_t at = begin * px_width(args->out), offset = 0;
-  const int64_t stop = end * px_width(args->out);
-  uint32_t n_in = args->n_in;
-  for (uint32_t i = 0; i < n_in; i++)
-    if (px_is_absent(&args->in[i]->shape)) n_in = 0;
-  for (uint32_t i = 0; i < n_in && offset < stop; offset += px_weight_room(&args->in[i++]->shape)) {
-    const px_tensor *part = args->in[i];
-    const int64_t from = PX_MAX(offset, at), until = PX_MIN(offset + px_items(part), stop);
-    if (from >= until) continue;
-    memset(out + at, 0, (size_t)(from - at) * sizeof *out);
-    memcpy(out + from, px_row_of(part, 0) + from - offset, (size_t)(until - from) * sizeof *out);
-    at = until;
-  }
-  memset(out + at, 0, (size_t)(stop - at) * sizeof *out);
+  const int64_t width = px_width(args->out);
+  px_dense_pack(args->in, args->n_in, 0, begin * width, end * width, args->out->data);
   return PX_OK;
 }
 
@@ -73,8 +60,8 @@ static double sum_of_squares(const px_tensor *tensor) {
 static px_status run_clip_factor(const px_kernel_args *args, int64_t begin, int64_t end) {
   (void)begin, (void)end;
   const px_tensor *weights = args->in[0];
-  double weight = 0, squares = 0;
-  for (int64_t row = 0; row < px_rows(weights); row++) weight += *px_row_of(weights, row);
+  const double weight = px_floats_sum(weights->data, (size_t)px_rows(weights));
+  double squares = 0;
   for (uint32_t i = 1; i < args->n_in; i++) squares += sum_of_squares(args->in[i]);
   const double most = px_attributes_of(args)->max_norm * weight;
   *px_row_of(args->out, 0) = (float)(sqrt(squares) > most ? most / sqrt(squares) : 1);

@@ -10,14 +10,18 @@ px_training_job px_training_job_new(px_worker *worker, px_options *options) {
                            .settings = options->values};
 }
 
+static px_status repair_replicas(px_training_job *job, px_error *err) {
+  return px_replicas_repair(job->worker->process.client, job->group, job->params.tables,
+                            job->params.n_tables, job->log, err);
+}
+
 px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_error *err) {
   job->position =
       px_order_advance(&job->training.order, job->position, job->position.step + n_steps);
   job->progress.finished |= job->position.step == job->progress.planned_steps;
   for (uint32_t i = 0; i < job->params.n_tables; i++)
     job->params.tables[i].n_steps += n_steps * (job->settings->async ? job->group->size : 1);
-  return px_replicas_repair(job->worker->process.client, job->group, job->params.tables,
-                            job->params.n_tables, job->log, err);
+  return repair_replicas(job, err);
 }
 
 bool px_training_job_may_penalise(const px_training_job *job) {
@@ -70,6 +74,8 @@ static px_manifest make_manifest(px_training_job *job, px_saved_table *tables) {
 
 px_status px_training_job_save(px_training_job *job, bool full, px_error *err) {
   const int64_t start_ns = px_now_ns();
+  PX_TRY(px_params_publish(&job->params, job->worker->process.client, err));
+  PX_TRY(repair_replicas(job, err));
   px_saved_table tables[PX_MAX_TABLES];
   px_manifest manifest = make_manifest(job, tables);
   uint64_t trained = px_feed_fingerprint(job->training.feed, job->position.step);

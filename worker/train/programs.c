@@ -46,7 +46,9 @@ px_status px_programs_build(px_training_job *job, px_error *err) {
       order,
       &job->params,
       &training,
-      {settings->skipped_passes, .debug.check_numerics = settings->check_numerics}};
+      .compile = {settings->skipped_passes, .debug.check_numerics = settings->check_numerics}};
+  if (!settings->staleness && !settings->async && px_worker_may_own_dense(job->worker))
+    spec.owners = job->group;
   spec.compile.time_split = &job->time_split;
   if (settings->dump_tensors) {
     PX_TRY(px_path_format(&job->dump_folder, err, "%s/worker-%u", settings->dump_tensors,

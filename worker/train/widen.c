@@ -38,7 +38,7 @@ static px_status take_page(void *context, const px_table_spec *table, size_t n_r
                            const uint64_t *keys, const float *rows, px_error *err) {
   mover *self = context;
   for (size_t i = 0; rows && table->id == PX_DENSE_TABLE && i < n_rows; i++) {
-    const uint64_t block = px_mix(keys[i]) / (UINT64_MAX / self->n_old_blocks);
+    const uint64_t block = px_block_of_key(keys[i], self->n_old_blocks);
     if (block >= self->n_old_blocks || px_table_spec_stride(table) != self->old_stride)
       return PX_FAIL(err, PX_INVALID, "%s has other dense weights than its manifest lists",
                      self->job->checkpoint.folder.text);
