@@ -37,6 +37,7 @@ static uint32_t describe(const shared_state *self, px_op_kind kind, const px_ten
                               .width = io->width + (kind == PX_OP_PUSH && io->counted),
                               .row_type = io->row_type};
     transfer->op.zeros = kind == PX_OP_PULL && !self->spec.training;
+    transfer->op.distinct = kind == PX_OP_PUSH;
     if (!io->stored) {
       transfer->n_rows = (size_t)px_rows(*keys);
       transfer->keys = (*keys++)->data;

@@ -59,6 +59,7 @@ typedef struct {
   uint32_t table, rows;
   uint32_t tag;    /* the client's own; the reply repeats it */
   float rate;      /* push: the learning rate */
+  bool distinct;   /* push: no key is there twice */
   bool zeros;      /* pull: unknown keys read as zeros, not as new rows would */
   bool state;      /* set, scan: whole rows, with the optimizer's state */
   uint64_t cursor; /* scan: the lowest hash wanted; in the reply, where to go on */

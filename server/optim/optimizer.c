@@ -28,7 +28,7 @@ px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double 
 }
 
 static void draw_weights(const px_table_spec *spec, uint64_t key, float *weights) {
-  const uint64_t stream = px_random(px_random(spec->seed, spec->id), key);
+  const uint64_t stream = spec->random_width ? px_random(px_random(spec->seed, spec->id), key) : 0;
   for (uint32_t i = 0; i < spec->random_width; i += 2) {
     const uint64_t random = px_mix(stream + i * PX_GOLDEN);
     weights[i] = px_random_signed(random) * spec->random_limit;

@@ -302,6 +302,7 @@ static px_status end_step(const shard *self, px_sharded_table *table, uint64_t n
 
 static px_status apply(shard *self, px_task *task, const px_update *update, px_error *err) {
   size_t count = 0;
+  bool are_distinct = true;
   for (size_t c = 0; c < task->n_chunks; c++)
     for (uint32_t o = 0; o < task->chunks[c]->n_operations; o++) {
       const px_operation *push = &task->chunks[c]->operations[o];
@@ -309,6 +310,7 @@ static px_status apply(shard *self, px_task *task, const px_update *update, px_e
       size_t i = count;
       PX_TRY(pick(self, push, &count, err));
       if (i == count) continue;
+      are_distinct = !i && push->op.distinct;
       px_lookup_cache_rows(
           px_table_shard_cache(&push->table->shards[self->index], task->chunks[c]->rank),
           self->hashes + i, count - i, self->rows + i);
@@ -316,7 +318,8 @@ static px_status apply(shard *self, px_task *task, const px_update *update, px_e
         self->gradients[i] = (const void *)(push->values + self->positions[i] * push->row_bytes);
     }
   px_sharded_table *table = update->table;
-  PX_TRY(merge_gradients(self, table->spec.width + (table->counter != NULL), &count, err));
+  if (!are_distinct)
+    PX_TRY(merge_gradients(self, table->spec.width + (table->counter != NULL), &count, err));
   if (table->counter) {
     PX_TRY(find_missing(self, table, count, false, err));
     PX_TRY(admit(self, update, &count, err));

@@ -137,26 +137,31 @@ static float *row_of(const px_hash_table *table, uint32_t row) {
 /* A loop of these keeps many loads in flight; prefetches so close together would be dropped. */
 PX_INLINE void load(const bucket *ahead) { (void)*(const volatile uint16_t *)&ahead->count; }
 
-/* Loads all the home buckets before it reads one, and leaves the few longer probes for last. */
+/* Each round loads one bucket for every hash that is not settled, and only then reads them. */
 static void find_some(const px_hash_table *table, const uint64_t *hashes, size_t count,
                       float **rows) {
-  const bucket *homes[FOUND_AT_ONCE];
-  uint32_t numbers[FOUND_AT_ONCE], unsettled[FOUND_AT_ONCE];
-  size_t n_unsettled = 0, at = 0;
-  for (size_t i = 0; i < count; i++) {
-    const segment *in = segment_of(table, hashes[i]);
-    homes[i] = bucket_at(in, home_of(in, hashes[i]));
-  }
-  for (size_t i = 0; i < count; i++) load(homes[i]);
+  const bucket *buckets[FOUND_AT_ONCE];
+  const segment *segments[FOUND_AT_ONCE];
+  uint32_t numbers[FOUND_AT_ONCE], places[FOUND_AT_ONCE], unsettled[FOUND_AT_ONCE];
   for (uint32_t i = 0; i < count; i++) {
-    numbers[i] = row_in(homes[i], hashes[i]);
-    const bool further = !numbers[i] & (homes[i]->n_passed > 0);
-    __builtin_prefetch(homes[i] + further);
-    unsettled[n_unsettled] = i;
-    n_unsettled += further;
+    const segment *in = segments[i] = segment_of(table, hashes[i]);
+    buckets[i] = bucket_at(in, places[i] = (uint32_t)home_of(in, hashes[i]));
+    unsettled[i] = i;
   }
-  for (const uint32_t *i = unsettled; i < unsettled + n_unsettled; i++)
-    numbers[*i] = probe(segment_of(table, hashes[*i]), hashes[*i], &at);
+  for (size_t n_left = count; n_left;) {
+    const size_t n_read = n_left;
+    for (size_t j = 0; j < n_read; j++) load(buckets[j]);
+    n_left = 0;
+    for (size_t j = 0; j < n_read; j++) {
+      const uint32_t i = unsettled[n_left] = unsettled[j];
+      numbers[i] = row_in(buckets[j], hashes[i]);
+      n_left += !numbers[i] & (buckets[j]->n_passed > 0);
+    }
+    for (size_t j = 0; j < n_left; j++) {
+      const uint32_t i = unsettled[j];
+      buckets[j] = bucket_at(segments[i], places[i] = (uint32_t)after(segments[i], places[i]));
+    }
+  }
   for (size_t i = 0; i < count; i++) {
     float *const choices[2] = {NULL, row_of(table, PX_MAX(numbers[i], 1))};
     rows[i] = choices[numbers[i] > 0];

@@ -29,6 +29,7 @@ static size_t lendable_bytes(const px_dense_optimizer *self) {
 px_status px_dense_optimizer_open(px_dense_optimizer *self, px_dense_vector of, px_error *err) {
   const size_t n_ranks = of.group->size, worth = of.n_blocks / (MIN_SLICE_BLOCKS * n_ranks);
   self->of = of;
+  self->kernels = PX_SIMD_PICK(px_optimizers);
   self->n_buckets = (uint32_t)PX_MAX(PX_MIN(worth, MAX_BUCKETS), 1);
   self->state_floats = px_table_spec_values(&of.table->spec) - PX_DENSE_BLOCK;
   PX_ALLOC(self->owned, of.n_blocks / n_ranks + self->n_buckets, err);
@@ -57,7 +58,7 @@ float *px_dense_received(const px_dense_optimizer *self, uint32_t rank, size_t p
 }
 
 px_update_outcome px_dense_optimizer_update(const px_dense_optimizer *self, size_t place) {
-  const px_optimizer_kernels *kernels = PX_SIMD_PICK(px_optimizers);
+  const px_optimizer_kernels *kernels = self->kernels;
   const size_t offset = self->owned[place] * PX_DENSE_BLOCK;
   const float *gradient = NULL;
   float sum[PX_DENSE_BLOCK];

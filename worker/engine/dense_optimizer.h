@@ -24,6 +24,7 @@ typedef struct {
 /* Zeroed, it is not in use. */
 typedef struct {
   px_dense_vector of;
+  const px_optimizer_kernels *kernels;
   uint32_t n_buckets;
   size_t n_owned, *owned; /* this worker's blocks, in rising order */
   size_t state_floats;    /* of one block */

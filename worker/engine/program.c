@@ -100,6 +100,9 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
   else
     PX_TRY(px_host_source_add(program->set, max_shapes, px_batch_tensors(signature),
                               &program->source, err));
+  /* A norm adds up the keys' gradients in their order, which must not depend on the servers. */
+  if (spec.data && lowering.client && !(spec.training && spec.training->clip_norm > 0))
+    px_feed_group_keys(program->feed, px_client_servers(lowering.client));
   lowering.source = program->source = spec.data ? px_feed_source(program->feed) : program->source;
   PX_TRY(px_graph_lower(&program->graph, &lowering, err));
   return px_set_compile(program->set, &spec.compile, err);

@@ -19,9 +19,9 @@ enum {
   /* The id input of table 1; px_id_tensor finds the others'. */
   PX_BATCH_ROW_SPANS, /* px_id_span[rows]: each row's part of IDS */
   PX_BATCH_IDS,       /* px_id[ids], by row; `index` is into KEYS */
-  PX_BATCH_KEYS,      /* u64[keys, 1]: distinct, by rising partition */
+  PX_BATCH_KEYS,      /* u64[keys, 1]: distinct, by rising server */
   PX_BATCH_KEY_SPANS, /* px_id_span[keys]: each key's part of USES */
-  PX_BATCH_USES,      /* px_id[ids], by key and then row; `index` is the row */
+  PX_BATCH_USES,      /* px_id[ids]: each key's by row; `index` is the row */
 
   PX_ID_TENSORS = PX_BATCH_USES + 1 - PX_BATCH_ROW_SPANS,
   PX_MAX_BATCH_TENSORS = PX_BATCH_ROW_SPANS + PX_MAX_KEYED_TABLES * PX_ID_TENSORS

@@ -83,7 +83,9 @@ px_status px_parsed_batch(const px_parsed *self, const px_row *rows, size_t n_ro
   PX_RESERVE(batch->words, batch->word_capacity, n_rows + 1, err);
   memset(batch->words, 0, (n_rows + 1) * sizeof *batch->words);
   float *labels = batch->floats, *weights = labels + n_rows, *numbers = weights + n_rows;
-  PX_TRY(px_id_batch_begin(&batch->ids, n_rows, err));
+  const bool ragged = self->signature->ragged;
+  PX_TRY(ragged ? px_id_batch_begin(&batch->ids, n_rows, err)
+                : px_id_batch_begin_fields(&batch->ids, n_rows, self->signature->n_fields, err));
   for (size_t row = 0; row < n_rows; row++) {
     if (row + (size_t)2 * AHEAD < n_rows) {
       __builtin_prefetch(&self->starts[rows[row + (size_t)2 * AHEAD].number]);
@@ -91,8 +93,10 @@ px_status px_parsed_batch(const px_parsed *self, const px_row *rows, size_t n_ro
     }
     const record *it = (const void *)(self->records + self->starts[rows[row].number]);
     const size_t first = batch->ids.n_ids;
-    PX_TRY(px_id_batch_add_row(&batch->ids, row, it->n_ids, err));
-    for (size_t i = 0; i < it->n_ids; i++)
+    if (ragged) PX_TRY(px_id_batch_add_row(&batch->ids, row, it->n_ids, err));
+    for (uint32_t i = 0; !ragged && i < it->n_ids; i++)
+      px_id_batch_column(&batch->ids, i)[row] = it->ids[i].key;
+    for (size_t i = 0; ragged && i < it->n_ids; i++)
       px_id_batch_put(&batch->ids, first + i, it->ids[i].key, it->ids[i].field, it->ids[i].value);
     labels[row] = it->label;
     weights[row] = it->weight;

@@ -7,6 +7,7 @@
 #include "worker/data/features/label_reader.h"
 #include "worker/data/features/labels.h"
 #include "worker/data/formats/formats.h"
+#include "worker/data/formats/table_cells.h"
 #include "worker/data/reader/cell_time.h"
 
 #include <inttypes.h>
@@ -128,8 +129,9 @@ static px_status add_targets(px_parser *self, const px_dataset *data, const px_r
   const px_data_file *file = &data->files[row->file];
   const size_t at = self->first_row + i;
   char spare[PX_NUMBER_TEXT_BYTES];
-  const px_span label = px_target_text(block, PX_LABEL_COLUMN, i, spare),
-                group = px_field_canonical(px_cells(block, PX_GROUP_COLUMN)[i].text);
+  const px_span label = px_target_text(block, PX_LABEL_COLUMN, i, spare);
+  px_span group = px_cells(block, PX_GROUP_COLUMN)[i].text;
+  if (group.size) group = px_field_canonical(group);
   self->groups[at] = data->grouped ? px_hash_bytes(group.at, group.size, 0) : 0;
   if (block->types[0] == PX_CELL_PAIRS && !px_cells(block, 0)[i].run.count && !group.size)
     PX_TRY(px_label_check_lone(&self->label_reader, label, self->labels_optional, err));
@@ -140,8 +142,10 @@ static px_status add_targets(px_parser *self, const px_dataset *data, const px_r
     return blame(self, file, PX_LABEL_COLUMN, err);
   const px_cell given = px_cells(block, PX_WEIGHT_COLUMN)[i];
   double weight = block->label_type == PX_CELL_REAL ? given.real : NAN;
-  const bool fits = (block->label_type == PX_CELL_REAL || px_parse_double(given.text, &weight)) &&
-                    weight >= 0 && weight <= 1e18;
+  const bool fits =
+      (block->label_type == PX_CELL_REAL || px_read_small_count(given.text, &weight) ||
+       px_parse_double(given.text, &weight)) &&
+      weight >= 0 && weight <= 1e18;
   self->weights[at] = fits ? (float)weight : 1;
   if (data->selection.dropped && self->labels[at] == 0)
     self->weights[at] *= data->selection.negative_weight;
@@ -183,14 +187,23 @@ static int64_t hashed_id(const px_column *column, px_key_space space, px_span te
                                                          : (int64_t)(key >> 1);
 }
 
-/* For an imported model. Flattened, or the hash is not inlined for short keys. */
+/* Most ids pass through here. Flattened, or the hash is not inlined for short keys. */
 __attribute__((flatten)) static void add_hashes(px_parser *self, uint32_t number,
                                                 const px_cell *cells) {
   const px_column *column = &self->schema->columns[number];
   const px_key_space space = px_column_key_space(self->schema, number);
-  for (size_t row = 0, item = item_of(self, column); row < self->block.n_rows; row++)
-    integers_of(self, row)[item] =
-        hashed_id(column, space, px_id_text(self->schema->typed, cells[row].text));
+  const size_t n_rows = self->block.n_rows;
+  const bool typed = self->schema->typed;
+  uint64_t *restrict keys = keys_of(self, number);
+  if (px_is_imported(self->signature)) {
+    for (size_t row = 0, item = item_of(self, column); row < n_rows; row++)
+      integers_of(self, row)[item] = hashed_id(column, space, px_id_text(typed, cells[row].text));
+    return;
+  }
+  for (size_t row = 0; row < n_rows; row++) {
+    const px_span text = px_id_text(typed, cells[row].text);
+    keys[row] = px_key_of(space, text.at, text.size);
+  }
 }
 
 __attribute__((flatten)) static void add_numbers(px_parser *self, uint32_t number,
@@ -269,7 +282,9 @@ static px_status add_column(px_parser *self, uint32_t number, px_error *err) {
   const size_t n_rows = self->block.n_rows;
   switch (self->block.types[number]) {
   case PX_CELL_TEXT:
-    if (px_is_imported(self->signature) && self->schema->columns[number].role == PX_CATEGORICAL)
+    if (px_is_imported(self->signature)
+            ? self->schema->columns[number].role == PX_CATEGORICAL
+            : px_column_fields(self->schema, &self->schema->columns[number]))
       add_hashes(self, number, cells);
     break;
   case PX_CELL_REAL: add_numbers(self, number, cells); break;
@@ -319,37 +334,55 @@ static uint64_t cross_key(const px_parser *self, uint32_t number, size_t row) {
                    cross->n_members * sizeof *members);
 }
 
-/* A built-in model's ids are hashed and written by row: by column, the stores stride through the
- * batch and each waits for memory. Most ids pass through here, so what it needs is in locals. */
-__attribute__((flatten)) static px_status add_fields(px_parser *self, size_t row, px_error *err) {
-  const id_field *fields = self->fields;
-  const px_cell *cells = px_cells(&self->block, 0) + row;
-  const uint32_t n_fields = self->n_fields;
-  const bool typed = self->schema->typed;
-  size_t at = self->ids->n_ids, count = self->signature->n_fields;
-  for (uint32_t i = 0; self->signature->ragged && i < n_fields; i++)
-    if (fields[i].type == PX_CELL_LIST) count += PX_MAX(cells[fields[i].at].run.count, 1) - 1;
-  PX_TRY(px_id_batch_add_row(self->ids, self->first_row + row, count, err));
-  const px_id_batch ids = {.ids = self->ids->ids, .raw_keys = self->ids->raw_keys};
-  uint64_t *keys = self->keys + row;
-  for (uint32_t i = 0; i < n_fields; i++) {
-    const id_field field = fields[i];
-    if (field.type == PX_CELL_TEXT) {
-      const px_span text = px_id_text(typed, cells[field.at].text);
-      keys[field.at] = px_key_of(field.space, text.at, text.size);
-    } else if (field.type == PX_CELL_LIST) {
-      at = put_list(self, i, row, at);
-      continue;
-    } else if (field.type == PX_CELL_TIME) {
-      px_id_batch_put(
-          &ids, at++,
-          time_key(field.space, cells[field.at].real, field.is_weekday ? WEEKDAY : HOUR), i, 1);
-      continue;
-    }
-    px_id_batch_put(&ids, at++, keys[field.at], i, 1);
+/* A key for each of the block's rows, of a field that is no list. The crosses come last. */
+static const uint64_t *keys_in_field(const px_parser *self, uint32_t number, uint64_t *spare) {
+  const size_t n_rows = self->block.n_rows;
+  if (number >= self->n_fields) {
+    for (size_t row = 0; row < n_rows; row++)
+      spare[row] = cross_key(self, number - self->n_fields, row);
+    return spare;
   }
-  for (uint32_t i = 0; i < self->schema->n_crosses; i++)
-    px_id_batch_put(&ids, at++, cross_key(self, i, row), n_fields + i, 1);
+  const id_field *field = &self->fields[number];
+  if (field->type != PX_CELL_TIME) return self->keys + field->at;
+  const px_cell *cells = px_cells(&self->block, 0) + field->at;
+  for (size_t row = 0; row < n_rows; row++)
+    spare[row] = time_key(field->space, cells[row].real, field->is_weekday ? WEEKDAY : HOUR);
+  return spare;
+}
+
+static void add_fields(const px_parser *self) {
+  uint64_t spare[PX_MAX_DECODED_ROWS];
+  for (uint32_t i = 0; i < self->signature->n_fields; i++)
+    memcpy(px_id_batch_column(self->ids, i) + self->first_row, keys_in_field(self, i, spare),
+           self->block.n_rows * sizeof *spare);
+}
+
+static bool is_list(const px_parser *self, uint32_t field) {
+  return field < self->n_fields && self->fields[field].type == PX_CELL_LIST;
+}
+
+static px_status add_ragged_fields(px_parser *self, px_error *err) {
+  const size_t n_rows = self->block.n_rows;
+  const uint32_t n_fields = self->signature->n_fields;
+  size_t next[PX_MAX_DECODED_ROWS];
+  uint64_t spare[PX_MAX_DECODED_ROWS];
+  for (size_t row = 0; row < n_rows; row++) {
+    const px_cell *cells = px_cells(&self->block, 0) + row;
+    size_t count = n_fields;
+    for (uint32_t i = 0; i < n_fields; i++)
+      if (is_list(self, i)) count += PX_MAX(cells[self->fields[i].at].run.count, 1) - 1;
+    next[row] = self->ids->n_ids;
+    PX_TRY(px_id_batch_add_row(self->ids, self->first_row + row, count, err));
+  }
+  for (uint32_t i = 0; i < n_fields; i++) {
+    const uint64_t *keys = is_list(self, i) ? NULL : keys_in_field(self, i, spare);
+    for (size_t row = 0; row < n_rows; row++) {
+      if (keys)
+        px_id_batch_put(self->ids, next[row]++, keys[row], i, 1);
+      else
+        next[row] = put_list(self, i, row, next[row]);
+    }
+  }
   return PX_OK;
 }
 
@@ -391,14 +424,11 @@ static px_status add_lookups(px_parser *self, size_t row, px_error *err) {
   const px_lookup *lookup = self->signature->lookups;
   for (uint32_t i = 0; i < self->signature->n_tables; i++) {
     const px_keyed_table *table = &self->signature->tables[i];
-    px_id_batch *ids = &self->ids[i];
-    const size_t first = ids->n_ids;
-    PX_TRY(px_id_batch_add_row(ids, self->first_row + row, table->n_lookups, err));
     for (uint32_t field = 0; field < table->n_lookups; field++, lookup++) {
       const uint64_t key = key_of(table, lookup, integers);
       if (!table->grows && key >= table->rows)
         return refuse(self->schema, table, lookup, integers[lookup->item], err);
-      px_id_batch_put(ids, first + field, key, field, 1);
+      px_id_batch_column(&self->ids[i], field)[self->first_row + row] = key;
     }
   }
   return PX_OK;
@@ -418,11 +448,24 @@ static px_status add_block(px_parser *self, const px_row_buffer *buffer, const p
     PX_TRY(add_targets(self, buffer->data, &rows[i], i, err));
   self->n_numbers = 0;
   for (uint32_t i = 0; i < block->n_columns; i++) PX_TRY(add_column(self, i, err));
-  for (size_t i = 0; i < block->n_rows; i++)
-    PX_TRY((px_is_imported(self->signature)  ? add_lookups
-            : *block->types == PX_CELL_PAIRS ? add_pairs
-                                             : add_fields)(self, i, err));
+  const bool imported = px_is_imported(self->signature);
+  if (imported || *block->types == PX_CELL_PAIRS) {
+    for (size_t i = 0; i < block->n_rows; i++)
+      PX_TRY((imported ? add_lookups : add_pairs)(self, i, err));
+    return PX_OK;
+  }
+  if (self->signature->ragged) return add_ragged_fields(self, err);
+  add_fields(self);
   return PX_OK;
+}
+
+static px_status begin_ids(const px_parser *self, uint32_t table, size_t n_rows, px_error *err) {
+  const px_signature *signature = self->signature;
+  if (px_is_imported(signature))
+    return px_id_batch_begin_fields(&self->ids[table], n_rows, signature->tables[table].n_lookups,
+                                    err);
+  return signature->ragged ? px_id_batch_begin(self->ids, n_rows, err)
+                           : px_id_batch_begin_fields(self->ids, n_rows, signature->n_fields, err);
 }
 
 px_status px_parser_check(px_parser *self, const px_row_buffer *buffer, const px_row *rows,
@@ -433,8 +476,7 @@ px_status px_parser_check(px_parser *self, const px_row_buffer *buffer, const px
   PX_RESERVE(self->groups, self->group_capacity, n_rows, err);
   PX_RESERVE(self->numbers, self->number_capacity, n_rows * self->signature->n_numbers, err);
   PX_RESERVE(self->integers, self->integer_capacity, n_rows * self->signature->n_integers, err);
-  for (uint32_t i = 0; i < self->n_tables; i++)
-    PX_TRY(px_id_batch_begin(&self->ids[i], n_rows, err));
+  for (uint32_t i = 0; i < self->n_tables; i++) PX_TRY(begin_ids(self, i, n_rows, err));
   px_status status = PX_OK;
   for (; status == PX_OK && *n_good < n_rows; *n_good += status == PX_OK ? self->block.n_rows : 0) {
     self->first_row = *n_good;
@@ -465,6 +507,10 @@ px_status px_parser_run(px_parser *self, const px_row_buffer *buffer, const px_r
     px_id_batch_show(&self->ids[i], tensors + px_id_tensor(i + 1, PX_BATCH_ROW_SPANS));
   }
   return PX_OK;
+}
+
+void px_parser_group_keys(px_parser *self, uint32_t n_servers) {
+  for (uint32_t i = 0; i < self->n_tables; i++) self->ids[i].n_servers = n_servers;
 }
 
 void px_parser_permute(px_parser *self, uint32_t column) { self->permuted = column + 1; }

@@ -23,6 +23,9 @@ PX_MUST_CHECK px_status px_parser_check(px_parser *self, const px_row_buffer *bu
                                         const px_row *rows, size_t n_rows, size_t *n_good,
                                         px_error *err);
 
+/* From now on, it groups a batch's keys for so many servers; see px_id_batch. */
+void px_parser_group_keys(px_parser *self, uint32_t n_servers);
+
 /* From now on, each row gets this column's value from a row beside it in the batch. */
 void px_parser_permute(px_parser *self, uint32_t column);
 

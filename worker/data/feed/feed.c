@@ -149,11 +149,20 @@ px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *sche
   return PX_OK;
 }
 
+void px_feed_group_keys(px_feed *feed, uint32_t n_servers) {
+  for (uint32_t i = 0; i < feed->n_slots; i++) {
+    px_parser_group_keys(feed->parsers[i], n_servers);
+    feed->slots[i].replayed.ids.n_servers = n_servers;
+  }
+}
+
 px_node *px_feed_source(const px_feed *feed) { return feed->source; }
 
 px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs, uint64_t shuffle_bytes,
                         px_error *err) {
-  feed->mixer = (px_mixer){&feed->order, feed->data, shuffle_bytes, goes_on, .context = feed};
+  feed->mixer = (px_mixer){&feed->order,  feed->data,
+                           shuffle_bytes, px_pool_threads(feed->source->set->pool),
+                           goes_on,       .context = feed};
   feed->from = from;
   feed->end_step = n_epochs * px_order_steps(&feed->order);
   return px_thread_start(&feed->loader, "px-loader", load, feed, err);

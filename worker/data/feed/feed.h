@@ -14,6 +14,9 @@ PX_MUST_CHECK px_status px_feed_new(px_set *set, const px_dataset *data, const p
                                     px_order order, uint32_t n_previews, px_feed **out,
                                     px_error *err);
 
+/* As px_parser_group_keys, before it starts. */
+void px_feed_group_keys(px_feed *feed, uint32_t n_servers);
+
 px_node *px_feed_source(const px_feed *feed);
 
 /* Starts reading, from a position to the end of epoch `n_epochs`. `shuffle_bytes` is the memory for

@@ -23,7 +23,11 @@ px_span px_field_canonical(px_span field);
 px_span px_id_text_slow(bool typed, px_span field);
 
 static inline px_span px_id_text(bool typed, px_span field) {
-  if (field.size > 5 && field.at[field.size - 1] != '0') return field;
+  /* It has no point with only zeros behind. Ids end in any digit, so this takes one branch. */
+  if (field.size > 5) {
+    const char last = field.at[field.size - 1], before = field.at[field.size - 2];
+    if ((last != '0') | ((before != '0') & (before != '.'))) return field;
+  }
   return px_id_text_slow(typed, field);
 }
 

@@ -3,6 +3,7 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/numbers.h"
+#include "actors/base/simd.h"
 
 #include <inttypes.h>
 
@@ -20,11 +21,21 @@ static px_status add_piece(px_row_buffer *buffer, const px_dataset *data, const 
   return data->reader->cut(buffer, file, first, err);
 }
 
+/* Shuffled rows lie all over the buffer, so this starts loading one that is soon to come. */
+PX_INLINE void prefetch_row(const px_row_buffer *buffer, const px_row *row, const px_row *end) {
+  enum { AHEAD = 6, MOST_BYTES = 512 };
+  if (end - row <= AHEAD) return;
+  for (size_t at = 0; at < PX_MIN(row[AHEAD].size, MOST_BYTES) + PX_CACHE_LINE; at += PX_CACHE_LINE)
+    __builtin_prefetch(buffer->bytes + row[AHEAD].at + at);
+}
+
 uint64_t px_row_buffer_fingerprint(const px_row_buffer *buffer, const px_row *rows, size_t n_rows) {
   uint64_t sum = 0;
-  for (const px_row *row = rows; row < PX_END(rows, n_rows); row++)
+  for (const px_row *row = rows; row < PX_END(rows, n_rows); row++) {
+    prefetch_row(buffer, row, rows + n_rows);
     sum += px_row_fingerprint(&buffer->data->files[row->file], px_row_buffer_text(buffer, row),
                               row->label, row->number);
+  }
   return sum;
 }
 
@@ -170,7 +181,6 @@ void px_column_block_free(px_column_block *block) {
 
 px_status px_column_block_decode(px_column_block *block, const px_row_buffer *buffer,
                                  const px_row *rows, size_t n_rows, px_error *err) {
-  enum { AHEAD = 4 };
   if (block->reader != buffer->data->reader) { /* the readers of tables give the same types */
     free_scratch(block);
     block->reader = buffer->data->reader;
@@ -178,11 +188,7 @@ px_status px_column_block_decode(px_column_block *block, const px_row_buffer *bu
   }
   block->n_rows = block->n_items = block->n_pairs = block->n_floats = 0;
   for (const px_row *row = rows; block->n_rows < PX_MIN(n_rows, block->capacity); row++) {
-    /* Shuffled rows lie all over the buffer. */
-    for (size_t at = 0;
-         block->n_rows + AHEAD < n_rows && at < PX_MIN(row[AHEAD].size, 512U) + PX_CACHE_LINE;
-         at += PX_CACHE_LINE)
-      __builtin_prefetch(buffer->bytes + row[AHEAD].at + at);
+    prefetch_row(buffer, row, rows + n_rows);
     PX_TRY(block->reader->decode(block, &buffer->data->files[row->file], row,
                                  px_row_buffer_text(buffer, row), err));
     block->n_rows++;
