@@ -26,13 +26,15 @@ typedef bool own_kernel(int64_t m, int64_t n, int64_t k, px_operand a, px_operan
 /* With no kernel it checks the library. */
 static void check_product(uint64_t seed, own_kernel *own) {
   dice d = {.seed = seed};
-  const int64_t m = 1 + roll(&d, 20), n = seed % 4 ? 1 + roll(&d, 150) : 16 + 16 * roll(&d, 5),
+  const int64_t m = 1 + roll(&d, seed % 23 ? 20 : 320),
+                n = seed % 11 == 0 ? 1
+                    : seed % 4     ? 1 + roll(&d, 150)
+                                   : 16 + 16 * roll(&d, 5),
                 k = 1 + roll(&d, seed % 8 ? 140 : 1100);
   const px_operand a = random_operand(&d, m, k), b = random_operand(&d, k, n);
   const bool adds = roll(&d, 2);
   float *c = must_alloc((size_t)(m * n), sizeof *c);
   for (int64_t i = 0; i < m * n; i++) c[i] = adds ? (float)(i % 7) : NAN;
-  if (own == px_gemm_avx2 && (a.transposed || b.transposed)) own = NULL;
   cr_assert(own ? own(m, n, k, a, b, adds, c)
                 : px_gemm_by_library(m, n, k, a, b, adds, c) == PX_OK);
   for (int64_t i = 0; i < m * n; i++) {

@@ -1,4 +1,5 @@
-/* Matrix products on the calling thread alone, by a kernel for AVX-512, oneDNN or a CBLAS. */
+/* Matrix products on the calling thread alone, by a kernel for AVX-512 or AVX2, oneDNN or a CBLAS.
+ */
 #pragma once
 
 #include "actors/kinds/kernel.h"
@@ -13,6 +14,10 @@ typedef struct {
   bool transposed;
 } px_operand;
 
+static inline const float *px_operand_at(px_operand x, int64_t row, int64_t column) {
+  return x.data + (x.transposed ? column * x.stride + row : row * x.stride + column);
+}
+
 /* The output rows in a tile of a product, with `depth` multiplications behind each output. */
 int64_t px_product_tile(const px_kernel_args *args, int64_t depth);
 
@@ -21,7 +26,7 @@ PX_MUST_CHECK px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand
                                      bool adds, float *c);
 
 /* The ways to do that, for sizes above 0. The first two return false if this CPU cannot run them,
- * and the first also for a transposed operand. */
+ * and give the same bits. */
 bool px_gemm_avx2(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds, float *c);
 bool px_gemm_avx512(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
                     float *c);
