@@ -1,5 +1,5 @@
 #include "tests/support/check.h"
-#include "worker/ops/gemm.h"
+#include "worker/ops/gemm_bf16.h"
 
 #include <dlfcn.h>
 #include <math.h>
@@ -72,4 +72,93 @@ Test(gemm, the_avx2_kernel_gives_the_bits_of_a_plain_loop) {
   const px_operand one = {&(float){1}, 1, false};
   if (!px_gemm_avx2(1, 1, 1, one, one, false, &(float){0})) cr_skip_test("this CPU has no AVX2");
   for (uint64_t seed = 1; seed <= 600; seed++) check_product(seed, px_gemm_avx2);
+}
+
+/* By arithmetic, and so unlike px_bf16_round. */
+static float to_bf16(float x) {
+  int exponent;
+  const float fraction = frexpf(x, &exponent);
+  return ldexpf(nearbyintf(fraction * 256), exponent - 8);
+}
+
+static void check_bf16_product(uint64_t seed, px_bf16_kernel *kernel) {
+  dice d = {.seed = seed};
+  const int64_t m = 1 + roll(&d, seed % 13 ? 20 : 320),
+                n = seed % 4 ? 1 + roll(&d, 150) : 16 + 16 * roll(&d, 5),
+                k = seed % 7 ? 1 + roll(&d, seed % 5 ? 70 : 600) : 256 + roll(&d, 2);
+  const px_operand a = random_operand(&d, m, k), b = random_operand(&d, k, n);
+  float *c = must_alloc((size_t)(m * n), sizeof *c);
+  for (int64_t i = 0; i < m * n; i++) c[i] = NAN;
+  kernel(m, n, k, a, b, c);
+  for (int64_t i = 0; i < m * n; i++) {
+    double exact = 0;
+    float in_order = 0;
+    for (int64_t step = 0; step < k + k % 2; step++) {
+      const int64_t j = step ^ 1;
+      if (j == k) continue;
+      const float x = to_bf16(item_of(a, i / n, j)), y = to_bf16(item_of(b, j, i % n));
+      exact += (double)x * y;
+      in_order = fmaf(x, y, in_order);
+    }
+    if (!(fabs(c[i] - exact) <= 1e-4) || c[i] != in_order)
+      cr_assert_fail("seed %d, item %d: %.9g, not %.9g (exactly %.9g)", (int)seed, (int)i, c[i],
+                     in_order, exact);
+  }
+  free((void *)a.data);
+  free((void *)b.data);
+  free(c);
+}
+
+static void check_bf16_kernel(px_bf16_kernel *kernel) {
+  for (uint64_t seed = 1; seed <= 130; seed++) check_bf16_product(seed, kernel);
+  /* Ties, the largest float, a denormal that would round up to a normal, and what is not finite. */
+  const float cases[][2] = {{0x1.01p0F, 1},
+                            {0x1.03p0F, 0x1.04p0F},
+                            {-0x1.010002p0F, -0x1.02p0F},
+                            {0x1.fffffep127F, INFINITY},
+                            {0x1.fffffcp-127F, 0},
+                            {-INFINITY, -INFINITY},
+                            {NAN, NAN}};
+  for (size_t i = 0; i < PX_COUNT(cases); i++) {
+    float found;
+    kernel(1, 1, 1, (px_operand){cases[i], 1, false}, (px_operand){&(float){1}, 1, false}, &found);
+    cr_assert(isnan(cases[i][1]) ? isnan(found) : found == cases[i][1], "%a became %a", cases[i][0],
+              found);
+  }
+  px_error err;
+  OK(px_bf16_check(kernel, &err));
+}
+
+Test(gemm, the_portable_bf16_emulation_sums_rounded_operands_in_the_documented_order) {
+  check_bf16_kernel(px_bf16_emulated_portable.multiply);
+}
+
+Test(gemm, the_avx2_bf16_emulation_sums_rounded_operands_in_the_documented_order) {
+  if (!px_cpu_has_avx2()) cr_skip_test("this CPU has no AVX2");
+  check_bf16_kernel(PX_SIMD_PICK(px_bf16_emulated)->multiply);
+}
+
+Test(gemm, the_native_bf16_kernel_sums_rounded_operands_in_the_documented_order) {
+  px_bf16_kernel *native = px_bf16_native();
+  if (native)
+    check_bf16_kernel(native);
+  else
+    cr_skip_test("this CPU has no AVX512-BF16");
+}
+
+static void without_rounding(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b,
+                             float *c) {
+  cr_assert_eq(px_gemm(m, n, k, a, b, c), PX_OK);
+}
+
+static void wrong_in_one_layout(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b,
+                                float *c) {
+  px_bf16_pick()(m, n, k, a, b, c);
+  if (a.transposed && b.transposed) c[m * n - 1] = NAN;
+}
+
+Test(gemm, a_wrong_bf16_kernel_is_refused) {
+  px_error err;
+  FAILS(px_bf16_check(without_rounding, &err), PX_INVALID, "Train with --precision f32");
+  FAILS(px_bf16_check(wrong_in_one_layout, &err), PX_INVALID, "nan, not");
 }
