@@ -119,6 +119,13 @@ px_value px_graph_table(px_graph *graph, const char *name, px_value keys, px_sha
                    &keys);
 }
 
+const char *const px_precision_names[] = {"f32", "bf16", NULL};
+
+void px_graph_set_precision(px_graph *graph, px_precision precision) {
+  for (size_t i = 0; i < graph->n_nodes; i++)
+    if (graph->nodes[i].op == PX_OP_MATMUL) graph->nodes[i].attributes.matmul.precision = precision;
+}
+
 bool px_graph_same_shape(const px_graph *graph, px_value a, px_value b) {
   bool same = px_graph_knows_shape(graph, a);
   for (size_t p = 0; same && p < PX_PROBES; p++) {

@@ -94,6 +94,11 @@ px_value px_graph_weight(px_graph *graph, const char *name, px_shape shape, px_s
 px_value px_graph_table(px_graph *graph, const char *name, px_value keys, px_shape shape,
                         px_start start);
 
+extern const char *const px_precision_names[];
+
+/* Sets the precision of every matmul that the graph has so far. */
+void px_graph_set_precision(px_graph *graph, px_precision precision);
+
 /* After a failure, a blank node of unknown shape. It moves when the graph grows. */
 const px_graph_node *px_graph_at(const px_graph *graph, px_value value);
 

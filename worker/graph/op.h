@@ -83,6 +83,9 @@ typedef enum {
   PX_POOL_COLUMN_MAJOR_INDICES
 } px_pool_kind;
 
+/* To what a product's operands are rounded. Its sums are always f32. */
+typedef enum { PX_PRECISION_F32, PX_PRECISION_BF16 } px_precision;
+
 enum { PX_MAX_WINDOW_AXES = 3 };
 
 /* How a convolution or a pool slides. The last `n_axes` entries of each list count. */
@@ -112,7 +115,7 @@ typedef union {
   float max_norm;            /* clip_factor */
   struct { px_reduction function; bool to_shape; } reduce;
   struct { int64_t axis; bool smallest, last; } argmax;
-  struct { bool transpose_a, transpose_b, relu; } matmul;
+  struct { bool transpose_a, transpose_b, relu; px_precision precision; } matmul;
   struct { int64_t axis; bool to_last_axis, log; } softmax;
   struct { int64_t axis, first_column, n_columns; } gather; /* also bag */
   struct { float epsilon; bool training; } batch_norm;

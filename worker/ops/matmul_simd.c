@@ -1,7 +1,7 @@
 /* The matrix product, and so a fully connected layer:
  * a (..., m, k), b (..., k, n) and perhaps a bias (n) -> a b + bias (..., m, n), and then perhaps a
  * ReLU. Either operand may be given transposed, and the axes before the last two broadcast. */
-#include "worker/ops/gemm.h"
+#include "worker/ops/gemm_bf16.h"
 #include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 
@@ -61,6 +61,13 @@ static void add_bias_and_relu(float *restrict y, int64_t count, int64_t n,
     for (int64_t i = 0; i < n; i++) y[i] = y[i] + bias[i] < least ? least : y[i] + bias[i];
 }
 
+/* NULL for f32. In a narrow product, rounding the operands would cost more than it saves. */
+static px_bf16_kernel *bf16_kernel_for(const px_kernel_args *args, int64_t n, int64_t k) {
+  enum { LEAST_SIDE = 16 };
+  const bool wanted = px_attributes_of(args)->matmul.precision == PX_PRECISION_BF16;
+  return wanted && n >= LEAST_SIDE && k >= LEAST_SIDE ? px_bf16_pick() : NULL;
+}
+
 static px_status run_matmul(const px_kernel_args *args, int64_t begin, int64_t end) {
   const float *bias = args->n_in > 2 ? args->in[2]->data : NULL;
   const int64_t k = side_of(args, 0, true), n = side_of(args, 1, true),
@@ -68,12 +75,17 @@ static px_status run_matmul(const px_kernel_args *args, int64_t begin, int64_t e
   /* Against one matrix, the lines of all the others make one product. */
   const bool merged = args->in[1]->shape.rank == 2 && !is_transposed(args, 0);
   const int64_t m = merged ? px_items(args->out) / n : side_of(args, 0, false);
+  px_bf16_kernel *in_bf16 = bf16_kernel_for(args, n, k);
   for (int64_t line = begin * lines_a_row, count; line < stop; line += count) {
     count = PX_MIN(m - line % m, stop - line);
     float *y = (float *)args->out->data + line * n;
     px_operand a = operand_for(args, 0, line / m);
     a.data += line % m * (a.transposed ? 1 : k);
-    PX_TRY(px_gemm(count, n, k, a, operand_for(args, 1, line / m), y));
+    const px_operand b = operand_for(args, 1, line / m);
+    if (in_bf16)
+      in_bf16(count, n, k, a, b, y);
+    else
+      PX_TRY(px_gemm(count, n, k, a, b, y));
     add_bias_and_relu(y, count, n, bias, px_attributes_of(args)->matmul.relu);
   }
   return PX_OK;
