@@ -84,6 +84,7 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
     results[PX_RESULT_LOSS] = add_loss(&program->graph, signature, &model, &minimised);
     PX_TRY(px_graph_add_gradients(&program->graph, minimised, &gradients, err));
     finish_gradients(&program->graph, &spec, &model, &gradients);
+    px_graph_set_precision(&program->graph, spec.training->precision);
     lowering.gradients = &gradients;
     lowering.staleness = spec.training->staleness;
     lowering.next_keys = px_batch_tensors(signature);

@@ -27,6 +27,7 @@ typedef struct {
   px_optimizer_spec optimizer;
   float dropout, clip_norm; /* 0 for none */
   uint32_t staleness;
+  px_precision precision;
 } px_training_spec;
 
 typedef struct {
