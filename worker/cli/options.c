@@ -177,6 +177,10 @@ static const px_option table[] = {
      .help = "Clip each worker's mean gradient to this norm; 0 for never.", .max = 1e30},
     {"dropout", PX_OPTION_REAL, AT(dropout), PX_TRAIN, "training", "SHARE", "0",
      .help = "The dropout probability in the hidden layers.", .max = 0.99},
+    {"precision", PX_OPTION_CHOICE, AT(precision), PX_TRAIN, "training", "NAME", "f32",
+     .help = "The dtype to which training rounds the operands of matrix products; sums stay f32. "
+             "bf16 is for CPUs with AVX512-BF16, and slower on others.",
+     .choices = px_precision_names},
     {"l1", PX_OPTION_REAL, AT(l1), PX_TRAIN, "training", "X", "0",
      .help = "The L1 penalty on the weights that a step touches.", .max = 1e30},
     {"l2", PX_OPTION_REAL, AT(l2), PX_TRAIN, "training", "X", "0",

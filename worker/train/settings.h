@@ -41,7 +41,7 @@ typedef struct {
   uint32_t optimizer, sparse_optimizer;
   double lr, sparse_lr, l1, l2, embedding_l2, momentum, initial_accumulator;
   uint64_t epochs, batch_size, seed, loop_steps, warmup;
-  uint32_t decay;
+  uint32_t decay, precision;
   double dropout, clip, init_std;
 
   const char *servers;

@@ -5,6 +5,7 @@
 #include "worker/data/columns/changes.h"
 #include "worker/data/feed/selection.h"
 #include "worker/data/formats/formats.h"
+#include "worker/ops/gemm_bf16.h"
 #include "worker/train/defaults.h"
 #include "worker/train/inputs.h"
 #include "worker/train/length.h"
@@ -134,6 +135,14 @@ static px_status read_validation_rows(px_training_job *job, px_error *err) {
                                  job->group, &job->data_record.eval_fingerprint, err);
 }
 
+static px_status check_precision(px_training_job *job, px_error *err) {
+  if (job->settings->precision != PX_PRECISION_BF16) return PX_OK;
+  if (!px_bf16_native())
+    px_log_warn(job->log, "--precision bf16 is no faster here: without AVX512-BF16 it is emulated, "
+                          "and slower than f32");
+  return px_worker_locate(job->worker, px_bf16_check(px_bf16_pick(), err), err);
+}
+
 static const char *plural(uint64_t count) { return count == 1 ? "" : "s"; }
 
 static void describe(px_training_job *job) {
@@ -145,6 +154,8 @@ static void describe(px_training_job *job) {
   if (has_ids && job->model.dim && job->model.kind != PX_MODEL_LR)
     px_error_append(&text, ", dim %" PRIu64, s->dim);
   if (job->model.n_hidden) px_error_append(&text, ", hidden %s", s->hidden);
+  if (s->precision != PX_PRECISION_F32)
+    px_error_append(&text, ", %s products", px_precision_names[s->precision]);
   px_error_append(&text, "; %s at %g", px_optimizer_names[s->optimizer], s->lr);
   if (has_ids && (s->sparse_optimizer != s->optimizer || s->sparse_lr != s->lr))
     px_error_append(&text, " (ids: %s at %g)", px_optimizer_names[s->sparse_optimizer],
@@ -194,6 +205,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
   if (px_worker_leads(worker)) PX_TRY(px_run_folder_hold(&job->folder, settings, err));
   PX_TRY(read_training_data(job, true, err));
+  PX_TRY(check_precision(job, err));
   PX_TRY(px_inputs_read_eval(worker, settings, &job->data, &job->schema, &job->eval_data,
                              &job->data_record.eval_fingerprint, err));
   job->data_record.eval_rows = job->eval_data.n_rows;
