@@ -160,9 +160,7 @@ px_node *px_feed_source(const px_feed *feed) { return feed->source; }
 
 px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs, uint64_t shuffle_bytes,
                         px_error *err) {
-  feed->mixer = (px_mixer){&feed->order,  feed->data,
-                           shuffle_bytes, px_pool_threads(feed->source->set->pool),
-                           goes_on,       .context = feed};
+  feed->mixer = (px_mixer){&feed->order, feed->data, shuffle_bytes, goes_on, .context = feed};
   feed->from = from;
   feed->end_step = n_epochs * px_order_steps(&feed->order);
   return px_thread_start(&feed->loader, "px-loader", load, feed, err);

@@ -3,28 +3,25 @@
  * The rows of any step lie all over the data. So a pass reads this worker's blocks in turn, and
  * deals each row to the pile of the steps that it belongs to. The first pile stays in memory, and
  * the others wait in a spool. If the disk has no room for all, later passes deal the rest. None of
- * this changes the order, and neither does the number of threads that share a pass. */
+ * this changes the order. */
 #pragma once
 
 #include "worker/data/feed/order.h"
 
 typedef struct px_pile px_pile;
-typedef struct px_dealer px_dealer;
 
 /* Its members after `context` start zeroed. */
 typedef struct {
   const px_order *order;
   const px_dataset *data;
-  uint64_t memory_bytes; /* for itself and two buffers that it loads */
-  uint32_t n_threads;    /* that a pass may use; the steps are waiting for it */
-  bool (*goes_on)(
-      void *context); /* asked after each block, on any thread; if not, the load is PX_STOPPED */
+  uint64_t memory_bytes;          /* for itself and two buffers that it loads */
+  bool (*goes_on)(void *context); /* asked after each block; if not, the load is PX_STOPPED */
   void *context;
 
+  px_row_buffer block;
   uint64_t first_step, end_step, pile_steps; /* of the last pass */
   px_pile *piles;
-  px_dealer *dealers;
-  size_t n_piles, pile_capacity, n_dealers, chunk_bytes;
+  size_t n_piles, n_made, pile_capacity, chunk_bytes;
   px_source spool;
 } px_mixer;
 
