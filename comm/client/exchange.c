@@ -15,9 +15,15 @@ typedef struct {
 } in_flight;
 
 typedef struct {
+  char *bytes;
+  size_t capacity;
+} narrowed_rows;
+
+typedef struct {
   px_exchange_spec spec;
   px_table_io *tables;
-  px_transfer *transfers; /* room for a push and a pull of each table */
+  px_transfer *transfers;  /* room for a push and a pull of each table */
+  narrowed_rows *narrowed; /* by table: the last push, if it was in bf16 */
   uint32_t n_id_tables;
   in_flight requests[PX_MAX_STALENESS + 1]; /* a ring; the recv actor takes the oldest */
   uint64_t n_started, n_finished;
@@ -33,8 +39,9 @@ static uint32_t describe(const shared_state *self, px_op_kind kind, const px_ten
   uint32_t count = 0;
   for (const px_table_io *io = self->tables; io < self->tables + self->spec.n_tables; io++) {
     px_transfer *transfer = &transfers[count++];
-    *transfer = (px_transfer){.op = {.op = kind, .table = io->table},
-                              .width = io->width + (kind == PX_OP_PUSH && io->counted),
+    *transfer = (px_transfer){.op = {.op = kind, .table = io->table, .bf16 = io->bf16},
+                              .width = io->width,
+                              .counted = io->counted,
                               .row_type = io->row_type};
     transfer->op.zeros = kind == PX_OP_PULL && !self->spec.training;
     transfer->op.distinct = kind == PX_OP_PUSH;
@@ -125,6 +132,20 @@ px_status px_error_gradient(uint64_t step, const char *of, px_error *err) {
                  step + 1, of);
 }
 
+static px_status narrow(px_transfer *push, narrowed_rows *to, px_error *err) {
+  const size_t width = push->width,
+               row_bytes = px_pushed_row_bytes(&push->op, push->width, push->counted);
+  const float *from = push->values;
+  PX_RESERVE(to->bytes, to->capacity, push->n_rows * row_bytes, err);
+  push->values = to->bytes;
+  if (!push->counted) return px_bf16_pack(from, push->n_rows * width, to->bytes), PX_OK;
+  for (size_t i = 0; i < push->n_rows; i++, from += width + 1) {
+    px_bf16_pack(from, width, to->bytes + i * row_bytes);
+    memcpy(to->bytes + (i + 1) * row_bytes - sizeof *from, from + width, sizeof *from);
+  }
+  return PX_OK;
+}
+
 /* Inputs: the gradients, the keys, those of step s + 1 + k, the rows' weights. */
 static px_status fire_push(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
@@ -137,8 +158,9 @@ static px_status fire_push(px_node *node, px_error *err) {
     push->values = node->in[i]->data;
     push->op.rate =
         (float)(io->rate * (io->schedule ? self->spec.lr_factor(io->schedule, step->number) : 1));
-    if (!px_floats_finite(push->values, push->n_rows * push->width))
+    if (!px_floats_finite(push->values, push->n_rows * (io->width + io->counted)))
       return px_error_gradient(step->number, io->name, err);
+    if (io->bf16) PX_TRY(narrow(push, &self->narrowed[i], err));
   }
   if (step->n_after > self->spec.staleness)
     count += describe(self, PX_OP_PULL, keys + self->n_id_tables, true, self->transfers + count);
@@ -152,6 +174,9 @@ static px_status fire_push(px_node *node, px_error *err) {
 static void clean_up(px_node *node) {
   shared_state *self = state_of(node);
   if (!self) return;
+  for (uint32_t i = 0; self->narrowed && i < self->spec.n_tables; i++)
+    free(self->narrowed[i].bytes);
+  free(self->narrowed);
   free(self->tables);
   free(self->transfers);
   free(self);
@@ -188,6 +213,7 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
   out->pull->channel = out->recv->channel = self;
   *self = (shared_state){.spec = spec, .n_id_tables = n_id_tables};
   PX_ALLOC(self->tables, spec.n_tables, err);
+  PX_ALLOC(self->narrowed, spec.n_tables, err);
   PX_ALLOC(self->transfers, 2 * (size_t)spec.n_tables, err);
   for (uint32_t i = 0, slot = 0; i < spec.n_tables; i++) {
     const px_table_io *io = &spec.tables[i];

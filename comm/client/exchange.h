@@ -24,6 +24,7 @@ typedef struct {
   int64_t most_keys; /* in a step */
 
   uint32_t row_type;
+  bool bf16;      /* its rows and gradients are rounded to that on their way */
   bool counted;   /* its gradient ends with a column of occurrences */
   uint64_t *held; /* unless NULL, gets its rows on the servers as each loop ends */
 

@@ -1,4 +1,4 @@
-/* Builds requests and takes replies apart. Keys come sorted by partition, so a server's share of a
+/* Builds requests and takes replies apart. Keys come sorted by server, so a server's share of a
  * transfer is one stretch of memory, and so is each chunk of it. */
 #include "comm/client/operations.h"
 
@@ -37,7 +37,10 @@ static px_status add_frame(const chunker *self, const void *bytes, size_t size, 
 
 static px_status add_rows(chunker *self, const px_transfer *transfer, uint32_t tag, size_t begin,
                           size_t end, px_error *err) {
-  const size_t value_bytes = transfer->width * sizeof(float),
+  const size_t value_bytes =
+                   transfer->op.op == PX_OP_PUSH
+                       ? px_pushed_row_bytes(&transfer->op, transfer->width, transfer->counted)
+                       : transfer->width * sizeof(float),
                row_bytes = sizeof(uint64_t) + value_bytes;
   do {
     if (!self->packet || self->packet->header.n_ops == PX_MAX_OPS ||
@@ -51,7 +54,7 @@ static px_status add_rows(chunker *self, const px_transfer *transfer, uint32_t t
     op->tag = tag;
     PX_TRY(add_frame(self, n_rows ? transfer->keys + begin : NULL, n_rows * sizeof(uint64_t), err));
     if (op->op != PX_OP_PULL)
-      PX_TRY(add_frame(self, n_rows ? transfer->values + begin * transfer->width : NULL,
+      PX_TRY(add_frame(self, n_rows ? (const char *)transfer->values + begin * value_bytes : NULL,
                        n_rows * value_bytes, err));
     self->used_bytes += n_rows * row_bytes;
     begin += n_rows;
@@ -112,14 +115,15 @@ static px_status copy_pulled(px_packet *reply, const px_transfer *pull, uint32_t
   for (const px_wire_op *op = reply->header.ops; op < reply->header.ops + reply->header.n_ops;
        op++) {
     if (op->op == PX_OP_PULL && op->tag == tag && op->rows) {
-      const size_t row_bytes = px_weight_words(pull->row_type, pull->width) * sizeof(float);
+      const size_t row_bytes = px_pulled_row_bytes(&pull->op, pull->row_type, pull->width);
       if (op->rows > pull->n_rows - *n_copied ||
           px_frame_size(reply, frame) != op->rows * row_bytes)
         return wrong_reply(err);
       const char *from = px_frame_bytes(reply, frame);
       float *to = pull->pulled + *n_copied * pull->width;
       if (pull->row_type == PX_ROW_F32)
-        memcpy(to, from, op->rows * row_bytes);
+        px_weights_unpack(pull->op.bf16 ? PX_ROW_BF16 : PX_ROW_F32, from,
+                          (size_t)op->rows * pull->width, to);
       else
         for (size_t i = 0; i < op->rows; i++)
           px_weights_unpack(pull->row_type, from + i * row_bytes, pull->width,

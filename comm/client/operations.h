@@ -10,8 +10,9 @@ typedef struct {
   uint32_t width; /* floats in a row; for a set, its 32-bit words */
   size_t n_rows;
   const uint64_t *keys; /* by rising partition, or at least by rising server */
-  const float *values;  /* push, set */
+  const void *values;   /* push, set: as they travel */
   float *pulled;        /* pull: where px_request_finish puts the rows */
+  bool counted;         /* push: each row ends with one more float, its occurrences */
   uint32_t row_type;    /* pull: the table's; the rows are widened */
 } px_transfer;
 

@@ -15,6 +15,7 @@ static const px_field op_fields[] = {
     PX_FIELD("rows", px_wire_op, rows, U32),
     PX_FIELD("tag", px_wire_op, tag, U32),
     PX_FIELD("rate", px_wire_op, rate, F32),
+    PX_FIELD("bf16", px_wire_op, bf16, BOOL),
     PX_FIELD("distinct", px_wire_op, distinct, BOOL),
     PX_FIELD("zeros", px_wire_op, zeros, BOOL),
     PX_FIELD("state", px_wire_op, state, BOOL),

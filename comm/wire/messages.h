@@ -7,7 +7,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames and files are little-endian");
 
 enum {
-  PX_WIRE_VERSION = 5,
+  PX_WIRE_VERSION = 6,
+  PX_BF16_WIRE_VERSION = 6,
   PX_LAZY_L2_WIRE_VERSION = 5,
   PX_MARKS_WIRE_VERSION = 4,   /* the oldest that has marks and `overflowed` */
   PX_LIBRARY_WIRE_VERSION = 3, /* the oldest that has all that the library needs */
@@ -59,6 +60,7 @@ typedef struct {
   uint32_t table, rows;
   uint32_t tag;    /* the client's own; the reply repeats it */
   float rate;      /* push: the learning rate */
+  bool bf16;       /* pull, push: the weights of an f32 table, or the gradients, travel as that */
   bool distinct;   /* push: no key is there twice */
   bool zeros;      /* pull: unknown keys read as zeros, not as new rows would */
   bool state;      /* set, scan: whole rows, with the optimizer's state */
@@ -75,6 +77,16 @@ typedef struct {
   uint64_t wanted; /* count: the rows, on all servers together, that might replace the table's */
   uint32_t fit;    /* count reply: a px_fit for those */
 } px_wire_op;
+
+/* The bytes of one row in a pull's reply, and in a push. Occurrences are always f32. */
+static inline size_t px_pulled_row_bytes(const px_wire_op *op, uint32_t row_type, uint32_t width) {
+  return op->bf16 && row_type == PX_ROW_F32 ? width * sizeof(uint16_t)
+                                            : px_weight_words(row_type, width) * sizeof(float);
+}
+
+static inline size_t px_pushed_row_bytes(const px_wire_op *op, uint32_t width, bool counted) {
+  return width * (op->bf16 ? sizeof(uint16_t) : sizeof(float)) + counted * sizeof(float);
+}
 
 typedef struct {
   uint32_t type; /* a px_message_type */

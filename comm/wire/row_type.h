@@ -76,3 +76,11 @@ PX_INLINE void px_weights_pack(uint32_t type, const float *restrict weights, siz
   }
   if (width % 2) memset((char *)packed + width * sizeof(uint16_t), 0, sizeof(uint16_t));
 }
+
+/* For an operation with `bf16`: each float goes to the nearest half, and nothing is padded. */
+PX_INLINE void px_bf16_pack(const float *restrict values, size_t count, char *restrict packed) {
+  for (size_t i = 0; i < count; i++) {
+    const uint16_t half = (uint16_t)px_bf16_narrow(px_bits_of(values[i]), 0x8000U);
+    memcpy(packed + i * sizeof half, &half, sizeof half);
+  }
+}

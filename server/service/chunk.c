@@ -21,11 +21,12 @@ static bool has_answer(const px_wire_op *op) {
   return op->op == PX_OP_PULL || op->op == PX_OP_SCAN;
 }
 
-static size_t words_in_row(const px_wire_op *op, const px_table_spec *spec) {
-  if (op->op == PX_OP_PUSH) return spec->width + (spec->min_count > 0);
-  if (op->op != PX_OP_PULL && op->removed) return 0;
-  return op->op != PX_OP_PULL && op->state ? px_table_spec_stride(spec)
-                                           : px_weight_words(spec->row_type, spec->width);
+static size_t bytes_in_row(const px_wire_op *op, const px_table_spec *spec) {
+  if (op->op == PX_OP_PUSH) return px_pushed_row_bytes(op, spec->width, spec->min_count > 0);
+  if (op->op == PX_OP_PULL) return px_pulled_row_bytes(op, spec->row_type, spec->width);
+  if (op->removed) return 0;
+  return (op->state ? px_table_spec_stride(spec) : px_weight_words(spec->row_type, spec->width)) *
+         sizeof(float);
 }
 
 static uint64_t sum_of_shards(const atomic_size_t *sizes) {
@@ -51,6 +52,8 @@ static px_status check_operation(const px_wire_op *op, const px_sharded_table *t
     return PX_FAIL(err, PX_PROTOCOL, "a step may push and pull; a request may do all but push");
   if (op->rate < 0 || (op->op == PX_OP_SCAN && !op->rows))
     return PX_FAIL(err, PX_PROTOCOL, "a learning rate is negative, or a scan asks for no rows");
+  if (op->bf16 && op->op != PX_OP_PULL && op->op != PX_OP_PUSH)
+    return PX_FAIL(err, PX_PROTOCOL, "only a pull or a push can be in bf16");
   if (op->op == PX_OP_PUSH && table->spec.counts)
     return PX_FAIL(err, PX_PROTOCOL, "a table of counts takes no push");
   if (is_about_whole_table(op) && op->rows)
@@ -77,7 +80,7 @@ px_status px_chunk_parse(px_chunk *chunk, px_packet *request, px_sharded_table *
     *operation = (px_operation){.op = *op,
                                 .table = table,
                                 .n_steps = table->n_steps,
-                                .row_bytes = words_in_row(op, &table->spec) * sizeof(float)};
+                                .row_bytes = bytes_in_row(op, &table->spec)};
     if (is_about_whole_table(op)) continue;
     const size_t key_bytes = op->rows * sizeof(uint64_t),
                  value_bytes = op->rows * operation->row_bytes;
@@ -117,7 +120,7 @@ px_status px_chunk_charge(px_chunk *chunk, px_budget *budget, px_error *err) {
 
 static bool pull_alike(const px_operation *a, const px_operation *b) {
   return a->op.op == PX_OP_PULL && b->op.op == PX_OP_PULL && a->table == b->table &&
-         a->op.zeros == b->op.zeros && a->op.rows == b->op.rows &&
+         a->op.zeros == b->op.zeros && a->op.bf16 == b->op.bf16 && a->op.rows == b->op.rows &&
          memcmp(a->keys, b->keys, a->op.rows * sizeof(uint64_t)) == 0;
 }
 

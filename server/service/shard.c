@@ -21,9 +21,9 @@ typedef struct {
   const px_unaligned_float **gradients;
   size_t hash_capacity, position_capacity, row_capacity, gradient_capacity;
 
-  uint32_t *seen; /* a hash set of item numbers plus one */
-  float *sums;
-  size_t seen_capacity, sum_capacity;
+  uint32_t *seen;        /* a hash set of item numbers plus one */
+  float *sums, *widened; /* the latter are rows that travel as bf16 */
+  size_t seen_capacity, sum_capacity, widened_capacity;
 } shard;
 
 /* The job's partitions are split evenly. The outer shards also take whatever lies beyond them.
@@ -95,6 +95,10 @@ PX_INLINE void copy_row(char *to, const float *row, size_t size_bytes) {
   }
 }
 
+static bool narrows(const px_operation *pull) {
+  return pull->op.bf16 && pull->table->spec.row_type == PX_ROW_F32;
+}
+
 /* Answers the items that have no row, and drops them. */
 static size_t pull_missing(shard *self, const px_operation *operation, size_t count) {
   const px_table_spec *spec = &operation->table->spec;
@@ -103,10 +107,12 @@ static size_t pull_missing(shard *self, const px_operation *operation, size_t co
     const size_t n_missing = list_missing(self, &next, count, missing);
     for (const size_t *i = missing; i < missing + n_missing; i++) {
       void *to = operation->values_out + self->positions[*i] * operation->row_bytes;
-      if (operation->op.zeros || spec->min_count)
+      if (operation->op.zeros || spec->min_count) {
         memset(to, 0, operation->row_bytes);
-      else
-        px_row_initialise(spec, px_unmix(self->hashes[*i]), to);
+        continue;
+      }
+      px_row_initialise(spec, px_unmix(self->hashes[*i]), narrows(operation) ? self->widened : to);
+      if (narrows(operation)) px_bf16_pack(self->widened, spec->width, to);
     }
   }
   size_t n_kept = 0;
@@ -125,15 +131,21 @@ static px_status pull(shard *self, const px_operation *operation, uint32_t rank,
   px_hash_table_find(mine->rows, self->hashes, count, self->rows);
   px_lookup_cache *cache = px_table_shard_cache(mine, rank);
   if (cache) PX_TRY(px_lookup_cache_keep(cache, self->hashes, self->rows, count, err));
+  const px_table_spec *spec = &operation->table->spec;
+  const size_t n_words = px_weight_words(spec->row_type, spec->width);
+  const bool narrow = narrows(operation);
+  if (narrow) PX_RESERVE(self->widened, self->widened_capacity, n_words, err);
   count = pull_missing(self, operation, count);
   float *const *rows = self->rows;
   const uint32_t *positions = self->positions;
   const size_t row_bytes = operation->row_bytes;
   char *out = operation->values_out;
   for (size_t i = 0; i < count; i++) {
-    if (i + PREFETCH_AHEAD < count)
-      px_row_prefetch(rows[i + PREFETCH_AHEAD], row_bytes / sizeof(float));
-    copy_row(out + positions[i] * row_bytes, rows[i], row_bytes);
+    if (i + PREFETCH_AHEAD < count) px_row_prefetch(rows[i + PREFETCH_AHEAD], n_words);
+    if (narrow)
+      px_bf16_pack(rows[i], n_words, out + positions[i] * row_bytes);
+    else
+      copy_row(out + positions[i] * row_bytes, rows[i], row_bytes);
   }
   return PX_OK;
 }
@@ -300,24 +312,55 @@ static px_status end_step(const shard *self, px_sharded_table *table, uint64_t n
   return PX_OK;
 }
 
-static px_status apply(shard *self, px_task *task, const px_update *update, px_error *err) {
-  size_t count = 0;
-  bool are_distinct = true;
+/* Points the items from `first` up to `end` at their gradients. Those in bf16 are widened. */
+static void find_gradients(shard *self, const px_operation *push, size_t first, size_t end) {
+  const size_t width = push->table->spec.width, stride = width + (push->table->counter != NULL);
+  for (size_t i = first; i < end; i++) {
+    const char *row = push->values + self->positions[i] * push->row_bytes;
+    self->gradients[i] = (const void *)row;
+    if (!push->op.bf16) continue;
+    float *wide = self->widened + i * stride;
+    px_weights_unpack(PX_ROW_BF16, row, width, wide);
+    if (stride > width) memcpy(wide + width, row + width * sizeof(uint16_t), sizeof *wide);
+    self->gradients[i] = wide;
+  }
+}
+
+static bool is_push_to(const px_operation *operation, const px_sharded_table *table) {
+  return operation->op.op == PX_OP_PUSH && operation->table == table;
+}
+
+/* All at once, as the gradients must not move. */
+static px_status reserve_widened(shard *self, const px_task *task, const px_sharded_table *table,
+                                 px_error *err) {
+  size_t n_rows = 0;
+  bool any = false;
   for (size_t c = 0; c < task->n_chunks; c++)
     for (uint32_t o = 0; o < task->chunks[c]->n_operations; o++) {
       const px_operation *push = &task->chunks[c]->operations[o];
-      if (push->op.op != PX_OP_PUSH || push->table != update->table) continue;
-      size_t i = count;
-      PX_TRY(pick(self, push, &count, err));
-      if (i == count) continue;
-      are_distinct = !i && push->op.distinct;
-      px_lookup_cache_rows(
-          px_table_shard_cache(&push->table->shards[self->index], task->chunks[c]->rank),
-          self->hashes + i, count - i, self->rows + i);
-      for (; i < count; i++)
-        self->gradients[i] = (const void *)(push->values + self->positions[i] * push->row_bytes);
+      if (is_push_to(push, table)) n_rows += push->op.rows, any |= push->op.bf16;
     }
+  if (any) PX_RESERVE(self->widened, self->widened_capacity, n_rows * (table->spec.width + 1), err);
+  return PX_OK;
+}
+
+static px_status apply(shard *self, px_task *task, const px_update *update, px_error *err) {
   px_sharded_table *table = update->table;
+  size_t count = 0;
+  bool are_distinct = true;
+  PX_TRY(reserve_widened(self, task, table, err));
+  for (size_t c = 0; c < task->n_chunks; c++)
+    for (uint32_t o = 0; o < task->chunks[c]->n_operations; o++) {
+      const px_operation *push = &task->chunks[c]->operations[o];
+      if (!is_push_to(push, table)) continue;
+      const size_t first = count;
+      PX_TRY(pick(self, push, &count, err));
+      if (first == count) continue;
+      are_distinct = !first && push->op.distinct;
+      px_lookup_cache_rows(px_table_shard_cache(&table->shards[self->index], task->chunks[c]->rank),
+                           self->hashes + first, count - first, self->rows + first);
+      find_gradients(self, push, first, count);
+    }
   if (!are_distinct)
     PX_TRY(merge_gradients(self, table->spec.width + (table->counter != NULL), &count, err));
   if (table->counter) {
@@ -376,6 +419,7 @@ static void clean_up(px_node *node) {
   free(self->gradients);
   free(self->seen);
   free(self->sums);
+  free(self->widened);
 }
 
 px_status px_shard_add(px_set *set, uint32_t index, uint32_t n_shards, px_node *dispatcher,

@@ -47,7 +47,8 @@ static px_status sort_by_server(px_transfer *transfer, uint32_t n_servers, sorte
     out->places[at] = i;
     out->keys[at] = transfer->keys[i];
     if (transfer->values)
-      memcpy(out->values + at * width, transfer->values + i * width, width * sizeof(float));
+      memcpy(out->values + at * width, (const float *)transfer->values + i * width,
+             width * sizeof(float));
   }
   transfer->keys = out->keys;
   transfer->values = transfer->pulled = out->values;

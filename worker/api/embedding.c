@@ -209,7 +209,7 @@ static px_status check_arguments(const px_embedding *table, const px_call_spec *
   const size_t width = table->spec.width;
   if (px_floats_finite(write->values, write->n_rows * width)) return PX_OK;
   size_t row = 0;
-  while (px_floats_finite(write->values + row * width, width)) row++;
+  while (px_floats_finite((const float *)write->values + row * width, width)) row++;
   return PX_FAIL(err, PX_NUMERIC, "the %s of key %lld is NaN or infinite, so nothing was sent",
                  write->op.op == PX_OP_PUSH ? "gradient" : "row", (long long)write->keys[row]);
 }

@@ -250,6 +250,10 @@ static const px_option table[] = {
      .max = PX_MAX_STALENESS},
     {"async", PX_OPTION_SWITCH, AT(async), PX_TRAIN, "cluster", NULL, "false",
      .help = "Apply each worker's gradient as it arrives. The model then depends on timing."},
+    {"wire", PX_OPTION_CHOICE, AT(wire), PX_TRAIN, "cluster", "NAME", "f32",
+     .help = "The dtype in which embeddings and their gradients travel in training. bf16 nearly "
+             "halves the traffic; the servers' rows are not rounded.",
+     .choices = px_precision_names},
     {"replicas", PX_OPTION_COUNT, AT(replicas), PX_TRAIN, "cluster", "N", "1",
      .help = "Keep each row on N of the --servers, and train on when one is lost.", .min = 1,
      .max = PX_MAX_REPLICAS, .may_change = true},

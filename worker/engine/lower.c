@@ -65,6 +65,7 @@ static px_status add_exchange(lowerer *self, px_error *err) {
     self->ports[value].output = self->n_exchanged; /* of the recv actor */
     px_table_io *io = &tables[self->n_exchanged++];
     *io = px_params_table_io(lowering->params, node);
+    io->bf16 = gradients && !node->averaged && lowering->params->optimizer.bf16_wire;
     io->keys = (px_port){lowering->source, self->graph->nodes[node->inputs[0]].index};
     io->next_keys = (px_port){lowering->source,
                               lowering->next_keys + (node->index - 1) * (lowering->staleness + 1)};

@@ -30,6 +30,7 @@ typedef struct {
   float dense_lr, sparse_lr;
   px_lr_schedule schedule;
   bool has_linear_weights; /* they are those of a row that start at 0 */
+  bool bf16_wire;          /* for the embeddings and their gradients, in training steps */
 } px_optimizer_spec;
 
 /* Zeroed, it has no parameters. */

@@ -42,11 +42,15 @@ static px_status compare_hosts(px_worker *worker, px_error *err) {
   return PX_OK;
 }
 
-bool px_worker_may_own_dense(const px_worker *worker) {
+bool px_worker_servers_speak(const px_worker *worker, uint32_t version) {
   px_client *client = worker->process.client;
+  return !client || px_client_oldest_version(client) >= version;
+}
+
+bool px_worker_may_own_dense(const px_worker *worker) {
   return (worker->launch.peers.size == 1 ||
           !px_process_encrypts(&worker->cluster.process, !worker->spans_hosts)) &&
-         (!client || px_client_oldest_version(client) >= PX_LIBRARY_WIRE_VERSION);
+         px_worker_servers_speak(worker, PX_LIBRARY_WIRE_VERSION);
 }
 
 px_status px_worker_join(px_worker *worker, px_error *err) {

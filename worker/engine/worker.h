@@ -44,6 +44,9 @@ void px_worker_set_timeouts(px_worker *worker);
 /* A collective. Starts the threads, and finds and joins the servers. */
 PX_MUST_CHECK px_status px_worker_join(px_worker *worker, px_error *err);
 
+/* Whether all its servers have this version of the protocol; true before it has any. */
+bool px_worker_servers_speak(const px_worker *worker, uint32_t version);
+
 /* Whether gradients and weights may go from worker to worker. MPI does not encrypt them, and a
  * server before version 3 could not be told how many steps it has missed. */
 bool px_worker_may_own_dense(const px_worker *worker);

@@ -24,11 +24,6 @@ px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_er
   return repair_replicas(job, err);
 }
 
-bool px_training_job_may_penalise(const px_training_job *job) {
-  px_client *client = job->worker->process.client;
-  return !client || px_client_oldest_version(client) >= PX_LAZY_L2_WIRE_VERSION;
-}
-
 double px_training_job_epoch_loss(const px_training_job *job) {
   return px_reported_loss(&job->schema.signature.head,
                           job->progress.epoch_loss_sum / job->progress.epoch_weight);

@@ -55,9 +55,6 @@ px_training_job px_training_job_new(px_worker *worker, px_options *options);
 PX_MUST_CHECK px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps,
                                                  px_error *err);
 
-/* Whether its servers are new enough for --embedding-l2. */
-bool px_training_job_may_penalise(const px_training_job *job);
-
 /* The mean training loss of the epoch so far. */
 double px_training_job_epoch_loss(const px_training_job *job);
 

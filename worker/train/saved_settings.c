@@ -197,7 +197,8 @@ px_status px_settings_adopt_chosen(px_options *options, const px_manifest *saved
                                       "embedding-l2",
                                       "initial-accumulator",
                                       "init-std",
-                                      "precision"};
+                                      "precision",
+                                      "wire"};
   enum { ONLY_SEARCHED = 3 };
   for (size_t i = searched && saved->model.kind != PX_MODEL_ONNX ? 0 : ONLY_SEARCHED;
        i < PX_COUNT(names); i++)

@@ -15,7 +15,7 @@ PX_MUST_CHECK px_status px_settings_adopt(px_options *options, const px_manifest
                                           const char *name, px_error *err);
 
 /* For --resume: takes those that were chosen from the data, by rules that may since have changed,
- * or `searched` for by tune; and the precision. */
+ * or `searched` for by tune; and the dtypes of --precision and --wire. */
 PX_MUST_CHECK px_status px_settings_adopt_chosen(px_options *options, const px_manifest *saved,
                                                  bool searched, px_error *err);
 

@@ -145,7 +145,8 @@ px_training_spec px_settings_training(const px_settings *s, uint64_t n_rows, uin
                                        (float)s->lr,
                                        (float)s->sparse_lr,
                                        .schedule = {s->warmup, n_steps, .decay = s->decay},
-                                       px_settings_model(s) != PX_MODEL_ONNX};
+                                       px_settings_model(s) != PX_MODEL_ONNX,
+                                       s->wire == PX_PRECISION_BF16};
   return (px_training_spec){optimizer, (float)s->dropout, (float)s->clip, (uint32_t)s->staleness,
                             .precision = s->precision};
 }

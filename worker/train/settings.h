@@ -48,6 +48,7 @@ typedef struct {
   px_process_options process;
   double timeout;
   uint64_t server_ranks, staleness, replicas;
+  uint32_t wire; /* a px_precision */
   bool async;
 
   const char *out, *from, *to, *init_from, *checkpoint_every;

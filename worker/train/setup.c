@@ -116,10 +116,13 @@ static px_status build_programs(px_training_job *job, px_error *err) {
   job->data_record.n_rows = job->data.n_rows;
   PX_TRY(px_defaults_settle(job, err));
   PX_TRY(px_settings_model_config(settings, &job->schema, &job->model, err));
-  if (settings->embedding_l2 > 0 && !px_training_job_may_penalise(job))
+  if (settings->embedding_l2 > 0 && !px_worker_servers_speak(job->worker, PX_LAZY_L2_WIRE_VERSION))
     return PX_FAIL(err, PX_INVALID,
                    "a server is too old for this job's --embedding-l2\n  Upgrade it, or give "
                    "--embedding-l2 0.");
+  if (settings->wire == PX_PRECISION_BF16 &&
+      !px_worker_servers_speak(job->worker, PX_BF16_WIRE_VERSION))
+    return PX_FAIL(err, PX_INVALID, "a server is too old for --wire bf16\n  Upgrade it.");
   PX_TRY(px_settings_record(job->options, &job->checkpoint, job->resumed, job->saved_settings,
                             &job->n_saved_settings, err));
   if (job->resumed)
@@ -175,6 +178,10 @@ static void describe(px_training_job *job) {
                worker->process.server ? "embedded " : "", plural(n_servers));
   if (s->replicas > 1) px_error_append(&text, ", %" PRIu64 " replicas", s->replicas);
   if (s->staleness) px_error_append(&text, ", staleness %" PRIu64, s->staleness);
+  if (s->wire != PX_PRECISION_F32)
+    px_error_append(&text, ", %s on the wire", px_precision_names[s->wire]);
+  if (n_workers > 1 && !px_params_owns_dense(&job->params))
+    px_error_append(&text, ", dense weights on the servers");
   px_log_line(job->log, "%s%s", text.text, s->async ? ", asynchronous" : "");
   if (s->checkpoint_steps &&
       s->checkpoint_steps < PX_MIN(s->loop_steps, px_order_steps(&job->training.order)))

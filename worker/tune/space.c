@@ -38,8 +38,8 @@ px_status px_space_settle(px_space *space, const px_training_job *job, px_candid
   open[HIDDEN] &= px_model_is_deep(kind);
   open[DROPOUT] &= px_model_is_deep(kind);
   open[SPARSE_LR] &= has_ids;
-  open[EMBEDDING_L2] &=
-      has_ids && settings->sparse_optimizer == PX_ADAGRAD && px_training_job_may_penalise(job);
+  open[EMBEDDING_L2] &= has_ids && settings->sparse_optimizer == PX_ADAGRAD &&
+                        px_worker_servers_speak(job->worker, PX_LAZY_L2_WIRE_VERSION);
   *defaults = (px_candidate){0};
   for (size_t i = 0; i < EPOCHS; i++) {
     const px_option *option = NULL;
