@@ -2,7 +2,7 @@
 
 Only distinct ids are looked up, the optimizer is the fused raw operation, and a call runs many
 steps. TensorFlow's servers listen on every interface, so give --server a network namespace that has
-only loopback.
+only loopback. --bf16 is for the hidden layers, whose weights stay in f32.
 """
 
 import argparse
@@ -32,7 +32,8 @@ CLUSTER = tf.train.ClusterSpec({"ps": ["127.0.0.1:7001"], "worker": ["127.0.0.1:
 
 
 class DeepFM:
-    def __init__(self, rows, hidden, seed):
+    def __init__(self, rows, hidden, seed, precision):
+        self.precision = precision
         dice = np.random.default_rng(seed)
         table = np.zeros((int(rows["total"]), ROW), np.float32)
         table[:-1, :FACTORS] = dice.uniform(-FACTOR_LIMIT, FACTOR_LIMIT, (len(table) - 1, FACTORS))
@@ -48,9 +49,12 @@ class DeepFM:
         linear, bias, *layers = self.dense
         factors, weights = tf.split(tf.reshape(rows, [-1, FIELDS, ROW]), [FACTORS, 1], axis=2)
         pairs = tf.square(tf.reduce_sum(factors, 1)) - tf.reduce_sum(tf.square(factors), 1)
-        x = tf.concat([tf.reshape(factors, [-1, FIELDS * FACTORS]), numbers], axis=1)
+        inputs = [tf.reshape(factors, [-1, FIELDS * FACTORS]), numbers]
+        x = tf.concat([tf.cast(it, self.precision) for it in inputs], axis=1)
+        layers = [tf.cast(it, self.precision) for it in layers]
         for at in range(0, len(layers), 2):
             x = tf.nn.bias_add((tf.nn.relu(x) if at else x) @ layers[at], layers[at + 1])
+        x = tf.cast(x, tf.float32)
         x += tf.reduce_sum(pairs, 1, keepdims=True) / 2 + tf.reduce_sum(weights, 1)
         scores = x + numbers @ linear + bias
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, scores))
@@ -82,7 +86,7 @@ def train(args):
         strategy = tf.distribute.ParameterServerStrategy(resolver)
     rows, held_out = (np.load(args.rows / f"{name}.npz") for name in ("train", "eval"))
     with strategy.scope():
-        model = DeepFM(rows, args.hidden, args.seed)
+        model = DeepFM(rows, args.hidden, args.seed, tf.bfloat16 if args.bf16 else tf.float32)
     count = len(rows["y"]) // BATCH
     columns = tuple(rows[name].reshape(count, BATCH, -1) for name in ("ids", "num", "y"))
 
@@ -125,6 +129,7 @@ def main():
     parser.add_argument("--hidden", type=int, nargs="+", default=[64, 32])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--server", action="store_true")
+    parser.add_argument("--bf16", action="store_true")
     args = parser.parse_args()
     forking = multiprocessing.get_context("fork")
     helpers = [forking.Process(target=serve, args=[it]) for it in CLUSTER.jobs if args.server]

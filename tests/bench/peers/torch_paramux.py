@@ -13,13 +13,12 @@ def train(args, client):
     embedding = paramux.torch.Embedding(
         ROW, servers=client, init=FACTOR_LIMIT, initial_accumulator=ACCUMULATOR
     )
-    model, optimizer = workload.new_model(args, embedding)
 
-    def apply(coming):
+    def update(step, coming):
         embedding.prefetch(coming)
-        optimizer.step()
+        step()
 
-    workload.train(args, model, optimizer, apply)
+    workload.train(args, workload.new_model(args, embedding), update)
 
 
 if __name__ == "__main__":

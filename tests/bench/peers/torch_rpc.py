@@ -46,14 +46,14 @@ class RemoteEmbedding(torch.nn.Module):
 
 def train(args):
     rpc.rpc_sync("server", Server.create, [args])
-    model, optimizer = workload.new_model(args, RemoteEmbedding())
+    model = workload.new_model(args, RemoteEmbedding())
 
-    def apply(_):
+    def update(step, _):
         pushed = model.embedding.start_push()
-        optimizer.step()
+        step()
         pushed.wait()
 
-    workload.train(args, model, optimizer, apply)
+    workload.train(args, model, update)
 
 
 def take_part(rank, args, meeting):

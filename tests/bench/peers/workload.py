@@ -35,8 +35,11 @@ class DeepFM(nn.Module):
             self.deep.extend([nn.Linear(inputs, outputs), nn.ReLU()])
         self.deep.append(nn.Linear(hidden[-1], 1))
 
+    def look_up(self, ids):
+        return self.embedding(ids).split([FACTORS, 1], dim=2)
+
     def forward(self, ids, numbers):
-        factors, weights = self.embedding(ids).split([FACTORS, 1], dim=2)
+        factors, weights = self.look_up(ids)
         factors = factors.contiguous()
         pairs = (factors.sum(1).square().sum(1) - factors.square().sum((1, 2))) / 2
         dense = self.linear(numbers) + self.deep(torch.cat([factors.flatten(1), numbers], dim=1))
@@ -55,8 +58,10 @@ def batches_of(rows, size=BATCH):
     return list(zip(*(column[:whole].split(size) for column in columns), strict=True))
 
 
-def read_arguments(description):
+def read_arguments(description, *switches):
     parser = argparse.ArgumentParser(description=description)
+    for switch in switches:
+        parser.add_argument(switch, action="store_true")
     parser.add_argument("rows", type=pathlib.Path, help="a folder from click_log.py")
     parser.add_argument("--hidden", type=int, nargs="+", default=[64, 32])
     parser.add_argument("--threads", type=int, default=stopwatch.CORES)
@@ -77,30 +82,33 @@ def new_table(args):
     return rows
 
 
-def new_model(args, embedding):
-    """A model whose dense weights start as paramux's do, and its optimizer."""
-    model = DeepFM(embedding, args.hidden)
+def new_model(args, embedding, kind=DeepFM):
+    """A model whose dense weights start as paramux's do."""
+    model = kind(embedding, args.hidden)
     for layer in model.deep[::2]:
         nn.init.zeros_(layer.bias)
     nn.init.zeros_(model.linear.weight)
     nn.init.constant_(model.linear.bias, log_odds(np.load(args.rows / "train.npz")))
-    return model, torch.optim.Adagrad(
-        model.parameters(), RATE, initial_accumulator_value=ACCUMULATOR
-    )
+    return model
 
 
-def train(args, model, optimizer, apply):
-    """One pass and an evaluation. apply(the next batch's ids) steps the optimizer."""
-    batches = batches_of(np.load(args.rows / "train.npz"))
+def train(args, model, update):
+    """One pass with autograd. update(Adagrad's step, the next batch's ids) must take that step."""
+    optimizer = torch.optim.Adagrad(model.parameters(), RATE, initial_accumulator_value=ACCUMULATOR)
 
-    def step(pair):
-        batch, coming = pair
+    def step(batch, coming):
         optimizer.zero_grad()
         loss_of(model, batch).backward()
-        apply(coming[0])
+        update(optimizer.step, coming[0])
 
+    time_pass(args, model, step)
+
+
+def time_pass(args, model, step):
+    """Calls step(a batch, the next one) on every batch, and reports the rate and held-out loss."""
+    batches = batches_of(np.load(args.rows / "train.npz"))
     pairs = list(itertools.pairwise([*batches, batches[0]]))
-    rate = BATCH * stopwatch.rate_of(step, pairs, WARM_UP_STEPS)
+    rate = BATCH * stopwatch.rate_of(lambda pair: step(*pair), pairs, WARM_UP_STEPS)
     model.eval()
     with torch.no_grad():
         losses = [loss_of(model, batch) for batch in batches_of(np.load(args.rows / "eval.npz"))]
