@@ -12,6 +12,9 @@ endforeach()
 add_executable(paramux-example-factorise ../examples/factorise.c)
 target_link_libraries(paramux-example-factorise PRIVATE paramux)
 
+add_executable(paramux-bench-fma-peak bench/fma_peak.c)
+target_link_libraries(paramux-bench-fma-peak PRIVATE px_actors)
+
 add_executable(paramux-bench-hop bench/hop.c)
 target_link_libraries(paramux-bench-hop PRIVATE px_comm)
 
