@@ -12,10 +12,22 @@ scratch=${PARAMUX_BENCH:+$(realpath -m "$PARAMUX_BENCH")}
 source "$(dirname "$0")/common.sh"
 scratch=${scratch:-$PWD/build/bench}
 
+# Builds the release that the works on links are set against, as tests/bench/sides.py names it.
+build_release() {
+  local commit=f786cb6
+  local folder=$scratch/release-$commit
+  [[ ! -x $folder/build/bin/paramux-worker || ! -x $folder/build/bin/paramux-server ]] || return 0
+  mkdir -p "$folder/source"
+  { git cat-file -e "$commit" && git archive "$commit" | tar -x -C "$folder/source" &&
+    build "$folder/build" -S "$folder/source"; } ||
+    echo "Cannot build release $commit from the git history, so the works on links are skipped."
+}
+
 {
-  install_packages "${BUILD_PACKAGES[@]}" libcriterion-dev python3-venv dataset-fashion-mnist \
-    iproute2 redis-tools
+  install_packages "${BUILD_PACKAGES[@]}" libcriterion-dev python3-venv python3-dev \
+    dataset-fashion-mnist iproute2 redis-tools
   [[ ${PARAMUX_BIN:-} ]] || { scripts/install-arrow.sh && build build -DPARAMUX_TESTS=ON; }
+  [[ ${1:-} == quality ]] || build_release
   if ! cmp -s tests/bench/requirements.txt "$scratch/peers/requirements.txt"; then
     /usr/bin/python3 -m venv "$scratch/peers"
     "$scratch/peers/bin/pip" install --quiet --only-binary :all: -r tests/bench/requirements.txt

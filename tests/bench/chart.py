@@ -7,8 +7,7 @@ from xml.sax.saxutils import escape
 
 from tables import median, short
 
-SHOWN = ["deepfm", "server", "wide", "ftrl", "mlp", "rows-1"]
-NOT_A_TRAINER = "products"
+SHOWN = ["deepfm", "wide-f32", "wide-bf16", "ftrl", "server", "mlp", "rows-1"]
 COLUMN, NAMES, BAR, LINE, MARGIN = 430, 150, 210, 20, 16
 OURS, THEIRS = "#1f6fd0", "#a3abb5"
 
@@ -17,13 +16,13 @@ def text(x, y, words, style=""):
     return f'<text x="{x:.0f}" y="{y}"{style}>{escape(words)}</text>'
 
 
+def rates_of(work):
+    return {name: median(turns) for name, turns in work["sides"].items() if turns}
+
+
 def panel(work, left, top):
     """A work's bars, on a scale of its own."""
-    rates = {
-        name: median(turns)
-        for name, turns in work["sides"].items()
-        if turns and name != NOT_A_TRAINER
-    }
+    rates = rates_of(work)
     yield text(left, top, work["title"], ' font-weight="bold"')
     for line, (name, rate) in enumerate(sorted(rates.items(), key=lambda it: -it[1]), 1):
         x, y, width = left + NAMES, top + line * LINE, BAR * rate / max(rates.values())
@@ -35,11 +34,12 @@ def panel(work, left, top):
 
 def chart(figures):
     works = [figures["works"][name] for name in SHOWN if name in figures["works"]]
+    works = [work for work in works if rates_of(work)]
     parts, top = [], MARGIN + LINE // 2
     for pair in (works[at : at + 2] for at in range(0, len(works), 2)):
         for column, work in enumerate(pair):
             parts += panel(work, MARGIN + column * COLUMN, top)
-        top += LINE * (2 + max(len(work["sides"].keys() - {NOT_A_TRAINER}) for work in pair))
+        top += LINE * (2 + max(len(rates_of(work)) for work in pair))
     caption = f"Rows a second, medians on {figures['machine']}. Each group has its own scale."
     return "\n".join(
         [

@@ -9,10 +9,12 @@ import pathlib
 import re
 import sys
 import tempfile
+import time
 
 import tables
+from processes import warm_memory
 from sides import SCRATCH
-from works import WORKS
+from works import HEADLINE, WORKS
 
 
 def read_arguments():
@@ -21,7 +23,8 @@ def read_arguments():
         "works",
         nargs="*",
         metavar="WORK",
-        help=f"{', '.join(WORKS)}; or all that start alike, as in dense. Default: all",
+        help=f"{', '.join(WORKS)}; all that start alike, as in dense; or headline, for those up "
+        "to peak. Default: all",
     )
     parser.add_argument("--turns", type=int, default=5, help="default: 5")
     parser.add_argument(
@@ -41,8 +44,10 @@ def read_arguments():
     chosen = []
     for word in args.works or WORKS:
         matches = [name for name in WORKS if word in (name, name.partition("-")[0])]
+        matches += HEADLINE if word == "headline" else []
         chosen += matches or parser.error(f"there is no work named {word}")
-    args.works = chosen
+    chosen += ["peak"] * any(WORKS[name].row_flops for name in chosen)
+    args.works = list(dict.fromkeys(chosen))
     return args
 
 
@@ -51,20 +56,23 @@ def describe_machine():
     return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}"
 
 
-def measure(args):
+def measure(works, args):
     """The turns of each side that was asked for. A side that two works share runs once, and one
     that fails is left with no turns."""
     turns, failed = {}, set()
     for seed in range(args.turns):
-        for work in args.works:
+        for work in works:
             for name, side in WORKS[work].sides.items():
                 if not re.search(args.sides, name) or side in failed:
                     continue
                 found = turns.setdefault(side, [])
                 try:
+                    began = time.monotonic()
                     if len(found) == seed:
+                        warm_memory()
                         found.append(side(seed))
-                    print(f"turn {seed + 1}, {work}, {name}: {found[-1]}", file=sys.stderr)
+                    what = f"turn {seed + 1}, {work}, {name}, in {time.monotonic() - began:.1f} s"
+                    print(f"{what}: {found[-1]}", file=sys.stderr)
                 except RuntimeError as error:
                     print(error, file=sys.stderr)
                     failed.add(side)
@@ -74,17 +82,24 @@ def measure(args):
 
 def main():
     args = read_arguments()
+    skipped = {name: reason for name in args.works if (reason := WORKS[name].obstacle())}
+    for name, reason in skipped.items():
+        print(f"skipping {name}: {reason}", file=sys.stderr)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["XDG_CONFIG_HOME"] = folder
-        turns = measure(args)
+        turns = measure([name for name in args.works if name not in skipped], args)
     works = json.loads(args.json.read_text())["works"] if args.json.exists() else {}
     for name in args.works:
         work, kept = WORKS[name], works.get(name, {}).get("sides", {})
-        sides = {it: turns.get(side, kept.get(it, [])) for it, side in work.sides.items()}
-        works[name] = vars(work) | {"sides": sides}
+        sides = {
+            it: [] if name in skipped else turns.get(side, kept.get(it, []))
+            for it, side in work.sides.items()
+        }
+        works[name] = vars(work) | {"sides": sides, "skipped": skipped.get(name)}
+        del works[name]["obstacle"]
     works = {name: works[name] for name in WORKS if name in works}
     args.json.write_text(json.dumps({"machine": describe_machine(), "works": works}, indent=1))
-    print(f"On {describe_machine()}.\n\n{tables.markdown([works[name] for name in args.works])}")
+    print(f"On {describe_machine()}.\n\n{tables.markdown({it: works[it] for it in args.works})}")
     sys.exit(0 if all(turns.values()) else "Some sides failed; see above.")
 
 

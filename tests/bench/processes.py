@@ -1,7 +1,8 @@
-"""Starts the programs of a benchmark, and watches their memory. Importing it puts the end-to-end
-tests' helpers on the path."""
+"""Starts the programs of a benchmark, and readies and watches their memory. Importing it puts the
+end-to-end tests' helpers on the path."""
 
 import contextlib
+import mmap
 import os
 import pathlib
 import re
@@ -14,11 +15,23 @@ import time
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "e2e"))
 
 LIMIT_SECONDS = 600
+WARM_BYTES = 2 << 30  # more than a side takes anew while its clock runs
 
 
 def start(words, **options):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([str(word) for word in words], text=True, **pipes | options)
+
+
+def warm_memory():
+    """Touches memory and frees it. A virtual machine's host may take back pages that lie free, and
+    the first touch of one is then many times slower, so a side would depend on the one before."""
+    free_bytes = os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE
+    n_pages = min(WARM_BYTES, free_bytes // 2) // mmap.PAGESIZE
+    with mmap.mmap(-1, n_pages * mmap.PAGESIZE, mmap.MAP_PRIVATE) as block:
+        with contextlib.suppress(OSError):  # a kernel without huge pages only takes longer
+            block.madvise(mmap.MADV_HUGEPAGE)
+        block[:: mmap.PAGESIZE] = bytes(n_pages)
 
 
 def peaks(pid):

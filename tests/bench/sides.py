@@ -1,6 +1,8 @@
 """The ways to measure one side once. Each function here returns a function of the seed, which
 returns the side's `figure`, its `peak_bytes`, and after training its held-out `loss`."""
 
+import contextlib
+import dataclasses
 import gzip
 import json
 import os
@@ -10,11 +12,14 @@ import sys
 from processes import peaks, start, watch  # first, as it puts tests/e2e on the path
 
 # isort: split
-from harness import BIN, ROOT, Server, command, summary
+from harness import BIN, ROOT, SERVER, WORKER, Server, command, summary
+from hosts import Network
 
 PEERS = ROOT / "tests/bench/peers"
 SCRATCH = pathlib.Path(os.environ.get("PARAMUX_BENCH", ROOT / "build/bench"))
 FASHION = pathlib.Path("/usr/share/datasets/fashion-mnist")
+RELEASE = "f786cb6"  # scripts/bench.sh builds it
+RELEASE_BIN = SCRATCH / f"release-{RELEASE}/build/bin"
 
 # glibc's allocator, set never to return memory. The peers gain up to half by it.
 TUNED_ALLOCATOR = {
@@ -82,28 +87,55 @@ def printed(words, environment=None):
     return json.loads(output.splitlines()[-1]) | {"peak_bytes": peak}
 
 
-def with_server(measure):
-    """Calls measure(endpoint) with a fresh paramux-server, whose memory counts too."""
-    server = Server(start)
-    try:
-        found = measure(server.endpoint)
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """Which build of paramux runs, and how its stand-alone server is reached."""
+
+    programs: pathlib.Path = BIN
+    flags: tuple = ()  # for both the server and the worker
+    link: str = ""  # a rate such as 1gbit, between a host for each; by default they share loopback
+
+    def of_build(self, words):
+        ours = {str(path): self.programs / path.name for path in (SERVER, WORKER)}
+        return [ours.get(str(word), word) for word in words]
+
+
+LOOPBACK = Setup()
+
+
+def with_server(measure, setup=LOOPBACK):
+    """Calls measure(endpoint, the words that start a program on the client's host) with a fresh
+    paramux-server, whose memory counts too."""
+    with contextlib.ExitStack() as stack:
+        flags, on_client, on_server = setup.flags, [], []
+        if setup.link:
+            network = stack.enter_context(Network(2))
+            network.shape(setup.link)
+            on_client, on_server = (host.on for host in network.hosts)
+            flags += ("--listen", f"{network.hosts[1].address}:0")
+        server = Server(lambda words: start(setup.of_build(words)), *flags, on=on_server)
+        stack.callback(server.kill)
+        found = measure(server.endpoint, on_client)
         return found | {"peak_bytes": found["peak_bytes"] + sum(peaks(server.process.pid).values())}
-    finally:
-        server.kill()
 
 
-def paramux(folder, files, flags, workers=0, server=False, model=None):
-    def train(seed, *more):
+def paramux(folder, files, flags, workers=0, server=None, model=None):
+    """`server` is a Setup, or None for servers inside the workers."""
+
+    def train(seed, endpoint=None, on=()):
         job = ["--model", models() / model] if model else []
-        job += ["--data", cached(folder() / files[0]), "--eval", folder() / files[1], *more]
+        job += ["--data", cached(folder() / files[0]), "--eval", folder() / files[1]]
         job += [*flags.split(), "--seed", seed, "--out", "run", "--overwrite"]
-        _, peak = watch(command("train", *job, workers=workers))
+        words = command("train", *job, workers=workers)
+        if server:
+            words = [*on, *server.of_build(words), "--servers", endpoint, *server.flags]
+        _, peak = watch(words)
         result = summary()
         rate = result["rows_trained"] / result["train_seconds"]
         return result["eval"] | {"figure": rate, "peak_bytes": peak}
 
     if server:
-        return lambda seed: with_server(lambda endpoint: train(seed, "--servers", endpoint))
+        return lambda seed: with_server(lambda *where: train(seed, *where), server)
     return train
 
 
@@ -116,20 +148,27 @@ def peer(script, *words, seeded=True, launcher=(), server=False):
             "PARAMUX_SERVER": endpoint,
             "PARAMUX_LIBRARY": str(BIN / "../lib/libparamux.so.1"),
             "PYTHONPATH": str(ROOT / "python"),
+            "TORCHINDUCTOR_CACHE_DIR": str(SCRATCH / "compiled"),
+            # Else each start probes the compiler in child processes, whose memory would count.
+            "TORCHINDUCTOR_VEC_ISA_OK": "1",
         }
         return printed([*launcher, sys.executable, "-B", PEERS / script, *given], environment)
 
     if server:
-        return lambda seed: with_server(lambda endpoint: measure(seed, endpoint))
+        return lambda seed: with_server(lambda endpoint, _: measure(seed, endpoint))
     return measure
 
 
 def traffic(*words):
     program = [BIN / "paramux-bench-traffic", *words]
     return lambda _: with_server(
-        lambda endpoint: printed(program, TUNED_ALLOCATOR | {"PARAMUX_SERVER": endpoint})
+        lambda endpoint, _: printed(program, TUNED_ALLOCATOR | {"PARAMUX_SERVER": endpoint})
     )
 
 
 def zeromq(megabytes):
     return lambda _: printed([BIN / "paramux-bench-zeromq", megabytes], TUNED_ALLOCATOR)
+
+
+def fma_peak(_):
+    return printed([BIN / "paramux-bench-fma-peak"])

@@ -31,25 +31,34 @@ def table(head, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
-def side_rows(work):
+def side_rows(work, peak_flops):
     for name, turns in work["sides"].items():
         if turns:
             figures = [turn["figure"] for turn in turns]
+            share = peak_flops and median(turns) * work["row_flops"] / peak_flops
             yield [
                 name,
                 f"{short(median(turns))} {work['unit']}",
                 f"{short(min(figures))} to {short(max(figures))}",
+                f"{share:.0%}" if share else "",
                 f"{max(turn['peak_bytes'] for turn in turns) / 1e6:,.0f}",
                 f"{loss(turns):.4f}" if loss(turns) else "",
             ]
 
 
 def ratio_rows(work):
-    for our_name, their_name, target in work["targets"]:
-        ours, theirs = work["sides"][our_name], work["sides"][their_name]
-        if ours and theirs:
-            ratio = f"{median(ours) / median(theirs):.2f}"
-            yield [our_name, their_name, ratio, f"{target:g}", verdict(ours, theirs, target)]
+    """A target has a verdict only if all its sides have figures: a missing one may be fastest."""
+    sides = work["sides"]
+    for our_name, their_names, target in work["targets"]:
+        if missing := [name for name in (our_name, *their_names) if not sides[name]]:
+            reason = work["skipped"] or f"no figure for {'; '.join(missing)}"
+            against = their_names[0] if len(their_names) == 1 else "the fastest peer"
+            yield [our_name, against, "", f"{target:g}", f"skipped: {reason}"]
+            continue
+        fastest = max(their_names, key=lambda name: median(sides[name]))
+        ours, theirs = sides[our_name], sides[fastest]
+        ratio = f"{median(ours) / median(theirs):.2f}"
+        yield [our_name, fastest, ratio, f"{target:g}", verdict(ours, theirs, target)]
 
 
 def titled(works, rows_of):
@@ -61,6 +70,15 @@ def titled(works, rows_of):
 
 
 def markdown(works):
-    ratios = ["Work", "Side", "Against", "Ratio", "Target", "Verdict"]
-    sides = ["Work", "Side", "Median", "Range", "Peak memory, MB", "Held-out loss"]
-    return f"{table(ratios, titled(works, ratio_rows))}\n\n{table(sides, titled(works, side_rows))}"
+    """`works` are by name. If "peak" is among them, the shares of it are given."""
+    peak = works["peak"]["sides"]["FMA peak"] if "peak" in works else []
+    peak_flops = median(peak) if peak else 0
+    ratios = table(
+        ["Work", "Side", "Against", "Ratio", "Target", "Verdict"],
+        titled(works.values(), ratio_rows),
+    )
+    sides = table(
+        ["Work", "Side", "Median", "Range", "Of FMA peak", "Peak memory, MB", "Held-out loss"],
+        titled(works.values(), lambda work: side_rows(work, peak_flops)),
+    )
+    return f"{ratios}\n\n{sides}"
