@@ -1,5 +1,5 @@
 /* Clients that do nothing but push and pull through libparamux, on the server at $PARAMUX_SERVER.
- * Prints its figures as JSON.
+ * $PARAMUX_CONNECTION may hold options for px_connect. Prints its figures as JSON.
  *
  * Usage: paramux-bench-traffic rows TABLE_ROWS ROWS CLIENTS   rows a second, each pushed and pulled
  *        paramux-bench-traffic dense MEGABYTES                bytes a second, in both directions
@@ -61,7 +61,8 @@ static void open_client(client *self, uint64_t table_rows, size_t n_rows, uint64
                    .rows = allocate(n_rows * width * sizeof(float))};
   for (size_t i = 0; i < n_rows; i++) self->next_keys[i] = i;
   for (size_t i = 0; i < n_rows * width; i++) self->gradients[i] = px_random_signed(px_mix(i));
-  must(px_connect(getenv("PARAMUX_SERVER"), NULL, &self->connection) == PX_DONE &&
+  must(px_connect(getenv("PARAMUX_SERVER"), getenv("PARAMUX_CONNECTION"), &self->connection) ==
+           PX_DONE &&
        px_embedding_open(self->connection, table_rows ? "rows" : "dense", width,
                          table_rows ? "optimizer=adagrad" : "optimizer=sgd",
                          &self->table) == PX_DONE);
