@@ -28,6 +28,13 @@ TUNED_ALLOCATOR = {
     "MALLOC_TOP_PAD_": "268435456",
     "MALLOC_ARENA_MAX": "1",
 }
+# torch.compile keeps its work between runs, and starts no processes that would take cores and
+# memory from the training: neither a pool of compilers nor probes of the instruction set.
+COMPILER = {
+    "TORCHINDUCTOR_CACHE_DIR": str(SCRATCH / "compiled"),
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "TORCHINDUCTOR_VEC_ISA_OK": "1",
+}
 ONLY_LOOPBACK = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
 ONLY_LOOPBACK += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
@@ -144,13 +151,11 @@ def peer(script, *words, seeded=True, launcher=(), server=False):
 
     def measure(seed, endpoint=""):
         given = [word() if callable(word) else word for word in words] + ["--seed", seed] * seeded
-        environment = TUNED_ALLOCATOR | {
+        environment = TUNED_ALLOCATOR | COMPILER
+        environment |= {
             "PARAMUX_SERVER": endpoint,
             "PARAMUX_LIBRARY": str(BIN / "../lib/libparamux.so.1"),
             "PYTHONPATH": str(ROOT / "python"),
-            "TORCHINDUCTOR_CACHE_DIR": str(SCRATCH / "compiled"),
-            # Else each start probes the compiler in child processes, whose memory would count.
-            "TORCHINDUCTOR_VEC_ISA_OK": "1",
         }
         return printed([*launcher, sys.executable, "-B", PEERS / script, *given], environment)
 
