@@ -40,6 +40,7 @@ pkg_check_modules(BASE REQUIRED IMPORTED_TARGET yaml-0.1 yajl)
 pkg_check_modules(XXHASH REQUIRED libxxhash) # its header alone
 pkg_check_modules(FILES REQUIRED IMPORTED_TARGET libzstd libzip libprotobuf-c)
 pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq libczmq)
+pkg_check_modules(TLS REQUIRED IMPORTED_TARGET libssl>=3 libcrypto>=3)
 # Version 6 has a new name, and a pkg-config file whose relative paths CMake refuses in a target.
 pkg_search_module(MSGPACK REQUIRED msgpack-c msgpack)
 find_path(MSGPACK_HEADERS msgpack.h HINTS ${MSGPACK_INCLUDE_DIRS} REQUIRED)
@@ -80,7 +81,7 @@ endif()
 
 paramux_library(actors PkgConfig::BASE Threads::Threads m ${CMAKE_DL_LIBS})
 target_include_directories(px_actors SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
-paramux_library(comm px_actors PkgConfig::ZMQ msgpack)
+paramux_library(comm px_actors PkgConfig::ZMQ PkgConfig::TLS msgpack)
 paramux_library(server px_comm)
 add_subdirectory(worker/models/onnx)
 paramux_library(worker px_server px_onnx_messages ZLIB::ZLIB PkgConfig::FILES ${GEMM_LIBRARY})

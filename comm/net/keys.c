@@ -10,6 +10,20 @@
 #include <unistd.h>
 #include <zmq.h>
 
+px_status px_key_draw(px_key *key, px_error *err) {
+  uint8_t bytes[32];
+  if (getentropy(bytes, sizeof bytes) != 0)
+    return PX_FAIL(err, PX_IO, "cannot get random bytes: %s", strerror(errno));
+  zmq_z85_encode(key->text, bytes, sizeof bytes);
+  return PX_OK;
+}
+
+bool px_key_equal(const px_key *a, const px_key *b) {
+  volatile int difference = 0;
+  for (size_t i = 0; i < sizeof a->text; i++) difference |= a->text[i] ^ b->text[i];
+  return difference == 0;
+}
+
 px_status px_key_pair_make(px_key_pair *pair, px_error *err) {
   if (zmq_curve_keypair(pair->public_key.text, pair->secret_key.text) == 0) return PX_OK;
   return PX_FAIL(err, PX_INVALID, "cannot make a key: this libzmq was built without CURVE");

@@ -14,6 +14,12 @@ typedef struct {
   px_key public_key, secret_key;
 } px_key_pair;
 
+/* 32 random bytes. */
+PX_MUST_CHECK px_status px_key_draw(px_key *key, px_error *err);
+
+/* Takes the same time wherever the keys differ. */
+bool px_key_equal(const px_key *a, const px_key *b);
+
 PX_MUST_CHECK px_status px_key_pair_make(px_key_pair *pair, px_error *err);
 
 /* From a secret of 64 hexadecimal digits. */

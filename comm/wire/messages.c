@@ -34,6 +34,13 @@ static const px_field op_fields[] = {
     {0},
 };
 
+static const px_field offer_fields[] = {
+    PX_FIELD("port", px_tls_offer, port, U32),
+    PX_FIELD("token", px_tls_offer, token, TEXT),
+    PX_FIELD("secret", px_tls_offer, secret, TEXT),
+    {0},
+};
+
 const px_field px_header_fields[] = {
     PX_NAME_FIELD("type", px_header, type, type_names),
     PX_FIELD("server", px_header, server, U64),
@@ -61,6 +68,9 @@ const px_field px_header_fields[] = {
     PX_FIELD("handle", px_header, handle, U32),
     PX_FIELD("name", px_header, name, TEXT),
     PX_FIELD("async", px_header, async, BOOL),
+    PX_FIELD("wants_tls", px_header, wants_tls, BOOL),
+    PX_FIELD("tls_failed", px_header, tls_failed, BOOL),
+    PX_RECORD_FIELD("offer", px_header, offer, offer_fields),
     PX_FIELD("run", px_header, run, U64),
     PX_FIELD("mark", px_header, mark, U64),
     PX_FIELD("created", px_header, created, BOOL),

@@ -52,6 +52,12 @@ typedef enum {
 
 typedef enum { PX_FITS, PX_FITS_PERHAPS, PX_FITS_NOT } px_fit;
 
+/* Where a server takes TLS, and what lets one connection in there. Both texts are Z85. */
+typedef struct {
+  uint32_t port;
+  char token[41], secret[41];
+} px_tls_offer;
+
 /* A table's mark from the start of a load to its end. px_client_mark gives all others. */
 enum { PX_LOADING_MARK = 1 };
 
@@ -101,6 +107,8 @@ typedef struct {
   uint64_t job;
   uint32_t rank, workers, timeout_ms, credits, first_partition, end_partition;
   bool async;
+  bool wants_tls, tls_failed;
+  px_tls_offer offer; /* a reply to a hello that wants TLS, in place of a session */
 
   px_table_spec table;            /* open, and its reply */
   uint32_t handle;                /* open: see px_handle_of */

@@ -64,13 +64,15 @@ px_status px_packet_add_loan(px_packet *packet, const void *bytes, size_t size,
   return PX_OK;
 }
 
+bool px_route_receive(px_route *route, void *socket) {
+  const int size = zmq_recv(socket, route->peer, sizeof route->peer, ZMQ_DONTWAIT);
+  if (size >= 0) route->peer_size = (uint8_t)size;
+  return size >= 0;
+}
+
 px_status px_packet_receive(px_packet *packet, void *socket, bool routed, msgpack_zone *scratch,
                             px_error *err) {
-  if (routed) {
-    const int size = zmq_recv(socket, packet->route.peer, sizeof packet->route.peer, ZMQ_DONTWAIT);
-    if (size < 0) return PX_PENDING;
-    packet->route.peer_size = (uint8_t)size;
-  }
+  if (routed && !px_route_receive(&packet->route, socket)) return PX_PENDING;
   zmq_msg_t part;
   zmq_msg_init(&part);
   if (zmq_msg_recv(&part, socket, ZMQ_DONTWAIT) < 0) return PX_PENDING;
@@ -94,26 +96,27 @@ px_status px_packet_receive(px_packet *packet, void *socket, bool routed, msgpac
   return status;
 }
 
-typedef struct {
-  size_t size;
-  char bytes[PX_MAX_HEADER_BYTES];
-} header_buffer;
-
 static int append(void *to, const char *bytes, size_t size) {
-  header_buffer *buffer = to;
+  px_header_bytes *buffer = to;
   if (size > sizeof buffer->bytes - buffer->size) return -1;
   memcpy(buffer->bytes + buffer->size, bytes, size);
   buffer->size += size;
   return 0;
 }
 
+bool px_header_encode(const px_header *header, px_header_bytes *out) {
+  out->size = 0;
+  return px_codec_write(px_header_fields, header, append, out);
+}
+
+bool px_route_address(const px_route *route, void *socket) {
+  return !route->peer_size ||
+         zmq_send(socket, route->peer, route->peer_size, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0;
+}
+
 bool px_packet_send(px_packet *packet, void *socket) {
-  header_buffer header;
-  header.size = 0;
-  if (!px_codec_write(px_header_fields, &packet->header, append, &header)) return false;
-  /* ZeroMQ takes a message whole or not at all: only its first part can be refused. */
-  if (packet->route.peer_size &&
-      zmq_send(socket, packet->route.peer, packet->route.peer_size, ZMQ_DONTWAIT | ZMQ_SNDMORE) < 0)
+  px_header_bytes header;
+  if (!px_header_encode(&packet->header, &header) || !px_route_address(&packet->route, socket))
     return false;
   bool sent = zmq_send(socket, header.bytes, header.size,
                        ZMQ_DONTWAIT | (packet->n_frames ? ZMQ_SNDMORE : 0)) >= 0;

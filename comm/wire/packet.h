@@ -11,6 +11,7 @@
  * travels with every request, which is what lets a server answer many peers in any order. */
 typedef struct {
   struct px_socket *socket;
+  uint64_t tls_peer; /* on a server's TLS socket: see comm/net/tls_peers.h */
   uint8_t peer_size; /* 0 on a client's socket */
   uint8_t peer[255];
 } px_route;
@@ -55,6 +56,21 @@ static inline const char *px_frame_bytes(px_packet *packet, uint32_t frame) {
 static inline size_t px_frame_size(const px_packet *packet, uint32_t frame) {
   return frame < packet->n_frames ? zmq_msg_size(&packet->frames[frame]) : SIZE_MAX;
 }
+
+typedef struct {
+  size_t size;
+  char bytes[PX_MAX_HEADER_BYTES];
+} px_header_bytes;
+
+/* Returns false if it is too long. */
+bool px_header_encode(const px_header *header, px_header_bytes *out);
+
+/* Begins a message on a ROUTER by naming its peer, and does nothing on a DEALER. Returns false if
+ * the peer is gone or reads nothing; the rest of the message cannot be refused. */
+bool px_route_address(const px_route *route, void *socket);
+
+/* Reads the peer with which a message on a ROUTER begins. Returns false if there is none. */
+bool px_route_receive(px_route *route, void *socket);
 
 /* Reads one message without blocking. PX_PENDING: there is none. PX_PROTOCOL: it is malformed, and
  * the packet holds its route and whatever was decoded. */

@@ -231,7 +231,8 @@ def test_malformed_messages_are_answered_and_harm_nobody(connect, server):
     assert "the width must be" in client.call("open", table={"id": 1})["text"]
     assert "other settings" in client.call("open", table={"width": 2})["text"]
     assert "speaks protocol version 1" in connect().hello(version=9, oldest_version=8)["text"]
-    assert connect().hello(job=5, version=9)["version"] == 5
+    assert connect().hello(job=5, version=9)["version"] == 6
+    assert connect().hello(job=9, version=5, oldest_version=5)["version"] == 5
     assert connect().hello(job=8, version=3, oldest_version=3)["version"] == 3
     assert connect().hello(job=7, version=2, oldest_version=2)["version"] == 2
     assert connect().hello(job=6)["version"] == 1
