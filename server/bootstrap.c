@@ -57,7 +57,8 @@ static px_status find_keys(const px_process_options *options, bool create, px_ke
 
 px_status px_process_serve(px_process *process, const px_process_options *options,
                            px_endpoint *endpoint, px_log *log, px_error *err) {
-  px_credentials credentials = {.encrypt = px_process_encrypts(options, endpoint->local)};
+  px_credentials credentials = {.encrypt = px_process_encrypts(options, endpoint->local),
+                                .tls_port = (uint16_t)options->tls_port};
   px_path key_file;
   PX_TRY(find_keys(options, true, &credentials.own, &key_file, err));
   PX_TRY(px_process_start(process, options->threads, err));
@@ -67,6 +68,8 @@ px_status px_process_serve(px_process *process, const px_process_options *option
   PX_TRY(px_server_listen(process->server, endpoint, &credentials, err));
   px_log_line(log, "clients need the key in %s; traffic is %s", key_file.text,
               credentials.encrypt ? "encrypted" : "not encrypted");
+  if (px_io_tls_port(process->io))
+    px_log_line(log, "clients move to TLS on port %u", px_io_tls_port(process->io));
   return PX_OK;
 }
 
@@ -91,6 +94,7 @@ px_status px_process_connect(px_process *process, const px_process_options *opti
   for (const char *c = servers; *c; c++) most += *c == ',';
   px_server_address *addresses = NULL;
   PX_ALLOC(addresses, most, err);
+  config.log = process->log;
   px_status status = list_servers(options, servers, addresses, &config, err);
   if (status == PX_OK) status = px_client_connect(process->io, &config, &process->client, err);
   free(addresses);
@@ -136,8 +140,9 @@ static px_status listen_on(joining *self, const char *where, px_server_address *
   PX_TRY(px_endpoint_parse(px_span_of(where), true, &address->endpoint, err));
   address->key = self->keys.public_key;
   address->encrypt = px_process_encrypts(&self->start->options, address->endpoint.local);
-  return px_server_listen(self->process->server, &address->endpoint,
-                          &(px_credentials){.encrypt = address->encrypt, .own = self->keys}, err);
+  const px_credentials credentials = {address->encrypt, self->keys,
+                                      .tls_port = (uint16_t)self->start->options.tls_port};
+  return px_server_listen(self->process->server, &address->endpoint, &credentials, err);
 }
 
 static px_status listen_far(joining *self, px_error *err) {
@@ -192,7 +197,8 @@ static px_status connect_worker(joining *self, px_error *err) {
                              .n_workers = start->peers->size,
                              .timeout_ms = start->timeout_ms,
                              .n_replicas = start->n_replicas,
-                             .async = start->async};
+                             .async = start->async,
+                             .log = self->process->log};
   if (start->servers)
     return px_process_connect(self->process, &start->options, start->servers, config, err);
   PX_ALLOC(self->addresses, start->world->size, err);

@@ -14,6 +14,7 @@ typedef struct {
   const char *key;             /* see px_key_pair_parse; it stands in for the file */
   size_t max_memory_bytes;     /* of its server; 0 for no cap */
   bool encrypt, encrypt_given; /* when not given: only what leaves the host */
+  uint64_t tls_port;           /* of its server; 0 picks a free one */
 } px_process_options;
 
 /* Whether traffic is to be encrypted that stays on this host, or that leaves it. */
@@ -30,6 +31,7 @@ typedef struct {
   px_io *io;
   px_server *server;
   px_client *client;
+  px_log *log; /* for warnings while its client connects; the caller may set it */
 } px_process;
 
 /* ZeroMQ takes each frame that it receives from malloc. This has malloc keep freed memory, or every

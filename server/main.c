@@ -35,6 +35,10 @@ static const px_option table[] = {
              "$XDG_CONFIG_HOME/paramux/key."},
     {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), SERVE | STATUS, "options", NULL, NULL,
      .help = "Encrypt all traffic, or none. Default: all but loopback and ipc."},
+    {"tls-port", PX_OPTION_COUNT, AT(process.tls_port), SERVE, "options", "PORT", NULL,
+     .help = "The second port of a server that encrypts over TCP. Clients that cannot reach it use "
+             "a slower cipher on the first. Default: a free one.",
+     .max = UINT16_MAX},
     {"interface", PX_OPTION_TEXT, AT(process.interface), SERVE, "options", "NAME", NULL,
      .help = PX_INTERFACE_HELP},
     {"dump", PX_OPTION_CHOICE, AT(dump), GRAPH, "options", "FORMAT", "text",

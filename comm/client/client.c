@@ -49,6 +49,7 @@ px_status px_client_connect(px_io *io, const px_client_config *config, px_client
   }
   px_lock(&client->monitor);
   const px_status status = open_links(client, err);
+  PX_EACH_LINK (link, client) px_link_report(link, config->log);
   px_unlock(&client->monitor);
   return status;
 }

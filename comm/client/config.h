@@ -1,6 +1,7 @@
 /* A client's settings: the addresses of its servers, its job and its rank. */
 #pragma once
 
+#include "actors/base/log.h"
 #include "comm/net/io.h"
 
 /* A peer that pings but gets nowhere is waited for this many time-outs. */
@@ -25,4 +26,5 @@ typedef struct {
   uint32_t n_replicas;      /* the copies of each range; 0 counts as 1 */
   bool async;
   uint32_t oldest_version; /* of the protocol; 0 counts as PX_TRAINER_WIRE_VERSION */
+  px_log *log;             /* for warnings while it connects; may be NULL */
 } px_client_config;

@@ -6,7 +6,9 @@
 #include "comm/client/request.h"
 #include "comm/wire/partition.h"
 
-enum { MAX_PING_GAP_MS = 1000 };
+enum { MAX_PING_GAP_MS = 1000, MAX_TLS_WAIT_MS = 2000 };
+
+static px_sink sink_of(px_link *link);
 
 /* While the job starts, any link that is still open may yet hold the range. */
 static bool is_held(const px_client *client, uint32_t range) {
@@ -16,11 +18,17 @@ static bool is_held(const px_client *client, uint32_t range) {
   return false;
 }
 
+static void close_trial(px_link *link) {
+  if (link->trial) px_io_close(link->trial);
+  link->trial = NULL;
+}
+
 static void close_link(px_link *link, const px_error *why) {
   px_client *client = link->client;
   const bool was_read = link == px_range_reader(client, link->range);
   link->state = PX_LINK_CLOSED;
   px_io_close(link->socket);
+  close_trial(link);
   /* Only a lost peer is made up for: any other error would come from every copy, or is the user's
    * to mend. A copy that is being refilled may fail in any way. */
   const bool lost_peer = why->status == PX_PEER || why->status == PX_TIMEOUT;
@@ -42,6 +50,12 @@ void px_link_lose(px_link *link, px_status status, const char *what, const char 
   close_link(link, &why);
 }
 
+/* A client outside any job sends too little to gain from it. */
+static bool wants_tls(const px_link *link) {
+  return link->address.encrypt && link->client->config.n_workers && !link->tls_port &&
+         px_endpoint_port(&link->address.endpoint);
+}
+
 void px_link_greet(px_link *link) {
   const px_client_config *config = &link->client->config;
   link->state = PX_LINK_GREETING;
@@ -57,10 +71,52 @@ void px_link_greet(px_link *link) {
                    .timeout_ms = config->timeout_ms,
                    .first_partition = px_first_partition(link->range, config->n_servers),
                    .end_partition = px_first_partition(link->range + 1, config->n_servers),
-                   .async = config->async});
+                   .async = config->async,
+                   .wants_tls = wants_tls(link),
+                   .tls_failed = link->tls_failure[0]});
+}
+
+static void stay_on_curve(px_link *link, const char *why) {
+  close_trial(link);
+  px_text_copy(link->tls_failure, sizeof link->tls_failure, (px_span){why, strcspn(why, "\n")});
+  px_link_greet(link);
+}
+
+static void try_tls(px_link *link, const px_tls_offer *offer) {
+  px_error why;
+  link->tls_port = offer->port;
+  if (px_io_connect_tls(link->client->io, &link->address.endpoint, offer, sink_of(link),
+                        &link->trial, &why) != PX_OK)
+    stay_on_curve(link, why.text);
+}
+
+static bool is_trial(const px_link *link, const px_socket *socket) {
+  return link->state == PX_LINK_GREETING && socket == link->trial;
+}
+
+static void end_trial(px_link *link, px_link_event event) {
+  if (event != PX_LINK_UP) {
+    stay_on_curve(link, "the connection was refused");
+    return;
+  }
+  px_io_close(link->socket);
+  link->socket = link->trial;
+  link->trial = NULL;
+  px_link_greet(link);
+}
+
+void px_link_report(const px_link *link, px_log *log) {
+  if (px_link_has_session(link) && link->tls_failure[0])
+    px_log_warn(log,
+                "the server at %s cannot be reached with TLS on its port %u (%s), so its traffic "
+                "is encrypted with CURVE, which is slower. Choose that port with paramux-server "
+                "--tls-port, and open it.",
+                link->address.endpoint.text, link->tls_port, link->tls_failure);
 }
 
 static px_status accept_hello(px_link *link, const px_header *hello, px_error *err) {
+  if (hello->offer.port && wants_tls(link)) return try_tls(link, &hello->offer), PX_OK;
+  if (link->trial) return PX_FAIL(err, PX_PROTOCOL, "it answered a hello twice");
   if (hello->version > PX_WIRE_VERSION || hello->version < link->client->config.oldest_version ||
       !hello->credits)
     return PX_FAIL(err, PX_PROTOCOL, "it chose protocol version %u, but this program speaks %d",
@@ -96,13 +152,25 @@ static px_status take_packet(px_link *link, px_packet **packet, px_error *err) {
                                          : px_requests_receive(link, packet, err);
 }
 
+static void lose_tls(px_link *link, const px_error *why) {
+  char what[sizeof link->loss];
+  snprintf(what, sizeof what, "is cut off, as TLS failed: %.90s", why->text);
+  px_link_lose(link, PX_PEER, what,
+               "Something between the two hosts changes, repeats or cuts their traffic.");
+}
+
 static void on_packet(void *context, px_packet *packet, const px_error *malformed) {
   px_link *link = context;
   px_error why;
   px_lock(&link->client->monitor);
-  if (link->state >= PX_LINK_GREETING && packet->route.socket == link->socket &&
-      (malformed ? PX_FAIL(&why, PX_PROTOCOL, "malformed reply: %s", malformed->text)
-                 : take_packet(link, &packet, &why)) != PX_OK) {
+  const bool current = link->state >= PX_LINK_GREETING && packet->route.socket == link->socket;
+  if (is_trial(link, packet->route.socket)) {
+    stay_on_curve(link, malformed ? malformed->text : "it spoke out of turn");
+  } else if (current && malformed && malformed->status == PX_PEER) {
+    lose_tls(link, malformed);
+  } else if (current &&
+             (malformed ? PX_FAIL(&why, PX_PROTOCOL, "malformed reply: %s", malformed->text)
+                        : take_packet(link, &packet, &why)) != PX_OK) {
     snprintf(link->loss, sizeof link->loss, "said: %.*s", (int)strcspn(why.text, "\n"), why.text);
     if (!link->address.embedded) px_error_prefix(&why, "server %s: ", link->address.endpoint.text);
     /* The link stays after any other error, so that leaving tells the other workers why. */
@@ -124,6 +192,8 @@ static void keep_alive(px_link *link) {
                  px_link_has_session(link)
                      ? "It is frozen or cut off; --timeout sets how long to wait."
                      : "Check that paramux-server is running and listens there.");
+  } else if (link->trial && link->silent_ms >= PX_MIN(timeout_ms / 4, MAX_TLS_WAIT_MS)) {
+    stay_on_curve(link, "no answer"); /* in time for the other workers, who wait for this one */
   } else if (px_link_has_session(link) &&
              (link->since_ping_ms += PX_TICK_MS) >= PX_MIN(timeout_ms / 5, MAX_PING_GAP_MS)) {
     link->since_ping_ms = 0;
@@ -131,12 +201,12 @@ static void keep_alive(px_link *link) {
   }
 }
 
-static void on_tick(void *context) {
+static void on_tick(void *context, px_socket *socket) {
   px_link *link = context;
   px_lock(&link->client->monitor);
   const bool awaited =
       link->state >= PX_LINK_GREETING || (link->state == PX_LINK_DIALLING && !link->standing_by);
-  if (awaited && !link->leaving) keep_alive(link);
+  if (awaited && !link->leaving && socket == link->socket) keep_alive(link);
   px_unlock(&link->client->monitor);
 }
 
@@ -164,7 +234,9 @@ static void on_event(void *context, px_socket *socket, px_link_event event) {
   px_link *link = context;
   px_lock(&link->client->monitor);
   const px_link_state state = socket == link->socket ? link->state : PX_LINK_CLOSED;
-  if (state == PX_LINK_DIALLING)
+  if (is_trial(link, socket))
+    end_trial(link, event);
+  else if (state == PX_LINK_DIALLING)
     end_handshake(link, event);
   else if (state >= PX_LINK_REACHED && event == PX_LINK_DOWN)
     px_link_lose(link, PX_PEER, "closed the connection",
@@ -173,17 +245,21 @@ static void on_event(void *context, px_socket *socket, px_link_event event) {
   px_unlock(&link->client->monitor);
 }
 
+static px_sink sink_of(px_link *link) { return (px_sink){on_packet, on_tick, on_event, link}; }
+
 px_status px_link_dial(px_link *link, px_error *err) {
   px_client *client = link->client;
   if (link->state == PX_LINK_REJECTED) {
     px_io_close(link->socket);
     link->address.encrypt = true;
   }
+  link->tls_port = 0;
+  link->tls_failure[0] = 0;
   const px_credentials credentials = {link->address.encrypt, client->config.keys,
-                                      link->address.key};
+                                      .server_key = link->address.key};
   PX_TRY(px_io_connect(client->io, &link->address.endpoint,
-                       link->address.embedded ? NULL : &credentials,
-                       (px_sink){on_packet, on_tick, on_event, link}, &link->socket, err));
+                       link->address.embedded ? NULL : &credentials, sink_of(link), &link->socket,
+                       err));
   link->state = link->address.embedded ? PX_LINK_REACHED : PX_LINK_DIALLING;
   return PX_OK;
 }

@@ -144,7 +144,9 @@ static void admit_refilled(repair *self, int64_t start_ms) {
     link->counted_on = true;
     link->standing_by = false;
     if (link->state == PX_LINK_EMPTY) link->state = PX_LINK_WHOLE;
-    px_log_line(log_about(self, link), "the server at %s is back, and was refilled in %.2f s",
+    px_log *log = log_about(self, link);
+    px_link_report(link, log);
+    px_log_line(log, "the server at %s is back, and was refilled in %.2f s",
                 link->address.endpoint.text, (double)(px_now_ms() - start_ms) / 1000);
   }
 }

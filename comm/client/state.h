@@ -13,7 +13,7 @@ typedef enum {
   PX_LINK_DIALLING,
   PX_LINK_REJECTED, /* as a plain link, so it is to be dialled again encrypted */
   PX_LINK_REACHED,  /* the handshake is through */
-  PX_LINK_GREETING, /* the hello is on its way */
+  PX_LINK_GREETING, /* the hello is on its way, or the link is moving to TLS */
   PX_LINK_EMPTY,    /* it has a session, but not the rows yet */
   PX_LINK_WHOLE
 } px_link_state;
@@ -24,6 +24,9 @@ typedef struct px_link {
   uint32_t range, copy;
   px_server_address address;
   px_socket *socket;
+  px_socket *trial;  /* a TLS socket that takes over from `socket` if its handshake gets through */
+  uint32_t tls_port; /* as last offered; 0 until this connection has had an offer */
+  char tls_failure[128]; /* unless empty, why this connection stayed on CURVE */
   px_link_state state;
   bool was_reached; /* so `address.encrypt` is known to be right */
   bool standing_by; /* lost, and dialled for as long as it takes */

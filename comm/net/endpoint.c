@@ -81,3 +81,19 @@ px_status px_endpoint_parse(px_span text, bool listening, px_endpoint *out, px_e
                    PX_SPAN_ARGS(text));
   return resolve(listening && strcmp(host, "*") == 0 ? "0.0.0.0" : host, port, out, err);
 }
+
+uint16_t px_endpoint_port(const px_endpoint *endpoint) {
+  px_span text = px_span_of(endpoint->text);
+  uint64_t port = 0;
+  return skip_prefix(&text, "tcp://") &&
+                 px_parse_u64(px_span_of(strrchr(endpoint->text, ':') + 1), &port)
+             ? (uint16_t)port
+             : 0;
+}
+
+px_endpoint px_endpoint_with_port(const px_endpoint *endpoint, uint16_t port) {
+  px_endpoint other = {.local = endpoint->local};
+  snprintf(other.text, sizeof other.text, "%.*s:%u",
+           (int)(strrchr(endpoint->text, ':') - endpoint->text), endpoint->text, port);
+  return other;
+}

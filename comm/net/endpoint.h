@@ -15,3 +15,9 @@ typedef struct {
  * interface) and port 0 (any free one). It fails with PX_INVALID only if a retry would too. */
 PX_MUST_CHECK px_status px_endpoint_parse(px_span text, bool listening, px_endpoint *out,
                                           px_error *err);
+
+/* 0 for an endpoint that is not TCP. */
+uint16_t px_endpoint_port(const px_endpoint *endpoint);
+
+/* Another port on the host of a TCP endpoint. */
+px_endpoint px_endpoint_with_port(const px_endpoint *endpoint, uint16_t port);

@@ -21,11 +21,12 @@ typedef enum {
 
 /* Called one at a time, on the I/O thread or inside px_io_flush; none may block. */
 typedef struct {
-  /* Owns the packet from here on. `malformed` is NULL for a good one. */
+  /* Owns the packet from here on. `malformed` is NULL for a good one. If its status is PX_PEER, the
+   * packet has only a route, on which TLS has failed for good. */
   void (*on_packet)(void *context, px_packet *packet, const px_error *malformed);
   /* About every PX_TICK_MS. Time-outs count ticks, so time spent suspended is not held against a
    * peer. */
-  void (*on_tick)(void *context);
+  void (*on_tick)(void *context, px_socket *socket);
   /* For connecting sockets. */
   void (*on_event)(void *context, px_socket *socket, px_link_event event);
   void *context;
@@ -39,14 +40,32 @@ void px_io_free(px_io **io);
 
 px_recycler *px_io_packets(px_io *io);
 
+/* Holds TLS records on their way out, and the frames that came under TLS. */
+px_recycler *px_io_buffers(px_io *io);
+
 /* Lets clients with this public key past the handshake. */
 PX_MUST_CHECK px_status px_io_allow(px_io *io, const px_key *key, px_error *err);
 
 /* Binds a ROUTER, and rewrites `endpoint` with the port it got. Without `credentials` there is
- * no socket: it serves the one client on this px_io that connects without them. */
+ * no socket: it serves the one client on this px_io that connects without them. One that
+ * encrypts over TCP gets a second ROUTER on the same address, for TLS, with the same sink but for
+ * its ticks. */
 PX_MUST_CHECK px_status px_io_listen(px_io *io, px_endpoint *endpoint,
                                      const px_credentials *credentials, px_sink sink,
                                      px_error *err);
+
+/* The port of the last such ROUTER, or 0. For the thread that asked to listen. */
+uint16_t px_io_tls_port(const px_io *io);
+
+/* For the sink of a listening socket: invites a client of it to its TLS socket. Returns false if
+ * there is none, or no offer can be made. */
+bool px_io_offer_tls(px_socket *socket, px_tls_offer *offer);
+
+/* Takes up the offer of the server at `endpoint`. It tries once, and is up when the TLS handshake
+ * is through; send nothing before. A sink may call it. */
+PX_MUST_CHECK px_status px_io_connect_tls(px_io *io, const px_endpoint *endpoint,
+                                          const px_tls_offer *offer, px_sink sink, px_socket **out,
+                                          px_error *err);
 
 /* Connects a DEALER, which keeps trying until the server is there. */
 PX_MUST_CHECK px_status px_io_connect(px_io *io, const px_endpoint *endpoint,

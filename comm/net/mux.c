@@ -36,12 +36,26 @@ static px_actor *send_reply(px_node *node, px_message *message) {
   return NULL;
 }
 
+/* The offer is the whole answer: the client says hello again, on whichever link it ends up with. */
+static bool offer_tls(receiver *self, const px_packet *hello) {
+  px_packet *reply = px_packet_new(px_io_packets(self->io), &hello->route);
+  if (!reply || !px_io_offer_tls(hello->route.socket, &reply->header.offer))
+    return px_packet_free(&reply), false;
+  reply->header.type = PX_MSG_REPLY;
+  px_io_send(&reply);
+  return true;
+}
+
 static void on_packet(void *context, px_packet *packet, const px_error *malformed) {
   receiver *self = context;
   if (malformed) {
     px_error why = *malformed;
     px_error_prefix(&why, "malformed message: ");
     px_mux_refuse(self->mux, &packet, &why);
+    return;
+  }
+  if (packet->header.type == PX_MSG_HELLO && packet->header.wants_tls && offer_tls(self, packet)) {
+    px_packet_free(&packet);
     return;
   }
   if (packet->header.type == PX_MSG_PING) {
@@ -55,7 +69,8 @@ static void on_packet(void *context, px_packet *packet, const px_error *malforme
   px_node_post(self->mux.recv, &packet->message);
 }
 
-static void on_tick(void *context) {
+static void on_tick(void *context, px_socket *socket) {
+  (void)socket;
   receiver *self = context;
   if (!atomic_exchange(&self->tick_posted, true)) px_node_post(self->mux.recv, &self->tick);
 }

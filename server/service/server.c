@@ -22,6 +22,10 @@ static px_status greet(px_server *server, const px_packet *hello, px_packet **re
   px_session *session = NULL;
   px_jobs_sweep(server); /* the newcomer may need the memory of a job that has just ended */
   PX_TRY(px_session_begin(server, hello, &session, err));
+  if (hello->header.tls_failed)
+    px_log_warn(server->log,
+                "a client could not reach the TLS port, so its traffic is encrypted with CURVE, "
+                "which is slower. Choose that port with --tls-port, and open it.");
   PX_TRY(new_reply(server, hello, reply, err));
   (*reply)->header.version = PX_MIN(hello->header.version, PX_WIRE_VERSION);
   (*reply)->header.server = server->id;
@@ -127,6 +131,7 @@ static px_status cap_memory(px_server *server, size_t limit_bytes, px_error *err
   server->catalog.budget.headroom_bytes =
       PX_MIN(PX_MAX_PAYLOAD_BYTES + 4 * sizeof(px_chunk), (limit_bytes - own_bytes) / 2);
   px_recycler_limit_idle(server->buffers, limit_bytes / RESERVE_SHARE / 2);
+  px_recycler_limit_idle(px_io_buffers(server->io), limit_bytes / RESERVE_SHARE / 4);
   return px_budget_take(&server->catalog.budget, PX_FOR_TABLES, own_bytes, err);
 }
 

@@ -111,10 +111,15 @@ def test_addresses_follow_the_route_and_strangers_get_nothing(
         [*across, *flags, "--", "train", *sparse_job, "--epochs", 10**5, "--out", "run"]
     )
     await_step(launcher, 10)
-    (address,) = (
+    ours = {
         found for found in network.hosts[1].listening() if int(found.split(":")[-1]) > 9999
-    )  # not MPI's
-    assert address.startswith(f"{prefix}2:")
+    }  # not MPI's
+    assert len(ours) == 2
+    assert all(found.startswith(f"{prefix}2:") for found in ours)
+    in_use = {
+        line.split()[2] for line in network.hosts[1].sh("ss -Htn state established").splitlines()
+    }
+    (address,) = ours - in_use  # CURVE's, as the workers have moved to the port for TLS
     serve()  # makes a key, which is not the job's
     log = run([*network.on, SERVER, "status", address, "--no-encrypt"], status=2).stderr
     assert "broke off the handshake" in log  # even with --no-encrypt, it had to try encryption
