@@ -23,7 +23,10 @@ EPOCH_ROWS, EPOCH_STEPS = 11990, 300
 @pytest.mark.parametrize("seed", range(30))
 def test_ten_start_stop_cycles(sparse_job, serve, start, seed):
     """Each cycle is stopped at a random moment, from before MPI is up to well into training."""
-    dice, server = random.Random(seed), serve()
+    encrypted = ["--encrypt"] * (seed % 3 == 1)
+    dice, server = random.Random(seed), serve(*encrypted)
+    sparse_job += encrypted + ["--wire", "bf16"] * (seed % 2)
+    sparse_job += ["--precision", "bf16", "--hidden", "16,16"] * (seed % 5 == 2)
     job = ["train", *sparse_job, "--epochs", 10**5, "--out", "run", "--resume"]
     for _ in range(10):
         words, blows = dice.choice(

@@ -50,6 +50,10 @@ def test_killed_jobs_end_with_the_same_bits(sparse_job, start, seed):
     workers, servers = dice.choice([2, 3]), dice.choice([1, 2] if seed % 3 == 1 else [0, 1, 2])
     job = [*sparse_job, "--epochs", 4, "--staleness", 2 * (seed % 2)]
     job += ["--max-rows", 5000, "--row-type", "f16", "--dropout", 0.1] * (seed % 4 == 3)
+    job += ["--wire", "bf16"] * (seed % 5 in (0, 3))
+    job += ["--precision", "bf16", "--hidden", "16,16"] * (seed % 7 == 2)
+    job += ["--hidden", "400,400"] * (seed % 14 == 4)  # the dense weights make several buckets
+    job += ["--encrypt"] * (seed % 11 == 6)  # they stay on the servers
     expected = digest(*job, out="calm", workers=workers)
     launcher = start(
         [*LAUNCH, "--workers", workers, "--servers", servers, "--restarts", 2, "--logs", "logs"]

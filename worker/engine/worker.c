@@ -58,6 +58,7 @@ px_status px_worker_join(px_worker *worker, px_error *err) {
   px_group *world = &worker->launch.world, *group = px_worker_group(worker);
   /* Either all workers go on to meet the servers, or none does. */
   PX_TRY(compare_hosts(worker, err));
+  worker->process.log = &worker->log;
   const char *servers = cluster->servers && *cluster->servers ? cluster->servers : NULL;
   if (cluster->n_replicas > 1 && !servers)
     return PX_FAIL(
