@@ -164,13 +164,15 @@ def measure_costs(cluster, n_steps=100):
     return costs
 
 
-def projected_step(workers, servers, costs, message_seconds):
-    """A step's seconds, and the name of its largest term."""
-    io = workers * costs.request + workers / servers * costs.step_bytes * costs.byte
-    transfer = transfer_seconds(workers, servers, costs.step_bytes, PROJECTED_BITS)
+def projected_step(workers, servers, costs, encrypted):
+    """A step's seconds, and the name of its largest term. An MPI message counts as a request."""
+    step_bytes = costs.step_bytes + encrypted * 8 * DENSE_WEIGHTS
+    io = workers * costs.request + workers / servers * step_bytes * costs.byte
+    transfer = transfer_seconds(workers, servers, step_bytes, PROJECTED_BITS)
+    exchange = exchange_seconds(workers, PROJECTED_BITS) + 2 * (workers - 1) * costs.request
     terms = {
         "C": costs.compute,
-        "exchange": exchange_seconds(workers, PROJECTED_BITS) + 2 * (workers - 1) * message_seconds,
+        "exchange": 0 if encrypted else exchange,
         "io" if io > transfer else "transfer": max(io, transfer),
         "shard": workers / servers * costs.shard / PROJECTED_THREADS,
     }
@@ -181,8 +183,8 @@ def project(cluster):
     costs, rows = measure_costs(cluster), []
     for workers, servers in itertools.product((100, 1000), (1, 4, 16, 64)):
         rows.append([f"{workers:,}", str(servers)])
-        for it in costs.values():
-            seconds, largest = projected_step(workers, servers, it, costs["Plain"].request)
+        for name, it in costs.items():
+            seconds, largest = projected_step(workers, servers, it, name == "Encrypted")
             rows[-1] += [f"{1e3 * seconds:,.0f}", short(workers * BATCH / seconds), f"`{largest}`"]
     head = [word for name in costs for word in (f"{name} step, ms", "Rows/s", "Largest term")]
     print(f"\n{table(['Workers', 'Servers', *head], rows)}")
