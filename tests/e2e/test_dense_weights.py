@@ -83,7 +83,8 @@ def test_workers_and_servers_give_the_same_bits(flags):
     """MPI does not encrypt, so a job that asks for encryption leaves them to the servers."""
     job = wide_job(*flags.split(), "--threads", 2)
     own, served = train(*job, workers=3), train(*job, "--encrypt", workers=3)
-    assert ON_SERVERS not in own["log"] and ON_SERVERS in served["log"]
+    assert ON_SERVERS not in own["log"]
+    assert ON_SERVERS in served["log"]
     assert own["model_digest"] == served["model_digest"]
 
 

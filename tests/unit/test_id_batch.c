@@ -53,7 +53,7 @@ Test(id_batch, every_key_is_listed_once_with_its_uses_in_order) {
     px_id_batch batch = {.n_servers = roll(&d, 4)};
     for (uint32_t again = 0; again < 3; again++) {
       const uint32_t n_rows = roll(&d, roll(&d, 2) ? MOST_ROWS : 3), range = 1 + roll(&d, 400);
-      uint64_t keys[MOST_ROWS * FIELDS];
+      uint64_t keys[MOST_ROWS * FIELDS] = {0};
       for (uint32_t i = 0; i < n_rows * n_fields; i++)
         keys[i] = (uint64_t)(i % n_fields * apart + roll(&d, range)) << shift;
       fill(&batch, keys, n_rows, n_fields, trial % 4);
