@@ -87,6 +87,7 @@ add_subdirectory(worker/models/onnx)
 paramux_library(worker px_server px_onnx_messages ZLIB::ZLIB PkgConfig::FILES ${GEMM_LIBRARY})
 add_subdirectory(worker/api)
 add_subdirectory(worker/data/arrow)
+add_subdirectory(worker/device)
 
 add_library(paramux-mpi MODULE comm/group/mpi_module.c)
 target_link_libraries(paramux-mpi PRIVATE MPI::MPI_C)

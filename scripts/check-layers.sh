@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 # A folder includes only itself and those before it.
 order='actors/base actors/runtime actors/set actors/kinds actors/schedule
   comm/wire comm/net comm/group comm/client server/optim server/store server/service server
-  worker/spec worker/graph worker/ops
+  worker/spec worker/graph worker/ops worker/device
   worker/data/columns worker/data/reader worker/data/arrow worker/data/formats
   worker/data/features worker/data/feed
   worker/models/built_in worker/models/onnx worker/models worker/engine worker/eval

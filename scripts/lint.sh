@@ -16,7 +16,7 @@ if [[ ! -x build/lint/bin/mypy ]]; then
 fi
 
 folders=(actors comm server worker tests examples)
-find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cc' \) -print0 |
+find "${folders[@]}" \( -name '*.[ch]' -o -name '*.cc' -o -name '*.cu' \) -print0 |
   xargs -0 clang-format --dry-run -Werror
 shellcheck .ci/run scripts/*.sh scripts/*.sbatch examples/*.sh
 build/lint/bin/ruff check --quiet .

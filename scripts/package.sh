@@ -7,7 +7,7 @@ source "$(dirname "$0")/common.sh"
 install_packages "${BUILD_PACKAGES[@]}" dpkg-dev file
 umask 022
 scripts/install-arrow.sh
-build build/package -DCMAKE_INSTALL_PREFIX=/usr "$@"
+build build/package -DCMAKE_INSTALL_PREFIX=/usr -DPARAMUX_CUDA=OFF "$@"
 cd build/package
 rm -f paramux_*.deb
 cpack

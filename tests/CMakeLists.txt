@@ -9,6 +9,14 @@ foreach(allocator malloc calloc realloc reallocarray aligned_alloc strdup mmap)
   target_link_options(paramux-unit-tests PRIVATE LINKER:--wrap=${allocator})
 endforeach()
 
+add_library(paramux-test MODULE support/slow_device.c)
+target_link_libraries(paramux-test PRIVATE px_actors)
+set_target_properties(paramux-test PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/paramux)
+# To find the modules, as the programs do.
+set_target_properties(paramux-unit-tests PROPERTIES BUILD_RPATH "$ORIGIN/../lib/paramux")
+target_link_options(paramux-unit-tests PRIVATE LINKER:--disable-new-dtags)
+add_dependencies(paramux-unit-tests paramux-test)
+
 add_executable(paramux-example-factorise ../examples/factorise.c)
 target_link_libraries(paramux-example-factorise PRIVATE paramux)
 

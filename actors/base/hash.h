@@ -2,8 +2,9 @@
  * change its results. */
 #pragma once
 
+#include "actors/base/shared.h"
+
 #include <stddef.h>
-#include <stdint.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -11,7 +12,7 @@
 #define PX_GOLDEN UINT64_C(0x9e3779b97f4a7c15)
 
 /* SplitMix64's finaliser. It is a bijection, so distinct keys stay distinct. */
-static inline uint64_t px_mix(uint64_t x) {
+PX_SHARED uint64_t px_mix(uint64_t x) {
   x = (x ^ (x >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
   x = (x ^ (x >> 27)) * UINT64_C(0x94d049bb133111eb);
   return x ^ (x >> 31);

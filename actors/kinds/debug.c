@@ -92,6 +92,7 @@ px_status px_debug_add(px_set *set, const px_debug_options *options, px_error *e
       PX_TRY(watch_stored(set, options, set->nodes[i], slot, err));
   for (size_t i = 0; i < n_own_nodes; i++)
     for (px_port port = {set->nodes[i], 0}; port.output < port.node->n_outputs; port.output++)
-      PX_TRY(watch_output(set, options, port, n_own_arrows, err));
+      if (!port.node->outputs[port.output].uploaded_to)
+        PX_TRY(watch_output(set, options, port, n_own_arrows, err));
   return PX_OK;
 }

@@ -70,8 +70,8 @@ static px_status fire(px_node *node, px_error *err) {
   if (!px_shape_items(&shape)) return PX_OK;
   const int64_t rows = shape.dims[0];
   if (node->device) {
-    node->device->launch(node->stream, &self->kernel, &self->args);
-    return px_node_await_stream(node);
+    node->device->launch(node->device, node->stream, &self->kernel, &self->args);
+    return PX_OK; /* see copy.h */
   }
   self->tile_rows = self->kernel.tile_rows ? self->kernel.tile_rows(&self->args) : rows;
   const uint32_t n_helpers =
@@ -92,6 +92,10 @@ static void clean_up(px_node *node) {
   for (uint32_t i = 0; i < self->n_helpers; i++) px_block_free(&self->helpers[i].scratch);
 }
 
+const px_kernel *px_kernel_of(const px_node *node) {
+  return node->kind->fire == fire ? &((const kernel_state *)node->state)->kernel : NULL;
+}
+
 px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out, px_error *err) {
   static const px_kind kind = {
       .name = "kernel", .fire = fire, .resume = conclude, .clean_up = clean_up, .pure = true};
@@ -102,8 +106,9 @@ px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out, px_erro
       px_set_add(set, (px_node_spec){&kind, spec.name, spec.n_inputs, 1, state_bytes}, out, err));
   px_node *node = *out;
   for (uint32_t i = 0; i < spec.n_inputs; i++)
-    node->inputs[i] =
-        (px_input){.max_shape = spec.inputs[i], .unread = i < 32 && spec.kernel->unread >> i & 1};
+    node->inputs[i] = (px_input){.max_shape = spec.inputs[i],
+                                 .on_host = px_stays_on_host(spec.inputs[i].dtype),
+                                 .unread = i < 32 && spec.kernel->unread >> i & 1};
   node->device = spec.device;
   node->outputs[0] =
       (px_output){.max_shape = spec.output, .borrowed = !spec.kernel->run, .origin = spec.origin};
@@ -114,5 +119,5 @@ px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out, px_erro
   self->n_helpers = n_helpers;
   for (uint32_t i = 0; i < n_helpers; i++)
     self->helpers[i] = (helper){.actor = {.pool = set->pool, .handle = help}, .node = node};
-  return spec.device ? px_node_open_stream(node, spec.device, err) : PX_OK;
+  return spec.device ? px_node_open_stream(node, spec.device, true, err) : PX_OK;
 }

@@ -39,5 +39,11 @@ typedef struct {
   px_device *device;
 } px_kernel_spec;
 
+/* For a kernel on a device, these are sizes and seeds, which the host reads to launch it. */
+static inline bool px_stays_on_host(px_dtype dtype) { return dtype == PX_I64 || dtype == PX_U64; }
+
+/* The kernel that an actor runs, or NULL if it is of another kind. */
+const px_kernel *px_kernel_of(const px_node *node);
+
 PX_MUST_CHECK px_status px_kernel_add(px_set *set, px_kernel_spec spec, px_node **out,
                                       px_error *err);

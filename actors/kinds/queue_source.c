@@ -5,6 +5,13 @@
 #include "actors/base/system.h"
 #include "actors/set/run.h"
 
+#include <string.h>
+
+/* One tensor's way to the device. */
+typedef struct {
+  px_block pinned, there;
+} upload_blocks;
+
 typedef struct {
   px_actor reader;
   px_message go;
@@ -13,12 +20,14 @@ typedef struct {
   bool full;
   px_error failure;
   px_tensor *tensors;
-  px_block *blocks; /* on the source's device */
+  upload_blocks *blocks;
+  px_notice notice;
 } slot;
 
 typedef struct {
   px_queue_spec spec;
-  pthread_mutex_t stream_lock;
+  uint32_t n_shown;   /* outputs on the host; one for each tensor on the device may follow */
+  bool *uploaded;     /* by tensor */
   px_monitor monitor; /* guards the members below, and each slot's `full` */
   uint64_t n_allowed, n_started, n_released, n_taken;
   bool waiting;
@@ -54,32 +63,29 @@ static px_actor *mark_full(slot *mine) {
   return wake ? px_node_wake_here(mine->source) : NULL;
 }
 
-static void on_uploaded(void *context, px_status status) {
-  slot *mine = context;
+static void on_uploaded(px_notice *notice, px_status status) {
+  slot *mine = PX_CONTAINER(notice, slot, notice);
   if (status != PX_OK)
-    px_error_set(&mine->failure, status, "cannot copy a batch to the %s: %s",
-                 mine->source->device->name, px_status_name(status));
+    px_device_failure(mine->source->stream_device, status, "copy a batch", &mine->failure);
   px_actor_schedule(mark_full(mine));
 }
 
 /* Returns PX_PENDING once the copies are on their way. */
 static px_status upload(slot *mine, px_error *err) {
   px_node *source = mine->source;
-  queue *self = source->state;
-  px_device *device = source->device;
-  for (uint32_t i = 0; i < self->spec.n_tensors; i++)
-    PX_TRY(
-        px_block_reserve(&mine->blocks[i], device, px_shape_bytes(&mine->tensors[i].shape), err));
-  /* One batch at a time, so that a failure on the stream is laid to the right one. */
-  pthread_mutex_lock(&self->stream_lock);
+  const queue *self = source->state;
+  px_device *device = source->stream_device;
   for (uint32_t i = 0; i < self->spec.n_tensors; i++) {
-    px_tensor *tensor = &mine->tensors[i];
-    device->copy(source->stream, mine->blocks[i].data, device, tensor->data, NULL,
-                 px_shape_bytes(&tensor->shape));
-    tensor->data = mine->blocks[i].data;
+    if (!self->uploaded[i]) continue;
+    const size_t size = px_shape_bytes(&mine->tensors[i].shape);
+    upload_blocks *blocks = &mine->blocks[i];
+    PX_TRY(px_block_pin(&blocks->pinned, device, size, err));
+    PX_TRY(px_block_reserve(&blocks->there, device, size, err));
+    if (size) memcpy(blocks->pinned.data, mine->tensors[i].data, size);
+    device->copy(source->stream, blocks->there.data, blocks->pinned.data, size, true);
   }
-  device->notify(source->stream, on_uploaded, mine);
-  pthread_mutex_unlock(&self->stream_lock);
+  mine->notice.done = on_uploaded;
+  device->notify(source->stream, &mine->notice);
   return PX_PENDING;
 }
 
@@ -95,7 +101,7 @@ static px_actor *read_batch(px_actor *actor, px_message *message) {
   px_trace *trace = px_pool_trace(actor->pool);
   if (trace) px_trace_add(trace, "parse", "reader", px_pool_thread_index(), start_ns);
   mine->failure.status = status;
-  if (status == PX_OK && source->device) status = upload(mine, &mine->failure);
+  if (status == PX_OK && self->spec.device) status = upload(mine, &mine->failure);
   return status == PX_PENDING ? NULL : mark_full(mine);
 }
 
@@ -120,7 +126,10 @@ static px_status take(px_node *node, px_error *err) {
   if (failure->status != PX_OK) return (*err = *failure).status;
   for (uint32_t i = 0; i < self->spec.n_tensors; i++)
     node->outputs[i].tensor = slot_of(self, now)->tensors[i];
-  for (uint32_t i = self->spec.n_tensors; i < node->n_outputs; i++) {
+  for (uint32_t i = 0; i < node->n_outputs - self->n_shown; i++)
+    node->outputs[self->n_shown + i].tensor =
+        (px_tensor){node->outputs[i].tensor.shape, slot_of(self, now)->blocks[i].there.data};
+  for (uint32_t i = self->spec.n_tensors; i < self->n_shown; i++) {
     const uint64_t later = now + 1 + (i - self->spec.n_tensors) % self->spec.n_previews;
     node->outputs[i].tensor = slot_of(self, PX_MIN(later, last))->tensors[shown_by(&self->spec, i)];
     if (later > last) node->outputs[i].tensor.shape.dims[0] = 0;
@@ -131,12 +140,14 @@ static px_status take(px_node *node, px_error *err) {
 static void clean_up(px_node *node) {
   queue *self = node->state;
   for (uint32_t i = 0; i < self->spec.n_slots; i++) {
-    for (uint32_t j = 0; self->slots[i].blocks && j < self->spec.n_tensors; j++)
-      px_block_free(&self->slots[i].blocks[j]);
+    for (uint32_t j = 0; self->slots[i].blocks && j < self->spec.n_tensors; j++) {
+      px_block_free(&self->slots[i].blocks[j].pinned);
+      px_block_free(&self->slots[i].blocks[j].there);
+    }
     free(self->slots[i].blocks);
     free(self->slots[i].tensors);
   }
-  pthread_mutex_destroy(&self->stream_lock);
+  free(self->uploaded);
   px_monitor_destroy(&self->monitor);
 }
 
@@ -149,13 +160,19 @@ px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px
   uint32_t n_outputs = spec.n_tensors;
   while (spec.n_previews && shown_by(&spec, n_outputs) < spec.n_tensors) n_outputs++;
   const size_t state_bytes = sizeof(queue) + spec.n_slots * sizeof(slot);
-  PX_TRY(px_set_add(set, (px_node_spec){&kind, "batches", 0, n_outputs, state_bytes}, out, err));
+  PX_TRY(px_set_add(set,
+                    (px_node_spec){&kind, "batches", 0,
+                                   n_outputs + (spec.device ? spec.n_tensors : 0), state_bytes},
+                    out, err));
   px_node *node = *out;
   queue *self = node->state;
   self->spec = spec;
-  node->device = spec.device;
+  self->n_shown = n_outputs;
   px_monitor_init(&self->monitor);
-  pthread_mutex_init(&self->stream_lock, NULL);
+  PX_ALLOC(self->uploaded, spec.n_tensors, err);
+  for (uint32_t i = n_outputs; i < node->n_outputs; i++)
+    node->outputs[i] = (px_output){"upload", spec.max_shapes[i - n_outputs], .borrowed = true,
+                                   .uploaded_to = spec.device};
   for (uint32_t i = 0; i < n_outputs; i++)
     node->outputs[i] =
         (px_output){.max_shape = spec.max_shapes[shown_by(&spec, i)], .borrowed = true};
@@ -165,7 +182,13 @@ px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out, px
     PX_ALLOC(self->slots[i].tensors, spec.n_tensors, err);
     PX_ALLOC(self->slots[i].blocks, spec.n_tensors, err);
   }
-  return spec.device ? px_node_open_stream(node, spec.device, err) : PX_OK;
+  return spec.device ? px_node_open_stream(node, spec.device, false, err) : PX_OK;
+}
+
+px_port px_queue_source_upload(px_node *source, uint32_t tensor) {
+  const queue *self = source->state;
+  self->uploaded[tensor] = true;
+  return (px_port){source, self->n_shown + tensor};
 }
 
 void px_queue_source_allow(px_node *source, uint64_t end) {

@@ -20,11 +20,15 @@ typedef struct {
   px_status (*fill)(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,
                     px_error *err);
   void *context;
-  px_device *device; /* if set, each filled batch is copied there ahead of its step */
+  px_device *device; /* may be NULL; see px_queue_source_upload */
 } px_queue_spec;
 
 PX_MUST_CHECK px_status px_queue_source_add(px_set *set, px_queue_spec spec, px_node **out,
                                             px_error *err);
+
+/* Has one tensor of each filled batch copied to the source's device, ahead of its step and on a
+ * stream of its own. Returns the output that shows that copy. Before the set is compiled. */
+px_port px_queue_source_upload(px_node *source, uint32_t tensor);
 
 /* Lets the readers fill the batches before `end`. From any thread. */
 void px_queue_source_allow(px_node *source, uint64_t end);

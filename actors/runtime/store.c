@@ -7,6 +7,7 @@
 
 struct px_store {
   px_store *rest;
+  px_device *device;
   px_tensor tensor;
   char key[];
 };
@@ -18,20 +19,25 @@ void px_store_free(px_store **store) {
   }
 }
 
-px_status px_store_put(px_store **store, const char *key, px_tensor tensor, px_error *err) {
-  if (px_store_get(*store, key))
+px_status px_store_put(px_store **store, const char *key, px_device *device, px_tensor tensor,
+                       px_error *err) {
+  const px_stored taken = px_store_find(*store, key, device);
+  if (taken.tensor && taken.device == device)
     return PX_FAIL(err, PX_INVALID, "two tensors are named \"%s\"", key);
   const size_t key_bytes = strlen(key) + 1;
   px_store *first = malloc(sizeof *first + key_bytes);
   if (!first) return PX_OUT_OF_MEMORY(err);
   first->rest = *store;
+  first->device = device;
   first->tensor = tensor;
   memcpy(first->key, key, key_bytes);
   *store = first;
   return PX_OK;
 }
 
-const px_tensor *px_store_get(const px_store *store, const char *key) {
-  while (store && strcmp(store->key, key) != 0) store = store->rest;
-  return store ? &store->tensor : NULL;
+px_stored px_store_find(const px_store *store, const char *key, const px_device *device) {
+  px_stored found = {0};
+  for (; store && !(found.tensor && found.device == device); store = store->rest)
+    if (strcmp(store->key, key) == 0) found = (px_stored){&store->tensor, store->device};
+  return found;
 }

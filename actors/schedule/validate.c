@@ -35,7 +35,7 @@ static px_status check_slot(const px_set *set, const px_node *node, uint32_t slo
   const px_input *input = &node->inputs[slot];
   const char *feeder = input->store_key;
   if (feeder) {
-    const px_tensor *stored = px_store_get(set->store, feeder);
+    const px_tensor *stored = px_store_find(set->store, feeder, NULL).tensor;
     if (!stored || !px_shape_equal(&stored->shape, &input->max_shape))
       return PX_FAIL(err, PX_INVALID,
                      "\"%s\" reads \"%s\", which the store lacks or holds in another shape",

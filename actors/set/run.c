@@ -38,8 +38,7 @@ static px_actor *finish(px_node *node) {
 /* Fires the actor, or lets it go on after a wait. */
 static px_status act(px_node *node, px_trace *trace, px_error *err) {
   if (node->stream_status != PX_OK)
-    return PX_FAIL(err, node->stream_status, "\"%s\" failed on the %s: %s", node->name,
-                   node->stream_device->name, px_status_name(node->stream_status));
+    return px_device_failure(node->stream_device, node->stream_status, "run a step", err);
   px_status (*work)(px_node *, px_error *) = node->pending ? node->kind->resume : node->kind->fire;
   const bool timed = node->kind->waits != PX_FOR_COMPUTE && node->set->recorder;
   if (timed && !node->pending) px_recorder_begin_wait(node);
@@ -97,14 +96,15 @@ px_actor *px_node_wake_here(px_node *node) {
 
 void px_node_wake(px_node *node) { px_actor_schedule(px_node_wake_here(node)); }
 
-static void on_stream_done(void *context, px_status status) {
-  px_node *node = context;
+static void on_stream_done(px_notice *notice, px_status status) {
+  px_node *node = PX_CONTAINER(notice, px_node, notice);
   node->stream_status = status;
   px_node_wake(node);
 }
 
 px_status px_node_await_stream(px_node *node) {
-  node->stream_device->notify(node->stream, on_stream_done, node);
+  node->notice.done = on_stream_done;
+  node->stream_device->notify(node->stream, &node->notice);
   return PX_PENDING;
 }
 
@@ -154,7 +154,9 @@ px_status px_run_bind(px_set *set, px_error *err) {
     node->due = node;
     for (uint32_t slot = 0; slot < node->n_inputs; slot++)
       if (node->inputs[slot].store_key)
-        node->in[slot] = px_store_get(set->store, node->inputs[slot].store_key);
+        node->in[slot] =
+            px_store_find(set->store, node->inputs[slot].store_key, px_input_device(node, slot))
+                .tensor;
     PX_EACH_ARROW (arrow, set) {
       if (arrow->from != node->id || arrow->type == PX_ARROW_POST) continue;
       px_node *to = set->nodes[arrow->to];

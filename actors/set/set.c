@@ -26,7 +26,7 @@ void px_set_free(px_set **set) {
   px_set *self = *set;
   if (!self) return;
   for (px_node *node = self->newest; node; node = node->older)
-    if (node->stream) node->stream_device->close_stream(node->stream);
+    if (node->owns_stream) node->stream_device->close_stream(node->stream);
   for (px_node *node = self->newest, *older; node; node = older) {
     older = node->older;
     free_node(node);
@@ -120,10 +120,11 @@ void px_set_keep_only(px_set *set, const bool *keep) {
     if (keep[i]) set->nodes[set->n_nodes++] = set->nodes[i];
 }
 
-px_status px_node_open_stream(px_node *node, px_device *device, px_error *err) {
+px_status px_node_open_stream(px_node *node, px_device *device, bool shared, px_error *err) {
+  for (const px_node *other = node->set->newest; shared && other; other = other->older)
+    if (other->shares_stream && other->stream_device == device) node->stream = other->stream;
+  if (!node->stream) node->owns_stream = (node->stream = device->open_stream(device)) != NULL;
   node->stream_device = device;
-  node->stream = device->open_stream(device);
-  return node->stream ? PX_OK
-                      : PX_FAIL(err, PX_NO_MEMORY, "cannot open a stream on the %s for \"%s\"",
-                                device->name, node->name);
+  node->shares_stream = shared;
+  return node->stream ? PX_OK : px_device_failure(device, PX_NO_MEMORY, "open a stream", err);
 }

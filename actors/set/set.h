@@ -41,6 +41,7 @@ typedef struct {
 typedef struct {
   px_shape max_shape;    /* what the actor expects */
   const char *store_key; /* set: the tensor comes from the store, not over an arrow */
+  bool on_host;          /* it is wanted there, though the actor is on a device */
   bool unread;           /* the actor never looks at it, so the arrow may be a control arrow */
 } px_input;
 
@@ -49,6 +50,7 @@ typedef struct px_output {
   px_shape max_shape;
   bool borrowed;                  /* the actor points tensor.data at memory of its own */
   const struct px_output *origin; /* of a borrowed view: the output whose bytes it shows */
+  px_device *uploaded_to;         /* unless NULL, where it lives, though its actor is on the host */
   px_tensor tensor;               /* this step's */
   size_t arena_offset;            /* for outputs that px_output_in_arena accepts */
   size_t region;                  /* the memory actor's */
@@ -100,6 +102,7 @@ struct px_node {
   const void *channel; /* shared by a send and its recv */
   px_device *stream_device;
   px_stream *stream;
+  bool shares_stream, owns_stream;
 
   px_set *bodies[PX_MAX_BODIES]; /* a switch's, which it owns (control.h) */
   const px_node *read_by; /* of a gather: its switch, which is the real reader of its inputs */
@@ -112,6 +115,7 @@ struct px_node {
   px_actor actor;
   px_node *due; /* in a head: the member that fires next */
   bool pending;
+  px_notice notice;
   px_status stream_status;
   px_signal wake, *signals;
   uint32_t n_signals, n_expected, n_arrived;
@@ -194,8 +198,19 @@ PX_MUST_CHECK px_status px_set_read_store_like(px_node *node, const px_node *rea
 /* Drops the other actors with their arrows, and renumbers. `keep` is by id. */
 void px_set_keep_only(px_set *set, const bool *keep);
 
-/* Gives the actor a stream of its own, which closes before the set frees anything. */
-PX_MUST_CHECK px_status px_node_open_stream(px_node *node, px_device *device, px_error *err);
+/* Gives the actor a stream: the one that the set's steps share on that device, or one of its own.
+ * It closes before the set frees anything. */
+PX_MUST_CHECK px_status px_node_open_stream(px_node *node, px_device *device, bool shared,
+                                            px_error *err);
+
+static inline px_device *px_input_device(const px_node *node, uint32_t slot) {
+  return node->inputs[slot].on_host ? NULL : node->device;
+}
+
+static inline px_device *px_port_device(px_port port) {
+  px_device *uploaded_to = port.node->outputs[port.output].uploaded_to;
+  return uploaded_to ? uploaded_to : port.node->device;
+}
 
 static inline const char *px_output_name(const px_node *node, uint32_t output) {
   return node->outputs[output].name ? node->outputs[output].name : node->name;

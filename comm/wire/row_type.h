@@ -16,12 +16,6 @@ static inline uint32_t px_weight_words(uint32_t type, uint32_t width) {
   return type == PX_ROW_F32 ? width : (width + 1) / 2;
 }
 
-PX_INLINE uint32_t px_bits_of(float value) {
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  return bits;
-}
-
 PX_INLINE uint32_t px_f16_widen(uint32_t half) {
   const uint32_t size = half & 0x7fffU;
   const uint32_t normal = (size << 13) + ((size >= 0x7c00U ? 224U : 112U) << 23),

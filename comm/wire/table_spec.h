@@ -2,11 +2,8 @@
 #pragma once
 
 #include "comm/wire/codec.h"
+#include "comm/wire/optimizers.h"
 #include "comm/wire/row_type.h"
-
-typedef enum { PX_SGD, PX_MOMENTUM, PX_ADAGRAD, PX_ADAM, PX_FTRL } px_optimizer;
-
-extern const char *const px_optimizer_names[];
 
 enum { PX_MAX_TABLES = 256, PX_MAX_ROW_WIDTH = 65536 };
 

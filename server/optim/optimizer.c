@@ -18,13 +18,20 @@ px_update_rule px_update_rule_for(const px_table_spec *spec, float rate, double 
                                   uint64_t n_steps) {
   static const float max_weights[] = {
       [PX_ROW_F32] = FLT_MAX, [PX_ROW_F16] = 65504, [PX_ROW_BF16] = 0x1.fep127F};
-  return (px_update_rule){*spec,
-                          rate,
-                          divisor > 0 ? (float)(1 / divisor) : 1,
-                          (float)(1 / (1 - power(spec->beta1, n_steps))),
-                          (float)(1 / (1 - power(spec->beta2, n_steps))),
-                          n_steps,
-                          max_weights[spec->row_type]};
+  const px_step_rule step = {spec->optimizer,
+                             spec->l1,
+                             spec->l2,
+                             spec->beta1,
+                             spec->beta2,
+                             spec->epsilon,
+                             spec->initial_accumulator,
+                             spec->root_epsilon,
+                             rate,
+                             divisor > 0 ? (float)(1 / divisor) : 1,
+                             (float)(1 / (1 - power(spec->beta1, n_steps))),
+                             (float)(1 / (1 - power(spec->beta2, n_steps))),
+                             max_weights[spec->row_type]};
+  return (px_update_rule){*spec, step, n_steps};
 }
 
 static void draw_weights(const px_table_spec *spec, uint64_t key, float *weights) {

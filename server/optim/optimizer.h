@@ -7,18 +7,13 @@
 
 #include "actors/base/simd.h"
 #include "comm/wire/table_spec.h"
-
-/* A float in a received frame, which may sit at any address. */
-typedef float px_unaligned_float __attribute__((aligned(1)));
+#include "server/optim/rules.h"
 
 /* What one step does to one table. */
 typedef struct {
   px_table_spec spec;
-  float rate;
-  float scale;                      /* one over the step's divisor */
-  float unbias_mean, unbias_square; /* Adam's 1 / (1 - beta^t) */
+  px_step_rule step;
   uint64_t n_steps;
-  float max_weight; /* the largest that the row type holds */
 } px_update_rule;
 
 /* `n_steps` counts the table's steps, this one included. A `divisor` of 0 counts as 1. */

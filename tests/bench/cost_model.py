@@ -164,15 +164,14 @@ def measure_costs(cluster, n_steps=100):
     return costs
 
 
-def projected_step(workers, servers, costs, encrypted):
-    """A step's seconds, and the name of its largest term. An MPI message counts as a request."""
-    step_bytes = costs.step_bytes + encrypted * 8 * DENSE_WEIGHTS
+def projected_step(workers, servers, costs):
+    """A step's seconds, and the name of its largest term. So many workers leave so few dense
+    weights to the servers."""
+    step_bytes = costs.step_bytes + 8 * DENSE_WEIGHTS
     io = workers * costs.request + workers / servers * step_bytes * costs.byte
     transfer = transfer_seconds(workers, servers, step_bytes, PROJECTED_BITS)
-    exchange = exchange_seconds(workers, PROJECTED_BITS) + 2 * (workers - 1) * costs.request
     terms = {
         "C": costs.compute,
-        "exchange": 0 if encrypted else exchange,
         "io" if io > transfer else "transfer": max(io, transfer),
         "shard": workers / servers * costs.shard / PROJECTED_THREADS,
     }
@@ -183,8 +182,8 @@ def project(cluster):
     costs, rows = measure_costs(cluster), []
     for workers, servers in itertools.product((100, 1000), (1, 4, 16, 64)):
         rows.append([f"{workers:,}", str(servers)])
-        for name, it in costs.items():
-            seconds, largest = projected_step(workers, servers, it, name == "Encrypted")
+        for it in costs.values():
+            seconds, largest = projected_step(workers, servers, it)
             rows[-1] += [f"{1e3 * seconds:,.0f}", short(workers * BATCH / seconds), f"`{largest}`"]
     head = [word for name in costs for word in (f"{name} step, ms", "Rows/s", "Largest term")]
     print(f"\n{table(['Workers', 'Servers', *head], rows)}")

@@ -122,3 +122,9 @@ def test_a_frozen_worker_is_named_though_no_server_sees_the_steps(serve, start):
     frozen = descendants(mpirun.pid)[-1]
     os.kill(frozen, signal.SIGSTOP)
     assert "worker 1" in last_words(mpirun)
+
+
+@pytest.mark.optimised_only
+def test_many_workers_leave_a_small_model_to_the_servers():
+    job = [*MODEL, "--hidden", 8, "--data", numbers("train.csv", 1)]
+    assert ON_SERVERS in train(*job, workers=9)["log"]

@@ -1,5 +1,6 @@
 /* Random graphs under random passes, schedules and devices. PARAMUX_TRIALS raises the count for a
  * soak. */
+#include "actors/base/memory.h"
 #include "actors/base/system.h"
 #include "actors/kinds/kernel.h"
 #include "actors/kinds/queue_source.h"
@@ -122,7 +123,7 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
 }
 
 static px_shape plan_of(const trial *t, uint32_t id) {
-  return id == STORED ? px_store_get(t->store, "stored")->shape
+  return id == STORED ? px_store_find(t->store, "stored", NULL).tensor->shape
                       : t->values[id].node->outputs[0].max_shape;
 }
 
@@ -130,6 +131,13 @@ static px_shape plan_of(const trial *t, uint32_t id) {
 static uint32_t pick_earlier(trial *t, uint32_t id, bool may_be_stored) {
   const uint32_t picked = id - 1 - roll(&t->d, roll(&t->d, 3) ? PX_MIN(id, 3) : id);
   return picked == STORED && !may_be_stored ? BATCH : picked;
+}
+
+/* A batch may be read where it was uploaded to, from any device. */
+static px_port port_of(trial *t, uint32_t id) {
+  px_node *node = t->values[id].node;
+  return id == BATCH && node->stream && roll(&t->d, 4) ? px_queue_source_upload(node, 0)
+                                                       : (px_port){node, 0};
 }
 
 static void add_kernel(trial *t, value *self, uint32_t n_devices) {
@@ -151,7 +159,7 @@ static void add_kernel(trial *t, value *self, uint32_t n_devices) {
     if (self->inputs[i] == STORED)
       self->node->inputs[i].store_key = "stored";
     else
-      OK(px_set_connect((px_port){t->values[self->inputs[i]].node, 0}, self->node, i, &err));
+      OK(px_set_connect(port_of(t, self->inputs[i]), self->node, i, &err));
   }
   if (!roll(&t->d, 6))
     OK(px_set_order(t->values[pick_earlier(t, self->id, false)].node, self->node, &err));
@@ -162,13 +170,13 @@ static trial *begin(uint64_t seed, uint32_t n_devices, uint64_t device_fails_at)
   t->d.seed = seed;
   px_monitor_init(&t->monitor);
   for (uint32_t i = 1; i < n_devices; i++)
-    t->devices[i] = slow_device_new(i == 1 ? "left" : "right", seed, device_fails_at);
+    t->devices[i] = &slow_device_new(i == 1 ? "left" : "right", seed, device_fails_at)->device;
   OK(px_pool_new(1 + roll(&t->d, 4), seed % 4 ? seed : 0, &t->pool, &err));
   t->n_values = FIRST_KERNEL + 1 + roll(&t->d, MAX_VALUES - FIRST_KERNEL);
   for (uint32_t id = 0; id < t->n_values; id++)
     t->values[id] = (value){t, id, .width = 1 + roll(&t->d, MAX_WIDTH)};
   for (size_t i = 0; i < PX_COUNT(t->stored); i++) t->stored[i] = roll(&t->d, 1000);
-  OK(px_store_put(&t->store, "stored",
+  OK(px_store_put(&t->store, "stored", NULL,
                   (px_tensor){px_matrix(PX_U32, MAX_ROWS, t->values[STORED].width), t->stored},
                   &err));
   OK(px_set_new(t->pool, t->store, &t->set, &err));
@@ -180,7 +188,7 @@ static trial *begin(uint64_t seed, uint32_t n_devices, uint64_t device_fails_at)
   for (uint32_t id = FIRST_KERNEL; id < t->n_values; id++) add_kernel(t, &t->values[id], n_devices);
   for (uint32_t i = 0; i < RESULTS; i++) {
     t->results[i] = i ? pick_earlier(t, t->n_values, false) : t->n_values - 1;
-    OK(px_set_result((px_port){t->values[t->results[i]].node, 0}, i, &err));
+    OK(px_set_result(port_of(t, t->results[i]), i, &err));
   }
   px_compile_options options = {.skipped = roll(&t->d, 2) ? 0 : roll(&t->d, PX_ALL_PASSES + 1)};
   options.debug.check_numerics = !roll(&t->d, 10);
@@ -197,7 +205,9 @@ static bool end(trial *t, slow_device_counts *total) {
   bool any_failed = false;
   for (size_t i = 1; i < PX_COUNT(t->devices) && t->devices[i]; i++) {
     bool failed = false;
-    const slow_device_counts counts = slow_device_free(t->devices[i], &failed);
+    px_accelerator *device = PX_CONTAINER(t->devices[i], px_accelerator, device);
+    const slow_device_counts counts = slow_device_count(device, &failed);
+    device->close(device);
     cr_assert_eq(counts.n_live_blocks, 0);
     total->n_copies += counts.n_copies;
     total->n_launches += counts.n_launches;

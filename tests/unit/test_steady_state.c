@@ -1,6 +1,7 @@
 /* The test program is linked so that our own calls to the allocators, and no library's, come here.
  */
 #include "tests/support/check.h"
+#include "tests/support/slow_device.h"
 #include "worker/cli/options.h"
 #include "worker/train/setup.h"
 
@@ -33,7 +34,7 @@ enum { ROWS = 1600, LOOP_STEPS = 50, MAX_LOOPS = 20 };
 
 /* Buffers reach their largest size at some point that depends on timing. After that, whole epochs
  * pass without one allocation in the readers, the kernels, the client or the embedded server. */
-static void train_until_quiet(bool libsvm) {
+static void train_until_quiet(bool libsvm, const char *model, bool on_device) {
   px_error err;
   char folder[] = "/tmp/paramux-steady-XXXXXX";
   cr_assert(mkdtemp(folder) && chdir(folder) == 0);
@@ -48,7 +49,8 @@ static void train_until_quiet(bool libsvm) {
       fprintf(file, "%d,x%u,%u\n", i % 2, a, b);
   }
   fclose(file);
-  char *flags[] = {"--data", "data", "--batch-size", "32", "--epochs", "1000"};
+  char *flags[] = {"--data", "data",    "--batch-size", "32",    "--epochs",
+                   "1000",   "--model", (char *)model,  "--dim", "4"};
   px_worker worker = {.cluster = {.process.threads = 3, .timeout_s = 30},
                       .launch = px_launch_alone(),
                       .log = px_log_open(fopen("log", "w"), "test")};
@@ -56,6 +58,10 @@ static void train_until_quiet(bool libsvm) {
   px_options options = px_settings_options(&settings, PX_TRAIN);
   px_training_job job = px_training_job_new(&worker, &options);
   OK(px_settings_read(&options, PX_COUNT(flags), flags, &err));
+  if (on_device) { /* the one in this program, whose allocations are counted too */
+    job.accelerator = slow_device_new("test", 1, 0);
+    OK(px_accelerator_adopt(job.accelerator, &err));
+  }
   OK(px_training_job_prepare(&job, &err));
   cr_assert_gt(n_allocations, 100, "the allocators are not being counted");
   int n_quiet = 0;
@@ -73,6 +79,13 @@ static void train_until_quiet(bool libsvm) {
   OK(px_remove_tree(folder, &err));
 }
 
-Test(steady_state, a_training_step_allocates_nothing) { train_until_quiet(false); }
+Test(steady_state, a_training_step_allocates_nothing) { train_until_quiet(false, "deepfm", false); }
 
-Test(steady_state, nor_does_one_whose_sizes_have_no_known_maximum) { train_until_quiet(true); }
+Test(steady_state, nor_does_one_whose_sizes_have_no_known_maximum) {
+  train_until_quiet(true, "fm", false);
+}
+
+Test(steady_state, nor_does_any_built_in_model_on_a_device) {
+  for (uint32_t kind = 0; kind < PX_MODEL_ONNX; kind++)
+    train_until_quiet(kind == PX_MODEL_FM, px_model_names[kind], true);
+}

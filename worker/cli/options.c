@@ -179,8 +179,12 @@ static const px_option table[] = {
      .help = "The dropout probability in the hidden layers.", .max = 0.99},
     {"precision", PX_OPTION_CHOICE, AT(precision), PX_TRAIN, "training", "NAME", "f32",
      .help = "The dtype to which training rounds the operands of matrix products; sums stay f32. "
-             "bf16 is for CPUs with AVX512-BF16, and slower on others.",
+             "bf16 is for GPUs and for CPUs with AVX512-BF16, and slower on others.",
      .choices = px_precision_names},
+    {"device", PX_OPTION_CHOICE, AT(device), PX_TRAIN, "training", "NAME", "cpu",
+     .help = "Where the training steps run; the tables stay on the servers. test is a slow "
+             "simulated device that is built with the tests.",
+     .choices = px_device_names, .may_change = true},
     {"l1", PX_OPTION_REAL, AT(l1), PX_TRAIN, "training", "X", "0",
      .help = "The L1 penalty on the weights that a step touches.", .max = 1e30},
     {"l2", PX_OPTION_REAL, AT(l2), PX_TRAIN, "training", "X", "0",

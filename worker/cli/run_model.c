@@ -90,7 +90,7 @@ static px_status compute(runner *self, const px_typed *outputs, px_error *err) {
     results[i] = px_forget_shape(&program->graph, outputs[i].value);
   PX_TRY(px_graph_check(&program->graph, err));
   PX_TRY(px_process_start(&self->worker->process, (uint32_t)self->settings->process.threads, err));
-  PX_TRY(px_params_bind(&self->params, &program->graph, &program->store, err));
+  PX_TRY(px_params_bind(&self->params, &program->graph, (px_placement){0}, &program->store, err));
   PX_TRY(px_set_new(self->worker->process.pool, program->store, &program->set, err));
   PX_TRY(px_host_source_add(program->set, self->max_shapes, self->n_inputs, &lowering.source, err));
   lowering.results = results;

@@ -111,7 +111,7 @@ static px_status gather(px_node *node, px_error *err) {
   px_group *group = optimizer->of.group;
   const int64_t *outcomes = node->in[0]->data;
   int64_t worst = PX_UPDATED;
-  for (size_t i = 0; i < optimizer->n_owned; i++) worst = PX_MAX(worst, outcomes[i]);
+  for (int64_t i = 0; i < px_rows(node->in[0]); i++) worst = PX_MAX(worst, outcomes[i]);
   if (worst == PX_GRADIENT_NOT_FINITE)
     return px_error_gradient(node->set->step.number, "dense weights", err);
   if (worst == PX_UPDATE_OVERFLOWED) return px_error_overflow(err);
@@ -157,6 +157,7 @@ static px_status add_sends(px_set *set, const px_dense_step *step, const px_node
   *(sender *)opening->state = state;
   opening->channel = optimizer;
   PX_TRY(px_set_feed(step->row_weights, opening, 0, err));
+  if (optimizer->of.device) return px_set_order(opening, recv, err);
   for (; state.bucket < optimizer->n_buckets; state.bucket++) {
     PX_TRY(add_send(set, step, state, &send, err));
     PX_TRY(px_set_order(opening, send, err));
@@ -165,6 +166,21 @@ static px_status add_sends(px_set *set, const px_dense_step *step, const px_node
     state.first_place += mine.end - mine.first;
   }
   return PX_OK;
+}
+
+static px_status add_update(px_set *set, const px_dense_step *step, px_node **out, px_error *err) {
+  static const px_kernel on_host = {"update", update_shape, update_tile, .run = run_update};
+  const px_dense_optimizer *optimizer = step->optimizer;
+  px_device *device = optimizer->of.device;
+  px_kernel_spec spec = {device ? &px_update_kernel : &on_host,
+                         "update",
+                         device ? (const void *)&optimizer->device_update : optimizer,
+                         .n_inputs = device != NULL,
+                         step->shapes,
+                         .device = device};
+  spec.output = spec.kernel->shape(&(px_kernel_args){.attributes = spec.attributes});
+  PX_TRY(px_kernel_add(set, spec, out, err));
+  return device ? step->feed(step->context, *out, 0, 0, err) : PX_OK;
 }
 
 px_status px_dense_actors_add(px_set *set, const px_dense_step *step, px_node **recv,
@@ -178,14 +194,11 @@ px_status px_dense_actors_add(px_set *set, const px_dense_step *step, px_node **
                                       .fire = gather,
                                       .resume = await_weights,
                                       .waits = PX_FOR_NETWORK};
-  static const px_kernel kernel = {"update", update_shape, update_tile, .run = run_update};
-  const px_kernel_spec spec = {&kernel, "update", step->optimizer,
-                               .output = px_matrix(PX_I64, (int64_t)step->optimizer->n_owned, 1)};
   px_node *update = NULL, *last = NULL;
   PX_TRY(px_set_add(set, (px_node_spec){&recv_kind, "slices", 0, 0, sizeof(waiter)}, recv, err));
   (*recv)->channel = step->optimizer;
   PX_TRY(add_sends(set, step, *recv, err));
-  PX_TRY(px_kernel_add(set, spec, &update, err));
+  PX_TRY(add_update(set, step, &update, err));
   PX_TRY(px_set_add(set, (px_node_spec){&gather_kind, "dense weights", 1, 0, sizeof(waiter)}, &last,
                     err));
   *(waiter *)(*recv)->state = *(waiter *)last->state =

@@ -3,7 +3,9 @@
  *   a send for each bucket -> recv -> the update, a kernel -> gather
  *
  * A bucket leaves as soon as its gradients are there, while the backward pass goes on. The update
- * writes the weights in place, so the recv must come after every actor that reads them. */
+ * writes the weights in place, so the recv must come after every actor that reads them.
+ *
+ * On a device there are no buckets, and the update reads the one packed gradient there. */
 #pragma once
 
 #include "actors/set/set.h"

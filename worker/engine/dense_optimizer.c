@@ -26,6 +26,23 @@ static size_t lendable_bytes(const px_dense_optimizer *self) {
          n_ranks * sizeof(double);
 }
 
+static size_t weight_bytes(const px_dense_optimizer *self) {
+  return self->of.n_blocks * PX_DENSE_BLOCK * sizeof(float);
+}
+
+static size_t state_bytes(const px_dense_optimizer *self) {
+  return self->n_owned * self->state_floats * sizeof(float);
+}
+
+static px_status reserve_on_device(px_dense_optimizer *self, px_error *err) {
+  PX_TRY(px_block_reserve(&self->device_weights, self->of.device, weight_bytes(self), err));
+  PX_TRY(px_block_reserve(&self->device_state, self->of.device, state_bytes(self), err));
+  self->device_update =
+      (px_device_update){&self->rule.step, (void *)self->device_weights.data,
+                         (void *)self->device_state.data, (int64_t)self->state_floats};
+  return PX_OK;
+}
+
 px_status px_dense_optimizer_open(px_dense_optimizer *self, px_dense_vector of, px_error *err) {
   const size_t n_ranks = of.group->size, worth = of.n_blocks / (MIN_SLICE_BLOCKS * n_ranks);
   self->of = of;
@@ -36,19 +53,21 @@ px_status px_dense_optimizer_open(px_dense_optimizer *self, px_dense_vector of, 
   for (uint32_t bucket = 0; bucket < self->n_buckets; bucket++)
     for (px_block_range left = own_slice(self, bucket); left.first < left.end; left.first++)
       self->owned[self->n_owned++] = left.first;
-  self->state = px_pages_map(self->n_owned * self->state_floats * sizeof(float), true);
+  self->state = px_pages_map(state_bytes(self), true);
   self->gradient = px_pages_map(lendable_bytes(self), true);
   if (!self->state || !self->gradient)
     return PX_FAIL(err, PX_NO_MEMORY, "no memory for the optimizer of %zu MB of dense weights",
-                   of.n_blocks * PX_DENSE_BLOCK * sizeof(float) >> 20);
+                   weight_bytes(self) >> 20);
   self->received = self->gradient + of.n_blocks * PX_DENSE_BLOCK;
   self->row_weights = (void *)(self->received + (n_ranks - 1) * self->n_owned * PX_DENSE_BLOCK);
-  return PX_OK;
+  return of.device ? reserve_on_device(self, err) : PX_OK;
 }
 
 void px_dense_optimizer_close(px_dense_optimizer *self) {
   if (self->gradient && !self->is_lent) px_pages_unmap(self->gradient, lendable_bytes(self));
-  px_pages_unmap(self->state, self->n_owned * self->state_floats * sizeof(float));
+  px_pages_unmap(self->state, state_bytes(self));
+  px_block_free(&self->device_weights);
+  px_block_free(&self->device_state);
   free(self->owned);
 }
 
@@ -108,8 +127,22 @@ px_status px_dense_optimizer_load(px_dense_optimizer *self, px_client *client, p
     PX_TRY(px_scan_table(client, scan, take_state, &reader, err));
     reader.first_place += slice.end - slice.first;
   }
-  self->rule.n_steps = self->of.table->n_steps;
+  self->rule.n_steps = self->fetched_steps = self->of.table->n_steps;
   self->is_loaded = true;
+  if (!self->of.device) return PX_OK;
+  PX_TRY(px_block_upload(&self->device_weights, self->of.device, self->of.weights,
+                         weight_bytes(self), err));
+  return px_block_upload(&self->device_state, self->of.device, self->state, state_bytes(self), err);
+}
+
+px_status px_dense_optimizer_fetch(px_dense_optimizer *self, px_error *err) {
+  px_device *device = self->of.device;
+  if (!device || self->fetched_steps == self->rule.n_steps) return PX_OK;
+  PX_TRY(px_device_copy(device, self->of.weights, self->device_weights.data, weight_bytes(self),
+                        false, err));
+  PX_TRY(
+      px_device_copy(device, self->state, self->device_state.data, state_bytes(self), false, err));
+  self->fetched_steps = self->rule.n_steps;
   return PX_OK;
 }
 
@@ -140,8 +173,8 @@ static px_status set_slices(const px_dense_optimizer *self, px_client *client, f
 }
 
 /* Clearing tells the table its steps, with which the new rows are then stamped as changed. */
-px_status px_dense_optimizer_store(const px_dense_optimizer *self, px_client *client,
-                                   px_error *err) {
+px_status px_dense_optimizer_store(px_dense_optimizer *self, px_client *client, px_error *err) {
+  PX_TRY(px_dense_optimizer_fetch(self, err));
   px_wire_op clear = {PX_OP_CLEAR, self->of.table->spec.id, .steps = self->rule.n_steps};
   if (self->of.group->rank == 0) PX_TRY(px_ask(client, PX_EVERY_SERVER, &clear, err));
   PX_TRY(px_group_agree(self->of.group, PX_OK, err));

@@ -12,6 +12,7 @@
 #include "comm/client/operations.h"
 #include "comm/group/group.h"
 #include "server/optim/optimizer.h"
+#include "worker/device/operators.h"
 
 typedef struct {
   px_group *group;
@@ -19,6 +20,7 @@ typedef struct {
   float *weights;          /* the worker's copy of all blocks */
   const uint64_t *keys;
   size_t n_blocks;
+  px_device *device; /* unless NULL, a lone worker keeps the weights and the state there */
 } px_dense_vector;
 
 /* Zeroed, it is not in use. */
@@ -33,6 +35,9 @@ typedef struct {
   float *received;        /* the others', by rank and owned block */
   double *row_weights;    /* each worker's sum of them in this step */
   px_update_rule rule;    /* of the last step; its `n_steps` is the weights' version */
+  px_block device_weights, device_state;
+  px_device_update device_update;
+  uint64_t fetched_steps; /* the version that the host has of those */
   bool is_loaded;
   bool is_lent; /* MPI may be using its memory, and the weights */
 } px_dense_optimizer;
@@ -54,8 +59,6 @@ px_block_range px_dense_slice(const px_dense_optimizer *self, uint32_t bucket, u
 /* Where a rank's gradient of an owned block arrives. `place` counts the owned blocks. */
 float *px_dense_received(const px_dense_optimizer *self, uint32_t rank, size_t place);
 
-typedef enum { PX_UPDATED, PX_UPDATE_OVERFLOWED, PX_GRADIENT_NOT_FINITE } px_update_outcome;
-
 /* Applies `rule` to an owned block, once all gradients are there. */
 px_update_outcome px_dense_optimizer_update(const px_dense_optimizer *self, size_t place);
 
@@ -63,6 +66,9 @@ px_update_outcome px_dense_optimizer_update(const px_dense_optimizer *self, size
 PX_MUST_CHECK px_status px_dense_optimizer_load(px_dense_optimizer *self, px_client *client,
                                                 px_error *err);
 
+/* Brings the host's weights and state up to date with the device's. */
+PX_MUST_CHECK px_status px_dense_optimizer_fetch(px_dense_optimizer *self, px_error *err);
+
 /* A collective that brings the servers' table up to date, with its count of steps. */
-PX_MUST_CHECK px_status px_dense_optimizer_store(const px_dense_optimizer *self, px_client *client,
+PX_MUST_CHECK px_status px_dense_optimizer_store(px_dense_optimizer *self, px_client *client,
                                                  px_error *err);

@@ -3,6 +3,7 @@
 #include "worker/engine/lower.h"
 
 #include "actors/base/memory.h"
+#include "actors/kinds/queue_source.h"
 #include "worker/engine/dense_actors.h"
 #include "worker/graph/bodies.h"
 #include "worker/ops/tensors.h"
@@ -81,18 +82,50 @@ static px_status feed(const lowerer *self, px_node *to, uint32_t slot, px_value 
                       px_error *err) {
   const px_graph_node *from = &self->graph->nodes[value];
   to->inputs[slot].max_shape = from->shape;
-  if (self->ports[value].node) return px_set_connect(self->ports[value], to, slot, err);
+  px_port port = self->ports[value];
+  if (port.node == self->lowering->source && px_input_device(to, slot) &&
+      !to->inputs[slot].unread) {
+    port = px_queue_source_upload(port.node, port.output);
+    port.node->outputs[port.output].name = from->name;
+  }
+  if (port.node) return px_set_connect(port, to, slot, err);
   to->inputs[slot].store_key = from->name;
   const bool pulled = from->kind == PX_VALUE_WEIGHT && exchanges_dense(self->lowering);
   return pulled ? px_set_order(self->exchange.recv, to, err) : PX_OK;
+}
+
+/* Asks the device whether it has the operator. A view stays with its input, and the bodies of
+ * branches and loops on the host. */
+static px_status place(lowerer *self, const px_set *set, const px_graph_node *op,
+                       px_kernel_spec *spec, px_error *err) {
+  px_device *device = self->lowering->device;
+  if (!device || set->caller) return PX_OK;
+  if (!spec->kernel->run) {
+    const px_port viewed = self->ports[*op->inputs];
+    spec->device =
+        viewed.node ? px_port_device(viewed)
+                    : px_store_find(set->store, self->graph->nodes[*op->inputs].name, NULL).device;
+    return PX_OK;
+  }
+  px_tensor *tensors = NULL;
+  const px_tensor **in = NULL;
+  PX_TAKE(&self->heap, tensors, op->n_inputs, err);
+  PX_TAKE(&self->heap, in, op->n_inputs, err);
+  for (uint32_t i = 0; i < op->n_inputs; i++)
+    tensors[i].shape = spec->inputs[i], in[i] = &tensors[i];
+  const px_kernel_args args = {in, op->n_inputs, &(px_tensor){op->shape, NULL}, .attributes = op};
+  if (device->has(spec->kernel, &args)) spec->device = device;
+  return PX_OK;
 }
 
 static px_status add_kernel(lowerer *self, px_set *set, px_value value, px_error *err) {
   const px_graph_node *op = &self->graph->nodes[value];
   px_shape *shapes = NULL;
   PX_TAKE(&self->heap, shapes, op->n_inputs, err);
+  for (uint32_t i = 0; i < op->n_inputs; i++) shapes[i] = self->graph->nodes[op->inputs[i]].shape;
   const px_kernel kernel = px_op_kernel(op->op);
   px_kernel_spec spec = {&kernel, op->name, op, op->n_inputs, shapes, .output = op->shape};
+  PX_TRY(place(self, set, op, &spec, err));
   const px_port viewed = kernel.run ? (px_port){0} : self->ports[op->inputs[0]];
   if (viewed.node) spec.origin = &viewed.node->outputs[viewed.output];
   if (spec.origin && spec.origin->origin) spec.origin = spec.origin->origin;
@@ -198,7 +231,8 @@ static px_status add_dense_update(lowerer *self, px_error *err) {
   const px_graph_node *whole = &self->graph->nodes[lowering->gradients->dense];
   px_set *set = lowering->source->set;
   px_params *params = lowering->params;
-  const bool is_packed = whole->kind == PX_VALUE_OP && whole->op == PX_OP_PACK;
+  const bool is_packed =
+      whole->kind == PX_VALUE_OP && whole->op == PX_OP_PACK && !params->local.of.device;
   const uint32_t count = is_packed ? whole->n_inputs : 1;
   const size_t n_earlier = set->n_nodes;
   self->dense = is_packed ? whole->inputs : &lowering->gradients->dense;

@@ -22,6 +22,7 @@ typedef struct {
   uint32_t staleness;
   uint32_t next_keys;   /* the first of the source's outputs that preview later steps' keys */
   px_value row_weights; /* their sum is this worker's share of the divisor */
+  px_device *device;    /* may be NULL; else the source is a device-queue source for it */
   bool runs_unneeded;   /* the set will not be pruned */
 } px_lowering;
 

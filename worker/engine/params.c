@@ -35,18 +35,60 @@ static px_status allocate(px_params *params, const px_graph *graph, px_error *er
   return px_dense_weights_list(graph, &params->weights, &params->n_weights, err);
 }
 
-px_status px_params_bind(px_params *params, const px_graph *graph, px_store **store,
-                         px_error *err) {
+/* Every worker sends each other one a message. Among many, slices under 64 KB are not worth that.
+ */
+static px_status own_dense(px_params *params, px_placement placement, px_error *err) {
+  enum { FEW_WORKERS = 8, LEAST_SLICE_BLOCKS = 64 };
+  const int64_t n_workers = placement.owners->size;
+  if (n_workers > FEW_WORKERS && px_rows(&params->dense) < n_workers * LEAST_SLICE_BLOCKS)
+    return PX_OK;
+  const px_dense_vector vector = {placement.owners,
+                                  &params->tables[PX_DENSE_TABLE],
+                                  params->dense.data,
+                                  params->block_keys,
+                                  (size_t)px_rows(&params->dense),
+                                  placement.owners->size == 1 ? placement.device : NULL};
+  return vector.n_blocks ? px_dense_optimizer_open(&params->local, vector, err) : PX_OK;
+}
+
+static size_t room_on_device(const px_graph_node *node) {
+  return node->kind == PX_VALUE_CONSTANT && node->shape.dtype == PX_F32
+             ? PX_ROUND_UP(px_shape_bytes(&node->shape) + 1, PX_CACHE_LINE)
+             : 0;
+}
+
+static px_status upload_constants(px_params *params, const px_graph *graph, px_device *device,
+                                  px_store **store, px_error *err) {
+  size_t size = 0;
+  for (size_t i = 0; i < graph->n_nodes; i++) size += room_on_device(&graph->nodes[i]);
+  PX_TRY(px_block_reserve(&params->constants, device, size, err));
+  char *at = params->constants.data;
+  for (size_t i = 0; i < graph->n_nodes; at += room_on_device(&graph->nodes[i++])) {
+    const px_graph_node *node = &graph->nodes[i];
+    if (!room_on_device(node)) continue;
+    PX_TRY(px_device_copy(device, at, node->known[0], px_shape_bytes(&node->shape), true, err));
+    PX_TRY(px_store_put(store, node->name, device, (px_tensor){node->shape, at}, err));
+  }
+  return PX_OK;
+}
+
+px_status px_params_bind(px_params *params, const px_graph *graph, px_placement placement,
+                         px_store **store, px_error *err) {
   if (!params->dense.data) PX_TRY(allocate(params, graph, err));
+  if (placement.owners) PX_TRY(own_dense(params, placement, err));
+  px_device *home = placement.owners ? params->local.of.device : NULL;
+  float *vector = home ? params->local.device_update.weights : params->dense.data;
   const px_dense_weight *weight = params->weights;
   for (const px_graph_node *node = graph->nodes; node < PX_END(graph->nodes, graph->n_nodes);
        node++) {
-    if (node->kind != PX_VALUE_CONSTANT && node->kind != PX_VALUE_WEIGHT) continue;
-    void *data = node->kind == PX_VALUE_CONSTANT ? (void *)node->known[0]
-                                                 : (float *)params->dense.data + weight++->offset;
-    PX_TRY(px_store_put(store, node->name, (px_tensor){node->shape, data}, err));
+    if (node->kind == PX_VALUE_CONSTANT)
+      PX_TRY(px_store_put(store, node->name, NULL, (px_tensor){node->shape, (void *)node->known[0]},
+                          err));
+    if (node->kind == PX_VALUE_WEIGHT)
+      PX_TRY(px_store_put(store, node->name, home,
+                          (px_tensor){node->shape, vector + weight++->offset}, err));
   }
-  return PX_OK;
+  return placement.device ? upload_constants(params, graph, placement.device, store, err) : PX_OK;
 }
 
 /* Running statistics have no optimizer: a step pushes their change, at a rate of 1. */
@@ -136,16 +178,10 @@ px_status px_params_refresh(px_params *params, px_client *client, px_error *err)
   const uint64_t version = params->tables[PX_DENSE_TABLE].n_steps;
   /* Servers that have gone back to an earlier version take the weights over again. */
   params->local.is_loaded &= params->local.rule.n_steps == version;
-  if (params->local.is_loaded) return PX_OK;
+  if (params->local.is_loaded) return px_dense_optimizer_fetch(&params->local, err);
   if (params->dense_version != version) PX_TRY(transfer_dense(params, PX_OP_PULL, client, err));
   params->dense_version = version;
   return PX_OK;
-}
-
-px_status px_params_own_dense(px_params *params, px_group *group, px_error *err) {
-  const px_dense_vector vector = {group, &params->tables[PX_DENSE_TABLE], params->dense.data,
-                                  params->block_keys, (size_t)px_rows(&params->dense)};
-  return vector.n_blocks ? px_dense_optimizer_open(&params->local, vector, err) : PX_OK;
 }
 
 px_status px_params_take(px_params *params, px_client *client, px_error *err) {
@@ -155,7 +191,7 @@ px_status px_params_take(px_params *params, px_client *client, px_error *err) {
   return px_dense_optimizer_load(&params->local, client, err);
 }
 
-px_status px_params_publish(const px_params *params, px_client *client, px_error *err) {
+px_status px_params_publish(px_params *params, px_client *client, px_error *err) {
   return params->local.is_loaded ? px_dense_optimizer_store(&params->local, client, err) : PX_OK;
 }
 
@@ -163,6 +199,7 @@ void px_params_free(px_params *params) {
   px_dense_optimizer_close(&params->local);
   if (!params->local.is_lent)
     px_pages_unmap(params->dense.data, px_shape_bytes(&params->dense.shape));
+  px_block_free(&params->constants);
   free(params->block_keys);
   free(params->weights);
   *params = (px_params){0};

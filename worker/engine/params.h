@@ -44,23 +44,30 @@ typedef struct {
   uint64_t *block_keys;     /* one for each block */
   uint64_t dense_version;   /* at which px_params_refresh last pulled that copy */
   px_dense_optimizer local; /* in use if the workers update the dense weights */
+  px_block constants;       /* on the device */
 } px_params;
 
 /* Lists a graph's dense weights. The caller frees *weights. */
 PX_MUST_CHECK px_status px_dense_weights_list(const px_graph *graph, px_dense_weight **weights,
                                               uint32_t *count, px_error *err);
 
+/* Where a program runs. Zeroed, that is the host, and the servers update the dense weights. */
+typedef struct {
+  px_group *owners; /* unless NULL, these workers update them */
+  px_device *device;
+} px_placement;
+
 /* Makes the store from which a graph's operators read its dense weights and constants. The first
- * call allocates the weights; later graphs must have the same ones. */
-PX_MUST_CHECK px_status px_params_bind(px_params *params, const px_graph *graph, px_store **store,
-                                       px_error *err);
+ * call allocates the weights; later graphs must have the same ones, and no placement.
+ *
+ * A device gets the constants. It keeps the weights too if one worker owns them all; otherwise they
+ * pass through the host in each step anyway, and are copied from there. */
+PX_MUST_CHECK px_status px_params_bind(px_params *params, const px_graph *graph,
+                                       px_placement placement, px_store **store, px_error *err);
 
 /* Lists the tables that training this graph needs, at version 0. */
 void px_params_describe(px_params *params, const px_graph *graph,
                         const px_optimizer_spec *optimizer);
-
-/* Has the workers of this group update the dense weights, if there are any. After binding. */
-PX_MUST_CHECK px_status px_params_own_dense(px_params *params, px_group *group, px_error *err);
 
 static inline bool px_params_owns_dense(const px_params *params) { return params->local.n_buckets; }
 
@@ -68,8 +75,7 @@ static inline bool px_params_owns_dense(const px_params *params) { return params
 PX_MUST_CHECK px_status px_params_take(px_params *params, px_client *client, px_error *err);
 
 /* A collective, after which the servers have the newest version of all parameters. */
-PX_MUST_CHECK px_status px_params_publish(const px_params *params, px_client *client,
-                                          px_error *err);
+PX_MUST_CHECK px_status px_params_publish(px_params *params, px_client *client, px_error *err);
 
 /* Gives the dense weights their starting values, in open tables. One worker does it for all. */
 PX_MUST_CHECK px_status px_params_initialise(px_params *params, const px_graph *graph,

@@ -53,51 +53,60 @@ static px_value add_loss(px_graph *graph, const px_signature *signature, const p
   return loss;
 }
 
+px_status px_program_graph(px_graph *graph, const px_program_spec *spec, px_program_values *out,
+                           px_error *err) {
+  const px_signature *signature = &spec->schema->signature;
+  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
+  px_model model;
+  px_model_config config = *spec->model;
+  config.dropout = spec->training ? spec->training->dropout : 0;
+  config.training = spec->training;
+  if (!spec->training) config.start = NULL; /* scoring has no use for starting values */
+  px_batch_max_shapes(signature, px_order_batch_rows(&spec->order), max_shapes);
+  PX_TRY(px_model_build(graph, &config, signature, max_shapes, &model, err));
+  const px_value labels = model.in[PX_BATCH_LABELS];
+  *out = (px_program_values){.results = {model.scores, model.in[PX_BATCH_WEIGHTS],
+                                         signature->head.task == PX_OWN_LOSS
+                                             ? px_add(graph, labels, model.losses)
+                                             : labels,
+                                         model.in[PX_BATCH_GROUPS]}};
+  if (!spec->training) return PX_OK;
+  px_params_describe(spec->params, graph, &spec->training->optimizer);
+  px_value minimised;
+  out->results[PX_RESULT_LOSS] = add_loss(graph, signature, &model, &minimised);
+  PX_TRY(px_graph_add_gradients(graph, minimised, &out->gradients, err));
+  finish_gradients(graph, spec, &model, &out->gradients);
+  px_graph_set_precision(graph, spec->training->precision);
+  return px_graph_check(graph, err);
+}
+
 px_status px_program_build(px_program *program, const px_worker *worker, px_program_spec spec,
                            px_error *err) {
   const px_signature *signature = &spec.schema->signature;
-  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
-  px_model model;
-  px_model_config config = *spec.model;
-  config.dropout = spec.training ? spec.training->dropout : 0;
-  config.training = spec.training;
-  if (!spec.training) config.start = NULL; /* scoring has no use for starting values */
+  px_program_values values;
   program->params = spec.params;
   program->trains = spec.training;
   program->order = spec.order;
-  px_batch_max_shapes(signature, px_order_batch_rows(&spec.order), max_shapes);
-  PX_TRY(px_model_build(&program->graph, &config, signature, max_shapes, &model, err));
-
-  const px_value weights = model.in[PX_BATCH_WEIGHTS], labels = model.in[PX_BATCH_LABELS];
-  px_value results[PX_RESULTS] = {
-      model.scores, weights,
-      signature->head.task == PX_OWN_LOSS ? px_add(&program->graph, labels, model.losses) : labels,
-      model.in[PX_BATCH_GROUPS]};
-  px_gradients gradients;
+  PX_TRY(px_program_graph(&program->graph, &spec, &values, err));
   px_lowering lowering = {.client = worker->process.client,
                           .params = spec.params,
-                          .results = results,
+                          .results = values.results,
                           .n_results = spec.training ? PX_RESULT_WEIGHTS + 1 : PX_RESULTS};
   if (spec.training) {
-    px_params_describe(spec.params, &program->graph, &spec.training->optimizer);
-    px_value minimised;
-    results[PX_RESULT_LOSS] = add_loss(&program->graph, signature, &model, &minimised);
-    PX_TRY(px_graph_add_gradients(&program->graph, minimised, &gradients, err));
-    finish_gradients(&program->graph, &spec, &model, &gradients);
-    px_graph_set_precision(&program->graph, spec.training->precision);
-    lowering.gradients = &gradients;
+    lowering.gradients = &values.gradients;
     lowering.staleness = spec.training->staleness;
     lowering.next_keys = px_batch_tensors(signature);
-    lowering.row_weights = weights;
+    lowering.row_weights = values.results[PX_RESULT_WEIGHTS];
+    lowering.device = spec.placement.device;
     lowering.runs_unneeded = spec.compile.skipped & PX_PASS_PRUNE;
   }
-
-  PX_TRY(px_params_bind(spec.params, &program->graph, &program->store, err));
-  if (spec.owners) PX_TRY(px_params_own_dense(spec.params, spec.owners, err));
+  px_shape max_shapes[PX_MAX_BATCH_TENSORS];
+  px_batch_max_shapes(signature, px_order_batch_rows(&spec.order), max_shapes);
+  PX_TRY(px_params_bind(spec.params, &program->graph, spec.placement, &program->store, err));
   PX_TRY(px_set_new(worker->process.pool, program->store, &program->set, err));
   if (spec.data)
     PX_TRY(px_feed_new(program->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,
-                       &program->feed, err));
+                       lowering.device, &program->feed, err));
   else
     PX_TRY(px_host_source_add(program->set, max_shapes, px_batch_tensors(signature),
                               &program->source, err));
@@ -107,6 +116,21 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
   lowering.source = program->source = spec.data ? px_feed_source(program->feed) : program->source;
   PX_TRY(px_graph_lower(&program->graph, &lowering, err));
   return px_set_compile(program->set, &spec.compile, err);
+}
+
+void px_program_list_host_operators(const px_program *program, px_error *list) {
+  bool listed[PX_OP_IDS] = {false};
+  *list = (px_error){PX_OK, ""};
+  for (size_t i = 0; i < program->set->n_nodes; i++) {
+    const px_node *node = program->set->nodes[i];
+    const px_kernel *kernel = px_kernel_of(node);
+    const bool computes = kernel && kernel->run && node->outputs->max_shape.dtype == PX_F32;
+    const uint32_t id = computes ? kernel->id : PX_NO_OP;
+    if (node->device || !(computes || node->bodies[0]) || listed[id]) continue;
+    listed[id] = true;
+    px_error_append(list, "%s%s", *list->text ? ", " : "",
+                    computes ? kernel->name : "branches and loops");
+  }
 }
 
 px_status px_program_run(px_program *program, const px_worker *worker, uint64_t first_step,

@@ -6,6 +6,7 @@
 #include "worker/data/feed/feed.h"
 #include "worker/engine/lower.h"
 #include "worker/engine/worker.h"
+#include "worker/spec/batch.h"
 #include "worker/spec/model_config.h"
 
 enum { PX_SCORING_BATCH_ROWS = 1024 };
@@ -38,11 +39,24 @@ typedef struct {
   px_params *params;                /* training lists their tables, and scoring needs them listed */
   const px_training_spec *training; /* NULL to score */
   px_compile_options compile;
-  px_group *owners; /* in training, unless NULL: the workers, who then update the dense weights */
+  px_placement placement; /* for training on `data` alone */
 } px_program_spec;
+
+/* The values by which a program's graph meets the rest. */
+typedef struct {
+  px_value results[PX_RESULTS];
+  px_gradients gradients; /* in training */
+} px_program_values;
+
+/* The first half of px_program_build: the model, and in training its loss and gradients. */
+PX_MUST_CHECK px_status px_program_graph(px_graph *graph, const px_program_spec *spec,
+                                         px_program_values *out, px_error *err);
 
 PX_MUST_CHECK px_status px_program_build(px_program *program, const px_worker *worker,
                                          px_program_spec spec, px_error *err);
+
+/* Names the kinds of operator that compute floats on the host, and the branches and loops. */
+void px_program_list_host_operators(const px_program *program, px_error *list);
 
 /* Runs one loop, and leaves its results in program->results. */
 PX_MUST_CHECK px_status px_program_run(px_program *program, const px_worker *worker,

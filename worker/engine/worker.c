@@ -2,6 +2,7 @@
 #include "worker/engine/worker.h"
 
 #include "actors/base/cgroup.h"
+#include "actors/base/memory.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -34,12 +35,17 @@ static host_name this_host(void) {
 
 static px_status compare_hosts(px_worker *worker, px_error *err) {
   px_group *group = px_worker_group(worker);
-  host_name first = this_host();
-  PX_TRY(px_group_broadcast(group, &first, sizeof first, 0, err));
-  uint64_t n_elsewhere = strcmp(first.text, this_host().text) != 0;
-  PX_TRY(px_group_sum_counts(group, &n_elsewhere, 1, err));
-  worker->spans_hosts = n_elsewhere > 0;
-  return PX_OK;
+  const host_name mine = this_host();
+  host_name *all = NULL;
+  PX_ALLOC(all, group->size, err);
+  const px_status status = px_group_gather(group, &mine, sizeof mine, all, err);
+  for (uint32_t rank = 0; rank < group->size; rank++) {
+    const bool is_near = strcmp(all[rank].text, mine.text) == 0;
+    worker->spans_hosts |= !is_near;
+    worker->host_rank += is_near && rank < group->rank;
+  }
+  free(all);
+  return status;
 }
 
 bool px_worker_servers_speak(const px_worker *worker, uint32_t version) {

@@ -19,7 +19,9 @@ typedef struct {
   px_log log;
   const px_options *options; /* unless NULL, a failure advises none but these */
   px_process process;
-  bool spans_hosts; /* its group does; known once it has joined */
+  /* Known once it has joined. */
+  bool spans_hosts;   /* its group does */
+  uint32_t host_rank; /* among the workers on its host */
 } px_worker;
 
 static inline px_group *px_worker_group(px_worker *worker) { return &worker->launch.peers; }

@@ -1,5 +1,6 @@
 /* The interaction of DLRM: the dot product of every pair of a row's vectors. */
 #include "worker/ops/lanes.h"
+#include "worker/ops/link.h"
 #include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 
@@ -12,18 +13,15 @@ static int64_t dots_tile(const px_kernel_args *args) {
   return (1 << 20) / (px_width(args->in[0]) * vectors_in(args)) + 1;
 }
 
-static int64_t pair_number(int64_t later, int64_t earlier) {
-  return later * (later - 1) / 2 + earlier;
-}
-
 PX_INLINE void sum_partners(int64_t at, int64_t count, const float *x, const float *dy, int64_t dim,
                             int64_t n_vectors, float *out) {
   for (int64_t i = 0; i < n_vectors; i++) {
     px_lanes sum = {0};
     for (int64_t j = 0; j < n_vectors; j++)
       if (j != i)
-        sum = px_lanes_add(sum, px_lanes_scale(px_lanes_load(x + j * dim + at, count),
-                                               dy[j < i ? pair_number(i, j) : pair_number(j, i)]));
+        sum = px_lanes_add(sum,
+                           px_lanes_scale(px_lanes_load(x + j * dim + at, count),
+                                          dy[j < i ? px_pair_number(i, j) : px_pair_number(j, i)]));
     px_lanes_store(out + i * dim + at, sum, count);
   }
 }
@@ -48,7 +46,8 @@ PX_DEFINE_SIMD_OP(PX_OP_DOTS_BACK, "dots_back", px_same_shape, dots_tile, .run =
 /* x (batch, n * dim) -> (batch, n_passed + n (n - 1) / 2): x's last n_passed columns, then x_i .
  * x_j for each i and each j < i. */
 static px_shape dots_shape(const px_kernel_args *args) {
-  return px_rows_by(args, px_attributes_of(args)->dots.n_passed + pair_number(vectors_in(args), 0));
+  return px_rows_by(args,
+                    px_attributes_of(args)->dots.n_passed + px_pair_number(vectors_in(args), 0));
 }
 
 enum { BLOCK_FLOATS = 64 * PX_LANES };
@@ -64,7 +63,7 @@ static void add_products(const float *x, int64_t dim, int64_t n_vectors, int64_t
       transposed[k * PX_LANES + j] =
           first_vector + j < n_vectors ? x[(first_vector + j) * dim + first_factor + k] : 0;
   for (int64_t i = first_vector + 1; i < n_vectors; i++) {
-    float *products = out + pair_number(i, first_vector);
+    float *products = out + px_pair_number(i, first_vector);
     px_lanes sum = first_factor ? px_lanes_load(products, i - first_vector) : (px_lanes){0};
     for (int64_t k = 0; k < n_factors; k++)
       sum = px_lanes_add(sum, px_lanes_scale(px_lanes_load(transposed + k * PX_LANES, PX_LANES),
@@ -94,12 +93,12 @@ static const char *dots_onnx(px_writer *to, const px_written_op *op) {
   if (!places) return to->failed = true, "";
   for (int64_t later = 1; later < count; later++)
     for (int64_t earlier = 0; earlier < later; earlier++)
-      places[pair_number(later, earlier)] = later * count + earlier;
+      places[px_pair_number(later, earlier)] = later * count + earlier;
   const char *vectors = PX_WRITE(to, "Reshape", op->in[0], PX_WRITE_LIST(to, -1, count, dim)),
              *transposed = PX_WRITE(to, "Transpose", vectors);
   px_write_list_attribute(to, "perm", (const int64_t[]){0, 2, 1}, 3);
   const char *all = PX_WRITE(to, "Flatten", PX_WRITE(to, "MatMul", vectors, transposed)),
-             *wanted = px_write_constant(to, px_vector(PX_I64, pair_number(count, 0)), places),
+             *wanted = px_write_constant(to, px_vector(PX_I64, px_pair_number(count, 0)), places),
              *products = px_write_attribute(to, PX_WRITE(to, "Gather", all, wanted), "axis", 1);
   if (!n_passed) return products;
   return px_write_concat(to, px_write_slice(to, op->in[0], 1, -n_passed, INT64_MAX), products);

@@ -18,6 +18,9 @@ static inline const float *px_operand_at(px_operand x, int64_t row, int64_t colu
   return x.data + (x.transposed ? column * x.stride + row : row * x.stride + column);
 }
 
+/* In a narrow product, rounding the operands would cost more than it saves. */
+static inline bool px_worth_bf16(int64_t n, int64_t k) { return n >= 16 && k >= 16; }
+
 /* The output rows in a tile of a product, with `depth` multiplications behind each output. */
 int64_t px_product_tile(const px_kernel_args *args, int64_t depth);
 

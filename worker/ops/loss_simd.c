@@ -10,16 +10,8 @@ static px_status run_loss_back(const px_kernel_args *args, int64_t begin, int64_
   const float *labels = args->in[1]->data, *weights = args->in[2]->data,
               *scores = px_row_of(args->in[0], begin), dy = *px_row_of(args->in[3], 0);
   float *out = px_row_of(args->out, begin);
-  for (int64_t row = begin; row < end; row++, scores += width, out += width) {
-    const float scale = dy * weights[row];
-    if (task == PX_MULTICLASS) {
-      const double total = px_log_sum_exp(scores, width);
-      for (int64_t i = 0; i < width; i++)
-        out[i] = scale * (float)(exp(scores[i] - total) - (i == (int64_t)labels[row]));
-    } else {
-      *out = scale * (float)((task == PX_BINARY ? px_sigmoid(*scores) : *scores) - labels[row]);
-    }
-  }
+  for (int64_t row = begin; row < end; row++, scores += width, out += width)
+    px_row_loss_back(task, scores, width, labels[row], dy * weights[row], out);
   return PX_OK;
 }
 

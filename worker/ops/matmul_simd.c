@@ -61,11 +61,10 @@ static void add_bias_and_relu(float *restrict y, int64_t count, int64_t n,
     for (int64_t i = 0; i < n; i++) y[i] = y[i] + bias[i] < least ? least : y[i] + bias[i];
 }
 
-/* NULL for f32. In a narrow product, rounding the operands would cost more than it saves. */
+/* NULL for f32. */
 static px_bf16_kernel *bf16_kernel_for(const px_kernel_args *args, int64_t n, int64_t k) {
-  enum { LEAST_SIDE = 16 };
   const bool wanted = px_attributes_of(args)->matmul.precision == PX_PRECISION_BF16;
-  return wanted && n >= LEAST_SIDE && k >= LEAST_SIDE ? px_bf16_pick() : NULL;
+  return wanted && px_worth_bf16(n, k) ? px_bf16_pick() : NULL;
 }
 
 static px_status run_matmul(const px_kernel_args *args, int64_t begin, int64_t end) {

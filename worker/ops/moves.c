@@ -70,7 +70,7 @@ static px_value transpose_gradient(px_graph *graph, px_backward *op) {
 PX_DEFINE_OP(PX_OP_TRANSPOSE, "transpose", transpose_shape, px_streaming_tile, run_transpose,
              .gradient = transpose_gradient, .integers = 1 << 1, .sizing = 1 << 1, .moves = true);
 
-enum { IN_STARTS = 1, IN_ENDS, IN_AXES, IN_STEPS, IN_WHOLE_SHAPE, IN_SUM, BOUNDS = 0xf << 1 };
+enum { IN_STARTS = 1, IN_ENDS, IN_AXES, IN_STEPS, IN_WHOLE_SHAPE, BOUNDS = 0xf << 1 };
 
 /* A part of a tensor: its shape, and where its items lie in the whole. */
 typedef struct {
@@ -110,6 +110,11 @@ static void add_part(px_sweep *sweep, const px_tensor *whole, const part *found)
   memcpy(sweep->strides[sweep->count++], found->strides, sizeof found->strides);
 }
 
+void px_sweep_add_slice(px_sweep *sweep, const px_kernel_args *args, const px_tensor *whole) {
+  const part found = find_part(args, &whole->shape);
+  add_part(sweep, whole, &found);
+}
+
 /* dy, the bounds, the shape of x and perhaps a sum so far -> that sum or zeros, with dy added in
  * the part's place. */
 static px_shape slice_back_shape(const px_kernel_args *args) {
@@ -133,7 +138,7 @@ static void add_plane(const px_plane *plane) {
 
 static px_status run_slice_back(const px_kernel_args *args, int64_t begin, int64_t end) {
   const part found = find_part(args, &args->out->shape);
-  px_start_sum(args, IN_SUM, begin, end);
+  px_start_sum(args, PX_IN_SLICE_SUM, begin, end);
   if (!px_shape_items(&found.shape)) return PX_OK;
   px_sweep sweep = {.over = found.shape};
   add_part(&sweep, args->out, &found);
@@ -143,7 +148,7 @@ static px_status run_slice_back(const px_kernel_args *args, int64_t begin, int64
 }
 
 static px_value slice_back_onto(px_graph *graph, px_value self, px_value other) {
-  return px_onto_sum(graph, self, IN_SUM, other);
+  return px_onto_sum(graph, self, PX_IN_SLICE_SUM, other);
 }
 
 PX_DEFINE_OP(PX_OP_SLICE_BACK, "slice_back", slice_back_shape, slice_back_tile, run_slice_back,
@@ -155,9 +160,8 @@ static px_shape slice_shape(const px_kernel_args *args) {
 }
 
 static px_status run_slice(const px_kernel_args *args, int64_t begin, int64_t end) {
-  const part found = find_part(args, &args->in[0]->shape);
   px_sweep sweep = px_sweep_into(args->out, NULL, 0);
-  add_part(&sweep, args->in[0], &found);
+  px_sweep_add_slice(&sweep, args, args->in[0]);
   px_sweep_copy(&sweep, begin, end);
   return PX_OK;
 }

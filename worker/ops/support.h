@@ -2,6 +2,7 @@
 #pragma once
 
 #include "actors/base/memory.h"
+#include "worker/ops/sweep.h"
 #include "worker/ops/tensors.h"
 
 #include <string.h>
@@ -71,6 +72,11 @@ static inline px_shape px_one_by_one(const px_kernel_args *args) {
  * that gives it that input, and how its kernel starts a tile, from that sum or from zeros. */
 px_value px_onto_sum(px_graph *graph, px_value self, uint32_t slot, px_value sum);
 void px_start_sum(const px_kernel_args *args, uint32_t slot, int64_t begin, int64_t end);
+
+/* Adds to a sweep the part of `whole` that the bounds of a slice or a slice_back name. */
+void px_sweep_add_slice(px_sweep *sweep, const px_kernel_args *args, const px_tensor *whole);
+
+enum { PX_IN_SLICE_SUM = 6 }; /* slice_back's sum so far */
 
 /* For operators that only stream memory: about 128 KB of output, which is worth a hand-off. */
 static inline int64_t px_streaming_tile(const px_kernel_args *args) {

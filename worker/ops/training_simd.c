@@ -1,6 +1,6 @@
 /* Operators that only training has: dropout, and what happens to gradients before they leave. */
-#include "actors/base/hash.h"
 #include "worker/graph/dense_layout.h"
+#include "worker/ops/link.h"
 #include "worker/ops/support.h"
 #include "worker/spec/batch.h"
 
@@ -13,11 +13,10 @@ static px_status run_dropout(const px_kernel_args *args, int64_t begin, int64_t 
   const float rate = px_attributes_of(args)->dropout.rate;
   const uint64_t *seed = args->in[1]->data,
                  stream = px_random(*seed, px_attributes_of(args)->dropout.layer);
-  const uint32_t below = (uint32_t)(rate * 0x1p32);
-  const float scale = 1 / (1 - rate), *restrict in = args->in[0]->data;
+  const float *restrict in = args->in[0]->data;
   float *restrict out = args->out->data;
   for (int64_t i = begin * px_width(args->out); i < end * px_width(args->out); i++)
-    out[i] = in[i] * ((uint32_t)px_mix(stream + (uint64_t)i * PX_GOLDEN) < below ? 0 : scale);
+    out[i] = in[i] * px_dropout_factor(stream, rate, i);
   return PX_OK;
 }
 

@@ -99,6 +99,7 @@ void px_training_job_free_programs(px_training_job *job) {
 
 void px_training_job_close(px_training_job *job, px_status status) {
   px_training_job_free_programs(job);
+  px_accelerator_close(&job->accelerator);
   px_timeline_close(&job->timeline);
   px_run_folder_close(&job->folder, status);
   px_dataset_close(&job->validation_data);

@@ -29,6 +29,7 @@ typedef struct px_training_job {
   px_schema schema;
   px_model_config model;
   px_import import;
+  px_accelerator *accelerator; /* NULL to train on the CPU */
   px_params params;
   px_program training, evaluation, validation;
 

@@ -48,7 +48,8 @@ px_status px_programs_build(px_training_job *job, px_error *err) {
       &training,
       .compile = {settings->skipped_passes, .debug.check_numerics = settings->check_numerics}};
   if (!settings->staleness && !settings->async && px_worker_may_own_dense(job->worker))
-    spec.owners = job->group;
+    spec.placement.owners = job->group;
+  if (job->accelerator) spec.placement.device = &job->accelerator->device;
   spec.compile.time_split = &job->time_split;
   if (settings->dump_tensors) {
     PX_TRY(px_path_format(&job->dump_folder, err, "%s/worker-%u", settings->dump_tensors,

@@ -75,6 +75,8 @@ static px_status check_model(const px_options *options, px_error *err) {
   return PX_OK;
 }
 
+const char *const px_device_names[] = {"cpu", "cuda", "test", NULL};
+
 px_status px_settings_check(const px_options *options, px_error *err) {
   px_settings *settings = options->values;
   PX_TRY(parse_interval(settings, err));

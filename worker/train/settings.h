@@ -21,6 +21,9 @@ enum {
   PX_TUNE = PX_TRAIN | PX_TUNE_ONLY
 };
 
+/* For --device: the CPU, and then the names of modules. */
+extern const char *const px_device_names[];
+
 typedef struct {
   px_files data, eval;
   px_data_options reading;
@@ -41,7 +44,7 @@ typedef struct {
   uint32_t optimizer, sparse_optimizer;
   double lr, sparse_lr, l1, l2, embedding_l2, momentum, initial_accumulator;
   uint64_t epochs, batch_size, seed, loop_steps, warmup;
-  uint32_t decay, precision;
+  uint32_t decay, precision, device;
   double dropout, clip, init_std;
 
   const char *servers;

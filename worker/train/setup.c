@@ -5,6 +5,7 @@
 #include "worker/data/columns/changes.h"
 #include "worker/data/feed/selection.h"
 #include "worker/data/formats/formats.h"
+#include "worker/engine/device_check.h"
 #include "worker/ops/gemm_bf16.h"
 #include "worker/train/defaults.h"
 #include "worker/train/inputs.h"
@@ -77,6 +78,12 @@ static px_status open_training_data(px_training_job *job, px_error *err) {
   return px_worker_locate(job->worker, status, err);
 }
 
+static px_status open_device(px_training_job *job, px_error *err) {
+  if (!job->settings->device) return PX_OK;
+  return px_accelerator_open(px_device_names[job->settings->device], job->worker->host_rank,
+                             &job->accelerator, err);
+}
+
 /* `joining` is false when the job is only to be looked at, and so needs no servers. */
 static px_status read_training_data(px_training_job *job, bool joining, px_error *err) {
   px_worker *worker = job->worker;
@@ -86,6 +93,7 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
   int64_t start_ns = px_now_ns();
   if (!may_inherit) PX_TRY(open_training_data(job, err));
   PX_TRY(joining ? px_worker_join(worker, err) : px_process_start(&worker->process, 1, err));
+  if (joining) PX_TRY(px_worker_locate(worker, open_device(job, err), err));
   if (may_inherit) {
     PX_TRY(px_resume_find_checkpoint(job, resuming, err));
     job->settings->reading.fits_buckets =
@@ -138,15 +146,28 @@ static px_status read_validation_rows(px_training_job *job, px_error *err) {
                                  job->group, &job->data_record.eval_fingerprint, err);
 }
 
-static px_status check_precision(px_training_job *job, px_error *err) {
+/* Those that the tests may never have run on this kind of processor. */
+static px_status check_kernels(px_training_job *job, px_error *err) {
+  if (job->accelerator)
+    return px_device_check(&job->accelerator->device, job->settings->precision, err);
   if (job->settings->precision != PX_PRECISION_BF16) return PX_OK;
   if (!px_bf16_native())
     px_log_warn(job->log, "--precision bf16 is no faster here: without AVX512-BF16 it is emulated, "
                           "and slower than f32");
-  return px_worker_locate(job->worker, px_bf16_check(px_bf16_pick(), err), err);
+  return px_bf16_check(px_bf16_pick(), err);
 }
 
 static const char *plural(uint64_t count) { return count == 1 ? "" : "s"; }
+
+static void describe_device(px_training_job *job) {
+  px_error on_host;
+  px_program_list_host_operators(&job->training, &on_host);
+  px_log_line(
+      job->log, "device: %s, %s%s", job->accelerator->device.name, job->accelerator->description,
+      job->params.local.of.device ? "" : "; the dense weights are copied to it in each step");
+  if (*on_host.text)
+    px_log_line(job->log, "operators on the host, which the device lacks: %s", on_host.text);
+}
 
 static void describe(px_training_job *job) {
   px_worker *worker = job->worker;
@@ -183,6 +204,7 @@ static void describe(px_training_job *job) {
   if (n_workers > 1 && !px_params_owns_dense(&job->params))
     px_error_append(&text, ", dense weights on the servers");
   px_log_line(job->log, "%s%s", text.text, s->async ? ", asynchronous" : "");
+  if (job->accelerator) describe_device(job);
   if (s->checkpoint_steps &&
       s->checkpoint_steps < PX_MIN(s->loop_steps, px_order_steps(&job->training.order)))
     px_log_line(job->log,
@@ -212,7 +234,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
   if (px_worker_leads(worker)) PX_TRY(px_run_folder_hold(&job->folder, settings, err));
   PX_TRY(read_training_data(job, true, err));
-  PX_TRY(check_precision(job, err));
+  PX_TRY(px_worker_locate(worker, check_kernels(job, err), err));
   PX_TRY(px_inputs_read_eval(worker, settings, &job->data, &job->schema, &job->eval_data,
                              &job->data_record.eval_fingerprint, err));
   job->data_record.eval_rows = job->eval_data.n_rows;

@@ -98,6 +98,7 @@ px_status px_trial_run(px_trial *trial, const px_training_job *job, int64_t dead
   own->validation_data = job->validation_data;
   own->schema = job->schema;
   own->model = job->model;
+  own->accelerator = job->accelerator;
   own->data_record = job->data_record;
   own->progress.finds_length = job->progress.finds_length;
   px_status status = run(self, err);

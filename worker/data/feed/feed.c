@@ -125,7 +125,7 @@ static void *load(void *argument) {
 }
 
 px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *schema, px_order order,
-                      uint32_t n_previews, px_feed **out, px_error *err) {
+                      uint32_t n_previews, px_device *device, px_feed **out, px_error *err) {
   PX_ALLOC(*out, 1, err);
   px_feed *self = *out;
   self->data = data;
@@ -142,9 +142,9 @@ px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *sche
   px_batch_max_shapes(&schema->signature, px_order_batch_rows(&order), max_shapes);
   PX_TRY(px_queue_source_add(set,
                              (px_queue_spec){max_shapes, n_tensors, n_slots, PX_BATCH_KEYS,
-                                             PX_ID_TENSORS, n_previews, fill, self, NULL},
+                                             PX_ID_TENSORS, n_previews, fill, self, device},
                              &self->source, err));
-  for (uint32_t i = n_tensors; i < self->source->n_outputs; i++)
+  for (uint32_t i = n_tensors; i < self->source->n_outputs - (device ? n_tensors : 0); i++)
     self->source->outputs[i].name = (i - n_tensors) % n_previews ? "later keys" : "next keys";
   return PX_OK;
 }

@@ -11,8 +11,8 @@ typedef struct px_feed px_feed;
 /* Adds the source to a set. Its outputs are a batch's tensors, and then for each table the keys of
  * the next `n_previews` batches. */
 PX_MUST_CHECK px_status px_feed_new(px_set *set, const px_dataset *data, const px_schema *schema,
-                                    px_order order, uint32_t n_previews, px_feed **out,
-                                    px_error *err);
+                                    px_order order, uint32_t n_previews, px_device *device,
+                                    px_feed **out, px_error *err);
 
 /* As px_parser_group_keys, before it starts. */
 void px_feed_group_keys(px_feed *feed, uint32_t n_servers);
