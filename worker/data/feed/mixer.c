@@ -1,6 +1,7 @@
 /* A pile is a run of records: a row's handle, whose `at` is its place among the pile's rows, and
- * then its bytes. In the spool it is a chain of chunks, each of which ends with the link to the one
- * before it. */
+ * then its bytes. In the spool that run is cut into chunks, each of which starts with the offset of
+ * the one before it. All but the last have one size, a power of two: the page cache takes such
+ * aligned writes nearly twice as fast as others. */
 #include "worker/data/feed/mixer.h"
 
 #include "actors/base/memory.h"
@@ -13,37 +14,48 @@
 
 enum { MIN_CHUNK_BYTES = 32 << 10, ALL_CHUNKS_BYTES = 2 << 20, MAX_PASSES = 64 };
 
-typedef struct {
-  uint64_t offset, size;
-} chunk_link;
+enum { LINK_BYTES = sizeof(uint64_t) };
 
 struct px_pile {
-  px_row_buffer unwritten;
-  chunk_link last;
+  char *chunk; /* the one being filled */
+  size_t chunk_used;
+  uint64_t last_offset, size; /* of the chunks in the spool, and of their records */
 };
 
 static px_status write_chunk(px_mixer *self, px_pile *pile, px_error *err) {
-  px_row_buffer *chunk = &pile->unwritten;
-  if (!chunk->size) return PX_OK;
+  if (pile->chunk_used == LINK_BYTES) return PX_OK;
   if (!self->spool.is_open) PX_TRY(px_spool_open_empty(&self->spool, false, err));
-  memcpy(chunk->bytes + chunk->size, &pile->last, sizeof pile->last);
-  pile->last = (chunk_link){self->spool.size, chunk->size + sizeof pile->last};
-  for (size_t done = 0; done < pile->last.size;) {
-    const ssize_t size = pwrite(self->spool.descriptor, chunk->bytes + done, pile->last.size - done,
+  memcpy(pile->chunk, &pile->last_offset, LINK_BYTES);
+  for (size_t done = 0; done < pile->chunk_used;) {
+    const ssize_t size = pwrite(self->spool.descriptor, pile->chunk + done, pile->chunk_used - done,
                                 (off_t)(self->spool.size + done));
     if (size < 0 && errno != EINTR) return px_spool_fail("the shuffled rows", err);
     done += size > 0 ? (size_t)size : 0;
   }
-  self->spool.size += pile->last.size;
-  chunk->size = 0;
+  pile->last_offset = self->spool.size;
+  pile->size += pile->chunk_used - LINK_BYTES;
+  self->spool.size += pile->chunk_used;
+  pile->chunk_used = LINK_BYTES;
   return PX_OK;
 }
 
-static px_status add_record(px_row_buffer *to, px_row row, px_span bytes, px_error *err) {
-  PX_RESERVE(to->bytes, to->capacity, to->size + sizeof row + bytes.size + PX_TEXT_PADDING, err);
-  memcpy(to->bytes + to->size, &row, sizeof row);
-  memcpy(to->bytes + to->size + sizeof row, bytes.at, bytes.size);
-  to->size += sizeof row + bytes.size;
+/* The first pile is the buffer that is being loaded. */
+static inline px_status add_bytes(px_mixer *self, px_pile *pile, px_row_buffer *first,
+                                  px_span bytes, px_error *err) {
+  if (pile == self->piles) {
+    PX_RESERVE(first->bytes, first->capacity, first->size + bytes.size + PX_TEXT_PADDING, err);
+    memcpy(first->bytes + first->size, bytes.at, bytes.size);
+    first->size += bytes.size;
+    return PX_OK;
+  }
+  for (size_t room; bytes.size >= (room = self->chunk_bytes - pile->chunk_used);
+       bytes.at += room, bytes.size -= room) {
+    memcpy(pile->chunk + pile->chunk_used, bytes.at, room);
+    pile->chunk_used += room;
+    PX_TRY(write_chunk(self, pile, err));
+  }
+  memcpy(pile->chunk + pile->chunk_used, bytes.at, bytes.size);
+  pile->chunk_used += bytes.size;
   return PX_OK;
 }
 
@@ -61,9 +73,8 @@ static px_status deal_lane(px_mixer *self, const px_lane *lane, px_row_buffer *f
       px_row row = block->rows[i];
       const px_span bytes = px_row_buffer_text(block, &row);
       row.at = step % self->pile_steps * step_rows + seat.index;
-      if (pile->unwritten.size + bytes.size > self->chunk_bytes)
-        PX_TRY(write_chunk(self, pile, err));
-      PX_TRY(add_record(pile == self->piles ? first_pile : &pile->unwritten, row, bytes, err));
+      PX_TRY(add_bytes(self, pile, first_pile, (px_span){(const char *)&row, sizeof row}, err));
+      PX_TRY(add_bytes(self, pile, first_pile, bytes, err));
     }
     if (!self->goes_on(self->context)) return PX_FAIL(err, PX_STOPPED, "the shuffle was stopped");
   }
@@ -98,35 +109,41 @@ static void plan_pass(px_mixer *self, px_position from) {
     self->n_piles =
         (size_t)fmin(1 + bytes / step_bytes / (double)self->pile_steps, (double)self->n_piles);
   }
-  self->chunk_bytes = PX_MAX(ALL_CHUNKS_BYTES / self->n_piles, MIN_CHUNK_BYTES);
+  self->chunk_bytes = MIN_CHUNK_BYTES;
+  while (2 * self->chunk_bytes * self->n_piles <= ALL_CHUNKS_BYTES) self->chunk_bytes *= 2;
   self->first_step = from.step;
   self->end_step = from.step + PX_MIN(self->n_piles * self->pile_steps, n_left);
 }
 
 static px_status run_pass(px_mixer *self, px_position from, px_row_buffer *buffer, px_error *err) {
   PX_RESERVE(self->piles, self->pile_capacity, self->n_piles, err);
-  while (self->n_made < self->n_piles) self->piles[self->n_made++] = (px_pile){0};
-  for (size_t i = 0; i < self->n_piles; i++) self->piles[i].last = (chunk_link){0};
-  for (px_pile *it = self->piles + 1; it < self->piles + self->n_piles; it++)
-    PX_RESERVE(it->unwritten.bytes, it->unwritten.capacity, self->chunk_bytes, err);
+  PX_RESERVE(self->chunks, self->chunk_capacity, (self->n_piles - 1) * self->chunk_bytes, err);
+  for (size_t i = 1; i < self->n_piles; i++)
+    self->piles[i] =
+        (px_pile){self->chunks + (i - 1) * self->chunk_bytes, .chunk_used = LINK_BYTES};
   self->spool.size = 0;
   for (uint32_t number = 0; number < from.n_lanes; number++) {
     const px_lane lane = px_order_lane(self->order, from, number);
     if (lane.is_needed) PX_TRY(deal_lane(self, &lane, buffer, err));
   }
-  for (px_pile *pile = self->piles; pile < self->piles + self->n_piles; pile++)
+  for (px_pile *pile = self->piles + 1; pile < self->piles + self->n_piles; pile++)
     PX_TRY(write_chunk(self, pile, err));
   return PX_OK;
 }
 
+/* From the last chunk back, so that each link lands where the chunk before it is yet to go. */
 static px_status read_pile(const px_mixer *self, const px_pile *pile, px_row_buffer *buffer,
                            px_error *err) {
-  for (chunk_link link = pile->last; link.size;) {
-    PX_RESERVE(buffer->bytes, buffer->capacity, buffer->size + link.size + PX_TEXT_PADDING, err);
-    PX_TRY(px_source_read(&self->spool, link.offset, buffer->bytes + buffer->size, link.size, err));
-    buffer->size += link.size - sizeof link;
-    memcpy(&link, buffer->bytes + buffer->size, sizeof link);
+  const size_t full = self->chunk_bytes - LINK_BYTES;
+  PX_RESERVE(buffer->bytes, buffer->capacity, LINK_BYTES + pile->size + PX_TEXT_PADDING, err);
+  for (uint64_t end = pile->size, offset = pile->last_offset; end;) {
+    const uint64_t start = (end - 1) / full * full;
+    PX_TRY(
+        px_source_read(&self->spool, offset, buffer->bytes + start, LINK_BYTES + end - start, err));
+    memcpy(&offset, buffer->bytes + start, LINK_BYTES);
+    end = start;
   }
+  buffer->size += pile->size;
   return PX_OK;
 }
 
@@ -137,7 +154,8 @@ px_status px_mixer_load(px_mixer *self, px_position from, px_row_buffer *buffer,
   if (begins_pass) plan_pass(self, from);
   *end_step = PX_MIN(from.step + self->pile_steps, self->end_step);
   buffer->data = self->data;
-  buffer->size = buffer->n_dealt = 0;
+  buffer->n_dealt = 0;
+  buffer->size = LINK_BYTES; /* the records start behind the first link */
   if (begins_pass)
     PX_TRY(run_pass(self, from, buffer, err));
   else
@@ -145,7 +163,7 @@ px_status px_mixer_load(px_mixer *self, px_position from, px_row_buffer *buffer,
                      err));
   PX_RESERVE(buffer->dealt, buffer->dealt_capacity,
              self->pile_steps * px_order_batch_rows(self->order), err);
-  for (size_t at = 0; at < buffer->size; buffer->n_dealt++) {
+  for (size_t at = LINK_BYTES; at < buffer->size; buffer->n_dealt++) {
     px_row row;
     /* Each record tells where the next begins, so the processor cannot run ahead by itself. */
     for (size_t ahead = 0; ahead < PREFETCHED_BYTES; ahead += PX_CACHE_LINE)
@@ -156,12 +174,12 @@ px_status px_mixer_load(px_mixer *self, px_position from, px_row_buffer *buffer,
     dealt->at = at + sizeof row;
     at = dealt->at + row.size;
   }
-  if (buffer->size) memset(buffer->bytes + buffer->size, 0, PX_TEXT_PADDING);
+  if (buffer->n_dealt) memset(buffer->bytes + buffer->size, 0, PX_TEXT_PADDING);
   return PX_OK;
 }
 
 void px_mixer_free(px_mixer *self) {
-  for (size_t i = 0; i < self->n_made; i++) px_row_buffer_free(&self->piles[i].unwritten);
+  free(self->chunks);
   free(self->piles);
   px_row_buffer_free(&self->block);
   px_source_close(&self->spool);

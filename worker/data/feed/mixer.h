@@ -21,7 +21,8 @@ typedef struct {
   px_row_buffer block;
   uint64_t first_step, end_step, pile_steps; /* of the last pass */
   px_pile *piles;
-  size_t n_piles, n_made, pile_capacity, chunk_bytes;
+  char *chunks; /* one for each pile but the first */
+  size_t n_piles, pile_capacity, chunk_bytes, chunk_capacity;
   px_source spool;
 } px_mixer;
 
