@@ -70,6 +70,9 @@ px_status px_process_serve(px_process *process, const px_process_options *option
               credentials.encrypt ? "encrypted" : "not encrypted");
   if (px_io_tls_port(process->io))
     px_log_line(log, "clients move to TLS on port %u", px_io_tls_port(process->io));
+  else if (options->tls_port)
+    px_log_warn(log, "--tls-port is not used, as this is no encrypted TCP address\n  On loopback, "
+                     "add --encrypt.");
   return PX_OK;
 }
 

@@ -8,7 +8,7 @@ import shlex
 import subprocess
 
 import pytest
-from harness import MPIRUN, SERVER, WORKER, command, digest, refusal, run, summary, train
+from harness import MPIRUN, SERVER, WORKER, command, digest, ranks, refusal, run, summary, train
 
 
 @pytest.mark.optimised_only
@@ -65,3 +65,9 @@ def test_a_server_takes_as_many_clients_as_the_hard_limit_allows(serve):
     server = serve(on=["prlimit", "--nofile=256:900"])
     limits = pathlib.Path(f"/proc/{server.process.pid}/limits").read_text()
     assert re.search(r"Max open files +900 +900 ", limits)
+
+
+def test_an_option_that_only_one_worker_has_is_named(job):
+    words = command("train", *job, "--out", "run")
+    log = run(ranks(words, [*words, "--encrypt"]), status=2).stderr
+    assert 'worker 1 has "encrypt: true" where worker 0 has no such option' in log

@@ -273,3 +273,7 @@ def test_a_replica_that_comes_back_on_another_tls_port_is_refilled(sparse_job, s
     servers[1].kill()
     training.await_line("going on with its replicas")
     training.check_same_bits()
+
+
+def test_a_server_that_does_not_encrypt_says_that_its_tls_port_is_unused(serve):
+    assert "--tls-port is not used" in serve("--tls-port", 7471).stop()

@@ -14,7 +14,7 @@ static void check_links(const px_id_batch *batch, const uint64_t *given, uint32_
   size_t n_wrong = 0, n_linked = 0;
   for (uint32_t key = 0; key < batch->n_keys; key++) {
     uint32_t use = batch->key_spans[key].begin;
-    for (uint32_t i = 0; i < batch->n_ids; i++) {
+    for (uint32_t i = 0; n_fields && i < batch->n_ids; i++) {
       if (given[i] != batch->keys[key]) continue;
       const px_id forward = {key, i % n_fields, 1}, back = {i / n_fields, i % n_fields, 1};
       n_wrong += !same_bits(&batch->ids[i], &forward, sizeof forward) ||

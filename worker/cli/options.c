@@ -419,12 +419,32 @@ px_status px_settings_read(px_options *options, int argc, char *const *argv, px_
   return px_settings_check(options, err);
 }
 
+/* Whether a job's YAML has the key with which a line starts. It has the empty one at its end. */
+static bool has_option(const char *job, const char *line) {
+  const size_t size = strcspn(line, ":\n");
+  while (strcspn(job, ":\n") != size || memcmp(job, line, size) != 0) {
+    if (!(job = strchr(job, '\n'))) return false;
+    job++;
+  }
+  return true;
+}
+
 static px_status name_difference(const char *mine, const char *first, uint32_t rank,
                                  px_error *err) {
   size_t line = 0;
   for (size_t i = 0; mine[i] == first[i]; i++) {
     if (!mine[i]) return PX_OK;
     if (mine[i] == '\n') line = i + 1;
+  }
+  /* An option that only one of them has moves the other's later lines up. */
+  const bool mine_is_extra = !has_option(first, mine + line);
+  if (mine_is_extra || !has_option(mine, first + line)) {
+    const char *extra = (mine_is_extra ? mine : first) + line;
+    return PX_FAIL(err, PX_INVALID,
+                   "the workers were given different jobs: worker %u has \"%.*s\" where worker %u "
+                   "has no such option",
+                   mine_is_extra ? rank : 0, (int)strcspn(extra, "\n"), extra,
+                   mine_is_extra ? 0 : rank);
   }
   return PX_FAIL(
       err, PX_INVALID,
