@@ -54,9 +54,11 @@ def data(name, make):
     return folder
 
 
-def clicks(rows):
+def clicks(rows, *flags):
     script = [sys.executable, PEERS / "click_log.py"]
-    return data(f"clicks-{rows}", lambda folder: watch([*script, folder, rows]))
+    return data(
+        f"clicks-{rows}{''.join(flags)}", lambda folder: watch([*script, folder, rows, *flags])
+    )
 
 
 def as_parquet(text, group_rows):
@@ -146,17 +148,19 @@ def paramux(folder, files, flags, workers=0, server=None, model=None):
     return train
 
 
+def package_environment():
+    """The variables with which Python finds the package paramux, and it the build's library."""
+    library = BIN / "../lib/libparamux.so.1"
+    return {"PARAMUX_LIBRARY": str(library), "PYTHONPATH": str(ROOT / "python")}
+
+
 def peer(script, *words, seeded=True, launcher=(), server=False):
     """A script in peers/. A word that is a function stands for what it returns."""
 
     def measure(seed, endpoint=""):
         given = [word() if callable(word) else word for word in words] + ["--seed", seed] * seeded
-        environment = TUNED_ALLOCATOR | COMPILER
-        environment |= {
-            "PARAMUX_SERVER": endpoint,
-            "PARAMUX_LIBRARY": str(BIN / "../lib/libparamux.so.1"),
-            "PYTHONPATH": str(ROOT / "python"),
-        }
+        environment = TUNED_ALLOCATOR | COMPILER | package_environment()
+        environment["PARAMUX_SERVER"] = endpoint
         return printed([*launcher, sys.executable, "-B", PEERS / script, *given], environment)
 
     if server:

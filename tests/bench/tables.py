@@ -24,6 +24,8 @@ def short(number):
 def verdict(ours, theirs, target):
     if loss(ours) and loss(theirs) and loss(ours) > loss(theirs) * (1 + LOSS_TOLERANCE):
         return f"does not count: the loss is {loss(ours) / loss(theirs) - 1:.1%} worse"
+    if target is None:
+        return "reported"
     return "met" if median(ours) >= target * median(theirs) else "missed"
 
 
@@ -50,15 +52,16 @@ def ratio_rows(work):
     """A target has a verdict only if all its sides have figures: a missing one may be fastest."""
     sides = work["sides"]
     for our_name, their_names, target in work["targets"]:
+        wanted = "" if target is None else f"{target:g}"
         if missing := [name for name in (our_name, *their_names) if not sides[name]]:
             reason = work["skipped"] or f"no figure for {'; '.join(missing)}"
             against = their_names[0] if len(their_names) == 1 else "the fastest peer"
-            yield [our_name, against, "", f"{target:g}", f"skipped: {reason}"]
+            yield [our_name, against, "", wanted, f"skipped: {reason}"]
             continue
         fastest = max(their_names, key=lambda name: median(sides[name]))
         ours, theirs = sides[our_name], sides[fastest]
         ratio = f"{median(ours) / median(theirs):.2f}"
-        yield [our_name, fastest, ratio, f"{target:g}", verdict(ours, theirs, target)]
+        yield [our_name, fastest, ratio, wanted, verdict(ours, theirs, target)]
 
 
 def titled(works, rows_of):

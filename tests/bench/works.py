@@ -70,10 +70,8 @@ def tuned_peers(*words):
 
 
 TEXT = ("train.tsv", "eval.tsv")
-ONE_PASS = (
-    f"--batch-size {BATCH} --epochs 1 "
-    f"--optimizer adagrad --lr {RATE} --initial-accumulator {ACCUMULATOR}"
-)
+ADAGRAD = f"--optimizer adagrad --lr {RATE} --initial-accumulator {ACCUMULATOR}"
+ONE_PASS = f"--batch-size {BATCH} --epochs 1 {ADAGRAD}"
 DEEPFM = f"--model deepfm --dim {FACTORS} --buckets 0 {ONE_PASS}"
 # Vowpal Wabbit's alpha of 0.05 and beta of 1, for gradients that are means over a batch.
 FTRL = (

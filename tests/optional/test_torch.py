@@ -9,12 +9,11 @@ import pytest
 import torch
 import twins
 from harness import ROOT, last_words, run, write
-from torch import nn
+from pairs import IDS, assert_outputs_follow, assert_same_rows, pair
 
 import paramux
 import paramux.torch
 
-IDS = torch.tensor([[1, 2, 2], [0, 5, 1]])
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 CASES = [{}, {"twice": True}, {"twice": True, "prefetch": True}]
 
@@ -115,18 +114,6 @@ def test_ranks_that_have_not_met_are_refused(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(paramux.InputError, match="init_process_group"):
         paramux.torch.connect()
-
-
-def pair(kind="Embedding", optimizer="sgd", **arguments):
-    """A module of PyTorch's and one of ours, with the same rows."""
-    theirs = getattr(nn, kind)(8, 3, **arguments)
-    ours = getattr(paramux.torch, kind)(3, optimizer=optimizer, **arguments)
-    ours.table.set(range(8), theirs.weight.detach())
-    return theirs, ours
-
-
-def assert_same_rows(theirs, ours):
-    torch.testing.assert_close(torch.from_numpy(ours.table.pull(range(8))), theirs.weight.detach())
 
 
 def accumulate(module, optimizer):
@@ -249,13 +236,7 @@ def test_seeds_and_dtypes_follow_pytorch():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_outputs_follow_the_device_of_the_ids():
-    modules = [module.cuda() for module in pair()]
-    for module in modules:
-        output = module(IDS.cuda())
-        assert output.is_cuda
-        output.square().sum().backward()
-        torch.optim.SGD(module.parameters(), lr=0.1).step()
-    assert_same_rows(modules[0].cpu(), modules[1])
+    assert_outputs_follow("cuda")
 
 
 def test_forked_loader_workers_do_no_harm():

@@ -1,11 +1,11 @@
 """Made-up rows of Criteo's shape, and the settings that every side trains on them with.
 
-Usage: click_log.py FOLDER ROWS. It writes the same rows as raw text, in Vowpal Wabbit's format and
-encoded, as train.tsv, train.vw and train.npz; and likewise the held-out ones, as eval.*.
+As a program it writes the same rows as raw text, in Vowpal Wabbit's format and encoded, as
+train.tsv, train.vw and train.npz; and likewise the held-out ones, as eval.*.
 """
 
+import argparse
 import pathlib
-import sys
 
 import numpy as np
 
@@ -13,6 +13,7 @@ FIELDS, NUMBERS, FACTORS = 26, 13, 16
 ROW = FACTORS + 1  # an id's factors, and then its linear weight
 BATCH, RATE, ACCUMULATOR = 1024, 0.01, 1e-5
 FACTOR_LIMIT = 0.01732
+CROSS_LAYERS, CROSS_RANK = 2, 64  # of dcn
 HELD_OUT_ROWS = 100 * BATCH
 
 
@@ -51,28 +52,36 @@ def write_lines(path, form, *columns):
             file.writelines(form % tuple(row) for row in block.tolist())
 
 
-def write_texts(stem, rows):
+def write_texts(stem, rows, with_vw):
     tokens = rows["ids"].astype(np.uint32) * np.uint32(0x9E3779B1)  # odd, so they stay distinct
     criteo = "%d" + "\t%d" * NUMBERS + "\t%08x" * FIELDS + "\n"
     write_lines(f"{stem}.tsv", criteo, rows["y"], rows["counts"], tokens)
+    if not with_vw:
+        return
     named = "".join(f" {chr(ord('a') + i)}:%.2f" for i in range(NUMBERS))
     vw = "%d |n" + named + " |c" + " %08x" * FIELDS + "\n"
     write_lines(f"{stem}.vw", vw, 2 * rows["y"] - 1, rows["num"], tokens)
 
 
-def write_all(folder, count):
+def write_all(folder, count, held_out, with_vw):
     """The encoded ids number those that training sees. All others are the last id, whose row the
     peers hold at zero, as paramux reads an unknown key."""
-    rows = make_rows(count + HELD_OUT_ROWS)
+    rows = make_rows(count + held_out)
     seen = np.zeros(rows.pop("total"), bool)
     seen[rows["ids"][:count]] = True
     renamed = np.where(seen, np.cumsum(seen) - 1, seen.sum()).astype(np.int32)
     for name, share in [("train", slice(count)), ("eval", slice(count, None))]:
         part = {key: column[share] for key, column in rows.items()}
-        write_texts(folder / name, part)
+        write_texts(folder / name, part, with_vw)
         encoded = {"ids": renamed[part["ids"]], "num": part["num"], "y": part["y"]}
         np.savez(folder / f"{name}.npz", total=seen.sum() + 1, **encoded)
 
 
 if __name__ == "__main__":
-    write_all(pathlib.Path(sys.argv[1]), int(sys.argv[2]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=pathlib.Path)
+    parser.add_argument("rows", type=int)
+    parser.add_argument("--held-out", type=int, default=HELD_OUT_ROWS, metavar="ROWS")
+    parser.add_argument("--no-vw", action="store_true", help="leave out Vowpal Wabbit's files")
+    args = parser.parse_args()
+    write_all(args.folder, args.rows, args.held_out, not args.no_vw)

@@ -9,43 +9,23 @@ import tempfile
 
 import torch
 import workload
-from click_log import ACCUMULATOR, RATE, ROW
+from array_table import ArrayTable
+from click_log import ROW
 from torch.distributed import rpc
-
-
-class Server:
-    weights = squares = None
-
-    @classmethod
-    def create(cls, args):
-        cls.weights = workload.new_table(args)
-        cls.squares = torch.full_like(cls.weights, ACCUMULATOR)
-
-    @classmethod
-    def pull(cls, keys):
-        return cls.weights.index_select(0, keys)
-
-    @classmethod
-    def push(cls, keys, gradients):
-        """Adagrad, in place wherever PyTorch can."""
-        squares = cls.squares.index_select(0, keys).addcmul_(gradients, gradients)
-        cls.squares.index_copy_(0, keys, squares)
-        rows = cls.pull(keys).addcdiv_(gradients, squares.sqrt_(), value=-RATE)
-        cls.weights.index_copy_(0, keys, rows)
 
 
 class RemoteEmbedding(torch.nn.Module):
     def forward(self, ids):
         self.keys, places = ids.unique(return_inverse=True)
-        self.rows = rpc.rpc_sync("server", Server.pull, [self.keys]).requires_grad_()
+        self.rows = rpc.rpc_sync("server", ArrayTable.pull, [self.keys]).requires_grad_()
         return self.rows.index_select(0, places.flatten()).view(*ids.shape, ROW)
 
     def start_push(self):
-        return rpc.rpc_async("server", Server.push, [self.keys, self.rows.grad])
+        return rpc.rpc_async("server", ArrayTable.push, [self.keys, self.rows.grad])
 
 
 def train(args):
-    rpc.rpc_sync("server", Server.create, [args])
+    rpc.rpc_sync("server", ArrayTable.create, [args])
     model = workload.new_model(args, RemoteEmbedding())
 
     def update(step, _):
