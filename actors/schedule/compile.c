@@ -50,8 +50,9 @@ static px_status compile_steps(px_set *set, const px_compile_options *options,
     for (size_t j = 0; j < PX_MAX_BODIES && set->nodes[i]->bodies[j]; j++)
       PX_TRY(px_set_compile(set->nodes[i]->bodies[j], options, err));
   if (!set->caller) PX_TRY(px_output_add(set, err));
+  const size_t first_watch = set->n_nodes;
   PX_TRY(px_debug_add(set, &options->debug, err));
-  PX_TRY(px_set_insert_copies(set, err));
+  PX_TRY(px_set_insert_copies(set, first_watch, err));
   PX_TRY(enclose(set, err));
   if (!set->caller) PX_TRY(add_step_end(set, options->time_split, err));
   PX_TRY(px_set_validate(set, ancestry, err));

@@ -69,12 +69,14 @@ static bool is_first_on_its_stream(const px_set *set, const px_node *node) {
   return node->shares_stream;
 }
 
-px_status px_set_insert_copies(px_set *set, px_error *err) {
+px_status px_set_insert_copies(px_set *set, size_t first_watch, px_error *err) {
   const size_t n_own_nodes = set->n_nodes, n_own_arrows = set->n_arrows;
   for (size_t i = 0; i < n_own_arrows; i++) PX_TRY(copy_along(set, n_own_nodes, i, err));
-  for (size_t i = 0; i < n_own_nodes; i++)
-    for (uint32_t slot = 0; slot < set->nodes[i]->n_inputs; slot++)
-      PX_TRY(copy_from_store(set, n_own_nodes, set->nodes[i], slot, err));
+  for (size_t i = 0; i < n_own_nodes; i++) {
+    px_node *reader = set->nodes[(first_watch + i) % n_own_nodes];
+    for (uint32_t slot = 0; slot < reader->n_inputs; slot++)
+      PX_TRY(copy_from_store(set, n_own_nodes, reader, slot, err));
+  }
   for (size_t i = 0, count = set->n_nodes; i < count; i++)
     if (is_first_on_its_stream(set, set->nodes[i]))
       PX_TRY(px_sync_add(set, set->nodes[i]->stream_device, err));

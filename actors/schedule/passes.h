@@ -10,8 +10,9 @@ PX_MUST_CHECK px_status px_set_validate(const px_set *set, px_ancestry *ancestry
  * needs. */
 PX_MUST_CHECK px_status px_set_prune(px_set *set, px_error *err);
 
-/* copies.c: puts a copy actor on every arrow that crosses between devices. */
-PX_MUST_CHECK px_status px_set_insert_copies(px_set *set, px_error *err);
+/* copies.c: puts a copy actor on every arrow that crosses between devices. The actors from
+ * `first_watch` on were added last, but read stored tensors before the others do. */
+PX_MUST_CHECK px_status px_set_insert_copies(px_set *set, size_t first_watch, px_error *err);
 
 /* fuse.c: makes each chain of actors that can never run at once share one mailbox. */
 PX_MUST_CHECK px_status px_set_fuse(px_set *set, const px_ancestry *ancestry, px_error *err);

@@ -115,6 +115,11 @@ def test_an_operator_that_it_lacks_runs_on_the_host_and_the_log_says_so():
     assert "unary" in line
     assert "matmul" not in line
 
+    # The host's operator and the dump both read `scale`, which lives on the device.
+    train(*job, "--device", "test", "--dump-tensors", "dump", out="dumped")
+    for weight in graph.initializer:
+        assert np.array_equal(np.load(f"dump/worker-0/{weight.name}.npy"), numpy_helper.to_array(weight))
+
 
 def test_a_killed_job_ends_with_the_same_bits_and_its_checkpoint_moves_to_the_cpu(
     sparse_job, start
