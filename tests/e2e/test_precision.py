@@ -96,6 +96,7 @@ def test_tune_takes_it_from_a_job_file(job):
     assert log.count("no faster here") == 1
 
 
+@pytest.mark.optimised_only  # a sanitizer's library does not load into plain Python
 def test_python_passes_it_on(px, job, monkeypatch):
     monkeypatch.setenv("PARAMUX_BIN", str(BIN))
     options = {"label": "clicked", "model": "mlp", "hidden": [16], "epochs": 1, "out": "run"}
