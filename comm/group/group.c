@@ -149,11 +149,17 @@ px_status px_group_sum(px_group *group, double *values, size_t count, px_error *
 }
 
 px_status px_group_sum_counts(px_group *group, uint64_t *values, size_t count, px_error *err) {
+  enum { MOST_AT_ONCE = 1 << 16 };
+  const size_t page = PX_MIN(count, MOST_AT_ONCE);
   uint64_t *all = NULL;
-  PX_ALLOC(all, count * group->size, err);
-  const px_status status = px_group_gather(group, values, count * sizeof *values, all, err);
-  memset(values, 0, count * sizeof *values);
-  for (size_t i = 0; i < count * group->size; i++) values[i % count] += all[i];
+  PX_ALLOC(all, page * group->size, err);
+  px_status status = PX_OK;
+  for (size_t size = page; status == PX_OK && count; values += size, count -= size) {
+    size = PX_MIN(count, page);
+    status = px_group_gather(group, values, size * sizeof *values, all, err);
+    memset(values, 0, size * sizeof *values);
+    for (size_t i = 0; i < size * group->size; i++) values[i % size] += all[i];
+  }
   free(all);
   return status;
 }

@@ -93,7 +93,7 @@ static px_status keep_batch(void *context, const px_row *rows, const px_tensor *
   const size_t width = px_predictor_outputs(self), n_rows = (size_t)px_rows(scores);
   PX_RESERVE(self->values, self->capacity, self->n_values + n_rows * width, err);
   for (size_t row = 0; row < n_rows; row++, self->n_values += width)
-    px_scores_explain(head_of(self), (const float *)scores->data + row * width,
+    px_scores_explain(head_of(self), (const float *)scores->data + row * (size_t)px_width(scores),
                       self->values + self->n_values);
   return PX_OK;
 }

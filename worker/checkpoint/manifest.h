@@ -9,7 +9,7 @@
 #include "worker/spec/model_config.h"
 #include "worker/spec/schema.h"
 
-enum { PX_FORMAT_VERSION = 6, PX_DIGEST_TEXT_BYTES = 33 };
+enum { PX_FORMAT_VERSION = 7, PX_DIGEST_TEXT_BYTES = 33 };
 
 typedef struct {
   px_table_spec spec;

@@ -1,5 +1,6 @@
 /* The inspect command with several runs: a column for each, from its newest checkpoint and its
  * summary. Of the settings it shows those that differ. */
+#include "actors/base/json.h"
 #include "actors/base/memory.h"
 #include "worker/checkpoint/directory.h"
 #include "worker/cli/commands.h"
@@ -8,12 +9,15 @@
 
 enum { MOST_RUNS = 32, CELL_BYTES = 61 };
 
-static const px_json_path paths[] = {
-    {{"eval", "rows"}},       {{"eval", "loss"}},        {{"eval", "baseline_loss"}},
-    {{"eval", "auc"}},        {{"eval", "group_auc"}},   {{"eval", "accuracy"}},
-    {{"eval", "rmse"}},       {{"eval", "calibration"}}, {{"validation", "rows"}},
-    {{"validation", "loss"}}, {{"validation", "auc"}},   {{"steps"}},
-    {{"rows_trained"}},       {{"table_rows"}},          {{"train_seconds"}}};
+static const px_json_path paths[] = {{{"eval", "rows"}},          {{"eval", "loss"}},
+                                     {{"eval", "baseline_loss"}}, {{"eval", "auc"}},
+                                     {{"eval", "group_auc"}},     {{"eval", "accuracy"}},
+                                     {{"eval", "rmse"}},          {{"eval", "calibration"}},
+                                     {{"eval", "ndcg"}},          {{"eval", "recall"}},
+                                     {{"validation", "rows"}},    {{"validation", "loss"}},
+                                     {{"validation", "auc"}},     {{"steps"}},
+                                     {{"rows_trained"}},          {{"table_rows"}},
+                                     {{"train_seconds"}}};
 
 typedef struct {
   const char *name;

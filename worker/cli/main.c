@@ -24,6 +24,10 @@ static const command commands[] = {
      px_tune},
     {"predict", "--from RUN --data FILE...", "Prints one prediction for each row, in input order.",
      PX_PREDICT, px_predict},
+    {"recommend", "--from RUN --data QUERIES... --items ITEMS... [--top K]",
+     "Prints a two-tower model's best items for each row, as CSV: the columns of --carry, the "
+     "rank, the item's columns and its score.",
+     PX_RECOMMEND, px_recommend},
     {"export", "--from RUN --to FILE.onnx|FILE.safetensors",
      "Writes a trained model for onnxruntime, or its weights alone.", PX_EXPORT, px_export},
     {"encode", "--from RUN --data FILE... --to FILE.npz",
@@ -117,7 +121,7 @@ static px_status serve(px_worker *worker) {
 /* The other commands leave all their work to the first process. */
 static bool splits_work(const command *chosen) {
   return chosen->mask == PX_TRAIN || chosen->mask == PX_TUNE || chosen->mask == PX_PREDICT ||
-         chosen->mask == PX_EXPORT;
+         chosen->mask == PX_EXPORT || chosen->mask == PX_RECOMMEND;
 }
 
 static px_status run(px_worker *worker, px_options *options, int argc, char **argv) {

@@ -12,12 +12,13 @@
 #define AT(member) offsetof(px_settings, member)
 
 enum {
-  BOTH = PX_TRAIN | PX_PREDICT,
+  SCORING = PX_PREDICT | PX_RECOMMEND | PX_EMBED,
+  BOTH = PX_TRAIN | SCORING,
   READING = PX_TRAIN | PX_INSPECT,
   ALL = BOTH | PX_INSPECT | PX_ENCODE,
   SERVED = BOTH | PX_EXPORT,
-  SAVED = PX_PREDICT | PX_EXPORT | PX_ENCODE,
-  WRITING = PX_RUN | PX_EXPORT | PX_ENCODE
+  SAVED = SCORING | PX_EXPORT | PX_ENCODE,
+  WRITING = PX_RUN | PX_EMBED | PX_EXPORT | PX_ENCODE
 };
 
 static const px_option table[] = {
@@ -25,6 +26,9 @@ static const px_option table[] = {
      .help = "The rows to train on or to predict: files, folders or globs; plain, gzip or zstd. - "
              "is standard input.",
      .may_change = true},
+    {"items", PX_OPTION_FILES, AT(items), PX_RECOMMEND | PX_EMBED, "data", "FILE...", NULL,
+     .help =
+         "The catalogue: rows with the columns that training had as --item. An item may repeat."},
     {"eval", PX_OPTION_FILES, AT(eval), PX_TRAIN, "data", "FILE...", NULL,
      .help = "Held-out rows, evaluated after each epoch. They steer a job only with --patience, or "
              "in tune.",
@@ -63,6 +67,12 @@ static const px_option table[] = {
      .max = 1e8, .may_change = true},
     {"label", PX_OPTION_TEXT, AT(reading.label), READING, "data", "COL", NULL,
      .help = "The column to predict: a name, or a number from 1. Default: the one named label."},
+    {"labels", PX_OPTION_TEXT, AT(reading.labels), READING, "data", "COL,...", NULL,
+     .help = "Several columns to predict at once, each as COL[=POSITIVE][:TASK][:WEIGHT]. A row "
+             "may lack any of them."},
+    {"item", PX_OPTION_TEXT, AT(reading.item), READING, "data", "COLS", NULL,
+     .help = "For two-tower: the columns that describe the item. The others are the query, and "
+             "every row is a positive pair."},
     {"positive", PX_OPTION_TEXT, AT(reading.positive), READING, "data", "VALUE,...", NULL,
      .help = "The labels that count as positive; all others are negative."},
     {"classes", PX_OPTION_TEXT, AT(reading.classes), READING, "data", "VALUE,...", NULL,
@@ -75,6 +85,10 @@ static const px_option table[] = {
      .help = "Columns to leave out."},
     {"list", PX_OPTION_TEXT, AT(reading.list), READING, "data", "COLS", NULL,
      .help = "Columns with several ids in a field, as in a|b|c or [a, b, c]."},
+    {"sequence", PX_OPTION_TEXT, AT(reading.sequence), READING, "data", "COLS", NULL,
+     .help = "Lists whose order counts, such as a history. The newest id comes last."},
+    {"max-length", PX_OPTION_COUNT, AT(reading.max_length), READING, "data", "N", "50",
+     .help = "A sequence keeps its last N ids.", .min = 1, .max = PX_MAX_SEQUENCE},
     {"list-separator", PX_OPTION_TEXT, AT(reading.list_separator), READING, "data", "CHAR", NULL,
      .help = "What separates those ids: one character, or space. Default: the vertical bar."},
     {"pooling", PX_OPTION_CHOICE, AT(reading.pooling), READING, "data", "NAME", "mean",
@@ -89,12 +103,16 @@ static const px_option table[] = {
      .help = "Add an id for each combination of these columns' values."},
     {"weight", PX_OPTION_TEXT, AT(reading.weight), READING, "data", "COL", NULL,
      .help = "The column with each row's weight in the loss and the metrics."},
-    {"group", PX_OPTION_TEXT, AT(reading.group), BOTH, "data", "COL", NULL,
-     .help = "Also report the mean AUC within each value of this column, or of a LIBSVM qid.",
+    {"group", PX_OPTION_TEXT, AT(reading.group), READING | PX_PREDICT, "data", "COL", NULL,
+     .help = "The column, or a LIBSVM qid, within whose values --task rank orders the rows. A "
+             "binary task also reports the mean AUC within them.",
      .may_change = true},
+    {"top", PX_OPTION_COUNT, AT(top), PX_TRAIN | PX_PREDICT | PX_RECOMMEND, "data", "K", "10",
+     .help = "The length of a list: for recommend, and for NDCG and recall.", .min = 1,
+     .max = 10000, .may_change = true},
     {"slice", PX_OPTION_TEXT, AT(slice), PX_TRAIN, "data", "COL,...", NULL,
      .help = "Also report the metrics for each value of these columns.", .may_change = true},
-    {"carry", PX_OPTION_TEXT, AT(reading.carry), PX_PREDICT, "data", "COL,...", NULL,
+    {"carry", PX_OPTION_TEXT, AT(reading.carry), SCORING, "data", "COL,...", NULL,
      .help = "Print these columns before each prediction, as quoted CSV fields."},
     {"fields", PX_OPTION_COUNT, AT(reading.fields), READING, "data", "N", NULL,
      .help = "The fields of libffm data. Default: as many as a sample has.", .min = 1,
@@ -110,12 +128,15 @@ static const px_option table[] = {
      .min = 1, .max = 1e7, .per_process = true},
 
     {"model", PX_OPTION_TEXT, AT(model), PX_TRAIN, "model", "NAME|FILE.onnx", NULL,
-     .help = "lr, fm, mlp, deepfm, wide-deep, dcn, dlrm, or a model of your own. If not given: "
-             "deepfm, or mlp for data without ids."},
+     .help = "lr, fm, mlp, deepfm, wide-deep, dcn, dlrm, din, mmoe, two-tower, or a model of your "
+             "own. If not given: "
+             "deepfm; mlp for data without ids, din for a sequence that shares its ids, and "
+             "two-tower with --item."},
     {"task", PX_OPTION_CHOICE, AT(reading.task), READING, "model", "NAME", NULL,
      .help = "Inferred from the labels if not given.", .choices = px_task_names},
-    {"dim", PX_OPTION_COUNT, AT(dim), PX_TRAIN, "model", "N", "16",
-     .help = "The embedding dimension.", .min = 1, .max = PX_MAX_DIM},
+    {"dim", PX_OPTION_COUNT, AT(dim), PX_TRAIN, "model", "N", NULL,
+     .help = "The embedding dimension. Default: 16, or 64 for two-tower.", .min = 1,
+     .max = PX_MAX_DIM},
     {"hidden", PX_OPTION_TEXT, AT(hidden), PX_TRAIN, "model", "N,...", NULL,
      .help = "The units of each hidden layer. Default: 128,64; 64,32 from a million rows on; "
              "256,128 for data without ids."},
@@ -128,6 +149,10 @@ static const px_option table[] = {
     {"cross-rank", PX_OPTION_COUNT, AT(cross_rank), PX_TRAIN, "model", "N", NULL,
      .help = "The rank of their weights; 0 for full. Default: 64 if they have over 256 inputs.",
      .max = PX_MAX_UNITS},
+    {"experts", PX_OPTION_COUNT, AT(experts), PX_TRAIN, "model", "N", "4",
+     .help = "The experts of mmoe.", .min = 1, .max = PX_MAX_EXPERTS},
+    {"temperature", PX_OPTION_REAL, AT(temperature), PX_TRAIN, "model", "X", "0.1",
+     .help = "What two-tower's softmax divides its scores by.", .min = 1e-3, .max = 100},
     {"bottom", PX_OPTION_TEXT, AT(bottom), PX_TRAIN, "model", "N,...", "64",
      .help = "The layers of dlrm's bottom MLP, which takes the numeric columns."},
 
@@ -317,6 +342,9 @@ static px_status check_combinations(const px_options *options, px_error *err) {
                    settings->resume
                        ? "Repeat the job's options, or give its job file, RUN/job.yaml."
                        : "Name its files with --data.");
+  if (options->command == PX_RECOMMEND && !settings->items.count)
+    return PX_FAIL(err, PX_INVALID,
+                   "there are no items to choose from\n  Name their files with --items.");
   if (options->command & SAVED && !settings->from)
     return PX_FAIL(err, PX_INVALID, "there is no model\n  Name a finished run with --from.");
   if (settings->out && !*settings->out) return PX_FAIL(err, PX_INVALID, "--out is empty");
@@ -387,7 +415,8 @@ static px_status check_output(const px_options *options, const char *flag, const
   if (!path) return PX_OK;
   px_path real;
   const bool exists = realpath(path, real.text);
-  bool is_input = exists && (is_among(path, &s->data) || is_among(path, &s->eval));
+  bool is_input =
+      exists && (is_among(path, &s->data) || is_among(path, &s->eval) || is_among(path, &s->items));
   for (size_t i = 0; i < PX_COUNT(inputs); i++)
     is_input |= inputs[i] && px_same_file(path, inputs[i]);
   if (!exists) PX_TRY(px_path_format(&real, err, "%s", path));

@@ -36,23 +36,6 @@ static void finish_gradients(px_graph *graph, const px_program_spec *spec, const
   }
 }
 
-/* Returns the loss, summed over the rows. */
-static px_value add_loss(px_graph *graph, const px_signature *signature, const px_model *model,
-                         px_value *minimised) {
-  const px_value weights = model->in[PX_BATCH_WEIGHTS],
-                 loss = signature->head.task == PX_OWN_LOSS
-                            ? px_reduce(graph, PX_SUM, px_multiply(graph, model->losses, weights),
-                                        PX_LIST_OF(graph, 0))
-                            : PX_APPLY_WITH(graph, PX_OP_LOSS,
-                                            (px_attributes){.task = signature->head.task},
-                                            model->scores, model->in[PX_BATCH_LABELS], weights);
-  /* An imported model's rate is meant for the whole squared error, as in PyTorch. */
-  *minimised = signature->n_inputs && signature->head.task == PX_REGRESSION
-                   ? px_add(graph, loss, loss)
-                   : loss;
-  return loss;
-}
-
 px_status px_program_graph(px_graph *graph, const px_program_spec *spec, px_program_values *out,
                            px_error *err) {
   const px_signature *signature = &spec->schema->signature;
@@ -64,16 +47,13 @@ px_status px_program_graph(px_graph *graph, const px_program_spec *spec, px_prog
   if (!spec->training) config.start = NULL; /* scoring has no use for starting values */
   px_batch_max_shapes(signature, px_order_batch_rows(&spec->order), max_shapes);
   PX_TRY(px_model_build(graph, &config, signature, max_shapes, &model, err));
-  const px_value labels = model.in[PX_BATCH_LABELS];
-  *out = (px_program_values){.results = {model.scores, model.in[PX_BATCH_WEIGHTS],
-                                         signature->head.task == PX_OWN_LOSS
-                                             ? px_add(graph, labels, model.losses)
-                                             : labels,
-                                         model.in[PX_BATCH_GROUPS]}};
+  *out = (px_program_values){0};
+  px_objective_results(graph, &config, signature, &model, &spec->search, out->results);
   if (!spec->training) return PX_OK;
   px_params_describe(spec->params, graph, &spec->training->optimizer);
   px_value minimised;
-  out->results[PX_RESULT_LOSS] = add_loss(graph, signature, &model, &minimised);
+  out->results[PX_RESULT_LOSS] =
+      px_objective_loss(graph, &config, signature, &model, &spec->search, &minimised);
   PX_TRY(px_graph_add_gradients(graph, minimised, &out->gradients, err));
   finish_gradients(graph, spec, &model, &out->gradients);
   px_graph_set_precision(graph, spec->training->precision);
@@ -84,6 +64,8 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
                            px_error *err) {
   const px_signature *signature = &spec.schema->signature;
   px_program_values values;
+  if (!spec.data)
+    spec.order = (px_order){PX_SCORING_BATCH_ROWS, PX_SCORING_BATCH_ROWS, .n_workers = 1};
   program->params = spec.params;
   program->trains = spec.training;
   program->order = spec.order;
@@ -140,6 +122,15 @@ px_status px_program_run(px_program *program, const px_worker *worker, uint64_t 
                                                                   worker->process.client, err));
   return px_set_run(program->set, (px_loop){first_step, n_steps, px_worker_stall_ms(worker)},
                     &program->results, err);
+}
+
+px_status px_program_score(px_program *program, const px_worker *worker, px_parser *parser,
+                           const px_row_buffer *buffer, const px_row *rows, size_t n_rows,
+                           px_error *err) {
+  px_tensor batch[PX_MAX_BATCH_TENSORS];
+  PX_TRY(px_parser_run(parser, buffer, rows, n_rows, batch, err));
+  PX_TRY(px_host_source_push(program->source, batch, err));
+  return px_program_run(program, worker, 0, 1, err);
 }
 
 void px_program_free(px_program *program) {

@@ -3,8 +3,10 @@
 
 #include "actors/schedule/compile.h"
 #include "actors/set/run.h"
+#include "worker/data/features/parser.h"
 #include "worker/data/feed/feed.h"
 #include "worker/engine/lower.h"
+#include "worker/engine/objective.h"
 #include "worker/engine/worker.h"
 #include "worker/spec/batch.h"
 #include "worker/spec/model_config.h"
@@ -34,12 +36,13 @@ typedef struct {
 typedef struct {
   const px_schema *schema;
   const px_model_config *model;
-  const px_dataset *data; /* NULL for a host-queue source */
-  px_order order;
+  const px_dataset *data;           /* NULL for a host-queue source */
+  px_order order;                   /* of `data` */
   px_params *params;                /* training lists their tables, and scoring needs them listed */
   const px_training_spec *training; /* NULL to score */
   px_compile_options compile;
   px_placement placement; /* for training on `data` alone */
+  px_search_spec search;
 } px_program_spec;
 
 /* The values by which a program's graph meets the rest. */
@@ -61,6 +64,12 @@ void px_program_list_host_operators(const px_program *program, px_error *list);
 /* Runs one loop, and leaves its results in program->results. */
 PX_MUST_CHECK px_status px_program_run(px_program *program, const px_worker *worker,
                                        uint64_t first_step, uint64_t n_steps, px_error *err);
+
+/* Scores up to PX_SCORING_BATCH_ROWS rows, in a program that has no `data`. They are parsed on the
+ * caller's thread. */
+PX_MUST_CHECK px_status px_program_score(px_program *program, const px_worker *worker,
+                                         px_parser *parser, const px_row_buffer *buffer,
+                                         const px_row *rows, size_t n_rows, px_error *err);
 
 /* After px_process_stop. */
 void px_program_free(px_program *program);

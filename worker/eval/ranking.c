@@ -84,17 +84,22 @@ static void end_tie(sweep *self, bool ends_group) {
   self->ordered = 0;
 }
 
-static void take_row(sweep *self, const px_ranked_row *row) {
+typedef px_status row_taker(void *context, const px_ranked_row *row, px_error *err);
+
+static px_status take_row(void *context, const px_ranked_row *row, px_error *err) {
+  (void)err;
+  sweep *self = context;
   if (in_order(row, &self->last) != 0) end_tie(self, row->group != self->last.group);
   *(row->weight > 0 ? &self->tied.positives : &self->tied.negatives) += fabsf(row->weight);
   self->last = *row;
+  return PX_OK;
 }
 
 /* A page ends early with a row of no weight. Nobody has shown the rows behind a full page, so a
  * round takes only those up to the lowest end of one. `pages` has one for each member, and one
  * spare. */
 static px_status merge(const px_ranking *ranking, px_group *group, px_ranked_row *pages,
-                       size_t page_rows, sweep *self, px_error *err) {
+                       size_t page_rows, row_taker *take, void *context, px_error *err) {
   px_ranked_row *mine = pages + group->size * page_rows;
   for (size_t next = 0;;) {
     const size_t count = PX_MIN(page_rows, ranking->count - next);
@@ -112,22 +117,28 @@ static px_status merge(const px_ranking *ranking, px_group *group, px_ranked_row
     }
     if (!n_taken) break;
     if (group->size > 1) qsort(pages, n_taken, sizeof *pages, in_order);
-    for (size_t i = 0; i < n_taken; i++) take_row(self, &pages[i]);
+    for (size_t i = 0; i < n_taken; i++) PX_TRY(take(context, &pages[i], err));
   }
-  end_tie(self, true);
   return PX_OK;
 }
 
-static px_status sort_and_sweep(px_ranking *ranking, px_group *group, sweep *self, double *area,
-                                px_error *err) {
+static px_status take_in_order(px_ranking *ranking, px_group *group, row_taker *take, void *context,
+                               px_error *err) {
   const size_t page_rows = PX_MAX(ROWS_A_ROUND / group->size, MIN_PAGE_ROWS);
   px_ranked_row *pages = NULL;
   PX_ALLOC(pages, (group->size + 1) * page_rows, err);
   if (ranking->rows) qsort(ranking->rows, ranking->count, sizeof *ranking->rows, in_order);
-  const px_status status = merge(ranking, group, pages, page_rows, self, err);
+  const px_status status = merge(ranking, group, pages, page_rows, take, context, err);
   free(pages);
-  *area = self->n_areas ? self->area_sum / self->area_weight : NAN;
   return status;
+}
+
+static px_status sort_and_sweep(px_ranking *ranking, px_group *group, sweep *self, double *area,
+                                px_error *err) {
+  PX_TRY(take_in_order(ranking, group, take_row, self, err));
+  end_tie(self, true);
+  *area = self->n_areas ? self->area_sum / self->area_weight : NAN;
+  return PX_OK;
 }
 
 px_status px_ranking_finish(px_ranking *ranking, bool grouped, px_group *group,
@@ -147,4 +158,71 @@ px_status px_ranking_finish(px_ranking *ranking, bool grouped, px_group *group,
                         &out->auc, err));
   px_ranking_free(ranking);
   return PX_OK;
+}
+
+/* Collects one group at a time. Its result holds sums until the end. */
+typedef struct {
+  px_ranking rows;
+  px_list_result *out;
+  double n_rows;
+} list_sweep;
+
+static double gain_of(const px_ranked_row *row) { return px_gain_of(row->weight - 1); }
+
+/* Of rows by rising score. */
+static double discounted_gain(const px_ranking *list, uint32_t top) {
+  double sum = 0;
+  for (size_t rank = 0, end = 0; rank < PX_MIN(list->count, top); rank = end) {
+    const px_ranked_row *first = &list->rows[list->count - 1];
+    double gain = 0, discount = 0;
+    for (; end < list->count && (first - end)->score == (first - rank)->score; end++) {
+      gain += gain_of(first - end);
+      if (end < top) discount += 1 / log2((double)end + 2);
+    }
+    sum += gain / (double)(end - rank) * discount;
+  }
+  return sum;
+}
+
+static void end_list(list_sweep *self) {
+  px_ranking *list = &self->rows;
+  double gain = 0, gained_scores = 0, total = 0;
+  for (size_t i = 0; i < list->count; i++) {
+    const double score = (double)list->rows[i].score - list->rows[list->count - 1].score;
+    gain += gain_of(&list->rows[i]);
+    gained_scores += gain_of(&list->rows[i]) * score;
+    total += exp(score);
+  }
+  const double count = (double)list->count;
+  self->n_rows += count;
+  if (gain > 0) {
+    const double found = discounted_gain(list, self->out->top);
+    for (size_t i = 0; i < list->count; i++) list->rows[i].score = list->rows[i].weight;
+    qsort(list->rows, list->count, sizeof *list->rows, in_order);
+    self->out->ndcg += found / discounted_gain(list, self->out->top);
+    self->out->loss += count * (log(total) - gained_scores / gain);
+    self->out->baseline_loss += count * log(count);
+    self->out->n_groups++;
+  }
+  list->count = 0;
+}
+
+static px_status take_listed(void *context, const px_ranked_row *row, px_error *err) {
+  list_sweep *self = context;
+  if (self->rows.count && self->rows.rows->group != row->group) end_list(self);
+  return px_ranking_add(&self->rows, row->group, row->score, true, row->weight, err);
+}
+
+px_status px_ranking_finish_lists(px_ranking *ranking, px_group *group, px_list_result *out,
+                                  px_error *err) {
+  *out = (px_list_result){.top = out->top};
+  list_sweep self = {.out = out};
+  const px_status status = take_in_order(ranking, group, take_listed, &self, err);
+  end_list(&self);
+  out->ndcg /= (double)out->n_groups;
+  out->loss /= self.n_rows;
+  out->baseline_loss /= self.n_rows;
+  px_ranking_free(&self.rows);
+  px_ranking_free(ranking);
+  return status;
 }

@@ -1,5 +1,6 @@
-/* The exact AUC, ROC curve and calibration curve of a binary model, over all workers' rows. Each
- * worker keeps 16 bytes for each of its own rows, and no more. */
+/* The metrics that need all workers' rows in order: the exact AUC, ROC curve and calibration curve
+ * of a binary model, and the NDCG of a ranker. Each worker keeps 16 bytes for each of its own rows,
+ * and no more. */
 #pragma once
 
 #include "comm/group/group.h"
@@ -9,7 +10,7 @@ enum { PX_ROC_POINTS = 100, PX_CALIBRATION_BINS = 20 };
 typedef struct {
   uint64_t group;
   float score;
-  float weight; /* below 0 for a negative row */
+  float weight; /* below 0 for a negative row; for a ranker, its grade plus 1 */
 } px_ranked_row;
 
 /* Start it zeroed. */
@@ -38,5 +39,18 @@ PX_MUST_CHECK px_status px_ranking_add(px_ranking *ranking, uint64_t group, floa
 /* A collective that gives everyone the result, and empties the ranking. */
 PX_MUST_CHECK px_status px_ranking_finish(px_ranking *ranking, bool grouped, px_group *group,
                                           px_ranking_result *out, px_error *err);
+
+/* Of a ranker. Rows whose scores tie share their mean gain. */
+typedef struct {
+  uint32_t top;
+  uint64_t n_groups; /* that have any gain */
+  double ndcg;       /* their mean, at `top` */
+  double loss,
+      baseline_loss; /* the mean over rows of their group's; the second with equal scores */
+} px_list_result;
+
+/* As px_ranking_finish, for rows that were added as positives that weigh their grade plus 1. */
+PX_MUST_CHECK px_status px_ranking_finish_lists(px_ranking *ranking, px_group *group,
+                                                px_list_result *out, px_error *err);
 
 void px_ranking_free(px_ranking *ranking);

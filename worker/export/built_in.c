@@ -12,14 +12,15 @@ typedef struct {
   px_writer *to;
   px_graph graph;
   const char **names; /* by value */
+  const char *embeddings;
 } exporter;
 
-static const char *looked_up(const exporter *self) {
+static const char *looked_up(exporter *self) {
   px_writer *to = self->to;
   const px_named_tensor *keys = px_export_tensors_keys_of(
       self->exported, px_export_tensors_find(self->exported, PX_ID_TABLE_NAME));
-  const char *rows = PX_WRITE(to, "Gather", PX_ID_TABLE_NAME,
-                              px_write_search(to, keys->name, keys->shape.dims[0], "keys"));
+  const char *rows = self->embeddings = PX_WRITE(
+      to, "Gather", PX_ID_TABLE_NAME, px_write_search(to, keys->name, keys->shape.dims[0], "keys"));
   return self->signature->ragged
              ? PX_WRITE(to, "Mul", rows, PX_WRITE(to, "Unsqueeze", "values", PX_WRITE_LIST(to, 2)))
              : rows;
@@ -31,12 +32,37 @@ static px_status write_operator(exporter *self, px_value value, px_error *err) {
   PX_TAKE(self->to->heap, in, node->n_inputs, err);
   for (uint32_t i = 0; i < node->n_inputs; i++) in[i] = self->names[node->inputs[i]];
   const px_op *op = px_op_of(node->op);
-  const px_written_op written = {&self->graph, node, in, self->signature->ragged ? "fields" : NULL};
+  const px_written_op written = {&self->graph, node,
+                                 in,           self->signature->ragged ? "fields" : NULL,
+                                 "values",     self->embeddings};
   if (op->onnx && (self->names[value] = op->onnx(self->to, &written))) return PX_OK;
   return PX_FAIL(err, PX_INTERNAL, "operator \"%s\" cannot be exported", node->name);
 }
 
-static void write_ports(const exporter *self, const char *scores) {
+static const char *prediction_of(px_writer *to, const px_head *head, const char *scores) {
+  if (head->task <= PX_MULTICLASS)
+    return PX_WRITE(to, head->task == PX_BINARY ? "Sigmoid" : "Softmax", scores);
+  if (head->task == PX_REGRESSION) {
+    const char *spread =
+        PX_WRITE(to, "Mul", scores, px_write_float(to, (float)head->label_deviation));
+    return PX_WRITE(to, "Add", spread, px_write_float(to, (float)head->label_mean));
+  }
+  const char *all = head->n_heads ? NULL : scores;
+  for (int64_t i = 0, first = 0, end = 0; i < head->n_heads; i++, first = end) {
+    end += px_head_outputs(&head->heads[i]);
+    const char *own = prediction_of(to, &head->heads[i], px_write_slice(to, scores, 1, first, end));
+    all = all ? px_write_concat(to, all, own) : own;
+  }
+  return all;
+}
+
+static void write_output(px_writer *to, const char *value, const char *name, int64_t width) {
+  PX_WRITE(to, "Identity", value);
+  if (!to->failed) to->newest->output[0] = px_writer_text(to, "%s", name);
+  px_write_port(to, true, name, PX_F32, width);
+}
+
+static void write_ports(const exporter *self, const px_model *model) {
   const px_signature *signature = self->signature;
   px_writer *to = self->to;
   if (signature->n_numbers) px_write_port(to, false, "numbers", PX_F32, signature->n_numbers);
@@ -45,15 +71,12 @@ static void write_ports(const exporter *self, const char *scores) {
                   signature->ragged ? PX_UNBOUNDED : (int64_t)signature->n_fields);
   if (signature->ragged) px_write_port(to, false, "values", PX_F32, PX_UNBOUNDED);
   if (signature->ragged) px_write_port(to, false, "fields", PX_I64, PX_UNBOUNDED);
-  if (signature->head.task == PX_REGRESSION) {
-    const char *spread =
-        PX_WRITE(to, "Mul", scores, px_write_float(to, (float)signature->head.label_deviation));
-    PX_WRITE(to, "Add", spread, px_write_float(to, (float)signature->head.label_mean));
-  } else {
-    PX_WRITE(to, signature->head.task == PX_BINARY ? "Sigmoid" : "Softmax", scores);
-  }
-  if (!to->failed) to->newest->output[0] = px_writer_text(to, "prediction");
-  px_write_port(to, true, "prediction", PX_F32, px_head_outputs(&signature->head));
+  write_output(to, prediction_of(to, &signature->head, self->names[model->scores]), "prediction",
+               px_head_outputs(&signature->head));
+  if (signature->head.task != PX_RETRIEVAL) return;
+  write_output(to, self->names[model->queries], "query",
+               px_graph_width(&self->graph, model->queries));
+  write_output(to, self->names[model->items], "item", px_graph_width(&self->graph, model->items));
 }
 
 static px_status write_graph(exporter *self, px_error *err) {
@@ -71,7 +94,7 @@ static px_status write_graph(exporter *self, px_error *err) {
                              : px_writer_text(self->to, "%s", node->name);
     if (node->kind == PX_VALUE_OP) PX_TRY(write_operator(self, value, err));
   }
-  write_ports(self, self->names[model.scores]);
+  write_ports(self, &model);
   return PX_OK;
 }
 

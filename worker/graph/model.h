@@ -8,7 +8,8 @@
 
 typedef struct {
   px_value in[PX_MAX_BATCH_TENSORS], scores;
-  px_value losses;                           /* of each row, if the model gives them */
+  px_value queries, items; /* in retrieval: unit vectors, whose products are the scores */
+  px_value losses;         /* of each row, if the model gives them */
   px_value updates[PX_MAX_KEYED_TABLES + 1]; /* what training pushes to each averaged table */
 } px_model;
 

@@ -5,7 +5,7 @@
 #include "worker/checkpoint/restore.h"
 #include "worker/data/columns/options.h"
 #include "worker/data/features/parser.h"
-#include "worker/engine/program.h"
+#include "worker/engine/item_vectors.h"
 #include "worker/eval/metrics.h"
 
 /* Zeroed until it is opened. */
@@ -18,6 +18,12 @@ typedef struct {
   px_dataset data; /* the rows to score */
   px_row_buffer buffer;
   px_parser *parser;
+
+  /* For a two-tower model. */
+  px_dataset item_data;
+  px_catalogue catalogue;
+  px_item_vectors items;
+  uint32_t top; /* unless 0, each row's scores are those of a search for so many of the items */
 } px_scorer;
 
 /* A collective. Joins the servers, and finds the model in `from`: a run or a checkpoint. */
@@ -30,8 +36,15 @@ PX_MUST_CHECK px_status px_scorer_load(px_scorer *self, px_error *err);
 /* Opens and indexes files to score. */
 PX_MUST_CHECK px_status px_scorer_read(px_scorer *self, const px_files *paths, px_error *err);
 
-/* The same for a file's contents or a table in memory. The caller closes `data` before it reads
- * again. */
+/* Fails unless the model has two towers. The files that are read next need only that side. */
+PX_MUST_CHECK px_status px_scorer_expect(px_scorer *self, px_side side, px_error *err);
+
+/* Reads a catalogue, before px_scorer_load, which gives its items their vectors. Its files carry
+ * the columns of --item. */
+PX_MUST_CHECK px_status px_scorer_read_items(px_scorer *self, const px_files *paths, px_error *err);
+
+/* As px_scorer_read, for a file's contents or a table in memory. The caller closes `data` before it
+ * reads again. */
 PX_MUST_CHECK px_status px_scorer_read_source(px_scorer *self, px_source source, px_error *err);
 
 /* The rows lie in the scorer's buffer. `results` are a scoring program's. */
@@ -46,5 +59,6 @@ PX_MUST_CHECK px_status px_scorer_run(px_scorer *self, px_scored_batch *visit, v
 void px_scorer_free(px_scorer *self);
 
 /* From one row's scores to its px_head_outputs values: a probability, a value in the label's
- * unit, each class's probability, or with a loss of the model's own the scores as they are. */
+ * unit, each class's probability, those of each label in turn, or for other tasks the scores as
+ * they are. */
 void px_scores_explain(const px_head *head, const float *scores, double *values);

@@ -38,6 +38,8 @@ PX_SHARED void px_row_loss_back(uint32_t task, const float *scores, int64_t coun
     out[i] = scale * (float)(exp(scores[i] - total) - (i == (int64_t)label));
 }
 
+PX_SHARED double px_gain_of(float grade) { return exp2((double)grade) - 1; }
+
 /* 0 for a share `rate` of the items, and for the others what keeps the mean. */
 PX_SHARED float px_dropout_factor(uint64_t stream, float rate, int64_t item) {
   const uint32_t random = (uint32_t)px_mix(stream + (uint64_t)item * PX_GOLDEN);

@@ -257,8 +257,13 @@ static px_value concat_gradient(px_graph *graph, px_backward *op) {
   return px_cut(graph, op->dy, start, op->shared, axis);
 }
 
+static const char *concat_onnx(px_writer *to, const px_written_op *op) {
+  return px_write_attribute(to, px_write_node(to, "Concat", op->in, op->node->n_inputs), "axis",
+                            op->node->attributes.axis);
+}
+
 PX_DEFINE_OP(PX_OP_CONCAT, "concat", concat_shape, px_streaming_tile, run_concat,
-             .gradient = concat_gradient, .joins = true, .moves = true);
+             .gradient = concat_gradient, .onnx = concat_onnx, .joins = true, .moves = true);
 
 px_value px_concat(px_graph *graph, const px_value *parts, uint32_t count, int64_t axis) {
   return px_graph_apply(graph, PX_OP_CONCAT, (px_attributes){.axis = axis}, parts, count);

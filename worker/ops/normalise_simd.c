@@ -1,5 +1,6 @@
 /* Batch normalisation, layer normalisation and softmax. */
 #include "worker/ops/lanes.h"
+#include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 
 #include <math.h>
@@ -262,5 +263,11 @@ static px_value softmax_gradient(px_graph *graph, px_backward *op) {
                      px_multiply(graph, shares, px_reduce(graph, PX_SUM, direct, axes)));
 }
 
+static const char *softmax_onnx(px_writer *to, const px_written_op *op) {
+  const px_attributes *given = &op->node->attributes;
+  if (given->softmax.to_last_axis || given->softmax.log) return NULL;
+  return px_write_attribute(to, PX_WRITE(to, "Softmax", *op->in), "axis", given->softmax.axis);
+}
+
 PX_DEFINE_SIMD_OP(PX_OP_SOFTMAX, "softmax", lines_shape, lines_tile, run_softmax,
-                  .gradient = softmax_gradient, .floats = 1);
+                  .gradient = softmax_gradient, .onnx = softmax_onnx, .floats = 1);

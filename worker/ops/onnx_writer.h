@@ -18,7 +18,9 @@ typedef struct px_written_op {
   const px_graph *graph;
   const px_graph_node *node;
   const char *const *in; /* its inputs' names */
-  const char *fields;    /* if ids are ragged: the name of each id's field, (batch, ids) */
+  /* If ids are ragged: the names of each id's field and value, (batch, ids), and of its row of the
+   * table before that value scales it. */
+  const char *fields, *values, *embeddings;
 } px_written_op;
 
 /* Empty after a failure. */

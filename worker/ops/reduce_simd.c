@@ -1,5 +1,6 @@
 /* Sums, products and extremes along axes. The order of a sum follows from the shapes alone. */
 #include "worker/ops/lanes.h"
+#include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 #include "worker/ops/sweep.h"
 
@@ -110,5 +111,13 @@ static px_value reduce_gradient(px_graph *graph, px_backward *op) {
   }
 }
 
+static const char *reduce_onnx(px_writer *to, const px_written_op *op) {
+  const px_attributes *given = &op->node->attributes;
+  return given->reduce.function == PX_SUM && !given->reduce.to_shape
+             ? px_write_node(to, "ReduceSum", op->in, 2)
+             : NULL;
+}
+
 PX_DEFINE_SIMD_OP(PX_OP_REDUCE, "reduce", reduce_shape, px_reading_tile, run_reduce,
-                  .gradient = reduce_gradient, .integers = 1 << 1, .sizing = 1 << 1);
+                  .gradient = reduce_gradient, .onnx = reduce_onnx, .integers = 1 << 1,
+                  .sizing = 1 << 1);

@@ -1,4 +1,5 @@
 /* Elementwise functions of one tensor. Integers wrap around. */
+#include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 
 #include <math.h>
@@ -93,8 +94,15 @@ static px_value unary_gradient(px_graph *graph, px_backward *op) {
   }
 }
 
+static const char *unary_onnx(px_writer *to, const px_written_op *op) {
+  const px_unary_function function = op->node->attributes.unary;
+  return function == PX_SQUARE ? PX_WRITE(to, "Mul", *op->in, *op->in)
+         : function == PX_SQRT ? PX_WRITE(to, "Sqrt", *op->in)
+                               : NULL;
+}
+
 PX_DEFINE_SIMD_OP(PX_OP_UNARY, "unary", px_same_shape, px_streaming_tile, run_unary,
-                  .gradient = unary_gradient);
+                  .gradient = unary_gradient, .onnx = unary_onnx);
 PX_DEFINE_SIMD_OP(PX_OP_TO_FLOAT, "to_float", converted_shape, px_streaming_tile, run_unary,
                   .typing = PX_GIVES_FLOATS);
 PX_DEFINE_SIMD_OP(PX_OP_TO_INTEGER, "to_integer", converted_shape, px_streaming_tile, run_unary,

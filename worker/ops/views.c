@@ -1,4 +1,5 @@
 /* Operators that only change or read a shape. */
+#include "worker/ops/onnx_writer.h"
 #include "worker/ops/support.h"
 
 #include <inttypes.h>
@@ -64,9 +65,9 @@ static px_value view_gradient(px_graph *graph, px_backward *op) {
 }
 
 /* A view of x, by a list of sizes or axes if it has a second input. */
-#define DEFINE_VIEW(id, name, shape)                                                               \
-  PX_DEFINE_OP(id, name, shape, .gradient = view_gradient, .integers = 1 << 1, .sizing = 1 << 1,   \
-               .moves = true)
+#define DEFINE_VIEW(id, name, ...)                                                                 \
+  PX_DEFINE_OP(id, name, __VA_ARGS__, .gradient = view_gradient, .integers = 1 << 1,               \
+               .sizing = 1 << 1, .moves = true)
 
 static px_value view(px_graph *graph, px_op_id id, px_attributes attributes, px_value x,
                      px_value how) {
@@ -92,7 +93,11 @@ static px_shape reshape_shape(const px_kernel_args *args) {
                         PX_SHAPE_TEXT(&shape));
 }
 
-DEFINE_VIEW(PX_OP_RESHAPE, "reshape", reshape_shape);
+static const char *reshape_onnx(px_writer *to, const px_written_op *op) {
+  return op->node->attributes.zero_keeps ? px_write_node(to, "Reshape", op->in, 2) : NULL;
+}
+
+DEFINE_VIEW(PX_OP_RESHAPE, "reshape", reshape_shape, .onnx = reshape_onnx);
 
 px_value px_reshape(px_graph *graph, px_value x, px_value shape, bool zero_keeps) {
   if (shape == PX_NO_VALUE) return px_graph_fail(graph, "it lacks a shape");

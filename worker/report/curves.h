@@ -17,6 +17,10 @@ enum {
   PX_CURVE_CALIBRATION,
   PX_CURVE_VALIDATION_LOSS,
   PX_CURVE_VALIDATION_AUC,
+  PX_CURVE_NDCG,
+  PX_CURVE_RECALL,
+  PX_CURVE_VALIDATION_NDCG,
+  PX_CURVE_VALIDATION_RECALL,
   PX_CURVES
 };
 
@@ -32,4 +36,11 @@ static const px_json_path px_curve_paths[PX_CURVES] = {{{"steps"}},
                                                        {{"eval", "rmse"}},
                                                        {{"eval", "calibration"}},
                                                        {{"validation", "loss"}},
-                                                       {{"validation", "auc"}}};
+                                                       {{"validation", "auc"}},
+                                                       {{"eval", "ndcg"}},
+                                                       {{"eval", "recall"}},
+                                                       {{"validation", "ndcg"}},
+                                                       {{"validation", "recall"}}};
+
+/* No line of that file is longer, with every label's name and metrics twice. */
+enum { PX_METRICS_LINE_BYTES = 1 << 16 };

@@ -68,7 +68,7 @@ px_status px_events_catch_up(px_events *self, const char *run, double train_seco
                              px_error *err) {
   if (!self->file) PX_TRY(open_files(self, run, train_seconds, err));
   clearerr(self->metrics);
-  for (char line[2048]; fgets(line, sizeof line, self->metrics);) {
+  for (char line[PX_METRICS_LINE_BYTES]; fgets(line, sizeof line, self->metrics);) {
     double values[PX_CURVES];
     px_json_read_numbers(line, px_curve_paths, PX_CURVES, values);
     for (size_t i = PX_CURVE_LOSS; values[PX_CURVE_STEPS] >= 0 && i < PX_CURVES; i++) {

@@ -63,7 +63,7 @@ static px_status read_curves(px_series *curves, const char *run, px_error *err) 
   FILE *file = fopen(path.text, "re");
   if (!file) return px_file_error("open", path.text, err);
   px_status status = PX_OK;
-  for (char line[2048]; status == PX_OK && fgets(line, sizeof line, file);) {
+  for (char line[PX_METRICS_LINE_BYTES]; status == PX_OK && fgets(line, sizeof line, file);) {
     double values[PX_CURVES];
     px_json_read_numbers(line, px_curve_paths, PX_CURVES, values);
     for (size_t i = PX_CURVE_LOSS; status == PX_OK && i < PX_CURVES; i++)
@@ -95,16 +95,16 @@ static void print_headline(const char *run, const px_report *report, const px_me
           saved->digest);
   if (eval) {
     print_figure(report->eval ? "held-out loss" : "validation loss", "%.5g", eval->loss, to);
-    print_figure("loss of a constant", "%.5g", eval->baseline_loss, to);
-    if (eval->task == PX_BINARY) {
-      print_figure("AUC", "%.4f", eval->ranks.auc, to);
-      print_figure("AUC by group", "%.4f", eval->ranks.group_auc, to);
-      print_figure("predicted / observed", "%.3f", eval->calibration, to);
-    }
-    if (eval->task == PX_REGRESSION)
-      print_figure("RMSE", "%.5g", eval->rmse, to);
-    else if (eval->task != PX_OWN_LOSS)
-      print_figure("accuracy", "%.2f%%", 100 * eval->accuracy, to);
+    print_figure(eval->task == PX_RETRIEVAL ? "loss of popularity alone" : "loss of a constant",
+                 "%.5g", eval->baseline_loss, to);
+    char at_top[32];
+    snprintf(at_top, sizeof at_top, "%s@%u", eval->task == PX_RANK ? "NDCG" : "recall", eval->top);
+    print_figure(at_top, "%.4f", eval->task == PX_RANK ? eval->ndcg : eval->recall, to);
+    print_figure("AUC", "%.4f", eval->ranks.auc, to);
+    print_figure("AUC by group", "%.4f", eval->ranks.group_auc, to);
+    print_figure("predicted / observed", "%.3f", eval->calibration, to);
+    print_figure("RMSE", "%.5g", eval->rmse, to);
+    print_figure("accuracy", "%.2f%%", 100 * eval->accuracy, to);
     print_figure(report->eval ? "held-out rows" : "validation rows", "%.0f", (double)eval->rows,
                  to);
   }
@@ -128,6 +128,13 @@ static void print_quality(const px_metrics *eval, const px_series *curves, FILE 
                              .series = {curves[PX_CURVE_AUC], curves[PX_CURVE_GROUP_AUC],
                                         curves[PX_CURVE_VALIDATION_AUC]}},
                  to);
+  px_chart_print(&(px_chart){"NDCG", "step",
+                             .series = {curves[PX_CURVE_NDCG], curves[PX_CURVE_VALIDATION_NDCG]}},
+                 to);
+  px_chart_print(
+      &(px_chart){"Recall", "step",
+                  .series = {curves[PX_CURVE_RECALL], curves[PX_CURVE_VALIDATION_RECALL]}},
+      to);
   px_chart_print(&(px_chart){"Accuracy", "step", .series = {curves[PX_CURVE_ACCURACY]}}, to);
   px_chart_print(&(px_chart){"RMSE", "step", .series = {curves[PX_CURVE_RMSE]}}, to);
   if (eval) {
@@ -177,8 +184,10 @@ static void print_job(const px_manifest *job, FILE *to) {
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     fprintf(to, "<tr><td>%u<td>", i + 1);
     px_html_text(schema->columns[i].name, to);
-    fprintf(to, "<td>%s%s%s", px_role_names[schema->columns[i].role],
-            schema->columns[i].presence == PX_PRESENT ? "" : ", no longer read",
+    fprintf(to, "<td>%s%s%s", px_column_type(&schema->columns[i]),
+            schema->columns[i].presence == PX_PRESENT
+                ? schema->columns[i].of_item ? ", of the item" : ""
+                : ", no longer read",
             i + 1 == schema->n_columns ? "</table></div>" : "");
   }
   if (labels->n_classes) fputs("<div><table><tr><th>label<th>", to);
@@ -202,7 +211,11 @@ px_status px_report_write(const char *run, const px_report *report, px_error *er
                                  [PX_CURVE_AUC].name = "held out",
                                  [PX_CURVE_GROUP_AUC].name = "by group",
                                  [PX_CURVE_VALIDATION_LOSS].name = "validation",
-                                 [PX_CURVE_VALIDATION_AUC].name = "validation"};
+                                 [PX_CURVE_VALIDATION_AUC].name = "validation",
+                                 [PX_CURVE_NDCG].name = "held out",
+                                 [PX_CURVE_RECALL].name = "held out",
+                                 [PX_CURVE_VALIDATION_NDCG].name = "validation",
+                                 [PX_CURVE_VALIDATION_RECALL].name = "validation"};
   px_new_file page;
   px_status status = px_new_file_open(&page, path.text, err);
   if (status == PX_OK) status = read_curves(curves, run, err);
@@ -214,6 +227,7 @@ px_status px_report_write(const char *run, const px_report *report, px_error *er
       px_html_text(report->warnings, page.stream);
     }
     print_quality(eval, curves, page.stream);
+    if (eval) px_print_labels(eval, page.stream);
     px_print_importances(report->review, &saved->schema, page.stream);
     px_print_slices(report->review, page.stream);
     px_print_trials(trials.text, page.stream);

@@ -1,10 +1,11 @@
 /* Rows are parsed on the caller's thread and handed to a scoring program, a batch a loop. */
 #include "worker/report/review.h"
 
-#include "actors/kinds/host_source.h"
 #include "worker/data/features/parser.h"
 #include "worker/data/features/sample.h"
+#include "worker/data/formats/carrier.h"
 #include "worker/data/formats/table_file.h"
+#include "worker/eval/metric_text.h"
 
 #include <math.h>
 
@@ -29,22 +30,19 @@ typedef struct {
   px_review *review;
   px_worker *worker;
   const px_schema *schema;
+  px_metric_spec metrics;
   const px_dataset *data;
   px_parser *parser;
   px_row_buffer buffer;
   px_metric_tally tally;
-  px_column_block carrier;
-  px_span *carried;
+  px_carrier carrier;
   column_values *columns;
   uint32_t n_columns;
 } reviewer;
 
 static px_status score(reviewer *self, const px_row *rows, size_t n_rows, px_error *err) {
-  px_program *program = &self->review->program;
-  px_tensor batch[PX_MAX_BATCH_TENSORS];
-  PX_TRY(px_parser_run(self->parser, &self->buffer, rows, n_rows, batch, err));
-  PX_TRY(px_host_source_push(program->source, batch, err));
-  PX_TRY(px_program_run(program, self->worker, 0, 1, err));
+  PX_TRY(px_program_score(&self->review->program, self->worker, self->parser, &self->buffer, rows,
+                          n_rows, err));
   return px_group_at_work(px_worker_group(self->worker), err);
 }
 
@@ -53,12 +51,13 @@ static px_status score_sample(reviewer *self, double *loss, px_error *err) {
   for (size_t first = 0; first < sample->n_rows; first += PX_SCORING_BATCH_ROWS) {
     PX_TRY(score(self, sample->rows + first, PX_MIN(sample->n_rows - first, PX_SCORING_BATCH_ROWS),
                  err));
-    PX_TRY(px_metrics_add(&self->tally, &self->schema->signature.head,
-                          self->review->program.results.tensors, err));
+    PX_TRY(
+        px_metrics_add(&self->tally, &self->metrics, self->review->program.results.tensors, err));
   }
-  *loss =
-      px_reported_loss(&self->schema->signature.head, self->tally.loss_sum / self->tally.weight);
-  px_metric_tally_free(&self->tally);
+  px_group alone = px_group_single();
+  px_metrics metrics;
+  PX_TRY(px_metrics_finish(&self->tally, &self->metrics, &alone, &metrics, err));
+  *loss = metrics.loss;
   return PX_OK;
 }
 
@@ -76,8 +75,9 @@ static px_status read_sample(reviewer *self, size_t n_rows, px_error *err) {
   return PX_OK;
 }
 
+/* In retrieval an item is the label of its row. */
 static bool is_feature(const px_schema *schema, const px_column *column) {
-  return column->role != PX_IGNORED && column->role != PX_WEIGHT &&
+  return column->role != PX_IGNORED && column->role != PX_WEIGHT && !column->of_item &&
          column->presence == PX_PRESENT && !px_column_is_target(schema, column);
 }
 
@@ -93,7 +93,8 @@ static px_status weigh_columns(reviewer *self, px_error *err) {
   size_t n_features = 0;
   for (uint32_t i = 0; i < schema->n_columns; i++)
     n_features += is_feature(schema, &schema->columns[i]);
-  if (!n_features || schema->n_columns > MOST_COLUMNS) return PX_OK;
+  const bool needs_whole_groups = schema->signature.head.task == PX_OWN_LOSS && *schema->group;
+  if (!n_features || schema->n_columns > MOST_COLUMNS || needs_whole_groups) return PX_OK;
   PX_ALLOC(review->importances, n_features, err);
   PX_TRY(read_sample(
       self, PX_MAX(PX_MIN(SCORED_CELLS / n_features / n_features, MOST_ROWS), FEWEST_ROWS), err));
@@ -149,7 +150,7 @@ static px_status tally_value(const reviewer *self, column_values *column, px_spa
     results[i].shape.dims[0] = 1;
     results[i].data = (char *)results[i].data + row * px_shape_bytes(&results[i].shape);
   }
-  return px_metrics_add(tally, &self->schema->signature.head, results, err);
+  return px_metrics_add(tally, &self->metrics, results, err);
 }
 
 /* The first pass counts the values, and the second scores the rows. */
@@ -161,11 +162,9 @@ static px_status pass_over_rows(reviewer *self, bool scores, px_error *err) {
     PX_TRY(scores && n_rows ? score(self, buffer->rows, n_rows, err)
                             : px_group_at_work(px_worker_group(self->worker), err));
     for (size_t row = 0; row < n_rows; row++) {
-      const px_row *it = &buffer->rows[row];
-      PX_TRY(self->data->reader->carry(&self->carrier, &self->data->files[it->file],
-                                       px_row_buffer_text(buffer, it), self->carried, err));
+      PX_TRY(px_carrier_read(&self->carrier, self->schema, buffer, &buffer->rows[row], err));
       for (uint32_t i = 0; i < self->n_columns; i++) {
-        const px_span text = px_id_text(self->schema->typed, px_span_trim(self->carried[i]));
+        const px_span text = px_id_text(self->schema->typed, px_span_trim(self->carrier.texts[i]));
         PX_TRY(scores ? tally_value(self, &self->columns[i], text, row, err)
                       : count_value(&self->columns[i], text, err));
       }
@@ -191,8 +190,7 @@ static px_status add_slices(reviewer *self, uint32_t number, px_error *err) {
     px_review_slice *slice = &review->slices[review->n_slices++];
     *slice = (px_review_slice){number, .is_rest = i == column->count};
     if (!slice->is_rest) memcpy(slice->value, column->values[i].text, sizeof slice->value);
-    PX_TRY(px_metrics_finish(tally, &self->schema->signature.head, false, &alone, &slice->metrics,
-                             err));
+    PX_TRY(px_metrics_finish(tally, &self->metrics, &alone, &slice->metrics, err));
   }
   return PX_OK;
 }
@@ -200,10 +198,8 @@ static px_status add_slices(reviewer *self, uint32_t number, px_error *err) {
 static px_status slice_rows(reviewer *self, px_error *err) {
   const uint32_t n_columns =
       ((const px_table_file *)px_dataset_file_at(self->data, 0)->layout)->n_carried;
-  PX_ALLOC(self->carried, n_columns, err);
   PX_ALLOC(self->columns, n_columns, err);
   self->n_columns = n_columns;
-  PX_TRY(px_column_block_new(&self->carrier, self->data->reader, self->schema, true, err));
   PX_TRY(pass_over_rows(self, false, err));
   for (column_values *it = self->columns; it < self->columns + n_columns; it++) {
     PX_RESERVE(it->values, it->capacity, 1, err);
@@ -217,7 +213,6 @@ static px_status slice_rows(reviewer *self, px_error *err) {
 }
 
 static px_status run(reviewer *self, px_program_spec spec, px_error *err) {
-  spec.order = (px_order){PX_SCORING_BATCH_ROWS, PX_SCORING_BATCH_ROWS, .n_workers = 1};
   PX_TRY(px_parser_new(self->schema, false, &self->parser, err));
   PX_TRY(px_program_build(&self->review->program, self->worker, spec, err));
   if (self->review->slice_names) PX_TRY(slice_rows(self, err));
@@ -225,8 +220,9 @@ static px_status run(reviewer *self, px_program_spec spec, px_error *err) {
 }
 
 px_status px_review_run(px_review *review, px_worker *worker, px_program_spec spec,
-                        const px_dataset *data, const char *slice_names, px_error *err) {
-  reviewer self = {review, worker, spec.schema, .data = data};
+                        px_metric_spec metrics, const px_dataset *data, const char *slice_names,
+                        px_error *err) {
+  reviewer self = {review, worker, spec.schema, metrics, .data = data};
   review->slice_names = slice_names;
   const px_status status = spec.schema->n_columns && data->n_rows ? run(&self, spec, err) : PX_OK;
   for (column_values *it = self.columns; it < PX_END(self.columns, self.n_columns); it++) {
@@ -235,8 +231,7 @@ px_status px_review_run(px_review *review, px_worker *worker, px_program_spec sp
     free(it->values);
   }
   free(self.columns);
-  free(self.carried);
-  px_column_block_free(&self.carrier);
+  px_carrier_free(&self.carrier);
   px_metric_tally_free(&self.tally);
   px_row_buffer_free(&self.buffer);
   px_parser_free(&self.parser);

@@ -2,6 +2,7 @@
  * does for each value of the columns of --slice. */
 #pragma once
 
+#include "actors/base/json.h"
 #include "worker/engine/program.h"
 #include "worker/eval/metrics.h"
 
@@ -30,8 +31,8 @@ typedef struct {
 /* For one worker, while the others wait in px_group_done. `spec` names a scoring program's schema,
  * model and parameters. `data` was opened with `slice_names`, which may be NULL, as its --carry. */
 PX_MUST_CHECK px_status px_review_run(px_review *review, px_worker *worker, px_program_spec spec,
-                                      const px_dataset *data, const char *slice_names,
-                                      px_error *err);
+                                      px_metric_spec metrics, const px_dataset *data,
+                                      const char *slice_names, px_error *err);
 
 /* Adds `importance` and `slices` to an open object. */
 void px_review_write_json(const px_review *review, const px_schema *schema, px_json *json);

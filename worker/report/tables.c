@@ -30,6 +30,24 @@ static void print_cell(double value, FILE *to) {
   if (!isnan(value)) fprintf(to, "%.4g", value);
 }
 
+void px_print_labels(const px_metrics *metrics, FILE *to) {
+  if (!metrics->n_labels) return;
+  fputs("<h2>Labels</h2><div class=wide><table "
+        "id=labels><tr><th>label<th>task<th>rows<th>loss<th>loss of a "
+        "constant<th>AUC<th>predicted / observed<th>accuracy<th>RMSE",
+        to);
+  for (const px_label_metrics *it = metrics->labels; it < metrics->labels + metrics->n_labels;
+       it++) {
+    fputs("<tr><td>", to);
+    px_html_text(it->name, to);
+    fprintf(to, "<td>%s<td>%" PRIu64, px_task_names[it->task], it->rows);
+    const double cells[] = {it->loss,        it->baseline_loss, it->auc,
+                            it->calibration, it->accuracy,      it->rmse};
+    for (size_t i = 0; i < PX_COUNT(cells); i++) print_cell(cells[i], to);
+  }
+  fputs("</table></div>\n", to);
+}
+
 static void print_slice(const px_review_slice *slice, FILE *to) {
   const px_metrics *metrics = &slice->metrics;
   fputs(slice->is_rest    ? "<tr><td><i>all others</i>"
@@ -42,15 +60,24 @@ static void print_slice(const px_review_slice *slice, FILE *to) {
   print_cell(metrics->baseline_loss, to);
   if (metrics->task == PX_BINARY)
     print_cell(metrics->ranks.auc, to), print_cell(metrics->calibration, to);
-  if (metrics->task != PX_OWN_LOSS)
-    print_cell(metrics->task == PX_REGRESSION ? metrics->rmse : metrics->accuracy, to);
+  const double figures[] = {[PX_BINARY] = metrics->accuracy,
+                            [PX_MULTICLASS] = metrics->accuracy,
+                            [PX_REGRESSION] = metrics->rmse,
+                            [PX_OWN_LOSS] = NAN,
+                            [PX_RANK] = metrics->ndcg,
+                            [PX_RETRIEVAL] = metrics->recall,
+                            [PX_MULTITASK] = NAN};
+  print_cell(figures[metrics->task], to);
 }
 
 void px_print_slices(const px_review *review, FILE *to) {
   static const char *const heads[] = {[PX_BINARY] = "<th>AUC<th>predicted / observed<th>accuracy",
                                       [PX_MULTICLASS] = "<th>accuracy",
                                       [PX_REGRESSION] = "<th>RMSE",
-                                      [PX_OWN_LOSS] = ""};
+                                      [PX_OWN_LOSS] = "<th>",
+                                      [PX_RANK] = "<th>NDCG",
+                                      [PX_RETRIEVAL] = "<th>recall",
+                                      [PX_MULTITASK] = "<th>"};
   for (size_t i = 0; i < review->n_slices; i++) {
     const px_review_slice *slice = &review->slices[i];
     if (!i || slice->column != slice[-1].column) {

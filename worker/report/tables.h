@@ -3,6 +3,7 @@
 
 #include "worker/report/review.h"
 
+void px_print_labels(const px_metrics *metrics, FILE *to);
 void px_print_importances(const px_review *review, const px_schema *schema, FILE *to);
 void px_print_slices(const px_review *review, FILE *to);
 

@@ -67,7 +67,8 @@ static px_status tally_block(checker *self, px_error *err) {
 /* An imported model's column goes by the first lookup that it feeds. */
 static const id_tally *tally_of(const checker *self, const px_column *column, uint32_t field) {
   const px_signature *signature = &self->model->schema.signature;
-  if (column->role != PX_CATEGORICAL && column->role != PX_LIST) return NULL;
+  if ((column->role != PX_CATEGORICAL && column->role != PX_LIST) || column->is_optional)
+    return NULL;
   if (!column->input) return &self->fields[field];
   const uint32_t item = signature->inputs[column->input - 1].first + column->item;
   for (uint32_t i = 0; !column->padding[0] && i < signature->n_lookups; i++)

@@ -2,7 +2,8 @@
 #include "worker/spec/batch.h"
 
 void px_batch_shapes(const px_signature *signature, int64_t n_rows, px_shape *shapes) {
-  shapes[PX_BATCH_LABELS] = shapes[PX_BATCH_WEIGHTS] = px_matrix(PX_F32, n_rows, 1);
+  shapes[PX_BATCH_LABELS] = px_matrix(PX_F32, n_rows, px_head_targets(&signature->head));
+  shapes[PX_BATCH_WEIGHTS] = px_matrix(PX_F32, n_rows, 1);
   shapes[PX_BATCH_NUMBERS] = px_matrix(PX_F32, n_rows, signature->n_numbers);
   shapes[PX_BATCH_INTEGERS] = px_matrix(PX_I64, n_rows, signature->n_integers);
   shapes[PX_BATCH_GROUPS] = px_matrix(PX_U64, n_rows, 1);

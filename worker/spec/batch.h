@@ -8,12 +8,14 @@
 #include "worker/spec/signature.h"
 
 enum {
-  PX_BATCH_LABELS,   /* f32[rows, 1]: 0 or 1, a class's number, or a standardised value; NaN if
-                        unknown */
+  /* f32[rows, 1]: 0 or 1, a class's number, a standardised value, a grade, or an item's number in
+   * the catalogue; NaN if unknown. With several labels each has two columns: that, and 1; or two
+   * zeros if it is missing. */
+  PX_BATCH_LABELS,
   PX_BATCH_NUMBERS,  /* f32[rows, numbers] */
   PX_BATCH_INTEGERS, /* i64[rows, integers] */
   PX_BATCH_WEIGHTS,  /* f32[rows, 1] */
-  PX_BATCH_GROUPS,   /* u64[rows, 1], for evaluation */
+  PX_BATCH_GROUPS,   /* u64[rows, 1]: the hash of each row's group */
   PX_BATCH_RNG_SEED, /* u64[1, 1]: a random number of this step and worker */
 
   /* The id input of table 1; px_id_tensor finds the others'. */
@@ -39,6 +41,11 @@ static inline uint32_t px_batch_tensors(const px_signature *signature) {
  */
 enum { PX_RESULT_SCORES, PX_RESULT_WEIGHTS, PX_RESULT_LABELS, PX_RESULT_GROUPS, PX_RESULTS };
 enum { PX_RESULT_LOSS = PX_RESULT_SCORES };
+
+/* In retrieval, a row of scores goes on behind that of the row's own item. A search adds the log of
+ * the softmax's divisor, the numbers of the best items, and their scores. Without one come the
+ * query's vector and the item's. */
+enum { PX_FOUND_LOG_TOTAL = 1, PX_FOUND_ITEMS, PX_FIRST_VECTOR = 1 };
 
 typedef struct {
   uint32_t index, field;

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-const char *const px_model_names[] = {"lr",  "fm",   "mlp",  "deepfm", "wide-deep",
-                                      "dcn", "dlrm", "onnx", NULL};
+const char *const px_model_names[] = {"lr",   "fm",  "mlp",  "deepfm",    "wide-deep", "dcn",
+                                      "dlrm", "din", "mmoe", "two-tower", "onnx",      NULL};
 
 static const px_field layer_fields[] = {PX_FIELD("units", px_layer, units, U32), {0}};
 
@@ -21,6 +21,8 @@ const px_field px_model_config_fields[] = {
     PX_FIELD("cross_layers", px_model_config, cross_layers, U32),
     PX_FIELD("cross_rank", px_model_config, cross_rank, U32),
     PX_ITEMS_FIELD("bottom", px_model_config, bottom, n_bottom, ARRAY, layer_fields),
+    PX_FIELD("experts", px_model_config, n_experts, U32),
+    PX_FIELD("temperature", px_model_config, temperature, F32),
     PX_ITEMS_FIELD("graph", px_model_config, graph, n_graph, BYTES, NULL),
     PX_ITEMS_FIELD("trained", px_model_config, trained, n_trained, LIST, trained_fields),
     PX_FIELD("file_hash", px_model_config, file_hash, U64),

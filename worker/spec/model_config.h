@@ -14,12 +14,15 @@ typedef enum {
   PX_MODEL_WIDE_DEEP,
   PX_MODEL_DCN,
   PX_MODEL_DLRM,
+  PX_MODEL_DIN,
+  PX_MODEL_MMOE,
+  PX_MODEL_TWO_TOWER,
   PX_MODEL_ONNX
 } px_model_kind;
 
 extern const char *const px_model_names[];
 
-enum { PX_MAX_LAYERS = 32, PX_MAX_UNITS = 65536, PX_MAX_DIM = 4096 };
+enum { PX_MAX_LAYERS = 32, PX_MAX_UNITS = 65536, PX_MAX_DIM = 4096, PX_MAX_EXPERTS = 64 };
 
 typedef struct {
   uint32_t units;
@@ -41,6 +44,8 @@ typedef struct {
   uint32_t cross_layers, cross_rank; /* of dcn; a rank of 0 is full */
   uint32_t n_bottom;
   px_layer bottom[PX_MAX_LAYERS]; /* of dlrm, before the one that gives `dim` outputs */
+  uint32_t n_experts;             /* of mmoe */
+  float temperature;              /* of two-tower */
 
   /* Of an imported model: its file without the trained initializers' items, and a hash of all. */
   uint32_t n_graph, n_trained;

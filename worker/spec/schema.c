@@ -22,6 +22,8 @@ static const px_field column_fields[] = {
     PX_FIELD("mean", px_column, mean, F64),
     PX_FIELD("scale", px_column, scale, F64),
     PX_FIELD("width", px_column, width, U32),
+    PX_FIELD("max_length", px_column, max_length, U32),
+    PX_FIELD("of_item", px_column, of_item, BOOL),
     PX_NAME_FIELD("presence", px_column, presence, presence_names),
     PX_FIELD("bins", px_column, bins, U32),
     PX_FIELD("shares", px_column, shares, U32),
@@ -35,6 +37,18 @@ static const px_field column_fields[] = {
 
 static const px_field class_fields[] = {
     PX_FIELD("name", px_class, name, TEXT), PX_FIELD("positive", px_class, positive, BOOL), {0}};
+
+static const px_field head_fields[] = {
+    PX_FIELD("name", px_head, name, TEXT),
+    PX_FIELD("column", px_head, column, U32),
+    PX_FIELD("weight", px_head, weight, F64),
+    PX_NAME_FIELD("task", px_head, task, px_task_names),
+    PX_ITEMS_FIELD("classes", px_head, classes, n_classes, LIST, class_fields),
+    PX_FIELD("others_negative", px_head, others_negative, BOOL),
+    PX_FIELD("label_mean", px_head, label_mean, F64),
+    PX_FIELD("label_deviation", px_head, label_deviation, F64),
+    {0},
+};
 
 static const px_field crossed_fields[] = {PX_FIELD("column", px_crossed, column, U32), {0}};
 static const px_field cross_fields[] = {
@@ -89,6 +103,9 @@ const px_field px_schema_fields[] = {
     PX_FIELD("others_negative", px_schema, signature.head.others_negative, BOOL),
     PX_FIELD("label_mean", px_schema, signature.head.label_mean, F64),
     PX_FIELD("label_deviation", px_schema, signature.head.label_deviation, F64),
+    PX_ITEMS_FIELD("heads", px_schema, signature.head.heads, signature.head.n_heads, LIST,
+                   head_fields),
+    PX_FIELD("group", px_schema, group, TEXT),
     PX_ITEMS_FIELD("inputs", px_schema, signature.inputs, signature.n_inputs, LIST, input_fields),
     PX_ITEMS_FIELD("lookups", px_schema, signature.lookups, signature.n_lookups, LIST,
                    lookup_fields),
@@ -133,6 +150,19 @@ uint32_t px_column_numbers(const px_column *column) {
   return column->role == PX_VECTOR ? column->width : column->role == PX_NUMERIC_COLUMN;
 }
 
+const px_head *px_head_of_column(const px_schema *schema, const px_column *column) {
+  const px_head *head = &schema->signature.head;
+  for (uint32_t i = 0; i < head->n_heads; i++)
+    if (head->heads[i].column == column - schema->columns) return &head->heads[i];
+  return head;
+}
+
+void px_schema_expect_side(px_schema *schema, px_side side) {
+  for (px_column *it = schema->columns; it < PX_END(schema->columns, schema->n_columns); it++)
+    it->is_optional =
+        side != PX_BOTH_SIDES && (it->of_item != (side == PX_ITEM_SIDE) || it->role == PX_WEIGHT);
+}
+
 bool px_schema_is_unlabelled(const px_schema *schema, size_t n_fields) {
   uint32_t n_targets = 0;
   for (uint32_t i = 0; i < schema->n_columns; i++)
@@ -144,8 +174,13 @@ static px_status check_cross(const px_schema *schema, const px_cross *cross, px_
   for (uint32_t i = 0; i < cross->n_members; i++) {
     const uint32_t column = cross->members[i].column,
                    role = column < schema->n_columns ? schema->columns[column].role : PX_IGNORED;
-    if (role == PX_CATEGORICAL || role == PX_TIME || (role == PX_NUMERIC_COLUMN && schema->buckets))
-      continue;
+    if (role == PX_CATEGORICAL || role == PX_TIME ||
+        (role == PX_NUMERIC_COLUMN && schema->buckets)) {
+      if (schema->columns[column].of_item == schema->columns[cross->members->column].of_item)
+        continue;
+      return PX_FAIL(err, PX_INVALID,
+                     "--cross: a column of --item cannot be crossed with one of the query");
+    }
     px_error_set(err, PX_INVALID, "--cross: ");
     px_schema_name_column(schema, column, err);
     px_error_append(err,
@@ -192,6 +227,48 @@ static bool fits_built_in_models(const px_schema *schema) {
          !schema->signature.n_tables && !px_schema_count(schema, PX_INTEGER);
 }
 
+/* A sequence's candidate is the first categorical column that shares its ids. */
+static uint32_t candidate_of(const px_schema *schema, const px_column *sequence) {
+  uint32_t field = 1;
+  for (const px_column *it = schema->columns; it < schema->columns + schema->n_columns; it++) {
+    if (it->role == PX_CATEGORICAL && it->shares && it->shares == sequence->shares) return field;
+    field += px_column_fields(schema, it);
+  }
+  return 0;
+}
+
+static px_status list_features(px_schema *schema, px_error *err) {
+  px_signature *signature = &schema->signature;
+  free(signature->features);
+  PX_ALLOC(signature->features, (size_t)signature->n_fields + signature->n_numbers, err);
+  px_feature *field = signature->features, *number = field + signature->n_fields;
+  for (const px_column *it = schema->columns; it < schema->columns + schema->n_columns; it++) {
+    const uint32_t max_length = it->role == PX_LIST ? it->max_length : 0;
+    for (uint32_t i = 0; i < px_column_fields(schema, it); i++)
+      *field++ = (px_feature){it->of_item, max_length, max_length ? candidate_of(schema, it) : 0};
+    for (uint32_t i = 0; i < px_column_numbers(it); i++) number++->of_item = it->of_item;
+  }
+  for (uint32_t i = 0; i < schema->n_crosses; i++) {
+    const uint32_t first = schema->crosses[i].members->column;
+    field++->of_item = first < schema->n_columns && schema->columns[first].of_item;
+  }
+  return PX_OK;
+}
+
+static bool heads_fit(const px_schema *schema) {
+  const px_head *head = &schema->signature.head;
+  if (head->task == PX_MULTITASK ? head->n_heads - 1 >= PX_MAX_HEADS : head->n_heads > 0)
+    return false;
+  for (uint32_t i = 0; i < px_label_heads(head); i++) {
+    const px_head *it = px_label_head(head, i);
+    if (it->n_classes > PX_MAX_CLASSES || (it->task == PX_MULTICLASS && it->n_classes < 2) ||
+        (it != head && (it->task > PX_REGRESSION || it->column >= schema->n_columns ||
+                        schema->columns[it->column].role != PX_LABEL)))
+      return false;
+  }
+  return head->task < PX_RETRIEVAL || (schema->n_columns && !px_is_imported(&schema->signature));
+}
+
 px_status px_schema_size_signature(px_schema *schema, px_error *err) {
   px_signature *signature = &schema->signature;
   signature->n_fields = signature->n_lookups;
@@ -208,7 +285,8 @@ px_status px_schema_size_signature(px_schema *schema, px_error *err) {
     return PX_FAIL(err, PX_INVALID, "a row has more than %d numbers", PX_MAX_ROW_ITEMS);
   signature->n_numbers = (uint32_t)n_numbers;
   signature->ragged = px_format_has_pairs(schema->format) || px_schema_count(schema, PX_LIST);
-  return PX_OK;
+  return schema->n_columns && px_format_has_columns(schema->format) ? list_features(schema, err)
+                                                                    : PX_OK;
 }
 
 px_status px_schema_complete(px_schema *schema, px_error *err) {
@@ -216,14 +294,16 @@ px_status px_schema_complete(px_schema *schema, px_error *err) {
   const px_signature *signature = &schema->signature;
   const bool has_columns = px_format_has_columns(schema->format);
   if (schema->n_columns > (has_columns ? PX_MAX_COLUMNS : 0) ||
-      (!px_schema_has_label(schema) && signature->head.task != PX_OWN_LOSS) ||
+      (!px_schema_has_label(schema) && signature->head.task != PX_OWN_LOSS &&
+       signature->head.task != PX_RETRIEVAL) ||
       !(signature->n_inputs ? inputs_fit : fits_built_in_models)(schema) ||
       schema->buckets > 4096 || schema->fields > PX_MAX_COLUMNS ||
       schema->n_crosses > PX_MAX_COLUMNS ||
       schema->pixels > (schema->format == PX_FORMAT_IDX ? PX_MAX_ROW_BYTES : 0) ||
-      signature->head.n_classes > PX_MAX_CLASSES ||
-      (signature->head.task == PX_MULTICLASS && signature->head.n_classes < 2))
+      !heads_fit(schema))
     return PX_FAIL(err, PX_INVALID, "its description of the data contradicts itself");
+  if (px_head_outputs(&signature->head) > PX_MAX_CLASSES)
+    return PX_FAIL(err, PX_INVALID, "the labels have more than %d classes in all", PX_MAX_CLASSES);
   for (uint32_t i = 0; i < schema->n_crosses; i++)
     PX_TRY(check_cross(schema, &schema->crosses[i], err));
   if (!signature->n_inputs && signature->n_numbers + signature->n_fields == 0)
@@ -232,89 +312,15 @@ px_status px_schema_complete(px_schema *schema, px_error *err) {
   return PX_OK;
 }
 
+const char *px_column_type(const px_column *column) {
+  return column->role == PX_LIST && column->max_length ? "sequence" : px_role_names[column->role];
+}
+
 void px_schema_name_column(const px_schema *schema, uint32_t column, px_error *text) {
   if (column < schema->n_columns && schema->columns[column].name[0])
     px_error_append(text, "column \"%s\"", schema->columns[column].name);
   else
     px_error_append(text, "column %u", column + 1);
-}
-
-enum { LISTED_BYTES = 400 };
-
-/* Names are listed one by one; columns without names as ranges. */
-static void describe_role(const px_schema *schema, px_role role, px_log *log) {
-  px_error list = {PX_OK, ""};
-  uint32_t count = px_schema_count(schema, role);
-  for (uint32_t i = 0; i < schema->n_columns; i++)
-    count -= schema->columns[i].role == role && schema->columns[i].presence != PX_PRESENT;
-  for (uint32_t i = 0; i < schema->n_columns && strlen(list.text) < LISTED_BYTES; i++) {
-    if (schema->columns[i].role != role || schema->columns[i].presence != PX_PRESENT) continue;
-    const uint32_t first = i;
-    const char *name = schema->columns[i].name;
-    while (!*name && i + 1 < schema->n_columns && schema->columns[i + 1].role == role &&
-           !schema->columns[i + 1].name[0])
-      i++;
-    px_error_append(&list, "%s%s", list.text[0] ? ", " : "", name);
-    if (!*name) px_error_append(&list, "%u", first + 1);
-    if (i > first) px_error_append(&list, "-%u", i + 1);
-  }
-  if (list.text[0])
-    px_log_line(log, "  %s (%u): %s%s", px_role_names[role], count, list.text,
-                strlen(list.text) < LISTED_BYTES ? "" : " ...");
-}
-
-void px_schema_describe_label(const px_schema *schema, px_log *log) {
-  const px_head *head = &schema->signature.head;
-  px_error text = {PX_OK, ""};
-  for (uint32_t i = 0; i < schema->n_columns; i++) {
-    if (schema->columns[i].role != PX_LABEL) continue;
-    px_schema_name_column(schema, i, &text);
-    px_error_append(&text, ", ");
-  }
-  if (schema->label_array[0]) px_error_append(&text, "array \"%s\", ", schema->label_array);
-  px_error_append(&text, "%s",
-                  head->task == PX_OWN_LOSS ? "none, as the model gives the loss"
-                                            : px_task_names[head->task]);
-  if (head->task == PX_REGRESSION && !schema->signature.n_inputs)
-    px_error_append(&text, ", mean %.6g, deviation %.6g", head->label_mean, head->label_deviation);
-  if (head->task == PX_BINARY) px_error_append(&text, ", %.3g%% positive:", 100 * head->label_mean);
-  if (head->task == PX_MULTICLASS) px_error_append(&text, ", %u classes:", head->n_classes);
-  for (uint32_t i = 0; i < head->n_classes; i++) {
-    if (head->task == PX_BINARY && !head->classes[i].positive) continue;
-    if (strlen(text.text) > LISTED_BYTES) {
-      px_error_append(&text, " ...");
-      break;
-    }
-    px_error_append(&text, " \"%s\"", head->classes[i].name);
-  }
-  px_log_line(log, "  label: %s", text.text);
-}
-
-void px_schema_describe(const px_schema *schema, px_log *log) {
-  px_schema_describe_label(schema, log);
-  describe_role(schema, PX_NUMERIC_COLUMN, log);
-  describe_role(schema, PX_CATEGORICAL, log);
-  describe_role(schema, PX_INTEGER, log);
-  describe_role(schema, PX_LIST, log);
-  describe_role(schema, PX_VECTOR, log);
-  describe_role(schema, PX_TIME, log);
-  describe_role(schema, PX_WEIGHT, log);
-  describe_role(schema, PX_IGNORED, log);
-  if (schema->n_crosses) px_log_line(log, "  crosses: %u", schema->n_crosses);
-  if (schema->fields) px_log_line(log, "  fields: %u", schema->fields);
-  if (schema->pixels) px_log_line(log, "  numeric (%u): pixels", schema->pixels);
-}
-
-void px_schema_warn_of_keys(const px_schema *schema, const char *folder, px_log *log) {
-  const uint32_t n_hashed = schema->signature.n_inputs ? px_schema_count(schema, PX_CATEGORICAL)
-                                                       : schema->signature.n_fields;
-  if (schema->salted || !px_format_has_columns(schema->format) || n_hashed < 2) return;
-  px_log_warn(
-      log,
-      "%s has the keys of format 3 or older, so short ids of different columns may be "
-      "merged into one row\n"
-      "  It keeps those keys. A model that is trained from the start has a row for each id.",
-      folder);
 }
 
 double px_squash(double value) { return copysign(log1p(fabs(value)), value); }

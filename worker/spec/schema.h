@@ -54,7 +54,8 @@ enum {
   PX_MAX_ROW_BYTES = 16 << 20,
   PX_MAX_COLUMNS = 65536,
   PX_MAX_CROSSED = 8,
-  PX_MAX_VECTOR = 65536
+  PX_MAX_VECTOR = 65536,
+  PX_MAX_SEQUENCE = 4096
 };
 
 typedef struct {
@@ -63,10 +64,12 @@ typedef struct {
   double mean, scale; /* a number x enters as (signed log1p(x) - mean) * scale */
   /* Unless 0, a number's id is not its bucket but its bin, of this many to each deviation. */
   uint32_t bins;
-  uint32_t width;    /* of a vector, whose items x enter as (x - mean) * scale */
-  uint32_t presence; /* a px_presence */
-  uint32_t shares;   /* unless 0, its keys are those of the column with this number */
-  uint32_t texts;    /* a px_texts */
+  uint32_t width;      /* of a vector, whose items x enter as (x - mean) * scale */
+  uint32_t max_length; /* unless 0, the list is a sequence, of which the last so many ids count */
+  bool of_item;        /* see px_feature */
+  uint32_t presence;   /* a px_presence */
+  uint32_t shares;     /* unless 0, its keys are those of the column with this number */
+  uint32_t texts;      /* a px_texts */
   uint32_t input,
       item;      /* unless 0, the number of the imported model's input that it feeds; where */
   bool unscaled; /* its numbers enter an imported model as they are, as a label's must */
@@ -76,7 +79,8 @@ typedef struct {
   /* Of the sample, and not saved: it held whole numbers alone, and their bounds. */
   bool whole;
   double least, most;
-  bool inherited; /* not saved: its type and its weights are those of the model of --init-from */
+  bool inherited;   /* not saved: its type and its weights are those of the model of --init-from */
+  bool is_optional; /* not saved: see px_schema_expect_side */
 } px_column;
 
 typedef struct {
@@ -112,6 +116,7 @@ typedef struct {
   bool unscaled;                  /* numbers enter an imported model as they are */
   bool shares_given; /* --share says which columns share ids, so the graph does not; not saved */
   char label_array[PX_LABEL_BYTES], weight_array[PX_LABEL_BYTES]; /* in an .npz */
+  char group[PX_LABEL_BYTES]; /* unless empty, the --group whose rows stay together in a batch */
 
   px_signature signature; /* of the model that the columns feed */
 } px_schema;
@@ -147,28 +152,42 @@ uint32_t px_schema_find(const px_schema *schema, px_role role);
  * they always took, or their stopped runs could not resume. */
 static inline bool px_schema_knows_dialect(const px_schema *schema) { return schema->separator[0]; }
 
-/* Only data that is just looked at may have none, or that of a model with a loss of its own. */
+/* Only data that is just looked at may have none, or that of a model with a loss of its own, or
+ * pairs for retrieval. */
 static inline bool px_schema_has_label(const px_schema *schema) {
   return schema->signature.head.task != PX_OWN_LOSS &&
-         (!px_format_has_columns(schema->format) || px_schema_count(schema, PX_LABEL) == 1);
+         schema->signature.head.task != PX_RETRIEVAL &&
+         (!px_format_has_columns(schema->format) ||
+          px_schema_count(schema, PX_LABEL) == px_label_heads(&schema->signature.head));
 }
 
-/* The label, or a column that only an imported model's loss needs. A file to predict on may leave
- * these out. */
+/* A label, a column that only an imported model's loss needs, or one of the other side in
+ * retrieval. A file to predict on may leave these out. */
 static inline bool px_column_is_target(const px_schema *schema, const px_column *column) {
-  return column->role == PX_LABEL ||
+  return column->role == PX_LABEL || column->is_optional ||
          (column->input && schema->signature.inputs[column->input - 1].for_loss);
 }
 
+/* The head that reads a label column. */
+const px_head *px_head_of_column(const px_schema *schema, const px_column *column);
+
+typedef enum { PX_BOTH_SIDES, PX_QUERY_SIDE, PX_ITEM_SIDE } px_side;
+
+/* For retrieval: the files that are opened next need only the columns of this side. */
+void px_schema_expect_side(px_schema *schema, px_side side);
+
 /* Whether a row of this many fields is one without the targets. */
 bool px_schema_is_unlabelled(const px_schema *schema, size_t n_fields);
+
+/* "sequence", or its role. */
+const char *px_column_type(const px_column *column);
 
 /* Adds `column "price"` or `column 3` to a message. */
 void px_schema_name_column(const px_schema *schema, uint32_t column, px_error *text);
 
 /* Tells the user how their data will be read. */
 void px_schema_describe(const px_schema *schema, px_log *log);
-void px_schema_describe_label(const px_schema *schema, px_log *log);
+void px_schema_describe_head(const px_schema *schema, const px_head *head, px_log *log);
 
 /* Warns if the model in `folder` has the keys of an older format, and ids that they can merge. */
 void px_schema_warn_of_keys(const px_schema *schema, const char *folder, px_log *log);

@@ -3,10 +3,15 @@
 
 #include "actors/base/memory.h"
 
-const char *const px_task_names[] = {"binary", "multiclass", "regression", "own", NULL};
+const char *const px_task_names[] = {"binary", "multiclass", "regression", "own",
+                                     "rank",   "retrieval",  "multitask",  NULL};
 
 void px_signature_free(px_signature *signature) {
+  for (uint32_t i = 0; signature->head.heads && i < signature->head.n_heads; i++)
+    free(signature->head.heads[i].classes);
+  free(signature->head.heads);
   free(signature->head.classes);
+  free(signature->features);
   free(signature->inputs);
   free(signature->lookups);
   free(signature->tables);
@@ -24,6 +29,22 @@ px_status px_signature_place_inputs(px_signature *signature, px_error *err) {
                      PX_MAX_ROW_ITEMS);
   }
   return PX_OK;
+}
+
+bool px_has_candidate(const px_signature *signature) {
+  for (uint32_t i = 0; signature->features && i < signature->n_fields; i++)
+    if (signature->features[i].candidate) return true;
+  return false;
+}
+
+uint32_t px_head_outputs(const px_head *head) {
+  if (head->task != PX_MULTITASK)
+    return head->task == PX_MULTICLASS ? head->n_classes
+           : head->task == PX_OWN_LOSS ? head->n_scores
+                                       : 1;
+  uint32_t sum = 0;
+  for (uint32_t i = 0; i < head->n_heads; i++) sum += px_head_outputs(&head->heads[i]);
+  return sum;
 }
 
 uint32_t px_input_items(const px_model_input *input) {

@@ -1,6 +1,7 @@
 /* The summary comes last, so a run that has one has everything. */
 #include "worker/train/conclude.h"
 
+#include "worker/eval/metric_text.h"
 #include "worker/report/unseen.h"
 
 #include <inttypes.h>
@@ -21,10 +22,9 @@ static px_status measure(px_conclusion *self, px_training_job *job, px_error *er
   if (job->validation.set)
     PX_TRY(px_training_job_evaluate(job, &job->validation, &self->validation, err));
   if (px_worker_leads(job->worker))
-    PX_TRY(px_review_run(&self->review, job->worker,
-                         (px_program_spec){&job->schema, &job->model, .params = &job->params},
-                         job->evaluation.set ? &job->eval_data : &job->validation_data,
-                         job->settings->slice, err));
+    PX_TRY(px_review_run(
+        &self->review, job->worker, px_training_job_scoring(job), px_training_job_metrics(job),
+        job->evaluation.set ? &job->eval_data : &job->validation_data, job->settings->slice, err));
   return px_group_done(job->group, err);
 }
 
@@ -50,8 +50,9 @@ static void warn_if_worse(const px_training_job *job, const px_metrics *held) {
             ? "If the held-out rows are of another time or kind, --patience stops by them."
             : "Give fewer --epochs, or leave them out for the job to find its length.");
   else if (held && loss > (1.01 + chance) * held->baseline_loss && held->baseline_loss > 0)
-    px_log_warn(job->log, "the model is worse than a constant: its %s loss is %.5g against %.5g",
-                kind, loss, held->baseline_loss);
+    px_log_warn(job->log, "the model is worse than %s: its %s loss is %.5g against %.5g",
+                held->task == PX_RETRIEVAL ? "the items' popularity alone" : "a constant", kind,
+                loss, held->baseline_loss);
 }
 
 /* Early stopping first makes the best checkpoint the run's last. */

@@ -81,6 +81,13 @@ static px_status fit_embeddings(px_training_job *job, uint32_t kind, px_error *e
   return PX_OK;
 }
 
+static uint32_t default_model(const px_signature *signature) {
+  return signature->head.task == PX_RETRIEVAL ? PX_MODEL_TWO_TOWER
+         : px_has_candidate(signature)        ? PX_MODEL_DIN
+         : signature->n_fields                ? PX_MODEL_DEEPFM
+                                              : PX_MODEL_MLP;
+}
+
 px_status px_defaults_settle(px_training_job *job, px_error *err) {
   px_options *options = job->options;
   px_settings *s = job->settings;
@@ -88,9 +95,9 @@ px_status px_defaults_settle(px_training_job *job, px_error *err) {
   const bool has_ids = signature->n_fields > 0;
   if (px_options_settle(options, &s->reading.task)) s->reading.task = signature->head.task;
   if (px_options_settle(options, &s->reading.format)) s->reading.format = job->schema.format;
-  if (px_options_settle(options, &s->model))
-    s->model = px_model_names[has_ids ? PX_MODEL_DEEPFM : PX_MODEL_MLP];
+  if (px_options_settle(options, &s->model)) s->model = px_model_names[default_model(signature)];
   const uint32_t kind = px_settings_model(s);
+  if (px_options_settle(options, &s->dim)) s->dim = kind == PX_MODEL_TWO_TOWER ? 64 : 16;
   if (kind != PX_MODEL_ONNX && px_options_settle(options, &s->hidden))
     s->hidden = !has_ids ? "256,128" : job->data.n_rows < LARGE_DATA_ROWS ? "128,64" : "64,32";
   if (kind == PX_MODEL_DCN && !job->checkpoint.found && px_options_settle(options, &s->cross_rank))

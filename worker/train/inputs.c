@@ -5,6 +5,7 @@
 #include "actors/base/memory.h"
 #include "worker/data/features/checks.h"
 #include "worker/data/features/infer.h"
+#include "worker/data/feed/groups.h"
 #include "worker/data/feed/marking.h"
 #include "worker/data/feed/selection.h"
 #include "worker/data/formats/formats.h"
@@ -40,8 +41,9 @@ px_status px_inputs_settle(px_worker *worker, const px_settings *settings, px_da
   if (infer && settings->reading.skip_bad_rows)
     PX_TRY(px_schema_infer(schema, data, &settings->reading, err));
   PX_TRY(skip_bad(worker, settings->reading.skip_bad_rows, data, schema, err));
-  if (settings->eval_split > 0) PX_TRY(px_dataset_hold_out(data, settings->eval_split, held, err));
   px_group *group = px_worker_group(worker);
+  if (*schema->group) PX_TRY(px_dataset_find_groups(data, schema, group, err));
+  if (settings->eval_split > 0) PX_TRY(px_dataset_hold_out(data, settings->eval_split, held, err));
   if (settings->reading.eval_after)
     PX_TRY(px_dataset_hold_out_from(data, schema, settings->reading.eval_after, group, held, err));
   if (infer) PX_TRY(px_schema_infer(schema, data, &settings->reading, err));
@@ -70,6 +72,7 @@ px_status px_inputs_read_eval(px_worker *worker, const px_settings *settings,
     PX_TRY(index_data(worker, held, err));
     px_check_held_out(data, held, px_worker_log(worker));
     PX_TRY(skip_bad(worker, reading->skip_bad_rows, held, schema, err));
+    if (*schema->group) PX_TRY(px_dataset_find_groups(held, schema, px_worker_group(worker), err));
   }
   if (!held->n_rows) return PX_OK;
   px_dataset_describe(held, "evaluating on", px_worker_log(worker));

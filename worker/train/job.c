@@ -29,18 +29,33 @@ double px_training_job_epoch_loss(const px_training_job *job) {
                           job->progress.epoch_loss_sum / job->progress.epoch_weight);
 }
 
+px_program_spec px_training_job_scoring(px_training_job *job) {
+  return (px_program_spec){
+      &job->schema, &job->model, .params = &job->params,
+      .search = {job->data.catalogue, job->items.vectors, (uint32_t)job->settings->top, true}};
+}
+
+px_metric_spec px_training_job_metrics(const px_training_job *job) {
+  return (px_metric_spec){&job->schema.signature.head, false, (uint32_t)job->settings->top,
+                          job->data.catalogue, job->model.temperature};
+}
+
 px_status px_training_job_evaluate(px_training_job *job, px_program *program, px_metrics *metrics,
                                    px_error *err) {
   enum { LOOP_STEPS = 32 };
-  const px_head *head = &job->schema.signature.head;
+  px_metric_spec spec = px_training_job_metrics(job);
+  spec.grouped = program == &job->evaluation && job->eval_data.grouped;
+  if (job->items.vectors) {
+    PX_TRY(px_item_vectors_refresh(&job->items, job->worker, err));
+    PX_TRY(px_group_done(job->group, err));
+  }
   const uint64_t n_steps = px_order_steps(&program->order);
   for (uint64_t step = 0; step < n_steps; step += LOOP_STEPS) {
     PX_TRY(px_program_run(program, job->worker, step, PX_MIN(n_steps - step, LOOP_STEPS), err));
-    PX_TRY(px_metrics_add(&job->tally, head, program->results.tensors, err));
+    PX_TRY(px_metrics_add(&job->tally, &spec, program->results.tensors, err));
     px_log_progress(job->log, "evaluating, %" PRIu64 "%%", 100 * step / n_steps);
   }
-  return px_metrics_finish(&job->tally, head, program == &job->evaluation && job->eval_data.grouped,
-                           job->group, metrics, err);
+  return px_metrics_finish(&job->tally, &spec, job->group, metrics, err);
 }
 
 /* The manifest borrows all that it points to, but for the list of files that saving adds. */
@@ -93,6 +108,7 @@ void px_training_job_free_programs(px_training_job *job) {
   px_program_free(&job->training);
   px_program_free(&job->evaluation);
   px_program_free(&job->validation);
+  px_item_vectors_free(&job->items);
   px_params_free(&job->params);
   px_metric_tally_free(&job->tally);
 }
@@ -102,6 +118,7 @@ void px_training_job_close(px_training_job *job, px_status status) {
   px_accelerator_close(&job->accelerator);
   px_timeline_close(&job->timeline);
   px_run_folder_close(&job->folder, status);
+  px_catalogue_free(&job->catalogue);
   px_dataset_close(&job->validation_data);
   px_dataset_close(&job->eval_data);
   px_dataset_close(&job->data);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "worker/checkpoint/restore.h"
+#include "worker/engine/item_vectors.h"
 #include "worker/models/onnx/import.h"
 #include "worker/train/run_folder.h"
 #include "worker/train/timeline.h"
@@ -26,12 +27,14 @@ typedef struct px_training_job {
 
   px_dataset data, eval_data;
   px_dataset validation_data; /* the share of the training rows by which it finds its length */
+  px_catalogue catalogue;     /* in retrieval */
   px_schema schema;
   px_model_config model;
   px_import import;
   px_accelerator *accelerator; /* NULL to train on the CPU */
   px_params params;
   px_program training, evaluation, validation;
+  px_item_vectors items; /* that the last two search */
 
   /* As of the last loop that ended. */
   px_position position;
@@ -58,6 +61,10 @@ PX_MUST_CHECK px_status px_training_job_end_loop(px_training_job *job, uint64_t 
 
 /* The mean training loss of the epoch so far. */
 double px_training_job_epoch_loss(const px_training_job *job);
+
+/* What a scoring program needs but for its rows, and how its results are measured. */
+px_program_spec px_training_job_scoring(px_training_job *job);
+px_metric_spec px_training_job_metrics(const px_training_job *job);
 
 /* A collective that scores all rows of the job's `evaluation` or `validation`. */
 PX_MUST_CHECK px_status px_training_job_evaluate(px_training_job *job, px_program *program,

@@ -2,34 +2,59 @@
 #include "worker/train/programs.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/feed/groups.h"
 #include "worker/train/imported_tables.h"
 #include "worker/train/length.h"
 #include "worker/train/widen.h"
 
+/* The metrics find a group's rows wherever they are, but a model's own loss cannot. */
 static px_status build_scoring(px_training_job *job, const px_dataset *data, px_program *program,
                                px_error *err) {
-  const px_order order = {data->n_rows, (uint64_t)PX_SCORING_BATCH_ROWS * job->group->size,
+  if (!data->n_rows) return PX_OK;
+  px_program_spec spec = px_training_job_scoring(job);
+  if (data->catalogue && !job->items.vectors) {
+    PX_TRY(px_item_vectors_open(&job->items, job->worker, spec, data->catalogue, err));
+    spec = px_training_job_scoring(job);
+  }
+  spec.data = data;
+  spec.order = (px_order){data->n_rows, (uint64_t)PX_SCORING_BATCH_ROWS * job->group->size,
                           job->group->rank, .n_workers = job->group->size};
-  const px_program_spec spec = {&job->schema,
-                                &job->model,
-                                data,
-                                order,
-                                &job->params,
-                                .compile = {job->settings->skipped_passes,
-                                            .debug.check_numerics = job->settings->check_numerics}};
-  return data->n_rows ? px_program_build(program, job->worker, spec, err) : PX_OK;
+  if (job->schema.signature.head.task == PX_OWN_LOSS)
+    PX_TRY(px_dataset_largest_group(data, &spec.order.largest_group, err));
+  spec.order.mixed = spec.order.largest_group;
+  spec.compile = (px_compile_options){job->settings->skipped_passes,
+                                      .debug.check_numerics = job->settings->check_numerics};
+  return px_program_build(program, job->worker, spec, err);
+}
+
+static px_status plan_order(const px_training_job *job, px_order *order, px_error *err) {
+  enum { MOST_IN_BATCH = 16384 };
+  const px_settings *settings = job->settings;
+  *order = (px_order){job->data.n_rows,
+                      PX_MIN(settings->batch_size, job->data.n_rows),
+                      job->group->rank,
+                      job->group->size,
+                      settings->shuffle,
+                      settings->seed,
+                      .mixed = job->data_record.mixed || job->data.selection.groups};
+  PX_TRY(px_dataset_largest_group(&job->data, &order->largest_group, err));
+  if (order->largest_group == 1 && job->schema.signature.head.task == PX_RANK)
+    return PX_FAIL(err, PX_INVALID,
+                   "--group: every group has one row, so there is nothing to rank");
+  const uint64_t share = order->batch_size / order->n_workers;
+  if (job->data.catalogue && (share < 2 || share > MOST_IN_BATCH))
+    return PX_FAIL(err, PX_INVALID,
+                   "two-tower sets the rows of a worker's batch against each other, and needs from "
+                   "2 to %d of them\n  Change --batch-size.",
+                   MOST_IN_BATCH);
+  return PX_OK;
 }
 
 px_status px_programs_build(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
   const uint64_t n_rows = job->data.n_rows;
-  const px_order order = {n_rows,
-                          PX_MIN(settings->batch_size, n_rows),
-                          job->group->rank,
-                          job->group->size,
-                          settings->shuffle,
-                          settings->seed,
-                          job->data_record.mixed};
+  px_order order;
+  PX_TRY(plan_order(job, &order, err));
   uint64_t *n_steps = &job->progress.planned_steps;
   if (!*n_steps) *n_steps = settings->epochs * px_order_steps(&order);
   /* A warm start on a few rows must not pay the whole penalty again. */
@@ -50,6 +75,7 @@ px_status px_programs_build(px_training_job *job, px_error *err) {
   if (!settings->staleness && !settings->async && px_worker_may_own_dense(job->worker))
     spec.placement.owners = job->group;
   if (job->accelerator) spec.placement.device = &job->accelerator->device;
+  spec.search.catalogue = job->data.catalogue;
   spec.compile.time_split = &job->time_split;
   if (settings->dump_tensors) {
     PX_TRY(px_path_format(&job->dump_folder, err, "%s/worker-%u", settings->dump_tensors,
@@ -66,7 +92,8 @@ px_status px_programs_build(px_training_job *job, px_error *err) {
  * kept. */
 static px_status start_scoring(const px_training_job *job, px_program *program, px_error *err) {
   return program->feed ? px_feed_start(program->feed, px_order_start(&program->order),
-                                       job->progress.planned_steps + 2, 0, err)
+                                       job->progress.planned_steps + 2,
+                                       job->settings->shuffle_memory << 20, err)
                        : PX_OK;
 }
 

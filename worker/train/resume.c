@@ -82,7 +82,12 @@ static px_status check_rows(px_training_job *job, px_error *err) {
   const bool same_data = job->data.fingerprint == saved->data.fingerprint;
   uint64_t *trained = &job->data_record.trained_fingerprint;
   *trained = saved->data.trained_fingerprint;
-  if (!same_data || !saved->data.trained_fingerprint)
+  if (!same_data && job->data.selection.groups)
+    return refuse(job,
+                  "the training data has as many rows, but their text or order differs, and its "
+                  "groups decide the batches",
+                  "", err);
+  if (!same_data || (!saved->data.trained_fingerprint && !job->data.selection.groups))
     PX_TRY(px_order_fingerprint(&job->training.order, &job->data, job->position, job->group,
                                 trained, err));
   if (!same_data && !saved->data.trained_fingerprint)

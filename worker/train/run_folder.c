@@ -4,6 +4,7 @@
 #include "actors/base/hash.h"
 #include "actors/base/memory.h"
 #include "worker/checkpoint/directory.h"
+#include "worker/eval/metric_text.h"
 #include "worker/train/replacement.h"
 
 #include <dirent.h>

@@ -11,10 +11,12 @@
 
 /* The model and the meaning of the columns, which --init-from takes over. */
 static const char *const fixed[] = {
-    "model",   "task",    "dim",    "hidden",      "buckets",      "label",          "positive",
-    "classes", "numeric", "ignore", "categorical", "list",         "list-separator", "pooling",
-    "share",   "cross",   "weight", "fields",      "cross-layers", "bottom",         "input",
-    "scale",   "loss",    "freeze", "train",       "vector",       "time",           "cross-rank"};
+    "model",          "task",    "dim",     "hidden",     "buckets",     "label",
+    "positive",       "classes", "numeric", "ignore",     "categorical", "list",
+    "list-separator", "pooling", "share",   "cross",      "weight",      "fields",
+    "cross-layers",   "bottom",  "input",   "scale",      "loss",        "freeze",
+    "train",          "vector",  "time",    "cross-rank", "labels",      "sequence",
+    "max-length",     "item",    "experts", "temperature"};
 
 static bool is_fixed(const px_option *option) {
   for (size_t i = 0; i < PX_COUNT(fixed); i++)
@@ -183,9 +185,10 @@ static px_status inherit_optimizers(px_options *options, const px_manifest *save
 
 px_status px_settings_adopt_chosen(px_options *options, const px_manifest *saved, bool searched,
                                    px_error *err) {
-  static const char *const names[] = {"dim",
-                                      "dropout",
+  static const char *const names[] = {"dropout",
+                                      "temperature",
                                       "model",
+                                      "dim",
                                       "hidden",
                                       "cross-rank",
                                       "buckets",
@@ -209,9 +212,10 @@ px_status px_settings_adopt_chosen(px_options *options, const px_manifest *saved
 px_status px_settings_inherit(px_options *options, const px_restore *from, bool resumed,
                               px_log *log, px_error *err) {
   static const char *const adopted[] = {
-      "model",        "dim",    "hidden",  "buckets",   "l1",       "l2",        "momentum",
-      "cross-layers", "bottom", "pooling", "min-count", "max-rows", "ttl",       "row-type",
-      "loss",         "freeze", "train",   "scale",     "missing",  "cross-rank"};
+      "model",    "dim",          "hidden",  "buckets",     "l1",        "l2",
+      "momentum", "cross-layers", "bottom",  "pooling",     "min-count", "max-rows",
+      "ttl",      "row-type",     "loss",    "freeze",      "train",     "scale",
+      "missing",  "cross-rank",   "experts", "temperature", "max-length"};
   for (size_t i = 0; i < options->n_options; i++)
     if (is_fixed(&options->table[i]) && (resumed || !from->manifest.schema.n_columns ||
                                          !names_columns(&options->table[i], &from->manifest)))

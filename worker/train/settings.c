@@ -65,13 +65,44 @@ static px_status check_model(const px_options *options, px_error *err) {
       (s->loss || s->freeze || s->train || s->reading.inputs.count || !s->scale))
     return PX_FAIL(err, PX_INVALID,
                    "--input, --no-scale, --loss, --freeze and --train are for --model FILE.onnx");
-  if (imported && (s->reading.vector || s->reading.time))
-    return PX_FAIL(err, PX_INVALID, "--vector and --time are for the built-in models");
-  if (imported &&
-      (s->reading.list || s->reading.cross || s->dropout > 0 || s->hidden || s->init_std > 0))
+  if (imported && (s->reading.vector || s->reading.time || s->reading.labels || s->reading.item))
+    return PX_FAIL(err, PX_INVALID,
+                   "--labels, --item, --vector and --time are for the built-in models");
+  if (imported && (s->reading.list || s->reading.sequence || s->reading.cross || s->dropout > 0 ||
+                   s->hidden || s->init_std > 0))
     return PX_FAIL(
         err, PX_INVALID,
         "--list, --cross, --hidden and --dropout are for the built-in models, as is --init-std");
+  return PX_OK;
+}
+
+static px_status check_labels(const px_settings *s, px_error *err) {
+  const px_data_options *given = &s->reading;
+  const uint32_t task = given->task_given ? given->task : UINT32_MAX;
+  const bool two_towers = s->model && px_settings_model(s) == PX_MODEL_TWO_TOWER,
+             inherits = s->init_from || s->resume;
+  if (given->item && (given->label || given->labels || given->positive || given->classes ||
+                      (given->task_given && task != PX_RETRIEVAL)))
+    return PX_FAIL(err, PX_INVALID,
+                   "--item learns from positive pairs, with no label or task\n  Keep only the "
+                   "positive rows, and name the label in --ignore.");
+  if (given->item && s->model && !two_towers)
+    return PX_FAIL(err, PX_INVALID, "--item is for --model two-tower");
+  if (!given->item && (two_towers || task == PX_RETRIEVAL) && !inherits)
+    return PX_FAIL(
+        err, PX_INVALID,
+        "two-tower needs to know which columns are the item's\n  Name them with --item.");
+  if (given->labels && (given->label || given->positive || given->classes))
+    return PX_FAIL(err, PX_INVALID,
+                   "--labels takes the place of --label, --positive and --classes\n  Write each as "
+                   "COL[=POSITIVE][:TASK][:WEIGHT].");
+  if (given->labels && given->task_given && task > PX_REGRESSION && task != PX_MULTITASK)
+    return PX_FAIL(err, PX_INVALID,
+                   "each of --labels is binary, multiclass or regression, and not %s",
+                   px_task_names[task]);
+  if (!given->labels && task == PX_MULTITASK && !inherits)
+    return PX_FAIL(err, PX_INVALID,
+                   "--task multitask needs its labels\n  Name them with --labels.");
   return PX_OK;
 }
 
@@ -94,6 +125,7 @@ px_status px_settings_check(const px_options *options, px_error *err) {
     return PX_FAIL(err, PX_INVALID, "--budget: \"%s\" is not a time such as 30s, 10m or 2h",
                    settings->budget);
   PX_TRY(check_model(options, err));
+  PX_TRY(check_labels(settings, err));
   if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)
     return px_error_prefix(err, "--skip-passes: "), PX_INVALID;
   px_model_config unused;
@@ -113,9 +145,13 @@ px_status px_settings_model_config(const px_settings *s, const px_schema *schema
   model->dim = kind == PX_MODEL_ONNX ? 0 : (uint32_t)s->dim;
   if (s->dropout > 0 && !px_model_is_deep(kind))
     return PX_FAIL(err, PX_INVALID, "--dropout: %s has no hidden layers", px_model_names[kind]);
-  if (s->reading.group && schema->signature.head.task != PX_BINARY)
-    return PX_FAIL(err, PX_INVALID, "--group is for binary tasks, but the task is %s",
-                   px_task_names[schema->signature.head.task]);
+  const uint32_t task = schema->signature.head.task;
+  if (s->reading.group && task != PX_BINARY && task != PX_MULTITASK && !*schema->group)
+    return PX_FAIL(err, PX_INVALID,
+                   "--group is for binary tasks and for --task rank, but the task is %s",
+                   px_task_names[task]);
+  model->n_experts = kind == PX_MODEL_MMOE ? (uint32_t)s->experts : 0;
+  model->temperature = kind == PX_MODEL_TWO_TOWER ? (float)s->temperature : 0;
   model->cross_layers = kind == PX_MODEL_DCN ? (uint32_t)s->cross_layers : 0;
   model->cross_rank = kind == PX_MODEL_DCN ? (uint32_t)s->cross_rank : 0;
   PX_TRY(parse_layers("--bottom", kind == PX_MODEL_DLRM ? s->bottom : NULL, model->bottom,

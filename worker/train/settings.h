@@ -18,24 +18,28 @@ enum {
   PX_EXPORT = 32,
   PX_ENCODE = 64,
   PX_TUNE_ONLY = 128,
-  PX_TUNE = PX_TRAIN | PX_TUNE_ONLY
+  PX_TUNE = PX_TRAIN | PX_TUNE_ONLY,
+  PX_RECOMMEND = 256,
+  PX_EMBED = 512
 };
 
 /* For --device: the CPU, and then the names of modules. */
 extern const char *const px_device_names[];
 
 typedef struct {
-  px_files data, eval;
+  px_files data, eval, items;
   px_data_options reading;
   bool shuffle;
   double eval_split, negative_share;
   uint64_t eval_every, patience, shuffle_memory;
 
   const char *slice;
+  uint64_t top;
 
   const char *model, *loss, *freeze, *train;
   bool scale;
-  uint64_t dim, cross_layers, cross_rank;
+  uint64_t dim, cross_layers, cross_rank, experts;
+  double temperature;
   const char *hidden, *bottom;
 
   uint64_t min_count, max_rows, ttl;

@@ -29,6 +29,19 @@ static bool needs_file(const px_training_job *job) {
   return access(settings->model, F_OK) == 0 || errno != ENOENT;
 }
 
+/* Where groups stay together, they decide the batches. */
+static px_status take_group(px_training_job *job, px_error *err) {
+  const char *given = job->settings->reading.group;
+  char *saved = job->schema.group;
+  if (!*saved || !given || strcmp(given, saved) == 0) return PX_OK;
+  if (job->resumed)
+    return PX_FAIL(err, PX_INVALID,
+                   "cannot resume from %s: the job has changed\n  --group was %s, and is now %.80s",
+                   job->checkpoint.folder.text, saved, given);
+  px_text_copy(saved, sizeof job->schema.group, px_span_of(given));
+  return PX_OK;
+}
+
 /* Takes the schema and an imported model over from the checkpoint, or reads the model's file. */
 static px_status take_model(px_training_job *job, px_error *err) {
   px_settings *settings = job->settings;
@@ -41,6 +54,7 @@ static px_status take_model(px_training_job *job, px_error *err) {
     job->model = saved->model;
     saved->model = (px_model_config){.kind = PX_MODEL_ONNX};
   }
+  PX_TRY(take_group(job, err));
   if (!settings->model || px_settings_model(settings) != PX_MODEL_ONNX) return PX_OK;
   job->import.hash = job->model.file_hash;
   if (!needs_file(job)) return PX_OK;
@@ -116,6 +130,19 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
   job->data_record.fingerprint = job->data.fingerprint;
   job->progress.train_seconds += (double)(px_now_ns() - start_ns) / 1e9;
   return PX_OK;
+}
+
+/* Every worker lists all items. */
+static px_status read_catalogue(px_training_job *job, px_error *err) {
+  if (job->schema.signature.head.task != PX_RETRIEVAL) return PX_OK;
+  const int64_t start_ns = px_now_ns();
+  PX_TRY(px_catalogue_add(&job->catalogue, &job->data, &job->schema, job->group, err));
+  job->progress.train_seconds += (double)(px_now_ns() - start_ns) / 1e9;
+  if (job->eval_data.n_rows)
+    PX_TRY(px_catalogue_add(&job->catalogue, &job->eval_data, &job->schema, job->group, err));
+  job->data.catalogue = job->eval_data.catalogue = &job->catalogue;
+  px_log_line(job->log, "the catalogue has %zu items", job->catalogue.n_items);
+  return px_group_done(job->group, err);
 }
 
 static px_status build_programs(px_training_job *job, px_error *err) {
@@ -226,6 +253,7 @@ static void describe(px_training_job *job) {
 
 px_status px_training_job_plan(px_training_job *job, px_error *err) {
   PX_TRY(read_training_data(job, false, err));
+  PX_TRY(read_catalogue(job, err));
   return build_programs(job, err);
 }
 
@@ -238,6 +266,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
   PX_TRY(px_inputs_read_eval(worker, settings, &job->data, &job->schema, &job->eval_data,
                              &job->data_record.eval_fingerprint, err));
   job->data_record.eval_rows = job->eval_data.n_rows;
+  PX_TRY(read_catalogue(job, err));
   if (job->search) PX_TRY(job->search(job, err));
   const int64_t start_ns = px_now_ns();
 

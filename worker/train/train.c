@@ -3,6 +3,7 @@
 #include "worker/train/train.h"
 
 #include "actors/base/memory.h"
+#include "worker/eval/metric_text.h"
 #include "worker/train/conclude.h"
 #include "worker/train/interrupt.h"
 #include "worker/train/length.h"

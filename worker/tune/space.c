@@ -8,11 +8,23 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { MODEL, DIM, HIDDEN, DROPOUT, LR, SPARSE_LR, EMBEDDING_L2, BATCH_SIZE, EPOCHS, DECAY };
+enum {
+  MODEL,
+  DIM,
+  HIDDEN,
+  DROPOUT,
+  LR,
+  SPARSE_LR,
+  EMBEDDING_L2,
+  BATCH_SIZE,
+  TEMPERATURE,
+  EPOCHS,
+  DECAY
+};
 
-const char *const px_searched_names[] = {"model",  "dim",       "hidden",       "dropout",
-                                         "lr",     "sparse-lr", "embedding-l2", "batch-size",
-                                         "epochs", "decay"};
+const char *const px_searched_names[] = {"model",       "dim",       "hidden",       "dropout",
+                                         "lr",          "sparse-lr", "embedding-l2", "batch-size",
+                                         "temperature", "epochs",    "decay"};
 
 px_status px_space_open(px_space *space, const px_options *options, px_error *err) {
   for (size_t i = 0; i < PX_SEARCHED; i++) {
@@ -32,8 +44,13 @@ px_status px_space_settle(px_space *space, const px_training_job *job, px_candid
   const bool has_ids = signature->n_fields > 0, is_built_in = kind != PX_MODEL_ONNX;
   bool *open = space->is_open;
   space->n_rows = job->data.n_rows;
+  space->is_retrieval = kind == PX_MODEL_TWO_TOWER;
   space->has_pairs = signature->n_fields > 1;
-  open[MODEL] &= has_ids;
+  open[MODEL] &= has_ids && kind != PX_MODEL_TWO_TOWER;
+  open[TEMPERATURE] &= kind == PX_MODEL_TWO_TOWER;
+  space->own_model = kind == PX_MODEL_DIN          ? kind
+                     : signature->head.n_heads > 1 ? PX_MODEL_MMOE
+                                                   : PX_MODEL_ONNX;
   open[DIM] &= has_ids && is_built_in && kind != PX_MODEL_LR;
   open[HIDDEN] &= px_model_is_deep(kind);
   open[DROPOUT] &= px_model_is_deep(kind);
@@ -71,21 +88,23 @@ static void scale(char *value, double most, uint64_t random) {
 static void change(const px_space *space, size_t setting, char *value, uint64_t random) {
   static const char *const models[] = {"deepfm", "deepfm", "wide-deep", "dcn", "dcn",
                                        "mlp",    "fm",     "lr",        "dlrm"},
-                           *const dims[] = {"4", "8", "16", "32", "64"},
+                           *const dims[] = {"4", "8", "16", "32", "64", "128"},
                            *const dropouts[] = {"0", "0.1", "0.2", "0.3", "0.5"},
                            *const layers[] = {"32",      "64,32",       "128,64",
                                               "256,128", "256,256,128", "400,400,400"};
-  if (setting == MODEL)
+  if (setting == MODEL && space->own_model != PX_MODEL_ONNX && px_mix(random + 1) % 3 == 0)
+    px_text_copy(value, PX_NUMBER_TEXT_BYTES, px_span_of(px_model_names[space->own_model]));
+  else if (setting == MODEL)
     px_text_copy(value, PX_NUMBER_TEXT_BYTES,
                  px_span_of(models[random % (PX_COUNT(models) - !space->has_pairs)]));
   else if (setting == DIM)
-    climb(value, dims, PX_COUNT(dims), random);
+    climb(value, dims, (int)PX_COUNT(dims) - !space->is_retrieval, random);
   else if (setting == HIDDEN)
     climb(value, layers, PX_COUNT(layers), random);
   else if (setting == DROPOUT)
     climb(value, dropouts, PX_COUNT(dropouts), random);
   else if (setting != BATCH_SIZE)
-    scale(value, setting == EMBEDDING_L2 ? 8 : 4, random);
+    scale(value, setting == EMBEDDING_L2 ? 8 : setting == TEMPERATURE ? 2 : 4, random);
   else {
     const uint64_t size = strtoull(value, NULL, 10),
                    larger = size * 32 <= space->n_rows ? 2 * size : size;

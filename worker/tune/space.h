@@ -3,7 +3,7 @@
 
 #include "worker/train/job.h"
 
-enum { PX_SEARCHED = 10 };
+enum { PX_SEARCHED = 11 };
 
 /* A value for each searched option, as a user would type it. An empty one is not set. */
 typedef struct {
@@ -16,6 +16,8 @@ typedef struct {
   bool is_open[PX_SEARCHED]; /* the user has not given it, and it applies to the job */
   bool has_choices;
   bool has_pairs; /* of ids, for the models that need them */
+  bool is_retrieval;
+  uint32_t own_model; /* one that only this kind of data suits; else PX_MODEL_ONNX */
   uint64_t n_rows;
 } px_space;
 

@@ -10,10 +10,11 @@ typedef struct {
   bool format_given, task_given, header_given, decimal_given, quote_given, escape_given;
   bool label_optional; /* the data is only to be looked at */
   bool scoring;        /* every record is to get a prediction, so none may be left out */
+  bool carries_item;   /* the columns of --item take the place of `carry` */
   const char *separator, *label, *positive, *classes, *categorical, *numeric, *ignore;
   const char *list, *list_separator, *share, *cross, *weight, *group, *carry;
-  const char *vector, *time, *missing, *eval_after;
-  uint64_t buckets, fields, skip_bad_rows;
+  const char *vector, *time, *missing, *eval_after, *labels, *sequence, *item;
+  uint64_t buckets, fields, skip_bad_rows, max_length;
   px_files inputs; /* NAME=COLS */
   px_log *log;     /* for warnings; may be NULL */
   /* For an imported model: called once the columns' types are inferred, and before the task is. */

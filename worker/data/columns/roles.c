@@ -2,6 +2,7 @@
 #include "worker/data/columns/roles.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/columns/label_list.h"
 
 px_span px_bare_name(px_span name) {
   return name.size > 1 && *name.at == '#' ? px_span_trim((px_span){name.at + 1, name.size - 1})
@@ -163,11 +164,79 @@ static px_status assign_label(px_schema *schema, const px_data_options *options,
       path, schema->n_columns);
 }
 
+static px_status add_head(px_schema *schema, const px_listed_label *label, px_error *err) {
+  px_head *all = &schema->signature.head;
+  if (all->n_heads == PX_MAX_HEADS)
+    return PX_FAIL(err, PX_INVALID, "a model has at most %d labels", PX_MAX_HEADS);
+  px_head *head = &all->heads[all->n_heads++];
+  PX_TRY(px_column_find(schema, label->column, &head->column, err));
+  px_column *column = &schema->columns[head->column];
+  if (column->role == PX_LABEL)
+    return PX_FAIL(err, PX_INVALID, "\"%.*s\" is named twice", PX_SPAN_ARGS(label->column));
+  if (!(label->weight > 0 && label->weight <= 1e6))
+    return PX_FAIL(err, PX_INVALID, "the weight of \"%.*s\" is not above 0 and up to 1e6",
+                   PX_SPAN_ARGS(label->column));
+  column->role = PX_LABEL;
+  head->weight = label->weight;
+  px_text_copy(head->name, sizeof head->name,
+               *column->name ? px_span_of(column->name) : label->column);
+  return PX_OK;
+}
+
+static px_status assign_labels(px_schema *schema, const char *list, const char *path,
+                               px_error *err) {
+  schema->signature.head.task = PX_MULTITASK;
+  PX_ALLOC(schema->signature.head.heads, PX_MAX_HEADS, err);
+  for (px_listed_label label; px_label_list_next(&list, &label);)
+    if (add_head(schema, &label, err) != PX_OK) return px_error_prefix(err, "%s: --labels: ", path);
+  return schema->signature.head.n_heads ? PX_OK : PX_FAIL(err, PX_INVALID, "--labels is empty");
+}
+
+/* Among pairs that are all taken as positive, a label would be learnt from as part of the query. */
+static px_status assign_item(px_schema *schema, const char *list, const char *path, px_error *err) {
+  schema->signature.head.task = PX_RETRIEVAL;
+  uint32_t first = 0, last = 0;
+  for (px_span item; px_list_next(&list, &item);) {
+    if (px_columns_find_range(schema, item, &first, &last, err) != PX_OK)
+      return px_error_prefix(err, "%s: --item: ", path);
+    while (first <= last) schema->columns[first++].of_item = true;
+  }
+  if (px_column_find(schema, px_span_of("label"), &first, err) != PX_OK ||
+      schema->columns[first].role != PX_UNDECIDED || schema->columns[first].of_item)
+    return PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "%s has a label, but two-tower takes every row as a positive pair\n  Keep only the "
+      "positive rows, and name that column in --ignore.",
+      path);
+}
+
+static px_status assign_sequences(px_schema *schema, const px_data_options *options,
+                                  px_error *err) {
+  const char *list = options->sequence;
+  uint32_t first = 0, last = 0;
+  for (px_span item; px_list_next(&list, &item);) {
+    PX_TRY(px_columns_find_range(schema, item, &first, &last, err));
+    while (first <= last) schema->columns[first++].max_length = (uint32_t)options->max_length;
+  }
+  return PX_OK;
+}
+
+/* A query's id says nothing of the next query. An option may still make it a feature. */
+static void ignore_group(px_schema *schema) {
+  uint32_t column = 0;
+  px_error found_later;
+  if (px_column_find(schema, px_span_of(schema->group), &column, &found_later) == PX_OK &&
+      schema->columns[column].role == PX_UNDECIDED)
+    schema->columns[column].role = PX_IGNORED;
+}
+
 px_status px_column_roles_read(px_schema *schema, const px_data_options *options, px_error *err) {
   PX_TRY(assign_role(schema, "--ignore", options->ignore, PX_IGNORED, err));
   PX_TRY(assign_role(schema, "--categorical", options->categorical, PX_CATEGORICAL, err));
   PX_TRY(assign_role(schema, "--numeric", options->numeric, PX_NUMERIC_COLUMN, err));
   PX_TRY(assign_role(schema, "--list", options->list, PX_LIST, err));
+  PX_TRY(assign_role(schema, "--sequence", options->sequence, PX_LIST, err));
   PX_TRY(assign_role(schema, "--vector", options->vector, PX_VECTOR, err));
   PX_TRY(assign_role(schema, "--time", options->time, PX_TIME, err));
   PX_TRY(assign_role(schema, "--weight", options->weight, PX_WEIGHT, err));
@@ -178,8 +247,13 @@ px_status px_column_roles_read(px_schema *schema, const px_data_options *options
 
 px_status px_column_roles_assign(px_schema *schema, const px_data_options *options,
                                  const char *path, px_error *err) {
-  if (schema->signature.head.task != PX_OWN_LOSS) PX_TRY(assign_label(schema, options, path, err));
+  if (options->labels)
+    PX_TRY(assign_labels(schema, options->labels, path, err));
+  else if (schema->signature.head.task != PX_OWN_LOSS && !options->item)
+    PX_TRY(assign_label(schema, options, path, err));
   PX_TRY(px_column_roles_read(schema, options, err));
+  PX_TRY(assign_sequences(schema, options, err));
+  if (options->item) PX_TRY(assign_item(schema, options->item, path, err));
   const char *separator = options->list_separator ? options->list_separator : "|";
   if (strcmp(separator, "space") == 0) separator = " ";
   if (!*separator ||
@@ -188,5 +262,7 @@ px_status px_column_roles_assign(px_schema *schema, const px_data_options *optio
                    "--list-separator: \"%s\" is not one character, or the word space", separator);
   schema->pooling = options->pooling;
   PX_TRY(share_keys(schema, options->share, err));
-  return add_crosses(schema, options->cross, err);
+  PX_TRY(add_crosses(schema, options->cross, err));
+  if (*schema->group && !px_is_imported(&schema->signature)) ignore_group(schema);
+  return PX_OK;
 }

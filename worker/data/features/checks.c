@@ -2,11 +2,11 @@
  * when all are. So clean data costs a few blocks. */
 #include "worker/data/features/checks.h"
 
+#include "worker/data/features/cell_hash.h"
 #include "worker/data/features/labels.h"
 #include "worker/data/features/parser.h"
 #include "worker/data/features/sample.h"
 #include "worker/data/features/sketch.h"
-#include "worker/data/reader/cell_time.h"
 
 #include <inttypes.h>
 
@@ -26,6 +26,7 @@ typedef struct {
   const px_dataset *data;
   const px_schema *schema;
   px_log *log;
+  uint32_t number; /* of the label; what does not depend on it is said with the first */
   px_row_buffer buffer;
   px_parser *parser;
   column_tally *columns;
@@ -34,36 +35,11 @@ typedef struct {
   px_moments labels;
 } checker;
 
-static uint64_t hash_cell(const px_column_block *block, uint32_t column, px_cell cell) {
-  uint64_t hash = 0;
-  switch (block->types[column]) {
-  case PX_CELL_TEXT:
-    cell.text = px_id_text(block->schema->typed, cell.text);
-    return cell.text.size ? px_hash_bytes(cell.text.at, cell.text.size, 0) : 0;
-  case PX_CELL_TIME:
-    return isnan(cell.real)
-               ? 0
-               : px_random(0, (uint64_t)(px_weekday_of(cell.real) * 24 + px_hour_of(cell.real)));
-  case PX_CELL_LIST:
-    for (size_t i = cell.run.first; i < cell.run.first + cell.run.count; i++)
-      hash = px_hash_bytes(block->items[i].at, block->items[i].size, hash);
-    return hash;
-  case PX_CELL_VECTOR:
-    return cell.run.count
-               ? px_hash_bytes(block->floats + cell.run.first, cell.run.count * sizeof(float), 0)
-               : 0;
-  default:
-    return block->types[column] == PX_CELL_REAL && isnan(cell.real)
-               ? 0
-               : px_hash_bytes(&cell, sizeof cell.real, 0);
-  }
-}
-
 static px_status tally_cell(checker *self, uint32_t column, px_cell cell, float label,
                             px_error *err) {
   const px_column_block *block = px_parser_block(self->parser);
   column_tally *tally = &self->columns[column];
-  const uint64_t hash = hash_cell(block, column, cell);
+  const uint64_t hash = px_cell_hash(block, column, cell);
   const bool is_number = hash && block->types[column] == PX_CELL_REAL;
   if (is_number) {
     px_moments_add(&tally->own, cell.real);
@@ -123,13 +99,18 @@ static bool clear_columns(checker *self) {
 /* A bad row is passed over here, and reported when it is trained on. */
 static px_status tally_block(checker *self, px_error *err) {
   const px_column_block *block = px_parser_block(self->parser);
+  const size_t n_targets = px_head_targets(&self->schema->signature.head);
   for (size_t first = 0, count = 0, n_good = 0; first < self->buffer.n_rows; first += count) {
     count = PX_MIN(self->buffer.n_rows - first, block->capacity);
     const px_status status = px_parser_check(self->parser, &self->buffer, self->buffer.rows + first,
                                              count, &n_good, err);
     if (status != PX_OK && status != PX_INVALID) return status;
-    for (size_t row = 0; status == PX_OK && row < count; row++, self->n_rows++) {
-      const float label = px_parser_labels(self->parser)[row];
+    for (size_t row = 0; status == PX_OK && row < count; row++) {
+      const float *targets =
+                      px_parser_labels(self->parser) + row * n_targets + 2 * (size_t)self->number,
+                  label = *targets;
+      if (n_targets > 1 && targets[1] == 0) continue;
+      self->n_rows++;
       px_moments_add(&self->labels, label);
       if (self->n_classes) self->class_rows[(size_t)label]++;
       for (uint32_t i = 0; i < self->schema->n_columns; i++)
@@ -145,7 +126,7 @@ static void warn_of_columns(const checker *self, const char *rows) {
   for (uint32_t i = 0; self->n_rows >= FEWEST_ROWS && i < self->schema->n_columns; i++) {
     const column_tally *tally = &self->columns[i];
     px_error text = {PX_OK, ""};
-    if (tally->cleared) continue;
+    if (tally->cleared || (self->number && !copies_label(self, tally))) continue;
     px_schema_name_column(self->schema, i, &text);
     if (tally->values.count == 1 && !*tally->values.hashes)
       px_error_append(&text, " is empty in all %s\n  Name it in --ignore.", rows);
@@ -180,7 +161,7 @@ static void warn_of_columns(const checker *self, const char *rows) {
 
 /* A class of a few rows is rare in small data too, where its share cannot be tiny. */
 static void warn_of_labels(const checker *self, const char *rows) {
-  const px_head *head = &self->schema->signature.head;
+  const px_head *head = px_label_head(&self->schema->signature.head, self->number);
   if (!px_schema_has_label(self->schema) || self->n_rows < 2) return;
   if (!(self->labels.squares > 0)) {
     px_log_warn(self->log,
@@ -204,7 +185,7 @@ static void warn_of_labels(const checker *self, const char *rows) {
 
 static px_status check(checker *self, px_error *err) {
   const px_schema *schema = self->schema;
-  const px_head *head = &schema->signature.head;
+  const px_head *head = px_label_head(&schema->signature.head, self->number);
   const bool has_label = px_schema_has_label(schema);
   self->n_classes = !has_label || head->task == PX_REGRESSION ? 0
                     : head->task == PX_BINARY                 ? 2
@@ -225,17 +206,18 @@ static px_status check(checker *self, px_error *err) {
     if (i + 1 < n_taken && clear_columns(self) && (self->labels.squares > 0 || !has_label))
       return PX_OK;
   }
-  char rows[64];
-  snprintf(rows, sizeof rows, "%" PRIu64 " %srows", self->n_rows,
-           self->n_rows < self->data->n_rows ? "sampled " : "");
+  char rows[128];
+  snprintf(rows, sizeof rows, "%" PRIu64 " %srows%s%.60s", self->n_rows,
+           self->n_rows < self->data->n_rows ? "sampled " : "", *head->name ? " with " : "",
+           head->name);
   warn_of_labels(self, rows);
   warn_of_columns(self, rows);
   return PX_OK;
 }
 
-px_status px_check_sample(const px_dataset *data, const px_schema *schema, px_log *log,
-                          px_error *err) {
-  checker self = {data, schema, .log = log};
+static px_status check_with_label(const px_dataset *data, const px_schema *schema, uint32_t number,
+                                  px_log *log, px_error *err) {
+  checker self = {data, schema, log, .number = number};
   const px_status status = check(&self, err);
   for (uint32_t i = 0; self.columns && i < schema->n_columns; i++) {
     px_sketch_free(&self.columns[i].values);
@@ -246,6 +228,13 @@ px_status px_check_sample(const px_dataset *data, const px_schema *schema, px_lo
   px_parser_free(&self.parser);
   px_row_buffer_free(&self.buffer);
   return status;
+}
+
+px_status px_check_sample(const px_dataset *data, const px_schema *schema, px_log *log,
+                          px_error *err) {
+  for (uint32_t i = 0; i < px_label_heads(&schema->signature.head); i++)
+    PX_TRY(check_with_label(data, schema, i, log, err));
+  return PX_OK;
 }
 
 /* By their sizes, and by the bytes at both ends of their rows. */

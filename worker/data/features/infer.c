@@ -2,6 +2,7 @@
 #include "worker/data/features/infer.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/columns/label_list.h"
 #include "worker/data/columns/roles.h"
 #include "worker/data/features/labels.h"
 #include "worker/data/features/names.h"
@@ -46,7 +47,8 @@ typedef struct {
   px_column_block block;
   column_tally *columns;
   px_moments values; /* pixels, or LIBSVM values */
-  px_label_tally labels;
+  uint64_t n_rows;
+  px_label_tally labels[PX_MAX_HEADS];
 } sample;
 
 static bool is_made_of(px_span text, const char *allowed) {
@@ -166,10 +168,18 @@ static px_status tally_row(sample *self, const px_row *row, px_error *err) {
   }
   /* A stride that shares no factor with the usual widths visits every part of the images. */
   const uint32_t n_pixels = self->schema->pixels;
-  for (size_t i = n_pixels ? self->labels.n_rows % PX_MIN(n_pixels, 37) : 0; i < n_pixels; i += 37)
+  for (size_t i = n_pixels ? self->n_rows % PX_MIN(n_pixels, 37) : 0; i < n_pixels; i += 37)
     px_moments_add(&self->values, (uint8_t)px_cells(block, 0)->bytes.at[i]);
+  self->n_rows++;
+  const px_head *head = &self->schema->signature.head;
   char spare[PX_NUMBER_TEXT_BYTES];
-  return px_label_tally_add(&self->labels, px_target_text(block, PX_LABEL_COLUMN, 0, spare), err);
+  if (head->task != PX_MULTITASK)
+    return px_label_tally_add(self->labels, px_target_text(block, PX_LABEL_COLUMN, 0, spare), err);
+  for (uint32_t i = 0; i < head->n_heads; i++) {
+    const px_span label = px_target_text(block, head->heads[i].column, 0, spare);
+    if (px_label_canonical(label).size) PX_TRY(px_label_tally_add(&self->labels[i], label, err));
+  }
+  return PX_OK;
 }
 
 /* A few values of another kind are mistakes, and reading their rows will say so. */
@@ -178,7 +188,7 @@ static bool is_nearly_all(uint64_t count, uint64_t n_others) {
 }
 
 static bool rises(const sample *self, const column_tally *tally) {
-  return tally->squashed.count > 2 && tally->n_rises + 1 >= self->labels.n_rows;
+  return tally->squashed.count > 2 && tally->n_rises + 1 >= self->n_rows;
 }
 
 static px_role choose_role(const sample *self, uint32_t number, const column_tally *tally) {
@@ -308,6 +318,31 @@ static px_status settle_columns(sample *self, px_error *err) {
   return PX_OK;
 }
 
+/* Each of --labels is settled as if its own words had been --task and --positive. */
+static px_status settle_heads(sample *self, const px_data_options *options, bool whole,
+                              px_error *err) {
+  px_head *head = &self->schema->signature.head;
+  if (head->task != PX_MULTITASK)
+    return px_label_tally_settle(self->labels, options, whole, self->schema, head, err);
+  const char *list = options->labels;
+  px_listed_label label;
+  for (uint32_t i = 0; i < head->n_heads && px_label_list_next(&list, &label); i++) {
+    char positive[PX_LABEL_BYTES];
+    px_text_copy(positive, sizeof positive, label.positive);
+    px_data_options own = *options;
+    own.positive = *positive ? positive : NULL;
+    own.task = label.task_given ? label.task : options->task;
+    own.task_given = label.task_given || (options->task_given && options->task != PX_MULTITASK);
+    if (px_label_tally_settle(&self->labels[i], &own, whole, self->schema, &head->heads[i], err) ==
+        PX_OK)
+      continue;
+    err->text[strcspn(err->text, "\n")] = '\0';
+    px_error_append(err, "\n  Each of --labels is COL[=POSITIVE][:TASK][:WEIGHT].");
+    return px_error_prefix(err, "--labels: %.60s: ", head->heads[i].name);
+  }
+  return PX_OK;
+}
+
 static px_status infer(sample *self, const px_data_options *options, px_error *err) {
   px_schema *schema = self->schema;
   PX_TRY(px_column_block_new(&self->block, self->data->reader, schema, true, err));
@@ -338,10 +373,10 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
     schema->fields = (uint32_t)(options->fields ? options->fields : PX_MAX(self->n_fields, 1));
   if (schema->signature.n_inputs) PX_TRY(options->fit(options->fit_context, schema, err));
   if (!px_schema_has_label(schema))
-    return (px_is_imported(&schema->signature) ? px_schema_complete
-                                               : px_schema_size_signature)(schema, err);
-  PX_TRY(px_label_tally_settle(&self->labels, options, n_taken == px_dataset_blocks(self->data),
-                               schema, err));
+    return (px_is_imported(&schema->signature) || options->item
+                ? px_schema_complete
+                : px_schema_size_signature)(schema, err);
+  PX_TRY(settle_heads(self, options, n_taken == px_dataset_blocks(self->data), err));
   return px_schema_complete(schema, err);
 }
 
@@ -354,7 +389,7 @@ static px_status infer_once(px_schema *schema, const px_dataset *data,
   *again = self.found_vector;
   px_row_buffer_free(&self.buffer);
   px_column_block_free(&self.block);
-  px_label_tally_free(&self.labels);
+  for (size_t i = 0; i < PX_MAX_HEADS; i++) px_label_tally_free(&self.labels[i]);
   for (uint32_t i = 0; self.columns && i < schema->n_columns; i++)
     px_sketch_free(&self.columns[i].numbers);
   free(self.columns);

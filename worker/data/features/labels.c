@@ -30,8 +30,7 @@ px_span px_target_text(const px_column_block *block, int64_t column, size_t row,
 }
 
 /* Beside the positive "click", the label "none" is a negative. */
-bool px_label_is_missing(const px_schema *schema, px_span name) {
-  const px_head *head = &schema->signature.head;
+bool px_label_is_missing(const px_schema *schema, const px_head *head, px_span name) {
   double number = 0;
   return schema->typed && px_number_is_missing(true, name) &&
          (!head->others_negative || px_parse_double(px_span_of(head->classes->name), &number) ||
@@ -131,8 +130,7 @@ static bool is_yes_or_no(const px_label_tally *tally) {
 }
 
 static px_task_type guess_task(const px_label_tally *tally, const px_data_options *options,
-                               const px_schema *schema) {
-  const px_head *head = &schema->signature.head;
+                               const px_schema *schema, const px_head *head) {
   if (options->positive) return PX_BINARY;
   if (options->classes || head->n_scores > 1) return PX_MULTICLASS;
   if (tally->n_distinct <= 2 || is_yes_or_no(tally)) return PX_BINARY;
@@ -269,8 +267,7 @@ static void warn_of_odd_class(const px_label_tally *tally, px_log *log) {
 }
 
 px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *options, bool whole,
-                                px_schema *schema, px_error *err) {
-  px_head *head = &schema->signature.head;
+                                const px_schema *schema, px_head *head, px_error *err) {
   if (!tally->n_distinct)
     return PX_FAIL(err, PX_INVALID, "the label is missing in every row that was sampled\n  %s",
                    px_format_has_pairs(schema->format)
@@ -280,7 +277,7 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
   qsort(tally->distinct, tally->n_distinct, sizeof *tally->distinct, by_name);
   if (!options->classes) drop_missing(tally);
   if (!options->positive && tally->n_distinct > 2 && !is_yes_or_no(tally)) drop_stray_words(tally);
-  head->task = options->task_given ? options->task : guess_task(tally, options, schema);
+  head->task = options->task_given ? options->task : guess_task(tally, options, schema, head);
   if ((options->positive && head->task != PX_BINARY) ||
       (options->classes && head->task != PX_MULTICLASS))
     return PX_FAIL(
@@ -292,6 +289,10 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
                    "the model gives %u scores for a row, but a %s task takes one\n  Use --task "
                    "multiclass, or --loss.",
                    head->n_scores, px_task_names[head->task]);
+  if (head->task == PX_RANK)
+    return tally->numbers.count
+               ? PX_OK
+               : refuse(tally, "ranking needs grades, which are numbers", "Check --label.", err);
   if (head->task == PX_REGRESSION) {
     if (!tally->numbers.count)
       return refuse(tally, "regression needs numbers", "Check --label and --task.", err);

@@ -11,7 +11,7 @@ px_span px_target_text(const px_column_block *block, int64_t column, size_t row,
                        char spare[PX_NUMBER_TEXT_BYTES]);
 
 /* Whether a label that is none of the classes stands for a missing one. */
-bool px_label_is_missing(const px_schema *schema, px_span name);
+bool px_label_is_missing(const px_schema *schema, const px_head *head, px_span name);
 
 /* A running mean and spread that stay exact for large values close together (Welford). */
 typedef struct {
@@ -44,9 +44,10 @@ typedef struct {
 
 PX_MUST_CHECK px_status px_label_tally_add(px_label_tally *tally, px_span label, px_error *err);
 
-/* Fills in the schema's task, classes and label statistics. `whole` says that the sample was all
+/* Fills in the head's task, classes and label statistics. `whole` says that the sample was all
  * rows. */
 PX_MUST_CHECK px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *options,
-                                              bool whole, px_schema *schema, px_error *err);
+                                              bool whole, const px_schema *schema, px_head *head,
+                                              px_error *err);
 
 void px_label_tally_free(px_label_tally *tally);

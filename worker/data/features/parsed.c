@@ -1,4 +1,4 @@
-/* A record is a head, the row's ids, and its numbers. */
+/* A record is a head, the row's ids, its numbers and its labels. */
 #include "worker/data/features/parsed.h"
 
 #include "actors/base/memory.h"
@@ -11,26 +11,30 @@ typedef struct {
 } kept_id;
 
 typedef struct {
-  float label, weight;
-  uint64_t n_ids;
+  uint64_t group;
+  float weight;
+  uint32_t n_ids;
   kept_id ids[];
 } record;
 
 static px_status add_record(px_parsed *self, const px_tensor *batch, size_t row, px_error *err) {
   const px_id_span span = ((const px_id_span *)batch[PX_BATCH_ROW_SPANS].data)[row];
   const size_t n_ids = span.end - span.begin, bytes = self->signature->n_numbers * sizeof(float),
-               size = sizeof(record) + n_ids * sizeof(kept_id) + PX_ROUND_UP(bytes, 8);
+               label_bytes = px_head_targets(&self->signature->head) * sizeof(float),
+               size =
+                   sizeof(record) + n_ids * sizeof(kept_id) + PX_ROUND_UP(bytes + label_bytes, 8);
   PX_RESERVE(self->records, self->capacity, self->size + size, err);
   record *it = (void *)(self->records + self->size);
   self->size += size;
-  *it = (record){((const float *)batch[PX_BATCH_LABELS].data)[row],
-                 ((const float *)batch[PX_BATCH_WEIGHTS].data)[row], n_ids};
+  *it = (record){((const uint64_t *)batch[PX_BATCH_GROUPS].data)[row],
+                 ((const float *)batch[PX_BATCH_WEIGHTS].data)[row], (uint32_t)n_ids};
   for (size_t i = 0; i < n_ids; i++) {
     const px_id id = ((const px_id *)batch[PX_BATCH_IDS].data)[span.begin + i];
     it->ids[i] =
         (kept_id){((const uint64_t *)batch[PX_BATCH_KEYS].data)[id.index], id.field, id.value};
   }
-  memcpy(it->ids + n_ids, (const char *)batch[PX_BATCH_NUMBERS].data + row * bytes, bytes);
+  memcpy(mempcpy(it->ids + n_ids, (const char *)batch[PX_BATCH_NUMBERS].data + row * bytes, bytes),
+         (const char *)batch[PX_BATCH_LABELS].data + row * label_bytes, label_bytes);
   return PX_OK;
 }
 
@@ -78,11 +82,13 @@ void px_parsed_free(px_parsed *self) {
 px_status px_parsed_batch(const px_parsed *self, const px_row *rows, size_t n_rows,
                           px_replayed *batch, px_tensor *tensors, px_error *err) {
   enum { AHEAD = 4 };
-  const size_t n_numbers = self->signature->n_numbers;
-  PX_RESERVE(batch->floats, batch->float_capacity, n_rows * (2 + n_numbers), err);
+  const size_t n_numbers = self->signature->n_numbers,
+               n_targets = px_head_targets(&self->signature->head);
+  PX_RESERVE(batch->floats, batch->float_capacity, n_rows * (1 + n_targets + n_numbers), err);
   PX_RESERVE(batch->words, batch->word_capacity, n_rows + 1, err);
-  memset(batch->words, 0, (n_rows + 1) * sizeof *batch->words);
-  float *labels = batch->floats, *weights = labels + n_rows, *numbers = weights + n_rows;
+  batch->words[n_rows] = 0;
+  float *labels = batch->floats, *weights = labels + n_rows * n_targets,
+        *numbers = weights + n_rows;
   const bool ragged = self->signature->ragged;
   PX_TRY(ragged ? px_id_batch_begin(&batch->ids, n_rows, err)
                 : px_id_batch_begin_fields(&batch->ids, n_rows, self->signature->n_fields, err));
@@ -98,9 +104,11 @@ px_status px_parsed_batch(const px_parsed *self, const px_row *rows, size_t n_ro
       px_id_batch_column(&batch->ids, i)[row] = it->ids[i].key;
     for (size_t i = 0; ragged && i < it->n_ids; i++)
       px_id_batch_put(&batch->ids, first + i, it->ids[i].key, it->ids[i].field, it->ids[i].value);
-    labels[row] = it->label;
+    batch->words[row] = it->group;
     weights[row] = it->weight;
-    memcpy(numbers + row * n_numbers, it->ids + it->n_ids, n_numbers * sizeof *numbers);
+    const float *floats = (const void *)(it->ids + it->n_ids);
+    memcpy(numbers + row * n_numbers, floats, n_numbers * sizeof *numbers);
+    memcpy(labels + row * n_targets, floats + n_numbers, n_targets * sizeof *labels);
   }
   px_shape shapes[PX_BATCH_ROW_SPANS];
   px_batch_shapes(self->signature, (int64_t)n_rows, shapes);

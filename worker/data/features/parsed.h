@@ -27,7 +27,7 @@ typedef struct {
   px_id_batch ids;
 } px_replayed;
 
-/* As px_parser_run, but no row has a group. Thread-safe. */
+/* As px_parser_run. Thread-safe. */
 PX_MUST_CHECK px_status px_parsed_batch(const px_parsed *self, const px_row *rows, size_t n_rows,
                                         px_replayed *batch, px_tensor *tensors, px_error *err);
 void px_replayed_free(px_replayed *batch);

@@ -2,10 +2,11 @@
 #include "worker/data/features/parser.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/features/catalogue.h"
+#include "worker/data/features/cell_hash.h"
 #include "worker/data/features/id_batch.h"
 #include "worker/data/features/keys.h"
 #include "worker/data/features/label_reader.h"
-#include "worker/data/features/labels.h"
 #include "worker/data/formats/formats.h"
 #include "worker/data/formats/table_cells.h"
 #include "worker/data/reader/cell_time.h"
@@ -22,7 +23,8 @@ typedef struct {
   px_cell_type type;
   size_t at; /* its column's place among the block's cells and the keys */
   px_key_space space;
-  bool is_weekday; /* the second field of a time */
+  bool is_weekday;     /* the second field of a time */
+  uint32_t max_length; /* of a sequence */
 } id_field;
 
 struct px_parser {
@@ -89,11 +91,12 @@ px_status px_parser_new(const px_schema *schema, bool labels_optional, px_parser
   PX_ALLOC(self->fields, 2 * (size_t)schema->n_columns, err);
   for (uint32_t i = 0; i < schema->n_columns; i++)
     for (uint32_t part = 0; part < px_column_fields(schema, &schema->columns[i]); part++)
-      self->fields[self->n_fields++] = (id_field){self->block.types[i], i * self->block.capacity,
-                                                  px_column_key_space(schema, i), part};
+      self->fields[self->n_fields++] =
+          (id_field){self->block.types[i], i * self->block.capacity, px_column_key_space(schema, i),
+                     part, schema->columns[i].max_length};
   PX_ALLOC(self->ids, px_id_inputs(self->signature), err);
   self->n_tables = px_id_inputs(self->signature);
-  return px_label_reader_open(&self->label_reader, schema, err);
+  return px_label_reader_open(&self->label_reader, schema, labels_optional, err);
 }
 
 void px_parser_free(px_parser **parser) {
@@ -101,16 +104,9 @@ void px_parser_free(px_parser **parser) {
   if (!self) return;
   px_column_block_free(&self->block);
   for (uint32_t i = 0; i < self->n_tables; i++) px_id_batch_free(&self->ids[i]);
-  void *const arrays[] = {self->label_reader.class_hashes,
-                          self->fields,
-                          self->keys,
-                          self->labels,
-                          self->numbers,
-                          self->weights,
-                          self->integers,
-                          self->groups,
-                          self->ids,
-                          self};
+  px_label_reader_close(&self->label_reader);
+  void *const arrays[] = {self->fields,   self->keys,   self->labels, self->numbers, self->weights,
+                          self->integers, self->groups, self->ids,    self};
   for (size_t i = 0; i < PX_COUNT(arrays); i++) free(arrays[i]);
   *parser = NULL;
 }
@@ -129,17 +125,19 @@ static px_status add_targets(px_parser *self, const px_dataset *data, const px_r
   const px_data_file *file = &data->files[row->file];
   const size_t at = self->first_row + i;
   char spare[PX_NUMBER_TEXT_BYTES];
-  const px_span label = px_target_text(block, PX_LABEL_COLUMN, i, spare);
-  px_span group = px_cells(block, PX_GROUP_COLUMN)[i].text;
-  if (group.size) group = px_field_canonical(group);
-  self->groups[at] = data->grouped ? px_hash_bytes(group.at, group.size, 0) : 0;
-  if (block->types[0] == PX_CELL_PAIRS && !px_cells(block, 0)[i].run.count && !group.size)
-    PX_TRY(px_label_check_lone(&self->label_reader, label, self->labels_optional, err));
-  self->labels[at] = self->signature->head.task == PX_OWN_LOSS && file->has_label ? 0 : NAN;
-  if (self->signature->head.task != PX_OWN_LOSS && (label.size || !self->labels_optional) &&
-      px_label_read(&self->label_reader, label, &self->labels[at], err) != PX_OK &&
-      !self->labels_optional)
-    return blame(self, file, PX_LABEL_COLUMN, err);
+  const px_head *head = &self->signature->head;
+  float *labels = self->labels + at * px_head_targets(head);
+  self->groups[at] = data->grouped ? px_group_hash(block, i) : 0;
+  if (block->types[0] == PX_CELL_PAIRS && !px_cells(block, 0)[i].run.count &&
+      !px_cells(block, PX_GROUP_COLUMN)[i].text.size)
+    PX_TRY(px_label_check_lone(&self->label_reader, block, i, err));
+  int64_t column = 0;
+  if (head->task == PX_OWN_LOSS)
+    *labels = file->has_label ? 0 : NAN;
+  else if (head->task == PX_RETRIEVAL)
+    *labels = data->catalogue ? px_catalogue_find(data->catalogue, block, i) : NAN;
+  else if (px_labels_read(&self->label_reader, block, i, labels, &column, err) != PX_OK)
+    return blame(self, file, column, err);
   const px_cell given = px_cells(block, PX_WEIGHT_COLUMN)[i];
   double weight = block->label_type == PX_CELL_REAL ? given.real : NAN;
   const bool fits =
@@ -147,14 +145,13 @@ static px_status add_targets(px_parser *self, const px_dataset *data, const px_r
        px_parse_double(given.text, &weight)) &&
       weight >= 0 && weight <= 1e18;
   self->weights[at] = fits ? (float)weight : 1;
-  if (data->selection.dropped && self->labels[at] == 0)
-    self->weights[at] *= data->selection.negative_weight;
+  if (data->selection.dropped && *labels == 0) self->weights[at] *= data->selection.negative_weight;
   if (fits) return PX_OK;
   const px_span text = block->label_type == PX_CELL_TEXT ? given.text
                        : isfinite(weight)                ? px_number_text(weight, spare)
                                           : px_span_of(isnan(weight) ? "nan" : "inf");
   if (self->labels_optional) {
-    self->n_bad_weights += !isnan(self->labels[at]) && !px_field_is_missing(text);
+    self->n_bad_weights += !isnan(*labels) && !px_field_is_missing(text);
     return PX_OK;
   }
   px_error_set(err, PX_INVALID, "the weight \"%.*s\" is not a number from 0 to 1e18",
@@ -310,18 +307,25 @@ static px_status add_column(px_parser *self, uint32_t number, px_error *err) {
   return PX_OK;
 }
 
-/* A list is a bag: its ids are sorted. An empty one has the id of a missing value. Returns where
- * they end. */
-static size_t put_list(px_parser *self, uint32_t field, size_t row, size_t first) {
-  const px_key_space space = self->fields[field].space;
-  const px_cell cell = px_cells(&self->block, 0)[self->fields[field].at + row];
-  const size_t count = PX_MAX(cell.run.count, 1);
-  const px_span *items = cell.run.count ? self->block.items + cell.run.first : &(px_span){"", 0};
+/* An empty list has the id of a missing value. */
+static size_t ids_in_list(const id_field *field, px_cell cell) {
+  return PX_MAX(field->max_length ? PX_MIN(cell.run.count, field->max_length) : cell.run.count, 1);
+}
+
+/* A sequence keeps its last ids in their order. Any other list is a bag, whose ids are sorted.
+ * Returns where they end. */
+static size_t put_list(px_parser *self, uint32_t number, size_t row, size_t first) {
+  const id_field *field = &self->fields[number];
+  const px_cell cell = px_cells(&self->block, 0)[field->at + row];
+  const size_t count = ids_in_list(field, cell);
+  const px_span *items = cell.run.count
+                             ? self->block.items + cell.run.first + cell.run.count - count
+                             : &(px_span){"", 0};
   const float value = self->schema->pooling == PX_POOL_MEAN ? 1 / (float)count : 1;
   for (size_t i = 0; i < count; i++)
-    px_id_batch_put(self->ids, first + i, px_key_of(space, items[i].at, items[i].size), field,
-                    value);
-  px_id_batch_sort(self->ids, first, first + count);
+    px_id_batch_put(self->ids, first + i, px_key_of(field->space, items[i].at, items[i].size),
+                    number, value);
+  if (!field->max_length) px_id_batch_sort(self->ids, first, first + count);
   return first + count;
 }
 
@@ -370,7 +374,7 @@ static px_status add_ragged_fields(px_parser *self, px_error *err) {
     const px_cell *cells = px_cells(&self->block, 0) + row;
     size_t count = n_fields;
     for (uint32_t i = 0; i < n_fields; i++)
-      if (is_list(self, i)) count += PX_MAX(cells[self->fields[i].at].run.count, 1) - 1;
+      if (is_list(self, i)) count += ids_in_list(&self->fields[i], cells[self->fields[i].at]) - 1;
     next[row] = self->ids->n_ids;
     PX_TRY(px_id_batch_add_row(self->ids, self->first_row + row, count, err));
   }
@@ -471,7 +475,8 @@ static px_status begin_ids(const px_parser *self, uint32_t table, size_t n_rows,
 px_status px_parser_check(px_parser *self, const px_row_buffer *buffer, const px_row *rows,
                           size_t n_rows, size_t *n_good, px_error *err) {
   *n_good = 0;
-  PX_RESERVE(self->labels, self->label_capacity, n_rows, err);
+  PX_RESERVE(self->labels, self->label_capacity, n_rows * px_head_targets(&self->signature->head),
+             err);
   PX_RESERVE(self->weights, self->weight_capacity, n_rows, err);
   PX_RESERVE(self->groups, self->group_capacity, n_rows, err);
   PX_RESERVE(self->numbers, self->number_capacity, n_rows * self->signature->n_numbers, err);

@@ -84,7 +84,7 @@ static px_status tally_block(profiler *self, uint64_t block, px_error *err) {
   }
   for (size_t i = 0; i < buffer->n_rows; i++) {
     const float label = ((const float *)batch[PX_BATCH_LABELS].data)[i];
-    if (self->schema->signature.head.task != PX_REGRESSION && !isnan(label))
+    if (self->schema->signature.head.task <= PX_MULTICLASS && !isnan(label))
       self->class_rows[(size_t)label]++;
     if (self->schema->n_columns) PX_TRY(tally_row(self, &buffer->rows[i], err));
   }
@@ -99,11 +99,12 @@ static const char *distinct_text(const value_tally *tally, char text[32]) {
 
 static void print_labels(const profiler *self, px_log *out) {
   const px_schema *schema = self->schema;
-  if (!px_schema_has_label(schema)) {
+  if (!px_schema_has_label(schema) && schema->signature.head.task != PX_RETRIEVAL) {
     px_log_line(out, "  label: none; name one with --label");
     return;
   }
-  px_schema_describe_label(schema, out);
+  for (uint32_t i = 0; i < px_label_heads(&schema->signature.head); i++)
+    px_schema_describe_head(schema, px_label_head(&schema->signature.head, i), out);
   const uint32_t n_classes = schema->signature.head.task == PX_BINARY
                                  ? 2
                                  : PX_MIN(schema->signature.head.n_classes, SHOWN_CLASSES);
@@ -143,7 +144,7 @@ static px_status profile(profiler *self, px_log *out, px_error *err) {
       continue;
     }
     px_log_line(out, "%6u  %-24s %-12s %7.1f%% %11s  %s", i + 1, schema->columns[i].name,
-                px_role_names[schema->columns[i].role], 100 * (double)tally->n_missing / n_rows,
+                px_column_type(&schema->columns[i]), 100 * (double)tally->n_missing / n_rows,
                 distinct_text(tally, distinct), tally->example);
   }
   return PX_OK;

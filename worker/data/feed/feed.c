@@ -87,7 +87,7 @@ static px_position load_window(px_feed *self, uint64_t n, px_position at, loaded
   const px_selection *selection = &self->data->selection;
   const px_position end = px_order_round_end(&self->order, at);
   const bool is_kept = selection->takes_validation && !selection->bad_in_place &&
-                       end.step - at.step == px_order_steps(&self->order);
+                       !self->order.mixed && end.step - at.step == px_order_steps(&self->order);
   px_row_buffer *buffer = &self->buffers[is_kept ? 0 : n % 2];
   px_error *failure = &window->failure;
   window->buffer = buffer;

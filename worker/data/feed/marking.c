@@ -29,7 +29,6 @@ static void set_bit(marker *self, const px_row *row) {
 
 /* The members mark different rows, so the sum of their words is the union. */
 static px_status mark_rows(marker *self, const px_dataset *data, px_group *group, px_error *err) {
-  enum { SUMMED_WORDS = 1 << 16 };
   const size_t n_words = PX_CEIL_DIV(data->n_stored_rows, 64);
   PX_ALLOC(self->bits, n_words, err);
   for (uint64_t block = group->rank; block < px_dataset_blocks(data); block += group->size) {
@@ -38,9 +37,7 @@ static px_status mark_rows(marker *self, const px_dataset *data, px_group *group
     PX_TRY(px_group_at_work(group, err));
   }
   PX_TRY(px_group_done(group, err));
-  for (size_t at = 0; at < n_words; at += SUMMED_WORDS)
-    PX_TRY(px_group_sum_counts(group, self->bits + at, PX_MIN(n_words - at, SUMMED_WORDS), err));
-  return PX_OK;
+  return px_group_sum_counts(group, self->bits, n_words, err);
 }
 
 /* A value, as it is compared. */

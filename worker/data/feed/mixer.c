@@ -66,7 +66,9 @@ static px_status deal_lane(px_mixer *self, const px_lane *lane, px_row_buffer *f
   for (uint64_t done = 0; done < lane->n_rows; done += block->n_rows) {
     PX_TRY(px_lane_read(lane, self->data, done, block, err));
     for (size_t i = 0; i < block->n_rows; i++) {
-      const px_seat seat = px_lane_seat(lane, done + i);
+      const px_seat seat = self->order->largest_group
+                               ? px_group_seats_take(&self->groups, self->data, &block->rows[i])
+                               : px_lane_seat(lane, done + i);
       if (!seat.is_mine || seat.step < self->first_step || seat.step >= self->end_step) continue;
       const uint64_t step = seat.step - self->first_step;
       px_pile *pile = &self->piles[step / self->pile_steps];
@@ -122,7 +124,13 @@ static px_status run_pass(px_mixer *self, px_position from, px_row_buffer *buffe
     self->piles[i] =
         (px_pile){self->chunks + (i - 1) * self->chunk_bytes, .chunk_used = LINK_BYTES};
   self->spool.size = 0;
-  for (uint32_t number = 0; number < from.n_lanes; number++) {
+  if (self->order->largest_group) { /* a worker's groups lie all over the data */
+    const px_lane all = {self->order, from.step / px_order_steps(self->order),
+                         .n_rows = self->order->n_rows, .n_lanes = 1};
+    PX_TRY(px_group_seats_plan(&self->groups, self->order, self->data, all.epoch, err));
+    PX_TRY(deal_lane(self, &all, buffer, err));
+  }
+  for (uint32_t number = 0; !self->order->largest_group && number < from.n_lanes; number++) {
     const px_lane lane = px_order_lane(self->order, from, number);
     if (lane.is_needed) PX_TRY(deal_lane(self, &lane, buffer, err));
   }
@@ -161,8 +169,9 @@ px_status px_mixer_load(px_mixer *self, px_position from, px_row_buffer *buffer,
   else
     PX_TRY(read_pile(self, &self->piles[(from.step - self->first_step) / self->pile_steps], buffer,
                      err));
-  PX_RESERVE(buffer->dealt, buffer->dealt_capacity,
-             self->pile_steps * px_order_batch_rows(self->order), err);
+  const size_t n_seats = self->pile_steps * px_order_batch_rows(self->order);
+  PX_RESERVE(buffer->dealt, buffer->dealt_capacity, n_seats, err);
+  if (self->order->largest_group) memset(buffer->dealt, 0, n_seats * sizeof *buffer->dealt);
   for (size_t at = LINK_BYTES; at < buffer->size; buffer->n_dealt++) {
     px_row row;
     /* Each record tells where the next begins, so the processor cannot run ahead by itself. */
@@ -175,10 +184,12 @@ px_status px_mixer_load(px_mixer *self, px_position from, px_row_buffer *buffer,
     at = dealt->at + row.size;
   }
   if (buffer->n_dealt) memset(buffer->bytes + buffer->size, 0, PX_TEXT_PADDING);
+  if (self->order->largest_group) buffer->n_dealt = n_seats;
   return PX_OK;
 }
 
 void px_mixer_free(px_mixer *self) {
+  px_group_seats_free(&self->groups);
   free(self->chunks);
   free(self->piles);
   px_row_buffer_free(&self->block);

@@ -6,7 +6,7 @@
  * this changes the order. */
 #pragma once
 
-#include "worker/data/feed/order.h"
+#include "worker/data/feed/groups.h"
 
 typedef struct px_pile px_pile;
 
@@ -19,6 +19,7 @@ typedef struct {
   void *context;
 
   px_row_buffer block;
+  px_group_seats groups;
   uint64_t first_step, end_step, pile_steps; /* of the last pass */
   px_pile *piles;
   char *chunks; /* one for each pile but the first */

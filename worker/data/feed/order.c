@@ -21,7 +21,8 @@ uint64_t px_order_steps(const px_order *order) {
 }
 
 uint64_t px_order_batch_rows(const px_order *order) {
-  return dealt_to(order->batch_size, order->rank, order->n_workers);
+  return dealt_to(order->batch_size, order->rank, order->n_workers) +
+         PX_MAX(order->largest_group, 1) - 1;
 }
 
 /* What is left of a round. Steps are counted within the epoch. */
@@ -148,6 +149,15 @@ static uint64_t scramble(const px_lane *lane, uint64_t value) {
   return value;
 }
 
+px_seat px_order_seat(const px_order *order, uint64_t epoch, uint64_t place) {
+  const uint64_t step = place / order->batch_size,
+                 size = PX_MIN(order->batch_size, order->n_rows - step * order->batch_size),
+                 index =
+                     place % order->batch_size - dealt_before(size, order->rank, order->n_workers);
+  return (px_seat){epoch * px_order_steps(order) + step, index,
+                   index < dealt_to(size, order->rank, order->n_workers)};
+}
+
 px_seat px_lane_seat(const px_lane *lane, uint64_t row) {
   const px_order *order = lane->order;
   const uint64_t place = scramble(lane, row),
@@ -155,11 +165,10 @@ px_seat px_lane_seat(const px_lane *lane, uint64_t row) {
                  step = place / share, epoch_start = lane->epoch * px_order_steps(order);
   if (lane->n_lanes == order->n_workers)
     return (px_seat){epoch_start + step, place % share, lane->number == order->rank};
-  const uint64_t size = PX_MIN(order->batch_size, order->n_rows - step * order->batch_size),
-                 index = dealt_before(size, lane->number, lane->n_lanes) + place % share -
-                         dealt_before(size, order->rank, order->n_workers);
-  return (px_seat){epoch_start + step, index,
-                   index < dealt_to(size, order->rank, order->n_workers)};
+  const uint64_t size = PX_MIN(order->batch_size, order->n_rows - step * order->batch_size);
+  return px_order_seat(order, lane->epoch,
+                       step * order->batch_size + dealt_before(size, lane->number, lane->n_lanes) +
+                           place % share);
 }
 
 /* Replaces the buffer's rows with a lane's, in training order. Its bytes are kept. */
@@ -268,5 +277,6 @@ px_row *px_order_batch(const px_order *order, const px_row_buffer *buffer, uint6
                        size_t *n_rows) {
   const uint64_t full = px_order_batch_rows(order), first = PX_MIN(n * full, buffer->n_dealt);
   *n_rows = PX_MIN(full, buffer->n_dealt - first);
+  while (order->largest_group && *n_rows && !buffer->dealt[first + *n_rows - 1].at) --*n_rows;
   return *n_rows ? buffer->dealt + first : NULL;
 }

@@ -21,7 +21,8 @@ typedef struct {
   uint32_t rank, n_workers;
   bool shuffle;
   uint64_t seed;
-  bool mixed; /* with `shuffle` */
+  bool mixed;             /* with `shuffle`, or with groups */
+  uint32_t largest_group; /* unless 0, groups of up to so many rows stay together (groups.h) */
 } px_order;
 
 /* A place between two steps, which a checkpoint stores. */
@@ -35,7 +36,8 @@ typedef struct {
 /* In an epoch. */
 uint64_t px_order_steps(const px_order *order);
 
-/* This worker's rows in a full step. Only an epoch's last step can have fewer. */
+/* This worker's rows in a full step. Only an epoch's last step can have fewer, unless groups stay
+ * together. */
 uint64_t px_order_batch_rows(const px_order *order);
 
 static inline px_position px_order_start(const px_order *order) {
@@ -75,6 +77,9 @@ typedef struct {
 
 px_seat px_lane_seat(const px_lane *lane, uint64_t row);
 
+/* Where the row at a place in an epoch would go, if they were dealt out in turn. */
+px_seat px_order_seat(const px_order *order, uint64_t epoch, uint64_t place);
+
 /* For an order that is not mixed. Fills the buffer with this worker's rows from here to the round's
  * end. */
 PX_MUST_CHECK px_status px_order_load(const px_order *order, const px_dataset *data,
@@ -86,6 +91,6 @@ PX_MUST_CHECK px_status px_order_fingerprint(const px_order *order, const px_dat
                                              px_position at, px_group *group, uint64_t *fingerprint,
                                              px_error *err);
 
-/* The rows of the n-th step that was loaded. */
+/* The rows of the n-th step that was loaded. With groups, a zeroed handle ends them early. */
 px_row *px_order_batch(const px_order *order, const px_row_buffer *buffer, uint64_t n,
                        size_t *n_rows);

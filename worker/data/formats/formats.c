@@ -100,17 +100,18 @@ static px_status finish(px_dataset *data, const px_data_options *options, const 
                         px_error *err) {
   data->format = schema->format;
   if (!data->reader) data->reader = px_reader_of(schema->format);
-  data->grouped = options->group != NULL;
+  data->grouped = options->group || *schema->group;
   if (px_format_has_columns(schema->format)) return PX_OK;
   if (((options->label || options->weight) && schema->format != PX_FORMAT_NPZ) ||
       options->categorical || options->numeric || options->ignore || options->list ||
       options->share || options->cross || options->carry || options->inputs.count ||
-      options->vector || options->time || options->eval_after)
+      options->vector || options->time || options->eval_after || options->labels ||
+      options->sequence || options->item)
     return PX_FAIL(err, PX_INVALID,
                    "%s data has no columns to name\n  Leave out the options that name them.",
                    px_format_names[schema->format]);
-  if (options->group &&
-      !(px_format_has_pairs(schema->format) && strcmp(options->group, "qid") == 0))
+  if (data->grouped && !(px_format_has_pairs(schema->format) &&
+                         (!options->group || strcmp(options->group, "qid") == 0)))
     return PX_FAIL(err, PX_INVALID,
                    "--group: %s data has no columns; only a LIBSVM qid can be the group",
                    px_format_names[schema->format]);
@@ -142,9 +143,20 @@ static px_status keep_missing_words(const px_data_options *options, px_schema *s
   return PX_FAIL(err, PX_INVALID, "--missing has more than %zu bytes", sizeof schema->missing - 1);
 }
 
+/* A model's own loss may be one of a list too. */
+static px_status keep_group(const px_data_options *options, px_schema *schema, px_error *err) {
+  const bool ranks = options->task_given && options->task == PX_RANK;
+  if (!ranks && !(options->group && schema->signature.head.task == PX_OWN_LOSS)) return PX_OK;
+  if (px_text_copy(schema->group, sizeof schema->group,
+                   px_span_of(options->group ? options->group : "qid")))
+    return PX_OK;
+  return PX_FAIL(err, PX_INVALID, "--group has more than %zu bytes", sizeof schema->group - 1);
+}
+
 px_status px_dataset_open_first(px_dataset *data, const px_files *paths,
                                 const px_data_options *options, px_schema *schema, px_error *err) {
   schema->typed = true;
+  PX_TRY(keep_group(options, schema, err));
   PX_TRY(keep_missing_words(options, schema, err));
   return open_files(data, paths, (px_file_opening){options, schema, .schema = schema}, err);
 }

@@ -142,7 +142,7 @@ bool px_header_is_suspected(const px_fields *row, const px_schema *schema, const
 }
 
 bool px_could_be_value(const px_schema *schema, const px_column *column, px_span text) {
-  const px_head *head = &schema->signature.head;
+  const px_head *head = px_head_of_column(schema, column);
   if (is_missing(schema, column, text)) return true;
   if (column->role != PX_LABEL || !head->n_classes || head->others_negative)
     return px_text_is(column->texts, text);

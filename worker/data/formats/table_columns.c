@@ -192,21 +192,37 @@ static uint32_t field_with(const px_table_file *table, const px_schema *schema, 
   return column < schema->n_columns ? table->field_of[column] : PX_NO_COLUMN;
 }
 
+/* Rows that are only to be scored may lack the group that the model was trained with. */
+static px_status find_group(px_table_file *table, const px_file_opening *with,
+                            const px_fields *names, px_error *err) {
+  const char *given = with->options->group, *group = given ? given : with->schema->group;
+  table->group_field = PX_NO_COLUMN;
+  if ((!given && !*group) ||
+      find_field(table, names, with->schema, px_span_of(group), &table->group_field, err) == PX_OK)
+    return PX_OK;
+  table->group_field = PX_NO_COLUMN;
+  if (given) return px_error_prefix(err, "--group: ");
+  if (with->options->scoring) return PX_OK;
+  px_error_append(err, "\n  Name the column whose rows are ranked together with --group.");
+  return err->status;
+}
+
 px_status px_table_find_extras(px_table_file *table, const px_file_opening *with,
                                const px_fields *names, px_error *err) {
   const px_schema *schema = with->schema;
   table->label_field = field_with(table, schema, PX_LABEL);
   table->weight_field = field_with(table, schema, PX_WEIGHT);
-  table->group_field = PX_NO_COLUMN;
   uint64_t *hash = &table->file->layout_hash;
   *hash = px_hash_bytes(table->field_of, schema->n_columns * sizeof(uint32_t), 0);
   for (size_t i = 0; i < table->n_constants; i++)
     *hash = px_hash_bytes(table->constants[i], strlen(table->constants[i]), *hash);
-  const char *group = with->options->group, *list = with->options->carry;
-  if (group &&
-      find_field(table, names, schema, px_span_of(group), &table->group_field, err) != PX_OK)
-    return px_error_prefix(err, "--group: ");
+  PX_TRY(find_group(table, with, names, err));
+  const char *list = with->options->carry;
   size_t capacity = 0;
+  for (uint32_t i = 0; with->options->carries_item && i < schema->n_columns; i++) {
+    PX_RESERVE(table->carried, capacity, table->n_carried + 1, err);
+    if (schema->columns[i].of_item) table->carried[table->n_carried++] = table->field_of[i];
+  }
   for (px_span item; px_list_next(&list, &item);) {
     PX_RESERVE(table->carried, capacity, table->n_carried + 1, err);
     if (find_field(table, names, schema, item, &table->carried[table->n_carried++], err) != PX_OK)

@@ -2,6 +2,7 @@
 #include "worker/data/formats/table_layout.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/columns/label_list.h"
 #include "worker/data/columns/roles.h"
 #include "worker/data/formats/decimals.h"
 #include "worker/data/formats/header.h"
@@ -162,15 +163,22 @@ static px_status finish(px_table_file *table, const px_file_opening *with, px_er
   return px_decimals_open(table, with, err);
 }
 
+static bool is_name_in_file(const char *path, px_span column) {
+  return !px_parse_u64(column, &(uint64_t){0}) && !px_path_find_key(path, column, &(px_span){0});
+}
+
 static bool starts_with_header(const px_table_file *table, const px_file_opening *with) {
   const px_data_options *options = with->options;
   const char *path = table->file->source.path;
   const px_fields *first = &with->sniffer->first;
-  uint64_t number = 0;
-  px_span value;
+  const char *labels = options->labels, *items = options->item;
+  px_listed_label label;
+  px_span item;
   if (options->header_given) return options->header;
-  if ((options->label && !px_parse_u64(px_span_of(options->label), &number) &&
-       !px_path_find_key(path, px_span_of(options->label), &value)) ||
+  if ((options->label && is_name_in_file(path, px_span_of(options->label))) ||
+      (px_label_list_next(&labels, &label) && is_name_in_file(path, label.column)) ||
+      (px_list_next(&items, &item) && !memchr(item.at, '-', item.size) &&
+       is_name_in_file(path, item)) ||
       px_sniffer_has_header(with->sniffer))
     return true;
   if (first->count > 2 && px_header_is_numbered(first))
@@ -318,8 +326,9 @@ static bool may_start_row(const px_table_file *table, const px_schema *schema, p
   const uint32_t role = schema->columns[column].role;
   if (px_field_is_missing(word) || role == PX_CATEGORICAL || role == PX_LIST || role == PX_IGNORED)
     return true;
-  for (uint32_t i = 0; role == PX_LABEL && i < schema->signature.head.n_classes; i++)
-    if (px_span_is(px_label_canonical(word), schema->signature.head.classes[i].name)) return true;
+  const px_head *head = px_head_of_column(schema, &schema->columns[column]);
+  for (uint32_t i = 0; role == PX_LABEL && i < head->n_classes; i++)
+    if (px_span_is(px_label_canonical(word), head->classes[i].name)) return true;
   return false;
 }
 

@@ -36,6 +36,7 @@ void px_dataset_close(px_dataset *data) {
   free(data->extents);
   free(data->selection.held);
   free(data->selection.dropped);
+  free(data->selection.groups);
   free(data->selection.bad);
   free(data->files);
   free(data->blocks);

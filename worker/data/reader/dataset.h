@@ -20,8 +20,12 @@ typedef struct {
   /* Likewise, among the rows that are not held out: those by which a job finds its length. */
   uint64_t validation_below;
   bool takes_validation;
-  uint64_t *dropped;      /* unless NULL, a bit for each negative that is left out */
-  float negative_weight;  /* of the others then */
+  uint64_t *dropped;     /* unless NULL, a bit for each negative that is left out */
+  float negative_weight; /* of the others then */
+  /* Unless NULL, each stored row's group, from 0. It stands for the row's number above, so that a
+   * group is held out whole. */
+  uint32_t *groups;
+  uint32_t n_groups;
   uint64_t *block_starts; /* each block's first stored row; NULL if all rows count */
 } px_selection;
 
@@ -44,6 +48,7 @@ static inline bool px_selection_takes(const px_selection *selection, uint64_t ro
     if (*n_bad_before < selection->n_bad && selection->bad[*n_bad_before] == row) return false;
     number -= *n_bad_before;
   }
+  if (selection->groups) number = selection->groups[row];
   const bool is_held = selection->held ? px_bit_is_set(selection->held, row)
                                        : px_random(0, number) < selection->held_below;
   return is_held == selection->takes_held &&
@@ -65,7 +70,7 @@ static inline uint64_t px_row_fingerprint(const px_data_file *file, px_span row,
 typedef struct {
   uint32_t format;
   const px_reader *reader;
-  bool grouped; /* its rows have groups, for evaluation */
+  bool grouped; /* its rows have groups */
   px_files paths;
   px_data_file *files;
   size_t n_files;
@@ -74,9 +79,10 @@ typedef struct {
   px_selection selection;
   /* Of every row with its number. How they are split into files, or compressed, does not count. */
   uint64_t fingerprint;
-  uint32_t n_threads;             /* that indexing may use; 0 for one */
-  px_source spool;                /* of a reader that keeps the rows of all files in one */
-  const struct px_parsed *parsed; /* unless NULL, batches are made from it; borrowed */
+  uint32_t n_threads;                   /* that indexing may use; 0 for one */
+  px_source spool;                      /* of a reader that keeps the rows of all files in one */
+  const struct px_parsed *parsed;       /* unless NULL, batches are made from it; borrowed */
+  const struct px_catalogue *catalogue; /* unless NULL, it numbers the rows' items; borrowed */
   px_extent *extents;
   px_block_start *blocks; /* one for each block of stored rows, and one for the end */
 } px_dataset;

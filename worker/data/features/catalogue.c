@@ -1,0 +1,115 @@
+/* Items are known by a 64-bit hash, in a table with linear probing that is at most half full. */
+#include "worker/data/features/catalogue.h"
+
+#include "actors/base/memory.h"
+#include "worker/data/features/cell_hash.h"
+
+#include <math.h>
+
+static uint64_t hash_item(const px_column_block *block, size_t row) {
+  uint64_t hash = 0;
+  for (uint32_t i = 0; i < block->schema->n_columns; i++) {
+    const px_column *column = &block->schema->columns[i];
+    if (column->of_item && column->role != PX_IGNORED)
+      hash = px_random(hash, px_cell_hash(block, i, px_cells(block, i)[row]));
+  }
+  return hash;
+}
+
+static uint32_t *slot_of(const px_catalogue *self, uint64_t hash) {
+  size_t at = hash & (self->n_slots - 1);
+  while (self->slots[at] && self->entries[self->slots[at] - 1].hash != hash)
+    at = (at + 1) & (self->n_slots - 1);
+  return &self->slots[at];
+}
+
+static px_status make_room(px_catalogue *self, px_error *err) {
+  if (2 * self->n_items < self->n_slots) return PX_OK;
+  free(self->slots);
+  PX_ALLOC(self->slots, self->n_slots = PX_MAX(2 * self->n_slots, 1024), err);
+  for (size_t i = 0; i < self->n_items; i++)
+    *slot_of(self, self->entries[i].hash) = (uint32_t)i + 1;
+  return PX_OK;
+}
+
+static px_status keep_row(px_row_buffer *part, const px_row_buffer *from, px_row row,
+                          px_error *err) {
+  PX_RESERVE(part->rows, part->row_capacity, part->n_rows + 1, err);
+  PX_RESERVE(part->bytes, part->capacity, part->size + row.size + PX_TEXT_PADDING, err);
+  memset(mempcpy(part->bytes + part->size, from->bytes + row.at, row.size), 0, PX_TEXT_PADDING);
+  row.at = part->size;
+  part->size += row.size + 1;
+  part->rows[part->n_rows++] = row;
+  return PX_OK;
+}
+
+static px_status add_row(px_catalogue *self, uint64_t hash, const px_row_buffer *from, px_row row,
+                         px_error *err) {
+  PX_TRY(make_room(self, err));
+  uint32_t *slot = slot_of(self, hash);
+  if (!*slot) {
+    if (self->n_items == PX_MAX_CATALOGUE)
+      return PX_FAIL(err, PX_INVALID,
+                     "there are more than %d distinct items\n  Leave columns that vary within an "
+                     "item out of --item.",
+                     PX_MAX_CATALOGUE);
+    PX_RESERVE(self->entries, self->entry_capacity, self->n_items + 1, err);
+    PX_TRY(keep_row(&self->parts[self->n_parts - 1], from, row, err));
+    self->entries[self->n_items++] = (struct px_catalogue_entry){hash, 0};
+    *slot = (uint32_t)self->n_items;
+  }
+  self->entries[*slot - 1].count += self->n_parts == 1;
+  return PX_OK;
+}
+
+static px_status add_rows(px_catalogue *self, px_row_buffer *buffer, px_column_block *block,
+                          px_error *err) {
+  const size_t n_rows = px_rows_drop_bad(buffer->data, buffer->rows, buffer->n_rows);
+  for (const px_row *row = buffer->rows; row < PX_END(buffer->rows, n_rows); row += block->n_rows) {
+    if (px_column_block_decode(block, buffer, row, (size_t)(buffer->rows + n_rows - row), err) !=
+        PX_OK)
+      return px_row_locate(buffer, row + block->n_rows, err);
+    for (size_t i = 0; i < block->n_rows; i++)
+      PX_TRY(add_row(self, hash_item(block, i), buffer, row[i], err));
+  }
+  return PX_OK;
+}
+
+static px_status settle_shares(px_catalogue *self, px_error *err) {
+  free(self->log_shares);
+  PX_ALLOC(self->log_shares, self->n_items, err);
+  double total = 0;
+  for (size_t i = 0; i < self->n_items; i++) total += (double)self->entries[i].count;
+  for (size_t i = 0; i < self->n_items; i++)
+    self->log_shares[i] = (float)log(fmax((double)self->entries[i].count, 0.5) / total);
+  return PX_OK;
+}
+
+px_status px_catalogue_add(px_catalogue *self, const px_dataset *data, const px_schema *schema,
+                           px_group *group, px_error *err) {
+  px_row_buffer buffer = {0};
+  px_column_block block = {0};
+  self->parts[self->n_parts++].data = data;
+  px_status status = px_column_block_new(&block, data->reader, schema, false, err);
+  for (uint64_t i = 0; status == PX_OK && i < px_dataset_blocks(data); i++) {
+    status = px_row_buffer_read(&buffer, data, i, err);
+    if (status == PX_OK) status = add_rows(self, &buffer, &block, err);
+    if (status == PX_OK) status = px_group_at_work(group, err);
+  }
+  px_column_block_free(&block);
+  px_row_buffer_free(&buffer);
+  return status == PX_OK ? settle_shares(self, err) : status;
+}
+
+float px_catalogue_find(const px_catalogue *self, const px_column_block *block, size_t row) {
+  const uint32_t slot = self->n_items ? *slot_of(self, hash_item(block, row)) : 0;
+  return slot ? (float)(slot - 1) : NAN;
+}
+
+void px_catalogue_free(px_catalogue *self) {
+  for (size_t i = 0; i < PX_COUNT(self->parts); i++) px_row_buffer_free(&self->parts[i]);
+  free(self->log_shares);
+  free(self->entries);
+  free(self->slots);
+  *self = (px_catalogue){0};
+}
