@@ -81,6 +81,8 @@ def _declare(library: ctypes.CDLL) -> ctypes.CDLL:
         "predictor_close": [None, at],
         "predictor_outputs": [c_uint32, at],
         "predictor_class": [c_char_p, at, c_uint32],
+        "predictor_label": [c_char_p, at, c_uint32],
+        "predictor_give_vectors": [c_int, at, c_char_p],
         "predictor_run_arrow": [c_int, at, at, at, at],
         "predictor_run": [c_int, at, c_char_p, c_size_t, at, at],
     }

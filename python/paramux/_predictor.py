@@ -28,6 +28,7 @@ from paramux._lines import are_lines_of_a_file, find_records
 from paramux._tables import Stream, is_table
 
 _Self = TypeVar("_Self", bound="Predictor")
+_SCORES_AT_ONCE = 1 << 22
 
 
 def _close(model: Handle) -> None:
@@ -40,8 +41,8 @@ class Predictor:
     """The model in a training run's folder, held by `servers` or by one in this process.
 
     The options are `separator`, `quote`, `escape`, `header`, `decimal`, `threads`, `timeout`,
-    `key_file` and `encrypt`, as for `paramux-worker predict`. `classes` is empty unless the task is
-    multiclass.
+    `key_file` and `encrypt`, as for `paramux-worker predict`. `classes` is empty unless a task is
+    multiclass. For a model of several labels, `labels` names the one of each column of predictions.
     """
 
     def __init__(self, run: Path, servers: Servers = None, **options: Option) -> None:
@@ -58,54 +59,87 @@ class Predictor:
         outputs = range(lib.px_predictor_outputs(model.pointer))
         names = [lib.px_predictor_class(model.pointer, output) for output in outputs]
         self.classes: list[str] = [n.decode(errors="replace") for n in names if n is not None]
+        names = [lib.px_predictor_label(model.pointer, output) for output in outputs]
+        self.labels: list[str] = [n.decode(errors="replace") for n in names if n is not None]
 
     def predict(self, rows: Any) -> NDArray[np.float64]:
         """Takes a table: a pandas or Polars frame, an Arrow table, a dict of columns, a dict that
         is one row, or a list of those. Or takes what a data file would hold, whole or as lines,
         with its header if it has one.
 
-        Returns a probability or a value for each row; for a multiclass task, one for each class.
+        Returns a probability or a value for each row; for a multiclass task, one for each class;
+        and for several labels, those of each in turn.
         It warns of an item that holds two records, or a blank one that shifts the results.
         """
+        return self._read(rows, None)
+
+    def embed(self, rows: Any, side: str) -> NDArray[np.float32]:
+        """A two-tower model's vector for each row, whose `side` is "query" or "item"."""
+        return self._read(rows, encode(side)).astype(np.float32)
+
+    def recommend(
+        self, queries: Any, items: Any, top: int = 10
+    ) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+        """For each query: the positions of its `top` best rows in `items`, and their scores."""
+        if top < 1:
+            raise InputError("top must be at least 1")
+        wanted, offered = self.embed(queries, "query"), self.embed(items, "item")
+        if not len(offered):
+            raise InputError("there are no items")
+        shape = len(wanted), min(top, len(offered))
+        places, scores = np.empty(shape, np.intp), np.empty(shape, np.float32)
+        step = _SCORES_AT_ONCE // len(offered) + 1
+        for rows in (slice(at, at + step) for at in range(0, len(wanted), step)):
+            losses = -wanted[rows] @ offered.T
+            best = np.sort(np.argpartition(losses, shape[1] - 1)[:, : shape[1]])
+            order = np.argsort(np.take_along_axis(losses, best, 1), kind="stable")
+            places[rows] = np.take_along_axis(best, order, 1)
+            scores[rows] = -np.take_along_axis(losses, places[rows], 1)
+        return places, scores
+
+    def _read(self, rows: Any, side: bytes | None) -> NDArray[np.float64]:
         if isinstance(rows, str | bytes):
-            return self._score(rows)
+            return self._score(rows, side)
         if is_table(rows):
-            return self._score(Stream(rows))
+            return self._score(Stream(rows), side)
         items = list(rows)
         if items and all(isinstance(item, Mapping) for item in items):
-            return self._score(Stream(items))
+            return self._score(Stream(items), side)
         if not all(isinstance(item, str) for item in items):
             raise InputError(f"a {type(rows).__name__} of these items is neither a table nor lines")
         lines = [item if item.endswith("\n") else f"{item}\n" for item in items]
-        scores = self._score("".join(lines))
+        scores = self._score("".join(lines), side)
         if are_lines_of_a_file(items):
             return scores
         records, blanks = find_records(lines, self._separator)
         if blanks:
             # In a table of one column a blank line is a record. Above the header it shifts nothing.
             dropped = set(blanks)
-            count = len(self._score("".join(it for i, it in enumerate(lines) if i not in dropped)))
+            kept = "".join(it for i, it in enumerate(lines) if i not in dropped)
+            count = len(self._score(kept, side))
             header = records[-count - 1] if count < len(records) else -1
             if len(scores) == count and (below := [it for it in blanks if it > header]):
                 warnings.warn(
                     f"paramux: rows[{below[0]}] is blank, so it gets no score. Leave it out, or "
                     "give its separators for a row of missing values.",
-                    stacklevel=2,
+                    stacklevel=3,
                 )
         return scores
 
-    def _score(self, text: str | bytes | Stream) -> NDArray[np.float64]:
+    def _score(self, text: str | bytes | Stream, side: bytes | None) -> NDArray[np.float64]:
         data = text.encode() if isinstance(text, str) else text
 
         def score() -> NDArray[np.float64]:
             values, count = POINTER(c_double)(), c_size_t()
             with self._model.use() as model:
+                check(lib.px_predictor_give_vectors(model, side))
                 out = byref(values), byref(count)
                 if isinstance(data, Stream):
                     check(lib.px_predictor_run_arrow(model, data.pointer, *out))
                 else:
                     check(lib.px_predictor_run(model, data, len(data), *out))
-                shape = (count.value, len(self.classes)) if self.classes else (count.value,)
+                width = lib.px_predictor_outputs(model)
+                shape = (count.value, width) if width > 1 or side or self.labels else (count.value,)
                 return np.ctypeslib.as_array(values, shape).copy() if count else np.empty(shape)
 
         return patiently(score)

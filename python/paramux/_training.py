@@ -29,7 +29,7 @@ class Model(Predictor):
         super().__init__(run, **options)
         self.run = pathlib.Path(run).absolute()
         self.summary: dict[str, Any] = json.loads((self.run / "summary.json").read_text())
-        self.metrics: dict[str, float] = self.summary.get(
+        self.metrics: dict[str, Any] = self.summary.get(
             "eval", self.summary.get("validation", {})
         )
 
@@ -70,7 +70,7 @@ def _flags(options: Mapping[str, Any], scratch: pathlib.Path) -> Iterator[str]:
             yield from (f"{flag}={it}" for it in _files_of(value, scratch / name))
         elif isinstance(value, Model):
             yield f"{flag}={value.run}"
-        elif name == "input" and isinstance(value, list | tuple):
+        elif name in ("input", "pretrained") and isinstance(value, list | tuple):
             yield from (f"{flag}={it}" for it in value)
         elif isinstance(value, Iterable) and not isinstance(value, str):
             yield f"{flag}={','.join(map(str, value))}"

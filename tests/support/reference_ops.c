@@ -325,6 +325,84 @@ static double dropout(const operation *call, int64_t at) {
              : call->in->items[at] / (1 - rate);
 }
 
+static double sequence(const operation *call, int64_t number, int64_t member) {
+  const px_id_span *spans = call->in[0].bytes;
+  const px_id *ids = call->in[1].bytes;
+  for (uint32_t row = 0; row < call->in->shape.dims[0]; row++)
+    for (const px_id *id = ids + spans[row].begin; id < ids + spans[row].end; id++)
+      if (id->field == call->attributes.sequence.field && !number--)
+        return (const uint32_t[]){id->index, row, px_bits_of(id->value)}[member];
+  return NAN;
+}
+
+static double match(const operation *call, int64_t number, int64_t column) {
+  const px_id id = ((const px_id *)call->in[2].bytes)[number];
+  const int64_t dim = call->in[1].shape.dims[1];
+  const double k = cell(call->in, id.index, column % dim),
+               q = cell(&call->in[1], id.field, column % dim);
+  return (const double[]){k, q, k * q}[column / dim];
+}
+
+static double attend(const operation *call, int64_t row, int64_t column) {
+  const px_id *ids = call->in[2].bytes;
+  double sum = 0;
+  for (int64_t i = 0; i < call->in[2].shape.dims[0]; i++)
+    if (ids[i].field == row) sum += ids[i].value * call->in[1].items[i] * cell(call->in, i, column);
+  return sum;
+}
+
+static double list_loss(const operation *call) {
+  const uint64_t *groups = call->in[3].bytes;
+  const int64_t count = call->in->shape.dims[0];
+  double sum = 0;
+  for (int64_t row = 0, first = 0; row < count; row++) {
+    if (groups[row] != groups[first]) first = row;
+    double weight = 0, gain = 0, powers = 0;
+    for (int64_t i = first; i < count && groups[i] == groups[row]; i++) {
+      weight += call->in[2].items[i];
+      gain += pow(2, call->in[1].items[i]) - 1;
+      powers += exp(call->in->items[i]);
+    }
+    if (gain > 0)
+      sum -= weight * (pow(2, call->in[1].items[row]) - 1) / gain *
+             log(exp(call->in->items[row]) / powers);
+  }
+  return sum;
+}
+
+static double in_batch(const operation *call, int64_t row) {
+  const double *items = call->in[1].items;
+  double own = 0, all = 0;
+  for (int64_t i = 0; i < call->in->shape.dims[0]; i++) {
+    const double power = exp(call->attributes.retrieval.scale * cell(call->in, row, i) -
+                             call->in[2].items[(int64_t)items[i]]);
+    if (i == row) own = power;
+    if (i == row || items[i] != items[row]) all += power;
+  }
+  return -log(own / all);
+}
+
+static double product(const operation *call, int64_t query, int64_t item) {
+  double sum = 0;
+  for (int64_t k = 0; k < call->in->shape.dims[1]; k++)
+    sum += cell(call->in, query, k) * cell(&call->in[1], item, k);
+  return sum;
+}
+
+static double search(const operation *call, int64_t row, int64_t column) {
+  const int64_t count = call->in[1].shape.dims[0], top = call->attributes.retrieval.top;
+  double powers = 0;
+  for (int64_t item = 0; item < count; item++) {
+    const double own = product(call, row, item);
+    int64_t n_ahead = 0;
+    for (int64_t i = 0; column && i < count; i++)
+      n_ahead += product(call, row, i) > own || (product(call, row, i) == own && i < item);
+    if (column && n_ahead == (column - 1) % top) return column > top ? own : (double)item;
+    powers += exp(call->attributes.retrieval.scale * own);
+  }
+  return log(powers);
+}
+
 /* The operators whose output is a matrix. */
 static double matrix_item(const operation *call, int64_t row, int64_t column) {
   const operand *x = call->in;
@@ -347,6 +425,12 @@ static double matrix_item(const operation *call, int64_t row, int64_t column) {
         .index;
   case PX_OP_OCCURRENCES:
     return column < x->shape.dims[1] ? cell(x, row, column) : spans[row].end - spans[row].begin;
+  case PX_OP_SEQUENCE: return sequence(call, row, column);
+  case PX_OP_MATCH: return match(call, row, column);
+  case PX_OP_ATTEND: return attend(call, row, column);
+  case PX_OP_LIST_LOSS: return list_loss(call);
+  case PX_OP_IN_BATCH: return in_batch(call, row);
+  case PX_OP_SEARCH: return search(call, row, column);
   case PX_OP_LOSS: return loss(call);
   case PX_OP_CLIP_FACTOR: return clip_factor(call);
   default: return NAN;

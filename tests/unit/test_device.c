@@ -22,12 +22,12 @@ Test(device, passes_the_check_that_a_job_makes) {
 }
 
 /* Some have no numbers, a single row, or more items than a GPU has threads in a block. */
-Test(device, runs_every_operator_of_every_built_in_model_as_the_cpu_does) {
+Test(device, runs_every_operator_of_the_models_from_lr_to_dlrm_as_the_cpu_does) {
   px_accelerator *device = open_device();
   dice d = {.seed = 18};
-  for (uint32_t i = 0; i < PX_MODEL_ONNX * 3 * 6; i++) {
-    const px_device_case with = {i % PX_MODEL_ONNX,
-                                 i / PX_MODEL_ONNX % 3,
+  for (uint32_t i = 0; i < PX_MODEL_DIN * 3 * 6; i++) {
+    const px_device_case with = {i % PX_MODEL_DIN,
+                                 i / PX_MODEL_DIN % 3,
                                  roll(&d, 6) ? PX_PRECISION_F32 : PX_PRECISION_BF16,
                                  1 + roll(&d, roll(&d, 3)   ? 40
                                               : roll(&d, 2) ? 300

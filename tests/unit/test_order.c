@@ -74,7 +74,8 @@ Test(order, resuming_keeps_the_order_and_with_other_workers_still_every_row_once
   dice d = {.seed = 2};
   for (uint64_t trial = 0; trial < 24; trial++) {
     px_order order = {
-        ROWS, 1 + roll(&d, trial % 3 ? 3000 : 9), 0, 1 + roll(&d, 3), true, trial, trial % 8 < 5};
+        ROWS, 1 + roll(&d, trial % 3 ? 3000 : 9), 0, 1 + roll(&d, 3), true, trial, trial % 8 < 5,
+        0};
     const uint64_t n_steps = px_order_steps(&order);
     list_epoch(order, &data, 0, whole);
     px_position at = px_order_start(&order);
@@ -127,7 +128,7 @@ Test(order, depends_on_seed_and_epoch_but_not_on_bytes_and_mixes_a_sorted_file) 
   for (int change = 0; change < 4; change++) {
     px_dataset data;
     open_numbered(&data, ROWS, change == 1 ? 13 : 0);
-    list_epoch((px_order){ROWS, 256, 0, 2, true, change == 2, true}, &data, change == 3,
+    list_epoch((px_order){ROWS, 256, 0, 2, true, change == 2, true, 0}, &data, change == 3,
                change ? other : base);
     if (change) cr_assert_eq(same_bits(base, other, ROWS * sizeof *base), change == 1);
     px_dataset_close(&data);

@@ -34,30 +34,42 @@ enum { ROWS = 1600, LOOP_STEPS = 50, MAX_LOOPS = 20 };
 
 /* Buffers reach their largest size at some point that depends on timing. After that, whole epochs
  * pass without one allocation in the readers, the kernels, the client or the embedded server. */
-static void train_until_quiet(bool libsvm, const char *model, bool on_device) {
+static void train_until_quiet(bool libsvm, const char *model, bool on_device, char *two_flags[2]) {
   px_error err;
   char folder[] = "/tmp/paramux-steady-XXXXXX";
   cr_assert(mkdtemp(folder) && chdir(folder) == 0);
   FILE *file = fopen("data", "w");
   dice d = {.seed = 5};
-  if (!libsvm) fputs("label,a,b\n", file);
+  if (!libsvm) fputs(two_flags ? "label,a,b,c\n" : "label,a,b\n", file);
   for (int i = 0; i < ROWS; i++) {
     const uint32_t a = roll(&d, 500), b = roll(&d, 50);
     if (libsvm)
       fprintf(file, "%d %u:1%s\n", i % 2, a, b % 2 ? " 999:2" : "");
+    else if (two_flags)
+      fprintf(file, "%d,x%u,%u,x%u%s\n", i % 2, a, b, b, a % 2 ? "|x7" : "");
     else
       fprintf(file, "%d,x%u,%u\n", i % 2, a, b);
   }
   fclose(file);
-  char *flags[] = {"--data", "data",    "--batch-size", "32",    "--epochs",
-                   "1000",   "--model", (char *)model,  "--dim", "4"};
+  char *flags[] = {"--data",
+                   "data",
+                   "--batch-size",
+                   "32",
+                   "--epochs",
+                   "1000",
+                   "--model",
+                   (char *)model,
+                   "--dim",
+                   "4",
+                   two_flags ? two_flags[0] : NULL,
+                   two_flags ? two_flags[1] : NULL};
   px_worker worker = {.cluster = {.process.threads = 3, .timeout_s = 30},
                       .launch = px_launch_alone(),
                       .log = px_log_open(fopen("log", "w"), "test")};
   px_settings settings = {0};
   px_options options = px_settings_options(&settings, PX_TRAIN);
   px_training_job job = px_training_job_new(&worker, &options);
-  OK(px_settings_read(&options, PX_COUNT(flags), flags, &err));
+  OK(px_settings_read(&options, (int)PX_COUNT(flags) - (two_flags ? 0 : 2), flags, &err));
   if (on_device) { /* the one in this program, whose allocations are counted too */
     job.accelerator = slow_device_new("test", 1, 0);
     OK(px_accelerator_adopt(job.accelerator, &err));
@@ -79,13 +91,21 @@ static void train_until_quiet(bool libsvm, const char *model, bool on_device) {
   OK(px_remove_tree(folder, &err));
 }
 
-Test(steady_state, a_training_step_allocates_nothing) { train_until_quiet(false, "deepfm", false); }
-
-Test(steady_state, nor_does_one_whose_sizes_have_no_known_maximum) {
-  train_until_quiet(true, "fm", false);
+Test(steady_state, a_training_step_allocates_nothing) {
+  train_until_quiet(false, "deepfm", false, NULL);
 }
 
-Test(steady_state, nor_does_any_built_in_model_on_a_device) {
-  for (uint32_t kind = 0; kind < PX_MODEL_ONNX; kind++)
-    train_until_quiet(kind == PX_MODEL_FM, px_model_names[kind], true);
+Test(steady_state, nor_does_one_whose_sizes_have_no_known_maximum) {
+  train_until_quiet(true, "fm", false, NULL);
+}
+
+Test(steady_state, nor_does_any_model_from_lr_to_dlrm_on_a_device) {
+  for (uint32_t kind = 0; kind <= PX_MODEL_DLRM; kind++)
+    train_until_quiet(kind == PX_MODEL_FM, px_model_names[kind], true, NULL);
+}
+
+Test(steady_state, nor_does_a_recommender) {
+  train_until_quiet(false, "din", false, (char *[]){"--sequence=c", "--share=a+c"});
+  train_until_quiet(false, "mmoe", false, (char *[]){"--labels=label,b", "--ignore=c"});
+  train_until_quiet(false, "two-tower", false, (char *[]){"--item=a", "--ignore=label"});
 }

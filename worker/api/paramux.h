@@ -142,11 +142,19 @@ typedef struct px_predictor px_predictor;
 px_code px_predictor_open(const char *run, const char *options, px_predictor **out);
 void px_predictor_close(px_predictor **predictor);
 
-/* The values for each row: a probability, a regression's value, or one probability a class. */
+/* The values for each row: a probability, a regression's value, a score, or one probability a
+ * class. With several labels, those of each in turn. */
 uint32_t px_predictor_outputs(const px_predictor *predictor);
 
-/* The label that an output stands for. NULL unless the task is multiclass. */
+/* The class that an output stands for. NULL unless its task is multiclass. */
 const char *px_predictor_class(const px_predictor *predictor, uint32_t output);
+
+/* The name of an output's label. NULL unless the model was trained with --labels. */
+const char *px_predictor_label(const px_predictor *predictor, uint32_t output);
+
+/* For a two-tower model. With "query" or "item", rows need only that side's columns from now on,
+ * and their values are its vector. NULL goes back to scores. */
+px_code px_predictor_give_vectors(px_predictor *predictor, const char *side);
 
 /* Predicts on the `size` bytes of what could be a data file. `*values` has (*n_rows, outputs), and
  * lasts until the next call. */

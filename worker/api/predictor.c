@@ -11,6 +11,7 @@ struct px_predictor {
   px_data_options reading;
   px_worker worker;
   px_scorer scorer;
+  px_side side; /* whose vectors it gives */
   double *values;
   size_t n_values, capacity;
 };
@@ -76,13 +77,45 @@ static const px_head *head_of(const px_predictor *self) {
 }
 
 uint32_t px_predictor_outputs(const px_predictor *predictor) {
-  return px_head_outputs(head_of(predictor));
+  return predictor->side ? predictor->scorer.model.manifest.model.dim
+                         : px_head_outputs(head_of(predictor));
+}
+
+/* Leaves the output's place among those of its head. NULL if there is no such output. */
+static const px_head *head_with(const px_predictor *self, uint32_t *output) {
+  for (uint32_t i = 0; i < px_label_heads(head_of(self)); i++) {
+    const px_head *head = px_label_head(head_of(self), i);
+    if (*output < px_head_outputs(head)) return head;
+    *output -= px_head_outputs(head);
+  }
+  return NULL;
 }
 
 const char *px_predictor_class(const px_predictor *predictor, uint32_t output) {
-  const px_head *head = head_of(predictor);
-  return head->task == PX_MULTICLASS && output < head->n_classes ? head->classes[output].name
-                                                                 : NULL;
+  const px_head *head = head_with(predictor, &output);
+  return head && head->task == PX_MULTICLASS ? head->classes[output].name : NULL;
+}
+
+const char *px_predictor_label(const px_predictor *predictor, uint32_t output) {
+  const px_head *head = head_with(predictor, &output);
+  return head && head != head_of(predictor) ? head->name : NULL;
+}
+
+static px_status choose_side(px_predictor *self, const char *name, px_error *err) {
+  if (!self) return PX_FAIL(err, PX_INVALID, "the predictor is NULL");
+  const px_side side = !name                       ? PX_BOTH_SIDES
+                       : strcmp(name, "item") == 0 ? PX_ITEM_SIDE
+                                                   : PX_QUERY_SIDE;
+  if (side == PX_QUERY_SIDE && strcmp(name, "query") != 0)
+    return PX_FAIL(err, PX_INVALID, "the side \"%.60s\" is neither query nor item", name);
+  if (side != self->side) PX_TRY(px_scorer_expect(&self->scorer, side, err));
+  self->side = side;
+  return PX_OK;
+}
+
+px_code px_predictor_give_vectors(px_predictor *predictor, const char *side) {
+  px_error err;
+  return px_publish(choose_side(predictor, side, &err), &err);
 }
 
 static px_status keep_batch(void *context, const px_row *rows, const px_tensor *results,
@@ -92,9 +125,13 @@ static px_status keep_batch(void *context, const px_row *rows, const px_tensor *
   const px_tensor *scores = &results[PX_RESULT_SCORES];
   const size_t width = px_predictor_outputs(self), n_rows = (size_t)px_rows(scores);
   PX_RESERVE(self->values, self->capacity, self->n_values + n_rows * width, err);
-  for (size_t row = 0; row < n_rows; row++, self->n_values += width)
-    px_scores_explain(head_of(self), (const float *)scores->data + row * (size_t)px_width(scores),
-                      self->values + self->n_values);
+  for (size_t row = 0; row < n_rows; row++, self->n_values += width) {
+    const float *own = (const float *)scores->data + row * (size_t)px_width(scores);
+    double *values = self->values + self->n_values;
+    if (!self->side) px_scores_explain(head_of(self), own, values);
+    for (size_t i = 0; self->side && i < width; i++)
+      values[i] = own[PX_FIRST_VECTOR + (self->side == PX_ITEM_SIDE) * width + i];
+  }
   return PX_OK;
 }
 

@@ -73,7 +73,9 @@ static px_status fit_embeddings(px_training_job *job, uint32_t kind, px_error *e
   if (kind == PX_MODEL_LR)
     rate = 0.8 / sqrt(n_ids), penalty = fmax(n_ids * n_ids / 10, 8);
   else /* with no pairwise term, only a wide start lets ids find each other */
-    settle_real(options, &s->init_std, kind == PX_MODEL_FM || kind == PX_MODEL_DEEPFM ? 0.02 : 0.1);
+    settle_real(options, &s->init_std,
+                kind == PX_MODEL_FM || kind == PX_MODEL_DEEPFM || kind == PX_MODEL_DIN ? 0.02
+                                                                                       : 0.1);
   settle_real(options, &s->sparse_lr, rate);
   settle_real(options, &s->initial_accumulator, 0.025 / (batch * batch)); /* gradients are means */
   if (s->l1 == 0 && s->l2 == 0 && px_worker_servers_speak(job->worker, PX_LAZY_L2_WIRE_VERSION))

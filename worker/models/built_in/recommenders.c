@@ -1,15 +1,18 @@
 /* The models for histories, for several labels and for retrieval. */
 #include "worker/models/built_in/layers.h"
 
+#include <math.h>
+
 enum { ATTENTION_UNITS = 32 };
 
 /* Deep Interest Network (Zhou and others, 2018). A small net weighs each id of a sequence against
  * the candidate, with no softmax. The weighted sum, and its product with the candidate, join the
- * inputs of the deep net. */
+ * inputs of the deep net. That product also goes straight to the score: through the net alone, ids
+ * that start at random take many epochs to find each other. */
 px_value px_din(const px_builder *b) {
   px_graph *graph = b->graph;
   const px_value pooled = px_embedded(b, b->in[PX_BATCH_NUMBERS]);
-  px_value x = pooled;
+  px_value x = pooled, products = PX_NO_VALUE;
   for (uint32_t field = 0, number = 0; field < b->n_fields; field++) {
     const px_feature *feature = &b->signature->features[field];
     if (!feature->candidate) continue;
@@ -28,8 +31,13 @@ px_value px_din(const px_builder *b) {
                                        b->in[PX_BATCH_WEIGHTS]),
                    product = px_multiply(graph, interest, candidate);
     x = px_concat(graph, (const px_value[]){x, interest, product}, 3, 1);
+    products = px_beside(b, products, product);
   }
-  return px_deep_term(b, x, px_base_rates(b, &b->signature->head));
+  const px_shape shape = px_matrix(PX_F32, px_graph_width(graph, products), b->n_outputs);
+  const px_value mix = px_graph_weight(graph, "match.weight", shape,
+                                       (px_start){.offset = sqrtf((float)b->dim)}),
+                 direct = PX_APPLY(graph, PX_OP_MATMUL, products, mix);
+  return px_add(graph, direct, px_deep_term(b, x, px_base_rates(b, &b->signature->head)));
 }
 
 /* (batch, experts, units). Their first layers are one product. */
