@@ -66,9 +66,9 @@ def test_tensors_that_are_too_large_are_refused(net):
 
 
 def test_one_error_lists_all_that_is_not_supported(net):
-    inner = net.branch(True, lambda side: side.Einsum("x"), lambda side: side.Cast("x", to=10))
-    message = refused(net.save(opset=28, y=net.LSTM(net.Relu(inner, slope=1))))
-    for part in ("LSTM", "Einsum", "float16", "slope of Relu", "opset 28"):
+    inner = net.branch(True, lambda side: side.Det("x"), lambda side: side.Cast("x", to=10))
+    message = refused(net.save(opset=28, y=net.STFT(net.Relu(inner, slope=1))))
+    for part in ("STFT", "Det", "float16", "slope of Relu", "opset 28"):
         assert part in message
 
 

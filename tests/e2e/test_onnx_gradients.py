@@ -9,10 +9,11 @@ from harness import ROOT, train
 
 STEP = 2.0**-9
 ONE_INPUT = "Abs Cos Elu Erf Exp Gelu Identity LeakyRelu LogSoftmax Neg Relu Sigmoid Sin Softmax"
-ONE_INPUT += " Softplus Tanh Flatten Transpose"
+ONE_INPUT += " Selu Softplus Tanh Flatten Transpose"
 REDUCTIONS = "ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
+REDUCTIONS += " ReduceLogSumExp"
 FLAT = "And ArgMax ArgMin Ceil Constant ConstantOfShape Equal Floor Greater GreaterOrEqual Less"
-FLAT += " LessOrEqual Not Or Range Shape Sign Size Xor"
+FLAT += " EyeLike IsInf IsNaN LessOrEqual Not Or Range Shape Sign Size Xor"
 
 
 def spaced(net, *shape):
@@ -30,7 +31,7 @@ def items(net):
     w = net.weight
     for name in ONE_INPUT.split():
         yield getattr(net, name)(spaced(net, 2, 3, 4))
-    for name in ("Log", "Sqrt", "Reciprocal"):
+    for name in ("Log", "Sqrt", "Reciprocal", "ReduceLogSum"):
         yield getattr(net, name)(positive(net, 3, 4))
     for name in ("Add", "Sub", "Mul", "Sum", "Mean"):
         yield getattr(net, name)(w(2, 1, 4), w(3, 1))
@@ -75,6 +76,11 @@ def moves(net):
     yield net.Squeeze(net.Unsqueeze(w(2, 3), [0, 2]), [0])
     yield net.Tile(w(2, 3), [2, 3])
     yield net.Transpose(w(2, 3, 4), perm=[1, 2, 0])
+    yield net.Trilu(w(2, 3, 4))
+    yield net.Trilu(w(4, 3), -1, upper=0)
+    yield net.GatherElements(w(3, 4), [[3, 3, -1], [0, 2, 0]], axis=1)
+    yield net.CumSum(w(2, 5), 1)
+    yield net.CumSum(w(5, 2), 0, exclusive=1, reverse=1)
 
 
 def layers(net):
@@ -110,6 +116,40 @@ def layers(net):
     yield net.BatchNormalization(w(2, 3, 2), w(3), w(3), *statistics)
     statistics = [w(name=f"running {name}", start=np.ones(3)) for name in ("mean", "variance")]
     yield net.BatchNormalization(spaced(net, 4, 3, 2), w(3), w(3), *statistics, training_mode=1)
+
+
+def losses(net):
+    w, by_class = net.weight, [0.5, 1.0, 2.0]
+    for reduction in ("mean", "sum", "none"):
+        how = {"reduction": reduction, "ignore_index": -100}
+        yield net.SoftmaxCrossEntropyLoss(w(4, 3), [2, -100, 0, 2], by_class, **how)
+        yield net.NegativeLogLikelihoodLoss(w(2, 3, 2), [[1, 0], [-100, 2]], **how)
+    yield net.Add(*net.SoftmaxCrossEntropyLoss(w(2, 3), [1, 0], n=2))
+
+
+def einsums(net):
+    w = net.weight
+    yield net.Einsum(w(2, 3, 3), equation="bii->ib")
+    yield net.Einsum(w(2, 3, 4), w(2, 5, 4), equation="bik,bjk->bji")
+    yield net.Einsum(w(2, 1, 3), w(4, 3), equation="...i,...i")
+    yield net.Einsum(w(2, 3), w(3, 4, 2), w(2, 4), equation="bi,ijk,bj->bk")
+
+
+def recurrent(net):
+    w = net.weight
+
+    def layer(name, n_gates, n_steps, *rest, n_directions=1, **how):
+        sizes = [(n_gates * 2, 3), (n_gates * 2, 2), (n_gates * 4,)]
+        weights = [w(n_directions, *size) for size in sizes]
+        outputs = getattr(net, name)(w(n_steps, 2, 3), *weights, *rest, n=2 + n_gates // 4, **how)
+        return net.Concat(*[net.Reshape(output, [-1]) for output in outputs], axis=0)
+
+    both = {"direction": "bidirectional", "n_directions": 2}
+    yield layer("RNN", 1, 3, direction="reverse")
+    yield layer("GRU", 3, 3, "", w(1, 2, 2))
+    yield layer("GRU", 3, 3, np.int32([3, 1]), linear_before_reset=1, **both)
+    yield layer("LSTM", 4, 3, np.int32([2, 3]), w(2, 2, 2), w(2, 2, 2), w(2, 6), **both)
+    yield layer("RNN", 1, 35, np.int32([35, 20]), w(1, 2, 2))  # a loop over blocks, and a rest
 
 
 def control(net):
@@ -154,17 +194,20 @@ def loss_of(net, value):
 
 
 def build(cases):
-    net, owners, losses = Net(), [], {}
+    net, owners, parts = Net(), [], {}
     net.input("x", FLOAT, 1)
     for value in cases(net):
         owners.append(set(net.weights) - set().union(*owners))
-        name = f"{net.nodes[-1].op_type}_{len(losses)}"
-        losses[name] = loss_of(net, value)
-    total = net.Mul(net.Sum(*losses.values()), net.ReduceMean("x", keepdims=0))
-    return net, owners, {**losses, "loss": total}
+        name = f"{net.nodes[-1].op_type}_{len(parts)}"
+        parts[name] = loss_of(net, value)
+    total = net.Mul(net.Sum(*parts.values()), net.ReduceMean("x", keepdims=0))
+    return net, owners, {**parts, "loss": total}
 
 
-@pytest.mark.parametrize("cases", [items, moves, layers, control])
+GROUPS = [items, moves, layers, losses, einsums, recurrent, control]
+
+
+@pytest.mark.parametrize("cases", GROUPS)
 def test_gradients_agree_with_finite_differences(cases):
     net, owners, outputs = build(cases)
     x, start = np.ones((1, 1), np.float32), dict(net.weights)
@@ -188,6 +231,6 @@ def test_gradients_agree_with_finite_differences(cases):
 def test_every_operator_with_a_slope_has_a_case():
     page = (ROOT / "docs/operators.md").read_text()
     listed = set(re.findall(r"^\| (\w+) \|", page, re.MULTILINE)) - {"Operator", *FLAT.split()}
-    nodes = [node for cases in (items, moves, layers, control) for node in build(cases)[0].nodes]
+    nodes = [node for cases in GROUPS for node in build(cases)[0].nodes]
     assert len(listed) > 50
     assert listed <= {node.op_type for node in nodes}

@@ -7,7 +7,8 @@ from graphs import FLOAT, INT64, Net, trained_weights
 from harness import refusal, train
 
 JOB = ["--model", "net.onnx", "--data", "rows.npz", "--optimizer", "sgd", "--lr", 0.1]
-JOB += ["--epochs", 1, "--task", "regression"]
+JOB += ["--epochs", 1]
+OWN_LOSS, JOB = [*JOB, "--loss", "loss"], [*JOB, "--task", "regression"]
 UNSURE = "warning: the file does not say"
 IDS, X = np.array([[0, 1], [2, 0], [3, 3]]), np.array([[1.0], [-2], [0.5]])
 Y = np.array([0.5, 2, -1])
@@ -131,3 +132,30 @@ def test_the_dynamo_exporters_notes_name_buffers_and_a_lost_detach(net):
     save(model)
     assert "warning: the model calls detach()" in train(*JOB)["log"]
     assert changed(net) == {"gain", "mul_2"}
+
+
+@pytest.mark.parametrize(("rest", "lost"), [("", False), (", 0.1", True)])
+def test_the_dynamo_exporters_notes_name_lost_label_smoothing(net, rest, lost):
+    model = net.model(loss=net.SoftmaxCrossEntropyLoss(net.linear("x", 1, 4), first_id(net)))
+    call = f"cross_entropy_loss(args = (%x, %y, None, 1, -100{rest}), kwargs = {{}})"
+    with_notes(model.graph.node[-2], 9, {"torch.onnx.fx_node": call})
+    save(model)
+    assert ("label_smoothing" in train(*OWN_LOSS)["log"]) == lost
+
+
+def first_id(net):
+    return net.Gather("ids", 0, axis=1)
+
+
+def test_a_recurrent_layers_renamed_weights_are_trained_and_the_classes_weights_are_not(net):
+    shapes = {"onnx::GRU_1": (1, 12, 1), "onnx::GRU_2": (1, 12, 4), "onnx::GRU_3": (1, 24)}
+    weights = [net.weight(*shape, name=name) for name, shape in shapes.items()]
+    x = net.Unsqueeze("x", [0])
+    start = net.Expand(net.weight(1, 1, 4, name="onnx::Expand_4"), net.Shape(x))
+    scores = net.Squeeze(net.GRU(x, *weights, "", start), [0, 1])
+    by_class = net.weight(name="loss.weight", start=[1.0, 2, 3, 4])
+    net.save(loss=net.SoftmaxCrossEntropyLoss(scores, first_id(net), by_class))
+    train(*OWN_LOSS)
+    del net.weights["onnx::Expand_4"]
+    assert "onnx::Expand_4" not in trained_weights()
+    assert changed(net) == set(shapes)

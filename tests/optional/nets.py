@@ -152,6 +152,146 @@ class Transformer(nn.Module):
         return {"tokens": torch.cat([ids(n, 3), ids(n, 3) * (torch.rand(n, 3) < 0.5)], 1)}
 
 
+class InBatch(TwoTower):
+    """The same by cross entropy, in both directions."""
+
+    def logits(self, history, item):
+        users = self.user(self.embedding(history).mean(1))
+        return users, users @ self.item(self.embedding(item).flatten(1)).T
+
+    def forward(self, history, item):
+        users, logits = self.logits(history, item)
+        own = torch.arange(logits.shape[0])
+        return users, functional.cross_entropy(logits, own) + functional.cross_entropy(
+            logits.T, own
+        )
+
+
+class Diagonal(InBatch):
+    def forward(self, history, item):
+        users, logits = self.logits(history, item)
+        neighbours = functional.selu(self.embedding(item)).diagonal(1, 1, 2).square().mean()
+        return users, (logits.logsumexp(1) - logits.diagonal()).mean() + neighbours
+
+
+class Tagger(nn.Module):
+    """Every kind of loss over classes that the exporters keep."""
+
+    task = "own"
+
+    def __init__(self):
+        super().__init__()
+        self.layers = stack(DIM, 16, 3)
+        self.weighted = nn.CrossEntropyLoss(torch.tensor([0.5, 1, 2]))
+
+    def forward(self, x, tags):
+        scores = self.layers(x)
+        loss = self.weighted(scores.transpose(1, 2), tags)
+        each = functional.cross_entropy(scores.flatten(0, 1), tags.flatten(), reduction="none")
+        logs, first = scores[:, 0].log_softmax(1), tags[:, 0].clamp(min=0)
+        total = functional.nll_loss(logs, first, ignore_index=1, reduction="sum")
+        picked = logs.cumsum(1).gather(1, first[:, None])
+        return scores[:, 0], loss + each.square().mean() + total / 16 - picked.mean() / 4
+
+    def inputs(self, n):
+        tags = torch.tensor([-100, 0, 1, 2])[torch.randint(4, (n, 4))]
+        return {"x": torch.randn(n, 4, DIM), "tags": tags}
+
+
+class Bilinear(nn.Module):
+    task = "multiclass"
+
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(ROWS, DIM)
+        self.mix = nn.Parameter(torch.randn(DIM, DIM) / DIM)
+        self.core = nn.Parameter(torch.randn(FIELDS, DIM, 3) / DIM)
+
+    def forward(self, tokens):
+        v = self.embedding(tokens)
+        pairs = torch.einsum("bfi,ij,bgj->bfg", v, self.mix, v)
+        mixed = torch.einsum("...fg,...gd", pairs.softmax(2), v)
+        return torch.einsum("bdf,fdc,bff->bc", mixed, self.core, pairs)
+
+    def inputs(self, n):
+        return {"tokens": ids(n, FIELDS)}
+
+
+class Causal(Transformer):
+    """Each way to ask for causal attention."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoder(self.layer, 1)
+        self.attention = nn.MultiheadAttention(DIM, 2, batch_first=True)
+
+    def forward(self, tokens):
+        x, length = self.embedding(tokens), tokens.shape[1]
+        heads = x.view(-1, length, 2, DIM // 2).transpose(1, 2)
+        past = torch.ones(length, length, dtype=torch.bool).tril()
+        heads = functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        heads = functional.scaled_dot_product_attention(heads, heads, heads, past)
+        x = heads.transpose(1, 2).flatten(2)
+        x = x + self.attention(x, x, x, attn_mask=~past)[0]
+        mask = nn.Transformer.generate_square_subsequent_mask(length)
+        return self.out(self.layer(x, mask, is_causal=True).mean(1))
+
+
+class Gru(nn.Module):
+    task, length = "multiclass", 6
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.out = nn.Embedding(ROWS, DIM), nn.Linear(DIM, 3)
+        self.layers = self.make_layers()
+
+    def make_layers(self):
+        return nn.GRU(DIM, DIM // 2, 2, batch_first=True, bidirectional=True)
+
+    def forward(self, tokens):
+        states, last = self.layers(self.embedding(tokens))
+        return self.out(states.mean(1) + torch.cat([last[0], last[-1]], 1))
+
+    def inputs(self, n):
+        return {"tokens": ids(n, self.length)}
+
+
+class Rnn(Gru):
+    def make_layers(self):
+        return nn.RNN(DIM, DIM // 2, 1, "relu", False, batch_first=True, bidirectional=True)
+
+
+class Packed(Gru):
+    """The rows have different lengths, and the longest come first."""
+
+    def forward(self, tokens, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(self.embedding(tokens), lengths, True)
+        states, last = self.layers(packed)
+        states, _ = nn.utils.rnn.pad_packed_sequence(states, True, total_length=self.length)
+        return self.out(states.sum(1) / lengths[:, None] + torch.cat([last[0], last[-1]], 1))
+
+    def inputs(self, n):
+        lengths = torch.randint(1, self.length + 1, (n,)).sort(descending=True).values
+        return super().inputs(n) | {"lengths": lengths}
+
+
+class Lstm(Gru):
+    """Steps first, from a state that is learned, and long enough for a loop."""
+
+    length = 37
+
+    def make_layers(self):
+        self.start = nn.Linear(DIM, DIM // 2)
+        return nn.LSTM(DIM, DIM // 2, 2, bidirectional=True)
+
+    def forward(self, tokens):
+        x = self.embedding(tokens).transpose(0, 1)
+        start = self.start(x[0]).expand(4, -1, -1).contiguous()
+        states, (last, cell) = self.layers(x, (start.tanh(), start))
+        ends = torch.cat([last[-1], cell[0]], -1).view(-1, DIM)  # torch.export gives them an axis
+        return self.out(states.mean(0) + ends)
+
+
 class Scripted(nn.Module):
     """A loop whose trips and branches depend on the batch."""
 
@@ -185,14 +325,14 @@ class Conditional(Scripted):
         return self.out(torch.cond(x[0, 0, 0] > 0, *sides, (state,)))
 
 
-def export(net, inputs, path, dynamo):
+def export(net, inputs, path, dynamo, folding=False):
     names = {"input_names": list(inputs)}
     names["output_names"] = ["scores", "loss"] if net.task == "own" else ["scores"]
     if dynamo:
         how = {"dynamic_shapes": [{0: torch.export.Dim.DYNAMIC} for _ in inputs], "verbose": False}
     else:
         how = {"dynamic_axes": {name: {0: "rows"} for name in inputs}}
-        how |= {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
+        how |= {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": folding}
     traced = torch.jit.script(net) if type(net) is Scripted else net
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(traced, tuple(inputs.values()), path, dynamo=dynamo, **names, **how)

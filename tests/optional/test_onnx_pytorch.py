@@ -11,13 +11,17 @@ import onnxruntime
 import pytest
 import torch
 from harness import command, predict, run, train, write
+from graphs import Net, outputs_of
 from safetensors.torch import load_file
 from torch.nn import functional
 
 STEPS, BATCH, RATE = 20, 16, 0.05
 BOTH = [nets.Mlp, nets.Cnn, nets.DeepFm, nets.Dlrm, nets.DcnV2, nets.TwoTower, nets.Transformer]
+BOTH += [nets.InBatch, nets.Diagonal, nets.Tagger, nets.Bilinear, nets.Causal]
+RECURRENT = [nets.Rnn, nets.Gru, nets.Packed, nets.Lstm]
 EXPORTS = [(kind, dynamo) for kind in BOTH for dynamo in (False, True)]
 EXPORTS += [(nets.Scripted, False), (nets.Conditional, True)]
+EXPORTS += [(kind, False) for kind in RECURRENT]
 
 
 def make(kind):
@@ -132,6 +136,59 @@ def test_twenty_steps_give_pytorchs_weights_and_onnxruntime_serves_them(kind, dy
 
     np.savez("new.npz", **net.inputs(300))
     check_served("new.npz", net.task, lambda s: s.softmax(1) if net.task == "multiclass" else s)
+
+
+@pytest.mark.parametrize("kind", [nets.Gru, nets.Lstm])
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_recurrent_weights_that_an_exporter_has_packed_are_trained(kind, dynamo):
+    """The gates are reordered and joined, so PyTorch's result is exported too."""
+    net = make(kind)
+    inputs, labels = net.inputs(STEPS * BATCH - 5), labels_for(net, STEPS * BATCH - 5)
+    nets.export(net, net.inputs(7), "net.onnx", dynamo, folding=not dynamo)
+    np.savez("rows.npz", label=labels, **inputs)
+    job = ["--model", "net.onnx", "--data", "rows.npz", "--no-shuffle", "--epochs", 1]
+    train(*job, "--optimizer", "sgd", "--lr", RATE, "--batch-size", BATCH)
+    np.savez("new.npz", **net.inputs(300))
+    check_served("new.npz", net.task, lambda scores: scores.softmax(1))
+    descend(net, inputs, labels)
+    nets.export(net, net.inputs(7), "wanted.onnx", dynamo, folding=not dynamo)
+    before, found, wanted = (initializers(f"{name}.onnx") for name in ("net", "out", "wanted"))
+    for name, array in wanted.items():
+        np.testing.assert_allclose(found[name], array, atol=1e-4, rtol=0, err_msg=name)
+    packed = [name for name, array in wanted.items() if array.ndim == 3]
+    assert len(packed) == 4
+    assert all(np.abs(wanted[name] - before[name]).max() > 3e-4 for name in packed)
+
+
+@pytest.mark.parametrize(("name", "n_gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize("n_steps", [5, 32, 55])
+def test_recurrent_layers_agree_with_onnxruntime_in_what_pytorch_does_not_write(
+    name, n_gates, direction, n_steps
+):
+    net, n_ways = Net(), 1 + (direction == "bidirectional")
+    shapes = [(n_gates * 4, 2), (n_gates * 4, 4), (n_gates * 8,)]
+    states = [(3, 4), (3, 4), (12,)] if name == "LSTM" else [(3, 4)]
+    weights, rest = ([net.weight(n_ways, *shape) for shape in it] for it in (shapes, states))
+    activations = {"RNN": ["Sigmoid"], "GRU": ["Sigmoid", "Relu"]}.get(name, ["Sigmoid"] * 3)
+    how = {"direction": direction, "hidden_size": 4, "n": 2 + (name == "LSTM")}
+    how |= {"clip": 0.6, "activations": activations * n_ways} if n_steps == 5 else {}
+    x, lengths = net.input("x", onnx.TensorProto.FLOAT, 3, 2), np.int32([n_steps, 1, n_steps - 2])
+    outputs = getattr(net, name)(x, *weights, lengths, *rest, **how)
+    onnx.save(net.model(**{f"y{i}": y for i, y in enumerate(outputs)}), "net.onnx")
+    x = np.float32(net.dice.normal(size=(n_steps, 3, 2)))
+    wanted = onnxruntime.InferenceSession("net.onnx").run(None, {"x": x})
+    for found, array in zip(outputs_of("net.onnx", x=x).values(), wanted, strict=True):
+        np.testing.assert_allclose(found, array, atol=1e-5, strict=True)
+
+
+def test_label_smoothing_that_the_dynamo_exporter_drops_is_warned_of():
+    net = make(nets.Tagger)
+    net.weighted.label_smoothing = 0.1
+    nets.export(net, net.inputs(7), "net.onnx", dynamo=True)
+    np.savez("rows.npz", **net.inputs(BATCH))
+    job = ["--model", "net.onnx", "--data", "rows.npz", "--loss", "loss", "--epochs", 1]
+    assert "label_smoothing, which the exporter dropped" in train(*job)["log"]
 
 
 def table_of_words(name, count, vocabulary):

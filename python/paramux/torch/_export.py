@@ -8,6 +8,7 @@ import contextlib
 import inspect
 import os
 import pathlib
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.backends import opt_einsum
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
@@ -27,6 +29,7 @@ from paramux.torch._export_checks import (
     refuse,
     tensors_in,
 )
+from paramux.torch._export_rewrites import rewritten
 
 _MARK = "paramux: "
 _OPSET = 17  # the first with LayerNormalization
@@ -81,6 +84,11 @@ def _are_sizes(operands: Sequence[Any]) -> bool:
     )
 
 
+def _caller() -> str:
+    """The module whose call reached the function that calls this."""
+    return str(sys._getframe(2).f_globals.get("__name__"))
+
+
 class _Watcher(TorchFunctionMode):
     """Notes each lookup's padding row, puts a node wherever a gradient stops, and rewrites calls
     that the exporter gets wrong. A second pass knows the padding rows from its start."""
@@ -118,6 +126,11 @@ class _Watcher(TorchFunctionMode):
         if func == GET_DATA:
             return _detach(args[0])  # the tracer would record the example's values
         name = getattr(func, "__name__", "")
+        if name in ("__bool__", "__int__") and _caller().startswith("torch.nn."):
+            # PyTorch's own checks of sizes. The tracer's warning would name this file instead.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", torch.jit.TracerWarning)
+                return func(*args)
         if name in _FLOOR_DIVISIONS and not kwargs and not _are_sizes(args):
             func, kwargs = _FLOOR_DIVISIONS[name], {"rounding_mode": "floor"}
         if name in _INDEXINGS and args and self.padding.get(id(args[0])) is not None:
@@ -129,6 +142,7 @@ class _Watcher(TorchFunctionMode):
             self.note_lookup(bound.arguments)
             if func is functional.embedding_bag and bound.arguments["padding_idx"] is not None:
                 func, args, kwargs = _padded_bags, [bound.arguments], {}
+        func, args, kwargs = rewritten(func, args, kwargs)
         learns = any(x.requires_grad for x in tensors_in((args, kwargs)))
         result = func(*args, **kwargs)
         # A view that is taken under no_grad() claims to need a gradient, but passes none back.
@@ -231,11 +245,13 @@ def _trace(
         inputs = {name: inputs[name] for name in _argument_names(module)[: len(inputs)]}
     has_choice = "dynamo" in inspect.signature(torch.onnx.export).parameters
     choice: dict[str, Any] = {"dynamo": False} if has_choice else {}
-    with warnings.catch_warnings():
+    # The file has no place for the order of an einsum, and the search for one reads sizes.
+    with warnings.catch_warnings(), opt_einsum.flags(enabled=False):
         # What the tracer says of the model's own code, such as a branch on its data, still shows.
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.filterwarnings("ignore", "Converting a tensor", module=r"torch\.nn")
         warnings.filterwarnings("ignore", ".*(padding_idx|export mode is set|num_batches_tracked)")
+        warnings.filterwarnings("ignore", ".*batch_size other than 1")  # first states follow it
         torch.onnx.export(
             module,
             tuple(inputs.values()),

@@ -57,6 +57,51 @@ class LogSoftmax(OpRun):
         return (torch.tensor(inputs[0]).log_softmax(attributes["axis"]).numpy(),)
 
 
+def _sigmoid(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+class _Recurrent(OpRun):
+    """As PyTorch writes them. The evaluator's own lack a second direction, and the rows' lengths."""
+
+    def step(self, x: Any, h: Any, states: Any, attributes: Mapping[str, Any]) -> Any:
+        """From what the input and the hidden state add to the gates, to the next states."""
+        raise NotImplementedError
+
+    def _run(self, *inputs: Any, **attributes: Any) -> tuple[Any, ...]:
+        x, w, r, biases, lengths, *starts = inputs
+        ends = np.stack(starts)  # (states, directions, rows, width)
+        y = np.zeros((len(x), *ends.shape[1:]), x.dtype)
+        for way in range(len(w)):
+            w_bias, r_bias = (0, 0) if biases is None else np.split(biases[way], 2)
+            for t in range(len(x))[:: -1 if way else 1]:
+                sums = x[t] @ w[way].T + w_bias, ends[0, way] @ r[way].T + r_bias
+                states = np.stack(self.step(*sums, ends[:, way], attributes))
+                running = slice(None) if lengths is None else t < lengths
+                ends[:, way, running], y[t, way, running] = states[:, running], states[0, running]
+        return y, *ends
+
+
+class RNN(_Recurrent):
+    def step(self, x: Any, h: Any, states: Any, attributes: Mapping[str, Any]) -> Any:
+        relu = attributes["activations"][0] == "Relu"
+        return [np.maximum(x + h, 0) if relu else np.tanh(x + h)]
+
+
+class GRU(_Recurrent):
+    def step(self, x: Any, h: Any, states: Any, attributes: Mapping[str, Any]) -> Any:
+        update, reset, _ = np.split(_sigmoid(x + h), 3, 1)
+        candidate = np.tanh(np.split(x, 3, 1)[2] + reset * np.split(h, 3, 1)[2])
+        return [candidate + update * (states[0] - candidate)]
+
+
+class LSTM(_Recurrent):
+    def step(self, x: Any, h: Any, states: Any, attributes: Mapping[str, Any]) -> Any:
+        admit, output, forget, candidate = np.split(x + h, 4, 1)
+        cell = _sigmoid(forget) * states[1] + _sigmoid(admit) * np.tanh(candidate)
+        return [_sigmoid(output) * np.tanh(cell), cell]
+
+
 def _arrays(nest: object) -> list[NDArray[Any]]:
     return [x.detach().cpu().numpy().copy() for x in tensors_in(nest)]
 
@@ -69,7 +114,8 @@ def _agree(found: NDArray[Any], wanted: NDArray[Any]) -> bool:
 
 
 def _compare(file: Any, outputs: object, feeds: Mapping[str, Any], training: bool) -> str | None:
-    operators: list[Any] = [Dropout, LogSoftmax] + ([] if training else [BatchNormalization])
+    operators: list[Any] = [Dropout, LogSoftmax, RNN, GRU, LSTM]
+    operators += [] if training else [BatchNormalization]
     found: Any = ReferenceEvaluator(file, new_ops=operators).run(None, dict(feeds))
     wanted = _arrays(outputs)
     if len(found) != len(wanted):

@@ -169,6 +169,20 @@ static bool lost_a_detach(const px_onnx_graph *graph) {
   return false;
 }
 
+/* It drops label smoothing too. That is the sixth argument of the call in its notes, which leave
+ * out the last arguments if they are the defaults. */
+static bool lost_label_smoothing(const px_onnx_graph *graph) {
+  enum { SMOOTHING_ARGUMENT = 5 };
+  for (size_t i = 0; i < graph->n_node; i++) {
+    if (strcmp(graph->node[i]->op_type, "SoftmaxCrossEntropyLoss") != 0) continue;
+    const px_span call = px_onnx_metadata(&graph->node[i]->base, "pkg.torch.onnx.fx_node");
+    size_t n_commas = 0;
+    for (size_t at = 0; at < call.size && call.at[at] != ')'; at++) n_commas += call.at[at] == ',';
+    if (n_commas == SMOOTHING_ARGUMENT) return true;
+  }
+  return false;
+}
+
 static void warn_of_guesses(const px_import *self) {
   const px_onnx_graph *graph = self->model->graph;
   bool guessed = false;
@@ -183,6 +197,8 @@ static void warn_of_guesses(const px_import *self) {
   if (lost_a_detach(graph))
     px_log_warn(self->log, "the model calls detach(), which the exporter dropped, so "
                            "gradients flow through it");
+  if (lost_label_smoothing(graph))
+    px_log_warn(self->log, "the loss has label_smoothing, which the exporter dropped");
   if (self->model->producer_name && strcmp(self->model->producer_name, "pytorch") == 0 &&
       has_operator(graph, "Conv") && !has_operator(graph, "BatchNormalization"))
     px_log_warn(self->log, "if a BatchNorm followed a Conv, the exporter has folded it in");

@@ -77,6 +77,21 @@ static px_value reciprocal(const px_node_in *in) {
   return px_divide(in->graph, px_float(in->graph, 1), px_input_at(in, 0));
 }
 
+static px_value is_nan(const px_node_in *in) {
+  const px_value x = px_input_at(in, 0);
+  return negation(in->graph, px_binary(in->graph, PX_EQUAL, x, x));
+}
+
+static px_value is_infinite(const px_node_in *in) {
+  px_graph *graph = in->graph;
+  const bool negative = px_int_attribute(in, "detect_negative", 1),
+             positive = px_int_attribute(in, "detect_positive", 1);
+  const px_value x = px_input_at(in, 0), sought = px_float(graph, positive   ? INFINITY
+                                                                  : negative ? -INFINITY
+                                                                             : NAN);
+  return px_binary(graph, PX_EQUAL, positive && negative ? px_unary(graph, PX_ABS, x) : x, sought);
+}
+
 static px_value identity(const px_node_in *in) {
   const char *mark = in->node->doc_string;
   return mark && strcmp(mark, PX_MARK "detach") == 0 ? px_detach(in->graph, px_input_at(in, 0))
@@ -127,17 +142,25 @@ static px_value leaky(const px_node_in *in) {
                         px_multiply(in->graph, px_input_at(in, 0), slope));
 }
 
-static px_value elu(const px_node_in *in) {
+static px_value exponential_below_zero(const px_node_in *in, float usual_alpha) {
   px_graph *graph = in->graph;
   const px_value x = px_input_at(in, 0),
                  curve =
                      px_unary(graph, PX_EXPM1, px_binary(graph, PX_SMALLER, x, px_float(graph, 0)));
   return where_positive(
-      graph, x, px_multiply(graph, curve, px_float(graph, px_float_attribute(in, "alpha", 1))));
+      graph, x,
+      px_multiply(graph, curve, px_float(graph, px_float_attribute(in, "alpha", usual_alpha))));
 }
+
+static px_value elu(const px_node_in *in) { return exponential_below_zero(in, 1); }
 
 static px_value times(px_graph *graph, px_value x, double factor) {
   return px_multiply(graph, x, px_float(graph, (float)factor));
+}
+
+static px_value selu(const px_node_in *in) {
+  return times(in->graph, exponential_below_zero(in, 1.67326319F),
+               px_float_attribute(in, "gamma", 1.05070102F));
 }
 
 static px_value gelu(const px_node_in *in) {
@@ -194,6 +217,8 @@ const px_operator px_item_operators[] = {
     {"Min", several, 1, PX_MANY_INPUTS, .function = PX_SMALLER,
      .note = "In a tie the first input gets the gradient."},
     {"Not", logical_not, 1, .most_inputs = 1},
+    {"IsNaN", is_nan, 1, 1, .gives = PX_ONNX_BOOL},
+    {"IsInf", is_infinite, 1, 1, "detect_negative,detect_positive", .gives = PX_ONNX_BOOL},
     {"Reciprocal", reciprocal, 1, .most_inputs = 1},
     {"Identity", identity, 1, 1, .note = "No gradient if it is [marked](onnx.md#marks) `detach`."},
     {"Where", where, 3, .most_inputs = 3},
@@ -204,6 +229,7 @@ const px_operator px_item_operators[] = {
     {"LeakyRelu", leaky, 1, 1, .attributes = "alpha"},
     {"PRelu", leaky, 2, .most_inputs = 2},
     {"Elu", elu, 1, 1, .attributes = "alpha"},
+    {"Selu", selu, 1, 1, .attributes = "alpha,gamma"},
     {"Gelu", gelu, 1, 1, .attributes = "approximate"},
     {0},
 };

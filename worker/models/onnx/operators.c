@@ -10,8 +10,9 @@
 #include <stdarg.h>
 #include <string.h>
 
-static const px_operator *const tables[] = {px_item_operators, px_shape_operators,
-                                            px_layer_operators, px_control_operators};
+static const px_operator *const tables[] = {
+    px_item_operators,  px_shape_operators, px_layer_operators,  px_control_operators,
+    px_place_operators, px_loss_operators,  px_einsum_operators, px_recurrent_operators};
 
 static bool is_standard(const px_onnx_node *node) {
   return !*node->domain || strcmp(node->domain, "ai.onnx") == 0;
@@ -81,7 +82,8 @@ static void check_node(findings *self, const px_onnx_node *node) {
         strcmp(attribute->name, "consumed_inputs") != 0)
       note(self, ATTRIBUTES, "%.60s of %s", attribute->name, entry->name);
     if (attribute->t) check_type(self, attribute->t->data_type);
-    if (strcmp(attribute->name, "to") == 0) check_type(self, attribute->i);
+    if (strcmp(attribute->name, "to") == 0 || (entry && strcmp(attribute->name, "dtype") == 0))
+      check_type(self, attribute->i);
   }
 }
 

@@ -1,9 +1,11 @@
 /* The ONNX operators that make, move or reduce items. */
+#include "worker/models/onnx/axes.h"
 #include "worker/models/onnx/translator.h"
 
+#include <math.h>
 #include <string.h>
 
-enum { MEAN = PX_REDUCTIONS, NORM_1, NORM_2, SQUARES };
+enum { MEAN = PX_REDUCTIONS, NORM_1, NORM_2, SQUARES, LOG_SUM, LOG_SUM_EXP };
 
 static px_value constant(const px_node_in *in) {
   if (in->node->n_attribute != 1) return px_graph_fail(in->graph, "it needs exactly one value");
@@ -27,14 +29,9 @@ static px_value constant_of_shape(const px_node_in *in) {
   return px_expand(in->graph, scalar_of(in->graph, in->outputs->value), px_input_at(in, 0));
 }
 
-static px_value part_of_list(px_graph *graph, px_value list, int64_t start, int64_t end) {
-  const px_value first = PX_LIST_OF(graph, start);
-  return px_cut(graph, list, first, PX_LIST_OF(graph, end), 0);
-}
-
 static px_value shape(const px_node_in *in) {
-  return part_of_list(in->graph, px_shape_of(in->graph, px_input_at(in, 0)),
-                      px_int_attribute(in, "start", 0), px_int_attribute(in, "end", INT64_MAX));
+  return px_part_along(in->graph, px_shape_of(in->graph, px_input_at(in, 0)),
+                       px_int_attribute(in, "start", 0), px_int_attribute(in, "end", INT64_MAX), 0);
 }
 
 static px_value size(const px_node_in *in) { return px_count_of(in->graph, px_input_at(in, 0)); }
@@ -155,10 +152,20 @@ static px_value gather_nd(const px_node_in *in) {
       place = px_unsqueeze(graph, place, PX_LIST_OF(graph, -1));
     flat = px_add(graph, px_multiply(graph, flat, count), place);
   }
-  const px_value rest = part_of_list(graph, sizes, n_batch + depth, INT64_MAX),
+  const px_value rest = px_part_along(graph, sizes, n_batch + depth, INT64_MAX, 0),
                  open = PX_LIST_OF(graph, -1);
   return px_gather(graph, px_reshape(graph, x, px_concat(graph, PX_VALUES(open, rest), 0), false),
                    flat, 0);
+}
+
+/* The largest item is taken out first, so that nothing overflows, unless it is infinite. */
+static px_value log_sum_exp(px_graph *graph, px_value x, px_value axes) {
+  const px_value largest = px_reduce(graph, PX_MAXIMUM, px_detach(graph, x), axes),
+                 size = px_unary(graph, PX_ABS, largest),
+                 finite = px_binary(graph, PX_LESS, size, px_float(graph, INFINITY)),
+                 shift = px_where(graph, finite, largest, px_float(graph, 0)),
+                 powers = px_unary(graph, PX_EXP, px_subtract(graph, x, shift));
+  return px_add(graph, px_unary(graph, PX_LOG, px_reduce(graph, PX_SUM, powers, axes)), shift);
 }
 
 static px_value reduced(px_graph *graph, uint32_t function, px_value x, px_value axes) {
@@ -167,6 +174,8 @@ static px_value reduced(px_graph *graph, uint32_t function, px_value x, px_value
   case NORM_1: return px_reduce(graph, PX_SUM, px_unary(graph, PX_ABS, x), axes);
   case SQUARES: return px_reduce(graph, PX_SUM, px_unary(graph, PX_SQUARE, x), axes);
   case NORM_2: return px_unary(graph, PX_NORM_ROOT, reduced(graph, SQUARES, x, axes));
+  case LOG_SUM: return px_unary(graph, PX_LOG, px_reduce(graph, PX_SUM, x, axes));
+  case LOG_SUM_EXP: return log_sum_exp(graph, x, axes);
   default: return px_reduce(graph, function, x, axes);
   }
 }
@@ -230,6 +239,8 @@ const px_operator px_shape_operators[] = {
     REDUCES("ReduceL1", NORM_1),
     REDUCES("ReduceL2", NORM_2),
     REDUCES("ReduceSumSquare", SQUARES),
+    REDUCES("ReduceLogSum", LOG_SUM),
+    REDUCES("ReduceLogSumExp", LOG_SUM_EXP),
     {"ArgMax", argmax, 1, 1, "axis,keepdims,select_last_index", PX_MAXIMUM, .gives = PX_ONNX_INT64},
     {"ArgMin", argmax, 1, 1, "axis,keepdims,select_last_index", PX_MINIMUM, .gives = PX_ONNX_INT64},
     {0},

@@ -27,9 +27,12 @@ bool px_is_made_up_name(const char *name) {
 static bool is_weight_slot(const px_onnx_node *node, size_t slot) {
   static const char *const layers[] = {
       "Conv", "Gemm", "MatMul", "BatchNormalization", "LayerNormalization", "PRelu"};
+  static const char *const recurrent[] = {"RNN", "GRU", "LSTM"};
+  for (size_t i = 0; i < PX_COUNT(recurrent); i++) /* W, R, the biases and the peepholes */
+    if (strcmp(node->op_type, recurrent[i]) == 0) return (slot >= 1 && slot <= 3) || slot == 7;
   for (size_t i = 0; i < PX_COUNT(layers); i++)
     if (strcmp(node->op_type, layers[i]) == 0) return slot == 1 || slot == 2;
-  return false;
+  return strcmp(node->op_type, "Einsum") == 0;
 }
 
 static px_status count_uses(void *context, px_onnx_graph *graph, px_error *err) {

@@ -94,7 +94,8 @@ typedef struct px_operator {
 enum { PX_MANY_INPUTS = 4096 };
 
 extern const px_operator px_item_operators[], px_shape_operators[], px_layer_operators[],
-    px_control_operators[];
+    px_control_operators[], px_place_operators[], px_loss_operators[], px_einsum_operators[],
+    px_recurrent_operators[];
 
 /* PX_NO_VALUE for an input that is left out. */
 static inline px_value px_input_at(const px_node_in *in, size_t input) {
