@@ -29,9 +29,7 @@ class Model(Predictor):
         super().__init__(run, **options)
         self.run = pathlib.Path(run).absolute()
         self.summary: dict[str, Any] = json.loads((self.run / "summary.json").read_text())
-        self.metrics: dict[str, Any] = self.summary.get(
-            "eval", self.summary.get("validation", {})
-        )
+        self.metrics: dict[str, Any] = self.summary.get("eval", self.summary.get("validation", {}))
 
 
 def _find_worker() -> str:

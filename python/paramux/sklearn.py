@@ -20,7 +20,18 @@ from paramux._tables import as_arrow, is_table
 from paramux._training import train
 
 _LABEL, _WEIGHT = "paramux_label", "paramux_weight"
-_OWN_OPTIONS = {"data", "label", "labels", "item", "task", "classes", "positive", "weight", "eval", "out"}
+_OWN_OPTIONS = {
+    "data",
+    "label",
+    "labels",
+    "item",
+    "task",
+    "classes",
+    "positive",
+    "weight",
+    "eval",
+    "out",
+}
 
 
 def _table_of(rows: Any) -> Any:

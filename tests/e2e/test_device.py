@@ -10,6 +10,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+from events import job_of
 from harness import (
     BIN,
     WORKER,
@@ -53,7 +54,7 @@ def same_as_the_cpu(*job, **where):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_every_built_in_model_reaches_the_cpus_loss_with_no_operator_on_the_host(job, model):
+def test_the_models_from_lr_to_dlrm_reach_the_cpus_loss_with_no_operator_on_the_host(job, model):
     log = same_as_the_cpu(*job, "--model", model)["log"]
     assert ON_HOST not in log
     assert "copied to it" not in log
@@ -69,6 +70,12 @@ def test_every_built_in_model_reaches_the_cpus_loss_with_no_operator_on_the_host
 )
 def test_so_does_a_job_with_the_controls_of_training(job, flags):
     assert ON_HOST not in same_as_the_cpu(*job, *flags.split())["log"]
+
+
+@pytest.mark.parametrize("kind", ["din", "mmoe", "two-tower", "rank"])
+def test_so_does_a_recommender_with_some_operators_on_the_host(kind):
+    job = [*job_of(kind, 500), "--eval-split", 0.2, "--epochs", 1, "--batch-size", 64]
+    assert ON_HOST in same_as_the_cpu(*job)["log"]
 
 
 def test_so_do_lists_and_classes():
@@ -118,7 +125,9 @@ def test_an_operator_that_it_lacks_runs_on_the_host_and_the_log_says_so():
     # The host's operator and the dump both read `scale`, which lives on the device.
     train(*job, "--device", "test", "--dump-tensors", "dump", out="dumped")
     for weight in graph.initializer:
-        assert np.array_equal(np.load(f"dump/worker-0/{weight.name}.npy"), numpy_helper.to_array(weight))
+        assert np.array_equal(
+            np.load(f"dump/worker-0/{weight.name}.npy"), numpy_helper.to_array(weight)
+        )
 
 
 def test_a_killed_job_ends_with_the_same_bits_and_its_checkpoint_moves_to_the_cpu(

@@ -68,7 +68,9 @@ def test_labels_go_by_number_and_may_name_their_positive():
 
 def test_a_leak_into_any_label_draws_a_warning():
     rows = [f"{i % 2},{i // 2 % 2},{i // 2 % 2},u{i % 7}" for i in range(200)]
-    log = run(command("inspect", write("a.csv", ["a,b,leak,user", *rows]), "--labels", "a,b")).stderr
+    log = run(
+        command("inspect", write("a.csv", ["a,b,leak,user", *rows]), "--labels", "a,b")
+    ).stderr
     assert 'column "leak" is a copy of the label in all 200 rows with b' in log
 
 

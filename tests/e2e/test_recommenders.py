@@ -1,14 +1,19 @@
 """What holds for all four recommender jobs."""
 
+import os
 import pathlib
+import re
 import signal
+import sys
 
 import numpy as np
 import pytest
-from events import job_of, printed, rows_of
+from events import job_of, pairs, printed, rows_of
 from graphs import outputs_of
 from harness import (
+    BIN,
     LAUNCH,
+    ROOT,
     await_step,
     checkpoints,
     command,
@@ -102,7 +107,9 @@ def test_python_trains_on_a_frame_and_predicts_as_the_command_does(kind, px, pa)
     with px.train(table, epochs=2, out="frame", verbose=False, **options) as model:
         assert model.summary["model_digest"] == digest("--data", "train.csv", *flags, "--epochs", 2)
         found = model.predict(table).reshape(len(rows), -1)
-        assert model.labels == (["click", "sale", "amount", *["size"] * 3] if kind == "mmoe" else [])
+        assert model.labels == (
+            ["click", "sale", "amount", *["size"] * 3] if kind == "mmoe" else []
+        )
     wanted = [row[:3] for row in printed("predict", "--from", "run", "--data", "train.csv")]
     np.testing.assert_allclose(found[:, :3], np.array(wanted, float), rtol=1e-7)
 
@@ -118,3 +125,21 @@ def test_a_stopped_job_goes_on_with_more_workers_and_trains_on_every_row(kind, s
     epochs = int(checkpoints()[-1].name[5:]) // -(-n_rows // 8) + 2
     run(command("train", *job, "--epochs", epochs, "--resume", workers=3))
     assert summary()["rows_trained"] == epochs * n_rows
+
+
+@pytest.mark.optimised_only
+def test_the_manuals_page_leads_from_a_log_to_unseen_items_that_suit_each_user(monkeypatch):
+    events = [(row["user"], row["item"]) for row in rows_of(pairs("all.csv", 3000))]
+    events = [(f"{user}-{i % 20}", item) for i, (user, item) in enumerate(events)]
+    write("events.csv", ["user,item,time", *(f"{u},{it},{i}" for i, (u, it) in enumerate(events))])
+    page = (ROOT / "docs/recommending.md").read_text()
+    script = ["import subprocess"]
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        script.append(code if language == "python" else f"subprocess.check_call({code!r}, shell=1)")
+    monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
+    run([sys.executable, "-c", "\n".join(script)])
+    top = [(row["user"], row["item"]) for row in rows_of("top10.csv")]
+    assert len(top) == 10 * len({user for user, _ in events})
+    assert not set(top) & set(events)
+    suits = [int(user[1:].split("-")[0]) % 6 == int(item[1:]) % 6 for user, item in top[::10]]
+    assert np.mean(suits) > 0.9

@@ -11,7 +11,9 @@ ITEMS = [f"i{i},b{i % 4}" for i in range(60)]
 
 
 def recommended(queries, items, *flags, **where):
-    return printed("recommend", "--from", "run", "--data", queries, "--items", items, *flags, **where)
+    return printed(
+        "recommend", "--from", "run", "--data", queries, "--items", items, *flags, **where
+    )
 
 
 def all_scores(queries, items):
