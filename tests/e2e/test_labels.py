@@ -10,7 +10,7 @@ from harness import command, refusal, run, train, write
 from sklearn import metrics
 
 
-@pytest.mark.parametrize("model", ["mmoe", "deepfm", "dlrm"])
+@pytest.mark.parametrize("model", ["mmoe", "deepfm", "dcn"])
 def test_each_label_is_learnt_and_measured_on_the_rows_that_have_it(model):
     data = ["--data", outcomes("train.csv", 6000), "--eval", outcomes("test.csv", 900, 1)]
     labels = ["--labels", "sale:2,amount,size,click:binary:0.5"]
