@@ -79,7 +79,10 @@ static px_status predict_all(predictor *self, px_error *err) {
     px_log_warn(log,
                 "%" PRIu64 " weights are not numbers from 0 to 1e18, and count as 1 in the metrics",
                 n_bad_weights);
-  if (metrics.rows) px_log_line(log, "against the labels: %s", text.text);
+  /* The batches follow the file, so they part the groups over which a model's own loss may be. */
+  const px_schema *schema = &model->manifest.schema;
+  if (metrics.rows && !(schema->signature.head.task == PX_OWN_LOSS && *schema->group))
+    px_log_line(log, "against the labels: %s", text.text);
   return PX_OK;
 }
 

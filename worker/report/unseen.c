@@ -64,13 +64,14 @@ static px_status tally_block(checker *self, px_error *err) {
   return PX_OK;
 }
 
-/* An imported model's column goes by the first lookup that it feeds. */
+/* An imported model's column goes by the first lookup that it feeds, and a list by its last id. */
 static const id_tally *tally_of(const checker *self, const px_column *column, uint32_t field) {
   const px_signature *signature = &self->model->schema.signature;
   if ((column->role != PX_CATEGORICAL && column->role != PX_LIST) || column->is_optional)
     return NULL;
   if (!column->input) return &self->fields[field];
-  const uint32_t item = signature->inputs[column->input - 1].first + column->item;
+  const uint32_t item =
+      signature->inputs[column->input - 1].first + column->item + px_column_items(column) - 1;
   for (uint32_t i = 0; !column->padding[0] && i < signature->n_lookups; i++)
     if (signature->lookups[i].item == item) return &self->fields[i];
   return NULL;

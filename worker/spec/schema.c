@@ -30,6 +30,7 @@ static const px_field column_fields[] = {
     PX_FIELD("input", px_column, input, U32),
     PX_FIELD("item", px_column, item, U32),
     PX_FIELD("unscaled", px_column, unscaled, BOOL),
+    PX_FIELD("hashed", px_column, hashed, BOOL),
     PX_FIELD("padding", px_column, padding, TEXT),
     PX_NAME_FIELD("texts", px_column, texts, texts_names),
     {0},
@@ -96,6 +97,7 @@ const px_field px_schema_fields[] = {
     PX_FIELD("fields", px_schema, fields, U32),
     PX_FIELD("buckets", px_schema, buckets, U32),
     PX_FIELD("pixels", px_schema, pixels, U32),
+    PX_FIELD("first_index", px_schema, first_index, U32),
     PX_FIELD("value_mean", px_schema, value_mean, F64),
     PX_FIELD("value_scale", px_schema, value_scale, F64),
     PX_ITEMS_FIELD("classes", px_schema, signature.head.classes, signature.head.n_classes, LIST,
@@ -204,11 +206,13 @@ static bool inputs_fit(const px_schema *schema) {
     const px_model_input *input = column->input && column->input <= signature->n_inputs
                                       ? &signature->inputs[column->input - 1]
                                       : NULL;
-    const bool integers = column->role == PX_CATEGORICAL || column->role == PX_INTEGER;
-    if (column->role == PX_LIST || column->role == PX_TIME || column->role == PX_VECTOR ||
+    const bool integers =
+        column->role == PX_CATEGORICAL || column->role == PX_INTEGER || column->role == PX_LIST;
+    if (column->role == PX_TIME || column->role == PX_VECTOR ||
         column->input > signature->n_inputs ||
         ((integers || column->role == PX_NUMERIC_COLUMN) &&
-         (!input || input->integers != integers || column->item >= px_input_items(input))))
+         (!input || input->integers != integers || !px_column_items(column) ||
+          (uint64_t)column->item + px_column_items(column) > px_input_items(input))))
       return false;
   }
   for (uint32_t i = 0; i < signature->n_tables; i++) n_lookups += signature->tables[i].n_lookups;
@@ -216,7 +220,7 @@ static bool inputs_fit(const px_schema *schema) {
     if (signature->lookups[i].item >= signature->n_integers) return false;
   return n_lookups == signature->n_lookups && signature->head.n_scores <= PX_MAX_CLASSES &&
          signature->n_tables <= PX_MAX_KEYED_TABLES && !schema->n_crosses && !schema->buckets &&
-         !px_format_has_pairs(schema->format) &&
+         schema->format != PX_FORMAT_LIBFFM &&
          (schema->format != PX_FORMAT_IDX || schema->pixels == signature->n_numbers);
 }
 

@@ -73,8 +73,10 @@ typedef struct {
   uint32_t input,
       item;      /* unless 0, the number of the imported model's input that it feeds; where */
   bool unscaled; /* its numbers enter an imported model as they are, as a label's must */
-  /* Unless empty, a whole number that the imported model takes for "no id". This text and the empty
-   * one enter as that number, and every other as half its key, which is never negative. */
+  bool hashed;   /* of a list that feeds an input: its ids enter as keys, and not as numbers */
+  /* Unless empty, a whole number that the imported model takes for "no id". Where ids are hashed,
+   * this text and the empty one enter as that number, and every other as half its key, which is
+   * never negative. A short list is filled up with it. */
   char padding[24];
   /* Of the sample, and not saved: it held whole numbers alone, and their bounds. */
   bool whole;
@@ -112,6 +114,9 @@ typedef struct {
   uint32_t fields;        /* in LIBFFM data */
   uint32_t buckets;       /* to each doubling */
   uint32_t pixels;        /* in an IDX image */
+  /* For an imported model: the LIBSVM index of its input's first item, 0 or 1; and the sample's
+   * highest, which is not saved. */
+  uint32_t first_index, last_index;
   double value_mean, value_scale; /* for pixels and LIBSVM values */
   bool unscaled;                  /* numbers enter an imported model as they are */
   bool shares_given; /* --share says which columns share ids, so the graph does not; not saved */
@@ -144,6 +149,16 @@ uint32_t px_schema_count(const px_schema *schema, px_role role);
 /* What a column adds to a row of a built-in model. Both follow the order of the columns. */
 uint32_t px_column_fields(const px_schema *schema, const px_column *column);
 uint32_t px_column_numbers(const px_column *column);
+
+/* Of a column that feeds an imported model: whether its ids enter as hashes of their text. */
+static inline bool px_column_is_hashed(const px_column *column) {
+  return column->role == PX_CATEGORICAL || (column->role == PX_LIST && column->hashed);
+}
+
+/* How many of its input's items it fills. */
+static inline uint32_t px_column_items(const px_column *column) {
+  return column->role == PX_LIST ? column->max_length : 1;
+}
 
 /* The first column with this role, or `n_columns`. */
 uint32_t px_schema_find(const px_schema *schema, px_role role);

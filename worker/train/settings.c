@@ -65,14 +65,17 @@ static px_status check_model(const px_options *options, px_error *err) {
       (s->loss || s->freeze || s->train || s->reading.inputs.count || !s->scale))
     return PX_FAIL(err, PX_INVALID,
                    "--input, --no-scale, --loss, --freeze and --train are for --model FILE.onnx");
-  if (imported && (s->reading.vector || s->reading.time || s->reading.labels || s->reading.item))
-    return PX_FAIL(err, PX_INVALID,
-                   "--labels, --item, --vector and --time are for the built-in models");
-  if (imported && (s->reading.list || s->reading.sequence || s->reading.cross || s->dropout > 0 ||
-                   s->hidden || s->init_std > 0))
+  if (imported && (s->reading.labels || s->reading.item))
     return PX_FAIL(
         err, PX_INVALID,
-        "--list, --cross, --hidden and --dropout are for the built-in models, as is --init-std");
+        "--labels and --item are for the built-in models\n  Let the model work out its loss from "
+        "its "
+        "inputs, and name that with --loss. predict --output prints any of its outputs.");
+  if (imported && (s->reading.vector || s->reading.time))
+    return PX_FAIL(err, PX_INVALID, "--vector and --time are for the built-in models");
+  if (imported && (s->reading.cross || s->dropout > 0 || s->hidden || s->init_std > 0))
+    return PX_FAIL(err, PX_INVALID,
+                   "--cross, --hidden and --dropout are for the built-in models, as is --init-std");
   return PX_OK;
 }
 

@@ -7,7 +7,12 @@
 PX_MUST_CHECK px_status px_binding_assign(px_schema *schema, const px_data_options *options,
                                           px_error *err);
 
-/* Afterwards, gives the others theirs by type, or the pixels, and settles all inputs' sizes. */
+/* For a column that turns out to hold lists. Returns whether an input of integers takes them: the
+ * one that it feeds already, or else the one of its name. */
+bool px_binding_take_list(px_schema *schema, uint32_t number);
+
+/* Afterwards, gives the others theirs by type, or the pixels, or the LIBSVM values, and settles all
+ * inputs' sizes. */
 PX_MUST_CHECK px_status px_binding_complete(px_schema *schema, px_error *err);
 
 /* Once the tables are known: columns of numbers that fit theirs stay integers, and the rest are

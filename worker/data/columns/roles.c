@@ -83,7 +83,9 @@ static px_status assign_role(px_schema *schema, const char *flag, const char *li
     for (uint32_t i = first; i <= last; i++) {
       uint32_t *current = &schema->columns[i].role;
       if (*current == PX_LABEL && first < last) continue; /* a range may span the label */
-      if (*current != PX_UNDECIDED && *current != role) {
+      if (*current == PX_CATEGORICAL && role == PX_LIST && px_is_imported(&schema->signature))
+        schema->columns[i].hashed = true; /* though its ids may be numbers */
+      else if (*current != PX_UNDECIDED && *current != role) {
         px_error_set(err, PX_INVALID, "%s: ", flag);
         px_schema_name_column(schema, i, err);
         px_error_append(err, " is named by another option too");
@@ -222,11 +224,11 @@ static px_status assign_sequences(px_schema *schema, const px_data_options *opti
   return PX_OK;
 }
 
-/* A query's id says nothing of the next query. An option may still make it a feature. */
-static void ignore_group(px_schema *schema) {
+void px_column_ignore_group(px_schema *schema) {
   uint32_t column = 0;
   px_error found_later;
-  if (px_column_find(schema, px_span_of(schema->group), &column, &found_later) == PX_OK &&
+  if (*schema->group &&
+      px_column_find(schema, px_span_of(schema->group), &column, &found_later) == PX_OK &&
       schema->columns[column].role == PX_UNDECIDED)
     schema->columns[column].role = PX_IGNORED;
 }
@@ -262,7 +264,5 @@ px_status px_column_roles_assign(px_schema *schema, const px_data_options *optio
                    "--list-separator: \"%s\" is not one character, or the word space", separator);
   schema->pooling = options->pooling;
   PX_TRY(share_keys(schema, options->share, err));
-  PX_TRY(add_crosses(schema, options->cross, err));
-  if (*schema->group && !px_is_imported(&schema->signature)) ignore_group(schema);
-  return PX_OK;
+  return add_crosses(schema, options->cross, err);
 }

@@ -29,3 +29,7 @@ PX_MUST_CHECK px_status px_column_find(const px_schema *schema, px_span name, ui
 /* A column, the members of a struct, or FIRST-LAST. A name may itself hold dashes. */
 PX_MUST_CHECK px_status px_columns_find_range(const px_schema *schema, px_span item,
                                               uint32_t *first, uint32_t *last, px_error *err);
+
+/* A query's id says nothing of the next query, so the column of --group is left out, unless an
+ * option or an imported model's input has claimed it. */
+void px_column_ignore_group(px_schema *schema);

@@ -2,6 +2,7 @@
 #include "worker/data/features/infer.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/columns/binding.h"
 #include "worker/data/columns/label_list.h"
 #include "worker/data/columns/roles.h"
 #include "worker/data/features/labels.h"
@@ -40,9 +41,10 @@ typedef struct {
   const px_dataset *data;
   px_log *log;
   bool extends; /* the model of --init-from has settled all but some columns */
-  bool fits_buckets, found_vector;
-  bool forgiving; /* bad rows will be skipped */
-  uint64_t n_fields;
+  bool fits_buckets, found_vector, found_list; /* the last for an imported model */
+  bool forgiving;                              /* bad rows will be skipped */
+  uint64_t n_fields, last_index;
+  bool has_index_0;
   px_row_buffer buffer;
   px_column_block block;
   column_tally *columns;
@@ -146,8 +148,11 @@ static void tally_column(sample *self, uint32_t number, const px_row *row) {
     for (size_t i = cell.run.first; i < cell.run.first + cell.run.count; i++)
       if (!isnan(block->floats[i])) px_moments_add(&tally->squashed, block->floats[i]);
   } else if (role == PX_LIST) {
-    for (size_t i = cell.run.first; i < cell.run.first + cell.run.count; i++)
+    for (size_t i = cell.run.first; i < cell.run.first + cell.run.count; i++) {
       tally_texts(tally, typed, (px_cell){.text = block->items[i]});
+      if (self->schema->columns[number].input && !tally->n_words) /* its ids may be numbered */
+        tally_field(tally, typed, (px_cell){.text = block->items[i]}, row);
+    }
     tally->texts = PX_MIN(tally->texts, PX_TEXTS_WITH_DIGITS);
   } else if (role != PX_NUMERIC_COLUMN) {
     tally_texts(tally, typed, cell);
@@ -164,6 +169,8 @@ static px_status tally_row(sample *self, const px_row *row, px_error *err) {
     if (!self->schema->columns[i].inherited) tally_column(self, i, row);
   for (const px_pair *pair = block->pairs; pair < PX_END(block->pairs, block->n_pairs); pair++) {
     if (pair->value != 0) px_moments_add(&self->values, log2(fabs(pair->value)));
+    self->has_index_0 |= !pair->index;
+    self->last_index = PX_MAX(self->last_index, pair->index);
     if (pair->field < PX_MAX_COLUMNS) self->n_fields = PX_MAX(self->n_fields, pair->field + 1);
   }
   /* A stride that shares no factor with the usual widths visits every part of the images. */
@@ -274,7 +281,22 @@ static void fit_buckets(const px_dataset *data, px_column *column, const column_
   column->bins = recur ? 0 : (uint32_t)fmin(fmax(cbrt((double)data->n_rows / 300), 1), MOST_BINS);
 }
 
-static px_status settle_columns(sample *self, px_error *err) {
+/* An imported model takes no times or vectors, and only the lists that have an input. */
+static void settle_for_import(sample *self, uint32_t number, bool was_list, uint32_t max_length) {
+  px_column *column = &self->schema->columns[number];
+  const column_tally *tally = &self->columns[number];
+  if (column->role == PX_INTEGER &&
+      is_nearly_all(tally->n_lists, tally->squashed.count + tally->n_words - tally->n_lists))
+    column->role = PX_LIST;
+  if (column->role == PX_TIME || column->role == PX_VECTOR ||
+      (column->role == PX_LIST && !px_binding_take_list(self->schema, number)))
+    column->role = PX_IGNORED;
+  if (column->role != PX_LIST) return;
+  if (!column->max_length) column->max_length = max_length;
+  self->found_list |= !was_list;
+}
+
+static px_status settle_columns(sample *self, const px_data_options *options, px_error *err) {
   for (uint32_t i = 0; i < self->schema->n_columns; i++) {
     px_column *column = &self->schema->columns[i];
     const column_tally *tally = &self->columns[i];
@@ -290,7 +312,8 @@ static px_status settle_columns(sample *self, px_error *err) {
                "--categorical or --ignore.");
       return px_row_locate(&self->buffer, &tally->dressed_row, err);
     }
-    const bool is_undecided = column->role == PX_UNDECIDED || column->role == PX_UNDECIDED_TEXT;
+    const bool is_undecided = column->role == PX_UNDECIDED || column->role == PX_UNDECIDED_TEXT,
+               was_list = column->role == PX_LIST;
     if (is_undecided) {
       column->role = choose_role(self, i, tally);
       warn_of_role(self, i, tally);
@@ -301,9 +324,8 @@ static px_status settle_columns(sample *self, px_error *err) {
             ? !column->width
             : is_undecided && column->role == PX_CATEGORICAL && !tally->has_text)
       set_aside(self, i);
-    if (px_is_imported(&self->schema->signature) &&
-        (column->role == PX_TIME || column->role == PX_LIST || column->role == PX_VECTOR))
-      column->role = PX_IGNORED;
+    if (px_is_imported(&self->schema->signature))
+      settle_for_import(self, i, was_list, (uint32_t)options->max_length);
     column->whole =
         tally->squashed.count && !tally->n_words && !tally->n_fractions && !tally->n_codes;
     column->texts = column->role == PX_NUMERIC_COLUMN ? PX_NUMBER_TEXTS : tally->texts;
@@ -357,7 +379,8 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
       if (tally_row(self, row, err) != PX_OK && !(self->forgiving && err->status == PX_INVALID))
         return px_row_locate(&self->buffer, row, err);
   }
-  PX_TRY(settle_columns(self, err));
+  PX_TRY(settle_columns(self, options, err));
+  if (self->found_list) return PX_OK; /* the model cannot be fitted before its ids are seen */
   if (self->extends) return px_schema_complete(schema, err);
   if (px_format_has_columns(schema->format) && !schema->signature.n_inputs)
     schema->buckets = options->fits_buckets ? FINE_BUCKETS : (uint32_t)options->buckets;
@@ -369,6 +392,11 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
   if (px_format_has_pairs(schema->format))
     schema->value_scale =
         exp2(-floor(fmax(self->values.mean + px_moments_deviation(&self->values) - 1, 0)));
+  if (schema->format == PX_FORMAT_LIBSVM && px_is_imported(&schema->signature)) {
+    schema->first_index = !self->has_index_0;
+    schema->last_index = (uint32_t)PX_MIN(self->last_index, INT32_MAX);
+    schema->value_scale = 1;
+  }
   if (schema->format == PX_FORMAT_LIBFFM)
     schema->fields = (uint32_t)(options->fields ? options->fields : PX_MAX(self->n_fields, 1));
   if (schema->signature.n_inputs) PX_TRY(options->fit(options->fit_context, schema, err));
@@ -380,13 +408,14 @@ static px_status infer(sample *self, const px_data_options *options, px_error *e
   return px_schema_complete(schema, err);
 }
 
-/* Sets *again if a column turned out to hold vectors, whose items have not been looked at yet. */
+/* Sets *again if a column turned out to hold vectors, or lists for an imported model, whose items
+ * have not been looked at yet. */
 static px_status infer_once(px_schema *schema, const px_dataset *data,
                             const px_data_options *options, bool extends, bool *again,
                             px_error *err) {
   sample self = {schema, data, options->log, extends, .forgiving = options->skip_bad_rows > 0};
   const px_status status = infer(&self, options, err);
-  *again = self.found_vector;
+  *again = self.found_vector || self.found_list;
   px_row_buffer_free(&self.buffer);
   px_column_block_free(&self.block);
   for (size_t i = 0; i < PX_MAX_HEADS; i++) px_label_tally_free(&self.labels[i]);

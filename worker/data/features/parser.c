@@ -274,6 +274,43 @@ static px_status add_array(const px_parser *self, const px_model_input *input, s
       input->name);
 }
 
+/* An imported model takes a LIBSVM row as a dense one. */
+static px_status spread_pairs(const px_parser *self, size_t row, px_cell cell, px_error *err) {
+  const uint32_t first = self->schema->first_index, count = self->signature->n_numbers;
+  float *numbers = memset(numbers_of(self, row), 0, count * sizeof *numbers);
+  const px_pair *pairs = self->block.pairs + cell.run.first;
+  for (const px_pair *pair = pairs; pair < pairs + cell.run.count; pair++) {
+    if (pair->index - first >= count)
+      return PX_FAIL(err, PX_INVALID,
+                     "index %" PRIu64 " is not among those of input \"%s\", %u to %u\n  Fix the "
+                     "row, or export a model with a wider input.",
+                     pair->index, self->signature->inputs->name, first, first + count - 1);
+    numbers[pair->index - first] += (float)pair->value;
+  }
+  return PX_OK;
+}
+
+/* A list's last ids end its input, and padding comes before them. */
+static px_status add_padded_lists(px_parser *self, uint32_t number, const px_cell *cells,
+                                  px_error *err) {
+  const px_column *column = &self->schema->columns[number];
+  const px_key_space space = px_column_key_space(self->schema, number);
+  const int64_t padding = strtoll(column->padding, NULL, 10);
+  for (size_t row = 0; row < self->block.n_rows; row++) {
+    int64_t *id = integers_of(self, row) + item_of(self, column);
+    const size_t count = PX_MIN(cells[row].run.count, column->max_length),
+                 end = cells[row].run.first + cells[row].run.count;
+    for (size_t i = count; i < column->max_length; i++) *id++ = padding;
+    for (size_t i = end - count; i < end; i++, id++) {
+      if (column->hashed)
+        *id = hashed_id(column, space, self->block.items[i]);
+      else if (px_parse_integer(self->schema, self->block.items[i], padding, id, err) != PX_OK)
+        return err->status;
+    }
+  }
+  return PX_OK;
+}
+
 static px_status add_column(px_parser *self, uint32_t number, px_error *err) {
   const px_cell *cells = px_cells(&self->block, number);
   const size_t n_rows = self->block.n_rows;
@@ -291,8 +328,12 @@ static px_status add_column(px_parser *self, uint32_t number, px_error *err) {
       keys_of(self, number)[row] =
           time_key(px_column_key_space(self->schema, number), cells[row].real, HOUR_OF_WEEK);
     break;
-  case PX_CELL_LIST:
-  case PX_CELL_PAIRS: break; /* they go straight into the id input */
+  case PX_CELL_LIST: /* a built-in model's go straight into the id input, as do pairs */
+    return px_is_imported(self->signature) ? add_padded_lists(self, number, cells, err) : PX_OK;
+  case PX_CELL_PAIRS:
+    for (size_t row = 0; px_is_imported(self->signature) && row < n_rows; row++)
+      PX_TRY(spread_pairs(self, row, cells[row], err));
+    break;
   case PX_CELL_INTEGER:
     for (size_t row = 0, item = item_of(self, &self->schema->columns[number]); row < n_rows; row++)
       integers_of(self, row)[item] = cells[row].integer;
@@ -451,7 +492,10 @@ static px_status add_block(px_parser *self, const px_row_buffer *buffer, const p
   for (size_t i = 0; i < block->n_rows; i++)
     PX_TRY(add_targets(self, buffer->data, &rows[i], i, err));
   self->n_numbers = 0;
-  for (uint32_t i = 0; i < block->n_columns; i++) PX_TRY(add_column(self, i, err));
+  for (uint32_t i = 0; i < block->n_columns; i++)
+    if (add_column(self, i, err) != PX_OK)
+      return block->types[i] == PX_CELL_LIST ? blame(self, &buffer->data->files[rows->file], i, err)
+                                             : err->status;
   const bool imported = px_is_imported(self->signature);
   if (imported || *block->types == PX_CELL_PAIRS) {
     for (size_t i = 0; i < block->n_rows; i++)

@@ -4,6 +4,7 @@
 #include "actors/base/file.h"
 #include "actors/base/memory.h"
 #include "actors/base/module.h"
+#include "worker/data/columns/binding.h"
 #include "worker/data/columns/roles.h"
 #include "worker/data/formats/header.h"
 #include "worker/data/formats/readers.h"
@@ -103,6 +104,18 @@ static px_status match_by_position(opener *self, const px_schema *own, px_error 
   return PX_OK;
 }
 
+/* An imported model's input may have claimed the column for single integers. */
+static void settle_role(px_schema *schema, uint32_t number, const px_arrow_leaf *leaf) {
+  px_column *column = &schema->columns[number];
+  const bool has_lists = leaf->type.kind == PX_ARROW_LIST || leaf->type.kind == PX_ARROW_FIXED_LIST,
+             is_open =
+                 column->role == PX_UNDECIDED || (column->role == PX_INTEGER && !column->inherited);
+  if (has_lists && is_open && px_binding_take_list(schema, number))
+    column->role = PX_LIST;
+  else if (column->role == PX_UNDECIDED)
+    column->role = role_of(leaf, schema);
+}
+
 static px_status find_columns(opener *self, px_error *err) {
   const px_file_opening *with = self->with;
   px_table_file *table = &self->layout->table;
@@ -117,8 +130,8 @@ static px_status find_columns(opener *self, px_error *err) {
   }
   px_schema *open = with->draft ? with->draft : with->growing;
   for (uint32_t i = 0; open && i < open->n_columns; i++)
-    if (open->columns[i].role == PX_UNDECIDED && table->field_of[i] < table->n_fields)
-      open->columns[i].role = role_of(&self->leaves.items[table->field_of[i]], open);
+    if (table->field_of[i] < table->n_fields)
+      settle_role(open, i, &self->leaves.items[table->field_of[i]]);
   return px_table_find_extras(table, with, &self->names, err);
 }
 

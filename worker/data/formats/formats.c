@@ -36,10 +36,10 @@ static px_status check_format(const char *path, px_format found, const px_file_o
         imported
             ? "but the training data does not"
             : "which only an imported model reads\n  Give --model FILE.onnx, or export it as CSV.");
-  if (imported && px_format_has_pairs(format))
+  if (imported && format == PX_FORMAT_LIBFFM)
     return PX_FAIL(err, PX_INVALID,
-                   "%s is a %s file, which an imported model does not read\n  Give it columns, IDX "
-                   "or an .npz.",
+                   "%s is a %s file, which an imported model does not read\n  Give it columns, "
+                   "LIBSVM, IDX or an .npz.",
                    path, px_format_names[format]);
   if (format != PX_FORMAT_IDX) PX_TRY(px_refuse_foreign(with, path, err));
   if (format == PX_FORMAT_NPZ)

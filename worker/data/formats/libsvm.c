@@ -113,7 +113,7 @@ static px_status decode(px_column_block *block, const px_data_file *file, const 
   for (size_t n_ids = 0; (status = take_pair(&text, block->schema, pair, err)) == PX_OK; pair++) {
     if (block->raw) continue;
     if ((n_ids += pair->value != 0) > PX_MAX_ROW_IDS) return px_too_many_ids(err);
-    if (pair->field < n_fields) continue;
+    if (!pair->field || pair->field < n_fields) continue;
     status = PX_FAIL(err, PX_INVALID,
                      "field %" PRIu64
                      " is not among the model's %u\n  Fix the row, or train with more --fields.",

@@ -46,9 +46,9 @@ px_status px_parse_real(const px_schema *schema, px_span text, double *real, px_
                                     : CURES);
 }
 
-static px_status parse_integer(const px_schema *schema, px_span text, int64_t *integer,
-                               px_error *err) {
-  double value = 0;
+px_status px_parse_integer(const px_schema *schema, px_span text, int64_t if_missing,
+                           int64_t *integer, px_error *err) {
+  double value = (double)if_missing;
   if (!px_number_is_missing(schema->typed, text) &&
       (!px_parse_double(text, &value) || value != floor(value) || fabs(value) > 0x1p53))
     return PX_FAIL(
@@ -148,7 +148,7 @@ px_status px_cell_parse(px_column_block *block, uint32_t column, px_span text, s
                         px_cell *cell, px_error *err) {
   switch (block->types[column]) {
   case PX_CELL_REAL: return px_parse_real(block->schema, text, &cell->real, err);
-  case PX_CELL_INTEGER: return parse_integer(block->schema, text, &cell->integer, err);
+  case PX_CELL_INTEGER: return px_parse_integer(block->schema, text, 0, &cell->integer, err);
   case PX_CELL_TIME: return parse_time(text, &cell->real, err);
   case PX_CELL_VECTOR: return parse_vector(block, column, text, cell, err);
   default: return parse_list(block, text, row_start, cell, err);

@@ -50,6 +50,9 @@ PX_MUST_CHECK px_status px_cell_add_float(px_column_block *block, double value, 
 PX_MUST_CHECK px_status px_cell_check_vector(const px_column_block *block, uint32_t column,
                                              px_cell cell, px_error *err);
 
+PX_MUST_CHECK px_status px_parse_integer(const px_schema *schema, px_span text, int64_t if_missing,
+                                         int64_t *integer, px_error *err);
+
 /* NaN if it is missing. */
 PX_MUST_CHECK px_status px_parse_real(const px_schema *schema, px_span text, double *real,
                                       px_error *err);

@@ -68,7 +68,9 @@ px_status px_table_define_columns(px_table_file *table, const px_file_opening *w
                       err));
   PX_TRY(add_folder_columns(table, schema, with->base_bytes, err));
   PX_TRY(px_column_roles_assign(schema, with->options, table->file->source.path, err));
-  return px_is_imported(&schema->signature) ? px_binding_assign(schema, with->options, err) : PX_OK;
+  if (px_is_imported(&schema->signature)) PX_TRY(px_binding_assign(schema, with->options, err));
+  px_column_ignore_group(schema);
+  return PX_OK;
 }
 
 px_schema px_table_own_columns(const px_table_file *table, const px_schema *schema) {

@@ -144,6 +144,7 @@ static void add_inputs(px_assembly *self) {
   px_graph *graph = self->graph;
   const px_value *in = self->model->in;
   px_graph_vary(graph, in[PX_BATCH_LABELS], 1);
+  px_graph_vary(graph, in[PX_BATCH_GROUPS], 1);
   graph->rows = present(self, in[PX_BATCH_WEIGHTS]);
   self->numbers = present(self, in[PX_BATCH_NUMBERS]);
   self->integers = present(self, in[PX_BATCH_INTEGERS]);

@@ -85,10 +85,19 @@ static void list_columns(const px_import *self, const px_schema *schema) {
   list = titled(self, "  padded, also by an empty cell");
   for (const px_column *column = schema->columns; column < end; column++) {
     const size_t before = list.count;
-    if (column->padding[0]) list_column(&list, schema, column);
+    if (column->padding[0] && column->role != PX_LIST) list_column(&list, schema, column);
     if (list.count > before) px_error_append(&list.line, " with %s", column->padding);
   }
   if (list.count) px_log_line(self->log, "%s", list.line.text);
+  for (const px_column *column = schema->columns; column < end; column++) {
+    if (column->role != PX_LIST) continue;
+    px_error name = {PX_OK, ""};
+    px_schema_name_column(schema, (uint32_t)(column - schema->columns), &name);
+    px_log_line(self->log, "  input \"%s\": the last %u ids of %s, %s, padded at the start with %s",
+                schema->signature.inputs[column->input - 1].name, column->max_length, name.text,
+                column->hashed ? "hashed" : "as numbers",
+                column->padding[0] ? column->padding : "0");
+  }
   for (uint32_t i = 0; i < schema->n_columns; i++) {
     if (schema->columns[i].shares != i + 1) continue;
     list = titled(self, "  the same text is the same id in");
@@ -109,8 +118,10 @@ static void warn_of_columns_apart(const px_import *self, const px_schema *schema
       apart |= other->offset == first->offset &&
                !px_ids_alike(by_item[first->item], by_item[other->item]);
     if (!apart) continue;
+    const px_column *last = NULL; /* a list has many lookups */
     for (const px_lookup *other = first; other < PX_END(lookups, count); other++)
-      if (other->offset == first->offset) list_column(&list, schema, by_item[other->item]);
+      if (other->offset == first->offset && by_item[other->item] != last)
+        list_column(&list, schema, last = by_item[other->item]);
     px_log_line(
         self->log,
         "%s: these columns read one table, but the same text is not the same id in all of them\n"
@@ -215,6 +226,10 @@ void px_import_describe(const px_import *self, const px_schema *schema) {
   list_role(self, PX_ROLE_UNUSED, "  constant, as the loss does not use them");
   list_role(self, PX_ROLE_PLAIN, "  constant");
   list_columns(self, schema);
+  if (schema->format == PX_FORMAT_LIBSVM)
+    px_log_line(self->log, "  input \"%s\": the values of indices %u to %u",
+                schema->signature.inputs->name, schema->first_index,
+                schema->first_index + schema->signature.n_numbers - 1);
   warn_of_ids(self, schema);
   warn_of(self, is_merged,
           "each may stand for several parameters that the exporter merged for being equal, and "

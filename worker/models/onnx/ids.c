@@ -6,7 +6,8 @@
  * sequence:
  * - the table has no other lookup of several columns, but has one of a single column, as a
  *   candidate beside its history;
- * - or they are padded, and their rows are neither laid side by side nor squared, as fields' are.
+ * - or they are padded, and their rows are neither laid side by side nor squared, as fields' are;
+ * - or they are the items of one list.
  */
 #include "worker/models/onnx/ids.h"
 
@@ -44,7 +45,7 @@ static px_column *column_at(const inspector *self, px_tags tags, int64_t i) {
 /* Only the first is kept. */
 static void note_misread(inspector *self, const px_column *column, const char *how,
                          const char *where) {
-  if (column->role != PX_CATEGORICAL || self->misread->text[0]) return;
+  if (!px_column_is_hashed(column) || self->misread->text[0]) return;
   px_schema_name_column(self->schema, (uint32_t)(column - self->schema->columns), self->misread);
   px_error_append(self->misread,
                   " enters as a hash of its text, but the model %s%s\n  Number its values from 0 "
@@ -54,7 +55,7 @@ static void note_misread(inspector *self, const px_column *column, const char *h
 }
 
 static void pad(inspector *self, px_column *column, const char *padding) {
-  if (column->role != PX_CATEGORICAL) return;
+  if (column->role != PX_CATEGORICAL && column->role != PX_LIST) return;
   if (!column->padding[0])
     px_text_copy(column->padding, sizeof column->padding, px_span_of(padding));
   if (strcmp(column->padding, padding) != 0)
@@ -84,17 +85,25 @@ static bool finds_padding(const px_graph *graph, const px_graph_node *node, uint
   return *id == 0 || *id == -1;
 }
 
-static const px_trained *growing_part(const inspector *self, px_value matrix) {
+static const px_trained *part_of(const inspector *self, px_value matrix) {
   const px_model_config *dense = self->built->config;
   uint32_t i = 0;
   while (i < dense->n_trained && self->built->trained[i] != matrix) i++;
   for (const px_trained *part = self->config->trained;
        i < dense->n_trained && part < PX_END(self->config->trained, self->config->n_trained);
        part++)
-    if (part->initializer == dense->trained[i].initializer && part->table &&
-        self->schema->signature.tables[part->table - 1].grows)
-      return part;
+    if (part->initializer == dense->trained[i].initializer) return part;
   return NULL;
+}
+
+/* Numbered ids may be compared with any number, so the padding row overrules comparisons. */
+static void pad_numbered_lists(inspector *self, const px_trained *part, px_tags tags) {
+  for (int64_t i = 0; i < tags.count; i++) {
+    px_column *column = column_at(self, tags, i);
+    if (px_column_is_hashed(column) || px_tag_offset(tags, i) >= part->padding) continue;
+    column->padding[0] = '\0';
+    pad_all(self, (px_tags){tags.packed + i, 1}, part->padding - 1);
+  }
 }
 
 static void note_lookup(inspector *self, const px_trained *part, px_value value, px_tags tags) {
@@ -132,11 +141,11 @@ static void note_use(inspector *self, px_value value, uint32_t slot) {
   const px_graph *graph = self->built->graph;
   const px_graph_node *node = &graph->nodes[value];
   const px_tags tags = self->tags[node->inputs[slot]];
-  const px_trained *part =
-      slot == 1 && px_is_lookup(node) ? growing_part(self, node->inputs[0]) : NULL;
+  const px_trained *part = slot == 1 && px_is_lookup(node) ? part_of(self, node->inputs[0]) : NULL;
   const bool compares = node->op == PX_OP_COMPARE;
   int64_t id = 0;
-  if (part)
+  if (part) pad_numbered_lists(self, part, tags);
+  if (part && part->table && self->schema->signature.tables[part->table - 1].grows)
     note_lookup(self, part, value, tags);
   else if (compares && finds_padding(graph, node, slot, &id))
     pad_all(self, tags, id);
@@ -175,12 +184,13 @@ static bool read_alike(const lookup *a, const lookup *b) {
 }
 
 static bool is_padded_sequence(const inspector *self, const lookup *it) {
-  bool padded = false, fields = false;
+  bool padded = false, fields = false, listed = true;
   for (int64_t i = 0; i < it->tags.count; i++) {
+    listed &= column_at(self, it->tags, i)->role == PX_LIST;
     padded |= column_at(self, it->tags, i)->padding[0] != '\0';
     fields |= self->is_field[px_tag_item(it->tags, i)];
   }
-  return it->wide && padded && !fields;
+  return it->wide && (listed || (padded && !fields));
 }
 
 static bool has_item(px_tags tags, int64_t item) {
@@ -235,7 +245,7 @@ static void check_matches(inspector *self) {
     if (!left.count || !right.count) continue;
     const px_column *a = column_at(self, left, 0), *b = column_at(self, right, 0);
     if (px_ids_alike(a, b) || self->misread->text[0] ||
-        (a->role != PX_CATEGORICAL && b->role != PX_CATEGORICAL))
+        (!px_column_is_hashed(a) && !px_column_is_hashed(b)))
       continue;
     px_schema_name_column(self->schema, (uint32_t)(a - self->schema->columns), self->misread);
     px_error_append(self->misread, " is compared with ");
@@ -248,7 +258,7 @@ static void check_matches(inspector *self) {
 px_status px_ids_fit(px_assembly *built, const px_model_config *config, px_schema *schema,
                      px_error *misread, px_error *err) {
   px_graph *graph = built->graph;
-  if (!px_schema_count(schema, PX_CATEGORICAL)) return PX_OK;
+  if (!px_schema_count(schema, PX_CATEGORICAL) && !px_schema_count(schema, PX_LIST)) return PX_OK;
   inspector self = {built, config, schema, .misread = misread};
   PX_TAKE(&graph->heap, self.by_item, schema->signature.n_integers, err);
   PX_TAKE(&graph->heap, self.is_field, schema->signature.n_integers, err);

@@ -4,8 +4,9 @@
 #include "worker/models/onnx/build.h"
 #include "worker/spec/schema.h"
 
-/* Once the tables are known: gives hashed columns their padding, and lets those of a sequence share
- * their ids. If the model does something else that a hash defeats, `misread` says what. */
+/* Once the tables are known: gives hashed columns and lists their padding, and lets the columns of
+ * a sequence share their ids. If the model does something else that a hash defeats, `misread` says
+ * what. */
 PX_MUST_CHECK px_status px_ids_fit(px_assembly *built, const px_model_config *config,
                                    px_schema *schema, px_error *misread, px_error *err);
 

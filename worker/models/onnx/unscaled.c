@@ -27,7 +27,8 @@ static void unscale(px_schema *schema, px_column *const *by_item, px_tags tags) 
 px_status px_unscale_labels(px_assembly *built, px_value loss, const bool *for_scores,
                             px_schema *schema, px_error *err) {
   px_graph *graph = built->graph;
-  if (schema->unscaled || schema->format == PX_FORMAT_NPZ) return PX_OK;
+  if (schema->unscaled || schema->format == PX_FORMAT_NPZ || schema->format == PX_FORMAT_LIBSVM)
+    return PX_OK;
   px_column **by_item = NULL;
   bool *from_batch = NULL, *reached = NULL;
   PX_TAKE(&graph->heap, by_item, schema->signature.n_numbers, err);
