@@ -10,8 +10,8 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from harness import command, predict, run, train, write
 from graphs import Net, outputs_of
+from harness import command, predict, run, train, write
 from safetensors.torch import load_file
 from torch.nn import functional
 

@@ -168,6 +168,9 @@ static const px_option table[] = {
      .help = "ONNX initializers (weights) not to train, by name; * and ? are wildcards."},
     {"train", PX_OPTION_TEXT, AT(train), PX_TRAIN, "imported model", "PATTERN,...", NULL,
      .help = "Initializers to train although --freeze matches them or they look like constants."},
+    {"output", PX_OPTION_TEXT, AT(output), PX_PREDICT, "imported model", "NAME,...", NULL,
+     .help = "Print these outputs as the model gives them, a column for each item of a row, in the "
+             "place of the prediction."},
 
     {"min-count", PX_OPTION_COUNT, AT(min_count), PX_TRAIN, "tables of ids", "N", "1",
      .help = "An id gets an embedding once it has been seen N times, and zeros until then.",

@@ -47,8 +47,10 @@ px_status px_program_graph(px_graph *graph, const px_program_spec *spec, px_prog
   if (!spec->training) config.start = NULL; /* scoring has no use for starting values */
   px_batch_max_shapes(signature, px_order_batch_rows(&spec->order), max_shapes);
   PX_TRY(px_model_build(graph, &config, signature, max_shapes, &model, err));
-  *out = (px_program_values){0};
+  *out = (px_program_values){.named = model.named};
   px_objective_results(graph, &config, signature, &model, &spec->search, out->results);
+  for (uint32_t i = 0; i < model.named.count; i++)
+    out->results[PX_RESULTS + i] = model.named.values[i];
   if (!spec->training) return PX_OK;
   px_params_describe(spec->params, graph, &spec->training->optimizer);
   px_value minimised;
@@ -70,10 +72,12 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
   program->trains = spec.training;
   program->order = spec.order;
   PX_TRY(px_program_graph(&program->graph, &spec, &values, err));
+  program->named = values.named;
   px_lowering lowering = {.client = worker->process.client,
                           .params = spec.params,
                           .results = values.results,
-                          .n_results = spec.training ? PX_RESULT_WEIGHTS + 1 : PX_RESULTS};
+                          .n_results = spec.training ? PX_RESULT_WEIGHTS + 1
+                                                     : PX_RESULTS + values.named.count};
   if (spec.training) {
     lowering.gradients = &values.gradients;
     lowering.staleness = spec.training->staleness;

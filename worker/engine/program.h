@@ -24,6 +24,7 @@ typedef struct {
   px_feed *feed; /* NULL when the caller hands in the batches */
   px_order order;
   px_results results;
+  px_named_outputs named;
 } px_program;
 
 typedef struct {
@@ -47,7 +48,8 @@ typedef struct {
 
 /* The values by which a program's graph meets the rest. */
 typedef struct {
-  px_value results[PX_RESULTS];
+  px_value results[PX_RESULTS + PX_MAX_NAMED_OUTPUTS];
+  px_named_outputs named;
   px_gradients gradients; /* in training */
 } px_program_values;
 

@@ -6,6 +6,7 @@ void px_model_add_inputs(px_graph *graph, const px_signature *signature, const p
   static const char *const names[] = {"labels", "numbers",   "integers",  "row weights",
                                       "groups", "rng seed",  "row spans", "ids",
                                       "keys",   "key spans", "uses"};
+  model->named = (px_named_outputs){0};
   for (uint32_t i = 0; i < px_batch_tensors(signature); i++) {
     const uint32_t table = i <= PX_BATCH_USES ? 1 : (i - PX_BATCH_ROW_SPANS) / PX_ID_TENSORS + 1;
     char name[PX_NAME_BYTES];

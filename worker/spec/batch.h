@@ -42,6 +42,9 @@ static inline uint32_t px_batch_tensors(const px_signature *signature) {
 enum { PX_RESULT_SCORES, PX_RESULT_WEIGHTS, PX_RESULT_LABELS, PX_RESULT_GROUPS, PX_RESULTS };
 enum { PX_RESULT_LOSS = PX_RESULT_SCORES };
 
+/* The outputs that px_model_config names follow those, in their own types and shapes. */
+enum { PX_MAX_NAMED_OUTPUTS = 64 };
+
 /* In retrieval, a row of scores goes on behind that of the row's own item. A search adds the log of
  * the softmax's divisor, the numbers of the best items, and their scores. Without one come the
  * query's vector and the item's. */

@@ -58,6 +58,9 @@ typedef struct {
   bool training;
   float dropout, init_std;              /* of a built-in model's new factors; 0 for 0.01 */
   const struct Onnx__GraphProto *start; /* unless NULL, it has those items */
+
+  /* For scoring alone: unless NULL, a comma list of the imported model's outputs to report too. */
+  const char *outputs;
 } px_model_config;
 
 void px_model_config_free(px_model_config *config);

@@ -36,7 +36,7 @@ typedef struct {
   const char *slice;
   uint64_t top;
 
-  const char *model, *loss, *freeze, *train;
+  const char *model, *loss, *freeze, *train, *output;
   bool scale;
   uint64_t dim, cross_layers, cross_rank, experts;
   double temperature;

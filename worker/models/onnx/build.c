@@ -265,6 +265,57 @@ static px_value before_link(const px_assembly *self, px_value output) {
                        link->over_classes ? "Softmax" : "Sigmoid", px_task_names[task]);
 }
 
+void px_mark_sources(const px_graph *graph, px_value value, bool for_gradient, bool *marks) {
+  marks[value] = true;
+  for (value++; value--;) {
+    const px_graph_node *node = &graph->nodes[value];
+    if (!marks[value] || (for_gradient && node->op && !node->requires_grad)) continue;
+    for (uint32_t i = 0; i < node->n_inputs; i++) marks[node->inputs[i]] = true;
+  }
+}
+
+px_status px_find_output(const px_onnx_graph *graph, px_span name, uint32_t *output,
+                         px_error *err) {
+  for (*output = 0; *output < graph->n_output; ++*output)
+    if (px_span_is(name, graph->output[*output]->name)) return PX_OK;
+  px_error_set(err, PX_INVALID, "there is no output \"%.*s\"; the outputs are", PX_SPAN_ARGS(name));
+  for (uint32_t i = 0; i < graph->n_output; i++)
+    px_error_append(err, "%s \"%.40s\"", i ? "," : "", graph->output[i]->name);
+  return PX_INVALID;
+}
+
+/* Whether its first axis alone is the batch's. A shape that the data decides is checked later. */
+static bool may_have_rows(const px_graph *graph, px_value value) {
+  const px_shape *mine = graph->nodes[value].probes, *rows = graph->nodes[graph->rows].probes;
+  for (size_t i = 0; px_graph_knows_shape(graph, value) && i < PX_PROBES; i++)
+    if (!mine[i].rank || mine[i].dims[0] != rows[i].dims[0] ||
+        px_shape_width(&mine[i]) != px_shape_width(mine))
+      return false;
+  return true;
+}
+
+static px_status name_outputs(const px_assembly *self, px_error *err) {
+  px_named_outputs *named = &self->model->named;
+  const char *list = self->config->outputs;
+  bool *is_read = NULL;
+  PX_TAKE(&self->graph->heap, is_read, self->graph->n_nodes, err);
+  for (px_span name; px_list_next(&list, &name);) {
+    uint32_t output = 0;
+    PX_TRY(px_find_output(self->onnx->graph, name, &output, err));
+    const px_value value = self->outputs[output].value;
+    if (named->count == PX_MAX_NAMED_OUTPUTS)
+      return PX_FAIL(err, PX_INVALID, "it takes at most %d names", PX_MAX_NAMED_OUTPUTS);
+    if (!may_have_rows(self->graph, value))
+      return PX_FAIL(err, PX_INVALID,
+                     "\"%.*s\" does not have the same number of items for each row",
+                     PX_SPAN_ARGS(name));
+    px_mark_sources(self->graph, named->values[named->count++] = value, false, is_read);
+  }
+  for (uint32_t i = 0; i < self->signature->n_inputs; i++)
+    named->need_targets |= self->signature->inputs[i].for_loss && is_read[self->inputs[i]];
+  return named->count ? PX_OK : PX_FAIL(err, PX_INVALID, "it names no output");
+}
+
 px_status px_imported_build(px_graph *graph, const px_model_config *config,
                             const px_signature *signature, px_model *model, px_error *err) {
   px_onnx_model *onnx = NULL;
@@ -273,6 +324,8 @@ px_status px_imported_build(px_graph *graph, const px_model_config *config,
   px_assembly self = {graph, config, signature, onnx, .model = model};
   PX_TRY(px_assemble(&self, err));
   if (config->training) PX_TRY(add_updates(&self, err));
+  if (config->outputs && name_outputs(&self, err) != PX_OK)
+    return px_error_prefix(err, "--output: ");
   if (config->loss_output) {
     const px_value listed = px_reshape(graph, self.outputs[config->loss_output - 1].value,
                                        PX_LIST_OF(graph, -1), false);

@@ -47,6 +47,13 @@ static inline bool px_is_lookup(const px_graph_node *node) {
 /* The Sigmoid or Softmax that gives an output, perhaps in another shape; or NULL. */
 const px_link *px_final_link(const px_assembly *self, px_value output);
 
+/* Marks what a value is made from, or only what its gradient can reach. */
+void px_mark_sources(const px_graph *graph, px_value value, bool for_gradient, bool *marks);
+
+/* The position of an output. The error lists them all. */
+PX_MUST_CHECK px_status px_find_output(const px_onnx_graph *graph, px_span name, uint32_t *output,
+                                       px_error *err);
+
 /* As px_model_build, for a graph that has its inputs. */
 PX_MUST_CHECK px_status px_imported_build(px_graph *graph, const px_model_config *config,
                                           const px_signature *signature, px_model *model,

@@ -65,18 +65,14 @@ static px_status list_input(const px_onnx_port *port, px_model_input *input, px_
 }
 
 static px_status find_loss(px_import *self, px_schema *schema, px_error *err) {
-  const px_onnx_graph *graph = self->model->graph;
   self->config->scores_output = !self->loss;
   if (!self->loss) return PX_OK;
   schema->signature.head.task = PX_OWN_LOSS;
-  px_error_set(err, PX_INVALID, "--loss: there is no output \"%.100s\"; the outputs are",
-               self->loss);
-  for (uint32_t i = 0; i < graph->n_output; i++) {
-    if (strcmp(graph->output[i]->name, self->loss) == 0)
-      return self->config->loss_output = i + 1, PX_OK;
-    px_error_append(err, "%s \"%.40s\"", i ? "," : "", graph->output[i]->name);
-  }
-  return PX_INVALID;
+  uint32_t output = 0;
+  if (px_find_output(self->model->graph, px_span_of(self->loss), &output, err) != PX_OK)
+    return px_error_prefix(err, "--loss: ");
+  self->config->loss_output = output + 1;
+  return PX_OK;
 }
 
 static px_status draft(px_import *self, px_schema *schema, px_error *err) {
@@ -103,16 +99,6 @@ static px_status draft(px_import *self, px_schema *schema, px_error *err) {
 px_status px_import_draft(px_import *self, px_schema *schema, px_error *err) {
   if (draft(self, schema, err) == PX_OK) return PX_OK;
   return px_error_prefix(err, "%s: ", self->path);
-}
-
-/* Marks what a value is made from, or only what its gradient can reach. */
-static void mark_sources(const px_graph *graph, px_value value, bool for_gradient, bool *marks) {
-  marks[value] = true;
-  for (value++; value--;) {
-    const px_graph_node *node = &graph->nodes[value];
-    if (!marks[value] || (for_gradient && node->op && !node->requires_grad)) continue;
-    for (uint32_t i = 0; i < node->n_inputs; i++) marks[node->inputs[i]] = true;
-  }
 }
 
 /* The items in a row of an output whose first axis alone is the batch's, or 0. */
@@ -170,10 +156,10 @@ static px_status find_unused(px_import *self, const px_assembly *built, px_schem
   PX_TAKE(&self->heap, for_gradient, graph->n_nodes, err);
   const px_value loss =
       built->outputs[(config->loss_output ? config->loss_output : config->scores_output) - 1].value;
-  mark_sources(graph, loss, false, for_loss);
-  mark_sources(graph, loss, true, for_gradient);
+  px_mark_sources(graph, loss, false, for_loss);
+  px_mark_sources(graph, loss, true, for_gradient);
   if (config->scores_output)
-    mark_sources(graph, built->outputs[config->scores_output - 1].value, false, for_scores);
+    px_mark_sources(graph, built->outputs[config->scores_output - 1].value, false, for_scores);
   for (uint32_t i = 0;
        config->scores_output && config->loss_output && i < schema->signature.n_inputs; i++)
     schema->signature.inputs[i].for_loss = !for_scores[built->inputs[i]];
@@ -191,7 +177,7 @@ static bool hides_probability(px_assembly *built, px_value output, bool *marks) 
   if (px_final_link(built, output)) return false;
   for (size_t i = 0; i < built->translator.n_links; i++)
     graph->nodes[built->translator.links[i].result].requires_grad = false;
-  mark_sources(graph, output, true, marks);
+  px_mark_sources(graph, output, true, marks);
   for (uint32_t i = 0; i < built->config->n_trained; i++)
     if (marks[built->trained[i]]) return false;
   return true;
