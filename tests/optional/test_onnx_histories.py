@@ -37,7 +37,7 @@ class Recurrent(nn.Module):
 
 
 class Attentive(Recurrent):
-    """As SASRec."""
+    """As SASRec. The padding at the start has no key to attend to."""
 
     padding = 0
 
@@ -47,8 +47,10 @@ class Attentive(Recurrent):
         self.layer = nn.TransformerEncoderLayer(DIM, 2, 16, 0.0, batch_first=True)
 
     def read(self, history):
-        x = (self.embedding(history) + self.positions) * (history != 0)[..., None]
-        return self.layer(x, torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1))
+        x, future = self.embedding(history), torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1)
+        allowed = ~future & (history != 0)[:, None]
+        x = x + functional.scaled_dot_product_attention(x, x, x, allowed)
+        return self.layer(x + self.positions, future, history == 0)
 
 
 def listwise(scores, grades):

@@ -29,7 +29,7 @@ from paramux.torch._export_checks import (
     refuse,
     tensors_in,
 )
-from paramux.torch._export_rewrites import rewritten
+from paramux.torch._export_rewrites import attention_rewritten, rewritten
 
 _MARK = "paramux: "
 _OPSET = 17  # the first with LayerNormalization
@@ -246,7 +246,7 @@ def _trace(
     has_choice = "dynamo" in inspect.signature(torch.onnx.export).parameters
     choice: dict[str, Any] = {"dynamo": False} if has_choice else {}
     # The file has no place for the order of an einsum, and the search for one reads sizes.
-    with warnings.catch_warnings(), opt_einsum.flags(enabled=False):
+    with warnings.catch_warnings(), opt_einsum.flags(enabled=False), attention_rewritten(_OPSET):
         # What the tracer says of the model's own code, such as a branch on its data, still shows.
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.filterwarnings("ignore", "Converting a tensor", module=r"torch\.nn")

@@ -62,7 +62,7 @@ def _sigmoid(x: Any) -> Any:
 
 
 class _Recurrent(OpRun):
-    """As PyTorch writes them. The evaluator's own lack a second direction, and the rows' lengths."""
+    """As PyTorch writes them. The evaluator's own lack a second direction and rows' lengths."""
 
     def step(self, x: Any, h: Any, states: Any, attributes: Mapping[str, Any]) -> Any:
         """From what the input and the hidden state add to the gates, to the next states."""

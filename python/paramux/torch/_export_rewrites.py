@@ -1,11 +1,14 @@
 """Calls that PyTorch's exporter refuses or gets wrong, said again in calls that it exports."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.nn import functional
+from torch.onnx import symbolic_opset14
 
 _RECURRENT = (torch.gru, torch.lstm, torch.rnn_relu, torch.rnn_tanh)
 
@@ -49,6 +52,31 @@ def _layer_by_layer(func: Callable[..., Any], args: Sequence[Any]) -> Any:
         )
         ends.append(states)
     return x, *(torch.cat(states) for states in zip(*ends, strict=True))
+
+
+def _attention(graph: Any, query: Any, key: Any, value: Any, mask: Any, *rest: Any) -> Any:
+    """A query whose mask hides every key gives zeros in PyTorch, and NaN in the exporter's form.
+    Under a causal mask, the padding at the start of a history is such a query."""
+    plain: Any = symbolic_opset14.scaled_dot_product_attention
+    if mask.node().mustBeNone():
+        return plain(graph, query, key, value, mask, *rest)
+    zero, hidden = (graph.op("Constant", value_t=torch.tensor(x)) for x in (0.0, -math.inf))
+    if mask.type().scalarType() == "Bool":
+        mask = graph.op("Where", mask, zero, hidden)
+    sees = graph.op("Greater", graph.op("ReduceMax", mask, axes_i=[-1]), hidden)
+    attended = plain(graph, query, key, value, graph.op("Where", sees, mask, zero), *rest)
+    return graph.op("Where", sees, attended, zero)
+
+
+@contextlib.contextmanager
+def attention_rewritten(opset: int) -> Iterator[None]:
+    """`rewritten` does not see the calls inside nn.MultiheadAttention, but the exporter does."""
+    name = "aten::scaled_dot_product_attention"
+    torch.onnx.register_custom_op_symbolic(name, _attention, opset)
+    try:
+        yield
+    finally:
+        torch.onnx.unregister_custom_op_symbolic(name, opset)
 
 
 def rewritten(
