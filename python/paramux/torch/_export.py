@@ -129,7 +129,7 @@ class _Watcher(TorchFunctionMode):
         if name in ("__bool__", "__int__") and _caller().startswith("torch.nn."):
             # PyTorch's own checks of sizes. The tracer's warning would name this file instead.
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", torch.jit.TracerWarning)
+                warnings.filterwarnings("ignore", "Converting a tensor")
                 return func(*args)
         if name in _FLOOR_DIVISIONS and not kwargs and not _are_sizes(args):
             func, kwargs = _FLOOR_DIVISIONS[name], {"rounding_mode": "floor"}
