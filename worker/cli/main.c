@@ -28,6 +28,12 @@ static const command commands[] = {
      "Prints a two-tower model's best items for each row, as CSV: the columns of --carry, the "
      "rank, the item's columns and its score.",
      PX_RECOMMEND, px_recommend},
+    {"embed",
+     "--from RUN --items ITEMS...|--data FILE... [--column COL] --to FILE.npz|FILE.parquet",
+     "Writes vectors beside their ids: a two-tower model's for the items or for the queries in "
+     "--data, "
+     "or the embeddings of one column's ids.",
+     PX_EMBED, px_embed},
     {"export", "--from RUN --to FILE.onnx|FILE.safetensors",
      "Writes a trained model for onnxruntime, or its weights alone.", PX_EXPORT, px_export},
     {"encode", "--from RUN --data FILE... --to FILE.npz",
@@ -121,7 +127,7 @@ static px_status serve(px_worker *worker) {
 /* The other commands leave all their work to the first process. */
 static bool splits_work(const command *chosen) {
   return chosen->mask == PX_TRAIN || chosen->mask == PX_TUNE || chosen->mask == PX_PREDICT ||
-         chosen->mask == PX_EXPORT || chosen->mask == PX_RECOMMEND;
+         chosen->mask == PX_EXPORT || chosen->mask == PX_RECOMMEND || chosen->mask == PX_EMBED;
 }
 
 static px_status run(px_worker *worker, px_options *options, int argc, char **argv) {

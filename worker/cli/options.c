@@ -29,6 +29,8 @@ static const px_option table[] = {
     {"items", PX_OPTION_FILES, AT(items), PX_RECOMMEND | PX_EMBED, "data", "FILE...", NULL,
      .help =
          "The catalogue: rows with the columns that training had as --item. An item may repeat."},
+    {"column", PX_OPTION_TEXT, AT(column), PX_EMBED, "data", "COL", NULL,
+     .help = "Write the embedding of each distinct id that this column has in --data."},
     {"eval", PX_OPTION_FILES, AT(eval), PX_TRAIN, "data", "FILE...", NULL,
      .help = "Held-out rows, evaluated after each epoch. They steer a job only with --patience, or "
              "in tune.",
@@ -113,7 +115,8 @@ static const px_option table[] = {
     {"slice", PX_OPTION_TEXT, AT(slice), PX_TRAIN, "data", "COL,...", NULL,
      .help = "Also report the metrics for each value of these columns.", .may_change = true},
     {"carry", PX_OPTION_TEXT, AT(reading.carry), SCORING, "data", "COL,...", NULL,
-     .help = "Print these columns before each prediction, as quoted CSV fields."},
+     .help = "Print these columns before each prediction, as quoted CSV fields; embed writes them "
+             "beside the vectors."},
     {"fields", PX_OPTION_COUNT, AT(reading.fields), READING, "data", "N", NULL,
      .help = "The fields of libffm data. Default: as many as a sample has.", .min = 1,
      .max = PX_MAX_COLUMNS},
@@ -340,7 +343,8 @@ static px_status check_combinations(const px_options *options, px_error *err) {
   if (options->command == PX_RUN)
     return options->operand ? PX_OK
                             : PX_FAIL(err, PX_INVALID, "there is no model\n  Name its ONNX file.");
-  if (!settings->data.count && options->command != PX_EXPORT)
+  if (!settings->data.count && options->command != PX_EXPORT &&
+      !(options->command == PX_EMBED && settings->items.count))
     return PX_FAIL(err, PX_INVALID, "there is no data\n  %s",
                    settings->resume
                        ? "Repeat the job's options, or give its job file, RUN/job.yaml."

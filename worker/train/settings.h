@@ -33,7 +33,7 @@ typedef struct {
   double eval_split, negative_share;
   uint64_t eval_every, patience, shuffle_memory;
 
-  const char *slice;
+  const char *slice, *column;
   uint64_t top;
 
   const char *model, *loss, *freeze, *train, *output;

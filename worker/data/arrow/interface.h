@@ -1,4 +1,4 @@
-/* Arrow's C data interface, and the module that opens files for it.
+/* Arrow's C data interface, and the module that opens files for it and writes Parquet.
  *
  * The three structs have the layout that Arrow's specification fixes for ArrowSchema, ArrowArray
  * and ArrowArrayStream. One whose `release` is NULL is empty; whoever receives another must call
@@ -55,6 +55,17 @@ typedef struct {
 /* For one thread at a time. It must outlive its streams and their batches. */
 typedef struct px_arrow_file px_arrow_file;
 
+typedef enum { PX_INTEGER_VALUES, PX_TEXT_VALUES, PX_BYTE_VALUES, PX_VECTOR_VALUES } px_value_type;
+
+/* A column to write, with no nulls. */
+typedef struct {
+  const char *name;
+  px_value_type kind;
+  const void *values;     /* int64, the bytes of all texts, or `width` floats for each row */
+  const int64_t *offsets; /* of each text, and of their end */
+  int32_t width;
+} px_arrow_column;
+
 /* `open` and `read` return NULL, or a message that lasts until the file's next call. */
 typedef struct {
   const char *version;
@@ -63,4 +74,7 @@ typedef struct {
   /* The batches of one piece, with those of the schema's children that are `wanted`. */
   const char *(*read)(px_arrow_file *file, int64_t piece, const bool *wanted, px_arrow_stream *out);
   void (*close)(px_arrow_file *file);
+  /* Writes into an empty file, and leaves it open. Returns false with a message. */
+  bool (*write_parquet)(int descriptor, const px_arrow_column *columns, size_t n_columns,
+                        int64_t n_rows, char *message, size_t message_bytes);
 } px_arrow_functions;

@@ -1,20 +1,26 @@
-/* libparamux-arrow.so: Apache Arrow's readers behind the C interface. No exception leaves it. */
+/* libparamux-arrow.so: Apache Arrow's readers and its writer of Parquet behind the C
+ * interface. No exception leaves it. */
 extern "C" {
 #include "worker/data/arrow/interface.h"
 }
 
 #include <algorithm>
 #include <arrow/adapters/orc/adapter.h>
+#include <arrow/array.h>
 #include <arrow/c/abi.h>
 #include <arrow/c/bridge.h>
+#include <arrow/io/file.h>
 #include <arrow/io/interfaces.h>
 #include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
+#include <arrow/table.h>
 #include <arrow/util/future.h>
 #include <arrow/util/thread_pool.h>
+#include <fcntl.h>
 #include <functional>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
+#include <parquet/arrow/writer.h>
 #include <parquet/file_reader.h>
 #include <parquet/size_statistics.h>
 
@@ -256,7 +262,48 @@ const char *read_piece(px_arrow_file *file, int64_t piece, const bool *wanted,
 
 void close_file(px_arrow_file *file) { delete file; }
 
+/* It borrows the column's memory. */
+std::shared_ptr<arrow::Array> array_of(const px_arrow_column &column, int64_t n_rows) {
+  if (column.kind == PX_INTEGER_VALUES)
+    return std::make_shared<arrow::Int64Array>(
+        n_rows, arrow::Buffer::Wrap(static_cast<const int64_t *>(column.values), n_rows));
+  if (column.kind == PX_VECTOR_VALUES) {
+    const int64_t count = n_rows * column.width;
+    return std::make_shared<arrow::FixedSizeListArray>(
+        arrow::fixed_size_list(arrow::float32(), column.width), n_rows,
+        std::make_shared<arrow::FloatArray>(
+            count, arrow::Buffer::Wrap(static_cast<const float *>(column.values), count)));
+  }
+  return arrow::MakeArray(arrow::ArrayData::Make(
+      column.kind == PX_TEXT_VALUES ? arrow::large_utf8() : arrow::large_binary(), n_rows,
+      {nullptr, arrow::Buffer::Wrap(column.offsets, n_rows + 1),
+       arrow::Buffer::Wrap(static_cast<const char *>(column.values), column.offsets[n_rows])},
+      0));
+}
+
+/* Arrow's own schema is stored too, since Parquet has no lists of a fixed size. */
+bool write_parquet(int descriptor, const px_arrow_column *columns, size_t n_columns, int64_t n_rows,
+                   char *message, size_t message_bytes) {
+  const Status status = guarded([&] {
+    arrow::FieldVector fields;
+    arrow::ArrayVector arrays;
+    for (size_t i = 0; i < n_columns; i++) {
+      arrays.push_back(array_of(columns[i], n_rows));
+      fields.push_back(arrow::field(columns[i].name, arrays.back()->type()));
+    }
+    ARROW_ASSIGN_OR_RAISE(auto file,
+                          arrow::io::FileOutputStream::Open(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)));
+    ARROW_RETURN_NOT_OK(parquet::arrow::WriteTable(
+        *arrow::Table::Make(arrow::schema(fields), arrays, n_rows), arrow::system_memory_pool(),
+        file, parquet_rows, parquet::WriterProperties::Builder().disable_dictionary()->build(),
+        parquet::ArrowWriterProperties::Builder().store_schema()->build()));
+    return file->Close();
+  });
+  snprintf(message, message_bytes, "%s", status.message().c_str());
+  return status.ok();
+}
+
 } // namespace
 
 extern "C" __attribute__((visibility("default")))
-const px_arrow_functions px_arrow_module = {PX_VERSION, open_file, read_piece, close_file};
+const px_arrow_functions px_arrow_module = {PX_VERSION, open_file, read_piece, close_file, write_parquet};

@@ -3,16 +3,22 @@
 
 #include "actors/base/file.h"
 #include "actors/base/memory.h"
-#include "actors/base/text.h"
+#include "actors/base/options.h"
 #include "comm/wire/row_type.h"
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <math.h>
 #include <unistd.h>
 #include <zip.h>
 
-enum { MAX_HEADER_BYTES = 4096, PIECE_BYTES = 1 << 15, MAX_DEFLATION = 1100 };
+enum {
+  MAX_HEADER_BYTES = 4096,
+  PIECE_BYTES = 1 << 15,
+  MAX_DEFLATION = 1100,
+  MAX_ID_LENGTH = 1 << 16
+};
 
 px_status px_npz_open(px_npz *npz, const px_source *source, px_error *err) {
   *npz = (px_npz){source->path, NULL};
@@ -45,13 +51,22 @@ static int64_t member_of(const px_npz *npz, const char *name) {
 
 bool px_npz_has(const px_npz *npz, const char *name) { return member_of(npz, name) >= 0; }
 
+size_t px_npz_count(const px_npz *npz) {
+  return (size_t)PX_MAX(zip_get_num_entries(npz->archive, 0), 0);
+}
+
+px_span px_npz_name(const px_npz *npz, size_t member) {
+  const char *name = zip_get_name(npz->archive, member, 0), *dot = name ? strrchr(name, '.') : NULL;
+  return dot && strcmp(dot, ".npy") == 0 ? (px_span){name, (size_t)(dot - name)} : px_span_of("");
+}
+
 px_status px_npz_lacks(const px_npz *npz, const char *name, px_error *err) {
   px_error_set(err, PX_INVALID, "%s has no array \"%.100s\"", npz->path, name);
-  for (int64_t i = 0; i < PX_MIN(zip_get_num_entries(npz->archive, 0), 20); i++) {
-    const char *member = zip_get_name(npz->archive, (uint64_t)i, 0);
-    if (member && strlen(member) > 4)
-      px_error_append(err, "%s\"%.*s\"", i ? ", " : "; it has ",
-                      (int)PX_MIN(strlen(member) - 4, 40), member);
+  for (size_t i = 0; i < PX_MIN(px_npz_count(npz), 20); i++) {
+    const px_span member = px_npz_name(npz, i);
+    if (member.size)
+      px_error_append(err, "%s\"%.*s\"", i ? ", " : "; it has ", (int)PX_MIN(member.size, 40),
+                      member.at);
   }
   return PX_INVALID;
 }
@@ -71,8 +86,15 @@ static const char *value_of(const char *header, const char *key) {
   return at ? at + strlen(key) + strspn(at + strlen(key), ": ") : "";
 }
 
-static px_status parse_header(px_array *array, const char *header, px_error *err) {
-  const char *type = value_of(header, "'descr'"), *at = value_of(header, "'shape'");
+static px_status parse_type(px_array *array, const char *type, bool of_ids, px_error *err) {
+  if (of_ids && strncmp(type, "'|O'", 4) == 0)
+    return refuse(array, "holds Python objects\n  Save it as numpy.asarray(ids, dtype=str).", err);
+  if (of_ids && strlen(type) >= 5 && *type == '\'' && strchr("US", type[2])) {
+    const size_t length = strtoul(type + 3, NULL, 10);
+    array->item_bytes = length * (type[2] == 'U' ? sizeof(uint32_t) : 1);
+    return length - 1 < MAX_ID_LENGTH ? PX_OK
+                                      : refuse(array, "has texts that are empty or too long", err);
+  }
   if (strlen(type) < 5 || *type != '\'' || type[4] != '\'' || !strchr("fiub", type[2]) ||
       !strchr(type[2] == 'f'   ? "248"
               : type[2] == 'b' ? "1"
@@ -80,9 +102,15 @@ static px_status parse_header(px_array *array, const char *header, px_error *err
               type[3]))
     return refuse(array, "does not hold plain numbers\n  Save it as floats, integers or bools.",
                   err);
+  array->item_bytes = (size_t)(type[3] - '0');
+  return PX_OK;
+}
+
+static px_status parse_header(px_array *array, const char *header, bool of_ids, px_error *err) {
+  const char *type = value_of(header, "'descr'"), *at = value_of(header, "'shape'");
+  PX_TRY(parse_type(array, type, of_ids, err));
   array->big_endian = type[1] == '>';
   array->kind = type[2];
-  array->item_bytes = (size_t)(type[3] - '0');
   array->shape = px_scalar(array->kind == 'f' ? PX_F32 : PX_I64);
   if (*at++ != '(') return refuse(array, "has a damaged header", err);
   for (char *end; isdigit((unsigned char)*at); at = end + strspn(end, "L, ")) {
@@ -101,7 +129,8 @@ static px_status check_end(const px_array *array, px_error *err) {
              : refuse(array, "is damaged: its checksum is wrong", err);
 }
 
-px_status px_array_open(px_array *array, const px_npz *npz, const char *name, px_error *err) {
+static px_status open_array(px_array *array, const px_npz *npz, const char *name, bool of_ids,
+                            px_error *err) {
   *array = (px_array){npz->path, .name = name};
   const int64_t member = member_of(npz, name);
   if (member < 0) return px_npz_lacks(npz, name, err);
@@ -119,9 +148,10 @@ px_status px_array_open(px_array *array, const px_npz *npz, const char *name, px
   if (header_bytes > MAX_HEADER_BYTES) return refuse(array, "has a damaged header", err);
   PX_TRY(read_bytes(array, header, header_bytes, err));
   header[header_bytes] = '\0';
-  PX_TRY(parse_header(array, header, err));
-  const size_t size = (size_t)px_shape_items(&array->shape) * array->item_bytes;
-  if (info.size != 8 + length_bytes + header_bytes + size ||
+  PX_TRY(parse_header(array, header, of_ids, err));
+  size_t size = 0;
+  if (__builtin_mul_overflow(px_shape_items(&array->shape), array->item_bytes, &size) ||
+      info.size != 8 + length_bytes + header_bytes + size ||
       info.size / MAX_DEFLATION > info.comp_size)
     return refuse(array, "does not have the size that its header promises", err);
   if (*value_of(header, "'fortran_order'") != 'T') return PX_OK;
@@ -130,7 +160,24 @@ px_status px_array_open(px_array *array, const px_npz *npz, const char *name, px
   return check_end(array, err);
 }
 
+px_status px_array_open(px_array *array, const px_npz *npz, const char *name, px_error *err) {
+  return open_array(array, npz, name, false, err);
+}
+
+px_status px_array_open_ids(px_array *array, const px_npz *npz, const char *name, px_error *err) {
+  PX_TRY(open_array(array, npz, name, true, err));
+  /* An item as it is stored, and behind it as UTF-8, which is never longer. */
+  PX_ALLOC(array->id, 2 * array->item_bytes + PX_NUMBER_TEXT_BYTES, err);
+  if (array->kind != 'U') return PX_OK;
+  iconv_t narrow = iconv_open("UTF-8", array->big_endian ? "UCS-4BE" : "UCS-4LE");
+  if ((intptr_t)narrow == -1) return px_file_error("convert the texts of", npz->path, err);
+  array->narrow = narrow;
+  return PX_OK;
+}
+
 void px_array_close(px_array *array) {
+  if (array->narrow) iconv_close(array->narrow);
+  free(array->id);
   if (array->file) zip_fclose(array->file);
   free(array->whole);
   *array = (px_array){0};
@@ -190,5 +237,29 @@ px_status px_array_read(px_array *array, px_array_form form, int64_t count, void
     for (int64_t i = 0; i < n_taken; i++, out += size)
       PX_TRY(convert(array, piece + (size_t)i * array->item_bytes, form, out, err));
   }
+  return PX_OK;
+}
+
+px_status px_array_read_id(px_array *array, px_span *id, px_error *err) {
+  if (array->kind != 'U' && array->kind != 'S') {
+    int64_t number = 0;
+    PX_TRY(px_array_read(array, PX_AS_INTEGERS, 1, &number, err));
+    if (array->kind == 'u')
+      snprintf(array->id, PX_NUMBER_TEXT_BYTES, "%" PRIu64, (uint64_t)number);
+    else
+      snprintf(array->id, PX_NUMBER_TEXT_BYTES, "%" PRId64, number);
+    *id = px_span_of(array->kind != 'b' ? array->id : number ? "true" : "false");
+    return PX_OK;
+  }
+  PX_TRY(read_piece(array, array->id, 1, err));
+  *id = (px_span){array->id, array->item_bytes};
+  if (array->kind == 'U') {
+    char *in = array->id, *start = array->id + array->item_bytes, *out = start;
+    size_t left = array->item_bytes, room = array->item_bytes;
+    if (iconv(array->narrow, &in, &left, &out, &room) == (size_t)-1)
+      return refuse(array, "holds a text that is not Unicode", err);
+    *id = (px_span){start, (size_t)(out - start)};
+  }
+  while (id->size && !id->at[id->size - 1]) id->size--;
   return PX_OK;
 }

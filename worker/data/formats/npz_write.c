@@ -14,8 +14,9 @@ px_status px_array_write(px_array_out *array, const void *items, int64_t count, 
     PX_TRY(px_spool_create(&array->spool, err));
     px_npy_write_header(array->spool, array->type, &array->shape);
   }
-  const size_t size = (size_t)(array->type[2] - '0');
-  if (array->type[1] == 'f' || size == sizeof(int64_t)) {
+  const size_t size =
+      strtoul(array->type + 2, NULL, 10) * (array->type[1] == 'U' ? sizeof(uint32_t) : 1);
+  if (strchr("fUS", array->type[1]) || size == sizeof(int64_t)) {
     if (count) fwrite(items, size, (size_t)count, array->spool);
   } else {
     for (int64_t i = 0; i < count; i++) fwrite((const int64_t *)items + i, size, 1, array->spool);
