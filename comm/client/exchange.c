@@ -20,10 +20,17 @@ typedef struct {
 } narrowed_rows;
 
 typedef struct {
+  uint64_t *keys;
+  float *gradients;
+  size_t key_capacity, gradient_capacity;
+} unfrozen_rows;
+
+typedef struct {
   px_exchange_spec spec;
   px_table_io *tables;
   px_transfer *transfers;  /* room for a push and a pull of each table */
   narrowed_rows *narrowed; /* by table: the last push, if it was in bf16 */
+  unfrozen_rows *unfrozen; /* likewise, if the table has frozen rows */
   uint32_t n_id_tables;
   in_flight requests[PX_MAX_STALENESS + 1]; /* a ring; the recv actor takes the oldest */
   uint64_t n_started, n_finished;
@@ -146,6 +153,25 @@ static px_status narrow(px_transfer *push, narrowed_rows *to, px_error *err) {
   return PX_OK;
 }
 
+/* A gradient of zero would not do: momentum and the penalties move a row that gets one. */
+static px_status drop_frozen(px_transfer *push, const px_table_io *io, unfrozen_rows *to,
+                             px_error *err) {
+  const size_t width = io->width + io->counted;
+  PX_RESERVE(to->keys, to->key_capacity, push->n_rows, err);
+  PX_RESERVE(to->gradients, to->gradient_capacity, push->n_rows * width, err);
+  size_t count = 0;
+  for (size_t i = 0; i < push->n_rows; i++) {
+    if (io->is_frozen(io->frozen, push->keys[i])) continue;
+    memcpy(to->gradients + count * width, (const float *)push->values + i * width,
+           width * sizeof(float));
+    to->keys[count++] = push->keys[i];
+  }
+  push->n_rows = count;
+  push->keys = to->keys;
+  push->values = to->gradients;
+  return PX_OK;
+}
+
 /* Inputs: the gradients, the keys, those of step s + 1 + k, the rows' weights. */
 static px_status fire_push(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
@@ -160,6 +186,7 @@ static px_status fire_push(px_node *node, px_error *err) {
         (float)(io->rate * (io->schedule ? self->spec.lr_factor(io->schedule, step->number) : 1));
     if (!px_floats_finite(push->values, push->n_rows * (io->width + io->counted)))
       return px_error_gradient(step->number, io->name, err);
+    if (io->frozen) PX_TRY(drop_frozen(push, io, &self->unfrozen[i], err));
     if (io->bf16) PX_TRY(narrow(push, &self->narrowed[i], err));
   }
   if (step->n_after > self->spec.staleness)
@@ -176,7 +203,12 @@ static void clean_up(px_node *node) {
   if (!self) return;
   for (uint32_t i = 0; self->narrowed && i < self->spec.n_tables; i++)
     free(self->narrowed[i].bytes);
+  for (uint32_t i = 0; self->unfrozen && i < self->spec.n_tables; i++) {
+    free(self->unfrozen[i].keys);
+    free(self->unfrozen[i].gradients);
+  }
   free(self->narrowed);
+  free(self->unfrozen);
   free(self->tables);
   free(self->transfers);
   free(self);
@@ -214,6 +246,7 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
   *self = (shared_state){.spec = spec, .n_id_tables = n_id_tables};
   PX_ALLOC(self->tables, spec.n_tables, err);
   PX_ALLOC(self->narrowed, spec.n_tables, err);
+  PX_ALLOC(self->unfrozen, spec.n_tables, err);
   PX_ALLOC(self->transfers, 2 * (size_t)spec.n_tables, err);
   for (uint32_t i = 0, slot = 0; i < spec.n_tables; i++) {
     const px_table_io *io = &spec.tables[i];

@@ -28,6 +28,10 @@ typedef struct {
   bool counted;   /* its gradient ends with a column of occurrences */
   uint64_t *held; /* unless NULL, gets its rows on the servers as each loop ends */
 
+  /* Unless `frozen` is NULL, a push leaves out the keys for which this is true. */
+  const void *frozen;
+  bool (*is_frozen)(const void *frozen, uint64_t key);
+
   /* A dense table, when `stored` is set: always the same rows, pulled into the tensor store. */
   const px_tensor *stored;
   const uint64_t *stored_keys;

@@ -68,6 +68,7 @@ static const px_field fields[] = {
     PX_FIELD("cuts", px_manifest, progress.n_cuts, U32),
     PX_RECORD_FIELD("lowest", px_manifest, progress.lowest, lowest_fields),
     PX_FIELD("penalty_rows", px_manifest, data.penalty_rows, U64),
+    PX_FIELD("frozen_fingerprint", px_manifest, data.frozen_fingerprint, U64),
     PX_FIELD("eval_rows", px_manifest, data.eval_rows, U64),
     PX_FIELD("mixed", px_manifest, data.mixed, BOOL),
     PX_FIELD("validation_below", px_manifest, data.validation_below, U64),

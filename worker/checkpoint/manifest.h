@@ -69,7 +69,8 @@ typedef struct {
                             an epoch */
   uint64_t eval_rows;    /* tells whether `lowest` is still of the same rows */
   bool mixed;            /* see px_order; false before format 6 */
-  uint64_t validation_below; /* see px_selection */
+  uint64_t validation_below;   /* see px_selection */
+  uint64_t frozen_fingerprint; /* see px_pretrained */
 } px_data_record;
 
 typedef struct {

@@ -138,8 +138,9 @@ static const px_option table[] = {
     {"task", PX_OPTION_CHOICE, AT(reading.task), READING, "model", "NAME", NULL,
      .help = "Inferred from the labels if not given.", .choices = px_task_names},
     {"dim", PX_OPTION_COUNT, AT(dim), PX_TRAIN, "model", "N", NULL,
-     .help = "The embedding dimension. Default: 16, or 64 for two-tower.", .min = 1,
-     .max = PX_MAX_DIM},
+     .help =
+         "The embedding dimension. Default: that of --pretrained; else 16, or 64 for two-tower.",
+     .min = 1, .max = PX_MAX_DIM},
     {"hidden", PX_OPTION_TEXT, AT(hidden), PX_TRAIN, "model", "N,...", NULL,
      .help = "The units of each hidden layer. Default: 128,64; 64,32 from a million rows on; "
              "256,128 for data without ids."},
@@ -147,6 +148,9 @@ static const px_option table[] = {
      .help = "The deviation of new embeddings. Default: by model and data, or 0.01 if a rate or "
              "optimizer is given.",
      .min = 1e-9, .max = 100},
+    {"pretrained", PX_OPTION_FILES, AT(pretrained), PX_TRAIN, "model", "COL=FILE...", NULL,
+     .help = "Start a column's embeddings from the ids and vectors in an .npz or Parquet file.",
+     .may_change = true},
     {"cross-layers", PX_OPTION_COUNT, AT(cross_layers), PX_TRAIN, "model", "N", "2",
      .help = "The cross layers of dcn.", .min = 1, .max = PX_MAX_LAYERS},
     {"cross-rank", PX_OPTION_COUNT, AT(cross_rank), PX_TRAIN, "model", "N", NULL,
@@ -168,7 +172,8 @@ static const px_option table[] = {
      .help = "The output that is the loss: of each row, or their mean. Labels are then among the "
              "inputs."},
     {"freeze", PX_OPTION_TEXT, AT(freeze), PX_TRAIN, "imported model", "PATTERN,...", NULL,
-     .help = "ONNX initializers (weights) not to train, by name; * and ? are wildcards."},
+     .help = "ONNX initializers (weights) not to train, by name; * and ? are wildcards. For a "
+             "built-in model, the columns whose --pretrained vectors stay as they are."},
     {"train", PX_OPTION_TEXT, AT(train), PX_TRAIN, "imported model", "PATTERN,...", NULL,
      .help = "Initializers to train although --freeze matches them or they look like constants."},
     {"output", PX_OPTION_TEXT, AT(output), PX_PREDICT, "imported model", "NAME,...", NULL,
@@ -426,6 +431,10 @@ static px_status check_output(const px_options *options, const char *flag, const
       exists && (is_among(path, &s->data) || is_among(path, &s->eval) || is_among(path, &s->items));
   for (size_t i = 0; i < PX_COUNT(inputs); i++)
     is_input |= inputs[i] && px_same_file(path, inputs[i]);
+  for (size_t i = 0; i < s->pretrained.count; i++) {
+    const char *sign = strchr(s->pretrained.paths[i], '=');
+    is_input |= sign && px_same_file(path, sign + 1);
+  }
   if (!exists) PX_TRY(px_path_format(&real, err, "%s", path));
   const char *folder = dirname(real.text);
   if (!is_input && !(px_folder_has(folder, "manifest") && px_folder_has(folder, "rows-0")))

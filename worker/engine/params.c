@@ -159,6 +159,12 @@ px_table_io px_params_dense_io(const px_params *params) {
                        .stored_keys = params->block_keys};
 }
 
+static bool is_frozen(const void *frozen, uint64_t key) {
+  float *found = NULL;
+  px_hash_table_find(frozen, &key, 1, &found);
+  return found;
+}
+
 px_table_io px_params_table_io(px_params *params, const px_graph_node *table) {
   const px_table_spec *spec = &params->tables[table->index].spec;
   px_table_io io = {table->name,
@@ -170,6 +176,8 @@ px_table_io px_params_table_io(px_params *params, const px_graph_node *table) {
   if (table->averaged) return io;
   io.rate = params->optimizer.sparse_lr;
   io.schedule = &params->optimizer.schedule;
+  io.frozen = params->optimizer.frozen;
+  io.is_frozen = is_frozen;
   io.held = &params->n_rows[table->index];
   return io;
 }

@@ -12,6 +12,7 @@
 
 #include "actors/runtime/store.h"
 #include "comm/client/exchange.h"
+#include "server/store/hash_table.h"
 #include "worker/engine/dense_optimizer.h"
 #include "worker/engine/lr_schedule.h"
 #include "worker/graph/dense_layout.h"
@@ -29,8 +30,9 @@ typedef struct {
   px_table_spec dense, sparse;
   float dense_lr, sparse_lr;
   px_lr_schedule schedule;
-  bool has_linear_weights; /* they are those of a row that start at 0 */
-  bool bf16_wire;          /* for the embeddings and their gradients, in training steps */
+  bool has_linear_weights;     /* they are those of a row that start at 0 */
+  bool bf16_wire;              /* for the embeddings and their gradients, in training steps */
+  const px_hash_table *frozen; /* unless NULL, the keys of the embeddings that are never updated */
 } px_optimizer_spec;
 
 /* Zeroed, it has no parameters. */

@@ -123,6 +123,7 @@ void px_training_job_close(px_training_job *job, px_status status) {
   px_dataset_close(&job->eval_data);
   px_dataset_close(&job->data);
   px_import_free(&job->import);
+  px_pretrained_free(&job->pretrained);
   px_restore_free(&job->checkpoint);
   px_schema_free(&job->schema);
   px_model_config_free(&job->model);

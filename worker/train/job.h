@@ -5,6 +5,7 @@
 #include "worker/checkpoint/restore.h"
 #include "worker/engine/item_vectors.h"
 #include "worker/models/onnx/import.h"
+#include "worker/train/pretrained.h"
 #include "worker/train/run_folder.h"
 #include "worker/train/timeline.h"
 
@@ -31,6 +32,7 @@ typedef struct px_training_job {
   px_schema schema;
   px_model_config model;
   px_import import;
+  px_pretrained pretrained;
   px_accelerator *accelerator; /* NULL to train on the CPU */
   px_params params;
   px_program training, evaluation, validation;

@@ -61,6 +61,7 @@ px_status px_programs_build(px_training_job *job, px_error *err) {
   job->data_record.penalty_rows = PX_MAX(n_rows, job->checkpoint.manifest.data.penalty_rows);
   px_training_spec training =
       px_settings_training(settings, job->data_record.penalty_rows, *n_steps);
+  training.optimizer.frozen = job->pretrained.frozen;
   /* Each model that is judged has then settled. */
   if (job->progress.finds_length && !(settings->patience && settings->eval_every))
     training.optimizer.schedule.cycle = px_length_check_steps(job, &order);
@@ -106,7 +107,7 @@ px_status px_programs_start(px_training_job *job, px_error *err) {
   return start_scoring(job, &job->validation, err);
 }
 
-px_status px_programs_fill_tables(px_training_job *job, px_error *err) {
+static px_status fill_model(px_training_job *job, px_error *err) {
   px_client *client = job->worker->process.client;
   px_params *params = &job->params;
   for (uint32_t i = 0; i < params->n_tables; i++) params->tables[i].run = job->folder.id;
@@ -120,4 +121,10 @@ px_status px_programs_fill_tables(px_training_job *job, px_error *err) {
     PX_TRY(px_params_initialise(params, &job->training.graph, client, err));
   if (job->model.start) PX_TRY(px_imported_fill(job, err));
   return px_group_done(job->group, err);
+}
+
+px_status px_programs_fill_tables(px_training_job *job, px_error *err) {
+  PX_TRY(fill_model(job, err));
+  return job->resumed ? PX_OK
+                      : px_pretrained_fill(&job->pretrained, job->worker, &job->params, err);
 }

@@ -157,5 +157,12 @@ px_status px_resume_take_state(px_training_job *job, px_error *err) {
       table->n_steps = saved->tables[i].steps;
     if (table->spec.min_count) job->params.tables[table->spec.counter].n_steps = table->n_steps;
   }
+  if (job->resumed && saved->data.frozen_fingerprint != job->data_record.frozen_fingerprint)
+    return refuse(job, "the frozen ids or vectors of --pretrained differ", "", err);
+  if (saved->data.frozen_fingerprint && !job->pretrained.frozen)
+    px_log_warn(job->log,
+                "the vectors that were frozen in %s are now trained\n  To keep them, repeat "
+                "--pretrained and --freeze.",
+                job->checkpoint.folder.text);
   return job->resumed ? take_progress(job, err) : PX_OK;
 }

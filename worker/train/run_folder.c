@@ -169,11 +169,21 @@ static px_status make_absolute(px_options *options, const char **paths, size_t c
   return PX_OK;
 }
 
+static px_status make_pretrained_absolute(px_options *options, const char **given, px_error *err) {
+  const char *file = strchr(*given, '=') + 1;
+  px_path path, whole;
+  PX_TRY(px_path_absolute(&path, file, err));
+  PX_TRY(px_path_format(&whole, err, "%.*s%s", (int)(file - *given), *given, path.text));
+  return px_options_keep(options, whole.text, given, err);
+}
+
 /* With absolute paths, so that the file works from any folder. The caller frees *text. */
 static px_status job_file_text(px_options *options, char **text, px_error *err) {
   px_settings *s = options->values;
   PX_TRY(make_absolute(options, s->data.paths, s->data.count, err));
   PX_TRY(make_absolute(options, s->eval.paths, s->eval.count, err));
+  for (size_t i = 0; i < s->pretrained.count; i++)
+    PX_TRY(make_pretrained_absolute(options, &s->pretrained.paths[i], err));
   PX_TRY(make_absolute(options, &s->init_from, 1, err));
   PX_TRY(make_absolute(options, &s->out, 1, err));
   /* A model that came from a checkpoint keeps the name that it has there. */

@@ -11,14 +11,15 @@
 
 /* The model and the meaning of the columns, which --init-from takes over. */
 static const char *const fixed[] = {
-    "model",          "task",    "dim",     "hidden",     "buckets",     "label",
-    "positive",       "classes", "numeric", "ignore",     "categorical", "list",
-    "list-separator", "pooling", "share",   "cross",      "weight",      "fields",
-    "cross-layers",   "bottom",  "input",   "scale",      "loss",        "freeze",
-    "train",          "vector",  "time",    "cross-rank", "labels",      "sequence",
-    "max-length",     "item",    "experts", "temperature"};
+    "model",    "task",       "dim",    "hidden",      "buckets",      "label",          "positive",
+    "classes",  "numeric",    "ignore", "categorical", "list",         "list-separator", "pooling",
+    "share",    "cross",      "weight", "fields",      "cross-layers", "bottom",         "input",
+    "scale",    "loss",       "train",  "vector",      "time",         "cross-rank",     "labels",
+    "sequence", "max-length", "item",   "experts",     "temperature"};
 
-static bool is_fixed(const px_option *option) {
+/* Only in an imported model does --freeze decide which weights there are. */
+static bool is_fixed(const px_option *option, const px_manifest *saved) {
+  if (option->offset == offsetof(px_settings, freeze)) return saved->model.kind == PX_MODEL_ONNX;
   for (size_t i = 0; i < PX_COUNT(fixed); i++)
     if (strcmp(fixed[i], option->name) == 0) return true;
   return false;
@@ -86,7 +87,7 @@ px_status px_settings_record(const px_options *options, const px_restore *from, 
   for (const px_option *option = options->table;
        option < PX_END(options->table, options->n_options); option++) {
     px_saved_setting setting = setting_of(options, option);
-    if (from->found && from->manifest.version > 1 && is_fixed(option) &&
+    if (from->found && from->manifest.version > 1 && is_fixed(option, &from->manifest) &&
         (resumed || !setting.value[0] || !names_columns(option, &from->manifest)))
       setting = make_setting(option->name, px_manifest_setting(&from->manifest, option->name));
     if (decides_model(options, option) && setting.value[0]) list[(*count)++] = setting;
@@ -120,7 +121,8 @@ px_status px_settings_check_resume(const px_options *options, uint64_t n_rows,
   for (const px_option *option = options->table;
        option < PX_END(options->table, options->n_options); option++) {
     const px_saved_setting setting = setting_of(options, option);
-    if (is_imported_model(options, option, saved) || (inherits && is_fixed(option))) continue;
+    if (is_imported_model(options, option, saved) || (inherits && is_fixed(option, saved)))
+      continue;
     if (decides_model(options, option) && strcmp(setting.value, saved_value(saved, option)) != 0)
       describe_change(&setting, saved_value(saved, option), err);
   }
@@ -212,16 +214,19 @@ px_status px_settings_adopt_chosen(px_options *options, const px_manifest *saved
 px_status px_settings_inherit(px_options *options, const px_restore *from, bool resumed,
                               px_log *log, px_error *err) {
   static const char *const adopted[] = {
-      "model",    "dim",          "hidden",  "buckets",     "l1",        "l2",
-      "momentum", "cross-layers", "bottom",  "pooling",     "min-count", "max-rows",
-      "ttl",      "row-type",     "loss",    "freeze",      "train",     "scale",
-      "missing",  "cross-rank",   "experts", "temperature", "max-length"};
+      "model",      "dim",          "hidden",      "buckets",   "l1",        "l2",
+      "momentum",   "cross-layers", "bottom",      "pooling",   "min-count", "max-rows",
+      "ttl",        "row-type",     "loss",        "train",     "scale",     "missing",
+      "cross-rank", "experts",      "temperature", "max-length"};
   for (size_t i = 0; i < options->n_options; i++)
-    if (is_fixed(&options->table[i]) && (resumed || !from->manifest.schema.n_columns ||
-                                         !names_columns(&options->table[i], &from->manifest)))
+    if (is_fixed(&options->table[i], &from->manifest) &&
+        (resumed || !from->manifest.schema.n_columns ||
+         !names_columns(&options->table[i], &from->manifest)))
       PX_TRY(check_unchanged(options, from, &options->table[i], log, err));
   for (size_t i = 0; i < PX_COUNT(adopted); i++)
     PX_TRY(px_settings_adopt(options, &from->manifest, adopted[i], err));
+  if (from->manifest.model.kind == PX_MODEL_ONNX)
+    PX_TRY(px_settings_adopt(options, &from->manifest, "freeze", err));
   return inherit_optimizers(options, &from->manifest, err);
 }
 

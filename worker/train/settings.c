@@ -61,16 +61,19 @@ static px_status check_model(const px_options *options, px_error *err) {
     return PX_FAIL(
         err, PX_INVALID,
         "--loss takes the place of --task, --positive and --classes\n  Leave those out.");
-  if (!imported && !s->init_from &&
-      (s->loss || s->freeze || s->train || s->reading.inputs.count || !s->scale))
+  if (!imported && !s->init_from && (s->loss || s->train || s->reading.inputs.count || !s->scale))
     return PX_FAIL(err, PX_INVALID,
-                   "--input, --no-scale, --loss, --freeze and --train are for --model FILE.onnx");
+                   "--input, --no-scale, --loss and --train are for --model FILE.onnx");
+  for (size_t i = 0; i < s->pretrained.count; i++) {
+    const char *given = s->pretrained.paths[i], *sign = strchr(given, '=');
+    if (!sign || sign == given || !sign[1])
+      return PX_FAIL(err, PX_INVALID, "--pretrained: \"%.100s\" is not COL=FILE", given);
+  }
   if (imported && (s->reading.labels || s->reading.item))
     return PX_FAIL(
         err, PX_INVALID,
         "--labels and --item are for the built-in models\n  Let the model work out its loss from "
-        "its "
-        "inputs, and name that with --loss. predict --output prints any of its outputs.");
+        "its inputs, and name that with --loss. predict --output prints any of its outputs.");
   if (imported && (s->reading.vector || s->reading.time))
     return PX_FAIL(err, PX_INVALID, "--vector and --time are for the built-in models");
   if (imported && (s->reading.cross || s->dropout > 0 || s->hidden || s->init_std > 0))

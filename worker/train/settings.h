@@ -28,6 +28,7 @@ extern const char *const px_device_names[];
 
 typedef struct {
   px_files data, eval, items;
+  px_files pretrained; /* COL=FILE */
   px_data_options reading;
   bool shuffle;
   double eval_split, negative_share;

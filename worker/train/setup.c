@@ -125,6 +125,9 @@ static px_status read_training_data(px_training_job *job, bool joining, px_error
   px_schema_describe(schema, job->log);
   if (job->model.start) px_import_describe(&job->import, schema);
   PX_TRY(px_inputs_review(worker, settings, &job->data, schema, err));
+  PX_TRY(px_pretrained_read(&job->pretrained, worker, job->options, schema, &job->data,
+                            job->resumed, err));
+  job->data_record.frozen_fingerprint = job->pretrained.frozen_fingerprint;
   job->data_record.mixed =
       settings->shuffle && (!job->resumed || job->checkpoint.manifest.data.mixed);
   job->data_record.fingerprint = job->data.fingerprint;
@@ -290,6 +293,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
                               job->progress.finished, err));
   PX_TRY(px_programs_fill_tables(job, err));
   px_import_free(&job->import);
+  px_pretrained_drop_vectors(&job->pretrained);
   PX_TRY(px_training_job_end_loop(job, 0, err));
   /* Last, since its file may be in the run's folder. */
   return px_timeline_start(&job->timeline, worker, settings->trace, err);

@@ -128,8 +128,9 @@ static px_status hash_job(const px_training_job *job, uint64_t *hash, px_error *
   px_saved_setting settings[PX_MAX_OPTIONS];
   uint32_t count = 0;
   PX_TRY(px_settings_record(job->options, &job->checkpoint, false, settings, &count, err));
-  const uint64_t rest[] = {job->data.fingerprint, job->eval_data.fingerprint, job->import.hash,
-                           job->settings->epochs, job->data.n_rows};
+  const uint64_t rest[] = {job->data.fingerprint, job->eval_data.fingerprint,
+                           job->import.hash + job->pretrained.fingerprint, job->settings->epochs,
+                           job->data.n_rows};
   *hash = px_hash_bytes(rest, sizeof rest, 0);
   for (const px_saved_setting *it = settings; it < settings + count; it++)
     *hash = px_hash_bytes(it->value, strlen(it->value),

@@ -130,7 +130,8 @@ px_candidate px_space_draw(const px_space *space, const px_candidate *near,
     }
     const uint32_t kind = px_settings_model(&(px_settings){.model = it.values[MODEL]});
     if (!it.values[MODEL][0] || px_model_is_deep(kind)) continue;
-    if (settings->dropout > 0 || !space->is_open[HIDDEN])
+    if (settings->dropout > 0 || !space->is_open[HIDDEN] ||
+        (kind == PX_MODEL_LR && settings->pretrained.count))
       px_text_copy(it.values[MODEL], PX_NUMBER_TEXT_BYTES, px_span_of(start.values[MODEL]));
     else if (space->is_open[DROPOUT])
       px_text_copy(it.values[DROPOUT], PX_NUMBER_TEXT_BYTES, px_span_of("0"));

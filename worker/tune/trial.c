@@ -1,4 +1,4 @@
-/* A trial is a training job that borrows another's rows, schema and imported model, and has no
+/* A trial is a training job that borrows another's rows, schema and starting weights, and has no
  * folder. */
 #include "worker/tune/trial.h"
 
@@ -98,6 +98,7 @@ px_status px_trial_run(px_trial *trial, const px_training_job *job, int64_t dead
   own->validation_data = job->validation_data;
   own->schema = job->schema;
   own->model = job->model;
+  own->pretrained = job->pretrained;
   own->accelerator = job->accelerator;
   own->data_record = job->data_record;
   own->progress.finds_length = job->progress.finds_length;
