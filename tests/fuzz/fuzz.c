@@ -11,6 +11,7 @@
 #include "worker/data/features/profile.h"
 #include "worker/data/feed/selection.h"
 #include "worker/data/formats/formats.h"
+#include "worker/data/formats/vector_file.h"
 #include "worker/data/reader/index.h"
 #include "worker/engine/lower.h"
 #include "worker/models/models.h"
@@ -119,6 +120,12 @@ static void fuzz_onnx(const uint8_t *bytes, size_t size) {
 static void fuzz_npz(const uint8_t *bytes, size_t size) {
   as_file("data", bytes, size);
   use_model("whole.onnx");
+  px_vector_table table = {0};
+  px_group alone = px_group_single();
+  if (px_vector_file_read(as_file("vectors.npz", bytes, size), "item", &alone, &table, err) ==
+      PX_INTERNAL)
+    abort();
+  px_vector_table_free(&table);
 }
 
 static void fuzz_job(const uint8_t *bytes, size_t size) {

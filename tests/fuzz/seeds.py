@@ -56,6 +56,10 @@ def npz():
         file = io.BytesIO()
         save(file, label=[0, 1, 1, 0], **arrays)
         yield file.getvalue()
+    for texts in (["a", "żółw", "", "7"], [b"a", b"bc", b"d", b"e"]):
+        file = io.BytesIO()
+        np.savez(file, ids=texts, vectors=x)
+        yield file.getvalue()
 
 
 def job():
