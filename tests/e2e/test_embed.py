@@ -61,16 +61,19 @@ def test_a_columns_embeddings_are_those_that_the_exported_model_looks_up():
     ],
 )
 def test_both_formats_give_the_ids_back_as_they_were(pa, texts, ids):
-    lines = [b"%d,%s\n" % (label, text) for text in texts.split() for label in (0, 1, 1)]
-    pathlib.Path("train.csv").write_bytes(b"".join([b"label,id\n", *lines]))
-    train("--data", "train.csv", "--categorical", "id", *SMALL, "--epochs", 1)
-    job = ["--column", "id", "--data", "train.csv"]
+    rows = [{"id": text, "label": label} for text in texts.split() for label in (0, 1, 1)]
+    pa.parquet.write_table(pa.Table.from_pylist(rows), "train.parquet")
+    data = ["--data", "train.parquet", "--categorical", "id", *SMALL, "--epochs", 1]
+    train(*data)
+    job = ["--column", "id", "--data", "train.parquet"]
     arrays, _ = embed(*job)
     run(command("embed", "--from", "run", *job, "--to", "out.parquet"))
     table = pa.parquet.read_table("out.parquet")
     assert arrays["id"].tolist() == ids
     assert table.to_pydict() == {"id": ids, "vector": arrays["vector"].tolist()}
     assert table["vector"].type == pa.list_(pa.float32(), 4)
+    for name in ("out.npz", "out.parquet"):
+        assert "for 100% of its values" in train(*data, "--pretrained", f"id={name}")["log"]
 
 
 def test_a_mistake_is_named_and_leaves_the_files_alone():

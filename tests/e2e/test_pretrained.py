@@ -57,7 +57,8 @@ def test_every_form_of_file_gives_meaning_to_ids_that_training_never_saw(pa):
         for name in ["integers.npz", "texts.npz", "bytes.npz", "integers.parquet", "texts.parquet"]
     ]
     assert runs[0]["eval"]["auc"] > 0.98
-    assert "dim 3" in runs[0]["log"] and "for 100% of its values" in runs[0]["log"]
+    assert "dim 3" in runs[0]["log"]
+    assert "for 100% of its values" in runs[0]["log"]
     assert len({it["model_digest"] for it in runs}) == 1
 
 
@@ -111,7 +112,8 @@ def test_a_killed_job_ends_with_the_same_bits_and_its_vectors_frozen(start, monk
 def test_a_search_keeps_the_vectors_and_their_size():
     job = [*job_with_items(), *FROZEN, "--epochs", 1, "--trials", 12]
     log = run(command("tune", *job, "--out", "run")).stderr
-    assert "trial 12" in log and "--dim" not in log
+    assert "trial 12" in log
+    assert "--dim" not in log
     assert np.array_equal(embeddings(), VECTORS)
 
 

@@ -305,5 +305,5 @@ bool write_parquet(int descriptor, const px_arrow_column *columns, size_t n_colu
 
 } // namespace
 
-extern "C" __attribute__((visibility("default")))
-const px_arrow_functions px_arrow_module = {PX_VERSION, open_file, read_piece, close_file, write_parquet};
+extern "C" __attribute__((visibility("default"))) const px_arrow_functions px_arrow_module = {
+    PX_VERSION, open_file, read_piece, close_file, write_parquet};
