@@ -51,7 +51,7 @@ static px_status choose(const reader *self, bool vectors, const char *const *nam
   px_error_append(err,
                   vectors
                       ? "\n  Save them under the name \"%s\", as a matrix or as lists of floats."
-                      : "\n  Save them beside the vectors, under the name \"%s\".",
+                      : "\n  Save one for each vector, in a flat array or a column named \"%s\".",
                   **names ? *names : names[1]);
   return PX_INVALID;
 }
@@ -160,6 +160,9 @@ static px_status read_columns(reader *self, px_error *err) {
                    "%s is neither an .npz nor a Parquet file\n  Save the ids and the vectors with "
                    "numpy.savez or pyarrow.",
                    self->path);
+  /* The options that the reader's advice names are those of the training data. */
+  char *advice = status == PX_OK ? NULL : strchr(err->text, '\n');
+  if (advice && strstr(advice, " --")) *advice = '\0';
   PX_TRY(status);
   PX_TRY(choose_both(self, err));
   if (self->schema.columns[self->ids].role == PX_LIST)
