@@ -1,17 +1,17 @@
 """--pretrained and --freeze, with files that NumPy and pyarrow write."""
 
-import pathlib
+import os
+import signal
 
 import numpy as np
 import pytest
 from events import HISTORY, histories
 from harness import (
-    LAUNCH,
+    LIMIT,
     await_step,
+    children,
     command,
     digest,
-    last_words,
-    launched_pid,
     refusal,
     run,
     summary,
@@ -91,21 +91,19 @@ def test_vectors_that_are_not_frozen_are_a_start_as_are_those_of_a_warm_start():
 
 
 def test_a_killed_job_ends_with_the_same_bits_and_its_vectors_frozen(start, monkeypatch):
-    job = [*job_with_items(1500), *FROZEN, "--batch-size", 20, "--epochs", 6, "--loop-steps", 10]
+    job = [*job_with_items(1500), *FROZEN, "--batch-size", 20, "--epochs", 10, "--loop-steps", 10]
     expected = digest(*job, out="calm", workers=2, servers=2)
-    launcher = start(
-        [*LAUNCH, "--workers", 2, "--restarts", 1, "--logs", "logs", "--", "train", *job]
-        + ["--checkpoint-every", 50, "--out", "run"]
-    )
-    await_step(launcher, 60)
-    run(["kill", "-KILL", launched_pid("worker-1")])
-    assert last_words(launcher, 0).count("; restart ") == 1
-    assert "resuming at step" in pathlib.Path("logs/worker-0.log").read_text()
+    job = ["train", *job, "--out", "run"]
+    mpirun = start(command(*job, "--checkpoint-every", 10, workers=2))
+    await_step(mpirun, 40)
+    os.kill(children(mpirun.pid)[-1], signal.SIGKILL)
+    mpirun.communicate(timeout=LIMIT)
+    assert "resuming at step" in run(command(*job, "--resume", workers=2, servers=1)).stderr
     assert summary()["model_digest"] == expected
     assert np.array_equal(embeddings(), VECTORS)
     np.savez("items.npz", ids=IDS[1:], vectors=VECTORS[1:])
-    monkeypatch.chdir("logs")
-    log = refusal("train", "../run/job.yaml", "--resume", "--epochs", 7)
+    monkeypatch.chdir("calm")
+    log = refusal("train", "../run/job.yaml", "--resume", "--epochs", 11)
     assert "the frozen ids or vectors of --pretrained differ" in log
 
 
