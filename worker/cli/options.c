@@ -158,7 +158,7 @@ static const px_option table[] = {
      .max = PX_MAX_UNITS},
     {"experts", PX_OPTION_COUNT, AT(experts), PX_TRAIN, "model", "N", "4",
      .help = "The experts of mmoe.", .min = 1, .max = PX_MAX_EXPERTS},
-    {"temperature", PX_OPTION_REAL, AT(temperature), PX_TRAIN, "model", "X", "0.1",
+    {"temperature", PX_OPTION_REAL, AT(temperature), PX_TRAIN, "model", "X", "0.15",
      .help = "What two-tower's softmax divides its scores by.", .min = 1e-3, .max = 100},
     {"bottom", PX_OPTION_TEXT, AT(bottom), PX_TRAIN, "model", "N,...", "64",
      .help = "The layers of dlrm's bottom MLP, which takes the numeric columns."},

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { LARGE_DATA_ROWS = 1000000, FULL_PENALTY_ROWS = 20000, LOW_RANK = 64 };
+enum { LARGE_DATA_ROWS = 1000000, FULL_PENALTY_ROWS = 20000, LOW_RANK = 64, TOWERS_PENALTY = 400 };
 
 static double plain_rate(uint32_t optimizer, uint32_t model) {
   static const double rates[][2] = {/* others, lr */
@@ -70,6 +70,8 @@ static px_status fit_embeddings(px_training_job *job, uint32_t kind, px_error *e
   const double eased = fmin(sqrt(n_rows / FULL_PENALTY_ROWS), 1);
   double rate = fmin(0.17 / pow(n_ids, 0.6) * cbrt(recurrence) / sqrt(plenty), 0.25),
          penalty = fmax(pow(n_ids, 1.4) * plenty * eased, 4);
+  if (kind == PX_MODEL_TWO_TOWER) /* a softmax over many items, which a few rows can win by rote */
+    penalty = fmax(penalty, TOWERS_PENALTY * eased);
   if (kind == PX_MODEL_LR)
     rate = 0.8 / sqrt(n_ids), penalty = fmax(n_ids * n_ids / 10, 8);
   else /* with no pairwise term, only a wide start lets ids find each other */
