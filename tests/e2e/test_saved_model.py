@@ -26,6 +26,10 @@ def numbers(lines):
         "v4-imported",
         "v5-types",
         "v6-fitted",
+        "v7-din-labels",
+        "v7-mmoe",
+        "v7-two-tower",
+        "v7-imported-lists",
     ],
 )
 def test_models_of_every_format_version_still_predict_the_same(name):

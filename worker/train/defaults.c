@@ -72,6 +72,7 @@ static px_status fit_embeddings(px_training_job *job, uint32_t kind, px_error *e
          penalty = fmax(pow(n_ids, 1.4) * plenty * eased, 4);
   if (kind == PX_MODEL_TWO_TOWER) /* a softmax over many items, which a few rows can win by rote */
     penalty = fmax(penalty, TOWERS_PENALTY * eased);
+  if (kind == PX_MODEL_MMOE) penalty = fmax(penalty / 8, 4); /* it has no pairs to add noise */
   if (kind == PX_MODEL_LR)
     rate = 0.8 / sqrt(n_ids), penalty = fmax(n_ids * n_ids / 10, 8);
   else /* with no pairwise term, only a wide start lets ids find each other */
@@ -103,7 +104,10 @@ px_status px_defaults_settle(px_training_job *job, px_error *err) {
   const uint32_t kind = px_settings_model(s);
   if (px_options_settle(options, &s->dim)) s->dim = kind == PX_MODEL_TWO_TOWER ? 64 : 16;
   if (kind != PX_MODEL_ONNX && px_options_settle(options, &s->hidden))
-    s->hidden = !has_ids ? "256,128" : job->data.n_rows < LARGE_DATA_ROWS ? "128,64" : "64,32";
+    s->hidden = kind == PX_MODEL_MMOE                ? "64,32"
+                : !has_ids                           ? "256,128"
+                : job->data.n_rows < LARGE_DATA_ROWS ? "128,64"
+                                                     : "64,32";
   if (kind == PX_MODEL_DCN && !job->checkpoint.found && px_options_settle(options, &s->cross_rank))
     s->cross_rank =
         signature->n_fields * s->dim + signature->n_numbers > 4 * LOW_RANK ? LOW_RANK : 0;
