@@ -61,6 +61,11 @@ def clicks(rows, *flags):
     )
 
 
+def events(model, rows):
+    script = [sys.executable, "-B", PEERS / "event_log.py", model]
+    return data(f"{model}-{rows}", lambda folder: watch([*script, folder, rows]))
+
+
 def as_parquet(text, group_rows):
     """The folder of the same click rows as Parquet."""
 

@@ -5,7 +5,19 @@ import itertools
 import pathlib
 from collections.abc import Callable
 
-from peers.click_log import ACCUMULATOR, BATCH, FACTORS, FIELDS, NUMBERS, RATE
+from peers.click_log import (
+    ACCUMULATOR,
+    BATCH,
+    DIMS,
+    EXPERTS,
+    FACTORS,
+    FIELDS,
+    HIDDEN,
+    MAX_LENGTH,
+    NUMBERS,
+    RATE,
+    TEMPERATURE,
+)
 from sides import (  # first, as it puts tests/e2e on the path
     LOOPBACK,
     ONLY_LOOPBACK,
@@ -14,6 +26,7 @@ from sides import (  # first, as it puts tests/e2e on the path
     Setup,
     as_parquet,
     clicks,
+    events,
     fma_peak,
     images,
     paramux,
@@ -87,6 +100,7 @@ SMALL_MODEL, WIDE_MODEL = (f"{DEEPFM} --hidden {','.join(map(str, it))}" for it 
 BUILT_IN = both_ways(MEDIUM, TEXT, SMALL_MODEL)
 PLAIN_SERVER = paramux(MEDIUM, TEXT, SMALL_MODEL, server=LOOPBACK)
 OUR_MLP = both_ways(images, PICTURES, MLP)
+HISTORY = f"--sequence history --share item+history --max-length {MAX_LENGTH}"
 PARQUET = ("train.parquet", "eval.parquet"), SMALL_MODEL
 
 
@@ -111,6 +125,15 @@ def link_work(gigabits, flags=""):
         [(ours, [RELEASE], 1.8)],
         obstacle=without_links,
     )
+
+
+def recommender_work(model, title, flags):
+    rows = events(model, 200 * BATCH)
+    net = f"--model {model} --dim {DIMS[model]} --hidden {','.join(map(str, HIDDEN))} --buckets 0"
+    ways = {"PyTorch": "eager", "PyTorch, compiled": "compiled", "PyTorch, FBGEMM": "fbgemm"}
+    peers = {name: peer("torch_recommenders.py", model, rows, way) for name, way in ways.items()}
+    ours = paramux(rows, TEXT, f"{net} {flags} {ONE_PASS}")
+    return Work(title, "rows/s", peers | {ALONE: ours}, [(ALONE, [*peers], 2)])
 
 
 def rows_work(millions):
@@ -223,6 +246,13 @@ WORKS = HEADLINE | {
             "paramux.torch": peer("torch_paramux.py", MEDIUM, "--threads", 1, server=True),
         },
         [("paramux.torch", ["PyTorch RPC"], 1.3)],
+    ),
+    "din": recommender_work("din", "DIN", HISTORY),
+    "mmoe": recommender_work("mmoe", "MMoE", f"--labels click,sale --experts {EXPERTS}"),
+    "two-tower": recommender_work(
+        "two-tower",
+        "Two towers",
+        f"{HISTORY} --item item,category,brand --temperature {TEMPERATURE}",
     ),
     "mlp": Work(
         "Fashion-MNIST MLP",

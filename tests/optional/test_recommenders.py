@@ -106,9 +106,11 @@ def assert_agrees(case, hidden, steps, weighted):
 
     def scores_and_batch(part):
         columns = {name: it[part] for name, it in case.columns.items()}
-        # Room to spare, as the compiled peer has it, must change nothing.
-        batch = recommenders.batch_of([it[part] for it in fields], columns, case.history, 1000)
-        return case.twin.scores(recommenders.look_up(table, batch), batch), batch
+        room = len(case.rows) * MAX_LENGTH  # as the compiled peer pads, which must change nothing
+        bags, batch = recommenders.batch_of(
+            [it[part] for it in fields], columns, case.history, room
+        )
+        return case.twin.scores(recommenders.look_up(table, bags), batch), batch
 
     with paramux.Predictor("start") as model, torch.no_grad():
         wanted = case.predictions(scores_and_batch(slice(None))[0])

@@ -14,6 +14,8 @@ ROW = FACTORS + 1  # an id's factors, and then its linear weight
 BATCH, RATE, ACCUMULATOR = 1024, 0.01, 1e-5
 FACTOR_LIMIT = 0.01732
 CROSS_LAYERS, CROSS_RANK = 2, 64  # of dcn
+HIDDEN, EXPERTS, TEMPERATURE, MAX_LENGTH = (64, 32), 4, 0.1, 50  # of the recommenders
+DIMS = {"din": 16, "mmoe": 16, "two-tower": 64}
 HELD_OUT_ROWS = 100 * BATCH
 
 

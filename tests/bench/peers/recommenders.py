@@ -21,44 +21,81 @@ def tensors(arrays):
     return {name: torch.tensor(it) for name, it in arrays.items()}
 
 
-def bags_of(fields):
-    """Fields of ids (batch, any length) -> a bag for each row and field, which takes their mean."""
-    counts = np.stack([(it != ABSENT).sum(1) for it in fields], axis=1).ravel()
+def means_of(fields):
+    """Fields of ids (batch, any length) -> the ids, their shares, and the lengths of their runs:
+    one run for each row and field."""
+    lengths = np.stack([(it != ABSENT).sum(1) for it in fields], axis=1).ravel()
     ids = np.concatenate(fields, axis=1)
-    return ids[ids != ABSENT], counts, np.repeat(1 / counts, counts)
+    return ids[ids != ABSENT], np.repeat(1 / lengths, lengths), lengths
 
 
-def batch_of(fields, columns, history=None, room=0):
-    """The bags of `fields`, beside the other `columns`. The field numbered `history` is attended
-    to, so each of its ids is a bag of its own instead, after all others. They are not padded row by
-    row, but only at the end, up to `room`, with ids that count for nothing."""
-    ids, counts, values = bags_of([it for i, it in enumerate(fields) if i != history])
-    if history is not None:
-        keys, lengths, shares = bags_of([fields[history]])
-        spare = max(room - len(keys), 0)
-        shares = np.pad(shares, (0, spare)).astype(columns["numbers"].dtype)
-        lengths[-1] += spare
-        columns = columns | {"shares": shares, **runs_of(lengths)}
-        ids = np.concatenate([ids, np.pad(keys, (0, spare), "edge")])
-        counts, values = (
-            np.pad(it, (0, len(shares)), constant_values=1) for it in (counts, values)
-        )
-    bags = runs_of(counts)
-    bags = {"ids": np.int64(ids), "bags": bags["owners"], "offsets": bags["starts"]}
-    return tensors(columns | bags | {"values": values.astype(columns["numbers"].dtype)})
-
-
-def runs_of(lengths):
+def runs_of(shares, lengths, dtype):
     return {
+        "shares": shares.astype(dtype),
         "starts": np.cumsum(lengths) - lengths,
         "owners": np.repeat(np.arange(len(lengths)), lengths),
     }
 
 
-def look_up(table, batch, sparse=False):
+def batch_of(fields, columns, history=None, room=0):
+    """The bags to look up, each the mean of a row's ids in a field; and `columns` as a net's batch.
+
+    The field numbered `history` is attended to, so each of its ids is a bag of its own, after all
+    others. They are not padded row by row, but only at the end and up to `room`, with no share."""
+    dtype = columns["numbers"].dtype
+    ids, shares, lengths = means_of([it for i, it in enumerate(fields) if i != history])
+    if history is not None:
+        keys, key_shares, key_lengths = means_of([fields[history]])
+        spare = max(room - len(keys), 0)
+        key_lengths[-1] += spare
+        columns = columns | runs_of(np.pad(key_shares, (0, spare)), key_lengths, dtype)
+        ids = np.append(ids, np.pad(keys, (0, spare), "edge"))
+        ones = np.ones(len(keys) + spare, int)
+        shares, lengths = np.append(shares, ones), np.append(lengths, ones)
+    return tensors({"ids": ids.astype(int), **runs_of(shares, lengths, dtype)}), tensors(columns)
+
+
+def look_up(table, bags, sparse=False):
     """(bags, dim)"""
-    bags = {"offsets": batch["offsets"], "per_sample_weights": batch["values"]}
-    return functional.embedding_bag(batch["ids"], table, mode="sum", sparse=sparse, **bags)
+    how = {"mode": "sum", "per_sample_weights": bags["shares"], "sparse": sparse}
+    return functional.embedding_bag(bags["ids"], table, bags["starts"], **how)
+
+
+def run_sums(x, starts):
+    return functional.embedding_bag(torch.arange(len(x)), x.detach(), starts, mode="sum")
+
+
+@torch.compiler.allow_in_graph
+class SumOverHistory(torch.autograd.Function):
+    """A row for each id of the histories -> their sum for each row of the batch. This and the next
+    are each other's gradient. index_add would do, but compiles to an atomic add for each float."""
+
+    @staticmethod
+    def forward(x, starts, owners):
+        return run_sums(x, starts)
+
+    @staticmethod
+    def setup_context(context, inputs, output):
+        context.save_for_backward(inputs[2])
+
+    @staticmethod
+    def backward(context, slopes):
+        return slopes.index_select(0, *context.saved_tensors), None, None
+
+
+@torch.compiler.allow_in_graph
+class RepeatOverHistory(torch.autograd.Function):
+    @staticmethod
+    def forward(x, starts, owners):
+        return x.index_select(0, owners)
+
+    @staticmethod
+    def setup_context(context, inputs, output):
+        context.save_for_backward(inputs[1])
+
+    @staticmethod
+    def backward(context, slopes):
+        return run_sums(slopes.contiguous(), *context.saved_tensors), None, None
 
 
 def linear(inputs, outputs):
@@ -121,17 +158,15 @@ class Din(Net):
         nn.init.constant_(self.deep[-1].bias, *scores)
 
     def scores(self, rows, batch):
-        numbers, owners, shares = batch["numbers"], batch["owners"], batch["shares"][:, None]
-        fields, keys = rows.split([len(rows) - len(owners), len(owners)])
+        numbers, shares = batch["numbers"], batch["shares"][:, None]
+        runs = batch["starts"], batch["owners"]
+        fields, keys = rows.split([len(rows) - len(shares), len(shares)])
         fields = list(fields.view(len(numbers), -1, rows.shape[1]).unbind(1))
         candidate = fields[self.candidate]
-        queries = candidate.index_select(0, owners)
+        queries = RepeatOverHistory.apply(candidate, *runs)
         weights = self.attention(torch.cat([keys, queries, keys * queries], dim=1))
-        mean, interest = (
-            torch.zeros_like(candidate).index_add(0, owners, keys * it)
-            for it in (shares, shares * weights)
-        )
-        fields.insert(self.history, mean)
+        interest = SumOverHistory.apply(keys * shares * weights, *runs)
+        fields.insert(self.history, SumOverHistory.apply(keys * shares, *runs))
         product = interest * candidate
         return self.match(product) + self.deep(torch.cat([*fields, numbers, interest, product], 1))
 

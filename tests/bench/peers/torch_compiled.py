@@ -2,6 +2,8 @@
 gradients and its Adagrad are one graph. The table has a sparse Adagrad written by hand, or with
 --fbgemm is FBGEMM's, whose backward pass is its optimizer. --bf16 is for the hidden layers."""
 
+import functools
+
 import numpy as np
 import torch
 import workload
@@ -10,12 +12,36 @@ from torch import nn
 
 LOOKUPS = BATCH * FIELDS
 compiled = torch.compile(fullgraph=True, dynamic=False, options={"cpp_wrapper": True})
+counting = functools.cache(np.arange)
 
 
 def adagrad(weights, squares, slopes):
     """The new weights and sums of squares."""
     squares = squares + slopes * slopes
     return weights - RATE * slopes * squares.rsqrt(), squares
+
+
+def grouped(ids):
+    """The distinct ids; the places of all ids, id by id; and where each id's places start. NumPy
+    sorts ids, with their places in the low bits, in a fraction of the time of torch.unique."""
+    bits = len(ids).bit_length()
+    pairs = np.sort(ids.numpy() << bits | counting(len(ids)))
+    ids, places = pairs >> bits, pairs & (1 << bits) - 1
+    starts = np.flatnonzero(np.diff(ids, prepend=-1))
+    return [torch.from_numpy(it) for it in (ids[starts], places, starts)]
+
+
+@compiled
+def apply_adagrad(states, keys, sums):
+    for state, slopes in zip(states, sums, strict=True):
+        state[keys] = torch.stack(adagrad(*state[keys].unbind(1), slopes), dim=1)
+
+
+def update_rows(states, keys, sums):
+    """A state is (rows, 2, width): each row's weights, and their sums of squares."""
+    for varying in (keys, *sums):
+        torch._dynamo.mark_dynamic(varying, 0)
+    apply_adagrad(states, keys, sums)
 
 
 class DensePart(workload.DeepFM):
@@ -34,7 +60,6 @@ class HandMadeTable:
             torch.stack([part, torch.full_like(part, ACCUMULATOR)], dim=1)
             for part in rows.split([FACTORS, 1], dim=1)
         ]
-        self.places = np.arange(LOOKUPS)
 
     def look_up(self, ids):
         self.ids = ids.flatten()
@@ -45,25 +70,30 @@ class HandMadeTable:
         return rows
 
     def update(self, slopes):
-        """NumPy sorts ids, with their places in the low bits, in a fraction of the time that
-        torch.unique takes. A bag then sums each id's gradients, faster than index_add_ does."""
-        bits = LOOKUPS.bit_length()
-        pairs = np.sort(self.ids.numpy() << bits | self.places)
-        ids, places = pairs >> bits, torch.from_numpy(pairs & (1 << bits) - 1)
-        starts = np.flatnonzero(np.diff(ids, prepend=-1))
-        keys, starts = torch.from_numpy(ids[starts]), torch.from_numpy(starts)
+        """A bag sums each id's gradients, faster than index_add_ does."""
+        keys, places, starts = grouped(self.ids)
         sums = [
             nn.functional.embedding_bag(places, it.reshape(LOOKUPS, -1), starts, mode="sum")
             for it in slopes
         ]
-        for varying in (keys, *sums):
-            torch._dynamo.mark_dynamic(varying, 0)
-        self.apply(keys, sums)
+        update_rows(self.states, keys, sums)
 
-    @compiled
-    def apply(self, keys, sums):
-        for state, slopes in zip(self.states, sums, strict=True):
-            state[keys] = torch.stack(adagrad(*state[keys].unbind(1), slopes), dim=1)
+
+def fused_bags(rows, width, pooling="SUM"):
+    """FBGEMM's table, with these rows padded to `width`."""
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
+
+    bags = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
+        [(len(rows), width, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU)],
+        optimizer=fbgemm.OptimType.EXACT_ADAGRAD,
+        learning_rate=RATE,
+        eps=0,
+        bounds_check_mode=fbgemm.BoundsCheckMode.NONE,
+        pooling_mode=fbgemm.PoolingMode[pooling],
+    )
+    bags.split_embedding_weights()[0].zero_()[:, : rows.shape[1]].copy_(rows)
+    bags.split_optimizer_states()[0][0].fill_(ACCUMULATOR)
+    return bags
 
 
 class FusedTable:
@@ -72,17 +102,7 @@ class FusedTable:
     WIDTH = -(-ROW // 4) * 4
 
     def __init__(self, rows):
-        from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
-
-        self.bags = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
-            [(len(rows), self.WIDTH, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU)],
-            optimizer=fbgemm.OptimType.EXACT_ADAGRAD,
-            learning_rate=RATE,
-            eps=0,
-            bounds_check_mode=fbgemm.BoundsCheckMode.NONE,
-        )
-        self.bags.split_embedding_weights()[0].zero_()[:, :ROW].copy_(rows)
-        self.bags.split_optimizer_states()[0][0].fill_(ACCUMULATOR)
+        self.bags = fused_bags(rows, self.WIDTH)
         self.offsets = torch.arange(LOOKUPS + 1)
 
     def look_up(self, ids):
@@ -97,15 +117,11 @@ class FusedTable:
         self.rows.backward(slopes.view_as(self.rows))
 
 
-def dense_step(model, bf16):
-    """A function that updates the dense weights, and returns the gradient of the batch's rows."""
+def dense_step(model, loss_of):
+    """A function of a batch's rows and the rest of it, which updates the dense weights and returns
+    the gradient of the rows. loss_of takes the weights by name, and then the same."""
     weights = {name: weight.detach() for name, weight in model.named_parameters()}
     squares = {name: torch.full_like(weight, ACCUMULATOR) for name, weight in weights.items()}
-
-    def loss_of(weights, rows, numbers, labels):
-        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            scores = torch.func.functional_call(model, weights, (rows, numbers))
-        return nn.functional.binary_cross_entropy_with_logits(scores, labels)
 
     @compiled
     def step(*batch):
@@ -124,7 +140,13 @@ def main():
     workload.tune(args.threads, args.seed)
     table = (FusedTable if args.fbgemm else HandMadeTable)(workload.new_table(args))
     dense = workload.new_model(args, table, DensePart)
-    train_dense = dense_step(dense, args.bf16)
+
+    def loss_of(weights, rows, numbers, labels):
+        with torch.autocast("cpu", torch.bfloat16, enabled=args.bf16):
+            scores = torch.func.functional_call(dense, weights, (rows, numbers))
+        return nn.functional.binary_cross_entropy_with_logits(scores, labels)
+
+    train_dense = dense_step(dense, loss_of)
 
     class Whole(nn.Module):
         def forward(self, ids, numbers):
