@@ -2,6 +2,7 @@
 # Runs paramux and its peers in turn on the same cores, and prints the figures as Markdown.
 # Usage: bench.sh [OPTION...] [WORK...]; --help lists both, and docs/performance.md has the method.
 #        bench.sh quality [OPTION...] [SET...] compares the models instead; see docs/results.md.
+#        bench.sh recommenders [OPTION...] [JOB...] does so for din, two-tower, mmoe and rank.
 #
 # The peers, the data and the figures go into $PARAMUX_BENCH, by default build/bench. The first run
 # downloads several GB. $PARAMUX_BIN names a build with tests to use as it is.
@@ -41,5 +42,6 @@ ln -sf "$(command -v redis-server || command -v redis-check-rdb)" "$scratch/peer
 
 compare=$PWD/tests/bench/compare.py
 [[ ${1:-} != quality ]] || { compare=$PWD/tests/bench/quality.py && shift; }
+[[ ${1:-} != recommenders ]] || { compare=$PWD/tests/bench/quality_recommenders.py && shift; }
 cd "$caller"
 PATH=$scratch/peers/bin:$PATH PARAMUX_BENCH=$scratch exec python -B "$compare" "$@"

@@ -25,8 +25,20 @@ GENERATED = ["ratings", "dense", "apps"]
 OTHERS = {"LightGBM": "lightgbm", "scikit-learn": "linear", "PyTorch DeepFM": "deepfm"}
 
 
-def run_peer(name, folder, seed):
-    words = [sys.executable, "-B", PEERS / "quality_peers.py", name, folder, seed]
+def require_public_data(parser):
+    """Makes the folder's name hold after a change of the working folder."""
+    if "PARAMUX_TEST_DATA" not in os.environ:
+        parser.error("PARAMUX_TEST_DATA does not name the folder of public data sets")
+    os.environ["PARAMUX_TEST_DATA"] = str(pathlib.Path(os.environ["PARAMUX_TEST_DATA"]).resolve())
+
+
+def folder_of(name, script="quality_sets.py"):
+    words = [sys.executable, "-B", PEERS / script, name]
+    return data(f"quality-{name}", lambda part: watch([*words, part]))()
+
+
+def run_peer(name, folder, seed, script="quality_peers.py"):
+    words = [sys.executable, "-B", PEERS / script, name, folder, seed]
     seconds = printed(words, TUNED_ALLOCATOR)["seconds"]
     return np.loadtxt("predictions.txt"), seconds
 
@@ -40,13 +52,12 @@ def run_paramux(words, folder, seed):
     with open("predictions.txt", "w") as file:
         scoring = command("predict", "--from", "run", "--data", folder / f"eval.{ending}")
         watch(scoring, stdout=file)
-    return np.loadtxt("predictions.txt"), time.perf_counter() - start
+    return np.loadtxt("predictions.txt", delimiter=","), time.perf_counter() - start
 
 
 def measure(name, side, seeds):
     """The mean loss and the median time."""
-    script = [sys.executable, "-B", PEERS / "quality_sets.py", name]
-    folder = data(f"quality-{name}", lambda part: watch([*script, part]))()
+    folder = folder_of(name)
     labels = pd.read_csv(folder / "eval.csv")["label"]
     loss_of = metrics.log_loss if labels.nunique() == 2 else metrics.mean_squared_error
     turns = [side(folder, seed) for seed in seeds]
@@ -74,12 +85,8 @@ def main():
     parser.add_argument("--budget", default="1m", help="of tune; default: %(default)s")
     args = parser.parse_args()
     names = args.sets or PUBLIC + GENERATED
-    if "PARAMUX_TEST_DATA" in os.environ:
-        os.environ["PARAMUX_TEST_DATA"] = str(
-            pathlib.Path(os.environ["PARAMUX_TEST_DATA"]).resolve()
-        )
-    elif set(names) & set(PUBLIC):
-        parser.error("PARAMUX_TEST_DATA does not name the folder of public data sets")
+    if set(names) & set(PUBLIC):
+        require_public_data(parser)
     if unknown := set(names) - set(PUBLIC + GENERATED):
         parser.error(f"there is no set named {min(unknown)}")
     heads = ["Data", *OTHERS, "`train`", "`tune`", "`train` over best peer", "`tune` over it"]

@@ -73,9 +73,31 @@ def linear(train, label, held, _):
     return fit_predict(LogisticRegression(max_iter=1000), Ridge(), train, label, held)
 
 
+def fit_with_adam(model, loss_on, n_rows):
+    """Adam at 0.001 in batches of 512. A tenth of the rows validates it: an epoch with no lower
+    loss divides the rate by ten, and the second in a row ends it."""
+    import torch
+
+    order = torch.randperm(n_rows)
+    validation, rest = order[: len(order) // 10], order[len(order) // 10 :]
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
+    lowest, n_worse = np.inf, 0
+    for _ in range(100):
+        for rows in rest[torch.randperm(len(rest))].split(512):
+            optimizer.zero_grad()
+            loss_on(rows).backward()
+            optimizer.step()
+        if (loss := loss_on(validation).item()) < lowest:
+            lowest, n_worse, best = loss, 0, copy.deepcopy(model.state_dict())
+        elif (n_worse := n_worse + 1) == 2:
+            break
+        else:
+            optimizer.param_groups[0]["lr"] /= 10
+    model.load_state_dict(best)
+
+
 def deepfm(train, label, held, seed):
-    """Dim 16, hidden 256,128, Adam at 0.001 in batches of 512. A tenth of the rows validates it:
-    an epoch with no lower loss divides the rate by ten, and the second in a row ends it."""
+    """Dim 16 and hidden 256,128."""
     import torch
     from torch import nn
 
@@ -103,22 +125,7 @@ def deepfm(train, label, held, seed):
     def loss_on(rows):
         return loss_of(score(train[0][rows], train[1][rows]), targets[rows])
 
-    order = torch.randperm(len(label))
-    validation, rest = order[: len(order) // 10], order[len(order) // 10 :]
-    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-    lowest, n_worse = np.inf, 0
-    for _ in range(100):
-        for rows in rest[torch.randperm(len(rest))].split(512):
-            optimizer.zero_grad()
-            loss_on(rows).backward()
-            optimizer.step()
-        if (loss := loss_on(validation).item()) < lowest:
-            lowest, n_worse, best = loss, 0, copy.deepcopy(model.state_dict())
-        elif (n_worse := n_worse + 1) == 2:
-            break
-        else:
-            optimizer.param_groups[0]["lr"] /= 10
-    model.load_state_dict(best)
+    fit_with_adam(model, loss_on, len(label))
     scores = score(*held).detach()
     return (scores.sigmoid() if binary else scores * deviation + mean).numpy()
 
