@@ -13,6 +13,7 @@ from peers.click_log import (
     FACTORS,
     FIELDS,
     HIDDEN,
+    LOW_ACCUMULATOR,
     MAX_LENGTH,
     NUMBERS,
     RATE,
@@ -132,7 +133,7 @@ def recommender_work(model, title, flags):
     net = f"--model {model} --dim {DIMS[model]} --hidden {','.join(map(str, HIDDEN))} --buckets 0"
     ways = {"PyTorch": "eager", "PyTorch, compiled": "compiled", "PyTorch, FBGEMM": "fbgemm"}
     peers = {name: peer("torch_recommenders.py", model, rows, way) for name, way in ways.items()}
-    ours = paramux(rows, TEXT, f"{net} {flags} {ONE_PASS}")
+    ours = paramux(rows, TEXT, f"{net} {flags} {ONE_PASS} --initial-accumulator {LOW_ACCUMULATOR}")
     return Work(title, "rows/s", peers | {ALONE: ours}, [(ALONE, [*peers], 2)])
 
 

@@ -16,6 +16,8 @@ FACTOR_LIMIT = 0.01732
 CROSS_LAYERS, CROSS_RANK = 2, 64  # of dcn
 HIDDEN, EXPERTS, TEMPERATURE, MAX_LENGTH = (64, 32), 4, 0.1, 50  # of the recommenders
 DIMS = {"din": 16, "mmoe": 16, "two-tower": 64}
+# With ACCUMULATOR their ids hardly move in one pass, and equal losses would show little.
+LOW_ACCUMULATOR = 1e-8
 HELD_OUT_ROWS = 100 * BATCH
 
 

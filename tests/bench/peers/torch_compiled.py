@@ -79,7 +79,7 @@ class HandMadeTable:
         update_rows(self.states, keys, sums)
 
 
-def fused_bags(rows, width, pooling="SUM"):
+def fused_bags(rows, width, pooling="SUM", accumulator=ACCUMULATOR):
     """FBGEMM's table, with these rows padded to `width`."""
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
 
@@ -92,7 +92,7 @@ def fused_bags(rows, width, pooling="SUM"):
         pooling_mode=fbgemm.PoolingMode[pooling],
     )
     bags.split_embedding_weights()[0].zero_()[:, : rows.shape[1]].copy_(rows)
-    bags.split_optimizer_states()[0][0].fill_(ACCUMULATOR)
+    bags.split_optimizer_states()[0][0].fill_(accumulator)
     return bags
 
 
@@ -117,11 +117,11 @@ class FusedTable:
         self.rows.backward(slopes.view_as(self.rows))
 
 
-def dense_step(model, loss_of):
+def dense_step(model, loss_of, accumulator=ACCUMULATOR):
     """A function of a batch's rows and the rest of it, which updates the dense weights and returns
     the gradient of the rows. loss_of takes the weights by name, and then the same."""
     weights = {name: weight.detach() for name, weight in model.named_parameters()}
-    squares = {name: torch.full_like(weight, ACCUMULATOR) for name, weight in weights.items()}
+    squares = {name: torch.full_like(weight, accumulator) for name, weight in weights.items()}
 
     @compiled
     def step(*batch):

@@ -10,7 +10,7 @@ import recommenders
 import stopwatch
 import torch
 import workload
-from click_log import ACCUMULATOR, BATCH, DIMS, EXPERTS, FACTOR_LIMIT, HIDDEN, RATE, TEMPERATURE
+from click_log import BATCH, DIMS, EXPERTS, FACTOR_LIMIT, HIDDEN, LOW_ACCUMULATOR, RATE, TEMPERATURE
 from torch import nn
 from torch_compiled import dense_step, fused_bags, grouped, update_rows
 
@@ -56,7 +56,7 @@ def new_net(model, rows):
 def eager(net, table):
     """Each way returns its step, and the table that this trains."""
     weights = [table.requires_grad_(), *net.parameters()]
-    optimizer = torch.optim.Adagrad(weights, RATE, initial_accumulator_value=ACCUMULATOR)
+    optimizer = torch.optim.Adagrad(weights, RATE, initial_accumulator_value=LOW_ACCUMULATOR)
 
     def step(bags, batch):
         optimizer.zero_grad()
@@ -67,14 +67,15 @@ def eager(net, table):
 
 
 def compiled_net(net):
-    return dense_step(
-        net, lambda weights, *inputs: torch.func.functional_call(net, weights, inputs)
-    )
+    def loss_of(weights, *inputs):
+        return torch.func.functional_call(net, weights, inputs)
+
+    return dense_step(net, loss_of, LOW_ACCUMULATOR)
 
 
 def by_hand(net, table):
     train_dense = compiled_net(net)
-    state = torch.stack([table, torch.full_like(table, ACCUMULATOR)], dim=1)
+    state = torch.stack([table, torch.full_like(table, LOW_ACCUMULATOR)], dim=1)
 
     def step(bags, batch):
         slopes = train_dense(recommenders.look_up(state[:, 0], bags), batch)
@@ -87,7 +88,8 @@ def by_hand(net, table):
 
 
 def with_fbgemm(net, table):
-    train_dense, fused = compiled_net(net), fused_bags(table, table.shape[1], "MEAN")
+    train_dense = compiled_net(net)
+    fused = fused_bags(table, table.shape[1], "MEAN", LOW_ACCUMULATOR)
 
     def step(bags, batch):
         rows = fused(bags["ids"], nn.functional.pad(bags["starts"], (0, 1), value=len(bags["ids"])))
