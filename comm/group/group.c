@@ -154,7 +154,7 @@ px_status px_group_sum_counts(px_group *group, uint64_t *values, size_t count, p
   uint64_t *all = NULL;
   PX_ALLOC(all, page * group->size, err);
   px_status status = PX_OK;
-  for (size_t size = page; status == PX_OK && count; values += size, count -= size) {
+  for (size_t size = 0; status == PX_OK && count; values += size, count -= size) {
     size = PX_MIN(count, page);
     status = px_group_gather(group, values, size * sizeof *values, all, err);
     memset(values, 0, size * sizeof *values);

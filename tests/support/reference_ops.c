@@ -325,29 +325,25 @@ static double dropout(const operation *call, int64_t at) {
              : call->in->items[at] / (1 - rate);
 }
 
-static double sequence(const operation *call, int64_t number, int64_t member) {
-  const px_id_span *spans = call->in[0].bytes;
-  const px_id *ids = call->in[1].bytes;
-  for (uint32_t row = 0; row < call->in->shape.dims[0]; row++)
-    for (const px_id *id = ids + spans[row].begin; id < ids + spans[row].end; id++)
-      if (id->field == call->attributes.sequence.field && !number--)
-        return (const uint32_t[]){id->index, row, px_bits_of(id->value)}[member];
-  return NAN;
-}
-
-static double match(const operation *call, int64_t number, int64_t column) {
-  const px_id id = ((const px_id *)call->in[2].bytes)[number];
-  const int64_t dim = call->in[1].shape.dims[1];
-  const double k = cell(call->in, id.index, column % dim),
-               q = cell(&call->in[1], id.field, column % dim);
-  return (const double[]){k, q, k * q}[column / dim];
-}
-
 static double attend(const operation *call, int64_t row, int64_t column) {
-  const px_id *ids = call->in[2].bytes;
+  const operand *in = call->in;
+  const px_id_span span = ((const px_id_span *)in[1].bytes)[row];
+  const px_id *ids = in[2].bytes;
+  const int64_t dim = in[3].shape.dims[1];
   double sum = 0;
-  for (int64_t i = 0; i < call->in[2].shape.dims[0]; i++)
-    if (ids[i].field == row) sum += ids[i].value * call->in[1].items[i] * cell(call->in, i, column);
+  for (const px_id *id = ids + span.begin; id < ids + span.end; id++) {
+    if (id->field != call->attributes.sequence.field) continue;
+    double weight = *in[7].items;
+    for (int64_t unit = 0; unit < PX_ATTENTION_UNITS; unit++) {
+      double hidden = in[5].items[unit];
+      for (int64_t i = 0; i < 3 * dim; i++) {
+        const double k = cell(in, id->index, i % dim), q = cell(&in[3], row, i % dim);
+        hidden += (const double[]){k, q, k * q}[i / dim] * cell(&in[4], i, unit);
+      }
+      weight += fmax(hidden, 0) * in[6].items[unit];
+    }
+    sum += id->value * weight * cell(in, id->index, column);
+  }
   return sum;
 }
 
@@ -425,8 +421,6 @@ static double matrix_item(const operation *call, int64_t row, int64_t column) {
         .index;
   case PX_OP_OCCURRENCES:
     return column < x->shape.dims[1] ? cell(x, row, column) : spans[row].end - spans[row].begin;
-  case PX_OP_SEQUENCE: return sequence(call, row, column);
-  case PX_OP_MATCH: return match(call, row, column);
   case PX_OP_ATTEND: return attend(call, row, column);
   case PX_OP_LIST_LOSS: return list_loss(call);
   case PX_OP_IN_BATCH: return in_batch(call, row);

@@ -3,7 +3,7 @@
 
 #include "worker/graph/graph.h"
 
-enum { MAX_OPERANDS = 6 };
+enum { MAX_OPERANDS = 8 };
 
 typedef struct {
   px_shape shape;

@@ -19,7 +19,7 @@ static px_error err;
  *   n  integers, not 0 if random         i  constant integers     S  batch statistics of input 0
  *   T  a table of that width             R, I, K, U  row spans, ids, key spans and uses
  *   r  a random seed                     t  a loop's tape
- *   Q  the items of a sequence           g  groups                u  an output of px_ids
+ *   g  groups
  */
 typedef struct {
   px_op_id op;
@@ -112,9 +112,9 @@ static const example examples[] = {
     {PX_OP_PACK, "f3,7 f2 f4,4", "f8,9", .attributes.pack = {8, 9}},
     {PX_OP_CLIP_FACTOR, "c3,1 f5,7 f3", "f1,1", .attributes.max_norm = 0.5F},
     {PX_OP_CLIP_FACTOR, "c3,1 f5,7", "f1,1", .attributes.max_norm = 100},
-    {PX_OP_SEQUENCE, "R I", "u6,3", .attributes.sequence = {1, 2}},
-    {PX_OP_MATCH, "T20 f5,19 Q", .output = "f6,57"},
-    {PX_OP_ATTEND, "f6,57 f6,1 Q c5,1", .output = "f5,19"},
+    {PX_OP_ATTEND, "T4 R I f5,3 f9,32 f1,32 f32,1 f1,1", "f5,3", .attributes.sequence = {1, 2}},
+    /* More factors than one pass holds. */
+    {PX_OP_ATTEND, "T20 R I f5,19 c57,32 c1,32 c32,1 f1,1", "f5,19", .attributes.sequence = {2, 2}},
     {PX_OP_LIST_LOSS, "f7,1 c7,1=2,0,1.5,0,0,3,1 c7,1 g", .output = "f1,1"},
     {PX_OP_IN_BATCH, "f19,19 c19,1=0,1,2,3,1,0,4,4,4,2,5,6,7,8,9,9,8,1,3 c10", "f19,1", .attributes.retrieval.scale = 7},
     {PX_OP_SEARCH, "c3,2=1,0,-1,1,0,2 c4,2=1,2,3,2,1,0,-9,40", "f3,9", .attributes.retrieval = {3, 4}},
@@ -153,9 +153,7 @@ static void make_ids(trial *t) {
 
 static px_shape read_shape(const char **text) {
   const char letter = *(*text)++;
-  px_shape shape = px_scalar(letter == 'n' || letter == 'i' ? PX_I64
-                             : letter == 'u'                ? PX_U32
-                                                            : PX_F32);
+  px_shape shape = px_scalar(letter == 'n' || letter == 'i' ? PX_I64 : PX_F32);
   if (letter == 'T') shape.dims[shape.rank++] = KEYS;
   for (; **text && !strchr(" =", **text); *text += **text == ',')
     shape.dims[shape.rank++] = strtol(*text, (char **)text, 10);
@@ -164,8 +162,6 @@ static px_shape read_shape(const char **text) {
 
 static px_tensor read_tensor(trial *t, const char **text) {
   static const uint64_t seed = 77, groups[] = {9, 9, 9, 4, 4, 6, 9};
-  static const px_id items[] = {{3, 0, 0.5F}, {3, 0, 2}, {0, 1, 1},
-                                {5, 3, 1},    {1, 3, 3}, {0, 4, 1}};
   static const struct {
     struct {
       px_shape shape;
@@ -180,7 +176,6 @@ static px_tensor read_tensor(trial *t, const char **text) {
   if (strchr(id_tensors, letter)) return ids[strchr(id_tensors, letter) - id_tensors];
   if (letter == 'r') return (px_tensor){px_matrix(PX_U64, 1, 1), (void *)&seed};
   if (letter == 'g') return (px_tensor){px_matrix(PX_U64, PX_COUNT(groups), 1), (void *)groups};
-  if (letter == 'Q') return (px_tensor){px_matrix(PX_U32, PX_COUNT(items), 3), (void *)items};
   if (letter == 't') return (px_tensor){px_vector(PX_U64, sizeof tape / 8), (void *)&tape};
   x.data = px_graph_take(&t->graph, px_shape_bytes(&x.shape), 1);
   for (int64_t i = 0, given = **text == '='; i < px_items(&x); i++) {
@@ -210,7 +205,6 @@ static px_value add_input(trial *t, const char **text) {
 }
 
 static double item_of(const px_tensor *x, int64_t i) {
-  if (x->shape.dtype == PX_U32) return ((const uint32_t *)x->data)[i];
   return x->shape.dtype == PX_F32 ? ((const float *)x->data)[i]
                                   : (double)((const int64_t *)x->data)[i];
 }

@@ -22,7 +22,7 @@
   X(PX_OP_EMBED) X(PX_OP_EMBED_BACK) X(PX_OP_MOMENTS) X(PX_OP_MOMENTS_BACK)                        \
   X(PX_OP_PAIRS) X(PX_OP_PAIRS_BACK) X(PX_OP_DOTS) X(PX_OP_DOTS_BACK) X(PX_OP_PLACES)              \
   X(PX_OP_LOSS) X(PX_OP_LOSS_BACK) X(PX_OP_PACK) X(PX_OP_CLIP_FACTOR) X(PX_OP_OCCURRENCES)    \
-  X(PX_OP_SEQUENCE) X(PX_OP_MATCH) X(PX_OP_MATCH_BACK) X(PX_OP_ATTEND) X(PX_OP_ATTEND_BACK)        \
+  X(PX_OP_ATTEND) X(PX_OP_ATTEND_BACK) X(PX_OP_COLLECT_BACK)                                       \
   X(PX_OP_LIST_LOSS) X(PX_OP_LIST_LOSS_BACK) X(PX_OP_IN_BATCH) X(PX_OP_IN_BATCH_BACK)              \
   X(PX_OP_SEARCH)
 /* clang-format on */
@@ -126,11 +126,13 @@ typedef union {
   struct { float rate; uint32_t layer; } dropout;
   struct { int64_t dim, n_fields, table_width; } factors;   /* embed, moments, pairs */
   struct { int64_t dim, n_passed; } dots;
-  struct { uint32_t field, max_length; } sequence;
-  uint32_t of_input;         /* match_back, attend_back: whose gradient it gives */
+  struct { uint32_t field, max_length, of_input; } sequence; /* attend; whose gradient to collect */
   struct { float scale; int64_t top; } retrieval; /* in_batch, search */
   struct { int64_t rows, width; } pack;
   struct { int64_t width; const char *what; } scores;
   struct { uint32_t n_results, n_scans; bool keeps_tape; } control; /* a branch or a loop */
 } px_attributes;
 /* clang-format on */
+
+/* Of the hidden layer in PX_OP_ATTEND. */
+enum { PX_ATTENTION_UNITS = 32 };

@@ -80,12 +80,15 @@ PX_INLINE px_lanes px_lanes_scale(px_lanes a, float factor) {
     if (px_at < (size)) body(px_at, (size)-px_at, __VA_ARGS__);                                    \
   } while (0)
 
+/* Adds the upper half of the lanes to the lower, until one is left. */
 PX_INLINE double px_lanes_total(px_lanes lanes) {
-  float items[PX_LANES];
-  px_lanes_store(items, lanes, PX_LANES);
-  for (int half = PX_LANES / 2; half; half /= 2)
-    for (int i = 0; i < half; i++) items[i] += items[half + i];
-  return items[0];
+#ifdef __AVX2__
+  const __m256 eight = lanes.parts[0] + lanes.parts[1];
+  const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+#else
+  const px_register four = (lanes.parts[0] + lanes.parts[2]) + (lanes.parts[1] + lanes.parts[3]);
+#endif
+  return (four[0] + four[2]) + (four[1] + four[3]);
 }
 
 PX_INLINE double px_sum_of(const float *values, int64_t count) {

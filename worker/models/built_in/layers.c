@@ -3,17 +3,21 @@
 
 #include <math.h>
 
-px_value px_layer_of(const px_builder *b, const char *name, px_value x, int64_t units,
-                     px_start weights, px_start biases, bool relu) {
+void px_layer_weights(const px_builder *b, const char *name, int64_t inputs, int64_t units,
+                      px_start weights, px_start biases, px_value out[2]) {
   char weight_name[PX_NAME_BYTES], bias_name[PX_NAME_BYTES];
   snprintf(weight_name, sizeof weight_name, "%s.weight", name);
   snprintf(bias_name, sizeof bias_name, "%s.bias", name);
-  const px_value weight = px_graph_weight(b->graph, weight_name,
-                                          px_matrix(PX_F32, px_graph_width(b->graph, x), units),
-                                          weights),
-                 bias = px_graph_weight(b->graph, bias_name, px_matrix(PX_F32, 1, units), biases);
-  return PX_APPLY_WITH(b->graph, PX_OP_MATMUL, (px_attributes){.matmul.relu = relu}, x, weight,
-                       bias);
+  out[0] = px_graph_weight(b->graph, weight_name, px_matrix(PX_F32, inputs, units), weights);
+  out[1] = px_graph_weight(b->graph, bias_name, px_matrix(PX_F32, 1, units), biases);
+}
+
+px_value px_layer_of(const px_builder *b, const char *name, px_value x, int64_t units,
+                     px_start weights, px_start biases, bool relu) {
+  px_value made[2];
+  px_layer_weights(b, name, px_graph_width(b->graph, x), units, weights, biases, made);
+  return PX_APPLY_WITH(b->graph, PX_OP_MATMUL, (px_attributes){.matmul.relu = relu}, x, made[0],
+                       made[1]);
 }
 
 px_start px_by_fan_in(const px_builder *b, px_value x) {

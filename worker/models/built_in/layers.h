@@ -50,3 +50,7 @@ px_value px_beside(const px_builder *b, px_value left, px_value right);
 px_value px_din(const px_builder *b);
 px_value px_mmoe(const px_builder *b);
 void px_two_tower(const px_builder *b, px_model *out);
+
+/* Only a layer's weight and bias, for an operator that applies them itself. */
+void px_layer_weights(const px_builder *b, const char *name, int64_t inputs, int64_t units,
+                      px_start weights, px_start biases, px_value out[2]);

@@ -1,9 +1,24 @@
 /* The models for histories, for several labels and for retrieval. */
 #include "worker/models/built_in/layers.h"
 
+#include "actors/base/memory.h"
+
 #include <math.h>
 
-enum { ATTENTION_UNITS = 32 };
+static px_value interest_in(const px_builder *b, uint32_t field, uint32_t number,
+                            px_value candidate) {
+  const int64_t sizes[] = {3 * b->dim, PX_ATTENTION_UNITS, 1};
+  px_value in[] = {b->rows, b->in[PX_BATCH_ROW_SPANS], b->in[PX_BATCH_IDS], candidate, 0, 0, 0, 0};
+  for (int64_t i = 0; i < 2; i++) {
+    char name[32];
+    snprintf(name, sizeof name, "attention%u%s", number, i ? ".output" : "");
+    px_layer_weights(b, name, sizes[i], sizes[i + 1],
+                     (px_start){.limit = 1 / sqrtf((float)sizes[i])},
+                     (px_start){.offset = (float)i}, in + 4 + 2 * i);
+  }
+  const px_attributes sequence = {.sequence = {field, b->signature->features[field].max_length}};
+  return px_graph_apply(b->graph, PX_OP_ATTEND, sequence, in, PX_COUNT(in));
+}
 
 /* Deep Interest Network (Zhou and others, 2018). A small net weighs each id of a sequence against
  * the candidate, with no softmax. The weighted sum, and its product with the candidate, join the
@@ -16,19 +31,8 @@ px_value px_din(const px_builder *b) {
   for (uint32_t field = 0, number = 0; field < b->n_fields; field++) {
     const px_feature *feature = &b->signature->features[field];
     if (!feature->candidate) continue;
-    char name[32];
-    snprintf(name, sizeof name, "attention%u.output", number + 1);
-    const px_attributes sequence = {.sequence = {field, feature->max_length}};
     const px_value candidate = px_columns_of(b, pooled, (feature->candidate - 1) * b->dim, b->dim),
-                   items = PX_APPLY_WITH(graph, PX_OP_SEQUENCE, sequence, b->in[PX_BATCH_ROW_SPANS],
-                                         b->in[PX_BATCH_IDS]),
-                   matches = PX_APPLY(graph, PX_OP_MATCH, b->rows, candidate, items),
-                   hidden =
-                       px_numbered_layer(b, "attention", number++, matches, ATTENTION_UNITS, true),
-                   weights = px_layer_of(b, name, hidden, 1, px_by_fan_in(b, hidden),
-                                         (px_start){.offset = 1}, false),
-                   interest = PX_APPLY(graph, PX_OP_ATTEND, matches, weights, items,
-                                       b->in[PX_BATCH_WEIGHTS]),
+                   interest = interest_in(b, field, ++number, candidate),
                    product = px_multiply(graph, interest, candidate);
     x = px_concat(graph, (const px_value[]){x, interest, product}, 3, 1);
     products = px_beside(b, products, product);
