@@ -153,3 +153,12 @@ void px_json_read_numbers(const char *text, const px_json_path *paths, size_t co
   }
   yajl_tree_free(root);
 }
+
+bool px_json_unquote(char *text) {
+  yajl_val root = yajl_tree_parse(text, NULL, 0);
+  const char *plain = YAJL_GET_STRING(root); /* never longer */
+  if (plain) memcpy(text, plain, strlen(plain) + 1);
+  const bool is_string = plain;
+  yajl_tree_free(root);
+  return is_string;
+}

@@ -51,3 +51,6 @@ typedef struct {
 /* Gives the number at each path, or NaN where there is none or the text is not JSON. */
 void px_json_read_numbers(const char *text, const px_json_path *paths, size_t count,
                           double *numbers);
+
+/* Replaces a JSON string, with its quotes, by its text. Returns false if it is not one. */
+bool px_json_unquote(char *text);

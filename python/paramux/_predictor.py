@@ -80,7 +80,10 @@ class Predictor:
     def recommend(
         self, queries: Any, items: Any, top: int = 10
     ) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-        """For each query: the positions of its `top` best rows in `items`, and their scores."""
+        """For each query: the positions of its `top` best rows in `items`, and their scores.
+
+        Every row counts as an item, so drop those that repeat first.
+        """
         if top < 1:
             raise InputError("top must be at least 1")
         wanted, offered = self.embed(queries, "query"), self.embed(items, "item")

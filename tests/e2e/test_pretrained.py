@@ -160,3 +160,10 @@ def test_a_bad_parquet_file_is_refused_with_its_row(pa):
         table = pa.table({"id": ["a", "b"], "vector": [[1.0, 2.0], second]})
         pa.parquet.write_table(table, "bad.parquet")
         assert f'row 2: the id "b" has {message}' in refusal(*job)
+
+
+def test_a_history_takes_the_ids_under_its_candidates_name():
+    job = job_with_items()
+    np.savez("items.npz", id=np.arange(len(IDS)), item=IDS, vectors=VECTORS)
+    train(*job, "--pretrained", "history=items.npz", "--freeze", "item", "--epochs", 1)
+    np.testing.assert_array_equal(embeddings(), VECTORS)

@@ -94,3 +94,10 @@ def test_a_resumed_job_keeps_its_groups():
     text = pathlib.Path("train.csv").read_text()
     pathlib.Path("train.csv").write_text(text.replace("q0-1,", "q0-2,"))
     assert "its groups decide the batches" in refusal(*job, "--epochs", 2)
+
+
+def test_too_few_rows_with_a_gain_do_not_steer_the_length():
+    lines = [f"q{i // 5},i{i % 5},{int(i % 400 == 0)}" for i in range(3000)]
+    done = train("--data", write("train.csv", ["query,item,label", *lines]), *RANK, *SMALL)
+    assert "validation" not in done
+    assert done["rows_trained"] >= 2 * len(lines)

@@ -5,7 +5,7 @@ import collections
 import numpy as np
 import pytest
 from events import HISTORY, job_of, pairs, printed, rows_of, scores_of
-from harness import refusal, train, write
+from harness import command, digest, refusal, run, train, write
 
 ITEMS = [f"i{i},b{i % 4}" for i in range(60)]
 
@@ -118,3 +118,19 @@ def test_negative_rows_are_not_taken_for_pairs_and_other_models_do_not_recommend
     train(*job, "--epochs", 1)
     files = ["--data", "train.csv", "--items", "train.csv"]
     assert "holds a din model" in refusal("recommend", "--from", "run", *files)
+
+
+def test_a_row_with_no_item_is_a_bad_row_and_is_never_recommended():
+    rows = [f"u{i % 7},-i{i % 5}" for i in range(100)]
+    job = ["--item", "item", "--epochs", 1]
+    dirty = write("dirty.csv", ["user,item", *rows[:50], "u1,", "u2,NA", *rows[50:]])
+    message = refusal("train", "--data", dirty, *job, "--no-shuffle")
+    assert "dirty.csv:52: the row has no value for --item" in message
+    clean = digest("--data", write("clean.csv", ["user,item", *rows]), *job)
+    assert digest("--data", dirty, *job, "--skip-bad-rows", 2) == clean
+    queries = write("queries.csv", ["user", "u1"])
+    found = recommended(queries, dirty, "--verbatim")
+    assert sorted(row[1] for row in found) == [f"-i{i}" for i in range(5)]
+    guarded = run(command("recommend", "--from", "run", "--data", queries, "--items", dirty))
+    assert guarded.stdout.count("\"'-i") == 5
+    assert "5 printed fields got an apostrophe" in guarded.stderr

@@ -117,6 +117,9 @@ static const px_option table[] = {
     {"carry", PX_OPTION_TEXT, AT(reading.carry), SCORING, "data", "COL,...", NULL,
      .help = "Print these columns before each prediction, as quoted CSV fields; embed writes them "
              "beside the vectors."},
+    {"verbatim", PX_OPTION_SWITCH, AT(verbatim), PX_PREDICT | PX_RECOMMEND, "data", NULL, "false",
+     .help = "Print text as it is, for a program. Otherwise an apostrophe goes before any that a "
+             "spreadsheet would run as a formula."},
     {"fields", PX_OPTION_COUNT, AT(reading.fields), READING, "data", "N", NULL,
      .help = "The fields of libffm data. Default: as many as a sample has.", .min = 1,
      .max = PX_MAX_COLUMNS},

@@ -9,14 +9,15 @@
 typedef struct {
   px_scorer scorer;
   px_carrier carrier;
+  px_csv_out out;
   px_metric_spec metrics;
   px_metric_tally tally;
   int64_t widths[PX_MAX_NAMED_OUTPUTS]; /* of the outputs of --output, in the first batch */
   bool has_widths;
 } predictor;
 
-static void print_class(const char *name) {
-  px_print_field(px_span_of(name), name[strcspn(name, ",;\"\t\r\n")]);
+static void print_class(px_csv_out *out, const char *name) {
+  px_print_field(out, px_span_of(name), name[strcspn(name, ",;\"\t\r\n")]);
 }
 
 static void print_value(const px_head *head, double value) {
@@ -24,7 +25,7 @@ static void print_value(const px_head *head, double value) {
 }
 
 /* Each of several labels has one field, so for classes it is the likeliest alone. */
-static void print_row(const px_head *all, const float *scores) {
+static void print_row(px_csv_out *out, const px_head *all, const float *scores) {
   double values[PX_MAX_CLASSES];
   for (uint32_t number = 0; number < px_label_heads(all); number++) {
     const px_head *head = px_label_head(all, number);
@@ -32,7 +33,7 @@ static void print_row(const px_head *all, const float *scores) {
     const bool has_classes = head->task == PX_MULTICLASS;
     px_scores_explain(head, scores, values);
     if (number) putchar(',');
-    if (has_classes) print_class(head->classes[px_best_class(scores, count)].name);
+    if (has_classes) print_class(out, head->classes[px_best_class(scores, count)].name);
     for (uint32_t i = 0; i < count && !(has_classes && head != all); i++) {
       if (i || has_classes) putchar(',');
       print_value(head, values[i]);
@@ -83,11 +84,12 @@ static px_status print_batch(void *context, const px_row *rows, const px_tensor 
   PX_TRY(px_metrics_add(&self->tally, &self->metrics, results, err));
   for (int64_t row = 0; row < px_rows(scores); row++) {
     PX_TRY(px_carrier_read(&self->carrier, schema, &self->scorer.buffer, &rows[row], err));
-    px_print_carried(&self->carrier);
+    px_print_carried(&self->out, &self->carrier);
     if (n_named)
       print_outputs(results + PX_RESULTS, n_named, row);
     else
-      print_row(&schema->signature.head, (const float *)scores->data + row * px_width(scores));
+      print_row(&self->out, &schema->signature.head,
+                (const float *)scores->data + row * px_width(scores));
   }
   if (fflush(stdout) != 0) return px_file_error("write", "the predictions", err);
   return px_group_at_work(px_worker_group(self->scorer.worker), err);
@@ -117,6 +119,7 @@ static px_status predict_all(predictor *self, px_error *err) {
                 progress->best.steps);
   px_dataset_describe(&self->scorer.data, "predicting on", log);
   PX_TRY(px_scorer_run(&self->scorer, print_batch, self, err));
+  px_csv_out_warn(&self->out, log);
   PX_TRY(px_check_unseen(self->scorer.worker->process.client, &model->manifest, &self->scorer.data,
                          "the data", log, err));
   px_group alone = px_group_single();
@@ -138,6 +141,7 @@ static px_status predict_all(predictor *self, px_error *err) {
 
 static px_status predict(predictor *self, px_worker *worker, const px_settings *settings,
                          px_error *err) {
+  self->out.verbatim = settings->verbatim;
   PX_TRY(px_scorer_open(&self->scorer, worker, settings->from, &settings->reading, err));
   px_model_config *model = &self->scorer.model.manifest.model;
   model->outputs = settings->output;

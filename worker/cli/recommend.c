@@ -7,6 +7,7 @@
 typedef struct {
   px_scorer scorer;
   px_carrier query, item;
+  px_csv_out out;
 } recommender;
 
 static px_status print_batch(void *context, const px_row *rows, const px_tensor *results,
@@ -21,9 +22,9 @@ static px_status print_batch(void *context, const px_row *rows, const px_tensor 
     PX_TRY(px_carrier_read(&self->query, schema, &self->scorer.buffer, &rows[row], err));
     for (int64_t rank = 0; rank < top; rank++) {
       PX_TRY(px_carrier_read(&self->item, schema, items, &items->rows[(size_t)found[rank]], err));
-      px_print_carried(&self->query);
+      px_print_carried(&self->out, &self->query);
       printf("%d,", (int)rank + 1);
-      px_print_carried(&self->item);
+      px_print_carried(&self->out, &self->item);
       printf("%.9g\n", found[top + rank]);
     }
   }
@@ -46,6 +47,7 @@ static px_status recommend_all(recommender *self, px_error *err) {
   px_dataset_describe(&scorer->data, "recommending for", log);
   px_log_line(log, "the catalogue has %zu items", scorer->catalogue.n_items);
   PX_TRY(px_scorer_run(scorer, print_batch, self, err));
+  px_csv_out_warn(&self->out, log);
   PX_TRY(px_check_unseen(client, model, &scorer->data, "the queries", log, err));
   px_schema_expect_side(&model->schema, PX_ITEM_SIDE);
   return px_check_unseen(client, model, &scorer->item_data, "the items", log, err);
@@ -53,6 +55,7 @@ static px_status recommend_all(recommender *self, px_error *err) {
 
 static px_status recommend(recommender *self, px_worker *worker, const px_settings *settings,
                            px_error *err) {
+  self->out.verbatim = settings->verbatim;
   PX_TRY(px_scorer_open(&self->scorer, worker, settings->from, &settings->reading, err));
   if (px_worker_leads(worker)) PX_TRY(read_both(&self->scorer, settings, err));
   PX_TRY(px_group_done(px_worker_group(worker), err));

@@ -62,7 +62,7 @@ PX_MUST_CHECK px_status px_metrics_add(px_metric_tally *tally, const px_metric_s
 PX_MUST_CHECK px_status px_metrics_finish(px_metric_tally *tally, const px_metric_spec *spec,
                                           px_group *group, px_metrics *out, px_error *err);
 
-px_label_metrics px_label_metrics_of(const px_metrics *metrics, const char *name);
+px_label_metrics px_label_metrics_of(const px_metrics *it, const char *name);
 
 /* A mean of px_row_loss as it is reported: for a regression, the squared error in the label's
  * units. */

@@ -195,7 +195,7 @@ static void end_list(list_sweep *self) {
   }
   const double count = (double)list->count;
   self->n_rows += count;
-  if (gain > 0) {
+  if (list->rows && gain > 0) {
     const double found = discounted_gain(list, self->out->top);
     for (size_t i = 0; i < list->count; i++) list->rows[i].score = list->rows[i].weight;
     qsort(list->rows, list->count, sizeof *list->rows, in_order);

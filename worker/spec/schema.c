@@ -231,14 +231,22 @@ static bool fits_built_in_models(const px_schema *schema) {
          !schema->signature.n_tables && !px_schema_count(schema, PX_INTEGER);
 }
 
-/* A sequence's candidate is the first categorical column that shares its ids. */
+uint32_t px_candidate_column(const px_schema *schema, uint32_t column) {
+  const px_column *list = &schema->columns[column];
+  for (uint32_t i = 0; list->role == PX_LIST && list->shares && i < schema->n_columns; i++)
+    if (schema->columns[i].role == PX_CATEGORICAL && schema->columns[i].shares == list->shares)
+      return i;
+  return column;
+}
+
+/* Its field, from 1; or 0. */
 static uint32_t candidate_of(const px_schema *schema, const px_column *sequence) {
+  const px_column *candidate =
+      &schema->columns[px_candidate_column(schema, (uint32_t)(sequence - schema->columns))];
   uint32_t field = 1;
-  for (const px_column *it = schema->columns; it < schema->columns + schema->n_columns; it++) {
-    if (it->role == PX_CATEGORICAL && it->shares && it->shares == sequence->shares) return field;
+  for (const px_column *it = schema->columns; it < candidate; it++)
     field += px_column_fields(schema, it);
-  }
-  return 0;
+  return candidate == sequence ? 0 : field;
 }
 
 static px_status list_features(px_schema *schema, px_error *err) {

@@ -209,3 +209,6 @@ void px_schema_warn_of_keys(const px_schema *schema, const char *folder, px_log 
 
 /* signed log1p */
 double px_squash(double value);
+
+/* For a list, the first categorical column that shares its ids. Without one, `column` itself. */
+uint32_t px_candidate_column(const px_schema *schema, uint32_t column);

@@ -12,9 +12,10 @@ enum { FEWEST_STEPS_A_CHECK = 50, MOST_CUTS = 3, MOST_WORSE = 2 };
 
 static const double least_gain = 1e-3, largest_share = 0.15, clear_loss = 1e-2;
 
-/* About how many training rows the rarer of two classes has. */
+/* About how many training rows the rarer of two classes has, or in ranking have a gain. */
 static double rare_rows(const px_training_job *job) {
   const px_head *head = &job->schema.signature.head;
+  if (head->task == PX_RANK) return (double)job->data.n_rows * fmin(head->label_mean, 1);
   const bool may_be_rare = head->task == PX_BINARY && !job->data.selection.dropped;
   return (double)job->data.n_rows *
          (may_be_rare ? fmin(head->label_mean, 1 - head->label_mean) : 1);

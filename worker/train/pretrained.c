@@ -150,7 +150,9 @@ static px_status describe(loader *with, const px_pretrained_column *it, px_error
 static px_status read_column(loader *with, px_pretrained_column *it, px_error *err) {
   px_hash_table_free(&with->known);
   PX_TRY(px_hash_table_new(0, NULL, &with->known, err));
-  PX_TRY(px_vector_file_read(it->path, with->schema->columns[it->column].name,
+  /* A history's vectors are in a file of items. */
+  const uint32_t named = px_candidate_column(with->schema, it->column);
+  PX_TRY(px_vector_file_read(it->path, with->schema->columns[named].name,
                              px_worker_group(with->worker), &it->file, err));
   PX_TRY(check_vectors(with, it, err));
   PX_TRY(give_keys(with, it, err));

@@ -38,6 +38,7 @@ typedef struct {
   uint64_t top;
 
   const char *model, *loss, *freeze, *train, *output;
+  bool verbatim;
   bool scale;
   uint64_t dim, cross_layers, cross_rank, experts;
   double temperature;

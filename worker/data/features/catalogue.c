@@ -6,15 +6,20 @@
 
 #include <math.h>
 
+/* 0 if all its values are missing. */
 static uint64_t hash_item(const px_column_block *block, size_t row) {
-  uint64_t hash = 0;
+  uint64_t hash = 0, any = 0;
   for (uint32_t i = 0; i < block->schema->n_columns; i++) {
     const px_column *column = &block->schema->columns[i];
-    if (column->of_item && column->role != PX_IGNORED)
-      hash = px_random(hash, px_cell_hash(block, i, px_cells(block, i)[row]));
+    if (!column->of_item || column->role == PX_IGNORED) continue;
+    const uint64_t own = px_cell_hash(block, i, px_cells(block, i)[row]);
+    hash = px_random(hash, own);
+    any |= own;
   }
-  return hash;
+  return any ? hash : 0;
 }
+
+bool px_row_has_item(const px_column_block *block, size_t row) { return hash_item(block, row); }
 
 static uint32_t *slot_of(const px_catalogue *self, uint64_t hash) {
   size_t at = hash & (self->n_slots - 1);
@@ -45,6 +50,7 @@ static px_status keep_row(px_row_buffer *part, const px_row_buffer *from, px_row
 
 static px_status add_row(px_catalogue *self, uint64_t hash, const px_row_buffer *from, px_row row,
                          px_error *err) {
+  if (!hash) return PX_OK;
   PX_TRY(make_room(self, err));
   uint32_t *slot = slot_of(self, hash);
   if (!*slot) {

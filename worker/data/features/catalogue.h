@@ -27,6 +27,9 @@ typedef struct px_catalogue {
 PX_MUST_CHECK px_status px_catalogue_add(px_catalogue *self, const px_dataset *data,
                                          const px_schema *schema, px_group *group, px_error *err);
 
+/* Whether any column of --item has a value. The catalogue passes over other rows. */
+bool px_row_has_item(const px_column_block *block, size_t row);
+
 /* The number of the item in a row of the block, or NaN if there is none such. */
 float px_catalogue_find(const px_catalogue *self, const px_column_block *block, size_t row);
 

@@ -6,6 +6,7 @@
 #include "worker/data/features/labels.h"
 #include "worker/data/features/parser.h"
 #include "worker/data/features/sample.h"
+#include "worker/data/features/shared_ids.h"
 #include "worker/data/features/sketch.h"
 
 #include <inttypes.h>
@@ -234,7 +235,7 @@ px_status px_check_sample(const px_dataset *data, const px_schema *schema, px_lo
                           px_error *err) {
   for (uint32_t i = 0; i < px_label_heads(&schema->signature.head); i++)
     PX_TRY(check_with_label(data, schema, i, log, err));
-  return PX_OK;
+  return px_check_shared_ids(data, schema, log, err);
 }
 
 /* By their sizes, and by the bytes at both ends of their rows. */

@@ -117,7 +117,7 @@ px_status px_labels_read(const px_label_reader *self, const px_column_block *blo
     const px_span text = px_target_text(block, *column = head->heads[i].column, row, spare);
     targets[0] = 0;
     const px_status status = read_label(self, i, text, targets, err);
-    targets[1] = status == PX_OK;
+    targets[1] = status == PX_OK ? 1 : 0.F;
     if (status != PX_OK && status != PX_PENDING && !self->optional) return status;
   }
   return PX_OK;

@@ -289,10 +289,12 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
                    "the model gives %u scores for a row, but a %s task takes one\n  Use --task "
                    "multiclass, or --loss.",
                    head->n_scores, px_task_names[head->task]);
-  if (head->task == PX_RANK)
+  if (head->task == PX_RANK) {
+    head->label_mean = tally->numbers.mean;
     return tally->numbers.count
                ? PX_OK
                : refuse(tally, "ranking needs grades, which are numbers", "Check --label.", err);
+  }
   if (head->task == PX_REGRESSION) {
     if (!tally->numbers.count)
       return refuse(tally, "regression needs numbers", "Check --label and --task.", err);

@@ -138,6 +138,11 @@ static px_status add_targets(px_parser *self, const px_dataset *data, const px_r
     *labels = data->catalogue ? px_catalogue_find(data->catalogue, block, i) : NAN;
   else if (px_labels_read(&self->label_reader, block, i, labels, &column, err) != PX_OK)
     return blame(self, file, column, err);
+  if (head->task == PX_RETRIEVAL && !self->labels_optional && isnan(*labels) &&
+      !px_row_has_item(block, i))
+    return PX_FAIL(
+        err, PX_INVALID,
+        "the row has no value for --item\n  Fix the row, or allow it with --skip-bad-rows.");
   const px_cell given = px_cells(block, PX_WEIGHT_COLUMN)[i];
   double weight = block->label_type == PX_CELL_REAL ? given.real : NAN;
   const bool fits =

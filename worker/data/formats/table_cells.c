@@ -1,6 +1,7 @@
 /* One parser for each type of cell. */
 #include "worker/data/formats/table_cells.h"
 
+#include "actors/base/json.h"
 #include "worker/data/reader/cell_time.h"
 
 #include <float.h>
@@ -95,6 +96,24 @@ static px_status check_uncut(px_span item, px_error *err) {
       "Parquet, or make lists of the arrays first.");
 }
 
+/* For an item in brackets, which thus has a byte before it. Python's and R's usual escapes are
+ * JSON's too. */
+static px_status unescape(px_column_block *block, px_span *item, px_error *err) {
+  if (!item->size || (item->at[-1] != '"' && item->at[-1] != '\'') ||
+      !memchr(item->at, '\\', item->size))
+    return PX_OK;
+  char *text = NULL;
+  PX_TAKE(&block->unescaped, text, item->size + 3, err);
+  snprintf(text, item->size + 3, "\"%.*s\"", (int)item->size, item->at);
+  if (!px_json_unquote(text))
+    return PX_FAIL(err, PX_INVALID,
+                   "the list item \"%.*s\" is not escaped as in JSON\n  Write the lists with "
+                   "json.dumps, or save the table as Parquet.",
+                   PX_SPAN_ARGS(*item));
+  *item = px_span_trim(px_span_of(text));
+  return PX_OK;
+}
+
 static px_status parse_list(px_column_block *block, px_span text, size_t row_start, px_cell *cell,
                             px_error *err) {
   px_list_items items =
@@ -102,6 +121,7 @@ static px_status parse_list(px_column_block *block, px_span text, size_t row_sta
   *cell = (px_cell){.run.first = block->n_items};
   for (px_span item; px_list_items_next(&items, &item);) {
     if (items.bracketed) PX_TRY(check_uncut(item, err));
+    if (items.bracketed) PX_TRY(unescape(block, &item, err));
     if (!items.bracketed || !px_span_is(item, "None"))
       PX_TRY(px_cell_add_id(block, item, row_start, cell, err));
   }

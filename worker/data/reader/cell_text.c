@@ -171,10 +171,26 @@ static const char *take_bracketed(const char *at, const char *end, char separato
   double number = 0;
   for (stop = at; stop < end && *stop != ',' && *stop != separator && !is_blank(*stop);) stop++;
   const px_span word = {at, (size_t)(stop - at)};
-  if (!px_parse_double(word, &number) && !px_number_is_missing(true, word))
+  const bool is_number = px_parse_double(word, &number);
+  if (is_number && stop[-1] == '.') /* NumPy's 7. is 7 */
+    return *item = (px_span){at, word.size - 1}, stop;
+  if (!is_number && !px_number_is_missing(true, word))
     while (stop < end && *stop != ',' && *stop != separator) stop++;
   *item = px_span_trim((px_span){at, (size_t)(stop - at)});
   return stop;
+}
+
+/* In a Python list, NumPy 2 writes its scalars as np.int64(7) and np.str_('a'). */
+static const char *take_unwrapped(const char *at, const char *end, char separator, px_span *item) {
+  enum { LONGEST_TYPE = 12 };
+  const size_t size = (size_t)(end - at);
+  const char *open = size > 3 && memcmp(at, "np.", 3) == 0
+                         ? memchr(at, '(', PX_MIN(size - 1, LONGEST_TYPE))
+                         : NULL,
+             *close = open ? take_bracketed(open + 1, end, ')', item) : end;
+  return close < end && *close == ')' && !memchr(at, ',', (size_t)(open - at))
+             ? close + 1
+             : take_bracketed(at, end, separator, item);
 }
 
 bool px_list_items_next(px_list_items *items, px_span *item) {
@@ -182,7 +198,7 @@ bool px_list_items_next(px_list_items *items, px_span *item) {
   if (items->bracketed || items->separator == ' ') at = skip_blanks(at, end);
   if (at == end) return false;
   if (items->bracketed) {
-    next = skip_blanks(take_bracketed(at, end, items->separator, item), end);
+    next = skip_blanks(take_unwrapped(at, end, items->separator, item), end);
     next += next < end && (*next == ',' || *next == items->separator);
   } else {
     const char *stop = memchr(at, items->separator, (size_t)(end - at));

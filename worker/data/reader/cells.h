@@ -2,6 +2,7 @@
 #pragma once
 
 #include "worker/data/reader/cell_text.h"
+#include "worker/graph/heap.h"
 #include "worker/spec/schema.h"
 
 enum { PX_MAX_ROW_IDS = 1000000, PX_MAX_DECODED_ROWS = 32 };
@@ -67,7 +68,8 @@ typedef struct {
   px_pair *pairs;
   float *floats;
   size_t n_items, item_capacity, n_pairs, pair_capacity, n_floats, float_capacity;
-  char *scratch; /* the reader's, for each row */
+  px_heap unescaped; /* the items that were written with escapes */
+  char *scratch;     /* the reader's, for each row */
 } px_column_block;
 
 /* A cell for each row. */

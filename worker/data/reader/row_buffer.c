@@ -177,6 +177,7 @@ void px_column_block_free(px_column_block *block) {
   free(block->cells);
   free(block->items);
   free(block->pairs);
+  px_heap_free(&block->unescaped);
 }
 
 px_status px_column_block_decode(px_column_block *block, const px_row_buffer *buffer,
@@ -187,6 +188,7 @@ px_status px_column_block_decode(px_column_block *block, const px_row_buffer *bu
     PX_ALLOC(block->scratch, block->reader->scratch_bytes * block->capacity, err);
   }
   block->n_rows = block->n_items = block->n_pairs = block->n_floats = 0;
+  px_heap_free(&block->unescaped);
   for (const px_row *row = rows; block->n_rows < PX_MIN(n_rows, block->capacity); row++) {
     prefetch_row(buffer, row, rows + n_rows);
     PX_TRY(block->reader->decode(block, &buffer->data->files[row->file], row,

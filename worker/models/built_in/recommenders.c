@@ -16,7 +16,8 @@ static px_value interest_in(const px_builder *b, uint32_t field, uint32_t number
                      (px_start){.limit = 1 / sqrtf((float)sizes[i])},
                      (px_start){.offset = (float)i}, in + 4 + 2 * i);
   }
-  const px_attributes sequence = {.sequence = {field, b->signature->features[field].max_length}};
+  const px_attributes sequence = {
+      .sequence = {field, .max_length = b->signature->features[field].max_length}};
   return px_graph_apply(b->graph, PX_OP_ATTEND, sequence, in, PX_COUNT(in));
 }
 
