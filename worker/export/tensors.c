@@ -130,7 +130,7 @@ px_status px_export_tensors_fill(px_export_tensors *self, px_error *err) {
   const float *dense = self->params->dense.data;
   for (const px_named_tensor *named = self->items; named < PX_END(self->items, self->count);
        named++)
-    if (named->is_keys || !named->table)
+    if (px_shape_items(&named->shape) && (named->is_keys || !named->table))
       memcpy(named->data,
              named->table ? (void *)self->keys[named->table].items : dense + named->first,
              px_shape_bytes(&named->shape));
