@@ -4,19 +4,16 @@
 #include "actors/base/memory.h"
 #include "worker/ops/tensors.h"
 
-static px_value columns_of(px_graph *graph, px_value x, int64_t first, int64_t count) {
-  const px_value start = PX_LIST_OF(graph, first);
-  return px_cut(graph, x, start, PX_LIST_OF(graph, first + count), 1);
-}
-
 /* A missing label takes its row's weight away, for that head alone. */
 static px_value sum_of_heads(px_graph *graph, const px_head *all, const px_model *model) {
   px_value sum = PX_NO_VALUE;
   for (int64_t i = 0, first = 0; i < all->n_heads; first += px_head_outputs(&all->heads[i++])) {
     const px_head *head = &all->heads[i];
-    const px_value scores = columns_of(graph, model->scores, first, px_head_outputs(head)),
-                   labels = columns_of(graph, model->in[PX_BATCH_LABELS], 2 * i, 1),
-                   known = columns_of(graph, model->in[PX_BATCH_LABELS], 2 * i + 1, 1),
+    const px_value scores =
+                       px_part_along(graph, model->scores, first, first + px_head_outputs(head), 1),
+                   labels = px_part_along(graph, model->in[PX_BATCH_LABELS], 2 * i, 2 * i + 1, 1),
+                   known =
+                       px_part_along(graph, model->in[PX_BATCH_LABELS], 2 * i + 1, 2 * i + 2, 1),
                    weights = px_multiply(graph, known, model->in[PX_BATCH_WEIGHTS]),
                    loss = PX_APPLY_WITH(graph, PX_OP_LOSS, (px_attributes){.task = head->task},
                                         scores, labels, weights),

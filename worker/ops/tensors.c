@@ -96,6 +96,11 @@ px_value px_cut(px_graph *graph, px_value x, px_value start, px_value end, int64
   return px_slice(graph, x, start, end, axes, PX_LIST_OF(graph, 1));
 }
 
+px_value px_part_along(px_graph *graph, px_value x, int64_t start, int64_t end, int64_t axis) {
+  const px_value first = PX_LIST_OF(graph, start);
+  return px_cut(graph, x, first, PX_LIST_OF(graph, end), axis);
+}
+
 px_value px_reduce(px_graph *graph, px_reduction function, px_value x, px_value axes) {
   return PX_APPLY_WITH(graph, PX_OP_REDUCE, (px_attributes){.reduce.function = function}, x, axes);
 }

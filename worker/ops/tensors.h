@@ -76,3 +76,6 @@ px_value px_concat(px_graph *graph, const px_value *parts, uint32_t count, int64
 /* pad.c: `pads` lists the items to add before each of `axes`, and then those after. */
 px_value px_pad(px_graph *graph, px_value x, px_value pads, px_value axes, px_pad_mode mode,
                 px_value filler);
+
+/* x[start:end] along `axis`. */
+px_value px_part_along(px_graph *graph, px_value x, int64_t start, int64_t end, int64_t axis);

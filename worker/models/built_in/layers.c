@@ -67,8 +67,7 @@ px_value px_embedded(const px_builder *b, px_value numbers) {
 }
 
 px_value px_columns_of(const px_builder *b, px_value x, int64_t first, int64_t count) {
-  const px_value start = PX_LIST_OF(b->graph, first);
-  return px_cut(b->graph, x, start, PX_LIST_OF(b->graph, first + count), 1);
+  return px_part_along(b->graph, x, first, first + count, 1);
 }
 
 px_value px_beside(const px_builder *b, px_value left, px_value right) {

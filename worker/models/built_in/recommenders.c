@@ -1,24 +1,23 @@
 /* The models for histories, for several labels and for retrieval. */
 #include "worker/models/built_in/layers.h"
 
-#include "actors/base/memory.h"
-
 #include <math.h>
 
 static px_value interest_in(const px_builder *b, uint32_t field, uint32_t number,
                             px_value candidate) {
-  const int64_t sizes[] = {3 * b->dim, PX_ATTENTION_UNITS, 1};
-  px_value in[] = {b->rows, b->in[PX_BATCH_ROW_SPANS], b->in[PX_BATCH_IDS], candidate, 0, 0, 0, 0};
-  for (int64_t i = 0; i < 2; i++) {
-    char name[32];
-    snprintf(name, sizeof name, "attention%u%s", number, i ? ".output" : "");
-    px_layer_weights(b, name, sizes[i], sizes[i + 1],
-                     (px_start){.limit = 1 / sqrtf((float)sizes[i])},
-                     (px_start){.offset = (float)i}, in + 4 + 2 * i);
-  }
+  char name[32];
+  px_value hidden[2], output[2];
+  snprintf(name, sizeof name, "attention%u", number);
+  px_layer_weights(b, name, 3 * b->dim, PX_ATTENTION_UNITS,
+                   (px_start){.limit = 1 / sqrtf((float)(3 * b->dim))}, (px_start){0}, hidden);
+  snprintf(name, sizeof name, "attention%u.output", number);
+  px_layer_weights(b, name, PX_ATTENTION_UNITS, 1,
+                   (px_start){.limit = 1 / sqrtf(PX_ATTENTION_UNITS)}, (px_start){.offset = 1},
+                   output);
   const px_attributes sequence = {
       .sequence = {field, .max_length = b->signature->features[field].max_length}};
-  return px_graph_apply(b->graph, PX_OP_ATTEND, sequence, in, PX_COUNT(in));
+  return PX_APPLY_WITH(b->graph, PX_OP_ATTEND, sequence, b->rows, b->in[PX_BATCH_ROW_SPANS],
+                       b->in[PX_BATCH_IDS], candidate, hidden[0], hidden[1], output[0], output[1]);
 }
 
 /* Deep Interest Network (Zhou and others, 2018). A small net weighs each id of a sequence against

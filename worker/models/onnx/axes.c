@@ -1,11 +1,6 @@
 /* Short compositions of the tensor operators. */
 #include "worker/models/onnx/axes.h"
 
-px_value px_part_along(px_graph *graph, px_value x, int64_t start, int64_t end, int64_t axis) {
-  const px_value first = PX_LIST_OF(graph, start);
-  return px_cut(graph, x, first, PX_LIST_OF(graph, end), axis);
-}
-
 px_value px_places_along(px_graph *graph, px_value x, int64_t axis) {
   const px_value zero = px_integer(graph, 0), size = px_size_along(graph, x, axis);
   return px_range(graph, zero, size, px_integer(graph, 1));

@@ -3,9 +3,6 @@
 
 #include "worker/ops/tensors.h"
 
-/* x[start:end] along `axis`. */
-px_value px_part_along(px_graph *graph, px_value x, int64_t start, int64_t end, int64_t axis);
-
 /* 0, 1, ... for each place of x along `axis`. */
 px_value px_places_along(px_graph *graph, px_value x, int64_t axis);
 

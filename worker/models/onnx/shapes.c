@@ -1,5 +1,4 @@
 /* The ONNX operators that make, move or reduce items. */
-#include "worker/models/onnx/axes.h"
 #include "worker/models/onnx/translator.h"
 
 #include <math.h>
