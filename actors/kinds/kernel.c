@@ -79,10 +79,11 @@ static px_status fire(px_node *node, px_error *err) {
   for (uint32_t i = 0; self->kernel.scratch_bytes && i <= n_helpers; i++)
     PX_TRY(px_block_reserve(i ? &self->helpers[i - 1].scratch : &self->scratch, NULL,
                             self->kernel.scratch_bytes(&self->args), err));
+  atomic_store_explicit(&self->failure, PX_OK, memory_order_relaxed);
   atomic_store_explicit(&self->next_row, 0, memory_order_relaxed);
   atomic_store_explicit(&self->n_working, n_helpers + 1, memory_order_relaxed);
   for (uint32_t i = 0; i < n_helpers; i++)
-    px_actor_send(&self->helpers[i].actor, &self->helpers[i].go);
+    px_actor_share(px_actor_deliver(&self->helpers[i].actor, &self->helpers[i].go));
   return take_tiles(self, &self->scratch) ? conclude(node, err) : PX_PENDING;
 }
 

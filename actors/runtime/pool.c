@@ -39,27 +39,48 @@ struct px_pool {
 
 static _Thread_local uint32_t thread_index;
 
+/* While this thread is in px_actor_run_here: the actors that it has claimed and not yet run. */
+static _Thread_local run_queue *own_queue;
+
 /* Denormals slow the optimizers badly. Every thread treats them alike, so the bits of a result do
  * not depend on which one ran it. */
-static void flush_denormals(void) {
 #if defined(__x86_64__)
-  _mm_setcsr(_mm_getcsr() | 0x8040U);
+enum { FLUSH_DENORMALS = 0x8040 };
+static uint64_t float_mode(void) { return _mm_getcsr(); }
+static void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 #elif defined(__aarch64__)
-  uint64_t control;
-  __asm__ volatile("mrs %0, fpcr" : "=r"(control));
-  __asm__ volatile("msr fpcr, %0" : : "r"(control | (1U << 24)));
-#endif
+enum { FLUSH_DENORMALS = 1 << 24 };
+static uint64_t float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
 }
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+enum { FLUSH_DENORMALS = 0 };
+static uint64_t float_mode(void) { return 0; }
+static void set_float_mode(uint64_t mode) { (void)mode; }
+#endif
 
-void px_actor_schedule(px_actor *actor) {
-  if (!actor) return;
-  px_pool *pool = actor->pool;
-  run_queue *queue = &pool->queues[actor->background];
+static void enqueue(run_queue *queue, px_actor *actor) {
   actor->next_ready = NULL;
-  px_lock(&pool->monitor);
   *(queue->first ? &queue->last->next_ready : &queue->first) = actor;
   queue->last = actor;
   queue->count++;
+}
+
+void px_actor_schedule(px_actor *actor) {
+  if (actor && own_queue)
+    enqueue(own_queue, actor);
+  else
+    px_actor_share(actor);
+}
+
+void px_actor_share(px_actor *actor) {
+  if (!actor) return;
+  px_pool *pool = actor->pool;
+  px_lock(&pool->monitor);
+  enqueue(&pool->queues[actor->background], actor);
   atomic_fetch_add_explicit(&pool->n_ready, 1, memory_order_relaxed);
   const bool wake = pool->n_sleeping > 0;
   px_unlock(&pool->monitor);
@@ -126,7 +147,7 @@ static px_actor *run_actor(px_actor *actor) {
 static void *run_thread(void *argument) {
   px_pool *pool = argument;
   thread_index = atomic_fetch_add(&pool->n_numbered, 1);
-  flush_denormals();
+  set_float_mode(float_mode() | FLUSH_DENORMALS);
   /* Bounded, so that a chain of hand-overs cannot starve the queue. */
   const int max_handovers = pool->shuffle_seed ? 1 : MAX_HANDOVERS;
   int64_t poll_ns = BRIEF_POLL_NS;
@@ -135,6 +156,20 @@ static void *run_thread(void *argument) {
     px_actor_schedule(actor);
   }
   return NULL;
+}
+
+void px_actor_run_here(px_actor *actor, const atomic_bool *done) {
+  const uint64_t mode = float_mode();
+  set_float_mode(mode | FLUSH_DENORMALS);
+  run_queue queue = {0};
+  own_queue = &queue;
+  while (actor || queue.first) {
+    if (!actor) actor = queue.first, queue.first = actor->next_ready;
+    const bool stays = !atomic_load_explicit(done, memory_order_relaxed);
+    actor = stays ? run_actor(actor) : (px_actor_share(actor), NULL);
+  }
+  own_queue = NULL;
+  set_float_mode(mode);
 }
 
 px_status px_pool_new(uint32_t n_threads, uint64_t shuffle_seed, px_pool **out, px_error *err) {

@@ -45,6 +45,14 @@ uint32_t px_pool_thread_index(void);
 /* Puts a claimed actor on the run queue. Accepts NULL. */
 void px_actor_schedule(px_actor *actor);
 
+/* Runs a claimed actor on the calling thread, which is not the pool's, and then those that it
+ * schedules, since waking a thread costs more than scoring a row. It returns when none is left, and
+ * leaves any to the pool once `done` is set. */
+void px_actor_run_here(px_actor *actor, const atomic_bool *done);
+
+/* As px_actor_schedule, for work that another thread should take even during px_actor_run_here. */
+void px_actor_share(px_actor *actor);
+
 /* Returns the actor if it was idle: the caller has then claimed it, and must schedule it or return
  * it from a handler. Otherwise NULL. */
 PX_MUST_CHECK static inline px_actor *px_actor_deliver(px_actor *actor, px_message *message) {

@@ -13,12 +13,37 @@
 
 enum { SIGNAL_ARRIVAL, SIGNAL_WAKE };
 
-static void fail(px_set *set, const px_error *err) {
+static px_set *outermost(px_set *set) {
   while (set->caller) set = set->caller->set;
+  return set;
+}
+
+static void fail(px_set *set, const px_error *err) {
+  set = outermost(set);
   px_lock(&set->monitor);
   if (set->failure.status == PX_OK) set->failure = *err;
   px_notify(&set->monitor);
   px_unlock(&set->monitor);
+}
+
+/* Whether the actor only computes, so that a step can end without its work. */
+static bool is_skippable(const px_node *node) {
+  return node->kind->pure || node->set->caller || node == node->set->output;
+}
+
+/* Ends the part of an actor in a rejected call. A body that is cut short returns to its switch. */
+static px_status skip(px_node *node) {
+  node->pending = false;
+  if (node->set->caller && node == node->set->output) px_node_wake(node->set->caller);
+  return PX_OK;
+}
+
+/* Successors see the flag, as their signals follow it. */
+static px_status reject(px_set *call, px_node *node, const px_error *err) {
+  px_lock(&call->monitor);
+  if (!atomic_exchange(&call->rejected, true)) call->rejection = *err;
+  px_unlock(&call->monitor);
+  return skip(node);
 }
 
 /* Signals the successors in other mailboxes, and returns the last one that this woke. */
@@ -54,8 +79,13 @@ static px_status act(px_node *node, px_trace *trace, px_error *err) {
 /* The fusion actor: runs one member after another for as long as their inputs are there. */
 static px_actor *run_members(px_node *node) {
   px_trace *trace = px_pool_trace(node->set->pool);
+  px_set *set = outermost(node->set);
   for (px_error err;;) {
-    const px_status status = act(node, trace, &err);
+    const bool may_skip = set->is_call && is_skippable(node);
+    px_status status = may_skip && atomic_load_explicit(&set->rejected, memory_order_relaxed)
+                           ? skip(node)
+                           : act(node, trace, &err);
+    if (may_skip && status != PX_OK && status != PX_PENDING) status = reject(set, node, &err);
     if (status != PX_OK) {
       if (status != PX_PENDING) fail(node->set, &err);
       return NULL;
@@ -204,27 +234,44 @@ static void describe_stall(const px_set *set, int64_t stall_ms, px_error *err) {
   }
 }
 
-px_status px_set_run(px_set *set, px_loop loop, px_results *results, px_error *err) {
-  px_lock(&set->monitor);
-  if (set->failure.status == PX_OK) {
-    set->loop_over = false;
-    set->next_step = (px_step){loop.first_step, true, .n_after = loop.n_steps - 1};
-    px_run_start_step(set);
-  }
-  unsigned progress = count_progress(set);
-  int64_t deadline_ms = px_now_ms() + loop.stall_ms;
+/* Under the lock. */
+static px_status await_loop(px_set *set, int64_t stall_ms, px_results *results, px_error *err) {
+  unsigned progress = set->loop_over ? 0 : count_progress(set);
+  int64_t deadline_ms = px_now_ms() + stall_ms;
   while (!set->loop_over && set->failure.status == PX_OK) {
     if (px_wait_until(&set->monitor, deadline_ms)) continue;
     if (!set->loop_over && count_progress(set) == progress)
-      describe_stall(set, loop.stall_ms, &set->failure);
+      describe_stall(set, stall_ms, &set->failure);
     progress = count_progress(set);
-    deadline_ms = px_now_ms() + loop.stall_ms;
+    deadline_ms = px_now_ms() + stall_ms;
   }
-  const px_status status = set->failure.status;
-  if (status == PX_OK)
-    px_output_hand_over(set->output, results);
-  else
-    *err = set->failure;
+  if (set->failure.status != PX_OK) return (*err = set->failure).status;
+  if (set->rejected) return (*err = set->rejection).status;
+  px_output_hand_over(set->output, results);
+  return PX_OK;
+}
+
+px_status px_set_run(px_set *set, px_loop loop, px_results *results, px_error *err) {
+  px_lock(&set->monitor);
+  if (set->failure.status == PX_OK) {
+    set->loop_over = set->rejected = false;
+    set->next_step = (px_step){loop.first_step, true, .n_after = loop.n_steps - 1};
+    px_unlock(&set->monitor);
+    if (set->is_call)
+      px_actor_run_here(px_actor_deliver(&set->prepare->actor, &set->start.message),
+                        &set->loop_over);
+    else
+      px_run_start_step(set);
+    px_lock(&set->monitor);
+  }
+  const px_status status = await_loop(set, loop.stall_ms, results, err);
   px_unlock(&set->monitor);
   return status;
+}
+
+bool px_set_has_failed(px_set *set) {
+  px_lock(&set->monitor);
+  const bool failed = set->failure.status != PX_OK;
+  px_unlock(&set->monitor);
+  return failed;
 }

@@ -1,7 +1,11 @@
 /* Runs a compiled actor set. A loop is the steps that one call of px_set_run runs in a row.
  *
  * The first failure ends the loop at once and for good. Other actors may still be at work then,
- * which is why nothing they use may be freed before the pool has stopped. */
+ * which is why nothing they use may be freed before the pool has stopped.
+ *
+ * A set with `is_call` answers requests. Its loops start on the caller's thread. An operator that
+ * fails there, on a request's values, fails only that loop: the remaining ones are skipped, and the
+ * set can run again. */
 #pragma once
 
 #include "actors/set/output.h"
@@ -14,6 +18,9 @@ typedef struct {
 
 /* Blocks until the loop is over. Its results replace those in `results`. */
 PX_MUST_CHECK px_status px_set_run(px_set *set, px_loop loop, px_results *results, px_error *err);
+
+/* For good. */
+bool px_set_has_failed(px_set *set);
 
 /* Ends the wait of an actor that returned PX_PENDING. From any thread. */
 void px_node_wake(px_node *node);

@@ -138,6 +138,9 @@ struct px_set {
   px_node *newest; /* of all that it owns; one that a pass drops stays, for those who point at it */
   px_step step;    /* the one being run */
 
+  /* Its loops answer requests; see run.h. Set it before the first. */
+  bool is_call;
+
   /* Of a body: the switch that calls it, and whether that is a loop. */
   px_node *caller;
   bool repeats;
@@ -154,10 +157,10 @@ struct px_set {
   /* Work outside the set on which its steps wait counts here, so that it is taken for no stall. */
   atomic_uint n_outside_advances;
 
-  /* The rest belongs to run.c. The monitor guards `loop_over` and `failure`. */
+  /* The rest belongs to run.c. The monitor guards the errors, and the writes of the flags. */
   px_monitor monitor;
-  bool loop_over;
-  px_error failure;
+  atomic_bool loop_over, rejected;
+  px_error failure, rejection;
   px_step next_step;
   px_signal start, *signals;
 };

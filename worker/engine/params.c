@@ -185,9 +185,11 @@ px_table_io px_params_table_io(px_params *params, const px_graph_node *table) {
 px_status px_params_refresh(px_params *params, px_client *client, px_error *err) {
   const uint64_t version = params->tables[PX_DENSE_TABLE].n_steps;
   /* Servers that have gone back to an earlier version take the weights over again. */
-  params->local.is_loaded &= params->local.rule.n_steps == version;
+  if (params->local.is_loaded && params->local.rule.n_steps != version)
+    params->local.is_loaded = false;
   if (params->local.is_loaded) return px_dense_optimizer_fetch(&params->local, err);
-  if (params->dense_version != version) PX_TRY(transfer_dense(params, PX_OP_PULL, client, err));
+  if (params->dense_version == version) return PX_OK;
+  PX_TRY(transfer_dense(params, PX_OP_PULL, client, err));
   params->dense_version = version;
   return PX_OK;
 }

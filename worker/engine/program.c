@@ -90,6 +90,7 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
   px_batch_max_shapes(signature, px_order_batch_rows(&spec.order), max_shapes);
   PX_TRY(px_params_bind(spec.params, &program->graph, spec.placement, &program->store, err));
   PX_TRY(px_set_new(worker->process.pool, program->store, &program->set, err));
+  program->set->is_call = !spec.data;
   if (spec.data)
     PX_TRY(px_feed_new(program->set, spec.data, spec.schema, spec.order, lowering.staleness + 1,
                        lowering.device, &program->feed, err));
