@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
 # shellcheck disable=SC2034 # the scripts use it
 BUILD_PACKAGES=(build-essential cmake pkg-config libczmq-dev libzmq3-dev libmsgpack-dev libyaml-dev
   libyajl-dev libxxhash-dev zlib1g-dev libzstd-dev libzip-dev libprotobuf-c-dev protobuf-c-compiler
-  libssl-dev libonnx-dev libdnnl-dev libopenmpi-dev openmpi-bin)
+  libssl-dev libonnx-dev libdnnl-dev libopenmpi-dev openmpi-bin libmicrohttpd-dev libgnutls28-dev)
 
 # Installs those of the named Debian or Ubuntu packages that are missing, as root or through sudo.
 install_packages() {

@@ -42,27 +42,13 @@ px_status px_json_finish(px_json *json, px_error *err) {
   return status;
 }
 
-/* The bytes of the character that starts the text, or 0 if it is malformed. yajl's own check lets
- * overlong forms and surrogates through, which other parsers refuse. */
-static size_t utf8_size(const unsigned char *text) {
-  static const uint32_t lowest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-  if (*text < 0x80) return 1;
-  if (*text < 0xc0 || *text >= 0xf8) return 0;
-  const size_t size = *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
-  uint32_t code = *text & 0x7fU >> size;
-  for (size_t i = 1; i < size; i++) {
-    if (text[i] >> 6 != 2) return 0;
-    code = code << 6 | (text[i] & 0x3fU);
-  }
-  return code >= lowest[size] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? size : 0;
-}
-
+/* yajl's own check of UTF-8 lets overlong forms and surrogates through, which others refuse. */
 static void write_string(px_json *json, const char *text) {
   static const char replacement[3] = {'\xef', '\xbf', '\xbd'};
   unsigned char *valid = malloc(sizeof replacement * strlen(text) + 1), *end = valid;
   if (!valid) drop_generator(json);
   while (valid && *text) {
-    const size_t size = utf8_size((const unsigned char *)text);
+    const size_t size = px_utf8_size(text);
     end = size ? mempcpy(end, text, size) : mempcpy(end, replacement, sizeof replacement);
     text += size ? size : 1;
   }

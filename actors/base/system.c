@@ -52,6 +52,32 @@ size_t px_resident_bytes(void) {
   return pages ? strtoull(pages, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE) : 0;
 }
 
+double px_cpu_time_s(void) {
+  struct timespec used;
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+  return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
+/* The number that follows the last `mark` of a line by this many spaces, in the first such line. */
+static uint64_t read_proc_number(const char *path, const char *mark, int n_spaces) {
+  FILE *file = fopen(path, "re");
+  char *line = NULL;
+  const char *at = NULL;
+  for (size_t capacity = 0; file && !at && getline(&line, &capacity, file) > 0;)
+    for (const char *found = line; (found = strstr(found, mark)); found++) at = found;
+  for (int i = 0; at && i < n_spaces; i++) at = strchr(at + 1, ' ');
+  const uint64_t number = at ? strtoull(at, NULL, 10) : 0;
+  free(line);
+  if (file) fclose(file);
+  return number;
+}
+
+double px_start_time_s(void) {
+  const uint64_t boot_s = read_proc_number("/proc/stat", "btime", 1);
+  const uint64_t ticks = read_proc_number("/proc/self/stat", ")", 20); /* field 22; 2 is (NAME) */
+  return boot_s ? (double)boot_s + (double)ticks / (double)sysconf(_SC_CLK_TCK) : 0;
+}
+
 bool px_cpu_has_avx2(void) {
 #ifdef __x86_64__
   const char *portable = getenv("PARAMUX_PORTABLE");

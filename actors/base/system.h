@@ -19,6 +19,12 @@ PX_MUST_CHECK px_status px_descriptors_check(size_t count, px_error *err);
 /* The memory that this process occupies; 0 if the system does not say. */
 size_t px_resident_bytes(void);
 
+/* The time that all threads of this process have run. */
+double px_cpu_time_s(void);
+
+/* When this process started, in Unix time; 0 if the system does not say. */
+double px_start_time_s(void);
+
 /* Whether the AVX2 builds of the kernels can run. PARAMUX_PORTABLE=1 in the environment says no. */
 bool px_cpu_has_avx2(void);
 

@@ -96,6 +96,20 @@ bool px_parse_measure(px_span span, const char *units, const double *factors, do
   return true;
 }
 
+size_t px_utf8_size(const char *character) {
+  const unsigned char *text = (const unsigned char *)character;
+  static const uint32_t lowest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+  if (*text < 0x80) return 1;
+  if (*text < 0xc0 || *text >= 0xf8) return 0;
+  const size_t size = *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
+  uint32_t code = *text & 0x7fU >> size;
+  for (size_t i = 1; i < size; i++) {
+    if (text[i] >> 6 != 2) return 0;
+    code = code << 6 | (text[i] & 0x3fU);
+  }
+  return code >= lowest[size] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? size : 0;
+}
+
 bool px_text_copy(char *to, size_t capacity, px_span from) {
   const size_t size = PX_MIN(from.size, capacity - 1);
   if (size) memcpy(to, from.at, size);

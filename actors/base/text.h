@@ -41,6 +41,9 @@ bool px_parse_double(px_span span, double *out);
  * multiplied by that letter's factor. */
 bool px_parse_measure(px_span span, const char *units, const double *factors, double *out);
 
+/* The bytes of the first character of a terminated text, or 0 if it is not valid UTF-8. */
+size_t px_utf8_size(const char *character);
+
 /* Copies as much as fits and terminates it. Returns whether all of it fitted. */
 bool px_text_copy(char *to, size_t capacity, px_span from);
 
