@@ -25,8 +25,10 @@ file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_
 configure_file(packaging/paramux.pc.in ${made}/paramux.pc @ONLY)
 install(FILES ${made}/paramux.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-configure_file(packaging/paramux-server.service.in ${made}/paramux-server.service @ONLY)
-install(FILES ${made}/paramux-server.service DESTINATION lib/systemd/system)
+foreach(unit paramux-server.service paramux-serve@.service)
+  configure_file(packaging/${unit}.in ${made}/${unit} @ONLY)
+  install(FILES ${made}/${unit} DESTINATION lib/systemd/system)
+endforeach()
 
 # The programs print these from their option tables, while they are installed.
 foreach(program paramux-server paramux-worker)

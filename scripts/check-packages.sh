@@ -84,6 +84,7 @@ man paramux-worker | grep -q -e --batch-size
 man paramux-server | grep -q -e --listen
 bash -c '. /usr/share/bash-completion/completions/paramux-worker && complete -p paramux-worker'
 test -f /usr/lib/systemd/system/paramux-server.service
+test -f /usr/lib/systemd/system/paramux-serve@.service
 LIBRARY
 # shellcheck disable=SC2016 # mmdebstrap gives each hook the new root as $1
 mmdebstrap --variant=apt --format=null "$release" - \
