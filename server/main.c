@@ -5,6 +5,7 @@
 #include "comm/client/operations.h"
 #include "comm/group/launch.h"
 #include "server/bootstrap.h"
+#include "server/service/scrape.h"
 #include "server/service/status.h"
 
 #include <signal.h>
@@ -14,6 +15,7 @@ enum { SERVE = 1, STATUS = 2, GRAPH = 4 };
 typedef struct {
   const char *listen, *max_memory;
   px_process_options process;
+  px_scrape_options scraping;
   bool json;
   uint32_t dump;
   double timeout;
@@ -41,6 +43,10 @@ static const px_option table[] = {
      .max = UINT16_MAX},
     {"interface", PX_OPTION_TEXT, AT(process.interface), SERVE, "options", "NAME", NULL,
      .help = PX_INTERFACE_HELP},
+    {"metrics", PX_OPTION_TEXT, AT(scraping.listen), SERVE, "options", "HOST:PORT", NULL,
+     .help = PX_METRICS_HELP},
+    {"token-file", PX_OPTION_TEXT, AT(scraping.token_file), SERVE, "options", "FILE", NULL,
+     .help = PX_TOKEN_FILE_HELP},
     {"dump", PX_OPTION_CHOICE, AT(dump), GRAPH, "options", "FORMAT", "text",
      .help = "How to print it.", .choices = px_dump_names},
     {"json", PX_OPTION_SWITCH, AT(json), STATUS, "options", NULL, "false",
@@ -98,11 +104,17 @@ static px_status serve_alone(const settings *given, px_process *process, px_log 
   px_endpoint endpoint;
   PX_TRY(px_endpoint_parse(px_span_of(given->listen), true, &endpoint, err));
   PX_TRY(px_process_serve(process, &given->process, &endpoint, log, err));
-  printf("listening on %s\n", endpoint.text);
-  fflush(stdout);
-  int received = 0;
-  sigwait(&stop, &received);
-  return PX_OK;
+  px_scrape_server metrics;
+  const px_status status = px_scrape_server_start(&metrics, given->scraping, px_server_scrape,
+                                                  process->server, log, err);
+  if (status == PX_OK) {
+    printf("listening on %s\n", endpoint.text);
+    fflush(stdout);
+    int received = 0;
+    sigwait(&stop, &received);
+  }
+  px_http_stop(&metrics.http);
+  return status;
 }
 
 static px_status parse_cap(settings *given, px_error *err) {
@@ -145,6 +157,10 @@ static px_status run(px_options *options, const px_launch *launch, px_process *p
   if (has_address)
     return PX_FAIL(err, PX_INVALID,
                    "a server in an MPI job with workers picks its own port\n  Leave out --listen.");
+  if (given->scraping.listen || given->scraping.token_file)
+    return PX_FAIL(err, PX_INVALID,
+                   "--metrics and --token-file are for a stand-alone server\n  In an MPI job, give "
+                   "them to train.");
   return PX_OK;
 }
 

@@ -131,13 +131,19 @@ static void answer_scrape(void *context, const px_http_request *request, px_http
   }
 }
 
-px_status px_scrape_server_start(px_scrape_server *server, const char *listen,
-                                 const char *token_file, px_scrape_source *source, void *context,
+px_status px_scrape_server_start(px_scrape_server *server, px_scrape_options options,
+                                 px_scrape_source *source, void *context, px_log *log,
                                  px_error *err) {
   *server = (px_scrape_server){.source = source, .context = context};
-  const px_http_options options = {
-      .listen = listen, .token_file = token_file, .max_connections = 16, .idle_timeout_s = 10};
+  if (!options.listen)
+    return options.token_file ? PX_FAIL(err, PX_INVALID, "--token-file needs --metrics") : PX_OK;
+  const px_http_options limited = {.listen = options.listen,
+                                   .token_file = options.token_file,
+                                   .max_connections = 16,
+                                   .idle_timeout_s = 10};
   const px_http_handler handler = {.handle = answer_scrape, .context = server};
-  if (px_http_start(&options, handler, &server->http, err) == PX_OK) return PX_OK;
-  return px_error_prefix(err, "--metrics: ");
+  if (px_http_start(&limited, handler, &server->http, err) != PX_OK)
+    return px_error_prefix(err, "--metrics: ");
+  px_log_line(log, "metrics at %s/metrics", px_http_url(server->http));
+  return PX_OK;
 }

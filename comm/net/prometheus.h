@@ -4,6 +4,7 @@
  * their labels. No function returns a status: a lack of memory makes the reply a 503. */
 #pragma once
 
+#include "actors/base/log.h"
 #include "comm/net/http.h"
 
 #include <stdatomic.h>
@@ -66,6 +67,17 @@ typedef struct {
   px_http *http; /* for px_http_url and px_http_stop */
 } px_scrape_server;
 
-PX_MUST_CHECK px_status px_scrape_server_start(px_scrape_server *server, const char *listen,
-                                               const char *token_file, px_scrape_source *source,
-                                               void *context, px_error *err);
+/* The values of --metrics and --token-file. */
+typedef struct {
+  const char *listen, *token_file;
+} px_scrape_options;
+
+#define PX_METRICS_HELP                                                                            \
+  "Serve Prometheus metrics at http://HOST:PORT/metrics. Port 0 picks a free one."
+#define PX_TOKEN_FILE_HELP                                                                         \
+  "The bearer token that HTTP clients must send. Any address but loopback needs one."
+
+/* Logs its URL. Without an address it starts nothing, and only refuses a token file. */
+PX_MUST_CHECK px_status px_scrape_server_start(px_scrape_server *server, px_scrape_options options,
+                                               px_scrape_source *source, void *context, px_log *log,
+                                               px_error *err);

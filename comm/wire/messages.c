@@ -93,6 +93,7 @@ static const px_field job_fields[] = {
     PX_FIELD("steps", px_job_status, steps, U64),
     PX_FIELD("rows", px_job_status, rows, U64),
     PX_FIELD("bytes", px_job_status, bytes, U64),
+    PX_FIELD("evicted", px_job_status, evicted, U64),
     PX_FIELD("workers", px_job_status, workers, U32),
     PX_FIELD("connected", px_job_status, connected, U32),
     PX_FIELD("tables", px_job_status, tables, U32),
@@ -106,9 +107,13 @@ static const px_field job_fields[] = {
 };
 
 static const px_field table_fields[] = {
-    PX_FIELD("name", px_table_status, name, TEXT),  PX_FIELD("width", px_table_status, width, U32),
-    PX_FIELD("steps", px_table_status, steps, U64), PX_FIELD("rows", px_table_status, rows, U64),
-    PX_FIELD("bytes", px_table_status, bytes, U64), {0},
+    PX_FIELD("name", px_table_status, name, TEXT),
+    PX_FIELD("width", px_table_status, width, U32),
+    PX_FIELD("steps", px_table_status, steps, U64),
+    PX_FIELD("rows", px_table_status, rows, U64),
+    PX_FIELD("bytes", px_table_status, bytes, U64),
+    PX_FIELD("evicted", px_table_status, evicted, U64),
+    {0},
 };
 
 const px_field px_server_status_fields[] = {

@@ -144,7 +144,7 @@ typedef struct {
 
 /* The frame that answers PX_MSG_STATUS. */
 typedef struct {
-  uint64_t job, steps, rows, bytes;
+  uint64_t job, steps, rows, bytes, evicted;
   uint32_t workers, connected, tables;
   double requests_per_second, median_ms, p99_ms; /* from a chunk's arrival to its reply */
   /* The workers that the oldest open step is waiting for, and the first of them. */
@@ -156,7 +156,7 @@ typedef struct {
 typedef struct {
   char name[PX_TABLE_NAME_BYTES];
   uint32_t width;
-  uint64_t steps, rows, bytes;
+  uint64_t steps, rows, bytes, evicted;
 } px_table_status;
 
 typedef struct {

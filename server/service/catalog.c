@@ -148,7 +148,8 @@ px_status px_catalog_list(const px_catalog *catalog, px_server_status *out, px_e
     *entry = (px_table_status){.width = table->spec.width,
                                .steps = table->n_steps,
                                .rows = px_sharded_table_rows(table),
-                               .bytes = px_sharded_table_bytes(table)};
+                               .bytes = px_sharded_table_bytes(table),
+                               .evicted = table->n_evicted};
     memcpy(entry->name, table->name, sizeof entry->name);
   }
   return PX_OK;

@@ -262,6 +262,7 @@ px_status px_server_status_gather(const px_server *server, px_server_status *out
       if (!table || table->dropped) continue;
       entry->tables++;
       if (!table->spec.counts) entry->rows += px_sharded_table_rows(table);
+      if (!table->spec.counts) entry->evicted += table->n_evicted;
       entry->bytes += px_sharded_table_bytes(table);
     }
   }

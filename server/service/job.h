@@ -2,6 +2,7 @@
 #pragma once
 
 #include "actors/base/log.h"
+#include "actors/base/system.h"
 #include "comm/net/mux.h"
 #include "server/service/catalog.h"
 #include "server/service/meter.h"
@@ -62,6 +63,8 @@ typedef struct px_server {
   px_job *jobs;
   px_session **sessions; /* by the low bits of their id; may have gaps */
   size_t n_sessions, session_capacity;
+  px_monitor status_monitor;
+  struct px_status_reader *status_readers; /* other threads that wait for it, under that monitor */
 } px_server;
 
 /* Starts a session, and its job if it is the first. */

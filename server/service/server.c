@@ -108,7 +108,41 @@ static void watch_descriptors(px_server *server) {
   server->since_descriptor_check_ms = 0;
 }
 
+/* On the stack of the thread that waits. */
+typedef struct px_status_reader {
+  struct px_status_reader *next;
+  px_server_status *out;
+  px_error *err;
+  px_status status; /* PX_PENDING while it is listed */
+} status_reader;
+
+static void answer_status_readers(px_server *server) {
+  px_lock(&server->status_monitor);
+  for (status_reader *reader = server->status_readers; reader; reader = reader->next)
+    reader->status = px_server_status_gather(server, reader->out, reader->err);
+  server->status_readers = NULL;
+  px_notify(&server->status_monitor);
+  px_unlock(&server->status_monitor);
+}
+
+px_status px_server_read_status(px_server *server, px_server_status *out, px_error *err) {
+  enum { PATIENCE_MS = 3000 };
+  const int64_t deadline_ms = px_now_ms() + PATIENCE_MS;
+  px_lock(&server->status_monitor);
+  status_reader me = {server->status_readers, out, err, PX_PENDING};
+  server->status_readers = &me;
+  while (me.status == PX_PENDING && px_wait_until(&server->status_monitor, deadline_ms)) {
+  }
+  status_reader **link = &server->status_readers;
+  while (*link && *link != &me) link = &(*link)->next;
+  if (*link) *link = me.next;
+  px_unlock(&server->status_monitor);
+  return me.status == PX_PENDING ? PX_FAIL(err, PX_TIMEOUT, "the server did not give its status")
+                                 : me.status;
+}
+
 static void on_tick(void *server) {
+  answer_status_readers(server);
   watch_descriptors(server);
   px_jobs_expire(server);
   px_jobs_sweep(server);
@@ -143,6 +177,7 @@ px_status px_server_new(px_pool *pool, px_io *io, px_log *log, size_t max_memory
                         .log = log,
                         .started_ms = px_now_ms(),
                         .catalog.n_shards = PX_MIN(px_pool_threads(pool), PX_MAX_SHARDS)};
+  px_monitor_init(&server->status_monitor);
   PX_TRY(px_random_id(&server->id, err));
   PX_TRY(px_recycler_new(NULL, &server->buffers, err));
   PX_TRY(px_set_new(pool, NULL, &server->set, err));
@@ -160,6 +195,7 @@ void px_server_free(px_server **server) {
   px_jobs_free(*server);
   px_set_free(&(*server)->set);
   px_recycler_free(&(*server)->buffers);
+  px_monitor_destroy(&(*server)->status_monitor);
   free(*server);
   *server = NULL;
 }

@@ -5,6 +5,7 @@
 #include "actors/base/log.h"
 #include "actors/set/set.h"
 #include "comm/net/io.h"
+#include "comm/wire/messages.h"
 
 typedef struct px_server px_server;
 
@@ -21,5 +22,9 @@ PX_MUST_CHECK px_status px_server_listen(px_server *server, px_endpoint *endpoin
 /* Both from any thread. Pings are not requests. */
 uint32_t px_server_clients(const px_server *server);
 uint64_t px_server_requests(const px_server *server);
+
+/* From a thread outside the pool. Waits for the server's next tick, for a few seconds at most. */
+PX_MUST_CHECK px_status px_server_read_status(px_server *server, px_server_status *out,
+                                              px_error *err);
 
 const px_set *px_server_set(const px_server *server);

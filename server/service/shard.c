@@ -306,8 +306,12 @@ static px_status admit(shard *self, const px_update *update, size_t *count, px_e
 
 static px_status end_step(const shard *self, px_sharded_table *table, uint64_t n_steps,
                           px_error *err) {
-  if (table->spec.max_rows || table->spec.ttl)
-    PX_TRY(px_table_shard_evict(&table->shards[self->index], &table->spec, n_steps, err));
+  if (table->spec.max_rows || table->spec.ttl) {
+    px_table_shard *mine = &table->shards[self->index];
+    const size_t n_before = px_hash_table_rows(mine->rows);
+    PX_TRY(px_table_shard_evict(mine, &table->spec, n_steps, err));
+    table->n_evicted += n_before - px_hash_table_rows(mine->rows);
+  }
   publish_size(self, table);
   return PX_OK;
 }

@@ -49,6 +49,7 @@ static void print_json_job(const px_job_status *job, px_json *json) {
   px_json_u64(json, "tables", job->tables);
   px_json_u64(json, "rows", job->rows);
   px_json_u64(json, "bytes", job->bytes);
+  px_json_u64(json, "evicted", job->evicted);
   px_json_fixed(json, "requests_per_second", job->requests_per_second, 1);
   px_json_fixed(json, "median_ms", job->median_ms, 3);
   px_json_fixed(json, "p99_ms", job->p99_ms, 3);
@@ -82,6 +83,7 @@ px_status px_server_status_print_json(const px_server_status *state, FILE *to, p
     px_json_u64(&json, "steps", table->steps);
     px_json_u64(&json, "rows", table->rows);
     px_json_u64(&json, "bytes", table->bytes);
+    px_json_u64(&json, "evicted", table->evicted);
     px_json_end(&json);
   }
   px_json_end(&json);

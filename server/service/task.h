@@ -9,7 +9,8 @@
 
 enum { PX_MAX_SHARDS = 32 };
 
-/* A table on this server. A shard actor touches only `spec`, `counter` and its own array items. */
+/* A table on this server. A shard actor touches only `spec`, `counter`, `n_evicted` and its own
+ * array items. */
 typedef struct px_sharded_table {
   px_table_spec spec;
   uint64_t n_steps;
@@ -24,6 +25,7 @@ typedef struct px_sharded_table {
   px_table_shard shards[PX_MAX_SHARDS];
   /* Each shard's size after its last task, for the status. */
   atomic_size_t n_rows[PX_MAX_SHARDS], n_bytes[PX_MAX_SHARDS], charged_bytes[PX_MAX_SHARDS];
+  _Atomic uint64_t n_evicted; /* by all shards, likewise */
 } px_sharded_table;
 
 uint64_t px_sharded_table_rows(const px_sharded_table *table);

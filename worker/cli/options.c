@@ -1,5 +1,6 @@
 /* The option table of paramux-worker, and what each command requires of it. */
 #include "worker/cli/options.h"
+#include "comm/net/prometheus.h"
 
 #include "actors/base/memory.h"
 #include "actors/schedule/dump.h"
@@ -323,6 +324,10 @@ static const px_option table[] = {
      .help = "The folder of a run, or of one of its checkpoints."},
     {"to", PX_OPTION_TEXT, AT(to), WRITING, "run", "FILE", NULL, .help = "The file to write."},
 
+    {"metrics", PX_OPTION_TEXT, AT(metrics), PX_TRAIN, "looking inside", "HOST:PORT", NULL,
+     .help = PX_METRICS_HELP " The first worker does.", .per_process = true},
+    {"token-file", PX_OPTION_TEXT, AT(token_file), PX_TRAIN, "looking inside", "FILE", NULL,
+     .help = PX_TOKEN_FILE_HELP, .per_process = true},
     {"check-numerics", PX_OPTION_SWITCH, AT(check_numerics), PX_TRAIN, "looking inside", NULL,
      "false", .help = "Stop at the first operator that yields a NaN or an infinity, and name it.",
      .per_process = true},

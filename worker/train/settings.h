@@ -70,6 +70,7 @@ typedef struct {
   double budget_seconds;
   uint64_t trials;
 
+  const char *metrics, *token_file;
   bool check_numerics;
   const char *dump_tensors, *trace, *skip_passes;
   uint64_t dump_step;

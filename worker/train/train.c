@@ -7,6 +7,7 @@
 #include "worker/train/conclude.h"
 #include "worker/train/interrupt.h"
 #include "worker/train/length.h"
+#include "worker/train/live_metrics.h"
 #include "worker/train/setup.h"
 
 #include <inttypes.h>
@@ -25,6 +26,7 @@ typedef struct {
   int64_t saved_at_ns;
   bool stopping, called_off, time_is_up; /* as the workers agreed at the last loop's end */
   px_conclusion end;
+  px_live_metrics *live;
 } trainer;
 
 static void add_to_pace(pace *sum, double n_rows, int64_t loop_ns) {
@@ -187,14 +189,19 @@ static px_status advance(trainer *self, px_error *err) {
 
 static px_status train(trainer *self, px_error *err) {
   px_training_job *job = &self->job;
+  PX_TRY(px_live_metrics_start(job, &self->live, err));
   PX_TRY(px_training_job_prepare(job, err));
+  px_live_metrics_update(self->live, job, &self->last_loop);
   /* It was resumed from its end, and lacks at most its summary. */
   if (job->progress.finished) return px_conclude(&self->end, job, err);
   if (job->checkpoint.found && !job->resumed)
     PX_TRY(evaluate(self, true, !job->evaluation.set, err));
   px_interrupt_widen();
   self->saved_at_ns = px_now_ns();
-  while (!job->progress.finished && !self->stopping) PX_TRY(advance(self, err));
+  while (!job->progress.finished && !self->stopping) {
+    PX_TRY(advance(self, err));
+    px_live_metrics_update(self->live, job, &self->last_loop);
+  }
   PX_TRY(px_timeline_show_split(job->worker, &job->time_split, err));
   if (!job->progress.finished && self->called_off)
     px_log_line(
@@ -221,6 +228,7 @@ px_status px_train_after(px_search *search, px_worker *worker, px_options *optio
   px_status status = px_worker_finish(worker, train(&self, err), err);
   if (status == PX_OK && !self.job.progress.finished) status = PX_STOPPED;
   px_conclusion_free(&self.end);
+  px_live_metrics_stop(&self.live);
   px_training_job_close(&self.job, status);
   return status;
 }
