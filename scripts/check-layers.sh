@@ -11,7 +11,7 @@ order='actors/base actors/runtime actors/set actors/kinds actors/schedule
   worker/data/features worker/data/feed
   worker/models/built_in worker/models/onnx worker/models worker/engine worker/eval
   worker/checkpoint worker/export worker/report worker/train worker/tune
-  worker/infer worker/api worker/cli'
+  worker/infer worker/serve worker/api worker/cli'
 
 # Lines of "FILE INCLUDED", without .c and .h, so that a module is one name.
 includes=$(grep -rE --include='*.[ch]' '^#include "(actors|comm|server|worker)/' \

@@ -121,6 +121,10 @@ void px_json_double(px_json *json, const char *key, double value) {
   write_double(json, key, "%.*g", 9, value);
 }
 
+void px_json_digits(px_json *json, const char *key, double value, int n_digits) {
+  write_double(json, key, "%.*g", n_digits, value);
+}
+
 void px_json_fixed(px_json *json, const char *key, double value, int n_decimals) {
   write_double(json, key, "%.*f", n_decimals, value);
 }

@@ -36,8 +36,9 @@ void px_json_string(px_json *json, const char *key, const char *text);
 void px_json_bool(px_json *json, const char *key, bool value);
 void px_json_u64(px_json *json, const char *key, uint64_t value);
 
-/* With nine significant digits, or with this many decimals. NaN and infinity become null. */
+/* With nine significant digits, or this many, or this many decimals. NaN and infinity become null. */
 void px_json_double(px_json *json, const char *key, double value);
+void px_json_digits(px_json *json, const char *key, double value, int n_digits);
 void px_json_fixed(px_json *json, const char *key, double value, int n_decimals);
 
 /* Adds to the open array the items of `array`, which another writer made and which is not empty. */

@@ -26,11 +26,17 @@ typedef struct {
 } unfrozen_rows;
 
 typedef struct {
+  float *rows;
+  size_t capacity;
+} overlay_rows;
+
+typedef struct {
   px_exchange_spec spec;
   px_table_io *tables;
-  px_transfer *transfers;  /* room for a push and a pull of each table */
+  px_transfer *transfers;  /* room for two of each table */
   narrowed_rows *narrowed; /* by table: the last push, if it was in bf16 */
   unfrozen_rows *unfrozen; /* likewise, if the table has frozen rows */
+  overlay_rows *overlaid;  /* by table: the last pull from its overlay */
   uint32_t n_id_tables;
   in_flight requests[PX_MAX_STALENESS + 1]; /* a ring; the recv actor takes the oldest */
   uint64_t n_started, n_finished;
@@ -40,7 +46,10 @@ static shared_state *state_of(const px_node *node) { return *(shared_state **)no
 
 static void wake(void *node) { px_node_wake(node); }
 
-/* Describes one transfer for each table. `keys` has a tensor for each table of ids. */
+static bool has_overlay(const px_table_io *io) { return io->overlay && *io->overlay; }
+
+/* Describes one transfer for each table, and then one for each overlay. `keys` has a tensor for
+ * each table of ids. */
 static uint32_t describe(const shared_state *self, px_op_kind kind, const px_tensor *const *keys,
                          bool with_dense, px_transfer *transfers) {
   uint32_t count = 0;
@@ -59,6 +68,11 @@ static uint32_t describe(const shared_state *self, px_op_kind kind, const px_ten
       transfer->n_rows = (size_t)px_rows(io->stored);
       transfer->keys = io->stored_keys;
     }
+  }
+  for (uint32_t i = 0; i < self->spec.n_tables; i++) {
+    if (!has_overlay(&self->tables[i])) continue;
+    transfers[count] = transfers[i];
+    transfers[count++].op.table += *self->tables[i].overlay;
   }
   return count;
 }
@@ -97,6 +111,15 @@ static px_status fire_pull(px_node *node, px_error *err) {
   return await_release(node, err);
 }
 
+static void lay_over(const px_transfer *pull, const float *overlay) {
+  const size_t width = pull->width;
+  for (size_t row = 0; row < pull->n_rows; row++, overlay += width) {
+    uint32_t bits = 0;
+    for (size_t i = 0; i < width; i++) bits |= px_bits_of(overlay[i]);
+    if (bits) memcpy(pull->pulled + row * width, overlay, width * sizeof *overlay);
+  }
+}
+
 static px_status fire_recv(px_node *node, px_error *err) {
   shared_state *self = state_of(node);
   /* A push could overtake the pulls that opened the loop, so the first step waits for them all. */
@@ -105,16 +128,23 @@ static px_status fire_recv(px_node *node, px_error *err) {
     PX_TRY(px_request_poll(request_at(self, i)->request, PX_REQUEST_ANSWERED, wake, node, err));
   in_flight *oldest = request_at(self, self->n_finished++);
   const uint32_t count = describe(self, PX_OP_PULL, node->in, oldest->pulls_dense, self->transfers);
-  for (uint32_t i = 0; i < count; i++) {
+  for (uint32_t i = 0, extra = self->spec.n_tables; i < self->spec.n_tables; i++) {
     const px_tensor *stored = self->tables[i].stored;
     if (!stored)
       PX_TRY(px_node_size_output(node, i, (int64_t)self->transfers[i].n_rows, err));
     else
       node->outputs[i].tensor = *stored;
     self->transfers[i].pulled = node->outputs[i].tensor.data;
+    if (!has_overlay(&self->tables[i])) continue;
+    overlay_rows *to = &self->overlaid[i];
+    PX_RESERVE(to->rows, to->capacity, self->transfers[i].n_rows * self->transfers[i].width, err);
+    self->transfers[extra++].pulled = to->rows;
   }
   node->set->serving_ns += px_request_serving_ns(oldest->request);
-  return px_request_finish(&oldest->request, self->transfers, count, err);
+  PX_TRY(px_request_finish(&oldest->request, self->transfers, count, err));
+  for (uint32_t i = 0; i < self->spec.n_tables; i++)
+    if (has_overlay(&self->tables[i])) lay_over(&self->transfers[i], self->overlaid[i].rows);
+  return PX_OK;
 }
 
 static px_status resume_push(px_node *node, px_error *err) {
@@ -207,6 +237,8 @@ static void clean_up(px_node *node) {
     free(self->unfrozen[i].keys);
     free(self->unfrozen[i].gradients);
   }
+  for (uint32_t i = 0; self->overlaid && i < self->spec.n_tables; i++) free(self->overlaid[i].rows);
+  free(self->overlaid);
   free(self->narrowed);
   free(self->unfrozen);
   free(self->tables);
@@ -247,6 +279,7 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
   PX_ALLOC(self->tables, spec.n_tables, err);
   PX_ALLOC(self->narrowed, spec.n_tables, err);
   PX_ALLOC(self->unfrozen, spec.n_tables, err);
+  PX_ALLOC(self->overlaid, spec.n_tables, err);
   PX_ALLOC(self->transfers, 2 * (size_t)spec.n_tables, err);
   for (uint32_t i = 0, slot = 0; i < spec.n_tables; i++) {
     const px_table_io *io = &spec.tables[i];

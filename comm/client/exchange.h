@@ -32,6 +32,10 @@ typedef struct {
   const void *frozen;
   bool (*is_frozen)(const void *frozen, uint64_t key);
 
+  /* In scoring, unless it is NULL or holds 0: table + *overlay is pulled too, and each of its rows
+   * that has any bit set takes the place of the table's. It may change between loops. */
+  const uint32_t *overlay;
+
   /* A dense table, when `stored` is set: always the same rows, pulled into the tensor store. */
   const px_tensor *stored;
   const uint64_t *stored_keys;

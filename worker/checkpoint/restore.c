@@ -192,6 +192,8 @@ static px_status convert(loader *self, const px_table_spec *from, const px_openi
 static px_status load_page(void *context, const px_table_spec *saved, size_t n_rows,
                            const uint64_t *keys, const float *rows, px_error *err) {
   loader *self = context;
+  if (self->restore->cancelled && *self->restore->cancelled)
+    return PX_FAIL(err, PX_STOPPED, "the load was cancelled");
   if (saved->id < self->n_tables ? !self->tables[saved->id].spec.width : saved->counts)
     return PX_OK;
   if (saved->id >= PX_MIN(self->n_tables, self->restore->manifest.n_tables) ||

@@ -5,6 +5,8 @@
 #include "comm/client/operations.h"
 #include "worker/checkpoint/save.h"
 
+#include <stdatomic.h>
+
 /* Zeroed until it is opened. */
 typedef struct {
   px_group *group;
@@ -15,7 +17,8 @@ typedef struct {
   px_history history;
   px_chain chain; /* empty on a worker that does not read */
   px_share readers;
-  uint64_t damaged_steps; /* if none was found: the one in its chain that is damaged */
+  uint64_t damaged_steps;       /* if none was found: the one in its chain that is damaged */
+  const atomic_bool *cancelled; /* unless NULL, a load fails with PX_STOPPED once this is set */
 } px_restore;
 
 /* Opens a run's newest checkpoint, or one that is named. Damaged rows show only while loading. Its

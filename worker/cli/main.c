@@ -24,6 +24,10 @@ static const command commands[] = {
      px_tune},
     {"predict", "--from RUN --data FILE...", "Prints one prediction for each row, in input order.",
      PX_PREDICT, px_predict},
+    {"serve", "--from RUN [--name NAME] [--listen HOST:PORT]",
+     "Answers the Open Inference Protocol over HTTP, with the run's newest checkpoint as it "
+     "trains.",
+     PX_SERVE, px_serve},
     {"recommend", "--from RUN --data QUERIES... --items ITEMS... [--top K]",
      "Prints a two-tower model's best items for each row, as CSV: the columns of --carry, the "
      "rank, the item's columns and its score.",
@@ -112,7 +116,7 @@ static px_status resolve(px_log *log, px_options *options, int argc, char **argv
 }
 
 /* The life of a rank that --server-ranks makes a dedicated server. */
-static px_status serve(px_worker *worker) {
+static px_status be_server(px_worker *worker) {
   px_launch *launch = &worker->launch;
   const px_job_start start = {&launch->world, &launch->peers, true,
                               .options = worker->cluster.process};
@@ -144,7 +148,7 @@ static px_status run(px_worker *worker, px_options *options, int argc, char **ar
   if (px_launch_join(runs ? s->server_ranks : 0, launch, &is_server, &err) != PX_OK ||
       (runs && splits_work(chosen) && px_launch_check_joined(launch, &err) != PX_OK))
     return px_worker_finish(worker, err.status, &err);
-  if (is_server) return serve(worker);
+  if (is_server) return be_server(worker);
   ((px_settings *)options->values)->reading.log = px_worker_log(worker);
   if (runs) worker->options = options;
   if (runs && splits_work(chosen)) {

@@ -17,8 +17,9 @@ enum {
   BOTH = PX_TRAIN | SCORING,
   READING = PX_TRAIN | PX_INSPECT,
   ALL = BOTH | PX_INSPECT | PX_ENCODE,
-  SERVED = BOTH | PX_EXPORT,
-  SAVED = SCORING | PX_EXPORT | PX_ENCODE,
+  SPLIT = BOTH | PX_EXPORT,
+  CONNECTED = SPLIT | PX_SERVE,
+  SAVED = SCORING | PX_EXPORT | PX_ENCODE | PX_SERVE,
   WRITING = PX_RUN | PX_EMBED | PX_EXPORT | PX_ENCODE
 };
 
@@ -27,7 +28,8 @@ static const px_option table[] = {
      .help = "The rows to train on or to predict: files, folders or globs; plain, gzip or zstd. - "
              "is standard input.",
      .may_change = true},
-    {"items", PX_OPTION_FILES, AT(items), PX_RECOMMEND | PX_EMBED, "data", "FILE...", NULL,
+    {"items", PX_OPTION_FILES, AT(items), PX_SERVE | PX_RECOMMEND | PX_EMBED, "data", "FILE...",
+     NULL,
      .help =
          "The catalogue: rows with the columns that training had as --item. An item may repeat."},
     {"column", PX_OPTION_TEXT, AT(column), PX_EMBED, "data", "COL", NULL,
@@ -46,21 +48,21 @@ static const px_option table[] = {
     {"format", PX_OPTION_CHOICE, AT(reading.format), READING, "data", "NAME", NULL,
      .help = "Detected if not given; csv covers any separator, and Parquet, Arrow and ORC.",
      .choices = px_format_names},
-    {"separator", PX_OPTION_TEXT, AT(reading.separator), ALL, "data", "CHAR", NULL,
+    {"separator", PX_OPTION_TEXT, AT(reading.separator), ALL | PX_SERVE, "data", "CHAR", NULL,
      .help = "One character, tab, ::, or space for any run of blanks. Default: the training data's "
              "if the text fits it, and otherwise detected."},
-    {"quote", PX_OPTION_CHOICE, AT(reading.quote), ALL, "data", "STYLE", NULL,
+    {"quote", PX_OPTION_CHOICE, AT(reading.quote), ALL | PX_SERVE, "data", "STYLE", NULL,
      .help = "With none, a quote is plain text. Default: double, or as in the training data.",
      .choices = px_quote_names},
-    {"escape", PX_OPTION_CHOICE, AT(reading.escape), ALL, "data", "STYLE", NULL,
+    {"escape", PX_OPTION_CHOICE, AT(reading.escape), ALL | PX_SERVE, "data", "STYLE", NULL,
      .help = "With backslash, one protects the next character, as MySQL and Spark write. Default: "
              "none, or as in the training data.",
      .choices = px_escape_names},
     {"missing", PX_OPTION_TEXT, AT(reading.missing), READING, "data", "WORD,...", NULL,
      .help = "More values that mean missing, in any column, as in --missing=-999,unknown."},
-    {"header", PX_OPTION_SWITCH, AT(reading.header), ALL, "data", NULL, NULL,
+    {"header", PX_OPTION_SWITCH, AT(reading.header), ALL | PX_SERVE, "data", NULL, NULL,
      .help = "Whether each file's first row names the columns. Default: detected for each file."},
-    {"decimal", PX_OPTION_CHOICE, AT(reading.decimal), ALL, "data", "STYLE", NULL,
+    {"decimal", PX_OPTION_CHOICE, AT(reading.decimal), ALL | PX_SERVE, "data", "STYLE", NULL,
      .help = "How numbers are written: 1234.5, 1,234.5 or 1.234,5. Default: as in the training "
              "data if the text fits that, and otherwise detected for each file.",
      .choices = px_decimal_names},
@@ -110,9 +112,9 @@ static const px_option table[] = {
      .help = "The column, or a LIBSVM qid, within whose values --task rank orders the rows. A "
              "binary task also reports the mean AUC within them.",
      .may_change = true},
-    {"top", PX_OPTION_COUNT, AT(top), PX_TRAIN | PX_PREDICT | PX_RECOMMEND, "data", "K", "10",
-     .help = "The length of a list: for recommend, and for NDCG and recall.", .min = 1,
-     .max = 10000, .may_change = true},
+    {"top", PX_OPTION_COUNT, AT(top), PX_SERVE | PX_TRAIN | PX_PREDICT | PX_RECOMMEND, "data", "K",
+     "10", .help = "The length of a list: for recommend and serve, and for NDCG and recall.",
+     .min = 1, .max = 10000, .may_change = true},
     {"slice", PX_OPTION_TEXT, AT(slice), PX_TRAIN, "data", "COL,...", NULL,
      .help = "Also report the metrics for each value of these columns.", .may_change = true},
     {"carry", PX_OPTION_TEXT, AT(reading.carry), SCORING, "data", "COL,...", NULL,
@@ -268,25 +270,25 @@ static const px_option table[] = {
      .help = "Try at most N sets of settings. Default: 28, or no limit with --budget.", .min = 1,
      .max = 1e6, .may_change = true},
 
-    {"servers", PX_OPTION_TEXT, AT(servers), SERVED, "cluster", "A,B", NULL,
+    {"servers", PX_OPTION_TEXT, AT(servers), CONNECTED, "cluster", "A,B", NULL,
      .help = "Stand-alone servers, as tcp://HOST:PORT. Default: those of the MPI job, or one "
              "inside each worker.",
      .may_change = true},
-    {"server-ranks", PX_OPTION_COUNT, AT(server_ranks), SERVED, "cluster", "N", "0",
+    {"server-ranks", PX_OPTION_COUNT, AT(server_ranks), SPLIT, "cluster", "N", "0",
      .help = "Make the first N processes of an MPI job dedicated servers.", .max = 1e6,
      .per_process = true},
-    {"threads", PX_OPTION_COUNT, AT(process.threads), SERVED | PX_RUN, "cluster", "N", NULL,
+    {"threads", PX_OPTION_COUNT, AT(process.threads), CONNECTED | PX_RUN, "cluster", "N", NULL,
      .help = "Threads in this process. Default: its share of the cores.", .min = 1, .max = 1024,
      .per_process = true},
-    {"timeout", PX_OPTION_REAL, AT(timeout), SERVED, "cluster", "SECONDS", "30",
+    {"timeout", PX_OPTION_REAL, AT(timeout), CONNECTED, "cluster", "SECONDS", "30",
      .help = "How long a peer may be silent before it counts as lost.", .min = 0.5, .max = 86400,
      .may_change = true},
-    {"key-file", PX_OPTION_TEXT, AT(process.key_file), SERVED, "cluster", "FILE", NULL,
+    {"key-file", PX_OPTION_TEXT, AT(process.key_file), CONNECTED, "cluster", "FILE", NULL,
      .help = "The key of the stand-alone servers. Default: $XDG_CONFIG_HOME/paramux/key.",
      .per_process = true},
-    {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), SERVED, "cluster", NULL, NULL,
+    {"encrypt", PX_OPTION_SWITCH, AT(process.encrypt), CONNECTED, "cluster", NULL, NULL,
      .help = "Encrypt all traffic, or none. Default: what leaves the host.", .may_change = true},
-    {"interface", PX_OPTION_TEXT, AT(process.interface), SERVED, "cluster", "NAME", NULL,
+    {"interface", PX_OPTION_TEXT, AT(process.interface), SPLIT, "cluster", "NAME", NULL,
      .help = PX_INTERFACE_HELP, .per_process = true},
     {"staleness", PX_OPTION_COUNT, AT(staleness), PX_TRAIN, "cluster", "K", "0",
      .help = "A step does not see the updates of the K steps before it, so network and compute "
@@ -324,10 +326,6 @@ static const px_option table[] = {
      .help = "The folder of a run, or of one of its checkpoints."},
     {"to", PX_OPTION_TEXT, AT(to), WRITING, "run", "FILE", NULL, .help = "The file to write."},
 
-    {"metrics", PX_OPTION_TEXT, AT(metrics), PX_TRAIN, "looking inside", "HOST:PORT", NULL,
-     .help = PX_METRICS_HELP " The first worker does.", .per_process = true},
-    {"token-file", PX_OPTION_TEXT, AT(token_file), PX_TRAIN, "looking inside", "FILE", NULL,
-     .help = PX_TOKEN_FILE_HELP, .per_process = true},
     {"check-numerics", PX_OPTION_SWITCH, AT(check_numerics), PX_TRAIN, "looking inside", NULL,
      "false", .help = "Stop at the first operator that yields a NaN or an infinity, and name it.",
      .per_process = true},
@@ -343,6 +341,28 @@ static const px_option table[] = {
      .per_process = true},
     {"dump", PX_OPTION_CHOICE, AT(dump), PX_GRAPH_ONLY, "looking inside", "FORMAT", "text",
      .help = "How to print the graph.", .choices = px_dump_names, .per_process = true},
+
+    {"name", PX_OPTION_TEXT, AT(name), PX_SERVE, "HTTP", "NAME", NULL,
+     .help = "The model's name in URLs. Default: that of the run's folder."},
+    {"listen", PX_OPTION_TEXT, AT(listen), PX_SERVE, "HTTP", "HOST:PORT", "127.0.0.1:8000",
+     .help = "Port 0 picks a free one. Any address but loopback needs --token-file."},
+    {"metrics", PX_OPTION_TEXT, AT(metrics), PX_TRAIN, "HTTP", "HOST:PORT", NULL,
+     .help = PX_METRICS_HELP " The first worker does.", .per_process = true},
+    {"token-file", PX_OPTION_TEXT, AT(token_file), PX_TRAIN | PX_SERVE, "HTTP", "FILE", NULL,
+     .help = PX_TOKEN_FILE_HELP, .per_process = true},
+    {"tls-cert", PX_OPTION_TEXT, AT(tls_cert), PX_SERVE, "HTTP", "FILE", NULL,
+     .help = "Serve HTTPS with this certificate chain, in PEM."},
+    {"tls-key", PX_OPTION_TEXT, AT(tls_key), PX_SERVE, "HTTP", "FILE", NULL,
+     .help = "Its private key."},
+    {"max-body", PX_OPTION_COUNT, AT(max_body), PX_SERVE, "HTTP", "MB", "16",
+     .help = "A larger request gets 413.", .min = 1, .max = 1024},
+    {"max-request-rows", PX_OPTION_COUNT, AT(max_request_rows), PX_SERVE, "HTTP", "N", "10000",
+     .help = "A request with more rows gets 413.", .min = 1, .max = 1e6},
+    {"max-connections", PX_OPTION_COUNT, AT(max_connections), PX_SERVE, "HTTP", "N", "256",
+     .help = "A connection beyond these gets 503.", .min = 1, .max = 10000},
+    {"idle-timeout", PX_OPTION_REAL, AT(idle_timeout), PX_SERVE, "HTTP", "SECONDS", "60",
+     .help = "How long a connection may be idle, and a request may take to arrive.", .min = 1,
+     .max = 86400},
 };
 
 px_options px_settings_options(px_settings *settings, uint32_t command) {
@@ -356,7 +376,7 @@ static px_status check_combinations(const px_options *options, px_error *err) {
   if (options->command == PX_RUN)
     return options->operand ? PX_OK
                             : PX_FAIL(err, PX_INVALID, "there is no model\n  Name its ONNX file.");
-  if (!settings->data.count && options->command != PX_EXPORT &&
+  if (!settings->data.count && !(options->command & (PX_EXPORT | PX_SERVE)) &&
       !(options->command == PX_EMBED && settings->items.count))
     return PX_FAIL(err, PX_INVALID, "there is no data\n  %s",
                    settings->resume

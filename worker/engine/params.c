@@ -172,7 +172,8 @@ px_table_io px_params_table_io(px_params *params, const px_graph_node *table) {
                     (uint32_t)px_shape_width(&table->shape),
                     .rate = 1,
                     .row_type = spec->row_type,
-                    .counted = spec->min_count != 0};
+                    .counted = spec->min_count != 0,
+                    .overlay = &params->overlay};
   if (table->averaged) return io;
   io.rate = params->optimizer.sparse_lr;
   io.schedule = &params->optimizer.schedule;

@@ -20,7 +20,8 @@ enum {
   PX_TUNE_ONLY = 128,
   PX_TUNE = PX_TRAIN | PX_TUNE_ONLY,
   PX_RECOMMEND = 256,
-  PX_EMBED = 512
+  PX_EMBED = 512,
+  PX_SERVE = 1024
 };
 
 /* For --device: the CPU, and then the names of modules. */
@@ -65,6 +66,10 @@ typedef struct {
   uint64_t keep;
   uint64_t checkpoint_steps; /* from checkpoint_every; at most one of the two is not 0 */
   double checkpoint_seconds;
+
+  const char *name, *listen, *tls_cert, *tls_key;
+  uint64_t max_body, max_request_rows, max_connections;
+  double idle_timeout;
 
   const char *budget;
   double budget_seconds;

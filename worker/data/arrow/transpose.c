@@ -2,12 +2,10 @@
 #include "worker/data/arrow/transpose.h"
 
 #include "actors/base/memory.h"
-#include "comm/wire/row_type.h"
 #include "worker/data/arrow/record.h"
 #include "worker/data/reader/cell_time.h"
 #include "worker/data/reader/cells.h"
 
-#include <endian.h>
 #include <math.h>
 
 enum {
@@ -35,68 +33,15 @@ static inline bool is_null(const px_arrow_array *array, int64_t at) {
   return bits && !(bits[at >> 3] >> (at & 7) & 1);
 }
 
-#define LOAD(type, from) (*(type *)memcpy(&(type){0}, from, sizeof(type)))
-
 /* An unsigned value of 64 bits comes back as the same bits. */
 static inline int64_t integer_at(const void *values, int64_t at, uint32_t bytes, bool is_signed) {
   const char *from = (const char *)values + at * bytes;
   switch (bytes) {
-  case 8: return LOAD(int64_t, from);
-  case 4: return is_signed ? (int64_t)LOAD(int32_t, from) : (int64_t)LOAD(uint32_t, from);
-  case 2: return is_signed ? (int64_t)LOAD(int16_t, from) : (int64_t)LOAD(uint16_t, from);
-  default: return is_signed ? (int64_t)LOAD(int8_t, from) : (int64_t)LOAD(uint8_t, from);
+  case 8: return PX_LOAD(int64_t, from);
+  case 4: return is_signed ? (int64_t)PX_LOAD(int32_t, from) : (int64_t)PX_LOAD(uint32_t, from);
+  case 2: return is_signed ? (int64_t)PX_LOAD(int16_t, from) : (int64_t)PX_LOAD(uint16_t, from);
+  default: return is_signed ? (int64_t)PX_LOAD(int8_t, from) : (int64_t)PX_LOAD(uint8_t, from);
   }
-}
-
-/* The rest write behind `to`, where there is room, and return the new end. */
-
-static inline char *put_text(char *to, px_span text) {
-  *to++ = (char)PX_MIN(text.size, PX_LONG_TEXT);
-  if (text.size >= PX_LONG_TEXT)
-    to = mempcpy(to, &(uint32_t){(uint32_t)text.size}, sizeof(uint32_t));
-  return text.size ? mempcpy(to, text.at, text.size) : to;
-}
-
-static inline char *put_whole(char *to, uint64_t size, bool negative) {
-  size_t count = 1U + negative;
-  for (uint64_t rest = size; rest >= 10; rest /= 10) count++;
-  *to++ = (char)count;
-  *to = '-';
-  for (char *digit = to + count; digit > to + negative; size /= 10)
-    *--digit = (char)('0' + size % 10);
-  return to + count;
-}
-
-/* A small count takes no branch on its digits, which cannot be predicted. */
-static inline char *put_signed(char *to, int64_t value) {
-  if (value >= 0 && value < 1000) {
-    const uint32_t count = (uint32_t)value, size = 1U + (count > 9) + (count > 99),
-                   digits = (count / 100 | count / 10 % 10 << 8 | count % 10 << 16) + 0x303030,
-                   bytes = htole32(digits >> 8 * (3 - size) << 8 | size);
-    return (char *)memcpy(to, &bytes, sizeof bytes) + 1 + size;
-  }
-  return put_whole(to, value < 0 ? -(uint64_t)value : (uint64_t)value, value < 0);
-}
-
-static char *put_tagged(char *to, uint8_t tag, double value) {
-  *to++ = (char)tag;
-  return tag == PX_STORED_FLOAT ? mempcpy(to, &(float){(float)value}, sizeof(float))
-                                : mempcpy(to, &value, sizeof value);
-}
-
-/* pandas keeps ids as floats once one is missing, so a whole number is spelt as an integer. */
-static char *put_real(char *to, uint8_t tag, double value) {
-  if (!isfinite(value)) return put_text(to, (px_span){0});
-  if (fabs(value) < (tag == PX_STORED_FLOAT ? 0x1p24 : 1e16) && value == (double)(int64_t)value)
-    return put_signed(to, (int64_t)value);
-  return put_tagged(to, tag, value);
-}
-
-static char *put_float(char *to, const char *from, uint32_t bytes) {
-  if (bytes == sizeof(double)) return put_real(to, PX_STORED_DOUBLE, LOAD(double, from));
-  const uint32_t bits =
-      bytes == sizeof(float) ? LOAD(uint32_t, from) : px_f16_widen(LOAD(uint16_t, from));
-  return put_real(to, PX_STORED_FLOAT, LOAD(float, &bits));
 }
 
 /* Divides a little-endian integer by ten, and returns the remainder. */
@@ -125,7 +70,7 @@ static char *put_decimal(char *to, const char *from, const px_arrow_type *type) 
     *--start = take_digit(words, &n_words);
   }
   if (negative) *--start = '-';
-  return put_text(to, (px_span){start, (size_t)(end - start)});
+  return px_put_text(to, (px_span){start, (size_t)(end - start)});
 }
 
 /* To the microsecond, like a time in text. */
@@ -138,10 +83,10 @@ static double seconds_of(int64_t count, int64_t per_second) {
 
 static char *put_time(char *to, const px_arrow_type *type, int64_t count) {
   const double seconds = seconds_of(count, type->scale);
-  if (type->kind == PX_ARROW_DURATION) return put_real(to, PX_STORED_DOUBLE, seconds);
+  if (type->kind == PX_ARROW_DURATION) return px_put_real(to, PX_STORED_DOUBLE, seconds);
   if (type->kind == PX_ARROW_CLOCK)
-    return put_tagged(to, PX_STORED_TIME, PX_NO_DATE + floor(seconds));
-  return put_tagged(to, type->kind == PX_ARROW_DATE ? PX_STORED_DATE : PX_STORED_TIME, seconds);
+    return px_put_tagged(to, PX_STORED_TIME, PX_NO_DATE + floor(seconds));
+  return px_put_tagged(to, type->kind == PX_ARROW_DATE ? PX_STORED_DATE : PX_STORED_TIME, seconds);
 }
 
 static inline px_span text_at(const px_arrow_type *type, const px_arrow_array *array, int64_t at) {
@@ -150,10 +95,11 @@ static inline px_span text_at(const px_arrow_type *type, const px_arrow_array *a
     return (px_span){type->bytes ? values + at * type->bytes : "", type->bytes};
   if (type->kind == PX_ARROW_TEXT_VIEW) {
     const char *view = values + at * VIEW_BYTES;
-    const uint32_t size = LOAD(uint32_t, view);
+    const uint32_t size = PX_LOAD(uint32_t, view);
     if (size <= MOST_IN_VIEW) return (px_span){view + 4, size};
-    return (px_span){
-        (const char *)array->buffers[2 + LOAD(int32_t, view + 8)] + LOAD(int32_t, view + 12), size};
+    return (px_span){(const char *)array->buffers[2 + PX_LOAD(int32_t, view + 8)] +
+                         PX_LOAD(int32_t, view + 12),
+                     size};
   }
   const int64_t begin = integer_at(values, at, type->bytes, true),
                 end = integer_at(values, at + 1, type->bytes, true);
@@ -171,7 +117,7 @@ static inline px_status add_text(px_records *self, px_span text, px_error *err) 
   if (text.size && ((uint8_t)*text.at <= ' ' || (uint8_t)text.at[text.size - 1] <= ' '))
     text = px_span_trim(text);
   PX_RESERVE(self->bytes, self->capacity, self->size + text.size + MOST_NUMBER_BYTES, err);
-  self->size = (size_t)(put_text(self->bytes + self->size, text) - self->bytes);
+  self->size = (size_t)(px_put_text(self->bytes + self->size, text) - self->bytes);
   return PX_OK;
 }
 
@@ -191,14 +137,14 @@ static inline px_status add_value(px_records *self, const px_arrow_type *type,
   const char *values = array->buffers[1];
   char *to = self->bytes + self->size;
   switch (type->kind) {
-  case PX_ARROW_SIGNED: to = put_signed(to, integer_at(values, at, type->bytes, true)); break;
+  case PX_ARROW_SIGNED: to = px_put_signed(to, integer_at(values, at, type->bytes, true)); break;
   case PX_ARROW_UNSIGNED:
-    to = put_whole(to, (uint64_t)integer_at(values, at, type->bytes, false), false);
+    to = px_put_whole(to, (uint64_t)integer_at(values, at, type->bytes, false), false);
     break;
   case PX_ARROW_BOOL:
-    to = put_text(to, px_span_of(values[at >> 3] >> (at & 7) & 1 ? "true" : "false"));
+    to = px_put_text(to, px_span_of(values[at >> 3] >> (at & 7) & 1 ? "true" : "false"));
     break;
-  case PX_ARROW_FLOAT: to = put_float(to, values + at * type->bytes, type->bytes); break;
+  case PX_ARROW_FLOAT: to = px_put_float(to, values + at * type->bytes, type->bytes); break;
   case PX_ARROW_DECIMAL: to = put_decimal(to, values + at * type->bytes, type); break;
   default: to = put_time(to, type, integer_at(values, at, type->bytes, true));
   }
@@ -251,7 +197,7 @@ static inline char *put_quickly(char *to, const cursor *it, int64_t row) {
   __builtin_prefetch(from + (size_t)4 * PX_CACHE_LINE);
   if (is_null(it->array, it->first + it->array->offset + row)) return *to = 0, to + 1;
   const int64_t value = integer_at(from, 0, it->bytes, true);
-  if (!it->texts) return put_signed(to, value);
+  if (!it->texts) return px_put_signed(to, value);
   const char *text = it->texts + value;
   const size_t size = (size_t)(integer_at(from, 1, it->bytes, true) - value);
   __builtin_prefetch(text + (size_t)4 * PX_CACHE_LINE);
