@@ -3,6 +3,7 @@
 # Usage: bench.sh [OPTION...] [WORK...]; --help lists both, and docs/performance.md has the method.
 #        bench.sh quality [OPTION...] [SET...] compares the models instead; see docs/results.md.
 #        bench.sh recommenders [OPTION...] [JOB...] does so for din, two-tower, mmoe and rank.
+#        bench.sh serving [OPTION...] times predictions, in process and over HTTP.
 #
 # The peers, the data and the figures go into $PARAMUX_BENCH, by default build/bench. The first run
 # downloads several GB. $PARAMUX_BIN names a build with tests to use as it is.
@@ -24,16 +25,29 @@ build_release() {
     echo "Cannot build release $commit from the git history, so the works on links are skipped."
 }
 
+# install_peers FOLDER REQUIREMENTS
+install_peers() {
+  cmp -s "$2" "$scratch/$1/requirements.txt" && return
+  /usr/bin/python3 -m venv "$scratch/$1"
+  "$scratch/$1/bin/pip" install --quiet --only-binary :all: -r "$2"
+  cp "$2" "$scratch/$1/requirements.txt"
+}
+
 {
   install_packages "${BUILD_PACKAGES[@]}" libcriterion-dev python3-venv python3-dev \
-    dataset-fashion-mnist iproute2 redis-tools
+    dataset-fashion-mnist iproute2 redis-tools wrk
   [[ ${PARAMUX_BIN:-} ]] || { scripts/install-arrow.sh && build build -DPARAMUX_TESTS=ON; }
+} >&2
+
+if [[ ${1:-} == serving ]]; then
+  install_peers serving tests/bench/requirements-serving.txt >&2
+  PARAMUX_BENCH=$scratch exec env --chdir "$caller" "$scratch/serving/bin/python" -B \
+    "$PWD/tests/bench/serving.py" "${@:2}"
+fi
+
+{
   [[ ${1:-} == quality ]] || build_release
-  if ! cmp -s tests/bench/requirements.txt "$scratch/peers/requirements.txt"; then
-    /usr/bin/python3 -m venv "$scratch/peers"
-    "$scratch/peers/bin/pip" install --quiet --only-binary :all: -r tests/bench/requirements.txt
-    cp tests/bench/requirements.txt "$scratch/peers"
-  fi
+  install_peers peers tests/bench/requirements.txt
 } >&2
 
 # Debian's redis-server package would also start a service. Its program is a link to this one,
