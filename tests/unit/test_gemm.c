@@ -23,10 +23,12 @@ static float item_of(px_operand x, int64_t row, int64_t column) {
 typedef bool own_kernel(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
                         float *c);
 
+enum { MANY_ROW_SEEDS = 600 }; /* later ones give a single row */
+
 /* With no kernel it checks the library. */
 static void check_product(uint64_t seed, own_kernel *own) {
   dice d = {.seed = seed};
-  const int64_t m = 1 + roll(&d, seed % 23 ? 20 : 320),
+  const int64_t m = seed > MANY_ROW_SEEDS ? 1 : 1 + roll(&d, seed % 23 ? 20 : 320),
                 n = seed % 11 == 0 ? 1
                     : seed % 4     ? 1 + roll(&d, 150)
                                    : 16 + 16 * roll(&d, 5),
@@ -71,7 +73,7 @@ Test(gemm, the_avx512_kernel_gives_the_bits_of_a_plain_loop) {
 Test(gemm, the_avx2_kernel_gives_the_bits_of_a_plain_loop) {
   const px_operand one = {&(float){1}, 1, false};
   if (!px_gemm_avx2(1, 1, 1, one, one, false, &(float){0})) cr_skip_test("this CPU has no AVX2");
-  for (uint64_t seed = 1; seed <= 600; seed++) check_product(seed, px_gemm_avx2);
+  for (uint64_t seed = 1; seed <= MANY_ROW_SEEDS + 300; seed++) check_product(seed, px_gemm_avx2);
 }
 
 /* By arithmetic, and so unlike px_bf16_round. */

@@ -103,7 +103,8 @@ px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand
   if (k == 0 && !adds) memset(c, 0, (size_t)(m * n) * sizeof *c);
   if (k == 0 || m == 0 || n == 0) return PX_OK;
 #ifndef PX_USE_CBLAS
-  if (px_gemm_avx512(m, n, k, a, b, adds, c) || px_gemm_avx2(m, n, k, a, b, adds, c)) return PX_OK;
+  if (!px_is_row_product(m, n, a, b) && px_gemm_avx512(m, n, k, a, b, adds, c)) return PX_OK;
+  if (px_gemm_avx2(m, n, k, a, b, adds, c)) return PX_OK;
 #endif
   return px_gemm_by_library(m, n, k, a, b, adds, c);
 }

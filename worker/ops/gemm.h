@@ -18,6 +18,11 @@ static inline const float *px_operand_at(px_operand x, int64_t row, int64_t colu
   return x.data + (x.transposed ? column * x.stride + row : row * x.stride + column);
 }
 
+/* One row against a matrix of whole AVX2 vectors, as a layer has when it scores one example. */
+static inline bool px_is_row_product(int64_t m, int64_t n, px_operand a, px_operand b) {
+  return m == 1 && n % 8 == 0 && !a.transposed && !b.transposed;
+}
+
 /* In a narrow product, rounding the operands would cost more than it saves. */
 static inline bool px_worth_bf16(int64_t n, int64_t k) { return n >= 16 && k >= 16; }
 

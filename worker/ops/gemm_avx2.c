@@ -19,7 +19,8 @@ enum {
   /* A transposed left matrix is taken in blocks of this size. */
   BLOCK_ROWS = 22 * ROWS,
   BLOCK_DEPTH = 128,
-  MOST_COLUMNS_UNPACKED = 4 * PANEL
+  MOST_COLUMNS_UNPACKED = 4 * PANEL,
+  LINES = 8 /* of the right matrix, that a single row takes at once */
 };
 
 /* Up to PANEL columns of the right matrix, packed, against a stretch of k. */
@@ -189,10 +190,33 @@ FUSED static void multiply(int64_t m, int64_t n, int64_t k, px_operand a, px_ope
   }
 }
 
+FUSED PX_INLINE void add_lines(int64_t n, int64_t depth, const float *a, px_operand b, bool adds,
+                               float *c) {
+  __m256 factors[LINES];
+  for (int64_t k = 0; k < depth; k++) factors[k] = _mm256_set1_ps(a[k]);
+  for (int64_t column = 0; column < n; column += LANES) {
+    __m256 sum = adds ? _mm256_loadu_ps(c + column) : _mm256_setzero_ps();
+    for (int64_t k = 0; k < depth; k++)
+      sum = _mm256_fmadd_ps(factors[k], _mm256_loadu_ps(b.data + k * b.stride + column), sum);
+    _mm256_storeu_ps(c + column, sum);
+  }
+}
+
+/* One row reads each weight once, so packing would cost more than the product. */
+FUSED static void multiply_one_row(int64_t n, int64_t k, const float *a, px_operand b, bool adds,
+                                   float *c) {
+  int64_t done = 0;
+  for (; done + LINES <= k; done += LINES, b.data += LINES * b.stride)
+    add_lines(n, LINES, a + done, b, adds || done, c);
+  for (; done < k; done++, b.data += b.stride) add_lines(n, 1, a + done, b, adds || done, c);
+}
+
 bool px_gemm_avx2(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
                   float *c) {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return false;
-  if (!a.transposed)
+  if (px_is_row_product(m, n, a, b))
+    multiply_one_row(n, k, a.data, b, adds, c);
+  else if (!a.transposed)
     multiply(m, n, k, a, b, adds, c);
   else if (n == 1) /* one column would fill one lane; its transpose is the same memory */
     multiply(1, m, k, (px_operand){b.data, b.stride, !b.transposed},
