@@ -1,4 +1,4 @@
-/* Names are compared by their hashes, so that 65,536 columns match in the time of a sort. */
+/* Names are compared by their hashes, so that matching takes time in step with their number. */
 #include "worker/data/formats/header.h"
 
 #include "actors/base/hash.h"
@@ -19,49 +19,50 @@ static uint64_t hash_name(px_span name, bool caseless) {
   return px_hash_bytes(lowered, name.size, 0);
 }
 
+/* A place in a hash table of the fields that have no column yet. Links count fields from 1. */
 typedef struct {
+  uint32_t first; /* the chain of this bucket */
+  uint32_t next;  /* the rest is of the field with this number */
   uint64_t hash;
-  uint32_t place;
   bool matched;
-} named;
+} slot;
 
-static int by_hash_and_place(const void *a, const void *b) {
-  const named *left = a, *right = b;
-  return left->hash != right->hash ? (left->hash < right->hash ? -1 : 1)
-                                   : (left->place > right->place) - (left->place < right->place);
-}
-
-static void match_sorted(named *columns, size_t n_columns, named *fields, size_t n_fields,
-                         uint32_t *field_of) {
-  qsort(columns, n_columns, sizeof *columns, by_hash_and_place);
-  qsort(fields, n_fields, sizeof *fields, by_hash_and_place);
-  for (size_t c = 0, f = 0; c < n_columns && f < n_fields;) {
-    if (columns[c].matched || columns[c].hash < fields[f].hash) {
-      c++;
-    } else if (fields[f].matched || fields[f].hash < columns[c].hash) {
-      f++;
-    } else {
-      field_of[columns[c].place] = fields[f].place;
-      columns[c].matched = fields[f].matched = true;
-    }
+/* Each column that has no field takes the first free one of its name. Returns how many did. */
+static size_t match_names(const px_fields *row, const px_schema *schema, bool caseless, slot *slots,
+                          uint32_t *field_of) {
+  const uint32_t n_fields = (uint32_t)row->count;
+  size_t n_matched = 0;
+  for (uint32_t i = 0; i < n_fields; i++) slots[i].first = 0;
+  for (uint32_t i = n_fields; i--;) {
+    if (slots[i].matched) continue;
+    slots[i].hash = hash_name(row->items[i], caseless);
+    uint32_t *first = &slots[px_random_below(slots[i].hash, n_fields)].first;
+    slots[i].next = *first;
+    *first = i + 1;
   }
+  for (uint32_t i = 0; i < schema->n_columns; i++) {
+    if (field_of[i] != PX_NO_COLUMN) continue;
+    const uint64_t hash = hash_name(px_span_of(schema->columns[i].name), caseless);
+    uint32_t *link = &slots[px_random_below(hash, n_fields)].first;
+    while (*link && slots[*link - 1].hash != hash) link = &slots[*link - 1].next;
+    if (!*link) continue;
+    field_of[i] = *link - 1;
+    slots[field_of[i]].matched = true;
+    *link = slots[field_of[i]].next;
+    n_matched++;
+  }
+  return n_matched;
 }
 
 px_status px_header_match(const px_fields *row, const px_schema *schema, uint32_t *field_of,
                           px_error *err) {
-  named *columns = NULL;
-  PX_ALLOC(columns, schema->n_columns + row->count, err);
-  named *fields = columns + schema->n_columns;
-  for (uint32_t i = 0; i < schema->n_columns; i++) field_of[columns[i].place = i] = PX_NO_COLUMN;
-  for (uint32_t i = 0; i < row->count; i++) fields[i].place = i;
-  for (int caseless = 0; caseless < 2; caseless++) {
-    for (named *it = columns; it < fields; it++)
-      it->hash = hash_name(px_span_of(schema->columns[it->place].name), caseless);
-    for (named *it = fields; it < fields + row->count; it++)
-      it->hash = hash_name(row->items[it->place], caseless);
-    match_sorted(columns, schema->n_columns, fields, row->count, field_of);
-  }
-  free(columns);
+  slot *slots = NULL;
+  PX_ALLOC(slots, row->count, err);
+  for (uint32_t i = 0; i < schema->n_columns; i++) field_of[i] = PX_NO_COLUMN;
+  size_t n_left = PX_MIN(row->count, schema->n_columns);
+  for (int caseless = 0; caseless < 2 && n_left; caseless++)
+    n_left -= match_names(row, schema, caseless, slots, field_of);
+  free(slots);
   return PX_OK;
 }
 
