@@ -53,7 +53,10 @@ static const struct {
 
 static size_t find_known(const char *format) {
   size_t i = 0;
-  while (strncmp(format, known[i].format, strlen(known[i].format)) != 0) i++;
+  while (i + 1 < PX_COUNT(known) &&
+         (*format != *known[i].format ||
+          strncmp(format, known[i].format, strlen(known[i].format)) != 0))
+    i++;
   return i;
 }
 
@@ -98,35 +101,39 @@ static void name_type(const px_arrow_schema *node, unsigned depth, px_error *tex
   px_error_append(text, ">");
 }
 
-static px_status add_leaf(px_arrow_leaves *leaves, const px_arrow_schema *node, px_arrow_leaf leaf,
-                          px_error *err) {
-  px_error name = {PX_OK, ""};
-  name_type(node, 0, &name);
-  px_text_copy(leaf.type_name, sizeof leaf.type_name, px_span_of(name.text));
-  leaf.type = type_of(node);
-  if (px_arrow_is_list(leaf.type) && node->n_children == 1) leaf.item = type_of(node->children[0]);
-  if (px_arrow_is_list(leaf.type) && (!leaf.item.kind || px_arrow_is_list(leaf.item)))
-    leaf.type.kind = PX_ARROW_UNREAD;
+static px_status add_leaf(px_arrow_leaves *leaves, const px_arrow_schema *node,
+                          const px_arrow_leaf *place, px_error *err) {
   if (leaves->count == PX_MAX_COLUMNS)
     return PX_FAIL(err, PX_INVALID, "it has more than %d columns", PX_MAX_COLUMNS);
   PX_RESERVE(leaves->items, leaves->capacity, leaves->count + 1, err);
-  leaves->items[leaves->count++] = leaf;
+  px_arrow_leaf *leaf = memcpy(&leaves->items[leaves->count++], place, sizeof *place);
+  leaf->type = type_of(node);
+  const bool is_list = px_arrow_is_list(leaf->type);
+  if (is_list && node->n_children == 1) leaf->item = type_of(node->children[0]);
+  if (is_list && (!leaf->item.kind || px_arrow_is_list(leaf->item)))
+    leaf->type.kind = PX_ARROW_UNREAD;
+  if (leaf->type.kind != PX_ARROW_UNREAD) return PX_OK;
+  px_error name = {PX_OK, ""};
+  name_type(node, 0, &name);
+  px_text_copy(leaf->type_name, sizeof leaf->type_name, px_span_of(name.text));
   return PX_OK;
 }
 
 static px_status add_members(px_arrow_leaves *leaves, const px_arrow_schema *node,
-                             const px_arrow_leaf *parent, px_error *err) {
+                             px_arrow_leaf leaf, px_error *err) {
+  size_t used = strlen(leaf.name);
+  if (leaf.depth++) leaf.name[used++] = '.';
+  PX_RESERVE(leaves->items, leaves->capacity,
+             PX_MIN(leaves->count + (size_t)node->n_children, PX_MAX_COLUMNS), err);
   for (int64_t i = 0; i < node->n_children; i++) {
     const px_arrow_schema *child = node->children[i];
-    px_arrow_leaf leaf = *parent;
-    leaf.path[leaf.depth++] = (uint32_t)i;
-    const size_t used = strlen(leaf.name), room = sizeof leaf.name - used;
-    if ((size_t)snprintf(leaf.name + used, room, "%s%s", parent->depth ? "." : "",
-                         child->name ? child->name : "") >= room)
+    leaf.path[leaf.depth - 1] = (uint32_t)i;
+    if (used == sizeof leaf.name || !px_text_copy(leaf.name + used, sizeof leaf.name - used,
+                                                  px_span_of(child->name ? child->name : "")))
       return PX_FAIL(err, PX_INVALID, "the name of column %zu is longer than %zu bytes",
                      leaves->count + 1, sizeof leaf.name - 1);
     const bool opens = strcmp(child->format, "+s") == 0 && leaf.depth < PX_MAX_STRUCT_DEPTH;
-    PX_TRY(opens ? add_members(leaves, child, &leaf, err) : add_leaf(leaves, child, leaf, err));
+    PX_TRY(opens ? add_members(leaves, child, leaf, err) : add_leaf(leaves, child, &leaf, err));
   }
   return PX_OK;
 }
@@ -136,5 +143,5 @@ px_status px_arrow_leaves_list(px_arrow_leaves *leaves, const px_arrow_schema *t
   leaves->count = 0;
   if (strcmp(table->format, "+s") != 0)
     return PX_FAIL(err, PX_INVALID, "it is one column, and no table");
-  return add_members(leaves, table, &(px_arrow_leaf){0}, err);
+  return add_members(leaves, table, (px_arrow_leaf){0}, err);
 }

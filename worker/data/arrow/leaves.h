@@ -36,7 +36,7 @@ typedef struct {
 
 typedef struct {
   char name[256];
-  char type_name[64]; /* for messages */
+  char type_name[64]; /* of a type that is not read, for the message */
   px_arrow_type type, item;
   uint32_t depth, path[PX_MAX_STRUCT_DEPTH]; /* the child to take at each level */
 } px_arrow_leaf;

@@ -24,7 +24,7 @@ struct px_pile {
 
 static px_status write_chunk(px_mixer *self, px_pile *pile, px_error *err) {
   if (pile->chunk_used == LINK_BYTES) return PX_OK;
-  if (!self->spool.is_open) PX_TRY(px_spool_open_empty(&self->spool, false, err));
+  if (!self->spool.is_open) PX_TRY(px_spool_open_empty(&self->spool, err));
   memcpy(pile->chunk, &pile->last_offset, LINK_BYTES);
   for (size_t done = 0; done < pile->chunk_used;) {
     const ssize_t size = pwrite(self->spool.descriptor, pile->chunk + done, pile->chunk_used - done,
@@ -87,7 +87,7 @@ static px_status deal_lane(px_mixer *self, const px_lane *lane, px_row_buffer *f
 static double spool_room(px_mixer *self) {
   struct statvfs disk;
   px_error none;
-  if ((!self->spool.is_open && px_spool_open_empty(&self->spool, false, &none) != PX_OK) ||
+  if ((!self->spool.is_open && px_spool_open_empty(&self->spool, &none) != PX_OK) ||
       fstatvfs(self->spool.descriptor, &disk) != 0)
     return 0;
   return (double)self->spool.size +

@@ -14,6 +14,7 @@ typedef struct {
   bool *wanted; /* for each child of the schema: it has a leaf that is read */
   bool *read;   /* for each leaf of those children, or for a frame of all */
   size_t n_leaves;
+  px_arrow_leaves frame_leaves; /* a frame has one stream, so its leaves are listed once */
 } px_arrow_layout;
 
 extern const char *const px_arrow_format_names[];

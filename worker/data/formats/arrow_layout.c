@@ -238,7 +238,10 @@ px_status px_arrow_open(px_data_file *file, const px_file_opening *with, px_erro
   const px_status status = open_layout(&self, file, err);
   if (self.contents.schema.release) self.contents.schema.release(&self.contents.schema);
   if (self.handle) self.layout->module->close(self.handle);
-  free(self.leaves.items);
+  if (file->source.batches)
+    self.layout->frame_leaves = self.leaves;
+  else
+    free(self.leaves.items);
   px_fields_free(&self.names);
   free(self.places);
   return status;
@@ -249,4 +252,5 @@ void px_arrow_layout_free(void *layout) {
   px_table_file_free(&self->table);
   free(self->wanted);
   free(self->read);
+  free(self->frame_leaves.items);
 }

@@ -45,10 +45,12 @@ struct spooler {
   px_group *group;
   decoder decoders[MAX_THREADS];
   uint32_t n_decoders;
+  bool in_memory;      /* the records stay there, as a caller's table is */
   bool has_few_pieces; /* too few to keep every thread busy with its own */
   px_monitor monitor;  /* for the rest */
   uint64_t next_file, next_piece, n_dealt;
   uint64_t size, *file_bytes;
+  size_t room; /* of the data set's `records` */
   stretch *stretches;
   size_t n_stretches, capacity;
   uint32_t n_running;
@@ -89,8 +91,8 @@ static px_status write_at(const spooler *self, const char *bytes, size_t size, u
   return PX_OK;
 }
 
-/* Under the lock. */
-static px_status place(spooler *self, stretch *made, px_error *err) {
+/* Under the lock. Records that stay in memory are copied here, since growing moves them. */
+static px_status place(spooler *self, stretch *made, const char *records, px_error *err) {
   if (self->failure.status != PX_OK) return (*err = self->failure).status;
   self->file_bytes[made->file] += made->size;
   PX_TRY(
@@ -99,6 +101,9 @@ static px_status place(spooler *self, stretch *made, px_error *err) {
   made->offset = self->size;
   self->size += made->size;
   self->stretches[self->n_stretches++] = *made;
+  if (!self->in_memory) return PX_OK;
+  PX_RESERVE(self->data->records, self->room, self->size, err);
+  memcpy(self->data->records + made->offset, records, made->size);
   return PX_OK;
 }
 
@@ -114,10 +119,11 @@ static px_status store_batch(decoder *self, const decoder *owner, const px_arrow
     stretch made = {start.file, start.piece, start.first_row + (uint64_t)first,
                     (uint64_t)(row - first), .size = self->records.size};
     px_lock(&shared->monitor);
-    const px_status status = place(shared, &made, err);
+    const px_status status = place(shared, &made, self->records.bytes, err);
     px_unlock(&shared->monitor);
     PX_TRY(status);
-    PX_TRY(write_at(shared, self->records.bytes, made.size, made.offset, err));
+    if (!shared->in_memory)
+      PX_TRY(write_at(shared, self->records.bytes, made.size, made.offset, err));
     if (self == shared->decoders) PX_TRY(px_group_at_work(shared->group, err));
   }
   return PX_OK;
@@ -149,18 +155,24 @@ static void close_piece(decoder *self, bool with_file) {
 }
 
 /* A stream may spell its types otherwise than its file did, so they are read from it. */
-static px_status list_read_leaves(decoder *self, const px_arrow_layout *layout, px_error *err) {
+static px_status list_leaves(decoder *self, px_error *err) {
   px_arrow_schema schema = {0};
   if (self->batches->get_schema(self->batches, &schema) != 0)
     return px_arrow_fail(self->file, self->batches->get_last_error(self->batches), err);
   const px_status status = px_arrow_leaves_list(&self->leaves, &schema, err);
   schema.release(&schema);
-  PX_TRY(status);
-  if (self->leaves.count != layout->n_leaves)
+  return status;
+}
+
+static px_status list_read_leaves(decoder *self, const px_arrow_layout *layout, px_error *err) {
+  const px_arrow_leaves *all = layout->module ? &self->leaves : &layout->frame_leaves;
+  if (layout->module) PX_TRY(list_leaves(self, err));
+  if (all->count != layout->n_leaves)
     return px_arrow_fail(self->file, "its batches have other columns than its schema", err);
+  PX_RESERVE(self->leaves.items, self->leaves.capacity, layout->n_leaves, err);
   self->leaves.count = 0;
   for (size_t i = 0; i < layout->n_leaves; i++)
-    if (layout->read[i]) self->leaves.items[self->leaves.count++] = self->leaves.items[i];
+    if (layout->read[i]) self->leaves.items[self->leaves.count++] = all->items[i];
   return PX_OK;
 }
 
@@ -308,10 +320,12 @@ static px_status adopt_records(spooler *self, px_error *err) {
     if (layout && layout->n_rows && data->n_rows - file->first_row != (uint64_t)layout->n_rows)
       return px_arrow_fail(file, "it has another number of rows than it says", err);
     px_source_close(&file->source);
-    file->source =
-        (px_source){file->source.path, .extents = data->extents, .n_extents = self->n_stretches,
-
-                    .descriptor = data->spool.descriptor, .size = data->size};
+    file->source = (px_source){file->source.path,
+                               data->records,
+                               .extents = data->extents,
+                               .n_extents = self->n_stretches,
+                               .descriptor = data->spool.descriptor,
+                               .size = data->size};
   }
   return PX_OK;
 }
@@ -360,7 +374,8 @@ static px_status spool_all(spooler *self, px_indexer *indexer, px_error *err) {
   }
   self->has_few_pieces = n_pieces < 2 * (int64_t)self->n_decoders * self->group->size;
   PX_ALLOC(self->file_bytes, data->n_files, err);
-  PX_TRY(px_spool_open_empty(&data->spool, first->bytes || first->batches, err));
+  self->in_memory = (first->bytes || first->batches) && self->group->size == 1;
+  if (!self->in_memory) PX_TRY(px_spool_open_empty(&data->spool, err));
   PX_TRY(run_decoders(self, err));
   for (size_t i = 0; i < data->n_files; i++)
     PX_TRY(px_source_check_unwritten(&data->files[i].source, err));

@@ -33,6 +33,7 @@ void px_dataset_close(px_dataset *data) {
   }
   px_paths_free(&data->paths);
   px_source_close(&data->spool);
+  free(data->records);
   free(data->extents);
   free(data->selection.held);
   free(data->selection.dropped);

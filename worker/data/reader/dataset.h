@@ -81,6 +81,7 @@ typedef struct {
   uint64_t fingerprint;
   uint32_t n_threads;                   /* that indexing may use; 0 for one */
   px_source spool;                      /* of a reader that keeps the rows of all files in one */
+  char *records;                        /* in its place, for a source in memory */
   const struct px_parsed *parsed;       /* unless NULL, batches are made from it; borrowed */
   const struct px_catalogue *catalogue; /* unless NULL, it numbers the rows' items; borrowed */
   px_extent *extents;

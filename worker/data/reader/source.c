@@ -34,7 +34,8 @@ void px_source_close(px_source *source) {
   source->is_open = false;
 }
 
-/* Moves an offset to its place in the descriptor, and cuts a size to what follows there. */
+/* Moves an offset to its place in the descriptor or the bytes, and cuts a size to what follows
+ * there. */
 static uint64_t find_bytes(const px_source *source, uint64_t offset, size_t *size) {
   if (!source->extents) return offset;
   size_t low = 0;
@@ -47,10 +48,14 @@ static uint64_t find_bytes(const px_source *source, uint64_t offset, size_t *siz
 
 px_status px_source_read(const px_source *source, uint64_t offset, void *to, size_t size,
                          px_error *err) {
-  if (source->bytes) return memcpy(to, source->bytes + offset, size), PX_OK;
   for (size_t done = 0; done < size;) {
     size_t wanted = size - done;
     const uint64_t at = find_bytes(source, offset + done, &wanted);
+    if (source->bytes) {
+      memcpy((char *)to + done, source->bytes + at, wanted);
+      done += wanted;
+      continue;
+    }
     const ssize_t got = pread(source->descriptor, (char *)to + done, wanted, (off_t)at);
     if (got == 0)
       return PX_FAIL(err, PX_IO, "%s became shorter while it was being read", source->path);

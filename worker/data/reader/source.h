@@ -8,14 +8,14 @@
 #include <stdint.h>
 #include <time.h>
 
-/* `size` bytes from `position` on lie at `offset` of the descriptor. */
+/* `size` bytes from `position` on lie at `offset` of the descriptor, or of the bytes. */
 typedef struct {
   uint64_t position, offset, size;
 } px_extent;
 
 typedef struct {
   const char *path;                /* must outlive the source; "-" is standard input */
-  const char *bytes;               /* unless NULL, the caller's, and there is no file */
+  const char *bytes;               /* unless NULL, borrowed, and there is no file */
   struct px_arrow_stream *batches; /* likewise: a table in memory, which can be read once */
   const px_extent *extents;        /* unless NULL, where its bytes are; borrowed, and in order */
   size_t n_extents;

@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <iconv.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -154,20 +153,19 @@ static const char *spool_folder(void) {
   return folder && *folder ? folder : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
 }
 
-px_status px_spool_open_empty(px_source *spool, bool in_memory, px_error *err) {
+px_status px_spool_open_empty(px_source *spool, px_error *err) {
   px_path name;
   PX_TRY(px_path_format(&name, err, "%s/paramux-XXXXXX", spool_folder()));
-  const int descriptor =
-      in_memory ? memfd_create("paramux", MFD_CLOEXEC) : mkostemp(name.text, O_CLOEXEC);
+  const int descriptor = mkostemp(name.text, O_CLOEXEC);
   if (descriptor < 0) return px_file_error("create a spool file in", spool_folder(), err);
-  if (!in_memory) unlink(name.text);
+  unlink(name.text);
   *spool = (px_source){"the spool", .is_open = true, .descriptor = descriptor};
   return PX_OK;
 }
 
 px_status px_spool_create(FILE **out, px_error *err) {
   px_source spool = {0};
-  PX_TRY(px_spool_open_empty(&spool, false, err));
+  PX_TRY(px_spool_open_empty(&spool, err));
   if ((*out = fdopen(spool.descriptor, "w+"))) return PX_OK;
   px_source_close(&spool);
   return PX_OUT_OF_MEMORY(err);

@@ -9,8 +9,8 @@
 /* Opens such a file, to write and to read. */
 PX_MUST_CHECK px_status px_spool_create(FILE **out, px_error *err);
 
-/* The same as a source, whose descriptor is to be written to. It may be kept `in_memory`. */
-PX_MUST_CHECK px_status px_spool_open_empty(px_source *spool, bool in_memory, px_error *err);
+/* The same as a source, whose descriptor is to be written to. */
+PX_MUST_CHECK px_status px_spool_open_empty(px_source *spool, px_error *err);
 
 /* The failure of a write to either, by errno. */
 px_status px_spool_fail(const char *path, px_error *err);
