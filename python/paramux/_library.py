@@ -84,6 +84,7 @@ def _declare(library: ctypes.CDLL) -> ctypes.CDLL:
         "predictor_label": [c_char_p, at, c_uint32],
         "predictor_give_vectors": [c_int, at, c_char_p],
         "predictor_run_arrow": [c_int, at, at, at, at],
+        "predictor_run_row": [c_int, at, c_size_t, c_char_p, c_char_p, c_char_p, at],
         "predictor_run": [c_int, at, c_char_p, c_size_t, at, at],
     }
     for name, (result, *arguments) in signatures.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections.abc import Mapping
-from ctypes import POINTER, byref, c_double, c_size_t
+from ctypes import byref, c_size_t, c_void_p, memmove
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,16 +25,23 @@ from paramux._library import (
     words,
 )
 from paramux._lines import are_lines_of_a_file, find_records
-from paramux._tables import Stream, is_table
+from paramux._tables import Row, Stream, as_row, is_table
 
 _Self = TypeVar("_Self", bound="Predictor")
 _SCORES_AT_ONCE = 1 << 22
+_FEW_ROWS, _FEW_BYTES = 1024, 1 << 18
 
 
 def _close(model: Handle) -> None:
     if not model.inherited and not is_crashing():  # an interrupted call may still be at work
         with model.lock:
             lib.px_predictor_close(byref(model.pointer))
+
+
+def _is_small(data: bytes | Stream | Row) -> bool:
+    if isinstance(data, bytes):
+        return len(data) <= _FEW_BYTES
+    return isinstance(data, Row) or data.n_rows <= _FEW_ROWS
 
 
 class Predictor:
@@ -48,7 +55,9 @@ class Predictor:
     def __init__(self, run: Path, servers: Servers = None, **options: Option) -> None:
         model = self._model = Handle("predictor")
         weakref.finalize(self, _close, model)
-        arguments = encode(run), words({"servers": comma_list(servers), **options})
+        endpoints = comma_list(servers)
+        self._has_servers = bool(endpoints)
+        arguments = encode(run), words({"servers": endpoints, **options})
 
         def open_model() -> None:
             with self._model.lock:
@@ -103,6 +112,8 @@ class Predictor:
     def _read(self, rows: Any, side: bytes | None) -> NDArray[np.float64]:
         if isinstance(rows, str | bytes):
             return self._score(rows, side)
+        if row := as_row(rows):
+            return self._score(row, side)
         if is_table(rows):
             return self._score(Stream(rows), side)
         items = list(rows)
@@ -129,23 +140,28 @@ class Predictor:
                 )
         return scores
 
-    def _score(self, text: str | bytes | Stream, side: bytes | None) -> NDArray[np.float64]:
+    def _score(self, text: str | bytes | Stream | Row, side: bytes | None) -> NDArray[np.float64]:
         data = text.encode() if isinstance(text, str) else text
 
         def score() -> NDArray[np.float64]:
-            values, count = POINTER(c_double)(), c_size_t()
+            values, count = c_void_p(), c_size_t(1)
             with self._model.use() as model:
                 check(lib.px_predictor_give_vectors(model, side))
                 out = byref(values), byref(count)
-                if isinstance(data, Stream):
+                if isinstance(data, Row):
+                    check(lib.px_predictor_run_row(model, *data, byref(values)))
+                elif isinstance(data, Stream):
                     check(lib.px_predictor_run_arrow(model, data.pointer, *out))
                 else:
                     check(lib.px_predictor_run(model, data, len(data), *out))
                 width = lib.px_predictor_outputs(model)
-                shape = (count.value, width) if width > 1 or side or self.labels else (count.value,)
-                return np.ctypeslib.as_array(values, shape).copy() if count else np.empty(shape)
+                is_matrix = width > 1 or side or self.labels
+                scores = np.empty((count.value, width) if is_matrix else count.value)
+                memmove(scores.ctypes.data, values, scores.nbytes)
+                return scores
 
-        return patiently(score)
+        # Starting a thread costs more than scoring a row, so a call that soon ends gets none.
+        return score() if _is_small(data) and not self._has_servers else patiently(score)
 
     def close(self) -> None:
         _close(self._model)

@@ -1,10 +1,15 @@
-"""Frames, Arrow tables and dicts as streams of Arrow's C data interface."""
+"""Frames, Arrow tables and dicts as the library takes them: a stream of Arrow's, or one row."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import math
+from array import array
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from paramux._library import InputError
 
@@ -55,7 +60,7 @@ def as_arrow(rows: Any) -> Any:
         one_row = any(map(_is_single, rows.values()))
         rows = _table_of((name, [it] if one_row else it) for name, it in rows.items())
     elif isinstance(rows, Sequence):
-        names = dict.fromkeys(name for row in rows for name in row)
+        names = dict.fromkeys(chain.from_iterable(rows))
         spellings = {str(name).lower() for name in names}
         if len(spellings) < len(names) and all(len(row) <= len(spellings) for row in rows):
             raise InputError("the rows spell a key in different letter cases")
@@ -67,5 +72,55 @@ class Stream:
     """`pointer` is an ArrowArrayStream for as long as this object lives."""
 
     def __init__(self, rows: Any) -> None:
-        self._capsule = as_arrow(rows).__arrow_c_stream__()
+        table = as_arrow(rows)
+        count = getattr(table, "num_rows" if hasattr(table, "num_rows") else "height", None)
+        self.n_rows = count if isinstance(count, int) else math.inf  # a reader cannot tell
+        self._capsule = table.__arrow_c_stream__()
         self.pointer = _pointer_of(self._capsule, b"arrow_array_stream")
+
+
+class Row(NamedTuple):
+    """The arguments of px_predictor_run_row."""
+
+    n_columns: int
+    names: bytes
+    texts: bytes
+    numbers: bytes
+
+
+# The text that the library makes of such a value in an Arrow table. A float goes as a number.
+_SPELLINGS: dict[type, Callable[[Any], str]] = {
+    **dict.fromkeys((str, int, np.str_, np.int32, np.int64), str),
+    **dict.fromkeys((type(None), float, np.float64), lambda _: ""),
+    bool: lambda it: "true" if it else "false",
+}
+
+
+def _row_of(names: Iterable[Any], values: Sequence[Any]) -> Row | None:
+    try:
+        texts = [it if type(it) is str else _SPELLINGS[type(it)](it) for it in values]
+        joined = "\0".join(map(str, names)).encode(), "\0".join(texts).encode()
+    except (KeyError, ValueError):
+        return None
+    if joined[0].count(0) + joined[1].count(0) != 2 * (len(values) - 1):
+        return None  # a zero byte in a text, or no columns
+    numbers = array("d", [it if isinstance(it, float) else math.nan for it in values])
+    return Row(len(values), *joined, numbers.tobytes())
+
+
+def _only_value(column: Any) -> Any:
+    """Of a column with one value. Otherwise an ellipsis, which has no spelling."""
+    if type(column) is np.ndarray and column.shape == (1,) and column.dtype.char in "?ilLdUO":
+        return column.item()  # not of a float32, which has a text of its own
+    return column[0] if type(column) in (list, tuple) and len(column) == 1 else ...
+
+
+def as_row(rows: object) -> Row | None:
+    """One row of plain values, for which making Arrow arrays would cost more than scoring it."""
+    if type(rows) is list and len(rows) == 1 and isinstance(rows[0], dict):
+        return _row_of(rows[0], list(rows[0].values()))
+    if not isinstance(rows, dict):
+        return None
+    values = list(rows.values())
+    are_columns = values and type(values[0]) not in _SPELLINGS
+    return _row_of(rows, list(map(_only_value, values)) if are_columns else values)

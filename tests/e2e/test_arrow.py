@@ -181,6 +181,36 @@ def test_frames_and_dicts_are_scored_like_the_file(pa, px, table):
             model.predict({**rows[0], "price": "dear"})
 
 
+@pytest.mark.optimised_only
+def test_one_row_of_plain_values_is_scored_or_refused_like_its_arrow_table(pa, px):
+    from paramux._tables import as_arrow, as_row
+
+    ids = ["a", "7", "true", "1e-05", "0.00001", "0.1", "-3", "é", str(2**64), ""]
+    columns = {"id": ids * 20, "x": np.arange(200) / 3, "label": [1, 0, 0] * 66 + [1, 0]}
+    pa.parquet.write_table(pa.table(columns), "a.parquet")
+    train("--data", "a.parquet", *JOB)
+
+    def outcome(rows):
+        try:
+            return model.predict(rows).tolist()
+        except px.InputError as error:
+            return str(error)
+
+    plain = [*ids, " a ", "g" * 300, 7, 7.0, -3, 2**64, True, False, None, math.nan, math.inf, 1e-5]
+    plain += [0.1, 1e17, np.float64(0.1), np.int64(7), np.str_("a")]
+    others = [np.float32(0.1), "a\0", ["a", "b"], b"a", START]
+    with px.Predictor("run") as model:
+        rows = [{"id": "a", "x": 2, name: it} for it in plain + others for name in ("id", "x")]
+        rows += [{"X": 2, 3: 4, " ID ": "a"}, {"id": "a"}, {"id": "a", "x": 2, "n" * 300: 1}, {}]
+        assert all(map(as_row, rows[: 2 * len(plain)]))
+        for row in rows:
+            lists = {name: [it] for name, it in row.items()}
+            arrays = {name: np.array(it) for name, it in lists.items() if type(it[0]) is not list}
+            for given in (row, [row], lists, arrays, {**lists, "x": 2}):
+                assert outcome(given) == outcome(as_arrow(given)), given
+        assert len({str(outcome(row)) for row in rows}) > len(plain)
+
+
 def test_strings_of_digits_are_ids_and_pandas_index_is_left_out(pa):
     rows = range(200)
     frame = pa.table({"a": [str(i % 7) for i in rows], "label": [i % 2 for i in rows]}).to_pandas()

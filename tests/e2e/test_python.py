@@ -266,6 +266,36 @@ print(flush=True)
     wait_for(lambda: not server.status()["jobs"])
 
 
+def test_ctrl_c_ends_the_wait_of_one_row_for_a_frozen_server(px, serve, job):
+    train(*job, "--model", "lr", "--epochs", 1)
+    server = serve()
+    script = f"""import os, paramux, signal
+model = paramux.Predictor("run", "{server.endpoint}", timeout=1000)
+text = "".join(open("train.csv").readlines()[:2])
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+os.kill({server.process.pid}, signal.SIGSTOP)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    while True:
+        model.predict(text)
+except KeyboardInterrupt:
+    os.kill({server.process.pid}, signal.SIGCONT)
+    print(len(model.predict(text)))"""
+    assert run([sys.executable, "-c", script]).stdout == "1\n"
+
+
+def test_only_a_long_prediction_starts_a_thread(px, job, monkeypatch):
+    train(*job, "--model", "lr", "--epochs", 1)
+    header, *lines = pathlib.Path("train.csv").read_text().splitlines(keepends=True)
+    started, start = [], threading.Thread.start
+    with px.Predictor("run") as model:
+        monkeypatch.setattr(threading.Thread, "start", lambda it: (started.append(it), start(it)))
+        few = model.predict([header, *lines[:9]])
+        assert not started
+        assert model.predict([header, *lines * 9])[:9].tolist() == few.tolist()
+        assert len(started) == 1
+
+
 def test_a_forked_child_is_refused_and_does_no_harm(px):
     script = """import os, paramux, sys
 server = paramux.Server()

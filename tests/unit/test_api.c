@@ -264,3 +264,25 @@ Test(api, a_predictor_reads_rows_from_memory) {
   cr_assert(n_rows == 1 && *values == second && second > 0 && second < 1);
   px_predictor_close(&predictor);
 }
+
+Test(api, a_predictor_scores_a_named_row_like_its_text) {
+  px_predictor *predictor = NULL;
+  const char *text = "town,user_id,size\nsouth,7,12.5\nsouth,7,\n", *names = "size\0town\0user_id",
+             *texts = "\0south\0"
+                      "7";
+  DONE(px_predictor_open(PX_TESTS_FOLDER "/fixtures/v1-deepfm-csv", NULL, &predictor));
+  const double *values = NULL;
+  size_t n_rows = 0;
+  DONE(px_predictor_run(predictor, text, strlen(text), &values, &n_rows));
+  const double with_size = values[0], without = values[1];
+  cr_assert(n_rows == 2 && with_size != without);
+  DONE(px_predictor_run_row(predictor, 3, names, texts, (const double[]){12.5, 1, 1}, &values));
+  cr_assert(*values == with_size);
+  REFUSED(px_predictor_run_row(predictor, 2, names, texts, NULL, &values), PX_BAD_INPUT, "user_id");
+  REFUSED(px_predictor_run_row(predictor, 0, names, texts, NULL, &values), PX_BAD_INPUT,
+          "no columns");
+  REFUSED(px_predictor_run_row(predictor, 3, names, NULL, NULL, &values), PX_BAD_INPUT, "NULL");
+  DONE(px_predictor_run_row(predictor, 3, names, texts, NULL, &values));
+  cr_assert(*values == without);
+  px_predictor_close(&predictor);
+}

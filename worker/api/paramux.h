@@ -166,6 +166,12 @@ struct ArrowArrayStream;
 px_code px_predictor_run_arrow(px_predictor *predictor, struct ArrowArrayStream *batches,
                                const double **values, size_t *n_rows);
 
+/* The same for a table of one row. `names` and `texts` each hold `n_columns` strings, one behind
+ * the other's zero byte: "user\0price". A column whose text is empty has its number instead, and is
+ * missing if that is NaN or `numbers` is NULL. `*values` has (outputs). */
+px_code px_predictor_run_row(px_predictor *predictor, size_t n_columns, const char *names,
+                             const char *texts, const double *numbers, const double **values);
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

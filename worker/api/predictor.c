@@ -1,6 +1,7 @@
 /* A worker that runs the predict command's scorer on the caller's bytes. */
 #include "actors/base/memory.h"
 #include "worker/api/boundary.h"
+#include "worker/data/arrow/row_stream.h"
 #include "worker/infer/scorer.h"
 
 #include <unistd.h>
@@ -167,4 +168,19 @@ px_code px_predictor_run_arrow(px_predictor *predictor, struct ArrowArrayStream 
                                const double **values, size_t *n_rows) {
   return run(predictor, (px_source){"the table", .batches = (struct px_arrow_stream *)batches},
              !batches, values, n_rows);
+}
+
+px_code px_predictor_run_row(px_predictor *predictor, size_t n_columns, const char *names,
+                             const char *texts, const double *numbers, const double **values) {
+  px_arrow_stream row;
+  px_error err;
+  size_t n_rows = 0;
+  *values = NULL;
+  if (!names || !texts) return px_predictor_run_arrow(predictor, NULL, values, &n_rows);
+  if (px_row_stream_open((px_named_row){n_columns, names, texts, numbers}, &row, &err) != PX_OK)
+    return px_publish(err.status, &err);
+  const px_code code =
+      px_predictor_run_arrow(predictor, (struct ArrowArrayStream *)&row, values, &n_rows);
+  row.release(&row);
+  return code;
 }
