@@ -61,4 +61,4 @@ const char *px_http_url(const px_http *http);
 
 /* Stops accepting and closes idle connections. Requests in flight, also those still arriving, get
  * PX_HTTP_DRAIN_MS to be answered. Returns once no handler runs. */
-void px_http_stop(px_http **http);
+void px_http_stop(px_http **stopped);

@@ -235,8 +235,10 @@ class Load:
 
 def http_lines(loads: list[Load], connections: int, args: argparse.Namespace) -> list[list[str]]:
     found: Turns = {load.side: [] for load in loads}
+    # wrk does not count the requests in flight at the end, which a slow side must not suffer by.
+    seconds = args.seconds * (3 if connections * len(loads[0].rows[0].raw) > 1000 else 1)
     for _, load in itertools.product(range(args.turns), loads):
-        found[load.side].append(load.measure(connections, args.seconds))
+        found[load.side].append(load.measure(connections, seconds))
     best = max(median(turns, "figure") for side, turns in found.items() if not is_ours(side))
     lines = []
     for side, turns in found.items():
