@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes the readers of data, models, job files, messages and checkpoints with libFuzzer.
+# Fuzzes the readers of data, models, job files, messages, checkpoints and requests with libFuzzer.
 # Usage: fuzz.sh [SECONDS]. Without them it is a short, seeded run. It needs test.sh's packages.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
@@ -15,7 +15,7 @@ cd build-fuzz
 limit=(-max_total_time="${1:-}")
 [[ -n ${1:-} ]] || { limit=(-seed=1 -runs=5000) && rm -rf corpus; }
 /usr/bin/python3 -B ../tests/fuzz/seeds.py corpus
-for target in data onnx npz job wire checkpoint; do
+for target in data onnx npz job wire checkpoint request; do
   if ! PARAMUX_FUZZ=$target bin/paramux-fuzz "${limit[@]}" -timeout=20 -max_len=16384 \
     "corpus/$target" 2>"$target.log"; then
     tail -n 60 "$target.log" >&2

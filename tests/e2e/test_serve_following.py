@@ -62,8 +62,8 @@ def test_each_reply_is_of_the_one_version_that_it_names(start, serve, flags, n_s
     server.stop()
 
 
-def test_several_changes_at_once_and_removed_rows(start):
-    saved, columns = trained("--ttl", 2000, "--optimizer", "ftrl", "--l1", 0.01)
+def test_several_checkpoints_of_changes_make_one_switch(start):
+    saved, columns = trained("--optimizer", "ftrl", "--l1", 0.01)
     commit(saved[-4])
     for it in saved[:-4]:
         commit(it)

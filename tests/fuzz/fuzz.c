@@ -16,6 +16,7 @@
 #include "worker/engine/lower.h"
 #include "worker/models/models.h"
 #include "worker/models/onnx/import.h"
+#include "worker/serve/rows.h"
 
 #include <unistd.h>
 
@@ -218,12 +219,67 @@ static void fuzz_checkpoint(const uint8_t *bytes, size_t size) {
   free(mended);
 }
 
+typedef struct {
+  px_manifest manifest;
+  px_served_inputs inputs;
+  px_parser *parser;
+} served;
+
+static px_status parse_request(const served *model, px_span body, size_t json_bytes,
+                               px_infer_request *request, px_request_rows *rows) {
+  enum { MAX_ROWS = 64 };
+  PX_TRY(px_infer_request_parse(request, body, json_bytes, err));
+  PX_TRY(px_request_rows_fill(rows, request, &model->inputs, MAX_ROWS, err));
+  px_row handles[MAX_ROWS];
+  for (size_t i = 0; i < rows->n_rows; i++) handles[i] = (px_row){.number = i};
+  const px_dataset data = {.reader = &px_request_reader,
+                           .files = &(px_data_file){.source.path = "request", .layout = rows}};
+  px_tensor batch[PX_MAX_BATCH_TENSORS];
+  return px_parser_run(model->parser, &(px_row_buffer){&data, .bytes = (char[PX_TEXT_PADDING]){0}},
+                       handles, rows->n_rows, batch, err);
+}
+
+/* The first is an imported model, made to take arrays. */
+static px_status open_served(served *model, size_t number) {
+  px_schema *schema = &model->manifest.schema;
+  px_path folder;
+  PX_TRY(px_path_format(&folder, err, "served/%zu", number));
+  PX_TRY(px_manifest_read(&model->manifest, folder.text, err));
+  if (!number) schema->format = PX_FORMAT_NPZ, schema->n_columns = 0;
+  PX_TRY(px_served_inputs_list(&model->inputs, schema, err));
+  return px_parser_new(schema, true, &model->parser, err);
+}
+
+/* A byte that picks one of the models in the folder "served", the JSON, a zero byte, and the binary
+ * tensors. */
+static void fuzz_request(const uint8_t *bytes, size_t size) {
+  static served models[8];
+  if (!size) return;
+  const size_t number = *bytes % PX_COUNT(models),
+               json_bytes = strnlen((const char *)bytes + 1, size - 1),
+               n_binary = size - PX_MIN(size, json_bytes + 2);
+  served *model = &models[number];
+  if (!model->parser && open_served(model, number) != PX_OK) abort();
+  char *body = calloc(json_bytes + n_binary + !(json_bytes + n_binary), 1);
+  if (!body) abort();
+  memcpy(mempcpy(body, bytes + 1, json_bytes), bytes + size - n_binary, n_binary);
+  px_infer_request request = {0};
+  px_request_rows rows = {0};
+  if (parse_request(model, (px_span){body, json_bytes + n_binary}, json_bytes, &request, &rows) ==
+      PX_INTERNAL)
+    abort();
+  px_request_rows_free(&rows);
+  px_infer_request_free(&request);
+  free(body);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
   static const struct {
     const char *name;
     void (*run)(const uint8_t *bytes, size_t size);
-  } targets[] = {{"data", fuzz_data}, {"onnx", fuzz_onnx}, {"npz", fuzz_npz},
-                 {"job", fuzz_job},   {"wire", fuzz_wire}, {"checkpoint", fuzz_checkpoint}};
+  } targets[] = {{"data", fuzz_data},      {"onnx", fuzz_onnx}, {"npz", fuzz_npz},
+                 {"job", fuzz_job},        {"wire", fuzz_wire}, {"checkpoint", fuzz_checkpoint},
+                 {"request", fuzz_request}};
   const char *name = getenv("PARAMUX_FUZZ");
   for (size_t i = 0; name && i < PX_COUNT(targets); i++)
     if (strcmp(name, targets[i].name) == 0) return targets[i].run(bytes, size), 0;

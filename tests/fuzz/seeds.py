@@ -1,10 +1,11 @@
-"""Writes each fuzz target's first inputs into FOLDER/TARGET, and two whole files here.
+"""Writes each fuzz target's first inputs into FOLDER/TARGET, and the files that the targets read here.
 
 Usage: seeds.py FOLDER"""
 
 import gzip
 import io
 import pathlib
+import shutil
 import sys
 
 import msgpack
@@ -14,6 +15,7 @@ ROOT = pathlib.Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tests/e2e"))
 
 import graphs  # noqa: E402
+import served  # noqa: E402
 import test_onnx_gradients as cases  # noqa: E402
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -88,9 +90,33 @@ def checkpoint():
     ]
 
 
+def request():
+    """It also copies the models that they are for."""
+    ids, texts, floats = np.int64([3, 2**60]), np.array(["a", " 7.0"]), np.float32([0.1, np.nan])
+    small, lists = np.int8([[1], [2]]), np.array([["a", "", "b"]])
+    typed = {"member": [True], "at": ["2024-03-26 12:30"], "taste": np.float16([[1, 2]])}
+    models = [
+        ("v4-imported", {"history": [[1, 2]], "item": ids, "town": small, "price": [[0.5]]}),
+        ("v4-imported", {"h1": texts, "h2": ids, "item": floats, "town": small, "price": floats}),
+        ("v1-fm-libsvm", {"features": ["0:1 5:2.5", "1 qid:2 3:4"]}),
+        ("v1-mlp-idx", {"pixels": np.uint8([[[1, 2], [3, 255]]])}),
+        ("v5-types", {**typed, "tags": ["['a', \"b\\n\"]"], "price": floats, "title": texts}),
+        ("v4-features", {"user_id": ids, "item_id": texts, "seen": lists, "price": ["1e3"]}),
+        ("v7-imported-lists", {"item": texts, "history": ["a|b", ""]}),
+        ("v7-din-labels", {"item": np.uint32([5]), "history": np.float64([[1.5, 2], [3, 4]])}),
+    ]
+    for number, (name, columns) in enumerate(models):
+        (folder := pathlib.Path("served", str(number))).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(FIXTURES / name / "manifest", folder / "manifest")
+        for binary in (False, True):
+            body, headers = served.request_of(columns, binary, id="x", outputs=[{"name": "y"}])
+            size = int(headers.get(served.JSON_SIZE, len(body)))
+            yield bytes([number]) + body[:size] + b"\0" + body[size:]
+
+
 pathlib.Path("whole.onnx").write_bytes(next(onnx()))
 pathlib.Path("whole.npz").write_bytes(next(npz()))
-for target in (data, onnx, npz, job, wire, checkpoint):
+for target in (data, onnx, npz, job, wire, checkpoint, request):
     folder = pathlib.Path(sys.argv[1], target.__name__)
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(sorted(target())):
