@@ -138,7 +138,11 @@ def test_a_damaged_or_pruned_checkpoint_leaves_the_last_good_version(start):
     os.rename("gone", "run/checkpoints")
     wait_for(lambda: server.version() == step_of(saved[-1]))
     assert server.predict(columns) == pytest.approx(scores_of("probe.csv", "all")[:, 0], 1e-8)
-    assert f"staying at version {before[0]}: " in server.stop()
+    before = server.infer(columns)
+    stays(lambda: [it.rename(it.name) for it in checkpoints()[:-5:-1]])
+    server.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: server.version() == step_of(saved[-5]))
+    assert f"staying at version {step_of(saved[-5])}: " in server.stop()
 
 
 def test_a_run_that_is_replaced_by_another_kind_of_model(start):

@@ -1,4 +1,4 @@
-/* The serve command. The main thread loads the first version, and then only waits for signals. */
+/* The serve command. Its main thread only waits for signals. */
 #include "worker/cli/commands.h"
 #include "worker/serve/service.h"
 
@@ -49,40 +49,47 @@ static px_status check_settings(const px_worker *worker, const px_options *optio
   return PX_OK;
 }
 
-/* Until the model is loaded nothing is in flight, and signals end the process at once. */
+/* Returns PX_OK once it is told to stop. */
+static px_status await_stop(const server *self, const sigset_t *signals, px_error *err) {
+  for (px_status loaded = PX_PENDING;;) {
+    const struct timespec soon = {.tv_nsec = 2000000};
+    const int number =
+        loaded == PX_OK ? sigwaitinfo(signals, NULL) : sigtimedwait(signals, NULL, &soon);
+    if (number == SIGTERM || number == SIGINT) return PX_OK;
+    if (number == SIGHUP) px_follower_reload(self->service.follower);
+    if (loaded == PX_OK || (loaded = px_follower_outcome(self->service.follower, err)) == PX_PENDING)
+      continue;
+    PX_TRY(loaded);
+    printf("listening on %s\n", px_http_url(self->http));
+    fflush(stdout);
+  }
+}
+
 static px_status serve(server *self, px_worker *worker, const px_options *options, px_error *err) {
   const px_settings *s = options->values;
   PX_TRY(check_settings(worker, options, err));
   PX_TRY(choose_name(self, s, err));
-  self->spec = (px_serving_spec){s->from, worker->cluster, s->reading, s->items, (uint32_t)s->top};
+  self->spec = (px_serving_spec){s->from,    self->service.name, worker->cluster,
+                                 s->reading, s->items,           (uint32_t)s->top};
   self->service.max_rows = s->max_request_rows;
   PX_TRY(px_follower_new(&self->spec, &worker->log, &self->service.follower, err));
   const px_http_options http = {s->listen,      s->token_file,      s->tls_cert,
                                 s->tls_key,     s->max_body << 20U, (uint32_t)s->max_connections,
                                 s->idle_timeout};
   signal(SIGPIPE, SIG_IGN); /* the reader of the log may go */
-  signal(SIGHUP, SIG_IGN);
-  PX_TRY(px_http_start(&http, px_inference_service_start(&self->service), &self->http, err));
-  PX_TRY(px_follower_load(self->service.follower, err));
-
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &signals, NULL);
-  signal(SIGHUP, SIG_DFL);
-  px_log_line(&worker->log, "the model is at %s/v2/models/%s", px_http_url(self->http),
-              self->service.name);
+  PX_TRY(px_http_start(&http, px_inference_service_start(&self->service), &self->http, err));
   PX_TRY(px_follower_start(self->service.follower, err));
-  printf("listening on %s\n", px_http_url(self->http));
-  fflush(stdout);
-  for (int number = 0; sigwait(&signals, &number) == 0 && number == SIGHUP;)
-    px_follower_reload(self->service.follower);
+  const px_status status = await_stop(self, &signals, err);
   sigdelset(&signals, SIGTERM);
   sigdelset(&signals, SIGHUP);
   pthread_sigmask(SIG_UNBLOCK, &signals, NULL); /* Ctrl-C now quits at once */
-  return PX_OK;
+  return status;
 }
 
 px_status px_serve(px_worker *worker, px_options *options, px_error *err) {

@@ -13,8 +13,8 @@ enum { POLL_MS = 50, FIRST_RETRY_MS = 250, LAST_RETRY_MS = 30000 };
 /* Tells one written checkpoint from another. Zeroed, there is none. */
 typedef struct {
   px_path folder;
-  ino_t inode;
-  struct timespec written_at;
+  ino_t inode, parent; /* of its manifest, and of the folder that holds the checkpoints */
+  int64_t written_at_ns;
 } stamp;
 
 struct px_follower {
@@ -22,13 +22,14 @@ struct px_follower {
   px_log *log;
   px_thread thread;
   atomic_bool stopping, must_reload;
-  stamp tried;
-  px_error failure; /* of that try */
+  stamp served, tried;
+  px_error failure; /* of the last try */
   int64_t retry_ms, retry_at_ms;
 
   px_monitor monitor; /* for the rest, which only the following thread writes; and `n_users` */
   px_served_model *model;
   px_following state;
+  bool has_given_up; /* on the first version */
 };
 
 px_status px_follower_new(const px_serving_spec *spec, px_log *log, px_follower **out,
@@ -40,40 +41,54 @@ px_status px_follower_new(const px_serving_spec *spec, px_log *log, px_follower 
   return PX_OK;
 }
 
+static bool look_at(const px_path *folder, const char *name, struct stat *info) {
+  px_path path;
+  px_error too_long;
+  return px_path_format(&path, &too_long, "%s/%s", folder->text, name) == PX_OK &&
+         stat(path.text, info) == 0;
+}
+
 static stamp stamp_of(const char *from) {
   stamp found = {0};
-  px_path manifest;
   px_error shown_by_the_load;
-  struct stat info;
+  struct stat manifest, parent;
   if (px_checkpoints_find(from, &found.folder, &shown_by_the_load) != PX_OK ||
-      px_path_format(&manifest, &shown_by_the_load, "%s/manifest", found.folder.text) != PX_OK ||
-      stat(manifest.text, &info) != 0)
+      !look_at(&found.folder, "manifest", &manifest) || !look_at(&found.folder, "..", &parent))
     return found;
-  found.inode = info.st_ino;
-  found.written_at = info.st_mtim;
+  found.inode = manifest.st_ino;
+  found.parent = parent.st_ino;
+  found.written_at_ns = manifest.st_mtim.tv_sec * INT64_C(1000000000) + manifest.st_mtim.tv_nsec;
   return found;
 }
 
 static bool is_same(const stamp *a, const stamp *b) {
-  return a->inode == b->inode && a->written_at.tv_sec == b->written_at.tv_sec &&
-         a->written_at.tv_nsec == b->written_at.tv_nsec &&
+  return a->inode == b->inode && a->written_at_ns == b->written_at_ns &&
          strcmp(a->folder.text, b->folder.text) == 0;
+}
+
+/* Whether it is the newest only because the one being served was deleted. A job that ends at an
+ * earlier checkpoint writes its manifest again. */
+static bool is_left_over(const stamp *newest, const stamp *served) {
+  return newest->inode && newest->parent == served->parent &&
+         newest->written_at_ns <= served->written_at_ns &&
+         strcmp(newest->folder.text, served->folder.text) < 0;
 }
 
 /* Makes this the model that requests get, and closes the one before once they are through with it.
  */
 static void publish(px_follower *self, px_served_model *model, const char *folder) {
-  const struct timespec written_at = stamp_of(folder).written_at;
+  const stamp now = stamp_of(folder);
+  if (now.inode) self->served = now;
   px_lock(&self->monitor);
   px_served_model *old = self->model == model ? NULL : self->model;
   ++*(self->model == model ? &self->state.n_applied : &self->state.n_loads);
   self->model = model;
   self->state.is_ready = true;
   self->state.version = model->version.steps;
-  if (written_at.tv_sec)
-    self->state.saved_at_s = (double)written_at.tv_sec + (double)written_at.tv_nsec / 1e9;
+  self->state.saved_at_s = (double)self->served.written_at_ns / 1e9;
   while (old && old->n_users) px_wait(&self->monitor);
   px_unlock(&self->monitor);
+  if (!old) return;
   px_served_model_close(&old);
   malloc_trim(0);
 }
@@ -153,13 +168,16 @@ static void poll_run(px_follower *self) {
   self->tried = newest;
   const px_following before = self->state;
   px_error err;
-  const px_status status = switch_to(self, self->spec->from, anew, &err);
+  const px_status status =
+      !anew && is_left_over(&newest, &self->served)
+          ? PX_FAIL(&err, PX_INVALID, "its checkpoint is gone; SIGHUP goes back to %s",
+                    newest.folder.text)
+          : switch_to(self, self->spec->from, anew, &err);
   if (status == PX_INVALID || status == PX_IO) try_earlier(self, !self->state.is_ready);
-  if (self->state.n_loads + self->state.n_applied > before.n_loads + before.n_applied)
-    (before.is_ready && !reloads && self->failure.status == PX_OK &&
-             self->state.n_loads == before.n_loads
-         ? px_log_progress
-         : px_log_line)(self->log, "serving version %" PRIu64, self->state.version);
+  const bool is_routine = !anew && self->failure.status == PX_OK;
+  if (self->state.n_loads > before.n_loads || self->state.n_applied > before.n_applied)
+    (is_routine ? px_log_progress : px_log_line)(self->log, "serving version %" PRIu64 " as %s",
+                                                 self->state.version, self->spec->name);
   if (status != PX_OK) {
     note_failure(self, &err, is_new);
     return;
@@ -177,17 +195,26 @@ static bool rest(px_follower *self) {
   return !self->stopping;
 }
 
-px_status px_follower_load(px_follower *self, px_error *err) {
+static void *follow(void *argument) {
+  px_follower *self = argument;
   const char *from = self->spec->from;
   for (bool told = false; !stamp_of(from).inode && px_is_run(from) && rest(self); told = true)
     if (!told) px_log_line(self->log, "waiting for the first checkpoint of %s", from);
-  poll_run(self);
-  return self->model ? PX_OK : (*err = self->failure).status;
+  if (!self->stopping) poll_run(self);
+  while (self->model && rest(self)) poll_run(self);
+  px_lock(&self->monitor);
+  self->has_given_up = !self->model;
+  px_unlock(&self->monitor);
+  return NULL;
 }
 
-static void *follow(void *self) {
-  while (rest(self)) poll_run(self);
-  return NULL;
+px_status px_follower_outcome(px_follower *self, px_error *err) {
+  px_lock(&self->monitor);
+  const px_status status = self->model          ? PX_OK
+                           : self->has_given_up ? (*err = self->failure).status
+                                                : PX_PENDING;
+  px_unlock(&self->monitor);
+  return status;
 }
 
 px_status px_follower_start(px_follower *self, px_error *err) {

@@ -6,17 +6,18 @@
 
 typedef struct px_follower px_follower;
 
-/* `spec` and `log` must outlive it. It has no model yet. */
+/* `spec` and `log` must outlive it. */
 PX_MUST_CHECK px_status px_follower_new(const px_serving_spec *spec, px_log *log, px_follower **out,
                                         px_error *err);
 
-/* Loads the first version. While a run has no checkpoint yet, it waits. */
-PX_MUST_CHECK px_status px_follower_load(px_follower *follower, px_error *err);
-
-/* Follows on a thread of its own, which then has the log to itself. */
+/* Starts a thread, which has the log to itself. It loads the first version, waiting for that if the
+ * run has no checkpoint yet, and then follows. */
 PX_MUST_CHECK px_status px_follower_start(px_follower *follower, px_error *err);
 
-/* Has it load the model anew, with its items. */
+/* How the first load went; PX_PENDING until it is over. */
+PX_MUST_CHECK px_status px_follower_outcome(px_follower *follower, px_error *err);
+
+/* Has it load the newest checkpoint anew, with the items, also if that is a step back. */
 void px_follower_reload(px_follower *follower);
 
 /* The model, which stays open until it is given back; or NULL while none works. */

@@ -7,7 +7,7 @@
 #include "worker/serve/outputs.h"
 
 typedef struct {
-  const char *from;
+  const char *from, *name;
   px_cluster_spec cluster;
   px_data_options reading;
   px_files items; /* if there are any, rows are queries, and get their `top` best items */
