@@ -21,8 +21,8 @@ def start():
     """Starts a process in the background, and kills it if the test leaves it running."""
     started = []
 
-    def launch(words):
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    def launch(words, stdin=subprocess.DEVNULL):
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         started.append(subprocess.Popen([str(word) for word in words], text=True, **pipes))
         return started[-1]
 

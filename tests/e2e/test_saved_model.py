@@ -30,6 +30,7 @@ def numbers(lines):
         "v7-mmoe",
         "v7-two-tower",
         "v7-imported-lists",
+        "v8-stream",
     ],
 )
 def test_models_of_every_format_version_still_predict_the_same(name):

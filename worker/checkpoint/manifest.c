@@ -57,6 +57,14 @@ static const px_field lowest_fields[] = {PX_FIELD("known", px_lowest, known, BOO
                                          PX_FIELD("loss", px_lowest, loss, F64_OR_NAN),
                                          {0}};
 
+static const px_field stream_fields[] = {PX_FIELD("rows", px_stream_place, rows, U64),
+                                         PX_FIELD("skipped", px_stream_place, n_skipped, U64),
+                                         PX_FIELD("file", px_stream_place, file, TEXT),
+                                         PX_FIELD("file_rows", px_stream_place, file_rows, U64),
+                                         PX_FIELD("fingerprint", px_stream_place, fingerprint, U64),
+                                         PX_FIELD("changed_ns", px_stream_place, changed_ns, U64),
+                                         {0}};
+
 static const px_field fields[] = {
     PX_FIELD("steps", px_manifest, steps, U64),
     PX_FIELD("rows_trained", px_manifest, progress.rows_trained, U64),
@@ -82,6 +90,7 @@ static const px_field fields[] = {
     PX_FIELD("numbers_bad_rows", px_manifest, data.numbers_bad_rows, BOOL),
     PX_FIELD("plan_step", px_manifest, plan_step, U64),
     PX_FIELD("lanes", px_manifest, lanes, U32),
+    PX_RECORD_FIELD("stream", px_manifest, progress.stream, stream_fields),
     PX_FIELD("train_seconds", px_manifest, progress.train_seconds, F64),
     PX_FIELD("epoch_loss_sum", px_manifest, progress.epoch_loss_sum, F64),
     PX_FIELD("epoch_weight", px_manifest, progress.epoch_weight, F64),

@@ -4,12 +4,13 @@
  * PX_IO if it may be intact but cannot be read now. */
 #pragma once
 
+#include "worker/data/feed/place.h"
 #include "worker/engine/params.h"
 #include "worker/eval/metrics.h"
 #include "worker/spec/model_config.h"
 #include "worker/spec/schema.h"
 
-enum { PX_FORMAT_VERSION = 7, PX_DIGEST_TEXT_BYTES = 33 };
+enum { PX_FORMAT_VERSION = 8, PX_DIGEST_TEXT_BYTES = 33 };
 
 typedef struct {
   px_table_spec spec;
@@ -46,7 +47,7 @@ typedef struct {
   double loss;
 } px_lowest;
 
-/* How far a training job has come, apart from its place in the data. */
+/* How far a training job has come, apart from its place in an epoch. */
 typedef struct {
   uint64_t rows_trained;
   uint64_t planned_steps; /* the most that the job would train */
@@ -57,6 +58,7 @@ typedef struct {
   px_lowest lowest;
   double train_seconds; /* from the first byte read, without evaluation and saving */
   double epoch_loss_sum, epoch_weight;
+  px_stream_place stream; /* with --follow */
 } px_progress;
 
 /* What a resumed job compares, to check that its data is the same. */

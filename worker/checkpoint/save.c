@@ -7,6 +7,7 @@
 #include "comm/wire/partition.h"
 #include "worker/checkpoint/rows.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -91,12 +92,26 @@ static px_status write_rows(px_manifest *manifest, const px_history *history, px
   return PX_OK;
 }
 
-static px_status commit(px_manifest *manifest, const char *run, const char *partial,
-                        px_error *err) {
+/* A stream may end at a step that it has saved already. The old checkpoint is left as the partial
+ * one, which pruning removes. A file system that cannot swap two names is without it for a moment.
+ */
+static px_status replace(const char *partial, const char *whole, px_error *err) {
+  if (renameat2(AT_FDCWD, partial, AT_FDCWD, whole, RENAME_EXCHANGE) == 0) {
+    px_path parent;
+    PX_TRY(px_path_format(&parent, err, "%s/..", whole));
+    return px_folder_sync(parent.text, err);
+  }
+  PX_TRY(px_remove_tree(whole, err));
+  return px_rename_synced(partial, whole, err);
+}
+
+static px_status commit(px_manifest *manifest, const px_history *history, const char *run,
+                        const char *partial, px_error *err) {
   px_path whole;
   PX_TRY(px_checkpoints_path(run, manifest->steps, "", &whole, err));
   PX_TRY(px_manifest_write(manifest, partial, err));
-  PX_TRY(px_rename_synced(partial, whole.text, err));
+  const bool is_repeated = history->newest.steps && history->newest.steps == manifest->steps;
+  PX_TRY((is_repeated ? replace : px_rename_synced)(partial, whole.text, err));
   return px_folder_sync(run, err); /* the first one made the folder that holds it */
 }
 
@@ -107,7 +122,7 @@ px_status px_checkpoint_save(px_manifest *manifest, px_history *history, px_save
   if (leads) PX_TRY(px_checkpoints_remove_partial(target.run, err));
   if (leads) PX_TRY(px_checkpoints_path(target.run, manifest->steps, ".partial", &partial, err));
   px_status status = write_rows(manifest, history, target, &partial, err);
-  if (status == PX_OK && leads) status = commit(manifest, target.run, partial.text, err);
+  if (status == PX_OK && leads) status = commit(manifest, history, target.run, partial.text, err);
   px_error leftover;
   if (status != PX_OK && leads && px_remove_tree(partial.text, &leftover) != PX_OK)
     px_error_append(err, "\n  Also: %s", leftover.text);

@@ -25,6 +25,6 @@ typedef struct {
 
 /* A collective. Writes the manifest's tables and fills in its base, row counts, files and digest.
  * The checkpoint appears whole, by one rename, or not at all; only then are older ones removed. No
- * other save to this folder may be under way. */
+ * other save to this folder may be under way. A full one may take the place of the newest. */
 PX_MUST_CHECK px_status px_checkpoint_save(px_manifest *manifest, px_history *history,
                                            px_save_target target, px_error *err);

@@ -61,6 +61,10 @@ static void show(inspector *self, const char *folder, uint64_t steps) {
               manifest->progress.rows_trained, px_manifest_id_rows(manifest),
               (double)px_manifest_bytes(manifest) / 1e6, manifest->digest[0] ? ", digest " : "",
               manifest->digest);
+  if (!manifest->progress.stream.rows) return;
+  px_error place = {PX_OK, ""};
+  px_stream_place_describe(&manifest->progress.stream, &place);
+  px_log_line(&self->out, "%10s  %s", "", place.text);
 }
 
 static px_status show_all(inspector *self, const char *run, px_error *err) {

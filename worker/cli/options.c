@@ -28,6 +28,13 @@ static const px_option table[] = {
      .help = "The rows to train on or to predict: files, folders or globs; plain, gzip or zstd. - "
              "is standard input.",
      .may_change = true},
+    {"follow", PX_OPTION_SWITCH, AT(follow), PX_TRAIN, "data", NULL, "false",
+     .help = "Train without end on --data, a pipe or a folder into which finished files are moved "
+             "under rising names. A file named _END ends a folder."},
+    {"sample-rows", PX_OPTION_COUNT, AT(sample_rows), PX_TRAIN, "data", "N", NULL,
+     .help = "With --follow: wait for so many first rows, and infer the columns' types from them. "
+             "Default: 10000, or 1000 under --init-from.",
+     .min = 10, .max = 1e8, .may_change = true},
     {"items", PX_OPTION_FILES, AT(items), PX_SERVE | PX_RECOMMEND | PX_EMBED, "data", "FILE...",
      NULL,
      .help =

@@ -53,6 +53,7 @@ px_status px_program_graph(px_graph *graph, const px_program_spec *spec, px_prog
     out->results[PX_RESULTS + i] = model.named.values[i];
   if (!spec->training) return PX_OK;
   px_params_describe(spec->params, graph, &spec->training->optimizer);
+  out->results[PX_RESULT_TRAINING_SCORES] = out->results[PX_RESULT_SCORES];
   px_value minimised;
   out->results[PX_RESULT_LOSS] =
       px_objective_loss(graph, &config, signature, &model, &spec->search, &minimised);
@@ -79,6 +80,7 @@ px_status px_program_build(px_program *program, const px_worker *worker, px_prog
                           .n_results = spec.training ? PX_RESULT_WEIGHTS + 1
                                                      : PX_RESULTS + values.named.count};
   if (spec.training) {
+    if (spec.training->shows_scores) lowering.n_results = PX_RESULT_TRAINING_SCORES + 1;
     lowering.gradients = &values.gradients;
     lowering.staleness = spec.training->staleness;
     lowering.next_keys = px_batch_tensors(signature);

@@ -32,6 +32,7 @@ typedef struct {
   float dropout, clip_norm; /* 0 for none */
   uint32_t staleness;
   px_precision precision;
+  bool shows_scores; /* of each step, from before its update */
 } px_training_spec;
 
 typedef struct {

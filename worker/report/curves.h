@@ -21,6 +21,8 @@ enum {
   PX_CURVE_RECALL,
   PX_CURVE_VALIDATION_NDCG,
   PX_CURVE_VALIDATION_RECALL,
+  PX_CURVE_PROGRESSIVE_AUC,
+  PX_CURVE_PROGRESSIVE_CALIBRATION,
   PX_CURVES
 };
 
@@ -40,7 +42,9 @@ static const px_json_path px_curve_paths[PX_CURVES] = {{{"steps"}},
                                                        {{"eval", "ndcg"}},
                                                        {{"eval", "recall"}},
                                                        {{"validation", "ndcg"}},
-                                                       {{"validation", "recall"}}};
+                                                       {{"validation", "recall"}},
+                                                       {{"progressive", "auc"}},
+                                                       {{"progressive", "calibration"}}};
 
 /* No line of that file is longer, with every label's name and metrics twice. */
 enum { PX_METRICS_LINE_BYTES = 1 << 16 };

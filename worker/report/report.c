@@ -128,6 +128,11 @@ static void print_quality(const px_metrics *eval, const px_series *curves, FILE 
                              .series = {curves[PX_CURVE_AUC], curves[PX_CURVE_GROUP_AUC],
                                         curves[PX_CURVE_VALIDATION_AUC]}},
                  to);
+  px_chart_print(
+      &(px_chart){"Progressive AUC", "step", .series = {curves[PX_CURVE_PROGRESSIVE_AUC]}}, to);
+  px_chart_print(&(px_chart){"Progressive calibration", "step",
+                             .series = {curves[PX_CURVE_PROGRESSIVE_CALIBRATION]}},
+                 to);
   px_chart_print(&(px_chart){"NDCG", "step",
                              .series = {curves[PX_CURVE_NDCG], curves[PX_CURVE_VALIDATION_NDCG]}},
                  to);

@@ -42,6 +42,9 @@ static inline uint32_t px_batch_tensors(const px_signature *signature) {
 enum { PX_RESULT_SCORES, PX_RESULT_WEIGHTS, PX_RESULT_LABELS, PX_RESULT_GROUPS, PX_RESULTS };
 enum { PX_RESULT_LOSS = PX_RESULT_SCORES };
 
+/* Training that shows its scores has the labels and groups too, and then those. */
+enum { PX_RESULT_TRAINING_SCORES = PX_RESULTS };
+
 /* The outputs that px_model_config names follow those, in their own types and shapes. */
 enum { PX_MAX_NAMED_OUTPUTS = 64 };
 

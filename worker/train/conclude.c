@@ -105,7 +105,7 @@ px_status px_conclude(px_conclusion *self, px_training_job *job, px_error *err) 
                             &job->time_split,
                             job->log->warnings};
   const uint64_t n_skipped =
-      job->data.selection.n_bad +
+      job->data.selection.n_bad + job->progress.stream.n_skipped +
       (job->eval_data.selection.takes_held ? 0 : job->eval_data.selection.n_bad);
   warn_if_worse(job, report.eval ? report.eval : report.validation);
   PX_TRY(px_check_unseen(job->worker->process.client, saved, &job->eval_data, "the held-out rows",
@@ -115,6 +115,7 @@ px_status px_conclude(px_conclusion *self, px_training_job *job, px_error *err) 
   const px_progress *progress = &saved->progress;
   printf("trained on %" PRIu64 " rows in %.2f s (%.0f rows/s)\n", progress->rows_trained,
          progress->train_seconds, (double)progress->rows_trained / progress->train_seconds);
+  if (job->stream) printf("progressive: loss %.6g\n", px_training_job_epoch_loss(job));
   print_metrics(report.eval ? "eval" : "validation", report.eval ? report.eval : report.validation);
   printf("saved in %s: %" PRIu64 " id rows, digest %s\n", job->folder.path.text,
          px_manifest_id_rows(saved), saved->digest);

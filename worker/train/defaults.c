@@ -24,16 +24,21 @@ static double plain_rate(uint32_t optimizer, uint32_t model) {
 static void settle_length(px_training_job *job, bool has_ids, bool fitted) {
   enum { MIN_BATCH = 16, STEPS_AN_EPOCH = 64, MIN_STEPS = 128, MAX_EPOCHS = 50, MOST_FOUND = 100 };
   px_settings *s = job->settings;
-  const uint64_t n_rows = job->data.n_rows;
+  const uint64_t n_rows = px_training_job_rows(job);
   const char *old_batch =
       s->init_from ? px_manifest_setting(&job->checkpoint.manifest, "batch-size") : NULL;
   if (px_options_settle(job->options, &s->batch_size)) {
-    s->batch_size = !has_ids ? 128 : !fitted ? 256 : n_rows < LARGE_DATA_ROWS ? 512 : 1024;
+    s->batch_size = !has_ids                   ? 128
+                    : !fitted || job->stream   ? 256
+                    : n_rows < LARGE_DATA_ROWS ? 512
+                                               : 1024;
     while (s->batch_size > MIN_BATCH && n_rows / s->batch_size < STEPS_AN_EPOCH) s->batch_size /= 2;
     if (old_batch) s->batch_size = PX_MAX(s->batch_size, strtoull(old_batch, NULL, 10));
   }
   const uint64_t epoch_steps = PX_CEIL_DIV(n_rows, s->batch_size);
-  if (job->progress.finds_length)
+  if (job->stream)
+    s->epochs = 1;
+  else if (job->progress.finds_length)
     s->epochs = MOST_FOUND;
   else if (!px_options_settle(job->options, &s->epochs))
     return;
@@ -62,9 +67,10 @@ static px_status fit_embeddings(px_training_job *job, uint32_t kind, px_error *e
   px_options *options = job->options;
   px_settings *s = job->settings;
   px_id_counts counts;
-  PX_TRY(px_ids_count(&job->data, &job->schema, &counts, err));
+  PX_TRY(px_ids_count(&job->data, &job->schema, px_training_job_rows(job), &counts, err));
   const double n_ids = fmax(counts.ids_a_row, 2), recurrence = clamped(counts.uses / 10, 1, 40),
-               plenty = clamped(counts.uses / 500, 1, 4), n_rows = (double)job->data.n_rows,
+               plenty = clamped(counts.uses / 500, 1, 4),
+               n_rows = (double)px_training_job_rows(job),
                batch = fmin((double)s->batch_size, n_rows);
   /* In few rows a signal is weak, and the whole penalty would hold its factors at 0. */
   const double eased = fmin(sqrt(n_rows / FULL_PENALTY_ROWS), 1);
@@ -104,10 +110,10 @@ px_status px_defaults_settle(px_training_job *job, px_error *err) {
   const uint32_t kind = px_settings_model(s);
   if (px_options_settle(options, &s->dim)) s->dim = kind == PX_MODEL_TWO_TOWER ? 64 : 16;
   if (kind != PX_MODEL_ONNX && px_options_settle(options, &s->hidden))
-    s->hidden = kind == PX_MODEL_MMOE                ? "64,32"
-                : !has_ids                           ? "256,128"
-                : job->data.n_rows < LARGE_DATA_ROWS ? "128,64"
-                                                     : "64,32";
+    s->hidden = kind == PX_MODEL_MMOE                         ? "64,32"
+                : !has_ids                                    ? "256,128"
+                : px_training_job_rows(job) < LARGE_DATA_ROWS ? "128,64"
+                                                              : "64,32";
   if (kind == PX_MODEL_DCN && !job->checkpoint.found && px_options_settle(options, &s->cross_rank))
     s->cross_rank =
         signature->n_fields * s->dim + signature->n_numbers > 4 * LOW_RANK ? LOW_RANK : 0;

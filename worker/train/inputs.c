@@ -31,13 +31,9 @@ static px_status skip_bad(px_worker *worker, uint64_t limit, px_dataset *data,
 
 px_status px_inputs_settle(px_worker *worker, const px_settings *settings, px_dataset *data,
                            px_schema *schema, bool infer, px_dataset *held, px_error *err) {
-  for (const px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++)
-    if (file->lacks_weight)
-      return PX_FAIL(
-          err, PX_INVALID,
-          "%s lacks the weight column\n  To train on without weights, name the column in --ignore.",
-          file->source.path);
+  PX_TRY(px_dataset_need_weights(data, err));
   PX_TRY(index_data(worker, data, err));
+  if (settings->follow) PX_TRY(px_dataset_keep_first(data, settings->sample_rows, err));
   if (infer && settings->reading.skip_bad_rows)
     PX_TRY(px_schema_infer(schema, data, &settings->reading, err));
   PX_TRY(skip_bad(worker, settings->reading.skip_bad_rows, data, schema, err));

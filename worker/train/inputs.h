@@ -4,7 +4,8 @@
 #include "worker/train/settings.h"
 
 /* Indexes open training data, skips its bad rows, and moves those of --eval-split or --eval-after
- * to `held`. With `infer`, the schema is a draft and is completed from the rows that are left. */
+ * to `held`. With `infer`, the schema is a draft and is completed from the rows that are left. Of
+ * a stream's sample, only the rows of --sample-rows count. */
 PX_MUST_CHECK px_status px_inputs_settle(px_worker *worker, const px_settings *settings,
                                          px_dataset *data, px_schema *schema, bool infer,
                                          px_dataset *held, px_error *err);

@@ -24,6 +24,19 @@ px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps, px_er
   return repair_replicas(job, err);
 }
 
+uint64_t px_training_job_rows(const px_training_job *job) {
+  enum { STREAM_ROWS = 1000000 };
+  return job->stream ? STREAM_ROWS : job->data.n_rows;
+}
+
+void px_training_job_describe_step(const px_training_job *job, px_error *text) {
+  px_error_set(text, PX_OK, "step %" PRIu64, job->position.step);
+  if (job->stream)
+    px_error_append(text, ", "), px_stream_place_describe(&job->progress.stream, text);
+  else
+    px_error_append(text, " of %" PRIu64, job->progress.planned_steps);
+}
+
 double px_training_job_epoch_loss(const px_training_job *job) {
   return px_reported_loss(&job->schema.signature.head,
                           job->progress.epoch_loss_sum / job->progress.epoch_weight);
@@ -96,10 +109,14 @@ px_status px_training_job_save(px_training_job *job, bool full, px_error *err) {
   px_status status = px_checkpoint_save(&manifest, &job->history, target, err);
   if (status == PX_OK) status = px_run_folder_note_checkpoint(&job->folder, err);
   const bool is_routine = job->validation.set && job->progress.best.steps == manifest.steps;
+  px_error place = {PX_OK, ""};
+  if (job->stream)
+    px_error_append(&place, "; "), px_stream_place_describe(&job->progress.stream, &place);
   if (status == PX_OK && !job->progress.finished && !is_routine)
-    px_log_line(job->log, "checkpoint at step %" PRIu64 ": %s, %.1f MB in %.2f s", manifest.steps,
+    px_log_line(job->log, "checkpoint at step %" PRIu64 ": %s, %.1f MB in %.2f s%s", manifest.steps,
                 manifest.base.steps ? "changes" : "full",
-                (double)px_manifest_bytes(&manifest) / 1e6, (double)(px_now_ns() - start_ns) / 1e9);
+                (double)px_manifest_bytes(&manifest) / 1e6, (double)(px_now_ns() - start_ns) / 1e9,
+                place.text);
   free(manifest.files);
   return status;
 }
@@ -122,6 +139,7 @@ void px_training_job_close(px_training_job *job, px_status status) {
   px_dataset_close(&job->validation_data);
   px_dataset_close(&job->eval_data);
   px_dataset_close(&job->data);
+  px_stream_free(&job->stream);
   px_import_free(&job->import);
   px_pretrained_free(&job->pretrained);
   px_restore_free(&job->checkpoint);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "worker/checkpoint/restore.h"
+#include "worker/data/feed/stream.h"
 #include "worker/engine/item_vectors.h"
 #include "worker/models/onnx/import.h"
 #include "worker/train/pretrained.h"
@@ -26,6 +27,7 @@ typedef struct px_training_job {
   bool resumed;
   bool widens; /* --init-from has found columns that its model lacks */
 
+  px_stream *stream; /* with --follow; `data` is then its first rows, and only until it starts */
   px_dataset data, eval_data;
   px_dataset validation_data; /* the share of the training rows by which it finds its length */
   px_catalogue catalogue;     /* in retrieval */
@@ -60,6 +62,12 @@ px_training_job px_training_job_new(px_worker *worker, px_options *options);
 /* A collective, after each loop and before anything is read from the servers. */
 PX_MUST_CHECK px_status px_training_job_end_loop(px_training_job *job, uint64_t n_steps,
                                                  px_error *err);
+
+/* The rows for which defaults and penalties are fitted. A stream counts as large data. */
+uint64_t px_training_job_rows(const px_training_job *job);
+
+/* Sets the text to "step 10 of 20", or for a stream to the step and the place. */
+void px_training_job_describe_step(const px_training_job *job, px_error *text);
 
 /* The mean training loss of the epoch so far. */
 double px_training_job_epoch_loss(const px_training_job *job);

@@ -23,7 +23,7 @@ static double rare_rows(const px_training_job *job) {
 
 static bool is_open(const px_training_job *job) {
   const px_settings *settings = job->settings;
-  return !px_options_given(job->options, &settings->epochs) && !settings->decay &&
+  return !px_options_given(job->options, &settings->epochs) && !settings->decay && !job->stream &&
          (settings->patience ||
           (job->data.n_rows >= FEWEST_ROWS && rare_rows(job) * largest_share >= FEWEST_RARE_ROWS));
 }

@@ -8,8 +8,8 @@
 #include <math.h>
 #include <sys/stat.h>
 
-enum { EVAL, VALIDATION, N_SETS };
-static const char *const set_names[N_SETS] = {"eval", "validation"};
+enum { EVAL, VALIDATION, PROGRESSIVE, N_SETS };
+static const char *const set_names[N_SETS] = {"eval", "validation", "progressive"};
 
 typedef struct {
   bool prepared;
@@ -145,12 +145,13 @@ void px_live_metrics_update(px_live_metrics *live, const px_training_job *job,
   next.checkpoint_step = job->history.newest.steps;
   next.prepared = true;
   next.steps = job->position.step;
-  next.planned_steps = job->progress.finds_length ? 0 : job->progress.planned_steps;
+  next.planned_steps = job->progress.finds_length || job->stream ? 0 : job->progress.planned_steps;
   next.rows_trained = job->progress.rows_trained;
   next.train_seconds = job->progress.train_seconds;
   next.loop = (px_loop_record){loop->epoch, loop->steps, .table_rows = loop->table_rows,
                                .loss = loop->loss, .rows_per_second = loop->rows_per_second};
-  const px_metrics *const scores[N_SETS] = {[EVAL] = loop->eval, [VALIDATION] = loop->validation};
+  const px_metrics *const scores[N_SETS] = {
+      [EVAL] = loop->eval, [VALIDATION] = loop->validation, [PROGRESSIVE] = loop->progressive};
   for (size_t set = 0; set < N_SETS; set++)
     if (scores[set]) next.scores[set] = *scores[set];
   px_lock(&live->monitor);

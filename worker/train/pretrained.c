@@ -129,6 +129,7 @@ static px_status count_covered(void *context, px_span id, uint64_t key, px_error
 
 static px_status describe(loader *with, const px_pretrained_column *it, px_error *err) {
   px_log *log = px_worker_log(with->worker);
+  if (!with->data->n_files) return PX_OK; /* a stream that is resumed has no sample */
   with->n_sampled = with->n_covered = 0;
   for (uint32_t i = 0; i < with->schema->n_columns; i++)
     if (share_ids(with->schema, it->column, i))

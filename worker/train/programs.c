@@ -27,11 +27,17 @@ static px_status build_scoring(px_training_job *job, const px_dataset *data, px_
   return px_program_build(program, job->worker, spec, err);
 }
 
+/* A stream is one epoch, with as many steps as the names of checkpoints have room for. */
+static uint64_t endless_rows(uint64_t batch_size) {
+  return PX_MIN(UINT64_C(999999999999), (UINT64_C(1) << 62) / batch_size) * batch_size;
+}
+
 static px_status plan_order(const px_training_job *job, px_order *order, px_error *err) {
   enum { MOST_IN_BATCH = 16384 };
   const px_settings *settings = job->settings;
-  *order = (px_order){job->data.n_rows,
-                      PX_MIN(settings->batch_size, job->data.n_rows),
+  const uint64_t n_rows = job->stream ? endless_rows(settings->batch_size) : job->data.n_rows;
+  *order = (px_order){n_rows,
+                      PX_MIN(settings->batch_size, n_rows),
                       job->group->rank,
                       job->group->size,
                       settings->shuffle,
@@ -52,7 +58,7 @@ static px_status plan_order(const px_training_job *job, px_order *order, px_erro
 
 px_status px_programs_build(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
-  const uint64_t n_rows = job->data.n_rows;
+  const uint64_t n_rows = px_training_job_rows(job);
   px_order order;
   PX_TRY(plan_order(job, &order, err));
   uint64_t *n_steps = &job->progress.planned_steps;
@@ -101,8 +107,9 @@ static px_status start_scoring(const px_training_job *job, px_program *program, 
 px_status px_programs_start(px_training_job *job, px_error *err) {
   const uint64_t n_epochs =
       PX_CEIL_DIV(job->progress.planned_steps, px_order_steps(&job->training.order));
-  PX_TRY(px_feed_start(job->training.feed, job->position, n_epochs,
-                       job->settings->shuffle_memory << 20, err));
+  if (!job->stream)
+    PX_TRY(px_feed_start(job->training.feed, job->position, n_epochs,
+                         job->settings->shuffle_memory << 20, err));
   PX_TRY(start_scoring(job, &job->evaluation, err));
   return start_scoring(job, &job->validation, err);
 }

@@ -143,7 +143,8 @@ static px_status take_progress(px_training_job *job, px_error *err) {
   if (saved->data.eval_rows != job->data_record.eval_rows) job->progress.lowest = (px_lowest){0};
   job->params.optimizer.schedule.n_cuts = job->progress.n_cuts;
   job->progress.train_seconds += fresh.train_seconds;
-  return check_rows(job, err);
+  job->progress.finished &= !job->stream; /* one that has ended may go on */
+  return job->stream ? PX_OK : check_rows(job, err);
 }
 
 px_status px_resume_take_state(px_training_job *job, px_error *err) {

@@ -244,6 +244,7 @@ static void begin_record(px_json *json, const px_loop_record *record, FILE *to) 
 }
 
 static px_status end_record(px_json *json, const px_loop_record *record, px_error *err) {
+  if (record->progressive) px_metrics_write_json(record->progressive, json, "progressive");
   if (record->eval) px_metrics_write_json(record->eval, json, "eval");
   if (record->validation) px_metrics_write_json(record->validation, json, "validation");
   px_json_end(json);
@@ -264,6 +265,32 @@ px_status px_run_folder_record_loop(px_run_folder *folder, const px_loop_record 
   return folder->replacing
              ? PX_OK
              : px_events_catch_up(&folder->events, folder->path.text, record->train_seconds, err);
+}
+
+static px_status keep_last_lines(const char *path, char *tail, size_t size, px_error *err) {
+  FILE *file = fopen(path, "re");
+  const bool is_read =
+      file && fseeko(file, -(off_t)size, SEEK_END) == 0 && fread(tail, 1, size, file) == size;
+  if (file) fclose(file);
+  if (!is_read) return px_file_error("read", path, err);
+  const char *cut = memchr(tail, '\n', size);
+  const size_t first = cut ? (size_t)(cut - tail) + 1 : size;
+  return px_file_replace(path, tail + first, size - first, err);
+}
+
+px_status px_run_folder_trim_metrics(px_run_folder *folder, px_error *err) {
+  enum { MOST_BYTES = 4 << 20 };
+  if (ftello(folder->metrics) < MOST_BYTES) return PX_OK;
+  const char *path = folder->metrics_path.text;
+  char *tail = NULL;
+  PX_ALLOC(tail, MOST_BYTES / 2, err);
+  const px_status status = keep_last_lines(path, tail, MOST_BYTES / 2, err);
+  free(tail);
+  PX_TRY(status);
+  px_events_close(&folder->events);
+  folder->events = (px_events){0};
+  fclose(folder->metrics);
+  return rewind_metrics(folder, UINT64_MAX, err);
 }
 
 px_status px_run_folder_summarise(px_run_folder *folder, const px_report *report,

@@ -24,6 +24,7 @@ typedef struct {
   double train_seconds;
   double loss, rows_per_second;        /* of the last loop */
   const px_metrics *eval, *validation; /* NULL if there was none */
+  const px_metrics *progressive; /* likewise: of a stream's rows, before they were trained on */
 } px_loop_record;
 
 /* Whether training has written this folder. A job.yaml alone may be the user's own. */
@@ -47,6 +48,10 @@ PX_MUST_CHECK px_status px_run_folder_note_checkpoint(px_run_folder *folder, px_
 
 PX_MUST_CHECK px_status px_run_folder_record_loop(px_run_folder *folder,
                                                   const px_loop_record *record, px_error *err);
+
+/* For a job without end: once metrics.jsonl has grown to 4 MB, drops its older half, and the events
+ * of those lines. */
+PX_MUST_CHECK px_status px_run_folder_trim_metrics(px_run_folder *folder, px_error *err);
 
 PX_MUST_CHECK px_status px_run_folder_summarise(px_run_folder *folder, const px_report *report,
                                                 uint64_t n_skipped, px_error *err);

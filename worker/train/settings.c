@@ -112,6 +112,52 @@ static px_status check_labels(const px_settings *s, px_error *err) {
   return PX_OK;
 }
 
+static px_status refuse_on_stream(const char *what, const char *why, px_error *err) {
+  return PX_FAIL(err, PX_INVALID, "--follow cannot go with %s\n  %s", what, why);
+}
+
+px_status px_settings_refuse_towers(px_error *err) {
+  return refuse_on_stream("two-tower", "It needs all items and their shares before its first step.",
+                          err);
+}
+
+px_status px_settings_refuse_lists(px_error *err) {
+  return refuse_on_stream("a loss over groups, as of --task rank",
+                          "A stream does not tell when a group is whole.", err);
+}
+
+static px_status check_stream(const px_options *options, px_error *err) {
+  static const char measured[] =
+      "Every row of a stream is scored before it is trained on; --eval adds held-out files.";
+  px_settings *s = options->values;
+  if (!s->follow)
+    return px_options_given(options, &s->sample_rows)
+               ? PX_FAIL(err, PX_INVALID, "--sample-rows is for --follow")
+               : PX_OK;
+  const struct {
+    bool holds;
+    const char *what, *why;
+  } conflicts[] = {
+      {options->command == PX_TUNE, "tune",
+       "Tune on some of the files, and follow with the settings that win."},
+      {s->data.count > 1, "several --data", "Name one folder, or - for standard input."},
+      {px_options_given(options, &s->epochs), "--epochs", "A stream is read once, until it ends."},
+      {s->shuffle && px_options_given(options, &s->shuffle), "--shuffle",
+       "A stream is trained on in its own order."},
+      {s->decay != PX_DECAY_NONE, "--decay", "A stream has no last step to decay towards."},
+      {s->patience > 0, "--patience", "A stream has no best model to go back to."},
+      {s->eval_split > 0, "--eval-split", measured},
+      {s->reading.eval_after != NULL, "--eval-after", measured},
+      {s->negative_share < 1, "--negative-share",
+       "Thin the negatives on their way, and give their factor in --weight."}};
+  for (size_t i = 0; i < PX_COUNT(conflicts); i++)
+    if (conflicts[i].holds) return refuse_on_stream(conflicts[i].what, conflicts[i].why, err);
+  if (s->reading.item) return px_settings_refuse_towers(err);
+  if (s->reading.task_given && s->reading.task == PX_RANK) return px_settings_refuse_lists(err);
+  s->shuffle = false;
+  return PX_OK;
+}
+
 const char *const px_device_names[] = {"cpu", "cuda", "test", NULL};
 
 px_status px_settings_check(const px_options *options, px_error *err) {
@@ -132,6 +178,7 @@ px_status px_settings_check(const px_options *options, px_error *err) {
                    settings->budget);
   PX_TRY(check_model(options, err));
   PX_TRY(check_labels(settings, err));
+  PX_TRY(check_stream(options, err));
   if (px_passes_parse(settings->skip_passes, &settings->skipped_passes, err) != PX_OK)
     return px_error_prefix(err, "--skip-passes: "), PX_INVALID;
   px_model_config unused;
@@ -191,6 +238,6 @@ px_training_spec px_settings_training(const px_settings *s, uint64_t n_rows, uin
                                        .schedule = {s->warmup, n_steps, .decay = s->decay},
                                        px_settings_model(s) != PX_MODEL_ONNX,
                                        s->wire == PX_PRECISION_BF16};
-  return (px_training_spec){optimizer, (float)s->dropout, (float)s->clip, (uint32_t)s->staleness,
-                            .precision = s->precision};
+  return (px_training_spec){optimizer,    (float)s->dropout, (float)s->clip, (uint32_t)s->staleness,
+                            s->precision, s->follow};
 }

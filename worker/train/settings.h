@@ -31,7 +31,8 @@ typedef struct {
   px_files data, eval, items;
   px_files pretrained; /* COL=FILE */
   px_data_options reading;
-  bool shuffle;
+  bool shuffle, follow;
+  uint64_t sample_rows;
   double eval_split, negative_share;
   uint64_t eval_every, patience, shuffle_memory;
 
@@ -85,6 +86,10 @@ typedef struct {
 
 /* Checks what can be checked without the data, and fills in the members that no option stores. */
 PX_MUST_CHECK px_status px_settings_check(const px_options *options, px_error *err);
+
+/* Why --follow cannot train a two-tower model, or one whose rows stay together in groups. */
+px_status px_settings_refuse_towers(px_error *err);
+px_status px_settings_refuse_lists(px_error *err);
 
 /* The px_model_kind that --model names. */
 uint32_t px_settings_model(const px_settings *settings);

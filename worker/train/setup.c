@@ -13,6 +13,7 @@
 #include "worker/train/programs.h"
 #include "worker/train/resume.h"
 #include "worker/train/saved_settings.h"
+#include "worker/train/streaming.h"
 #include "worker/train/widen.h"
 
 #include <errno.h>
@@ -82,13 +83,13 @@ static bool may_change_columns(const px_training_job *job) {
 static px_status open_training_data(px_training_job *job, px_error *err) {
   const px_settings *settings = job->settings;
   PX_TRY(take_model(job, err));
-  const px_status status =
-      may_change_columns(job) ? px_dataset_open_growing(&job->data, &settings->data,
-                                                        &settings->reading, &job->schema, err)
-      : job->checkpoint.found
-          ? px_dataset_open(&job->data, &settings->data, &settings->reading, &job->schema, err)
-          : px_dataset_open_first(&job->data, &settings->data, &settings->reading, &job->schema,
-                                  err);
+  const px_schema_use use = may_change_columns(job) ? PX_SCHEMA_GROW
+                            : job->checkpoint.found ? PX_SCHEMA_MATCH
+                                                    : PX_SCHEMA_DEFINE;
+  const px_status status = settings->follow
+                               ? px_streaming_open(job, use, err)
+                               : px_dataset_open_as(&job->data, &settings->data, &settings->reading,
+                                                    &job->schema, use, err);
   return px_worker_locate(job->worker, status, err);
 }
 
@@ -98,33 +99,42 @@ static px_status open_device(px_training_job *job, px_error *err) {
                              &job->accelerator, err);
 }
 
-/* `joining` is false when the job is only to be looked at, and so needs no servers. */
+static px_status settle_schema(px_training_job *job, px_error *err) {
+  px_worker *worker = job->worker;
+  px_schema *schema = &job->schema;
+  PX_TRY(px_inputs_settle(worker, job->settings, &job->data, schema,
+                          !job->checkpoint.found || may_change_columns(job), &job->eval_data, err));
+  if (!job->stream) PX_TRY(px_resume_keep_row_order(job, err));
+  px_dataset_describe(&job->data, job->stream ? "the stream's sample" : "training on", job->log);
+  if (may_change_columns(job)) px_columns_describe_new(schema, job->log);
+  job->widens = may_change_columns(job) && px_has_new_features(schema);
+  px_schema_describe(schema, job->log);
+  if (job->model.start) px_import_describe(&job->import, schema);
+  return px_inputs_review(worker, job->settings, &job->data, schema, err);
+}
+
+/* `joining` is false when the job is only to be looked at, and so needs no servers. A stream is
+ * opened after joining, since the servers would not wait as long as its first rows may take. */
 static px_status read_training_data(px_training_job *job, bool joining, px_error *err) {
   px_worker *worker = job->worker;
   const px_settings *settings = job->settings;
   px_schema *schema = &job->schema;
-  const bool resuming = joining && settings->resume, may_inherit = resuming || settings->init_from;
+  const bool resuming = joining && settings->resume,
+             opens_late = resuming || settings->init_from || settings->follow;
   int64_t start_ns = px_now_ns();
-  if (!may_inherit) PX_TRY(open_training_data(job, err));
+  if (!opens_late) PX_TRY(open_training_data(job, err));
   PX_TRY(joining ? px_worker_join(worker, err) : px_process_start(&worker->process, 1, err));
   if (joining) PX_TRY(px_worker_locate(worker, open_device(job, err), err));
-  if (may_inherit) {
+  if (opens_late) {
     PX_TRY(px_resume_find_checkpoint(job, resuming, err));
     job->settings->reading.fits_buckets =
         !px_options_given(job->options, &settings->reading.buckets);
     start_ns = px_now_ns();
     PX_TRY(open_training_data(job, err));
   }
+  if (job->stream) start_ns = px_now_ns(); /* waiting is not training */
   PX_TRY(px_worker_check_same(worker, job->import.hash, "model files", err));
-  PX_TRY(px_inputs_settle(worker, settings, &job->data, schema,
-                          !job->checkpoint.found || may_change_columns(job), &job->eval_data, err));
-  PX_TRY(px_resume_keep_row_order(job, err));
-  px_dataset_describe(&job->data, "training on", job->log);
-  if (may_change_columns(job)) px_columns_describe_new(schema, job->log);
-  job->widens = may_change_columns(job) && px_has_new_features(schema);
-  px_schema_describe(schema, job->log);
-  if (job->model.start) px_import_describe(&job->import, schema);
-  PX_TRY(px_inputs_review(worker, settings, &job->data, schema, err));
+  if (!job->stream || !job->resumed) PX_TRY(settle_schema(job, err));
   PX_TRY(px_pretrained_read(&job->pretrained, worker, job->options, schema, &job->data,
                             job->resumed, err));
   job->data_record.frozen_fingerprint = job->pretrained.frozen_fingerprint;
@@ -151,7 +161,7 @@ static px_status read_catalogue(px_training_job *job, px_error *err) {
 static px_status build_programs(px_training_job *job, px_error *err) {
   px_settings *settings = job->settings;
   PX_TRY(px_length_prepare(job, 0, err));
-  job->data_record.n_rows = job->data.n_rows;
+  job->data_record.n_rows = job->stream ? 0 : job->data.n_rows;
   PX_TRY(px_defaults_settle(job, err));
   PX_TRY(px_settings_model_config(settings, &job->schema, &job->model, err));
   if (settings->embedding_l2 > 0 && !px_worker_servers_speak(job->worker, PX_LAZY_L2_WIRE_VERSION))
@@ -164,7 +174,7 @@ static px_status build_programs(px_training_job *job, px_error *err) {
   PX_TRY(px_settings_record(job->options, &job->checkpoint, job->resumed, job->saved_settings,
                             &job->n_saved_settings, err));
   if (job->resumed)
-    PX_TRY(px_settings_check_resume(job->options, job->data.n_rows, &job->checkpoint, err));
+    PX_TRY(px_settings_check_resume(job->options, job->data_record.n_rows, &job->checkpoint, err));
   return px_programs_build(job, err);
 }
 
@@ -215,9 +225,12 @@ static void describe(px_training_job *job) {
     px_error_append(&text, " (ids: %s at %g)", px_optimizer_names[s->sparse_optimizer],
                     s->sparse_lr);
   if (has_ids && s->embedding_l2 > 0) px_error_append(&text, ", embedding L2 %g", s->embedding_l2);
-  px_log_line(job->log, "%s; %s%" PRIu64 " epoch%s in batches of %" PRIu64, text.text,
-              job->progress.finds_length ? "up to " : "", s->epochs, plural(s->epochs),
-              s->batch_size);
+  if (job->stream)
+    px_error_append(&text, "; following the stream");
+  else
+    px_error_append(&text, "; %s%" PRIu64 " epoch%s", job->progress.finds_length ? "up to " : "",
+                    s->epochs, plural(s->epochs));
+  px_log_line(job->log, "%s in batches of %" PRIu64, text.text, s->batch_size);
   if (job->validation_data.n_rows)
     px_log_line(job->log, "validating on %" PRIu64 " of the training rows%s",
                 job->validation_data.n_rows,
@@ -235,15 +248,16 @@ static void describe(px_training_job *job) {
     px_error_append(&text, ", dense weights on the servers");
   px_log_line(job->log, "%s%s", text.text, s->async ? ", asynchronous" : "");
   if (job->accelerator) describe_device(job);
-  if (s->checkpoint_steps &&
+  if (s->checkpoint_steps && (!job->stream || s->staleness) &&
       s->checkpoint_steps < PX_MIN(s->loop_steps, px_order_steps(&job->training.order)))
     px_log_line(job->log,
                 "checkpoints can be saved only every %" PRIu64
                 " steps; lower --loop-steps to save more often",
                 s->loop_steps);
+  px_error place;
+  px_training_job_describe_step(job, &place);
   if (job->resumed)
-    px_log_line(job->log, "resuming at step %" PRIu64 " of %" PRIu64 ", from %s",
-                job->position.step, job->progress.planned_steps, job->checkpoint.folder.text);
+    px_log_line(job->log, "resuming at %s, from %s", place.text, job->checkpoint.folder.text);
   else if (job->checkpoint.found)
     px_log_line(job->log, "starting from the model in %s", job->checkpoint.folder.text);
   if (job->folder.lock && !job->folder.replacing &&
@@ -292,6 +306,7 @@ px_status px_training_job_prepare(px_training_job *job, px_error *err) {
     PX_TRY(px_run_folder_open(&job->folder, job->options, job->position.step,
                               job->progress.finished, err));
   PX_TRY(px_programs_fill_tables(job, err));
+  if (job->stream) px_dataset_close(&job->data); /* its files may be deleted */
   px_import_free(&job->import);
   px_pretrained_drop_vectors(&job->pretrained);
   PX_TRY(px_training_job_end_loop(job, 0, err));

@@ -9,6 +9,7 @@
 #include "worker/train/length.h"
 #include "worker/train/live_metrics.h"
 #include "worker/train/setup.h"
+#include "worker/train/streaming.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -25,6 +26,8 @@ typedef struct {
   pace overall, epoch;
   int64_t saved_at_ns;
   bool stopping, called_off, time_is_up; /* as the workers agreed at the last loop's end */
+  px_streaming streaming;
+  int64_t shown_at_ms; /* a stream's metrics, in the log */
   px_conclusion end;
   px_live_metrics *live;
 } trainer;
@@ -34,31 +37,38 @@ static void add_to_pace(pace *sum, double n_rows, int64_t loop_ns) {
   sum->seconds += (double)loop_ns / 1e9;
 }
 
-static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
-  enum { LOSS, ROWS, WEIGHT, INTERRUPTED, CTRL_C, REPLACING, TIME_IS_UP, N_SUMS };
-  px_training_job *job = &self->job;
-  px_progress *progress = &job->progress;
+enum { LOSS, ROWS, WEIGHT, INTERRUPTED, CTRL_C, REPLACING, TIME_IS_UP, N_SUMS };
+
+/* Adds up a loop's sums over the workers, and agrees on whether to stop or to save. */
+static px_status meet(trainer *self, double sums[N_SUMS], px_error *err) {
+  const px_training_job *job = &self->job;
   const double interval_s = job->settings->checkpoint_seconds;
-  const uint64_t epoch_steps = px_order_steps(&job->training.order), first = job->position.step;
-  const int64_t start_ns = px_now_ns();
-  PX_TRY(px_program_run(&job->training, job->worker, first, n_steps, err));
-  const px_results *results = &job->training.results;
-  double sums[N_SUMS] = {[ROWS] = (double)px_rows(&results->tensors[PX_RESULT_WEIGHTS]),
-                         [INTERRUPTED] = px_interrupted() != 0,
-                         [CTRL_C] = px_interrupted() == SIGINT,
-                         [REPLACING] = job->folder.replacing,
-                         [TIME_IS_UP] =
-                             interval_s > 0 &&
-                             (double)(px_now_ns() - self->saved_at_ns) >= interval_s * 1e9};
-  for (uint64_t i = 0; i < n_steps; i++)
-    sums[LOSS] += ((const float *)results->tensors[PX_RESULT_LOSS].data)[i];
-  for (int64_t i = 0; i < px_rows(&results->tensors[PX_RESULT_WEIGHTS]); i++)
-    sums[WEIGHT] += ((const float *)results->tensors[PX_RESULT_WEIGHTS].data)[i];
+  sums[INTERRUPTED] = px_interrupted() != 0;
+  sums[CTRL_C] = px_interrupted() == SIGINT;
+  sums[REPLACING] = job->folder.replacing;
+  sums[TIME_IS_UP] =
+      interval_s > 0 && (double)(px_now_ns() - self->saved_at_ns) >= interval_s * 1e9;
   PX_TRY(px_group_sum(job->group, sums, N_SUMS, err));
   self->stopping = sums[INTERRUPTED] > 0;
   /* Ctrl-C is what one presses on noticing that --overwrite has the wrong folder. */
   self->called_off = sums[CTRL_C] > 0 && sums[REPLACING] > 0;
   self->time_is_up = sums[TIME_IS_UP] > 0;
+  return PX_OK;
+}
+
+static px_status run_loop(trainer *self, uint64_t n_steps, px_error *err) {
+  px_training_job *job = &self->job;
+  px_progress *progress = &job->progress;
+  const uint64_t epoch_steps = px_order_steps(&job->training.order), first = job->position.step;
+  const int64_t start_ns = px_now_ns();
+  PX_TRY(px_program_run(&job->training, job->worker, first, n_steps, err));
+  const px_results *results = &job->training.results;
+  double sums[N_SUMS] = {[ROWS] = (double)px_rows(&results->tensors[PX_RESULT_WEIGHTS])};
+  for (uint64_t i = 0; i < n_steps; i++)
+    sums[LOSS] += ((const float *)results->tensors[PX_RESULT_LOSS].data)[i];
+  for (int64_t i = 0; i < px_rows(&results->tensors[PX_RESULT_WEIGHTS]); i++)
+    sums[WEIGHT] += ((const float *)results->tensors[PX_RESULT_WEIGHTS].data)[i];
+  PX_TRY(meet(self, sums, err));
 
   const int64_t loop_ns = px_now_ns() - start_ns;
   progress->train_seconds += (double)loop_ns / 1e9;
@@ -145,6 +155,12 @@ static bool passed_multiple(uint64_t every, uint64_t from, uint64_t to) {
   return every && to / every > from / every;
 }
 
+static px_status save(trainer *self, bool full, px_error *err) {
+  PX_TRY(px_training_job_save(&self->job, full, err));
+  self->saved_at_ns = px_now_ns();
+  return PX_OK;
+}
+
 /* A loop, and all that happens at its end. */
 static px_status advance(trainer *self, px_error *err) {
   px_training_job *job = &self->job;
@@ -182,9 +198,53 @@ static px_status advance(trainer *self, px_error *err) {
   const bool due =
       self->time_is_up || passed_multiple(settings->checkpoint_steps, first, job->position.step);
   if (!due && !best && !self->stopping && !progress->finished) return PX_OK;
-  PX_TRY(px_training_job_save(job, best || progress->finished, err));
-  self->saved_at_ns = px_now_ns();
-  return PX_OK;
+  return save(self, best || progress->finished, err);
+}
+
+/* Of the steps since the last report. The file gets every one, and the log those before a save and
+ * one every few seconds. */
+static px_status report_stream(trainer *self, bool evaluates, bool saves, px_error *err) {
+  enum { SHOWN_EVERY_MS = 5000 };
+  px_training_job *job = &self->job;
+  px_loop_record *loop = &self->last_loop;
+  PX_TRY(px_streaming_measure(&self->streaming, job, err));
+  PX_TRY(evaluate(self, evaluates, false, err));
+  loop->progressive = &self->streaming.progressive;
+  loop->loss = loop->progressive->loss;
+  if (!px_worker_leads(job->worker)) return PX_OK;
+  if (saves || loop->eval || px_now_ms() >= self->shown_at_ms + SHOWN_EVERY_MS) {
+    px_error text;
+    px_metrics_describe(loop->progressive, &text);
+    px_log_line(job->log, "step %" PRIu64 ", progressive: %s", loop->steps, text.text);
+    if (loop->eval)
+      px_metrics_describe(loop->eval, &text), px_log_line(job->log, "  eval: %s", text.text);
+    self->shown_at_ms = px_now_ms();
+  }
+  PX_TRY(px_run_folder_record_loop(&job->folder, loop, err));
+  return px_run_folder_trim_metrics(&job->folder, err);
+}
+
+/* As `advance`, for a stream. It may only wait a little, and save what is due. A report comes
+ * before each save, so that every row is in one line of the metrics even across crashes. */
+static px_status follow(trainer *self, px_error *err) {
+  px_training_job *job = &self->job;
+  const px_settings *settings = job->settings;
+  const uint64_t first = job->position.step;
+  uint64_t n_steps = 0;
+  PX_TRY(px_streaming_begin_loop(&self->streaming, job, &n_steps, err));
+  PX_TRY(n_steps ? run_loop(self, n_steps, err) : meet(self, (double[N_SUMS]){0}, err));
+  if (n_steps) PX_TRY(px_streaming_end_loop(&self->streaming, job, n_steps, err));
+  const uint64_t step = job->position.step;
+  const bool finished = job->progress.finished,
+             due = self->time_is_up || self->stopping ||
+                   passed_multiple(settings->checkpoint_steps, first, step),
+             saves = finished || (due && !self->called_off && step > job->history.newest.steps),
+             evaluates = passed_multiple(settings->eval_every, first, step);
+  self->end.evaluated &= !n_steps;
+  if (self->streaming.n_unreported &&
+      (saves || evaluates || passed_multiple(settings->loop_steps, first, step)))
+    PX_TRY(report_stream(self, evaluates, saves, err));
+  return saves ? save(self, finished, err) : PX_OK;
 }
 
 static px_status train(trainer *self, px_error *err) {
@@ -199,20 +259,22 @@ static px_status train(trainer *self, px_error *err) {
   px_interrupt_widen();
   self->saved_at_ns = px_now_ns();
   while (!job->progress.finished && !self->stopping) {
-    PX_TRY(advance(self, err));
+    PX_TRY((job->stream ? follow : advance)(self, err));
     px_live_metrics_update(self->live, job, &self->last_loop);
   }
-  PX_TRY(px_timeline_show_split(job->worker, &job->time_split, err));
+  if (self->last_loop.steps) PX_TRY(px_timeline_show_split(job->worker, &job->time_split, err));
+  px_error place;
+  px_training_job_describe_step(job, &place);
   if (!job->progress.finished && self->called_off)
     px_log_line(
         job->log,
         "stopped without saving, so the run in %s is kept; to replace it, start this job again",
         job->folder.path.text);
+  else if (!job->position.step)
+    px_log_line(job->log, "stopped before the first step");
   else if (!job->progress.finished)
-    px_log_line(job->log,
-                "stopped at step %" PRIu64 " of %" PRIu64
-                "; to resume: paramux-worker train %s/job.yaml --resume",
-                job->position.step, job->progress.planned_steps, job->folder.path.text);
+    px_log_line(job->log, "stopped at %s; to resume: paramux-worker train %s/job.yaml --resume",
+                place.text, job->folder.path.text);
   else
     PX_TRY(px_conclude(&self->end, job, err));
   return px_timeline_write(&job->timeline, job->worker, err);
@@ -227,6 +289,7 @@ px_status px_train_after(px_search *search, px_worker *worker, px_options *optio
   self.job.search = search;
   px_status status = px_worker_finish(worker, train(&self, err), err);
   if (status == PX_OK && !self.job.progress.finished) status = PX_STOPPED;
+  px_streaming_free(&self.streaming);
   px_conclusion_free(&self.end);
   px_live_metrics_stop(&self.live);
   px_training_job_close(&self.job, status);

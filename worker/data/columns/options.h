@@ -20,5 +20,6 @@ typedef struct {
   /* For an imported model: called once the columns' types are inferred, and before the task is. */
   px_status (*fit)(void *context, px_schema *schema, px_error *err);
   void *fit_context;
+  size_t base_bytes; /* unless 0, so many at the start of each path name the folder of a stream */
   bool fits_buckets; /* `buckets` was not given, so each column gets what suits it */
 } px_data_options;

@@ -34,7 +34,8 @@ static px_status add_rows(counter *self, size_t stride, px_error *err) {
   return PX_OK;
 }
 
-static px_status count(counter *self, const px_dataset *data, px_id_counts *counts, px_error *err) {
+static px_status count(counter *self, const px_dataset *data, uint64_t n_rows, px_id_counts *counts,
+                       px_error *err) {
   const uint64_t n_blocks = px_sample_blocks(data, MOST_BLOCKS);
   for (uint64_t i = 0; i < n_blocks; i++) {
     PX_TRY(px_sample_read(&self->buffer, data, i, n_blocks, err));
@@ -45,18 +46,18 @@ static px_status count(counter *self, const px_dataset *data, px_id_counts *coun
   if (!self->keys.count) return PX_OK;
   double n_once = 0;
   for (size_t i = 0; i < self->keys.count; i++) n_once += self->keys.seen[i].occurrences == 1;
-  const double growth = (double)data->n_rows / self->n_rows,
+  const double growth = (double)n_rows / self->n_rows,
                n_distinct =
                    px_sketch_distinct(&self->keys) * pow(growth, n_once / (double)self->keys.count);
   *counts = (px_id_counts){self->n_ids / self->n_rows, self->n_ids * growth / n_distinct};
   return PX_OK;
 }
 
-px_status px_ids_count(const px_dataset *data, const px_schema *schema, px_id_counts *counts,
-                       px_error *err) {
+px_status px_ids_count(const px_dataset *data, const px_schema *schema, uint64_t n_rows,
+                       px_id_counts *counts, px_error *err) {
   counter self = {0};
   px_status status = px_parser_new(schema, true, &self.parser, err);
-  if (status == PX_OK) status = count(&self, data, counts, err);
+  if (status == PX_OK) status = count(&self, data, n_rows, counts, err);
   px_parser_free(&self.parser);
   px_row_buffer_free(&self.buffer);
   px_sketch_free(&self.keys);

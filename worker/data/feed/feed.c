@@ -7,6 +7,7 @@
 #include "worker/data/features/parsed.h"
 #include "worker/data/features/parser.h"
 #include "worker/data/feed/mixer.h"
+#include "worker/data/feed/selection.h"
 
 enum { MAX_READERS = 14 };
 
@@ -38,7 +39,39 @@ struct px_feed {
   px_mixer mixer;
   px_row_buffer buffers[2];
   loaded_window windows[2];
+  bool is_offered, skips_bad;
+  px_skipped skipped; /* under the lock */
+  const px_row *first_skipped;
 };
+
+/* Moves the good rows up. */
+static px_status skip_bad(px_feed *self, px_parser *parser, const px_row_buffer *buffer,
+                          px_row *rows, size_t *n_rows, px_error *err) {
+  size_t n_kept = 0;
+  for (size_t i = 0, n_good = 0; i < *n_rows; i++) {
+    PX_TRY(px_rows_find_bad(parser, buffer, rows + i, *n_rows - i, &n_good, err));
+    memmove(rows + n_kept, rows + i, n_good * sizeof *rows);
+    n_kept += n_good;
+    if ((i += n_good) == *n_rows) break;
+    px_lock(&self->monitor);
+    if (!self->skipped.count++ || rows + i < self->first_skipped) {
+      self->first_skipped = rows + i;
+      self->skipped = (px_skipped){self->skipped.count, buffer, rows[i], *err};
+    }
+    px_unlock(&self->monitor);
+  }
+  *n_rows = n_kept;
+  return PX_OK;
+}
+
+static px_status parse(px_feed *self, uint32_t slot, const px_row_buffer *buffer, px_row *rows,
+                       size_t n_rows, px_tensor *tensors, px_error *err) {
+  if (self->data->parsed)
+    return px_parsed_batch(self->data->parsed, rows, n_rows, &self->slots[slot].replayed, tensors,
+                           err);
+  if (self->skips_bad) PX_TRY(skip_bad(self, self->parsers[slot], buffer, rows, &n_rows, err));
+  return px_parser_run(self->parsers[slot], buffer, rows, n_rows, tensors, err);
+}
 
 static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *tensors,
                       px_error *err) {
@@ -51,14 +84,10 @@ static px_status fill(void *context, uint32_t slot, uint64_t batch, px_tensor *t
   size_t n_rows = 0;
   px_row *rows = px_order_batch(&self->order, window->buffer, batch - window->first_batch, &n_rows);
   filled_slot filled = {.step = self->from.step + batch};
-  if (filled.step < px_order_steps(&self->order))
+  if (!self->is_offered && filled.step < px_order_steps(&self->order))
     filled.fingerprint = px_row_buffer_fingerprint(window->buffer, rows, n_rows);
   n_rows = px_rows_drop_bad(self->data, rows, n_rows);
-  const px_status status =
-      self->data->parsed
-          ? px_parsed_batch(self->data->parsed, rows, n_rows, &self->slots[slot].replayed, tensors,
-                            err)
-          : px_parser_run(self->parsers[slot], window->buffer, rows, n_rows, tensors, err);
+  const px_status status = parse(self, slot, window->buffer, rows, n_rows, tensors, err);
   if (status == PX_OK)
     *(uint64_t *)tensors[PX_BATCH_RNG_SEED].data =
         px_random(px_random(self->order.seed + PX_GOLDEN, self->order.rank), filled.step);
@@ -165,6 +194,22 @@ px_status px_feed_start(px_feed *feed, px_position from, uint64_t n_epochs, uint
   feed->end_step = n_epochs * px_order_steps(&feed->order);
   return px_thread_start(&feed->loader, "px-loader", load, feed, err);
 }
+
+void px_feed_offer(px_feed *feed, const px_row_buffer *dealt, uint64_t first_step, uint64_t n_steps,
+                   bool skips_bad) {
+  loaded_window *window = feed->windows;
+  px_lock(&feed->monitor);
+  const uint64_t first = window->end_batch;
+  *window = (loaded_window){dealt, .first_batch = first, first + n_steps, n_steps};
+  feed->from.step = first_step - first;
+  feed->is_offered = true;
+  feed->skips_bad = skips_bad;
+  feed->skipped.count = 0;
+  px_unlock(&feed->monitor);
+  px_queue_source_allow(feed->source, first + n_steps);
+}
+
+const px_skipped *px_feed_skipped(const px_feed *feed) { return &feed->skipped; }
 
 uint64_t px_feed_fingerprint(px_feed *feed, uint64_t step) {
   px_lock(&feed->monitor);

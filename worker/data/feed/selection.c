@@ -3,7 +3,6 @@
 
 #include "actors/base/memory.h"
 #include "actors/base/numbers.h"
-#include "worker/data/features/parser.h"
 
 #include <inttypes.h>
 
@@ -55,6 +54,17 @@ px_status px_dataset_skip_in_place(px_dataset *data, px_dataset *held, px_error 
   return px_dataset_number_rows(held, err);
 }
 
+px_status px_rows_find_bad(px_parser *parser, const px_row_buffer *buffer, const px_row *rows,
+                           size_t n_rows, size_t *n_good, px_error *err) {
+  const px_status status = px_parser_check(parser, buffer, rows, n_rows, n_good, err);
+  if (status != PX_INVALID) return status;
+  const px_row *row = &rows[*n_good];
+  if (buffer->data->reader->row_name || !memchr(buffer->bytes + row->at, '\n', row->size - 1))
+    return PX_OK;
+  px_error_append(err, "\n  It spans several lines, so skipping it could lose good rows.");
+  return px_row_locate(buffer, row, err);
+}
+
 typedef struct {
   px_dataset *data;
   px_group *group;
@@ -69,17 +79,11 @@ static px_status screen_block(screen *self, uint64_t block, px_error *err) {
   const px_row_buffer *buffer = &self->buffer;
   PX_TRY(px_row_buffer_read(&self->buffer, self->data, block, err));
   for (size_t i = 0, n_good = 0; i < buffer->n_rows; i++) {
-    const px_status status =
-        px_parser_check(self->parser, buffer, buffer->rows + i, buffer->n_rows - i, &n_good, err);
-    if (status == PX_OK) break;
-    if (status != PX_INVALID) return status;
-    const px_row *row = &buffer->rows[i += n_good];
-    if (!self->data->reader->row_name && memchr(buffer->bytes + row->at, '\n', row->size - 1)) {
-      px_error_append(err, "\n  It spans several lines, so skipping it could lose good rows.");
-      return px_row_locate(buffer, row, err);
-    }
+    PX_TRY(
+        px_rows_find_bad(self->parser, buffer, buffer->rows + i, buffer->n_rows - i, &n_good, err));
+    if ((i += n_good) == buffer->n_rows) break;
     PX_RESERVE(self->mine, self->capacity, self->n_mine + 1, err);
-    self->mine[self->n_mine++] = row->number;
+    self->mine[self->n_mine++] = buffer->rows[i].number;
   }
   return px_group_at_work(self->group, err);
 }

@@ -2,7 +2,13 @@
  * if the files held no others. */
 #pragma once
 
-#include "worker/data/reader/dataset.h"
+#include "worker/data/features/parser.h"
+
+/* Counts the rows before the first bad one, and leaves in `err` what is wrong with that. Fails only
+ * if it must not be skipped. */
+PX_MUST_CHECK px_status px_rows_find_bad(px_parser *parser, const px_row_buffer *buffer,
+                                         const px_row *rows, size_t n_rows, size_t *n_good,
+                                         px_error *err);
 
 /* A collective that parses every row, leaves out those that are bad, and logs how many. More than
  * `limit` are an error. */

@@ -52,6 +52,16 @@ static px_status check_format(const char *path, px_format found, const px_file_o
   return PX_OK;
 }
 
+px_status px_reader_check_same(const px_reader *before, const px_reader *reader,
+                               const px_data_file *file, px_error *err) {
+  if (before == reader) return PX_OK;
+  return PX_FAIL(
+      err, PX_INVALID,
+      "%s is %s, unlike the files before it\n  Give text, or Parquet, Arrow and ORC, but "
+      "not both at once.",
+      file->source.path, reader == &px_arrow_reader ? "not text" : "text");
+}
+
 /* A model reads typed columns wherever it reads a table of text, but one data set is one or the
  * other. */
 static px_status choose_reader(px_dataset *data, const px_data_file *file,
@@ -67,12 +77,9 @@ static px_status choose_reader(px_dataset *data, const px_data_file *file,
                    px_format_names[with->schema->format]);
   if (!has_types) PX_TRY(check_format(path, found, with, err));
   const px_reader *reader = has_types ? &px_arrow_reader : px_reader_of(with->schema->format);
-  if (!data->reader || data->reader == reader) return data->reader = reader, PX_OK;
-  return PX_FAIL(
-      err, PX_INVALID,
-      "%s is %s, unlike the files before it\n  Give text, or Parquet, Arrow and ORC, but "
-      "not both at once.",
-      path, has_types ? "not text" : "text");
+  if (data->reader) PX_TRY(px_reader_check_same(data->reader, reader, file, err));
+  data->reader = reader;
+  return PX_OK;
 }
 
 /* Takes in the newest file, whose source is open. */
@@ -120,8 +127,13 @@ static px_status finish(px_dataset *data, const px_data_options *options, const 
 
 static px_status open_files(px_dataset *data, const px_files *paths, px_file_opening with,
                             px_error *err) {
+  if (!paths) {
+    PX_TRY(add_file(data, &with, err));
+    return finish(data, with.options, with.schema, err);
+  }
   PX_TRY(px_paths_expand(paths, &data->paths, err));
-  with.base_bytes = px_paths_base(paths);
+  with.base_bytes = with.options->base_bytes ? with.options->base_bytes : px_paths_base(paths);
+  with.follows_first = with.options->base_bytes && !with.draft && !with.growing;
   PX_ALLOC(data->files, data->paths.count, err);
   for (size_t i = 0; i < data->paths.count; i++) {
     PX_TRY(px_source_open(&data->files[data->n_files++].source, data->paths.paths[i], err));
@@ -161,9 +173,11 @@ px_status px_dataset_open_first(px_dataset *data, const px_files *paths,
   return open_files(data, paths, (px_file_opening){options, schema, .schema = schema}, err);
 }
 
-px_status px_dataset_open_growing(px_dataset *data, const px_files *paths,
-                                  const px_data_options *options, px_schema *schema,
-                                  px_error *err) {
+px_status px_dataset_open_as(px_dataset *data, const px_files *paths,
+                             const px_data_options *options, px_schema *schema, px_schema_use use,
+                             px_error *err) {
+  if (use == PX_SCHEMA_DEFINE) return px_dataset_open_first(data, paths, options, schema, err);
+  if (use == PX_SCHEMA_MATCH) return px_dataset_open(data, paths, options, schema, err);
   PX_TRY(keep_missing_words(options, schema, err));
   return open_files(data, paths, (px_file_opening){options, .schema = schema, .growing = schema},
                     err);
@@ -174,10 +188,15 @@ px_status px_dataset_open(px_dataset *data, const px_files *paths, const px_data
   return open_files(data, paths, (px_file_opening){options, .schema = schema}, err);
 }
 
+px_status px_dataset_take_source(px_dataset *data, px_source source, px_error *err) {
+  if (!(data->files = calloc(1, sizeof *data->files)))
+    return px_source_close(&source), PX_OUT_OF_MEMORY(err);
+  data->files[data->n_files++].source = source;
+  return PX_OK;
+}
+
 px_status px_dataset_open_source(px_dataset *data, px_source source, const px_data_options *options,
                                  const px_schema *schema, px_error *err) {
-  PX_ALLOC(data->files, 1, err);
-  data->files[data->n_files++].source = source;
-  PX_TRY(add_file(data, &(px_file_opening){options, .schema = schema}, err));
-  return finish(data, options, schema, err);
+  PX_TRY(px_dataset_take_source(data, source, err));
+  return px_dataset_open(data, NULL, options, schema, err);
 }

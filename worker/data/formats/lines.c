@@ -116,6 +116,13 @@ px_status px_lines_index(px_indexer *self, px_group *group, px_error *err) {
   return px_index_close(self, err);
 }
 
+size_t px_lines_whole(const px_data_file *file, px_span text) {
+  const char *at = text.at;
+  for (const char *stop; (stop = px_row_end(at, text.at + text.size, table_of(file)->syntax));)
+    at = stop + 1;
+  return (size_t)(at - text.at);
+}
+
 px_status px_lines_cut(px_row_buffer *buffer, const px_data_file *file, px_row row, px_error *err) {
   const px_table_file *table = table_of(file);
   for (; row.at < buffer->size; row.at += row.size + 1, row.position += row.size + 1) {

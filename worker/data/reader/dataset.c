@@ -21,12 +21,23 @@ px_status px_dataset_need_labels(const px_dataset *data, px_error *err) {
   return PX_OK;
 }
 
+px_status px_dataset_need_weights(const px_dataset *data, px_error *err) {
+  for (const px_data_file *file = data->files; file < PX_END(data->files, data->n_files); file++)
+    if (file->lacks_weight)
+      return PX_FAIL(
+          err, PX_INVALID,
+          "%s lacks the weight column\n  To train on without weights, name the column in --ignore.",
+          file->source.path);
+  return PX_OK;
+}
+
 void px_dataset_close(px_dataset *data) {
   free(data->selection.block_starts);
   if (data->selection.takes_held || data->selection.takes_validation) *data = (px_dataset){0};
   for (size_t i = 0; i < data->n_files; i++) {
     px_source_close(&data->files[i].source);
     px_source_close(&data->files[i].labels);
+    if (data->files[i].borrows_layout) continue;
     if (data->files[i].layout && data->reader->free_layout)
       data->reader->free_layout(data->files[i].layout);
     free(data->files[i].layout);

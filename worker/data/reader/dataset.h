@@ -88,8 +88,9 @@ typedef struct {
   px_block_start *blocks; /* one for each block of stored rows, and one for the end */
 } px_dataset;
 
-/* Fails unless every file has labels. */
+/* Fails unless every file has labels; or the weights, if the model has a column of those. */
 PX_MUST_CHECK px_status px_dataset_need_labels(const px_dataset *data, px_error *err);
+PX_MUST_CHECK px_status px_dataset_need_weights(const px_dataset *data, px_error *err);
 
 void px_dataset_close(px_dataset *data);
 

@@ -9,18 +9,23 @@
 #include <errno.h>
 #include <glob.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MAX_DEPTH = 16, MAX_FILES = 1 << 20 };
 
-static px_status add_name(px_files *found, const char *path, unsigned depth, px_error *err);
+typedef struct {
+  px_path_visit *visit;
+  void *context;
+} walker;
 
-static px_status add_folder(px_files *found, const char *path, unsigned depth, px_error *err) {
+static px_status walk(const walker *self, const char *path, unsigned depth, px_error *err);
+
+static px_status walk_folder(const walker *self, const char *path, unsigned depth, px_error *err) {
   if (depth == MAX_DEPTH)
     return PX_FAIL(err, PX_INVALID,
                    "%s lies %d folders deep\n  Look for a link that leads in a circle.", path,
                    MAX_DEPTH);
   DIR *listing = opendir(path);
+  if (!listing && depth && errno == ENOENT) return self->visit(self->context, path, NULL, err);
   if (!listing) return PX_FAIL(err, PX_INVALID, "cannot open %s: %s", path, strerror(errno));
   px_status status = PX_OK;
   for (const struct dirent *entry; status == PX_OK && (entry = readdir(listing));) {
@@ -28,15 +33,24 @@ static px_status add_folder(px_files *found, const char *path, unsigned depth, p
     px_path inside;
     status = px_path_format(&inside, err, "%s%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/",
                             entry->d_name);
-    if (status == PX_OK) status = add_name(found, inside.text, depth + 1, err);
+    if (status == PX_OK) status = walk(self, inside.text, depth + 1, err);
   }
   closedir(listing);
   return status;
 }
 
-static px_status add_name(px_files *found, const char *path, unsigned depth, px_error *err) {
+static px_status walk(const walker *self, const char *path, unsigned depth, px_error *err) {
   struct stat info;
-  if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) return add_folder(found, path, depth, err);
+  const bool exists = stat(path, &info) == 0;
+  if (exists && S_ISDIR(info.st_mode)) return walk_folder(self, path, depth, err);
+  return self->visit(self->context, path, exists ? &info : NULL, err);
+}
+
+px_status px_paths_walk(const char *folder, px_path_visit *visit, void *context, px_error *err) {
+  return walk_folder(&(walker){visit, context}, folder, 0, err);
+}
+
+px_status px_paths_add(px_files *found, const char *path, px_error *err) {
   if (found->count == MAX_FILES)
     return PX_FAIL(err, PX_INVALID, "there are more than %d data files", MAX_FILES);
   PX_RESERVE(found->paths, found->capacity, found->count + 1, err);
@@ -45,12 +59,23 @@ static px_status add_name(px_files *found, const char *path, unsigned depth, px_
   return PX_OK;
 }
 
+/* A file that cannot be looked at is reported when it is opened. */
+static px_status add_visited(void *found, const char *path, const struct stat *info,
+                             px_error *err) {
+  (void)info;
+  return px_paths_add(found, path, err);
+}
+
+static px_status add_name(px_files *found, const char *path, px_error *err) {
+  return walk(&(walker){add_visited, found}, path, 0, err);
+}
+
 static px_status add_matches(px_files *found, const char *pattern, px_error *err) {
   glob_t matches = {0};
   px_status status =
       glob(pattern, GLOB_NOSORT, NULL, &matches) == GLOB_NOSPACE ? PX_OUT_OF_MEMORY(err) : PX_OK;
   for (size_t i = 0; status == PX_OK && i < matches.gl_pathc; i++)
-    status = add_name(found, matches.gl_pathv[i], 0, err);
+    status = add_name(found, matches.gl_pathv[i], err);
   globfree(&matches);
   return status;
 }
@@ -65,7 +90,7 @@ px_status px_paths_expand(const px_files *names, px_files *found, px_error *err)
     const size_t before = found->count;
     struct stat info;
     const bool is_pattern = strpbrk(name, "*?[") && lstat(name, &info) != 0;
-    PX_TRY(is_pattern ? add_matches(found, name, err) : add_name(found, name, 0, err));
+    PX_TRY(is_pattern ? add_matches(found, name, err) : add_name(found, name, err));
     if (found->count == before)
       return PX_FAIL(err, PX_INVALID,
                      is_pattern ? "no file matches %s" : "the folder %s holds no files", name);

@@ -21,7 +21,8 @@ typedef struct {
   uint32_t row_bytes;   /* unless 0, the size of every row */
   uint64_t layout_hash; /* joins its rows' fingerprints, so that moved columns show */
   void *layout;         /* the reader's own */
-  px_source labels;     /* if they are in a file of their own */
+  bool borrows_layout;
+  px_source labels; /* if they are in a file of their own */
 } px_data_file;
 
 /* The handle of a loaded row. */

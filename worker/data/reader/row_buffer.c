@@ -113,6 +113,31 @@ px_status px_row_buffer_read(px_row_buffer *buffer, const px_dataset *data, uint
   return px_row_buffer_add(buffer, data, block, 0, PX_BLOCK_ROWS, err);
 }
 
+px_status px_dataset_find_row(const px_dataset *data, uint64_t row, px_block_start *start,
+                              px_error *err) {
+  const uint64_t block = row / PX_BLOCK_ROWS, n_before = row % PX_BLOCK_ROWS;
+  *start = data->blocks[row == data->n_stored_rows ? px_dataset_blocks(data) : block];
+  if (!n_before || row == data->n_stored_rows) return PX_OK;
+  px_row_buffer buffer = {0};
+  const px_status status = px_row_buffer_read(&buffer, data, block, err);
+  if (status == PX_OK)
+    *start = (px_block_start){buffer.rows[n_before].position,
+                              start->fingerprint +
+                                  px_row_buffer_fingerprint(&buffer, buffer.rows, n_before)};
+  px_row_buffer_free(&buffer);
+  return status;
+}
+
+px_status px_dataset_keep_first(px_dataset *data, uint64_t n_rows, px_error *err) {
+  if (n_rows >= data->n_rows) return PX_OK;
+  px_block_start end;
+  PX_TRY(px_dataset_find_row(data, n_rows, &end, err));
+  data->n_rows = data->n_stored_rows = n_rows;
+  data->blocks[px_dataset_blocks(data)] = end;
+  data->fingerprint = end.fingerprint;
+  return PX_OK;
+}
+
 void px_row_buffer_shuffle(px_row_buffer *buffer, uint64_t seed, uint64_t first) {
   for (size_t i = 1; i < buffer->n_rows; i++) {
     px_row *other = &buffer->rows[px_random_below(px_random(seed, first + i), i + 1)];

@@ -24,6 +24,12 @@ PX_MUST_CHECK px_status px_row_buffer_read(px_row_buffer *buffer, const px_datas
 PX_MUST_CHECK px_status px_row_buffer_add(px_row_buffer *buffer, const px_dataset *data,
                                           uint64_t block, size_t first, size_t end, px_error *err);
 
+/* Both are for an indexed data set with no selection. The first finds where a row starts, or the
+ * end if it is the number of rows. The second leaves out all after the first `n_rows`. */
+PX_MUST_CHECK px_status px_dataset_find_row(const px_dataset *data, uint64_t row,
+                                            px_block_start *start, px_error *err);
+PX_MUST_CHECK px_status px_dataset_keep_first(px_dataset *data, uint64_t n_rows, px_error *err);
+
 /* Puts the rows in a random order, by the numbers of the stream `seed` from `first` on. */
 void px_row_buffer_shuffle(px_row_buffer *buffer, uint64_t seed, uint64_t first);
 

@@ -31,7 +31,8 @@ px_status px_source_open(px_source *source, const char *path, px_error *err) {
 
 void px_source_close(px_source *source) {
   if (source->is_open) close(source->descriptor);
-  source->is_open = false;
+  if (source->owns_bytes) free((char *)source->bytes);
+  source->is_open = source->owns_bytes = false;
 }
 
 /* Moves an offset to its place in the descriptor or the bytes, and cuts a size to what follows
@@ -91,7 +92,7 @@ px_status px_source_check_unwritten(const px_source *source, px_error *err) {
 void px_source_locate(const px_source *source, uint64_t offset, px_error *err) {
   char buffer[BUFFER_BYTES];
   px_error unread;
-  uint64_t line = 1;
+  uint64_t line = source->lines_before + 1;
   for (uint64_t at = 0; at < offset; at += sizeof buffer) {
     const size_t size = PX_MIN(offset - at, sizeof buffer);
     if (px_source_read(source, at, buffer, size, &unread) != PX_OK) break;

@@ -19,6 +19,8 @@ typedef struct {
   struct px_arrow_stream *batches; /* likewise: a table in memory, which can be read once */
   const px_extent *extents;        /* unless NULL, where its bytes are; borrowed, and in order */
   size_t n_extents;
+  uint64_t lines_before; /* if it is a later part of a pipe's text */
+  bool owns_bytes;       /* closing it frees them */
   bool is_open;
   bool is_stream; /* it came as a pipe, which has to be spooled first */
   int descriptor;

@@ -218,14 +218,21 @@ static bool has_only_returns(px_span start) {
          !memchr(start.at, '\n', start.size) && !memchr(start.at, '\0', start.size);
 }
 
+static const struct {
+  bool (*shows)(px_span start);
+  decoder *decode;
+} layers[] = {{is_gzip, decode_gzip},
+              {is_zstd, decode_zstd},
+              {is_utf16, decode_utf16},
+              {has_only_returns, decode_returns}};
+
+bool px_spool_is_packed(px_span start) {
+  for (size_t i = 0; start.size >= 8 && i < PX_COUNT(layers); i++)
+    if (layers[i].shows(start)) return true;
+  return false;
+}
+
 px_status px_spool_unpack(px_source *source, px_error *err) {
-  static const struct {
-    bool (*shows)(px_span start);
-    decoder *decode;
-  } layers[] = {{is_gzip, decode_gzip},
-                {is_zstd, decode_zstd},
-                {is_utf16, decode_utf16},
-                {has_only_returns, decode_returns}};
   if (source->is_stream) PX_TRY(spool(source, copy_stream, err));
   char start[BUFFER_BYTES];
   for (size_t i = 0; i < PX_COUNT(layers); i++) {

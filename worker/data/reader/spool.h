@@ -2,6 +2,7 @@
  * input is copied once, to a file in $TMPDIR that has no name and so never outlives the process. */
 #pragma once
 
+#include "actors/base/text.h"
 #include "worker/data/reader/source.h"
 
 #include <stdio.h>
@@ -19,6 +20,9 @@ px_status px_spool_fail(const char *path, px_error *err);
  * bytes. */
 PX_MUST_CHECK px_status px_spool_adopt(px_source *source, FILE *written, px_status status,
                                        px_error *err);
+
+/* Whether a file that starts like this is other than plain. */
+bool px_spool_is_packed(px_span start);
 
 /* Replaces the bytes of an open source with plain ones, unless they are. */
 PX_MUST_CHECK px_status px_spool_unpack(px_source *source, px_error *err);

@@ -1,0 +1,324 @@
+"""train --follow: the model follows from the order of the rows, and never from their arrival."""
+
+import gzip
+import io
+import os
+import pathlib
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+from harness import (
+    ROOT,
+    checkpoints,
+    command,
+    descendants,
+    digest,
+    last_words,
+    loops,
+    predict,
+    refusal,
+    run,
+    summary,
+    train,
+    write,
+)
+from sklearn import metrics
+from streams import (
+    HEADER,
+    SMALL,
+    await_checkpoint,
+    cut,
+    digest_at_end,
+    end,
+    events,
+    follow,
+    kill_at_random,
+    move_in,
+    piped,
+    replay,
+    saved_place,
+    saved_steps,
+    text,
+)
+
+ROWS = events(1500)
+OFTEN = ["--checkpoint-every", "0.05s"]
+EVICTING = ["--max-rows", 1024, "--ttl", 8, "--min-count", 2, "--warmup", 5, "--dropout", 0.1]
+
+
+def stop_at(start, step, *args):
+    process = start(follow(*SMALL, *OFTEN, *args))
+    await_checkpoint(process, step)
+    process.terminate()
+    return last_words(process, 75)
+
+
+def test_a_stream_gives_the_model_of_one_pass_in_file_order():
+    plain = ["--dim", 4, "--hidden", 8, "--batch-size", 32, "--lr", 0.05]
+    write("all.csv", [HEADER, *ROWS])
+    once = digest("--data", "all.csv", *plain, "--epochs", 1, "--no-shuffle")
+    followed = replay(ROWS, *plain)
+    assert (followed["model_digest"], followed["rows_trained"]) == (once, len(ROWS))
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("more", [EVICTING, ["--staleness", 2, "--loop-steps", 5]])
+def test_neither_files_nor_pauses_nor_saves_change_a_bit(start, more):
+    calm = replay(ROWS, *SMALL, *more)["model_digest"]
+    os.mkdir("in")
+    process = start(follow(*SMALL, *more, *OFTEN))
+    for number, part in enumerate(cut(ROWS, 90)):
+        content = text(part).encode()
+        move_in(f"{number // 9}/{number:03}", gzip.compress(content) if number % 3 else content)
+        time.sleep(0.02)
+    move_in("9-header-alone", text([]))
+    move_in("9-empty", "")
+    for unfinished in ("9.part", "9.tmp/x", ".9", "_SUCCESS", "_temporary/9"):
+        move_in(unfinished, "not,data\n")
+    end()
+    assert digest_at_end(process) == calm
+
+    process = start(follow(*SMALL, *more, *OFTEN, data="-", out="pipe"), subprocess.PIPE)
+    joined = "".join(text(part) for part in cut(ROWS, 400)).rstrip()  # the header recurs
+    for piece in cut(joined, 2000):  # in the middle of lines
+        process.stdin.write(piece)
+        process.stdin.flush()
+        time.sleep(0.01)
+    assert digest_at_end(process, "pipe") == calm
+
+
+def test_rows_are_scored_before_they_are_trained_on():
+    every_step = ["--checkpoint-every", 1, "--keep", 99]
+    replay(ROWS[:900], "--model", "lr", "--batch-size", 200, *every_step, out="run")
+    assert [loop["progressive"]["rows"] for loop in loops()] == [200, 200, 200, 200, 100]
+    for before, loop in zip(checkpoints(), loops()[1:], strict=False):
+        batch = ROWS[(loop["steps"] - 1) * 200 : loop["rows_trained"]]
+        scores = [float(line) for line in predict(write("batch.csv", [HEADER, *batch]), before)]
+        labels = [int(row[0]) for row in batch]
+        expected = {
+            "loss": metrics.log_loss(labels, scores),
+            "auc": metrics.roc_auc_score(labels, scores),
+            "calibration": sum(scores) / sum(labels),
+        }
+        assert {name: loop["progressive"][name] for name in expected} == pytest.approx(
+            expected, rel=1e-5
+        )
+
+
+def processor_seconds(pids):
+    stats = [pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2] for pid in pids]
+    return sum(int(n) for stat in stats for n in stat.split()[11:13]) / os.sysconf("SC_CLK_TCK")
+
+
+@pytest.mark.optimised_only
+def test_an_idle_cluster_saves_and_sleeps_and_does_not_time_out(start):
+    where = {"workers": 2, "servers": 1}
+    calm = replay(ROWS, *SMALL, workers=2)["model_digest"]
+    job = follow(*SMALL, "--checkpoint-every", "1s", "--timeout", 1, data="-", **where)
+    assert "give mpirun --stdin N" in run(job, status=2, input="").stderr
+    job[job.index("-n") : job.index("-n")] = ["--stdin", "1"]
+    process = start(job, subprocess.PIPE)
+    assert "waiting for the first 300 rows" in process.stderr.readline()
+    time.sleep(1.5)
+    process.stdin.write(text(ROWS[:330]))
+    process.stdin.flush()
+    await_checkpoint(process, 10)  # in the middle of a loop, and with 10 rows left over
+    ranks = descendants(process.pid)
+    before = processor_seconds(ranks)
+    time.sleep(2)
+    assert processor_seconds(ranks) - before < 0.3
+    process.stdin.write(text(ROWS[330:352], header=None))
+    process.stdin.flush()
+    sent = time.monotonic()
+    await_checkpoint(process, 11)
+    assert time.monotonic() - sent < 2
+    process.stdin.write(text(ROWS[352:], header=None))
+    assert digest_at_end(process) == calm
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.optimised_only)])
+def test_each_row_counts_once_across_kills(start, workers):
+    rows, args = events(4000), [*SMALL, *EVICTING]
+    found, saved = kill_at_random(start, rows, args, 3 if workers else 6, workers=workers)
+    assert found == replay(rows, *args, workers=workers)["model_digest"]
+    assert max(saved) > 0
+    assert sum(loop["progressive"]["rows"] for loop in loops()) == len(rows)
+
+
+def test_a_stopped_job_needs_only_the_file_that_it_is_in(start):
+    move_in("a", text(ROWS[:400]))
+    move_in("b", text(ROWS[400:650]))
+    log = stop_at(start, 20)
+    assert "step 20, after 640 rows of the stream, up to row 240 of b; to resume" in log
+    assert saved_place() == (640, "b")
+    os.remove("in/a")
+    os.remove("in/b")
+    resume = ["train", "run/job.yaml", "--resume"]
+    assert "only the first 240 rows of" in refusal(*resume)
+    move_in("b", text(ROWS[401:650]))
+    assert "has changed in its first 240 rows" in refusal(*resume)
+    move_in("b", text(ROWS[400:]))  # only rows that were not trained on differ
+    end()
+    assert "warning" not in run(command(*resume)).stderr
+    assert summary()["model_digest"] == replay(ROWS, *SMALL)["model_digest"]
+
+
+def test_a_file_that_misses_its_turn_is_named(start):
+    move_in("b", text(ROWS[:320]))
+    move_in("d", text(ROWS[320:640]))
+    process = start(follow(*SMALL, *OFTEN))
+    await_checkpoint(process, 20)
+    move_in("a", text(ROWS[:50]))
+    with open("in/d", "a") as grown:
+        grown.write(text(ROWS[:50], header=None))
+    move_in("e", text(ROWS[640:672]))
+    await_checkpoint(process, 21)
+    process.send_signal(signal.SIGINT)
+    log = last_words(process, 75)
+    assert [name for name in "abcde" if f"in/{name} came or changed after" in log] == ["a", "d"]
+
+    move_in("c", text(ROWS[:50]))  # while no job runs
+    end()
+    log = run(follow(*SMALL, "--resume")).stderr
+    assert [name for name in "abcde" if f"in/{name} came or changed after" in log] == ["c"]
+    assert summary()["model_digest"] == replay(ROWS[:672], *SMALL)["model_digest"]
+    assert ", digest" in run(command("inspect", "run")).stdout.splitlines()[-2]
+
+
+def test_a_stream_that_has_ended_goes_on_when_it_is_resumed():
+    piped(text(ROWS[:640]), *SMALL)
+    assert saved_place() == (640, "")
+    piped("", *SMALL, "--resume")
+    piped(text(ROWS[640:], header=None), *SMALL, "--resume")
+    assert summary()["model_digest"] == replay(ROWS, *SMALL)["model_digest"]
+
+
+def test_a_run_of_format_8_resumes_inside_its_file():
+    shutil.copytree(ROOT / "tests/fixtures/v8-stream", "run/checkpoints/step-000000000002")
+    pathlib.Path("run/.paramux-lock").touch()
+    move_in("part-1.csv", (ROOT / "tests/fixtures/v8-stream/data").read_text())
+    end()
+    job = ["--model", "lr", "--batch-size", 16, "--sample-rows", 20]
+    assert "up to row 32 of part-1.csv" in run(follow(*job, "--resume")).stderr
+    assert summary()["rows_trained"] == 40
+    whole = train("--follow", "--data", "in", *job, out="whole")
+    assert summary()["model_digest"] == whole["model_digest"]
+
+
+def test_a_signal_ends_the_wait_for_the_first_rows(start):
+    os.mkfifo("pipe")
+    process = start(follow(*SMALL, data="pipe"))
+    assert "waiting for" in process.stderr.readline()
+    process.send_signal(signal.SIGUSR1)
+    assert "stopped before the first step" in last_words(process, 75)
+    assert not os.path.exists("run")
+
+
+def test_bad_rows_stop_a_stream_or_keep_their_places():
+    rows = [*ROWS[:700], "1,u1,i1,cheap", *ROWS[700:900], "maybe,u1,i1,2.5", *ROWS[900:]]
+    assert 'standard input:702: column "price"' in piped(text(rows), *SMALL, status=2).stderr
+    log = piped(text(rows), *SMALL, "--skip-bad-rows", 1, "--loop-steps", 1, out="1", status=2)
+    assert "standard input:903" in log.stderr
+    assert "more bad rows than --skip-bad-rows 1 allows" in log.stderr
+    skipped = replay(rows, *SMALL, "--skip-bad-rows", 2)
+    assert (skipped["rows_trained"], skipped["rows_skipped"]) == (len(ROWS), 2)
+    assert "the first is calm-in/all:702" in skipped["log"]
+
+    for number, part in enumerate(cut(rows, 300)):
+        move_in(f"{number:02}", text(part))
+    end()
+    run(follow(*SMALL, "--checkpoint-every", 5, out="late"), status=2)
+    assert saved_steps("late") == 20
+    run(follow(*SMALL, "--skip-bad-rows", 2, "--resume", out="late"))
+    assert summary("late")["model_digest"] == skipped["model_digest"]
+
+
+def test_a_stream_goes_on_from_a_trained_model_and_may_add_a_column():
+    train("--data", write("old.csv", [HEADER, *events(1500, 2)]), "--epochs", 2, out="old")
+    rows = [f"{row},c{number % 3}" for number, row in enumerate(ROWS)]
+    warm = ["--init-from", "old", "--eval", write("held.csv", [f"{HEADER},new", *rows[:200]])]
+    calm = replay(rows, *warm, "--eval-every", 2, header=f"{HEADER},new")
+    assert [loop["steps"] for loop in loops("calm") if "eval" in loop] == [2, 4, 6]
+    assert calm["eval"]["rows"] == 200
+    piped(text(rows, f"{HEADER},new"), *warm)
+    assert summary()["model_digest"] == calm["model_digest"]
+    replay(rows, "--dim", 16, header=f"{HEADER},new", out="cold")
+    first_losses = [loops(name)[0]["progressive"]["loss"] for name in ("run", "cold")]
+    assert first_losses[0] < first_losses[1]
+
+
+def test_parquet_files_give_the_model_of_the_same_rows_as_text(pa):
+    for number, part in enumerate(cut(ROWS, 500)):
+        packed = io.BytesIO()
+        pa.parquet.write_table(pa.csv.read_csv(io.BytesIO(text(part).encode())), packed)
+        move_in(f"{number}.parquet", packed.getvalue())
+    end()
+    calm = replay(ROWS, *SMALL)["model_digest"]
+    assert digest("--follow", "--data", "in", *SMALL) == calm
+    move_in("9.csv", text(ROWS))
+    assert "9.csv is text, unlike the files" in run(follow(*SMALL, out="mixed"), status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "args"),
+    [
+        (None, "{0} {1}:1 {2}:0.5", ["--model", "fm"]),
+        ("label,user,note", '{0},u{1},"two\nlines {2}"', ["--model", "dcn", "--group", "user"]),
+        ("a,b,user", "{0},{2}.5,u{1}", ["--model", "mmoe", "--labels", "a,b"]),
+        (
+            "label,item,seen",
+            "{0},i{1},i{2}|i{1}",
+            ["--model", "din", "--sequence", "seen", "--share", "item+seen"],
+        ),
+    ],
+)
+def test_a_pipe_and_a_folder_agree_for_other_formats_and_models(start, header, form, args):
+    rows = [form.format(i % 3 % 2, i % 17 + 1, i % 29 + 20) for i in range(500)]
+    args = [*args, "--batch-size", 32, "--sample-rows", 100]
+    process = start(follow(*args, data="-"), subprocess.PIPE)
+    for piece in cut(text(rows, header), 1000):
+        process.stdin.write(piece)
+        process.stdin.flush()
+        time.sleep(0.005)
+    assert digest_at_end(process) == replay(rows, *args, header=header)["model_digest"]
+    assert sum(loop["progressive"]["rows"] for loop in loops()) == 500
+
+
+def test_the_metrics_of_a_long_stream_keep_their_newest_lines():
+    job = [*SMALL, "--loop-steps", 1, "--resume"]
+    piped(text(ROWS[:320]), *job)
+    lines = pathlib.Path("run/metrics.jsonl")
+    first = lines.read_text().splitlines(keepends=True)[0]
+    lines.write_text(first * (4 * 2**20 // len(first) - 20) + lines.read_text())
+    piped(text(ROWS[320:]), *job)
+    assert [loop["steps"] for loop in loops()][-47:] == list(range(1, 48))
+    (board,) = pathlib.Path("run").glob("events.*")
+    assert max(lines.stat().st_size, board.stat().st_size) < 3 * 2**20
+
+
+def test_what_cannot_work_on_a_stream_is_refused():
+    os.mkdir("in")
+    for more, named in [
+        (["--epochs", 2], "--epochs"),
+        (["--shuffle"], "--shuffle"),
+        (["--decay", "linear"], "--decay"),
+        (["--eval", "x", "--patience", 2], "--patience"),
+        (["--eval-split", 0.1], "--eval-split"),
+        (["--eval-after", "a=1"], "--eval-after"),
+        (["--negative-share", 0.5], "--negative-share"),
+        (["--item", "item"], "two-tower"),
+        (["--task", "rank"], "a loss over groups"),
+        (["--data", "other"], "several --data"),
+    ]:
+        assert f"--follow cannot go with {named}" in run(follow(*more), status=2).stderr
+    assert "cannot go with tune" in refusal("tune", "--follow", "--data", "in")
+    assert "is neither" in run(follow(data=write("one.csv", ROWS)), status=2).stderr
+    assert "cannot follow typo" in run(follow(data="typo"), status=2).stderr
+    assert "ended before its first row" in piped("", status=2).stderr
+    pathlib.Path("packed").write_bytes(gzip.compress(text(ROWS).encode()))
+    with open("packed") as packed:
+        assert "not plain lines" in run(follow(data="-"), status=2, stdin=packed).stderr
+    assert not os.path.exists("run")
