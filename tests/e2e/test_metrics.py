@@ -25,6 +25,7 @@ from harness import (
     wait_for,
     write,
 )
+from streams import SMALL, events, follow, move_in, text
 from web import Metrics, check_with_promtool, fetch, metrics_url, scrape
 
 ANY_PORT = ["--metrics", "127.0.0.1:0"]
@@ -79,6 +80,22 @@ def test_several_labels_have_their_own_samples(start):
     assert found["paramux_model_auc", "eval", "clicked"] == pytest.approx(labels["clicked"]["auc"])
     assert found["paramux_model_rmse", "eval", "spent"] == pytest.approx(labels["spent"]["rmse"])
     assert ("paramux_model_auc", "eval", "spent") not in found
+    check_with_promtool(url)
+
+
+def test_a_stream_shows_its_progressive_metrics_while_it_waits(start):
+    os.mkdir("in")
+    url = metrics_url(start(follow(*SMALL, "--loop-steps", 10, "--skip-bad-rows", 1, *ANY_PORT)))
+    rows = events(640)
+    move_in("a", text([*rows[:500], "1,u1,i1,cheap", *rows[500:]]))
+    found = wait_for(lambda: (it := scrape(url)).get("paramux_train_steps_total") == 20 and it)
+    scores = loops()[-1]["progressive"]
+    for name in ("loss", "auc", "calibration"):
+        assert found[f"paramux_model_{name}", "progressive"] == pytest.approx(scores[name], 1e-8)
+    assert found["paramux_train_rows_total"] == loops()[-1]["rows_trained"]
+    assert found["paramux_train_skipped_rows_total"] == 1
+    assert not {"paramux_train_epoch", "paramux_train_planned_steps"} & set(found)
+    assert_documented(found)
     check_with_promtool(url)
 
 

@@ -12,7 +12,8 @@ enum { EVAL, VALIDATION, PROGRESSIVE, N_SETS };
 static const char *const set_names[N_SETS] = {"eval", "validation", "progressive"};
 
 typedef struct {
-  bool prepared;
+  bool prepared, follows;
+  uint64_t n_skipped; /* of a stream's rows */
   uint64_t steps, planned_steps, rows_trained;
   double train_seconds;
   px_loop_record loop; /* without its pointers; `steps` is 0 before this attempt's first loop */
@@ -100,8 +101,12 @@ static void add_figures(void *context, px_scrape *scrape) {
   if (now.planned_steps)
     px_scrape_gauge(scrape, "paramux_train_planned_steps", "The step at which the run ends.",
                     (double)now.planned_steps);
-  if (now.loop.steps) {
+  if (now.follows)
+    px_scrape_counter(scrape, "paramux_train_skipped_rows_total", "Bad rows of the stream.",
+                      (double)now.n_skipped);
+  else if (now.loop.steps)
     px_scrape_gauge(scrape, "paramux_train_epoch", "The epoch, from 1.", (double)now.loop.epoch);
+  if (now.loop.steps) {
     px_scrape_gauge(scrape, "paramux_train_loss", "Mean loss of the last loop.", now.loop.loss);
     px_scrape_gauge(scrape, "paramux_train_rows_per_second", "Speed of the last loop.",
                     now.loop.rows_per_second);
@@ -144,6 +149,8 @@ void px_live_metrics_update(px_live_metrics *live, const px_training_job *job,
     next.checkpoint_time_s = checkpoint_time_s(job, !next.prepared);
   next.checkpoint_step = job->history.newest.steps;
   next.prepared = true;
+  next.follows = job->stream;
+  next.n_skipped = job->progress.stream.n_skipped;
   next.steps = job->position.step;
   next.planned_steps = job->progress.finds_length || job->stream ? 0 : job->progress.planned_steps;
   next.rows_trained = job->progress.rows_trained;
