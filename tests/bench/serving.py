@@ -159,8 +159,14 @@ def encoded_json(rows: Rows) -> Request:
 
 def launch(stack: contextlib.ExitStack, words: list[Any], **options: Any) -> Any:
     process = start(words, **options)
-    stack.callback(process.wait, START_SECONDS)
-    stack.callback(process.terminate)
+
+    def stop() -> None:
+        if process.poll() is not None:
+            print(f"{words[0]} had ended with status {process.returncode}", file=sys.stderr)
+        process.terminate()
+        print(process.communicate(timeout=START_SECONDS)[1] or "", end="", file=sys.stderr)
+
+    stack.callback(stop)
     return process
 
 
@@ -226,7 +232,7 @@ class Load:
         words = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "--timeout", START_SECONDS]
         words += ["-s", ROOT / "tests/bench/wrk.lua", f"http://{self.address}", "--", *files]
         found: dict[str, float] = json.loads(watch(words)[0].splitlines()[-1])
-        if found["errors"] or not found["figure"]:
+        if found["refused"] or found["lost"] or not found["figure"]:
             raise RuntimeError(f"{self.side} failed requests: {found}")
         with concurrent.futures.ThreadPoolExecutor(connections) as pool:
             list(pool.map(self.check, range(len(self.requests))))

@@ -17,7 +17,7 @@ end
 
 function done(summary, latency)
   local errors = summary.errors
-  print(string.format('{"figure": %f, "p50_us": %d, "p99_us": %d, "errors": %d}',
+  print(string.format('{"figure": %f, "p50_us": %d, "p99_us": %d, "refused": %d, "lost": %d}',
     summary.requests / summary.duration * 1e6, latency:percentile(50), latency:percentile(99),
-    errors.connect + errors.read + errors.write + errors.status + errors.timeout))
+    errors.status, errors.connect + errors.read + errors.write + errors.timeout))
 end
