@@ -63,7 +63,12 @@ def test_async_cannot_have_replicas(job):
 
 @pytest.mark.optimised_only
 def test_a_slow_server_with_32_async_clients_keeps_its_memory_flat(job, serve, start):
-    """The server runs for a quarter of the time. Each step sends it 100 kB from each client."""
+    """The server runs for a quarter of the time. Each step sends it 100 kB from each client.
+
+    It keeps the buffers of its busiest moment. So its memory first climbs, by up to 40 MB and in
+    jumps that depend on timing, until one moment has found every client's five steps queued. That
+    takes about 100 steps, and only what comes after them can show a leak.
+    """
     server = serve("--threads", 1)
     job += ["--model", "mlp", "--hidden", "200,60", "--batch-size", 32, "--loop-steps", 10]
     job += ["--async", "--staleness", 4, "--servers", server.endpoint, "--epochs", 1000]
@@ -81,7 +86,7 @@ def test_a_slow_server_with_32_async_clients_keeps_its_memory_flat(job, serve, s
         status = pathlib.Path(f"/proc/{server.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1000
 
-    early, late = peak_mb_at(30), peak_mb_at(150)
+    early, late = peak_mb_at(150), peak_mb_at(270)
     assert server.status()["jobs"][0]["connected"] == 32
-    print(f"peak memory: {early} MB, and after five times the steps {late} MB")
+    print(f"peak memory: {early} MB, and 120 steps later {late} MB")
     assert late < early + 20  # 380 MB came in between
