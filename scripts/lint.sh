@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks the format of all code and runs the linters, tests included.
 # Usage: lint.sh [NODES], for how far the analyser follows each function. Its own default, 225000,
-# takes twice as long as this one.
+# takes about four times as long as this one.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -25,7 +25,7 @@ build/lint/bin/mypy --no-error-summary
 # clang's own warnings come out of this too.
 find "${folders[@]}" \( -name '*.c' -o -name '*.cc' \) -print0 |
   xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build --quiet --extra-arg=-Xclang \
-    --extra-arg=-analyzer-config --extra-arg=-Xclang "--extra-arg=max-nodes=${1:-75000}" \
+    --extra-arg=-analyzer-config --extra-arg=-Xclang "--extra-arg=max-nodes=${1:-25000}" \
     2> >(grep -v 'warnings generated' >&2)
 
 scripts/check-layers.sh

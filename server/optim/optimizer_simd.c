@@ -1,5 +1,6 @@
 /* The update loops over rows, and the lazy penalty. */
 #include "actors/base/memory.h"
+#include "actors/base/races.h"
 #include "server/optim/optimizer.h"
 #include "server/optim/row.h"
 
@@ -88,10 +89,15 @@ static bool update(const px_update_rule *shared, const uint64_t *hashes, float *
   return !overflow;
 }
 
-static bool update_apart(const px_update_rule *shared, const float *gradient, float *weights,
-                         float *state) {
+__attribute__((no_sanitize("thread"))) static bool
+update_apart(const px_update_rule *shared, const float *gradient, float *weights, float *state) {
   const px_step_rule rule = shared->step;
-  return !px_rule_apply(&rule, shared->spec.width, gradient, weights, state, shared->spec.width);
+  const size_t width = shared->spec.width;
+  PX_NOTE_READ(shared, sizeof *shared);
+  PX_NOTE_READ(gradient, width * sizeof *gradient);
+  PX_NOTE_WRITE(weights, width * sizeof *weights);
+  PX_NOTE_WRITE(state, (px_table_spec_values(&shared->spec) - width) * sizeof *state);
+  return !px_rule_apply(&rule, width, gradient, weights, state, width);
 }
 
 static void add(float *sum, const px_unaligned_float *a, const px_unaligned_float *b,

@@ -7,8 +7,21 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
+#if defined __SANITIZE_THREAD__
+enum { SANITIZED = true, THREAD_SANITIZED = true };
+#elif defined __SANITIZE_ADDRESS__
+enum { SANITIZED = true, THREAD_SANITIZED = false };
+#else
+enum { SANITIZED = false, THREAD_SANITIZED = false };
+#endif
+
 /* Criterion loses time-outs that differ between suites. */
-#define SUITE(name) TestSuite(name, .timeout = 120)
+enum { SUITE_SECONDS = 120 };
+
+#define SUITE(name) TestSuite(name, .timeout = SUITE_SECONDS)
+
+/* One whose tests start no thread, so that ThreadSanitizer has nothing to find in them. */
+#define SERIAL_SUITE(name) TestSuite(name, .timeout = SUITE_SECONDS, .disabled = THREAD_SANITIZED)
 
 /* Both expect a px_error named `err`. */
 #define OK(call) cr_assert((call) == PX_OK, "%s: %s", #call, err.text)

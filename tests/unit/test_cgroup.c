@@ -3,7 +3,7 @@
 #include "actors/base/file.h"
 #include "tests/support/check.h"
 
-SUITE(cgroup);
+SERIAL_SUITE(cgroup);
 
 static char top[] = "/tmp/paramux-test-XXXXXX";
 

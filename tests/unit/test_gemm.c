@@ -4,14 +4,14 @@
 #include <dlfcn.h>
 #include <math.h>
 
-SUITE(gemm);
+SERIAL_SUITE(gemm);
 
 /* Its last float is the last of its memory, so a sanitizer sees a read past the end. */
 static px_operand random_operand(dice *d, int64_t rows, int64_t columns) {
   const bool transposed = roll(d, 2);
   const int64_t width = transposed ? rows : columns, stride = width + roll(d, 2) * 3,
                 count = ((transposed ? columns : rows) - 1) * stride + width;
-  float *data = must_alloc((size_t)count, sizeof *data);
+  float *data = must_alloc((size_t)count - 1, sizeof *data); /* which adds one */
   for (int64_t i = 0; i < count; i++) data[i] = roll_float(d);
   return (px_operand){data, stride, transposed};
 }

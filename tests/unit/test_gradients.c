@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-SUITE(gradients);
+SERIAL_SUITE(gradients);
 
 enum { ROWS = 5, CLASSES = 3, NUMBERS = 2, FIELDS = 3, MAX_VALUES = 256 };
 

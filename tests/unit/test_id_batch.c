@@ -3,7 +3,7 @@
 #include "tests/support/check.h"
 #include "worker/data/features/id_batch.h"
 
-SUITE(id_batch);
+SERIAL_SUITE(id_batch);
 
 static px_error err;
 

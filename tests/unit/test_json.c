@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-SUITE(json);
+SERIAL_SUITE(json);
 
 static px_error err;
 static px_json json;

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-SUITE(operators);
+SERIAL_SUITE(operators);
 
 static px_error err;
 

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-SUITE(optimizer);
+SERIAL_SUITE(optimizer);
 
 enum { WIDTH = 27, STEPS = 60 };
 

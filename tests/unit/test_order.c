@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-SUITE(order);
+SERIAL_SUITE(order);
 
 static px_error err;
 

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-SUITE(ranking);
+SERIAL_SUITE(ranking);
 
 static px_error err;
 

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-SUITE(row_type);
+SERIAL_SUITE(row_type);
 
 static float through(uint32_t type, float value, uint64_t seed) {
   uint32_t packed = 0;

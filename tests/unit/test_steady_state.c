@@ -51,25 +51,19 @@ static void train_until_quiet(bool libsvm, const char *model, bool on_device, ch
       fprintf(file, "%d,x%u,%u\n", i % 2, a, b);
   }
   fclose(file);
-  char *flags[] = {"--data",
-                   "data",
-                   "--batch-size",
-                   "32",
-                   "--epochs",
-                   "1000",
-                   "--model",
-                   (char *)model,
-                   "--dim",
-                   "4",
-                   two_flags ? two_flags[0] : NULL,
-                   two_flags ? two_flags[1] : NULL};
+  char *flags[9] = {"--data=data", "--batch-size=32", "--epochs=1000",
+                    "--dim=4",     "--model",         (char *)model};
+  int n_flags = 6;
+  for (int i = 0; two_flags && i < 2; i++) flags[n_flags++] = two_flags[i];
+  /* The test device multiplies in a plain loop, which takes a sanitizer minutes for wide layers. */
+  if (on_device && SANITIZED) flags[n_flags++] = "--hidden=16,8";
   px_worker worker = {.cluster = {.process.threads = 3, .timeout_s = 30},
                       .launch = px_launch_alone(),
                       .log = px_log_open(fopen("log", "w"), "test")};
   px_settings settings = {0};
   px_options options = px_settings_options(&settings, PX_TRAIN);
   px_training_job job = px_training_job_new(&worker, &options);
-  OK(px_settings_read(&options, (int)PX_COUNT(flags) - (two_flags ? 0 : 2), flags, &err));
+  OK(px_settings_read(&options, n_flags, flags, &err));
   if (on_device) { /* the one in this program, whose allocations are counted too */
     job.accelerator = slow_device_new("test", 1, 0);
     OK(px_accelerator_adopt(job.accelerator, &err));

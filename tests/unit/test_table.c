@@ -2,7 +2,7 @@
 #include "server/store/table_shard.h"
 #include "tests/support/check.h"
 
-SUITE(table);
+SERIAL_SUITE(table);
 
 static px_error err;
 

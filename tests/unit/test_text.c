@@ -1,7 +1,7 @@
 #include "tests/support/check.h"
 #include "worker/data/formats/csv.h"
 
-SUITE(text);
+SERIAL_SUITE(text);
 
 static px_error err;
 

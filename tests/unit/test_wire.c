@@ -1,7 +1,7 @@
 #include "comm/wire/messages.h"
 #include "tests/support/check.h"
 
-SUITE(wire);
+SERIAL_SUITE(wire);
 
 static px_error err;
 

@@ -2,6 +2,7 @@
 #include "worker/ops/gemm.h"
 
 #include "actors/base/memory.h"
+#include "actors/base/races.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -98,10 +99,20 @@ px_status px_gemm_by_library(int64_t m, int64_t n, int64_t k, px_operand a, px_o
   return status;
 }
 
+/* ThreadSanitizer instruments neither the kernels nor the libraries. */
+static void note_operand(px_operand x, int64_t rows, int64_t columns) {
+  const size_t line_bytes = (size_t)(x.transposed ? rows : columns) * sizeof *x.data;
+  for (int64_t line = 0; line < (x.transposed ? columns : rows); line++)
+    PX_NOTE_READ(x.data + line * x.stride, line_bytes);
+}
+
 px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
                        float *c) {
   if (k == 0 && !adds) memset(c, 0, (size_t)(m * n) * sizeof *c);
   if (k == 0 || m == 0 || n == 0) return PX_OK;
+  note_operand(a, m, k);
+  note_operand(b, k, n);
+  PX_NOTE_WRITE(c, (size_t)(m * n) * sizeof *c);
 #ifndef PX_USE_CBLAS
   if (!px_is_row_product(m, n, a, b) && px_gemm_avx512(m, n, k, a, b, adds, c)) return PX_OK;
   if (px_gemm_avx2(m, n, k, a, b, adds, c)) return PX_OK;
