@@ -2,6 +2,7 @@
 #include "actors/base/file.h"
 
 #include "actors/base/system.h"
+#include "actors/base/text.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -29,6 +30,11 @@ px_status px_path_absolute(px_path *path, const char *from, px_error *err) {
   px_path here;
   if (!getcwd(here.text, sizeof here.text)) return px_file_error("find", "the working folder", err);
   return px_path_format(path, err, "%s/%s", here.text, from);
+}
+
+bool px_has_extension(const char *path, const char *extension) {
+  const char *dot = strrchr(path, '.');
+  return dot && px_span_is_caseless(px_span_of(dot), extension);
 }
 
 bool px_same_file(const char *a, const char *b) {

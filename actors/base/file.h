@@ -16,6 +16,9 @@ PX_MUST_CHECK PX_PRINTF(3) px_status
 /* Puts the working folder before a relative path. */
 PX_MUST_CHECK px_status px_path_absolute(px_path *path, const char *from, px_error *err);
 
+/* Whether a path ends with this extension, such as ".npz", in any letter case. */
+bool px_has_extension(const char *path, const char *extension);
+
 /* Whether both paths lead to one file or folder that exists. */
 bool px_same_file(const char *a, const char *b);
 

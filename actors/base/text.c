@@ -40,6 +40,11 @@ bool px_list_next(const char **list, px_span *item) {
   return true;
 }
 
+px_assignment px_assignment_of(const char *text) {
+  const size_t size = strcspn(text, "=");
+  return (px_assignment){{text, size}, text[size] ? text + size + 1 : NULL};
+}
+
 bool px_parse_u64(px_span span, uint64_t *out) {
   uint64_t value = 0;
   for (size_t i = 0; i < span.size; i++) {

@@ -31,6 +31,14 @@ px_span px_span_trim(px_span span);
  * the end; a NULL or empty list has no items. */
 bool px_list_next(const char **list, px_span *item);
 
+/* NAME=VALUE, split at its first sign. Without one, all of it is the name and `value` is NULL. */
+typedef struct {
+  px_span name;
+  const char *value;
+} px_assignment;
+
+px_assignment px_assignment_of(const char *text);
+
 /* Digits alone, within 64 bits. */
 bool px_parse_u64(px_span span, uint64_t *out);
 

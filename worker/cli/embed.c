@@ -11,7 +11,7 @@
 #include "worker/infer/scorer.h"
 #include "worker/report/unseen.h"
 
-enum { PAGE_FLOATS = 1 << 20, ID_TABLE = 1 };
+enum { PAGE_FLOATS = 1 << 20 };
 
 typedef struct {
   px_scorer scorer;
@@ -106,10 +106,10 @@ static px_status open_column(embedder *self, const px_settings *settings, px_err
 /* An id that has no row reads as zeros, and is left out. Behind its embedding a row may have linear
  * weights. */
 static px_status pull_page(embedder *self, px_error *err) {
-  const px_table_spec *spec = &self->scorer.params.tables[ID_TABLE].spec;
+  const px_table_spec *spec = &self->scorer.params.tables[PX_ID_TABLE].spec;
   if (!self->ids.count) return PX_OK;
   PX_TRY(px_id_batch_of(&self->page, self->keys, self->ids.count, err));
-  const px_transfer pull = {{.op = PX_OP_PULL, .table = ID_TABLE, .zeros = true},
+  const px_transfer pull = {{.op = PX_OP_PULL, .table = PX_ID_TABLE, .zeros = true},
                             spec->width,
                             self->page.n_keys,
                             self->page.keys,
@@ -141,7 +141,7 @@ static px_status add_id(void *context, px_span id, uint64_t key, px_error *err) 
 
 static px_status gather_column(embedder *self, px_error *err) {
   px_worker *worker = self->scorer.worker;
-  self->page_rows = PAGE_FLOATS / self->scorer.params.tables[ID_TABLE].spec.width;
+  self->page_rows = PAGE_FLOATS / self->scorer.params.tables[PX_ID_TABLE].spec.width;
   PX_ALLOC(self->keys, self->page_rows, err);
   PX_ALLOC(self->rows, PAGE_FLOATS, err);
   PX_TRY(px_hash_table_new(0, NULL, &self->met, err));

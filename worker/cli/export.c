@@ -1,11 +1,11 @@
 /* The export command. Under mpirun all workers load the model, and the first one writes it. */
+#include "actors/base/file.h"
 #include "actors/base/memory.h"
 #include "worker/cli/commands.h"
 #include "worker/export/tensors.h"
 #include "worker/infer/scorer.h"
 
 #include <inttypes.h>
-#include <strings.h>
 
 static void describe(const px_export_tensors *exported, const char *path, px_log *log) {
   size_t size = 0;
@@ -23,9 +23,9 @@ static void describe(const px_export_tensors *exported, const char *path, px_log
 
 static px_status export(px_scorer *scorer, px_export_tensors *exported, px_worker *worker,
                         const px_settings *settings, px_error *err) {
-  const char *path = settings->to, *extension = strrchr(path + 1, '.'); /* --to is never empty */
-  const bool onnx = extension && strcasecmp(extension, ".onnx") == 0;
-  if (!onnx && !(extension && strcasecmp(extension, ".safetensors") == 0))
+  const char *path = settings->to;
+  const bool onnx = px_has_extension(path, ".onnx");
+  if (!onnx && !px_has_extension(path, ".safetensors"))
     return PX_FAIL(err, PX_INVALID, "--to: \"%s\" ends in neither .onnx nor .safetensors", path);
   PX_TRY(px_scorer_open(scorer, worker, settings->from, &settings->reading, err));
   PX_TRY(px_scorer_load(scorer, err));

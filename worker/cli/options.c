@@ -467,8 +467,8 @@ static px_status check_output(const px_options *options, const char *flag, const
   for (size_t i = 0; i < PX_COUNT(inputs); i++)
     is_input |= inputs[i] && px_same_file(path, inputs[i]);
   for (size_t i = 0; i < s->pretrained.count; i++) {
-    const char *sign = strchr(s->pretrained.paths[i], '=');
-    is_input |= sign && px_same_file(path, sign + 1);
+    const char *file = px_assignment_of(s->pretrained.paths[i]).value;
+    is_input |= file && px_same_file(path, file);
   }
   if (!exists) PX_TRY(px_path_format(&real, err, "%s", path));
   const char *folder = dirname(real.text);

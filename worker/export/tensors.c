@@ -57,8 +57,9 @@ static px_status list_built_in(px_export_tensors *self, px_error *err) {
         .first = weight->offset};
   if (px_manifest_model_tables(manifest) == 1) return PX_OK;
   px_named_tensor *rows = &self->items[self->count++];
-  *rows = (px_named_tensor){PX_ID_TABLE_NAME, px_matrix(PX_F32, 0, manifest->tables[1].spec.width),
-                            .table = 1};
+  *rows = (px_named_tensor){PX_ID_TABLE_NAME,
+                            px_matrix(PX_F32, 0, manifest->tables[PX_ID_TABLE].spec.width),
+                            .table = PX_ID_TABLE};
   return add_keys(self, rows, err);
 }
 

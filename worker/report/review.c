@@ -2,9 +2,9 @@
 #include "worker/report/review.h"
 
 #include "worker/data/features/parser.h"
-#include "worker/data/features/sample.h"
 #include "worker/data/formats/carrier.h"
 #include "worker/data/formats/table_file.h"
+#include "worker/data/reader/sample.h"
 #include "worker/eval/metric_text.h"
 
 #include <math.h>

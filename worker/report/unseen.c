@@ -4,7 +4,7 @@
 
 #include "comm/client/operations.h"
 #include "worker/data/features/parser.h"
-#include "worker/data/features/sample.h"
+#include "worker/data/reader/sample.h"
 
 enum { SAMPLED_BLOCKS = 4, FEWEST_IDS = 20, MOST_WARNINGS = 8 };
 

@@ -176,6 +176,11 @@ static inline bool px_schema_has_label(const px_schema *schema) {
           px_schema_count(schema, PX_LABEL) == px_label_heads(&schema->signature.head));
 }
 
+/* Whether it has neither a label nor an item, which in retrieval is the target. */
+static inline bool px_schema_lacks_targets(const px_schema *schema) {
+  return !px_schema_has_label(schema) && schema->signature.head.task != PX_RETRIEVAL;
+}
+
 /* A label, a column that only an imported model's loss needs, or one of the other side in
  * retrieval. A file to predict on may leave these out. */
 static inline bool px_column_is_target(const px_schema *schema, const px_column *column) {

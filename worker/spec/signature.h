@@ -110,6 +110,8 @@ static inline bool px_is_imported(const px_signature *signature) { return signat
 /* Whether a sequence shares its ids with a categorical column. */
 bool px_has_candidate(const px_signature *signature);
 
+enum { PX_ID_TABLE = 1 }; /* the number of a built-in model's one table */
+
 /* A batch has one id input for each table. */
 static inline uint32_t px_id_inputs(const px_signature *signature) {
   return px_is_imported(signature) ? signature->n_tables : 1;

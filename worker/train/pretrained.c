@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { ID_TABLE = 1, PAGE_FLOATS = 1 << 20, SAMPLED_BLOCKS = 16 };
+enum { PAGE_FLOATS = 1 << 20, SAMPLED_BLOCKS = 16 };
 
 typedef struct {
   px_pretrained *self;
@@ -35,8 +35,8 @@ static px_pretrained_column *source_of(const loader *with, uint32_t column) {
 
 /* The settings' check has seen that it is COL=FILE. */
 static px_status name_column(const loader *with, const char *given, px_error *err) {
-  const char *path = strchr(given, '=') + 1;
-  const px_span name = px_span_trim((px_span){given, (size_t)(path - 1 - given)});
+  const px_assignment parts = px_assignment_of(given);
+  const px_span name = px_span_trim(parts.name);
   uint32_t column = 0;
   PX_TRY(px_id_column_find(with->schema, name, &column, err));
   const px_pretrained_column *earlier = source_of(with, column);
@@ -45,7 +45,8 @@ static px_status name_column(const loader *with, const char *given, px_error *er
                    "the ids of \"%.*s\" have their vectors from %s already\n  Give one file for "
                    "a column and all that --share its ids.",
                    PX_SPAN_ARGS(name), earlier->path);
-  with->self->columns[with->self->n_columns++] = (px_pretrained_column){column, .path = path};
+  with->self->columns[with->self->n_columns++] =
+      (px_pretrained_column){column, .path = parts.value};
   return PX_OK;
 }
 
@@ -221,7 +222,7 @@ static px_status set_page(filler *with, const px_pretrained_column *it, size_t f
     px_weights_pack(spec->row_type, with->row, spec->width, 0,
                     with->packed + with->page.ids[i].index * n_words);
   }
-  const px_transfer set = {{.op = PX_OP_SET, .table = ID_TABLE},
+  const px_transfer set = {{.op = PX_OP_SET, .table = PX_ID_TABLE},
                            (uint32_t)n_words,
                            count,
                            with->page.keys,
@@ -248,7 +249,7 @@ static px_status fill(const px_pretrained *self, filler *with, px_error *err) {
 px_status px_pretrained_fill(const px_pretrained *self, px_worker *worker, const px_params *params,
                              px_error *err) {
   if (!self->n_columns) return PX_OK;
-  filler with = {worker, .spec = &params->tables[ID_TABLE].spec};
+  filler with = {worker, .spec = &params->tables[PX_ID_TABLE].spec};
   const px_status status = fill(self, &with, err);
   px_id_batch_free(&with.page);
   free(with.row);

@@ -65,8 +65,9 @@ static px_status check_model(const px_options *options, px_error *err) {
     return PX_FAIL(err, PX_INVALID,
                    "--input, --no-scale, --loss and --train are for --model FILE.onnx");
   for (size_t i = 0; i < s->pretrained.count; i++) {
-    const char *given = s->pretrained.paths[i], *sign = strchr(given, '=');
-    if (!sign || sign == given || !sign[1])
+    const char *given = s->pretrained.paths[i];
+    const px_assignment parts = px_assignment_of(given);
+    if (!parts.name.size || !parts.value || !*parts.value)
       return PX_FAIL(err, PX_INVALID, "--pretrained: \"%.100s\" is not COL=FILE", given);
   }
   if (imported && (s->reading.labels || s->reading.item))

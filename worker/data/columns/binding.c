@@ -40,13 +40,13 @@ static void list_inputs(const px_schema *schema, px_error *err) {
 }
 
 static px_status assign(px_schema *schema, const char *given, px_error *err) {
-  const char *list = strchr(given, '=');
+  const px_assignment parts = px_assignment_of(given);
+  const char *list = parts.value;
   uint32_t input = 0;
-  while (
-      list && input < schema->signature.n_inputs &&
-      !px_span_is((px_span){given, (size_t)(list - given)}, schema->signature.inputs[input].name))
+  while (input < schema->signature.n_inputs &&
+         !px_span_is(parts.name, schema->signature.inputs[input].name))
     input++;
-  if (!list++ || input == schema->signature.n_inputs) {
+  if (!list || input == schema->signature.n_inputs) {
     px_error_set(err, PX_INVALID, "\"%.100s\" is not NAME=COLS with the name of an input", given);
     return list_inputs(schema, err), PX_INVALID;
   }

@@ -39,13 +39,11 @@ px_status px_column_find(const px_schema *schema, px_span name, uint32_t *column
 
 px_status px_column_find_bound(const px_schema *schema, const char *given, uint32_t *column,
                                px_span *value, px_error *err) {
-  const char *sign = strchr(given, '=');
-  if (!sign || !sign[1])
+  const px_assignment parts = px_assignment_of(given);
+  if (!parts.value || !*parts.value)
     return PX_FAIL(err, PX_INVALID, "--eval-after: \"%.100s\" is not COL=VALUE", given);
-  *value = px_span_trim(px_span_of(sign + 1));
-  if (px_column_find(schema, px_span_trim((px_span){given, (size_t)(sign - given)}), column, err) ==
-      PX_OK)
-    return PX_OK;
+  *value = px_span_trim(px_span_of(parts.value));
+  if (px_column_find(schema, px_span_trim(parts.name), column, err) == PX_OK) return PX_OK;
   return px_error_prefix(err, "--eval-after: ");
 }
 

@@ -3,6 +3,7 @@
 
 #include "actors/base/memory.h"
 #include "worker/data/features/cell_hash.h"
+#include "worker/data/reader/walk.h"
 
 #include <math.h>
 
@@ -68,16 +69,9 @@ static px_status add_row(px_catalogue *self, uint64_t hash, const px_row_buffer 
   return PX_OK;
 }
 
-static px_status add_rows(px_catalogue *self, px_row_buffer *buffer, px_column_block *block,
-                          px_error *err) {
-  const size_t n_rows = px_rows_drop_bad(buffer->data, buffer->rows, buffer->n_rows);
-  for (const px_row *row = buffer->rows; row < PX_END(buffer->rows, n_rows); row += block->n_rows) {
-    if (px_column_block_decode(block, buffer, row, (size_t)(buffer->rows + n_rows - row), err) !=
-        PX_OK)
-      return px_row_locate(buffer, row + block->n_rows, err);
-    for (size_t i = 0; i < block->n_rows; i++)
-      PX_TRY(add_row(self, hash_item(block, i), buffer, row[i], err));
-  }
+static px_status add_rows(void *self, const px_decoded *decoded, px_error *err) {
+  for (size_t i = 0; i < decoded->block->n_rows; i++)
+    PX_TRY(add_row(self, hash_item(decoded->block, i), decoded->buffer, decoded->rows[i], err));
   return PX_OK;
 }
 
@@ -93,18 +87,9 @@ static px_status settle_shares(px_catalogue *self, px_error *err) {
 
 px_status px_catalogue_add(px_catalogue *self, const px_dataset *data, const px_schema *schema,
                            px_group *group, px_error *err) {
-  px_row_buffer buffer = {0};
-  px_column_block block = {0};
   self->parts[self->n_parts++].data = data;
-  px_status status = px_column_block_new(&block, data->reader, schema, false, err);
-  for (uint64_t i = 0; status == PX_OK && i < px_dataset_blocks(data); i++) {
-    status = px_row_buffer_read(&buffer, data, i, err);
-    if (status == PX_OK) status = add_rows(self, &buffer, &block, err);
-    if (status == PX_OK) status = px_group_at_work(group, err);
-  }
-  px_column_block_free(&block);
-  px_row_buffer_free(&buffer);
-  return status == PX_OK ? settle_shares(self, err) : status;
+  PX_TRY(px_walk_rows((px_row_walk){data, schema, .drops_bad = true}, group, add_rows, self, err));
+  return settle_shares(self, err);
 }
 
 float px_catalogue_find(const px_catalogue *self, const px_column_block *block, size_t row) {

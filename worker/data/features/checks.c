@@ -5,9 +5,9 @@
 #include "worker/data/features/cell_hash.h"
 #include "worker/data/features/labels.h"
 #include "worker/data/features/parser.h"
-#include "worker/data/features/sample.h"
 #include "worker/data/features/shared_ids.h"
 #include "worker/data/features/sketch.h"
+#include "worker/data/reader/sample.h"
 
 #include <inttypes.h>
 

@@ -3,8 +3,8 @@
 #include "worker/data/features/id_counts.h"
 
 #include "worker/data/features/parser.h"
-#include "worker/data/features/sample.h"
 #include "worker/data/features/sketch.h"
+#include "worker/data/reader/sample.h"
 
 #include <math.h>
 

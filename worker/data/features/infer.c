@@ -7,11 +7,11 @@
 #include "worker/data/columns/roles.h"
 #include "worker/data/features/labels.h"
 #include "worker/data/features/names.h"
-#include "worker/data/features/sample.h"
 #include "worker/data/features/sketch.h"
 #include "worker/data/formats/decimals.h"
 #include "worker/data/formats/header.h"
 #include "worker/data/reader/cell_time.h"
+#include "worker/data/reader/sample.h"
 
 enum {
   EXACT_DIGITS = 15,

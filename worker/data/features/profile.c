@@ -99,7 +99,7 @@ static const char *distinct_text(const value_tally *tally, char text[32]) {
 
 static void print_labels(const profiler *self, px_log *out) {
   const px_schema *schema = self->schema;
-  if (!px_schema_has_label(schema) && schema->signature.head.task != PX_RETRIEVAL) {
+  if (px_schema_lacks_targets(schema)) {
     px_log_line(out, "  label: none; name one with --label");
     return;
   }

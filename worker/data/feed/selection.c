@@ -148,17 +148,12 @@ static px_status read_through(screen *self, uint64_t *fingerprint, px_error *err
   return px_group_sum_counts(self->group, fingerprint, 1, err);
 }
 
-/* In retrieval, the item is the target. */
-static bool lacks_targets(const px_schema *schema) {
-  return !px_schema_has_label(schema) && schema->signature.head.task != PX_RETRIEVAL;
-}
-
 px_status px_dataset_read_through(px_dataset *data, const px_schema *schema, px_group *group,
                                   uint64_t *fingerprint, px_error *err) {
   screen self = {.data = data, .group = group};
   *fingerprint = 0;
   px_status status =
-      schema ? px_parser_new(schema, lacks_targets(schema), &self.parser, err) : PX_OK;
+      schema ? px_parser_new(schema, px_schema_lacks_targets(schema), &self.parser, err) : PX_OK;
   if (status == PX_OK) status = read_through(&self, fingerprint, err);
   px_parser_free(&self.parser);
   px_row_buffer_free(&self.buffer);
@@ -168,7 +163,7 @@ px_status px_dataset_read_through(px_dataset *data, const px_schema *schema, px_
 px_status px_dataset_skip_bad(px_dataset *data, const px_schema *schema, uint64_t limit,
                               px_group *group, px_log *log, px_error *err) {
   screen self = {.data = data, .group = group, .limit = limit};
-  px_status status = px_parser_new(schema, lacks_targets(schema), &self.parser, err);
+  px_status status = px_parser_new(schema, px_schema_lacks_targets(schema), &self.parser, err);
   if (status == PX_OK) status = skip_bad(&self, log, err);
   px_parser_free(&self.parser);
   px_row_buffer_free(&self.buffer);

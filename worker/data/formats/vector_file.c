@@ -46,8 +46,3 @@ void px_text_column_free(px_text_column *column) {
   free(column->offsets);
   *column = (px_text_column){0};
 }
-
-bool px_has_extension(const char *path, const char *extension) {
-  const char *dot = strrchr(path, '.');
-  return dot && px_span_is_caseless(px_span_of(dot), extension);
-}

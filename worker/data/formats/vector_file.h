@@ -42,9 +42,6 @@ static inline px_span px_text_column_at(const px_text_column *column, size_t row
                    (size_t)(column->offsets[row + 1] - column->offsets[row])};
 }
 
-/* Whether a path ends with this extension, in any letter case. */
-bool px_has_extension(const char *path, const char *extension);
-
 /* Fails unless this build can write the format that the path's extension names. */
 PX_MUST_CHECK px_status px_vector_file_check_path(const char *path, px_error *err);
 

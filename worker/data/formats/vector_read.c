@@ -1,5 +1,6 @@
 /* Finds the ids and the vectors among a file's arrays or columns. Parquet goes through the reader
  * of data, so that its ids are spelt exactly as those of a training file are. */
+#include "actors/base/file.h"
 #include "actors/base/memory.h"
 #include "worker/data/columns/roles.h"
 #include "worker/data/formats/formats.h"
@@ -7,8 +8,8 @@
 #include "worker/data/formats/readers.h"
 #include "worker/data/formats/vector_file.h"
 #include "worker/data/reader/index.h"
-#include "worker/data/reader/row_buffer.h"
 #include "worker/data/reader/spool.h"
+#include "worker/data/reader/walk.h"
 
 #include <math.h>
 #include <string.h>
@@ -26,8 +27,6 @@ typedef struct {
   float *vector;
 
   px_dataset data;
-  px_row_buffer buffer;
-  px_column_block block;
 } reader;
 
 /* Of the columns that are vectors, or of the others: the one with the first of these names that any
@@ -76,8 +75,7 @@ static px_status add_row(reader *self, px_span id, const float *vector, size_t d
     px_error_set(err, PX_INVALID, "has a NaN, an infinity or a null in its vector");
   else {
     PX_TRY(px_text_column_add(table->columns, id, err));
-    PX_TRY(px_vector_table_add_vector(table, vector, err));
-    return table->n_rows % PX_BLOCK_ROWS ? PX_OK : px_group_at_work(self->group, err);
+    return px_vector_table_add_vector(table, vector, err);
   }
   return px_error_prefix(err, "%s: row %zu: the id \"%.*s\" ", self->path, table->n_rows + 1,
                          PX_SPAN_ARGS(id));
@@ -129,24 +127,20 @@ static px_status read_npz(reader *self, px_error *err) {
     PX_TRY(px_array_read_id(ids, &id, err));
     PX_TRY(px_array_read(vectors, PX_AS_FLOATS, dim, self->vector, err));
     PX_TRY(add_row(self, px_span_trim(id), self->vector, (size_t)dim, err));
+    if ((row + 1) % PX_BLOCK_ROWS == 0) PX_TRY(px_group_at_work(self->group, err));
   }
   return PX_OK;
 }
 
-static px_status add_buffer(reader *self, px_error *err) {
-  const px_row_buffer *buffer = &self->buffer;
-  px_column_block *block = &self->block;
-  for (size_t first = 0; first < buffer->n_rows; first += block->n_rows) {
-    if (px_column_block_decode(block, buffer, buffer->rows + first, buffer->n_rows - first, err) !=
-        PX_OK)
-      return px_row_locate(buffer, buffer->rows + first + block->n_rows, err);
-    for (size_t row = 0; row < block->n_rows; row++) {
-      char spare[PX_NUMBER_TEXT_BYTES];
-      const px_cell vector = px_cells(block, self->vectors)[row];
-      PX_TRY(add_row(self, px_raw_text(px_cells(block, self->ids)[row], spare),
-                     vector.run.count ? block->floats + vector.run.first : NULL, vector.run.count,
-                     err));
-    }
+static px_status add_rows(void *context, const px_decoded *decoded, px_error *err) {
+  reader *self = context;
+  const px_column_block *block = decoded->block;
+  for (size_t row = 0; row < block->n_rows; row++) {
+    char spare[PX_NUMBER_TEXT_BYTES];
+    const px_cell vector = px_cells(block, self->vectors)[row];
+    PX_TRY(add_row(self, px_raw_text(px_cells(block, self->ids)[row], spare),
+                   vector.run.count ? block->floats + vector.run.first : NULL, vector.run.count,
+                   err));
   }
   return PX_OK;
 }
@@ -170,12 +164,8 @@ static px_status read_columns(reader *self, px_error *err) {
                    self->path, self->schema.columns[self->ids].name);
   px_group alone = px_group_single();
   PX_TRY(px_dataset_index(&self->data, &alone, err));
-  PX_TRY(px_column_block_new(&self->block, self->data.reader, &self->schema, true, err));
-  for (uint64_t i = 0; i < px_dataset_blocks(&self->data); i++) {
-    PX_TRY(px_row_buffer_read(&self->buffer, &self->data, i, err));
-    PX_TRY(add_buffer(self, err));
-  }
-  return PX_OK;
+  const px_row_walk walk = {&self->data, &self->schema, .raw = true};
+  return px_walk_rows(walk, self->group, add_rows, self, err);
 }
 
 px_status px_vector_file_read(const char *path, const char *id_name, px_group *group,
@@ -183,8 +173,6 @@ px_status px_vector_file_read(const char *path, const char *id_name, px_group *g
   reader self = {path, id_name, group, .table = table};
   const px_status status =
       px_has_extension(path, ".npz") ? read_npz(&self, err) : read_columns(&self, err);
-  px_column_block_free(&self.block);
-  px_row_buffer_free(&self.buffer);
   px_dataset_close(&self.data);
   free(self.vector);
   px_array_close(&self.vector_array);
