@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The tests that are too long or too large for CI. It needs a build by test.sh.
-# Usage: soak.sh chaos|cycles|large|slurm|streams [PYTEST_ARGUMENT...]
+# Usage: soak.sh chaos|cycles|large|slurm|streams|serving [PYTEST_ARGUMENT...]
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -16,9 +16,9 @@ chaos)
   ;;
 cycles) "${pytest[@]}" tests/e2e/soak_cycles.py --numprocesses 3 ;;
 large | slurm) "${pytest[@]}" "tests/e2e/soak_$1.py" ;;
-streams) "${pytest[@]}" tests/e2e/soak_streams.py --capture no ;;
+streams | serving) "${pytest[@]}" "tests/e2e/soak_$1.py" --capture no ;;
 *)
-  echo "usage: soak.sh chaos|cycles|large|slurm|streams [PYTEST_ARGUMENT...]" >&2
+  echo "usage: soak.sh chaos|cycles|large|slurm|streams|serving [PYTEST_ARGUMENT...]" >&2
   exit 2
   ;;
 esac

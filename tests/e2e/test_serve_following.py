@@ -179,3 +179,19 @@ def test_it_waits_for_a_runs_first_checkpoint(start):
     commit(saved[0])
     url = process.stdout.readline().removeprefix("listening on http://").strip()
     assert Client(url).get("/v2/models/run")["versions"] == [str(step_of(saved[0]))]
+
+
+def test_a_logged_event_reaches_the_served_scores(start):
+    pathlib.Path("in").mkdir()
+    rows = ["label,item", *(f"{i % 2},i{i % 9}" for i in range(19))]
+    pathlib.Path(write("part", [*rows, "1,i1"])).rename("in/1.csv")
+    job = ["--follow", "--data", "in", "--batch-size", 20, "--sample-rows", 20, "--out", "run"]
+    start(command("train", *job, "--model", "lr", "--checkpoint-every", "1s"))
+    wait_for(checkpoints)
+    server, probe = Served(start), {"item": ["new", "unknown"]}
+    assert len(set(server.predict(probe))) == 1
+    pathlib.Path(write("part", [*rows, "1,new"])).rename("in/2.csv")
+    wait_for(lambda: server.version() == 2)
+    new, unknown = server.predict(probe)
+    assert new > unknown
+    server.stop()
