@@ -39,6 +39,7 @@ void px_sniffer_cut(px_sniffer *sniffer, const char *separator) {
   const char *end = sniffer->bytes + sniffer->size;
   px_syntax_separate(&sniffer->syntax, separator);
   sniffer->n_rows = sniffer->n_titles = 0;
+  sniffer->table_separator = NULL;
   for (const char *at = sniffer->bytes + sniffer->start;
        at < end && sniffer->n_rows < PX_SNIFFED_ROWS;) {
     const char *stop = px_row_end(at, end, sniffer->syntax);
@@ -91,13 +92,14 @@ const char *px_sniffer_find_separator(px_sniffer *sniffer, const char *taken) {
   return best;
 }
 
-uint32_t px_sniffer_width(px_sniffer *sniffer) {
+static uint32_t find_width(px_sniffer *sniffer) {
   size_t widths[PX_SNIFFED_ROWS], widest = 0, widest_usual = 0;
   for (size_t i = 0; i < sniffer->n_rows; i++) widths[i] = split(sniffer, i);
   for (size_t i = 0; i < sniffer->n_rows; i++) {
     widest = PX_MAX(widest, widths[i]);
-    if (count_equal(widths, sniffer->n_rows, widths[i]) >= 2 + sniffer->n_rows / 50)
-      widest_usual = PX_MAX(widest_usual, widths[i]);
+    if (widths[i] > widest_usual &&
+        count_equal(widths, sniffer->n_rows, widths[i]) >= 2 + sniffer->n_rows / 50)
+      widest_usual = widths[i];
   }
   return (uint32_t)(widest_usual ? widest_usual : widest);
 }
@@ -114,12 +116,13 @@ static bool is_title(px_sniffer *sniffer, size_t row, uint32_t width) {
   return true;
 }
 
-void px_sniffer_drop_titles(px_sniffer *sniffer) {
-  const uint32_t width = px_sniffer_width(sniffer);
+void px_sniffer_cut_table(px_sniffer *sniffer, const char *separator) {
+  px_sniffer_cut(sniffer, separator);
+  const uint32_t width = find_width(sniffer);
   px_span *top = sniffer->rows; /* NumPy writes a header as a comment */
-  if (sniffer->syntax.blanks && sniffer->n_rows && strncmp(top->at, "# ", 2) == 0 &&
-      split(sniffer, 0) == width + 1)
-    top->at += 2, top->size -= 2;
+  const bool is_commented = sniffer->syntax.blanks && sniffer->n_rows &&
+                            strncmp(top->at, "# ", 2) == 0 && split(sniffer, 0) == width + 1;
+  if (is_commented) top->at += 2, top->size -= 2;
   uint32_t count = 0;
   while (count + 1 < sniffer->n_rows && count < PX_MAX_TITLES && is_title(sniffer, count, width))
     count++;
@@ -127,6 +130,8 @@ void px_sniffer_drop_titles(px_sniffer *sniffer) {
   sniffer->n_titles = count;
   sniffer->n_rows -= count;
   memmove(sniffer->rows, sniffer->rows + count, sniffer->n_rows * sizeof sniffer->rows[0]);
+  sniffer->width = count || is_commented ? find_width(sniffer) : width;
+  sniffer->table_separator = separator;
 }
 
 bool px_sniffer_has_header(px_sniffer *sniffer) {

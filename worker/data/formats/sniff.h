@@ -22,6 +22,10 @@ typedef struct {
   size_t n_rows;
   px_span titles[PX_MAX_TITLES]; /* taken off the top of `rows` */
   uint32_t n_titles;
+  /* Unless NULL, the last cut was into a table by this, and a full row has `width` fields. Rows may
+   * be cut short, and a stray long one does not count. */
+  const char *table_separator;
+  uint32_t width;
   px_fields first, other; /* scratch: the first row's fields, and any other's */
 } px_sniffer;
 
@@ -47,14 +51,11 @@ void px_sniffer_cut(px_sniffer *sniffer, const char *separator);
  * items of lists, and comes last. */
 const char *px_sniffer_find_separator(px_sniffer *sniffer, const char *taken);
 
-/* Moves comments and lone words that stand above the table from `rows` to `titles`. */
-void px_sniffer_drop_titles(px_sniffer *sniffer);
+/* Cuts, and moves comments and lone words that stand above the table from `rows` to `titles`. */
+void px_sniffer_cut_table(px_sniffer *sniffer, const char *separator);
 
 /* The number of fields in a row, which are left in `other`. */
 size_t px_sniffer_split(px_sniffer *sniffer, px_span row);
-
-/* The fields in a full row. Rows may be cut short, and a stray long one does not count. */
-uint32_t px_sniffer_width(px_sniffer *sniffer);
 
 /* Whether the first row names columns, judged by how it differs from the rest. */
 bool px_sniffer_has_header(px_sniffer *sniffer);

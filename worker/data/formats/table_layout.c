@@ -34,6 +34,7 @@ static void prepare_sniffer(const px_file_opening *with, bool like_training) {
                  escape =
                      options->escape_given || !like_training ? options->escape : schema->escape;
   px_sniffer *sniffer = with->sniffer;
+  sniffer->table_separator = NULL;
   sniffer->typed = schema->typed;
   sniffer->syntax = (px_syntax){.unquoted = quote == PX_QUOTE_NONE,
                                 .backslash = escape == PX_ESCAPE_BACKSLASH,
@@ -48,10 +49,11 @@ static const char *guess_separator(const px_file_opening *with) {
                                    with->draft ? with->options->list_separator : NULL);
 }
 
+/* The separator that was tried last is mostly the one that is chosen, and is not cut by again. */
 static void cut_table(const px_file_opening *with, const char *separator) {
+  if (with->sniffer->table_separator == separator) return;
   prepare_sniffer(with, strcmp(separator, with->schema->separator) == 0);
-  px_sniffer_cut(with->sniffer, separator);
-  px_sniffer_drop_titles(with->sniffer);
+  px_sniffer_cut_table(with->sniffer, separator);
 }
 
 /* Finds the first row of the table, and splits it into sniffer->first. */
@@ -62,7 +64,7 @@ static px_status find_table(px_table_file *table, const px_file_opening *with,
   table->syntax = sniffer->syntax;
   table->dialect = sniffer->first.dialect;
   table->n_titles = sniffer->n_titles;
-  table->n_fields = px_sniffer_width(sniffer);
+  table->n_fields = sniffer->width;
   table->file->begin =
       sniffer->n_rows ? (uint64_t)(sniffer->rows[0].at - sniffer->bytes) : table->file->source.size;
   sniffer->first.count = 0;
@@ -228,7 +230,7 @@ static bool has_width_of(uint32_t width, const px_schema *schema, bool label_opt
 bool px_table_fits_training(const px_file_opening *with) {
   if (!px_schema_knows_dialect(with->schema)) return false;
   cut_table(with, with->schema->separator);
-  const uint32_t width = px_sniffer_width(with->sniffer);
+  const uint32_t width = with->sniffer->width;
   return width > 1 && has_width_of(width, with->schema, true);
 }
 
@@ -239,7 +241,7 @@ static px_status try_separator(px_table_file *table, const px_file_opening *with
                                const char *separator, fit *found, px_error *err) {
   px_sniffer *sniffer = with->sniffer;
   cut_table(with, separator);
-  const uint32_t width = px_sniffer_width(sniffer);
+  const uint32_t width = sniffer->width;
   const bool only_separators = !sniffer->n_rows && !sniffer->syntax.blanks &&
                                memchr(sniffer->bytes, *separator, sniffer->size);
   *found = only_separators || has_width_of(width, with->schema, with->options->scoring) ? FITS_WIDTH
@@ -276,19 +278,28 @@ static px_status choose_separator(px_table_file *table, const px_file_opening *w
   return PX_OK;
 }
 
-/* How many fields of the first rows are unlike their columns. SIZE_MAX if a row has too many. */
-static size_t count_misfits(px_sniffer *sniffer, const px_schema *schema, bool unlabelled) {
-  size_t count = 0;
+/* Whether one of the first rows has a value behind so many fields. */
+static bool has_longer_row(px_sniffer *sniffer, uint32_t n_fields) {
+  for (size_t row = 0; row < sniffer->n_rows; row++) {
+    px_sniffer_split(sniffer, sniffer->rows[row]);
+    if (px_field_text(&sniffer->other, n_fields).size) return true;
+  }
+  return false;
+}
+
+/* Whether each field of the first rows is like its column. */
+static bool all_fit(px_sniffer *sniffer, const px_schema *schema, bool unlabelled) {
   for (size_t row = 0; row < sniffer->n_rows; row++) {
     px_sniffer_split(sniffer, sniffer->rows[row]);
     uint32_t field = 0;
     for (const px_column *it = schema->columns; it < PX_END(schema->columns, schema->n_columns);
          it++)
-      if (!unlabelled || !px_column_is_target(schema, it))
-        count += !px_could_be_value(schema, it, px_field_text(&sniffer->other, field++));
-    if (unlabelled && px_field_text(&sniffer->other, field).size) return SIZE_MAX;
+      if ((!unlabelled || !px_column_is_target(schema, it)) &&
+          !px_could_be_value(schema, it, px_field_text(&sniffer->other, field++)))
+        return false;
+    if (unlabelled && px_field_text(&sniffer->other, field).size) return false;
   }
-  return count;
+  return true;
 }
 
 static px_status match_by_position(px_table_file *table, px_sniffer *sniffer,
@@ -297,16 +308,16 @@ static px_status match_by_position(px_table_file *table, px_sniffer *sniffer,
       px_schema_is_unlabelled(schema, 1))
     table->n_fields = 1; /* empty lines alone */
   /* A file to predict on may leave the label out, and then does so in every row. */
-  const bool unlabelled = px_schema_is_unlabelled(schema, table->n_fields) &&
-                          count_misfits(sniffer, schema, true) != SIZE_MAX;
+  const bool unlabelled =
+      px_schema_is_unlabelled(schema, table->n_fields) && !has_longer_row(sniffer, table->n_fields);
   if (!unlabelled && sniffer->n_rows && table->n_fields != schema->n_columns &&
       schema->format != PX_FORMAT_CRITEO)
     return PX_FAIL(err, PX_INVALID,
                    "%s has %u columns and no names to match them by, but the training data has %u",
                    table->file->source.path, table->n_fields, schema->n_columns);
   /* Stray separators or short rows would shift every column behind the label. */
-  if (table->keeps_empty && !table->has_header && !count_misfits(sniffer, schema, !unlabelled) &&
-      count_misfits(sniffer, schema, unlabelled))
+  if (table->keeps_empty && !table->has_header && all_fit(sniffer, schema, !unlabelled) &&
+      !all_fit(sniffer, schema, unlabelled))
     return PX_FAIL(err, PX_INVALID,
                    "%s has as many fields as rows %s the label, but values like rows %s it\n  Give "
                    "it a header, or give every row all its fields and no more.",

@@ -31,6 +31,8 @@ bool px_number_is_missing(bool typed, px_span field) {
   if (!typed) return false;
   if (is_null_mark(field) || (*field.at == '#' && field.at[field.size - 1] == '!')) return true;
   if (*field.at == '-' || *field.at == '+') field.at++, field.size--;
+  if (field.size && *field.at >= '0' && *field.at <= '9' && (field.size < 3 || field.at[2] != '#'))
+    return false; /* as for most fields */
   for (size_t i = 0; i < PX_COUNT(words); i++)
     if (!field.size || (px_lower(*field.at) == *words[i] && px_span_is_caseless(field, words[i])))
       return true;
