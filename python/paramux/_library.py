@@ -158,14 +158,21 @@ class Handle:
     def inherited(self) -> bool:
         return os.getpid() != self._owner
 
+    def own_lock(self) -> threading.RLock:
+        if self.inherited:  # a thread of the parent may have held it
+            raise InputError(f"this {self.what} was made before a fork; make another in the child")
+        return self.lock
+
+    def open_pointer(self) -> c_void_p:
+        """Under the lock."""
+        if not self.pointer:
+            raise InputError(f"this {self.what} is closed")
+        return self.pointer
+
     @contextlib.contextmanager
     def use(self) -> Iterator[c_void_p]:
-        if self.inherited:  # before the lock, which a thread of the parent may have held
-            raise InputError(f"this {self.what} was made before a fork; make another in the child")
-        with self.lock:
-            if not self.pointer:
-                raise InputError(f"this {self.what} is closed")
-            yield self.pointer
+        with self.own_lock():
+            yield self.open_pointer()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a paramux {self.what} cannot be pickled or copied; save its tables")

@@ -18,6 +18,11 @@ def are_lines_of_a_file(items: list[str]) -> bool:
     return all(it.endswith("\n") for it in items[:-1]) and not any("\n" in it[:-1] for it in items)
 
 
+def are_plain_records(lines: list[str], text: str) -> bool:
+    """Whether `text`, which joins them, is sure to hold one record for each."""
+    return '"' not in text and text.count("\n") == len(lines) and not any(map(str.isspace, lines))
+
+
 def _guess_separator(lines: list[str]) -> str:
     head = [re.sub(r'"[^"]*"', "", it) for it in lines[:_SNIFFED_LINES]]
     return max(_SEPARATORS, key=lambda s: (sum(s in it for it in head), "".join(head).count(s)))

@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Mapping
 from ctypes import byref, c_size_t, c_void_p, memmove
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +25,7 @@ from paramux._library import (
     patiently,
     words,
 )
-from paramux._lines import are_lines_of_a_file, find_records
+from paramux._lines import are_lines_of_a_file, are_plain_records, find_records
 from paramux._tables import Row, Stream, as_row, is_table
 
 _Self = TypeVar("_Self", bound="Predictor")
@@ -117,13 +118,15 @@ class Predictor:
         if is_table(rows):
             return self._score(Stream(rows), side)
         items = list(rows)
-        if items and all(isinstance(item, Mapping) for item in items):
-            return self._score(Stream(items), side)
-        if not all(isinstance(item, str) for item in items):
+        kinds = set(map(type, items))
+        if not all(issubclass(kind, str) for kind in kinds):
+            if all(issubclass(kind, Mapping) for kind in kinds):
+                return self._score(Stream(items), side)
             raise InputError(f"a {type(rows).__name__} of these items is neither a table nor lines")
         lines = [item if item.endswith("\n") else f"{item}\n" for item in items]
-        scores = self._score("".join(lines), side)
-        if are_lines_of_a_file(items):
+        text = "".join(lines)
+        scores = self._score(text, side)
+        if are_lines_of_a_file(items) or are_plain_records(lines, text):
             return scores
         records, blanks = find_records(lines, self._separator)
         if blanks:
@@ -142,26 +145,27 @@ class Predictor:
 
     def _score(self, text: str | bytes | Stream | Row, side: bytes | None) -> NDArray[np.float64]:
         data = text.encode() if isinstance(text, str) else text
-
-        def score() -> NDArray[np.float64]:
-            values, count = c_void_p(), c_size_t(1)
-            with self._model.use() as model:
-                check(lib.px_predictor_give_vectors(model, side))
-                out = byref(values), byref(count)
-                if isinstance(data, Row):
-                    check(lib.px_predictor_run_row(model, *data, byref(values)))
-                elif isinstance(data, Stream):
-                    check(lib.px_predictor_run_arrow(model, data.pointer, *out))
-                else:
-                    check(lib.px_predictor_run(model, data, len(data), *out))
-                width = lib.px_predictor_outputs(model)
-                is_matrix = width > 1 or side or self.labels
-                scores = np.empty((count.value, width) if is_matrix else count.value)
-                memmove(scores.ctypes.data, values, scores.nbytes)
-                return scores
-
         # Starting a thread costs more than scoring a row, so a call that soon ends gets none.
-        return score() if _is_small(data) and not self._has_servers else patiently(score)
+        if self._has_servers or not _is_small(data):
+            return patiently(partial(self._run, data, side))
+        return self._run(data, side)
+
+    def _run(self, data: bytes | Stream | Row, side: bytes | None) -> NDArray[np.float64]:
+        values, count = c_void_p(), c_size_t(1)
+        with self._model.own_lock():
+            model = self._model.open_pointer()
+            check(lib.px_predictor_give_vectors(model, side))
+            if isinstance(data, Row):
+                check(lib.px_predictor_run_row(model, *data, byref(values)))
+            elif isinstance(data, Stream):
+                check(lib.px_predictor_run_arrow(model, data.pointer, byref(values), byref(count)))
+            else:
+                check(lib.px_predictor_run(model, data, len(data), byref(values), byref(count)))
+            width = lib.px_predictor_outputs(model)
+            is_matrix = width > 1 or side or self.labels
+            scores = np.empty((count.value, width) if is_matrix else count.value)
+            memmove(scores.ctypes.data, values, scores.nbytes)
+            return scores
 
     def close(self) -> None:
         _close(self._model)

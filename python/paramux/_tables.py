@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -88,28 +88,36 @@ class Row(NamedTuple):
     numbers: bytes
 
 
-# The text that the library makes of such a value in an Arrow table. A float goes as a number.
-_SPELLINGS: dict[type, Callable[[Any], str]] = {
-    **dict.fromkeys((str, int, np.str_, np.int32, np.int64), str),
-    **dict.fromkeys((type(None), float, np.float64), lambda _: ""),
-    bool: lambda it: "true" if it else "false",
-}
+_WHOLE_OR_TEXT = frozenset((int, np.int32, np.int64, np.str_))
+_NO_NUMBER = array("d", [math.nan])
 
 
-def _row_of(names: Iterable[Any], values: Sequence[Any]) -> Row | None:
+def _row_of(names: Iterable[Any], values: list[Any]) -> Row | None:
+    """Replaces the values with the texts that the library makes of them in an Arrow table."""
+    numbers = _NO_NUMBER * len(values)
     try:
-        texts = [it if type(it) is str else _SPELLINGS[type(it)](it) for it in values]
-        joined = "\0".join(map(str, names)).encode(), "\0".join(texts).encode()
-    except (KeyError, ValueError):
+        for place, it in enumerate(values):
+            kind = type(it)
+            if kind is str:
+                continue
+            if kind in _WHOLE_OR_TEXT:
+                values[place] = str(it)
+            elif it is None or kind is float or kind is np.float64:
+                values[place], numbers[place] = "", math.nan if it is None else it
+            elif kind is bool:
+                values[place] = "true" if it else "false"
+            else:
+                return None
+        named, texts = "\0".join(map(str, names)).encode(), "\0".join(values).encode()
+    except ValueError:  # a lone surrogate, or a number of thousands of digits
         return None
-    if joined[0].count(0) + joined[1].count(0) != 2 * (len(values) - 1):
+    if named.count(0) + texts.count(0) != 2 * (len(values) - 1):
         return None  # a zero byte in a text, or no columns
-    numbers = array("d", [it if isinstance(it, float) else math.nan for it in values])
-    return Row(len(values), *joined, numbers.tobytes())
+    return Row(len(values), named, texts, numbers.tobytes())
 
 
 def _only_value(column: Any) -> Any:
-    """Of a column with one value. Otherwise an ellipsis, which has no spelling."""
+    """Of a column with one value. Otherwise an ellipsis, which is no plain value."""
     if type(column) is np.ndarray and column.shape == (1,) and column.dtype.char in "?ilLdUO":
         return column.item()  # not of a float32, which has a text of its own
     return column[0] if type(column) in (list, tuple) and len(column) == 1 else ...
@@ -122,5 +130,5 @@ def as_row(rows: object) -> Row | None:
     if not isinstance(rows, dict):
         return None
     values = list(rows.values())
-    are_columns = values and type(values[0]) not in _SPELLINGS
+    are_columns = values and type(values[0]) in (list, tuple, np.ndarray)
     return _row_of(rows, list(map(_only_value, values)) if are_columns else values)

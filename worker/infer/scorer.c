@@ -31,6 +31,7 @@ px_status px_scorer_load(px_scorer *self, px_error *err) {
     if (self->top)
       spec.search = (px_search_spec){&self->catalogue, self->items.vectors, .top = self->top};
     PX_TRY(px_parser_new(&manifest->schema, true, &self->parser, err));
+    px_parser_group_keys(self->parser, px_client_servers(self->worker->process.client));
     PX_TRY(px_program_build(&self->program, self->worker, spec, err));
     PX_TRY(px_manifest_check_graph(manifest, &self->program.graph, err));
   }
