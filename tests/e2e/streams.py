@@ -112,14 +112,16 @@ def kill_at_random(start, rows, args, n_kills, **where):
     job = follow(*args, "--checkpoint-every", "0.01s", "--resume", **where)
     pathlib.Path("in").mkdir()
     for attempt in range(n_kills):
-        process = start(job)
-        ready = "cluster:" if saved_steps() else "waiting for"
+        before, process = saved_steps(), start(job)
+        ready = "cluster:" if before else "waiting for"
         while attempt % 5 < 4 and ready not in (line := process.stderr.readline()):
             assert line  # every fifth one dies while it starts
         first, last = (len(parts) * i // n_kills for i in (attempt, attempt + 1))
         for number, part in parts[first:last]:
             move_in(f"{number:05}.csv", text(part))
             time.sleep(dice.uniform(0, 0.04))
+        if attempt % 5 in (1, 3):  # on a busy machine too, some get somewhere
+            await_checkpoint(process, before + 1)
         kill_hard(process)
         n_rows, reached = saved_place()
         saved.append(n_rows)
@@ -127,4 +129,4 @@ def kill_at_random(start, rows, args, n_kills, **where):
             if path.name < reached:
                 path.unlink()
     end()
-    return digest_at_end(start(job)), saved
+    return digest_at_end(start(follow(*args, "--resume", **where))), saved

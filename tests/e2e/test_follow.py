@@ -12,6 +12,7 @@ import time
 import pytest
 from harness import (
     ROOT,
+    await_step,
     checkpoints,
     command,
     descendants,
@@ -215,6 +216,21 @@ def test_a_signal_ends_the_wait_for_the_first_rows(start):
     process.send_signal(signal.SIGUSR1)
     assert "stopped before the first step" in last_words(process, 75)
     assert not os.path.exists("run")
+
+
+def test_ctrl_c_saves_although_it_cuts_the_producer_off_in_a_row(start):
+    process = start(follow(*SMALL, "--loop-steps", 1, data="-"), subprocess.PIPE)
+    process.stdin.write(text(ROWS[:320]))
+    process.stdin.flush()
+    await_step(process, 10)
+    process.send_signal(signal.SIGSTOP)
+    process.stdin.write("1,u1,i1,2e")
+    process.stdin.close()
+    process.stdin = None
+    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGCONT)
+    assert "stopped at step 10, after 320 rows" in last_words(process, 75)
+    assert saved_steps() == 10
 
 
 def test_bad_rows_stop_a_stream_or_keep_their_places():

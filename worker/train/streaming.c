@@ -19,13 +19,20 @@ static px_status check_servers(const px_training_job *job, px_error *err) {
   return client ? px_client_check(client, err) : PX_OK;
 }
 
+static px_status is_stopping(const px_training_job *job, bool *stopping, px_error *err) {
+  double n_interrupted = px_interrupted() != 0;
+  PX_TRY(px_group_sum(job->group, &n_interrupted, 1, err));
+  *stopping = n_interrupted > 0;
+  return PX_OK;
+}
+
 static px_status await_sample(px_training_job *job, px_error *err) {
   px_log_line(job->log, "waiting for the first %" PRIu64 " rows, which decide the columns' types",
               job->settings->sample_rows);
   while (!job->data.n_files) {
-    double n_interrupted = px_interrupted() != 0;
-    PX_TRY(px_group_sum(job->group, &n_interrupted, 1, err));
-    if (n_interrupted > 0) return PX_FAIL(err, PX_STOPPED, "stopped before the first step");
+    bool stopping = false;
+    PX_TRY(is_stopping(job, &stopping, err));
+    if (stopping) return PX_FAIL(err, PX_STOPPED, "stopped before the first step");
     PX_TRY(check_servers(job, err));
     PX_TRY(px_stream_sample(job->stream, WAIT_MS, &job->data, err));
   }
@@ -82,6 +89,10 @@ px_status px_streaming_begin_loop(px_streaming *self, px_training_job *job, uint
   PX_TRY(px_stream_gather(job->stream, n_needed, most * batch, WAIT_MS, err));
   const uint64_t n_held = PX_MIN(px_stream_rows(job->stream), most * batch);
   const bool ends = px_stream_ends(job->stream);
+  /* Ctrl-C also kills the program that writes to the pipe, perhaps in the middle of a row. */
+  bool stopping = false;
+  if (ends) PX_TRY(is_stopping(job, &stopping, err));
+  if (stopping) return *n_steps = 0, PX_OK;
   self->n_rows = ends ? n_held : n_held - n_held % n_needed;
   *n_steps = PX_CEIL_DIV(self->n_rows, batch);
   job->progress.finished = ends && !n_held;
