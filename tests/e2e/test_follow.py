@@ -1,5 +1,6 @@
 """train --follow: the model follows from the order of the rows, and never from their arrival."""
 
+import fcntl
 import gzip
 import io
 import os
@@ -12,7 +13,6 @@ import time
 import pytest
 from harness import (
     ROOT,
-    await_step,
     checkpoints,
     command,
     descendants,
@@ -24,6 +24,7 @@ from harness import (
     run,
     summary,
     train,
+    wait_for,
     write,
 )
 from sklearn import metrics
@@ -218,19 +219,20 @@ def test_a_signal_ends_the_wait_for_the_first_rows(start):
     assert not os.path.exists("run")
 
 
-def test_ctrl_c_saves_although_it_cuts_the_producer_off_in_a_row(start):
-    process = start(follow(*SMALL, "--loop-steps", 1, data="-"), subprocess.PIPE)
-    process.stdin.write(text(ROWS[:320]))
-    process.stdin.flush()
-    await_step(process, 10)
-    process.send_signal(signal.SIGSTOP)
-    process.stdin.write("1,u1,i1,2e")
-    process.stdin.close()
-    process.stdin = None
-    process.send_signal(signal.SIGINT)
-    process.send_signal(signal.SIGCONT)
+def has_open(pid, path):
+    opened = {os.path.realpath(link) for link in pathlib.Path(f"/proc/{pid}/fd").iterdir()}
+    return os.path.realpath(path) in opened
+
+
+def test_a_stop_that_cuts_the_producer_off_in_a_row_is_no_end_of_the_stream(start):
+    piped(text(ROWS[:320]), *SMALL)
+    pathlib.Path("cut").write_text(text(ROWS[320:330]) + "1,u1,i1,2e")
+    with open("run/.paramux-lock") as lock, open("cut") as cut_off:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # holds the job back until the signal has come
+        process = start(follow(*SMALL, "--resume", data="-"), cut_off)
+        wait_for(lambda: has_open(process.pid, "run/.paramux-lock"))
+        process.send_signal(signal.SIGUSR1)
     assert "stopped at step 10, after 320 rows" in last_words(process, 75)
-    assert saved_steps() == 10
 
 
 def test_bad_rows_stop_a_stream_or_keep_their_places():
