@@ -1,4 +1,4 @@
-"""Writes each fuzz target's first inputs into FOLDER/TARGET, and the files that the targets read here.
+"""Writes each fuzz target's first inputs into FOLDER/TARGET, and their other files here.
 
 Usage: seeds.py FOLDER"""
 

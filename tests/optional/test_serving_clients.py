@@ -31,7 +31,7 @@ def triton_inputs(columns, binary):
 
 def by_triton(address, columns, names, binary):
     client = triton.InferenceServerClient(address)
-    assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("m")
+    assert all([client.is_server_live(), client.is_server_ready(), client.is_model_ready("m")])
     (version,) = client.get_model_metadata("m")["versions"]
     asked = None if binary else [triton.InferRequestedOutput(it, False) for it in names]
     reply = client.infer("m", triton_inputs(columns, binary), version, asked)
@@ -41,7 +41,8 @@ def by_triton(address, columns, names, binary):
 
 async def by_kserve(address, columns, binary):
     client, url = kserve.InferenceRESTClient(kserve.RESTConfig(protocol="v2")), f"http://{address}"
-    assert await client.is_server_live(url) and await client.is_server_ready(url)
+    assert await client.is_server_live(url)
+    assert await client.is_server_ready(url)
     assert await client.is_model_ready(url, "m")
     inputs = [kserve.InferInput(name, [*it.shape], datatype(it)) for name, it in columns.items()]
     for tensor, values in zip(inputs, columns.values(), strict=True):

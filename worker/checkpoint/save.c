@@ -11,7 +11,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-enum { MAX_CHANGES = 20 };
+enum { FEW_CHANGES = 20, MANY_CHANGES = 300, FULL_BYTES_PER_CHANGE = 4 << 20 };
 
 void px_history_add(px_history *history, const px_manifest *manifest) {
   if (manifest->base.steps) {
@@ -25,9 +25,13 @@ void px_history_add(px_history *history, const px_manifest *manifest) {
     history->table_steps[i] = manifest->tables[i].steps;
 }
 
-/* A full one is due once the changes weigh as much, which about doubles a restore at worst. */
+/* A full one is due once the changes weigh as much, which about doubles a restore at worst. Long
+ * chains cost too, as each save reads their manifests; but a large model that is saved every second
+ * would otherwise do little else than write itself out. */
 static bool is_full_due(const px_history *history) {
-  return history->changes_bytes >= history->full_bytes || history->n_changes >= MAX_CHANGES;
+  const uint64_t most = PX_MAX(history->full_bytes / FULL_BYTES_PER_CHANGE, FEW_CHANGES);
+  return history->changes_bytes >= history->full_bytes ||
+         history->n_changes >= PX_MIN(most, MANY_CHANGES);
 }
 
 static void choose_base(px_manifest *manifest, const px_history *history, bool full) {
