@@ -5,7 +5,6 @@ option(PARAMUX_WERROR "Treat warnings as errors" OFF)
 option(PARAMUX_CBLAS "Multiply matrices with a CBLAS (see BLA_VENDOR) instead of oneDNN" OFF)
 option(PARAMUX_TESTS "Build the tests (needs Criterion)" OFF)
 set(PARAMUX_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
-set(PARAMUX_SANITIZE_LEVEL 1 CACHE STRING "The -O of such a build; 1 builds twice as fast as 3")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -29,12 +28,15 @@ if(PARAMUX_WERROR)
 endif()
 if(PARAMUX_SANITIZE)
   add_compile_options(-fsanitize=${PARAMUX_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -O${PARAMUX_SANITIZE_LEVEL})
+                      -fno-omit-frame-pointer -O1) # builds in half the time
   add_link_options(-fsanitize=${PARAMUX_SANITIZE})
-  # Matrix products are most of a test's work, and over ten times slower unless their sums stay in
-  # registers. AddressSanitizer still checks their loads and stores, and gemm.c tells
-  # ThreadSanitizer of them (actors/base/races.h). The fuzzers spend their time elsewhere.
-  if(NOT PARAMUX_SANITIZE MATCHES fuzzer)
+  if(PARAMUX_SANITIZE MATCHES fuzzer) # which hardly runs the files that are slowest to optimise
+    file(GLOB kernels worker/ops/gemm_*.c worker/ops/*_simd.c)
+    set_property(SOURCE ${kernels} PROPERTY COMPILE_OPTIONS -O0)
+  else()
+    # Matrix products are most of a test's work, and over ten times slower unless their sums stay in
+    # registers. AddressSanitizer still checks their loads and stores, and gemm.c tells
+    # ThreadSanitizer of them (actors/base/races.h).
     set_property(SOURCE worker/ops/gemm_avx2.c worker/ops/gemm_avx512.c PROPERTY COMPILE_OPTIONS
                  -O3 -fno-sanitize=undefined,thread -fno-sanitize-address-use-after-scope)
   endif()

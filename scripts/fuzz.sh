@@ -6,11 +6,9 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 install_packages clang libclang-rt-dev
-level=1
-[[ -n ${1:-} ]] || level=0 # optimising would take far longer than the short run
 cmake -B build-fuzz --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF \
   -DCMAKE_C_COMPILER=clang -DPARAMUX_TESTS=ON \
-  -DPARAMUX_SANITIZE=address,undefined,fuzzer-no-link -DPARAMUX_SANITIZE_LEVEL=$level
+  -DPARAMUX_SANITIZE=address,undefined,fuzzer-no-link
 cmake --build build-fuzz --parallel "$(nproc)" --target paramux-fuzz
 
 cd build-fuzz

@@ -101,9 +101,9 @@ px_status px_gemm_by_library(int64_t m, int64_t n, int64_t k, px_operand a, px_o
 
 /* ThreadSanitizer instruments neither the kernels nor the libraries. */
 static void note_operand(px_operand x, int64_t rows, int64_t columns) {
-  const size_t line_bytes = (size_t)(x.transposed ? rows : columns) * sizeof *x.data;
   for (int64_t line = 0; line < (x.transposed ? columns : rows); line++)
-    PX_NOTE_READ(x.data + line * x.stride, line_bytes);
+    PX_NOTE_READ(x.data + line * x.stride,
+                 (size_t)(x.transposed ? rows : columns) * sizeof *x.data);
 }
 
 px_status px_gemm_onto(int64_t m, int64_t n, int64_t k, px_operand a, px_operand b, bool adds,
