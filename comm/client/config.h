@@ -28,3 +28,10 @@ typedef struct {
   uint32_t oldest_version; /* of the protocol; 0 counts as PX_TRAINER_WIRE_VERSION */
   px_log *log;             /* for warnings while it connects; may be NULL */
 } px_client_config;
+
+/* An actor's place among those that wait for a client's credit; see px_request_poll_credit. */
+typedef struct px_credit_waiter {
+  void (*wake)(void *context);
+  void *context;
+  struct px_credit_waiter *next;
+} px_credit_waiter;

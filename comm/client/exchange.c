@@ -40,6 +40,7 @@ typedef struct {
   uint32_t n_id_tables;
   in_flight requests[PX_MAX_STALENESS + 1]; /* a ring; the recv actor takes the oldest */
   uint64_t n_started, n_finished;
+  px_credit_waiter waiter; /* the pull actor's */
 } shared_state;
 
 static shared_state *state_of(const px_node *node) { return *(shared_state **)node->state; }
@@ -84,10 +85,16 @@ static in_flight *request_at(shared_state *self, uint64_t number) {
 /* With staleness the next step reuses the inputs' memory long before the servers are through with
  * them, so they are copied. */
 static px_status start(shared_state *self, px_request_spec spec, bool pulls_dense, px_error *err) {
-  in_flight *newest = request_at(self, self->n_started++);
-  newest->pulls_dense = pulls_dense;
+  in_flight *newest = request_at(self, self->n_started);
+  *newest = (in_flight){.pulls_dense = pulls_dense};
   spec.lend = !self->spec.staleness;
-  return px_request_start(self->spec.client, &spec, &newest->request, err);
+  px_status status = PX_OK;
+  /* With no request of its own in flight, it lacks a credit only for those of other programs. */
+  while ((status = px_request_start(self->spec.client, &spec, &newest->request, err)) == PX_FULL &&
+         !newest->request && !spec.is_step && self->n_finished == self->n_started)
+    PX_TRY(px_request_poll_credit(self->spec.client, &self->waiter, err));
+  self->n_started++;
+  return status;
 }
 
 static px_status await_release(px_node *node, px_error *err) {
@@ -109,6 +116,12 @@ static px_status fire_pull(px_node *node, px_error *err) {
                  err));
   }
   return await_release(node, err);
+}
+
+static px_status resume_pull(px_node *node, px_error *err) {
+  const shared_state *self = state_of(node);
+  const bool awaited_credit = self->n_finished == self->n_started;
+  return awaited_credit ? fire_pull(node, err) : await_release(node, err);
 }
 
 static void lay_over(const px_transfer *pull, const float *overlay) {
@@ -253,7 +266,7 @@ static px_port keys_ahead(const px_table_io *io, uint32_t n_steps) {
 px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, px_error *err) {
   static const px_kind pull_kind = {.name = "send",
                                     .fire = fire_pull,
-                                    .resume = await_release,
+                                    .resume = resume_pull,
                                     .clean_up = clean_up,
                                     .link = PX_SENDS,
                                     .waits = PX_FOR_NETWORK};
@@ -275,7 +288,8 @@ px_status px_exchange_add(px_set *set, px_exchange_spec spec, px_exchange *out, 
   PX_ALLOC(self, 1, err);
   *(shared_state **)out->pull->state = *(shared_state **)out->recv->state = self;
   out->pull->channel = out->recv->channel = self;
-  *self = (shared_state){.spec = spec, .n_id_tables = n_id_tables};
+  *self = (shared_state){
+      .spec = spec, .n_id_tables = n_id_tables, .waiter = {wake, .context = out->pull}};
   PX_ALLOC(self->tables, spec.n_tables, err);
   PX_ALLOC(self->narrowed, spec.n_tables, err);
   PX_ALLOC(self->unfrozen, spec.n_tables, err);

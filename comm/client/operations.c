@@ -92,16 +92,21 @@ static px_status send_share(chunker *self, uint32_t n_servers, px_error *err) {
   return PX_OK;
 }
 
-px_status px_request_start(px_client *client, const px_request_spec *spec, px_request **out,
-                           px_error *err) {
-  PX_TRY(px_request_new(client, spec->target, out, err));
-  for (uint32_t server = 0; server < px_client_servers(client); server++) {
-    chunker share = {.spec = spec, .request = *out, .server = server};
-    const px_status status = send_share(&share, px_client_servers(client), err);
+static px_status send_shares(px_request *request, const px_request_spec *spec, px_error *err) {
+  const uint32_t n_servers = px_client_servers(request->client);
+  for (uint32_t server = 0; server < n_servers; server++) {
+    chunker share = {.spec = spec, .request = request, .server = server};
+    const px_status status = send_share(&share, n_servers, err);
     px_packet_free(&share.packet);
     PX_TRY(status);
   }
   return PX_OK;
+}
+
+px_status px_request_start(px_client *client, const px_request_spec *spec, px_request **out,
+                           px_error *err) {
+  PX_TRY(px_request_new(client, spec->target, out, err));
+  return send_shares(*out, spec, err);
 }
 
 static px_status wrong_reply(px_error *err) {
@@ -188,7 +193,8 @@ px_status px_request_await(px_request **request, const px_transfer *pull, px_err
 px_status px_request_run(px_client *client, const px_request_spec *spec, px_error *err) {
   assert(!spec->lend); /* after a failure, lent bytes would outlive the call */
   px_request *request = NULL;
-  PX_TRY(px_request_start(client, spec, &request, err));
+  PX_TRY(px_request_new_waiting(client, spec->target, &request, err));
+  PX_TRY(send_shares(request, spec, err));
   PX_TRY(px_request_wait(request, err));
   return px_request_finish(&request, spec->transfers, spec->n_transfers, err);
 }
@@ -196,7 +202,7 @@ px_status px_request_run(px_client *client, const px_request_spec *spec, px_erro
 /* Sends a message that has no frames to one server, or to all, and waits for the answers. */
 static px_status ask(px_client *client, uint32_t whom, px_replica_target target, px_header header,
                      px_request **request, px_error *err) {
-  PX_TRY(px_request_new(client, target, request, err));
+  PX_TRY(px_request_new_waiting(client, target, request, err));
   for (uint32_t server = 0; server < px_client_servers(client); server++) {
     if (whom != server && whom != PX_EVERY_SERVER) continue;
     px_packet *packet = NULL;

@@ -58,20 +58,53 @@ void px_requests_drop_link(const px_link *link, const px_link *successor) {
   }
 }
 
+static bool has_credit(const px_client *client) {
+  for (const px_request *it = client->requests; it < client->requests + PX_CREDITS; it++)
+    if (it->seq && client->next_seq - it->seq >= client->credits) return false;
+  return true;
+}
+
+static px_status take_credit(px_client *client, px_replica_target target, px_request **out,
+                             px_error *err) {
+  PX_TRY(px_client_failure(client, err));
+  if (!has_credit(client))
+    return PX_FAIL(err, PX_FULL, "%u requests are in flight, which is all that the servers allow",
+                   client->credits);
+  *out = &client->requests[client->next_seq % PX_CREDITS];
+  (*out)->seq = client->next_seq++;
+  (*out)->addressed = target == PX_TO_EMPTY_COPIES ? PX_LINK_EMPTY : PX_LINK_WHOLE;
+  return PX_OK;
+}
+
 px_status px_request_new(px_client *client, px_replica_target target, px_request **out,
                          px_error *err) {
   px_lock(&client->monitor);
+  const px_status status = take_credit(client, target, out, err);
+  px_unlock(&client->monitor);
+  return status;
+}
+
+px_status px_request_new_waiting(px_client *client, px_replica_target target, px_request **out,
+                                 px_error *err) {
+  const int64_t deadline_ms = px_now_ms() + client->config.timeout_ms;
+  px_lock(&client->monitor);
+  client->n_blocked++;
+  while (client->failure.status == PX_OK && !has_credit(client) &&
+         px_wait_until(&client->monitor, deadline_ms))
+    continue;
+  client->n_blocked--;
+  const px_status status = take_credit(client, target, out, err);
+  px_unlock(&client->monitor);
+  return status;
+}
+
+px_status px_request_poll_credit(px_client *client, px_credit_waiter *waiter, px_error *err) {
+  px_lock(&client->monitor);
   px_status status = px_client_failure(client, err);
-  for (const px_request *request = client->requests;
-       status == PX_OK && request < client->requests + PX_CREDITS; request++)
-    if (request->seq && client->next_seq - request->seq >= client->credits)
-      status =
-          PX_FAIL(err, PX_FULL, "%u requests are in flight, which is all that the servers allow",
-                  client->credits);
-  if (status == PX_OK) {
-    *out = &client->requests[client->next_seq % PX_CREDITS];
-    (*out)->seq = client->next_seq++;
-    (*out)->addressed = target == PX_TO_EMPTY_COPIES ? PX_LINK_EMPTY : PX_LINK_WHOLE;
+  if (status == PX_OK && !has_credit(client)) {
+    status = PX_PENDING;
+    waiter->next = client->credit_waiters;
+    client->credit_waiters = waiter;
   }
   px_unlock(&client->monitor);
   return status;
@@ -253,6 +286,8 @@ void px_request_free(px_request **request) {
   self->seq = self->serving_us = 0;
   self->stall_at_ms = 0;
   self->opens = self->overflowed = false;
+  if ((self->client->credit_waiters || self->client->n_blocked) && has_credit(self->client))
+    px_client_wake_credit_waiters(self->client);
   px_unlock(&self->client->monitor);
   *request = NULL;
 }

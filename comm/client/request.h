@@ -2,6 +2,7 @@
  * number of credits, and each request in flight takes one. */
 #pragma once
 
+#include "comm/client/config.h"
 #include "comm/wire/packet.h"
 
 typedef struct px_client px_client;
@@ -16,6 +17,18 @@ typedef enum {
 /* Takes a credit. Never blocks: PX_FULL when all are in use. */
 PX_MUST_CHECK px_status px_request_new(px_client *client, px_replica_target target,
                                        px_request **out, px_error *err);
+
+/* Credits are a window that starts at the oldest request. So where threads share a client, one that
+ * is slow to free its request can leave the others with none. The next two wait for it. */
+
+/* As px_request_new, but waits for a credit for the client's timeout. Not on a pool thread. */
+PX_MUST_CHECK px_status px_request_new_waiting(px_client *client, px_replica_target target,
+                                               px_request **out, px_error *err);
+
+/* PX_OK if a credit is free now. PX_PENDING if not: the waiter is then woken once, on any thread,
+ * when one is or when the client fails. The caller must have no request in flight. */
+PX_MUST_CHECK px_status px_request_poll_credit(px_client *client, px_credit_waiter *waiter,
+                                               px_error *err);
 
 /* An empty packet of this request for one range. */
 PX_MUST_CHECK px_status px_request_packet(px_request *request, uint32_t range, px_message_type type,

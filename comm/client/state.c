@@ -15,9 +15,19 @@ void px_request_wake(px_request *request) {
   request->wake = NULL;
 }
 
+void px_client_wake_credit_waiters(px_client *client) {
+  while (client->credit_waiters) {
+    const px_credit_waiter *waiter = client->credit_waiters;
+    client->credit_waiters = waiter->next;
+    waiter->wake(waiter->context);
+  }
+  if (client->n_blocked) px_notify(&client->monitor);
+}
+
 void px_client_fail(px_client *client, const px_error *why) {
   if (client->failure.status == PX_OK) client->failure = *why;
   for (size_t i = 0; i < PX_CREDITS; i++) px_request_wake(&client->requests[i]);
+  px_client_wake_credit_waiters(client);
   px_notify(&client->monitor);
 }
 

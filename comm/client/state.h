@@ -69,6 +69,8 @@ struct px_client {
   uint64_t next_seq;
   uint32_t credits;
   px_request requests[PX_CREDITS];
+  px_credit_waiter *credit_waiters;
+  uint32_t n_blocked; /* threads that wait on the monitor for a credit */
 };
 
 #define PX_EACH_LINK(link, client)                                                                 \
@@ -89,6 +91,9 @@ px_status px_client_failure(const px_client *client, px_error *err);
 
 /* Calls the request's waiter, if it has one. */
 void px_request_wake(px_request *request);
+
+/* Wakes the actors and threads that wait for a credit. */
+void px_client_wake_credit_waiters(px_client *client);
 
 static inline bool px_link_has_session(const px_link *link) { return link->state >= PX_LINK_EMPTY; }
 

@@ -2,6 +2,7 @@
 #include "actors/schedule/compile.h"
 #include "actors/set/run.h"
 #include "comm/client/exchange.h"
+#include "comm/client/state.h"
 #include "comm/wire/partition.h"
 #include "server/service/server.h"
 #include "tests/support/check.h"
@@ -143,6 +144,52 @@ Test(client, a_worker_that_fails_ends_the_wait_of_the_others_with_its_reason) {
   px_client_leave(clients[1], &(px_error){PX_INVALID, "row 7 is bad"});
   FAILS(px_request_wait(request, &err), PX_ABORTED, "worker 1 stopped: row 7 is bad");
   end();
+}
+
+static void *free_when_awaited(void *request) {
+  for (bool awaited = false; !awaited; sched_yield()) {
+    px_lock(&clients[0]->monitor);
+    awaited = clients[0]->credit_waiters || clients[0]->n_blocked;
+    px_unlock(&clients[0]->monitor);
+  }
+  px_request_free(request);
+  return NULL;
+}
+
+/* Leaves no credit, as a thread does that is slow to finish its request while others go on. */
+static pthread_t hold_window(px_request **held) {
+  OK(px_request_start(clients[0], &(px_request_spec){0}, held, &err));
+  OK(px_request_wait(*held, &err));
+  for (size_t i = 1; i < PX_CREDITS; i++)
+    OK(px_request_run(clients[0], &(px_request_spec){0}, &err));
+  pthread_t thread;
+  cr_assert_eq(pthread_create(&thread, NULL, free_when_awaited, held), 0);
+  return thread;
+}
+
+Test(client, those_that_share_a_client_wait_for_a_credit_that_another_holds) {
+  begin(1, &(px_table_spec){.width = 1});
+  const uint64_t key = px_block_key(0, 1);
+  px_request *held = NULL;
+  pthread_t holder = hold_window(&held);
+  OK(run_one((px_transfer){{.op = PX_OP_SET}, 1, 1, &key, .values = &(float){7}}));
+  pthread_join(holder, NULL);
+
+  float weight = 0;
+  const px_tensor stored = {px_matrix(PX_F32, 1, 1), &weight};
+  const px_table_io binding = {"weights", 0, 1, 1, .stored = &stored, .stored_keys = &key};
+  px_exchange exchange;
+  px_results results = {0};
+  OK(px_set_new(pool, NULL, &set, &err));
+  OK(px_exchange_add(set, (px_exchange_spec){clients[0], &binding, .n_tables = 1}, &exchange,
+                     &err));
+  OK(px_set_compile(set, NULL, &err));
+  holder = hold_window(&held);
+  OK(px_set_run(set, (px_loop){0, 1, 60000}, &results, &err));
+  pthread_join(holder, NULL);
+  cr_assert_eq(weight, 7);
+  end();
+  px_results_free(&results);
 }
 
 Test(client, credits_bound_the_requests_in_flight) {
