@@ -73,8 +73,16 @@ static px_error synopsis(const px_executable *program, const px_command *command
   return line;
 }
 
+/* A bar would end the cell, even inside a code span. */
+static void print_cell(const char *before, const char *text, const char *after, FILE *to) {
+  for (fputs(before, to); *text; text++) fprintf(to, "%s%c", *text == '|' ? "\\" : "", *text);
+  fputs(after, to);
+}
+
 static void print_markdown_entry(const char *group, const char *flag, const char *text, FILE *to) {
-  fprintf(to, "| %s | `%s` | %s |\n", group ? group : "", flag, text);
+  print_cell("| ", group ? group : "", " | ", to);
+  print_cell("`", flag, "` | ", to);
+  print_cell("", text, " |\n", to);
 }
 
 static void print_markdown(const px_executable *program, FILE *to) {

@@ -173,7 +173,7 @@ def test_values_on_which_an_operator_fails_cost_that_request_alone(start):
 def test_what_cannot_be_served_is_refused_at_the_start():
     model = ROOT / "tests/fixtures/v6-fitted"
     for flags, message in [
-        (["--from", "."], "holds no saved model"),
+        (["--from", "."], "If its job has yet to save one, add --wait"),
         (["--from", model, "--name", "a/b"], "cannot name a model"),
         (["--from", model, "--items", model / "data"], "has no vectors of queries and items"),
         (["--from", model, "--items", "-"], "cannot be a pipe"),

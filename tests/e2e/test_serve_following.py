@@ -173,8 +173,7 @@ def test_a_lost_server_gives_503_until_it_is_back(start, serve):
 
 def test_it_waits_for_a_runs_first_checkpoint(start):
     saved, _ = trained()
-    shutil.copytree("all", "run", ignore=shutil.ignore_patterns("step-*"))
-    process = start(command("serve", "--from", "run", "--listen", "127.0.0.1:0"))
+    process = start(command("serve", "--from", "run", "--wait", "--listen", "127.0.0.1:0"))
     assert "waiting for the first checkpoint" in process.stderr.readline()
     commit(saved[0])
     url = process.stdout.readline().removeprefix("listening on http://").strip()
@@ -187,8 +186,7 @@ def test_a_logged_event_reaches_the_served_scores(start):
     pathlib.Path(write("part", [*rows, "1,i1"])).rename("in/1.csv")
     job = ["--follow", "--data", "in", "--batch-size", 20, "--sample-rows", 20, "--out", "run"]
     start(command("train", *job, "--model", "lr", "--checkpoint-every", "1s"))
-    wait_for(checkpoints)
-    server, probe = Served(start), {"item": ["new", "unknown"]}
+    server, probe = Served(start, "run", "--wait"), {"item": ["new", "unknown"]}
     assert len(set(server.predict(probe))) == 1
     pathlib.Path(write("part", [*rows, "1,new"])).rename("in/2.csv")
     wait_for(lambda: server.version() == 2)

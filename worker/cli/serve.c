@@ -2,9 +2,12 @@
 #include "worker/cli/commands.h"
 #include "worker/serve/service.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
+
+enum { KEPT_HEAP_BYTES = 1 << 20 };
 
 typedef struct {
   px_serving_spec spec;
@@ -39,6 +42,8 @@ static px_status check_settings(const px_worker *worker, const px_options *optio
                    "over hosts.");
   if (px_options_given(options, &settings->top) && !settings->items.count)
     return PX_FAIL(err, PX_INVALID, "--top needs items to choose from\n  Name them with --items.");
+  if (!settings->wait && px_checkpoints_find(settings->from, &(px_path){""}, err) != PX_OK)
+    return px_error_append(err, "\n  If its job has yet to save one, add --wait."), err->status;
   for (size_t i = 0; i < settings->items.count; i++) {
     struct stat info;
     if (strcmp(settings->items.paths[i], "-") == 0 ||
@@ -57,7 +62,8 @@ static px_status await_stop(const server *self, const sigset_t *signals, px_erro
         loaded == PX_OK ? sigwaitinfo(signals, NULL) : sigtimedwait(signals, NULL, &soon);
     if (number == SIGTERM || number == SIGINT) return PX_OK;
     if (number == SIGHUP) px_follower_reload(self->service.follower);
-    if (loaded == PX_OK || (loaded = px_follower_outcome(self->service.follower, err)) == PX_PENDING)
+    if (loaded == PX_OK ||
+        (loaded = px_follower_outcome(self->service.follower, err)) == PX_PENDING)
       continue;
     PX_TRY(loaded);
     printf("listening on %s\n", px_http_url(self->http));
@@ -69,13 +75,16 @@ static px_status serve(server *self, px_worker *worker, const px_options *option
   const px_settings *s = options->values;
   PX_TRY(check_settings(worker, options, err));
   PX_TRY(choose_name(self, s, err));
-  self->spec = (px_serving_spec){s->from,    self->service.name, worker->cluster,
-                                 s->reading, s->items,           (uint32_t)s->top};
+  self->spec = (px_serving_spec){s->from,  self->service.name, worker->cluster, s->reading,
+                                 s->items, (uint32_t)s->top,   s->wait};
   self->service.max_rows = s->max_request_rows;
   PX_TRY(px_follower_new(&self->spec, &worker->log, &self->service.follower, err));
   const px_http_options http = {s->listen,      s->token_file,      s->tls_cert,
                                 s->tls_key,     s->max_body << 20U, (uint32_t)s->max_connections,
                                 s->idle_timeout};
+  /* By default each large block that is freed raises what every thread's heap may then keep. */
+  mallopt(M_MMAP_THRESHOLD, KEPT_HEAP_BYTES);
+  mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES);
   signal(SIGPIPE, SIG_IGN); /* the reader of the log may go */
   sigset_t signals;
   sigemptyset(&signals);

@@ -3,7 +3,6 @@
 #include "worker/serve/follower.h"
 
 #include "actors/base/memory.h"
-#include "worker/train/run_folder.h"
 
 #include <malloc.h>
 #include <sys/stat.h>
@@ -198,7 +197,7 @@ static bool rest(px_follower *self) {
 static void *follow(void *argument) {
   px_follower *self = argument;
   const char *from = self->spec->from;
-  for (bool told = false; !stamp_of(from).inode && px_is_run(from) && rest(self); told = true)
+  for (bool told = false; self->spec->waits && !stamp_of(from).inode && rest(self); told = true)
     if (!told) px_log_line(self->log, "waiting for the first checkpoint of %s", from);
   if (!self->stopping) poll_run(self);
   while (self->model && rest(self)) poll_run(self);

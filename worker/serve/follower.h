@@ -10,8 +10,7 @@ typedef struct px_follower px_follower;
 PX_MUST_CHECK px_status px_follower_new(const px_serving_spec *spec, px_log *log, px_follower **out,
                                         px_error *err);
 
-/* Starts a thread, which has the log to itself. It loads the first version, waiting for that if the
- * run has no checkpoint yet, and then follows. */
+/* Starts a thread, which has the log to itself. It loads the first version and then follows. */
 PX_MUST_CHECK px_status px_follower_start(px_follower *follower, px_error *err);
 
 /* How the first load went; PX_PENDING until it is over. */

@@ -12,6 +12,7 @@ typedef struct {
   px_data_options reading;
   px_files items; /* if there are any, rows are queries, and get their `top` best items */
   uint32_t top;
+  bool waits; /* for the run's first checkpoint */
 } px_serving_spec;
 
 typedef struct {

@@ -71,6 +71,7 @@ typedef struct {
   const char *name, *listen, *tls_cert, *tls_key;
   uint64_t max_body, max_request_rows, max_connections;
   double idle_timeout;
+  bool wait;
 
   const char *budget;
   double budget_seconds;
