@@ -124,13 +124,25 @@ static px_status resume_pull(px_node *node, px_error *err) {
   return awaited_credit ? fire_pull(node, err) : await_release(node, err);
 }
 
+static bool has_bits(const float *row, size_t width) {
+  for (size_t i = 0; i < width; i++)
+    if (px_bits_of(row[i])) return true;
+  return false;
+}
+
 static void lay_over(const px_transfer *pull, const float *overlay) {
   const size_t width = pull->width;
-  for (size_t row = 0; row < pull->n_rows; row++, overlay += width) {
-    uint32_t bits = 0;
-    for (size_t i = 0; i < width; i++) bits |= px_bits_of(overlay[i]);
-    if (bits) memcpy(pull->pulled + row * width, overlay, width * sizeof *overlay);
-  }
+  for (size_t row = 0; row < pull->n_rows; row++, overlay += width)
+    if (has_bits(overlay, width))
+      memcpy(pull->pulled + row * width, overlay, width * sizeof *overlay);
+}
+
+static void count_keys(const px_transfer *pull, px_key_tally *tally) {
+  uint64_t n_unknown = 0;
+  for (size_t row = 0; row < pull->n_rows; row++)
+    n_unknown += !has_bits(pull->pulled + row * pull->width, pull->width);
+  atomic_fetch_add_explicit(&tally->n_pulled, pull->n_rows, memory_order_relaxed);
+  atomic_fetch_add_explicit(&tally->n_unknown, n_unknown, memory_order_relaxed);
 }
 
 static px_status fire_recv(px_node *node, px_error *err) {
@@ -155,8 +167,10 @@ static px_status fire_recv(px_node *node, px_error *err) {
   }
   node->set->serving_ns += px_request_serving_ns(oldest->request);
   PX_TRY(px_request_finish(&oldest->request, self->transfers, count, err));
-  for (uint32_t i = 0; i < self->spec.n_tables; i++)
+  for (uint32_t i = 0; i < self->spec.n_tables; i++) {
     if (has_overlay(&self->tables[i])) lay_over(&self->transfers[i], self->overlaid[i].rows);
+    if (self->tables[i].tally) count_keys(&self->transfers[i], self->tables[i].tally);
+  }
   return PX_OK;
 }
 

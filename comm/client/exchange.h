@@ -11,6 +11,11 @@
 
 enum { PX_MAX_STALENESS = 16 }; /* within a client's credits */
 
+/* The distinct keys that scoring steps have pulled, and those of them that read as zeros. */
+typedef struct {
+  _Atomic uint64_t n_pulled, n_unknown;
+} px_key_tally;
+
 /* One table's part in a step. */
 typedef struct {
   const char *name;
@@ -35,6 +40,7 @@ typedef struct {
   /* In scoring, unless it is NULL or holds 0: table + *overlay is pulled too, and each of its rows
    * that has any bit set takes the place of the table's. It may change between loops. */
   const uint32_t *overlay;
+  px_key_tally *tally; /* may be NULL */
 
   /* A dense table, when `stored` is set: always the same rows, pulled into the tensor store. */
   const px_tensor *stored;

@@ -170,6 +170,43 @@ def test_values_on_which_an_operator_fails_cost_that_request_alone(start):
     server.stop()
 
 
+def test_texts_mean_what_they_did_in_training_or_are_refused(start):
+    lines = ["1,5;a|b;1.234,5;1", "2,5;c;7;0"] * 50
+    data = write("train.csv", ["size;tags;price;label", *lines])
+    train("--data", data, "--categorical", "size", "--list", "tags", "--epochs", 3, "--buckets", 0)
+    server, wanted = Served(start), pytest.approx(predicted(data)[:2, 0].astype(float), rel=1e-8)
+    row = {"size": ["1,5", "2.5"], "tags": [["a", "b"], ["c", "None"]], "price": ["1.234,5", "7"]}
+    assert server.predict(row) == wanted
+    assert server.predict({**row, "size": [1.5, 2.5], "tags": ["b|a", "c"]}, True) == wanted
+    for change, message in [
+        ({"price": ["1.234"]}, 'input "price": row 1: "1.234" could mean two things'),
+        ({"tags": [["c"], ["a|b"]]}, 'input "tags": row 2: "a|b" could be one item or a list'),
+    ]:
+        assert message in server.refusal(*request_of({**row, **change}))
+    server.predict({**row, "size": ["1.50"]})
+    counts = server.metrics()
+    assert [counts[f"paramux_serve_{it}_total"] for it in ("ids", "unknown_ids")] == [14, 1]
+    server.stop()
+
+
+def test_a_model_that_looks_across_its_batch_sees_one_request_alone(start):
+    net = Net()
+    x = net.input("x", FLOAT, 64)
+    centred = net.Sub(x, net.ReduceMean(x, [0]))
+    model = net.save(p=net.Sigmoid(net.linear(net.Tanh(net.linear(centred, 64, 512)), 512, 1)))
+    np.savez("train.npz", label=[0, 1], x=np.eye(2, 64, dtype="f4"))
+    train("--model", model, "--data", "train.npz", "--epochs", 1)
+    server = Served(start, "run", "--threads", 1)
+
+    def ask(number):
+        client, rows = Client(server.address), {"x": np.full((256, 64), number, "f4")}
+        return {client.predict(rows, True)[0] for _ in range(15)}
+
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        assert len(set().union(*pool.map(ask, range(6)))) == 1
+    server.stop()
+
+
 def test_what_cannot_be_served_is_refused_at_the_start():
     model = ROOT / "tests/fixtures/v6-fitted"
     for flags, message in [

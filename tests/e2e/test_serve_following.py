@@ -95,8 +95,10 @@ def test_the_items_vectors_are_of_the_same_version_as_the_queries(start):
         found = printed("recommend", "--from", checkpoint, "--data", "q.csv", *flags)
         load.check(step_of(checkpoint), [float(row[-1]) for row in found])
     assert server.metrics()[CHANGES] >= 2
-    write("train.csv", ["item,brand", "only,b1"])
+    os.remove("train.csv")
     server.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: server.metrics()[FAILURES])
+    write("train.csv", ["item,brand", "only,b1"])
     wait_for(lambda: server.infer({"user": ["u1"], "history": [""]})[1]["item"].size == 1)
     server.stop()
 
@@ -153,6 +155,25 @@ def test_a_run_that_is_replaced_by_another_kind_of_model(start):
         wait_for(lambda: load.has_seen(last := step_of(checkpoints()[-1])) and last)
     load.check(step_of(checkpoints()[-1]), scores_of("new.csv"))
     assert "lacks the input" in server.refusal(*request_of({"item": ["item1"]}))
+    server.stop()
+
+
+def test_a_link_may_go_back_and_a_copied_in_run_may_be_shorter(start):
+    saved, columns = trained()
+    os.symlink("all", "now")
+    server = Served(start, "now")
+    for target in (saved[-3], pathlib.Path("all")):  # the first is of changes
+        os.symlink(target, "next")
+        os.rename("next", "now")
+        wait_for(lambda it=target: server.version() == step_of((checkpoints(it) or [it])[-1]))
+        assert server.predict(columns) == pytest.approx(scores_of("probe.csv", "now")[:, 0], 1e-8)
+    train("--data", "probe.csv", "--epochs", 1, "--batch-size", 400, out="other")
+    (shorter,) = checkpoints("other")
+    os.utime(shorter / "manifest", (0, 0))
+    shutil.copytree(shorter, saved[0].with_name(shorter.name))  # as rsync -a --delete does
+    for it in saved:
+        shutil.rmtree(it)
+    wait_for(lambda: server.version() == step_of(shorter))
     server.stop()
 
 

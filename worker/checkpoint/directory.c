@@ -23,6 +23,10 @@ px_status px_chain_read(px_chain *chain, const char *folder, px_error *err) {
     wanted = item->manifest.base;
     if (!wanted.steps) return PX_OK;
     parent = path;
+    /* The first may be named by a link, or as ".". */
+    const char *name = strrchr(path.text, '/') ? strrchr(path.text, '/') + 1 : path.text;
+    if (strncmp(name, "step-", strlen("step-")) != 0 && !realpath(path.text, parent.text))
+      return px_file_error("find", path.text, err);
     PX_TRY(
         px_path_format(&path, err, "%s/" PX_CHECKPOINT_NAME, dirname(parent.text), wanted.steps));
   }

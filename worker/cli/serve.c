@@ -75,8 +75,9 @@ static px_status serve(server *self, px_worker *worker, const px_options *option
   const px_settings *s = options->values;
   PX_TRY(check_settings(worker, options, err));
   PX_TRY(choose_name(self, s, err));
-  self->spec = (px_serving_spec){s->from,  self->service.name, worker->cluster, s->reading,
-                                 s->items, (uint32_t)s->top,   s->wait};
+  self->spec =
+      (px_serving_spec){s->from,  self->service.name, worker->cluster, s->reading,
+                        s->items, (uint32_t)s->top,   s->wait,         &self->service.keys};
   self->service.max_rows = s->max_request_rows;
   PX_TRY(px_follower_new(&self->spec, &worker->log, &self->service.follower, err));
   const px_http_options http = {s->listen,      s->token_file,      s->tls_cert,

@@ -179,6 +179,7 @@ px_table_io px_params_table_io(px_params *params, const px_graph_node *table) {
   io.schedule = &params->optimizer.schedule;
   io.frozen = params->optimizer.frozen;
   io.is_frozen = is_frozen;
+  io.tally = params->tally;
   io.held = &params->n_rows[table->index];
   return io;
 }

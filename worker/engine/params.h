@@ -47,6 +47,7 @@ typedef struct {
   uint64_t dense_version;   /* at which px_params_refresh last pulled that copy */
   px_dense_optimizer local; /* in use if the workers update the dense weights */
   uint32_t overlay;         /* see px_table_io; 0 for none */
+  px_key_tally *tally;      /* likewise */
   px_block constants;       /* on the device */
 } px_params;
 

@@ -13,7 +13,7 @@ enum { POLL_MS = 50, FIRST_RETRY_MS = 250, LAST_RETRY_MS = 30000 };
 typedef struct {
   px_path folder;
   ino_t inode, parent; /* of its manifest, and of the folder that holds the checkpoints */
-  int64_t written_at_ns;
+  int64_t written_at_ns, arrived_at_ns; /* a copy may keep the first */
 } stamp;
 
 struct px_follower {
@@ -23,7 +23,8 @@ struct px_follower {
   atomic_bool stopping, must_reload;
   stamp served, tried;
   px_error failure; /* of the last try */
-  int64_t retry_ms, retry_at_ms;
+  int64_t retry_ms, retry_at_ms, taken_at_ns;
+  bool owes_reload;
 
   px_monitor monitor; /* for the rest, which only the following thread writes; and `n_users` */
   px_served_model *model;
@@ -47,6 +48,10 @@ static bool look_at(const px_path *folder, const char *name, struct stat *info) 
          stat(path.text, info) == 0;
 }
 
+static int64_t ns_of(struct timespec time) {
+  return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
 static stamp stamp_of(const char *from) {
   stamp found = {0};
   px_error shown_by_the_load;
@@ -56,7 +61,8 @@ static stamp stamp_of(const char *from) {
     return found;
   found.inode = manifest.st_ino;
   found.parent = parent.st_ino;
-  found.written_at_ns = manifest.st_mtim.tv_sec * INT64_C(1000000000) + manifest.st_mtim.tv_nsec;
+  found.written_at_ns = ns_of(manifest.st_mtim);
+  found.arrived_at_ns = ns_of(manifest.st_ctim);
   return found;
 }
 
@@ -65,19 +71,23 @@ static bool is_same(const stamp *a, const stamp *b) {
          strcmp(a->folder.text, b->folder.text) == 0;
 }
 
-/* Whether it is the newest only because the one being served was deleted. A job that ends at an
- * earlier checkpoint writes its manifest again. */
-static bool is_left_over(const stamp *newest, const stamp *served) {
-  return newest->inode && newest->parent == served->parent &&
-         newest->written_at_ns <= served->written_at_ns &&
-         strcmp(newest->folder.text, served->folder.text) < 0;
+/* Whether it is the newest only because the one being served was deleted: it lay beside that when
+ * it was taken. A job that ends at an earlier checkpoint writes its manifest again. */
+static bool is_left_over(const px_follower *self, const stamp *newest) {
+  return newest->inode && newest->parent == self->served.parent &&
+         newest->arrived_at_ns < self->taken_at_ns &&
+         strcmp(newest->folder.text, self->spec->from) != 0 &&
+         strcmp(newest->folder.text, self->served.folder.text) < 0;
 }
 
 /* Makes this the model that requests get, and closes the one before once they are through with it.
  */
 static void publish(px_follower *self, px_served_model *model, const char *folder) {
   const stamp now = stamp_of(folder);
+  struct timespec time;
+  clock_gettime(CLOCK_REALTIME_COARSE, &time); /* that of files */
   if (now.inode) self->served = now;
+  self->taken_at_ns = ns_of(time);
   px_lock(&self->monitor);
   px_served_model *old = self->model == model ? NULL : self->model;
   ++*(self->model == model ? &self->state.n_applied : &self->state.n_loads);
@@ -119,7 +129,7 @@ static px_status switch_to(px_follower *self, const char *from, bool anew, px_er
 /* After the newest checkpoint has failed: those before it, as far as they are an improvement. */
 static void try_earlier(px_follower *self, bool anew) {
   const char *run = self->spec->from;
-  const uint64_t least = self->state.is_ready ? self->state.version : 0;
+  const uint64_t least = self->state.is_ready ? self->state.version - anew : 0;
   uint64_t steps = 0;
   px_path folder;
   px_error like_the_newest;
@@ -162,18 +172,19 @@ static void poll_run(px_follower *self) {
   const bool has_broken = check_model(self), reloads = atomic_exchange(&self->must_reload, false);
   const stamp newest = stamp_of(self->spec->from);
   const bool is_new = has_broken || reloads || !self->retry_ms || !is_same(&newest, &self->tried),
-             anew = reloads || !self->state.is_ready;
+             anew = (self->owes_reload |= reloads) || !self->state.is_ready;
   if (!is_new && (self->failure.status == PX_OK || px_now_ms() < self->retry_at_ms)) return;
   self->tried = newest;
   const px_following before = self->state;
   px_error err;
   const px_status status =
-      !anew && is_left_over(&newest, &self->served)
+      !anew && is_left_over(self, &newest)
           ? PX_FAIL(&err, PX_INVALID, "its checkpoint is gone; SIGHUP goes back to %s",
                     newest.folder.text)
           : switch_to(self, self->spec->from, anew, &err);
-  if (status == PX_INVALID || status == PX_IO) try_earlier(self, !self->state.is_ready);
-  const bool is_routine = !anew && self->failure.status == PX_OK;
+  if (status == PX_INVALID || status == PX_IO) try_earlier(self, anew);
+  const bool is_routine = self->state.n_loads == before.n_loads && self->failure.status == PX_OK;
+  self->owes_reload &= self->state.n_loads == before.n_loads;
   if (self->state.n_loads > before.n_loads || self->state.n_applied > before.n_applied)
     (is_routine ? px_log_progress : px_log_line)(self->log, "serving version %" PRIu64 " as %s",
                                                  self->state.version, self->spec->name);

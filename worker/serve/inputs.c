@@ -2,6 +2,7 @@
 #include "worker/serve/inputs.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/formats/formats.h"
 
 #include <string.h>
 
@@ -40,11 +41,13 @@ px_status px_served_inputs_list(px_served_inputs *self, const px_schema *schema,
                     : schema->format == PX_FORMAT_NPZ     ? schema->signature.n_inputs
                                                           : 1;
   PX_ALLOC(self->items, self->n_columns, err);
+  PX_ALLOC(self->types, self->n_columns, err);
   PX_ALLOC(self->field_of, self->n_columns, err);
   if (!(self->by_name = calloc(self->n_columns + 1, sizeof(px_served_input *))))
     return PX_OUT_OF_MEMORY(err);
   for (uint32_t i = 0; i < self->n_columns; i++) {
     self->field_of[i] = i;
+    self->types[i] = px_reader_of(schema->format)->type_of(&(px_column_block){.schema = schema}, i);
     if (!is_input(schema, i)) continue;
     px_served_input *input = self->by_name[self->count] = &self->items[self->count];
     self->count++;
@@ -122,5 +125,6 @@ void px_served_inputs_free(px_served_inputs *self) {
   free(self->items);
   free((void *)self->by_name);
   free(self->field_of);
+  free(self->types);
   *self = (px_served_inputs){0};
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "actors/base/json.h"
-#include "worker/spec/schema.h"
+#include "worker/data/reader/cells.h"
 
 typedef struct {
   char name[PX_LABEL_BYTES];
@@ -19,7 +19,8 @@ typedef struct {
   px_served_input *items;    /* in the order of the columns */
   px_served_input **by_name; /* sorted */
   uint32_t count, n_columns;
-  uint32_t *field_of; /* for a px_table_file that has every column in its own place */
+  px_cell_type *types; /* by column */
+  uint32_t *field_of;  /* for a px_table_file that has every column in its own place */
 } px_served_inputs;
 
 PX_MUST_CHECK px_status px_served_inputs_list(px_served_inputs *inputs, const px_schema *schema,

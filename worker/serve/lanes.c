@@ -30,20 +30,24 @@ typedef struct lane {
 struct px_lanes {
   const px_worker *worker;
   lane *all;
-  uint32_t count;
+  uint32_t count, most_batched;
   px_monitor monitor; /* for the rest; notified as a lane comes free in a pause */
   lane *free;
   uint32_t n_running;
   job *first, *last;
   bool paused;
-  uint64_t version;
+  px_saved_base version;
 };
 
 px_status px_lanes_new(const px_worker *worker, px_program_spec spec, px_lanes **out,
                        px_error *err) {
   PX_ALLOC(*out, 1, err);
   px_lanes *self = *out;
-  *self = (px_lanes){worker, .paused = true};
+  /* An imported model may look across its batch, and one request must not change another's scores.
+   */
+  *self =
+      (px_lanes){worker, .most_batched = px_is_imported(&spec.schema->signature) ? 1 : MAX_BATCHED,
+                 .paused = true};
   px_monitor_init(&self->monitor);
   const uint32_t count = PX_MIN(px_worker_threads(worker), MAX_LANES);
   PX_ALLOC(self->all, count, err);
@@ -112,7 +116,7 @@ static void wake_first(px_lanes *self) {
 /* The first request of the queue, and those behind it that fit into one step with it. */
 static uint32_t take_batch(px_lanes *self, lane *in) {
   uint32_t count = 0;
-  for (size_t n_rows = 0, n_values = 0; self->first && count < MAX_BATCHED;
+  for (size_t n_rows = 0, n_values = 0; self->first && count < self->most_batched;
        self->first = self->first->next) {
     n_rows += self->first->rows->n_rows;
     n_values += self->first->rows->n_values;
@@ -168,7 +172,7 @@ void px_lanes_pause(px_lanes *self) {
   px_unlock(&self->monitor);
 }
 
-void px_lanes_resume(px_lanes *self, uint64_t version) {
+void px_lanes_resume(px_lanes *self, px_saved_base version) {
   px_lock(&self->monitor);
   self->paused = false;
   self->version = version;

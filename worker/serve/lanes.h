@@ -6,6 +6,7 @@
  * lanes are paused. So no request sees two versions. Thread-safe. */
 #pragma once
 
+#include "worker/checkpoint/manifest.h"
 #include "worker/engine/program.h"
 #include "worker/serve/rows.h"
 
@@ -15,7 +16,7 @@ typedef struct px_lanes px_lanes;
 typedef struct {
   float *values; /* (rows, width): the program's scores */
   size_t width, capacity;
-  uint64_t version;
+  px_saved_base version;
   bool led_batch; /* its thread ran the lane */
 } px_scores;
 
@@ -30,7 +31,7 @@ PX_MUST_CHECK px_status px_lanes_score(px_lanes *lanes, px_request_rows *rows, p
 
 /* Waits for the running batches. Requests queue until the lanes resume. */
 void px_lanes_pause(px_lanes *lanes);
-void px_lanes_resume(px_lanes *lanes, uint64_t version);
+void px_lanes_resume(px_lanes *lanes, px_saved_base version);
 
 /* Whether a lane has failed for good. */
 bool px_lanes_have_failed(px_lanes *lanes);

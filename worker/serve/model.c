@@ -47,7 +47,7 @@ static px_status open_lanes(px_served_model *self, uint32_t top, px_error *err) 
   self->params.dense_version = scorer->params.dense_version; /* so neither is pulled again */
   take_prepared(self);
   self->version = scorer->model.history.newest;
-  px_lanes_resume(self->lanes, self->version.steps);
+  px_lanes_resume(self->lanes, self->version);
   return PX_OK;
 }
 
@@ -77,6 +77,7 @@ px_status px_served_model_open(const px_serving_spec *spec, const char *from,
   PX_TRY(px_served_inputs_list(&self->inputs, &scorer->model.manifest.schema, err));
   PX_TRY(px_served_outputs_list(&self->outputs, scorer, spec->top, err));
   PX_TRY(px_scorer_load(scorer, err));
+  self->params.tally = spec->keys;
   PX_TRY(open_lanes(self, spec->top, err));
   return open_overlays(self, err);
 }
@@ -173,13 +174,13 @@ static px_status apply(applier *how, px_restore *checkpoint, size_t count, px_er
   px_lanes_pause(self->lanes);
   take_prepared(self);
   self->version = checkpoint->history.newest;
-  px_lanes_resume(self->lanes, self->version.steps);
+  px_lanes_resume(self->lanes, self->version);
 
   how->to_overlays = false;
   PX_TRY(read_changes(checkpoint, count, how, err));
   px_lanes_pause(self->lanes);
   self->params.overlay = scorer->params.overlay = 0;
-  px_lanes_resume(self->lanes, self->version.steps);
+  px_lanes_resume(self->lanes, self->version);
   for (uint32_t i = PX_DENSE_TABLE + 1; i < self->params.n_tables; i++)
     PX_TRY(px_ask(client_of(self), PX_EVERY_SERVER,
                   &(px_wire_op){PX_OP_CLEAR, .table = i + OVERLAY}, err));

@@ -12,7 +12,8 @@ typedef struct {
   px_data_options reading;
   px_files items; /* if there are any, rows are queries, and get their `top` best items */
   uint32_t top;
-  bool waits; /* for the run's first checkpoint */
+  bool waits;         /* for the run's first checkpoint */
+  px_key_tally *keys; /* of requests, over all versions */
 } px_serving_spec;
 
 typedef struct {

@@ -205,11 +205,15 @@ static px_status put_all(writer *self, px_error *err) {
   const px_served_outputs *outputs = self->outputs;
   px_json *json = &self->json;
   char version[PX_NUMBER_TEXT_BYTES];
-  snprintf(version, sizeof version, "%" PRIu64, self->answer.scores->version);
+  snprintf(version, sizeof version, "%" PRIu64, self->answer.scores->version.steps);
   px_json_object(json, NULL);
   px_json_string(json, "model_name", self->answer.model_name);
   px_json_string(json, "model_version", version);
   px_json_string(json, "id", request->id ? request->id : "");
+  snprintf(version, sizeof version, "%016" PRIx64, self->answer.scores->version.checksum);
+  px_json_object(json, "parameters");
+  px_json_string(json, "checkpoint", version);
+  px_json_end(json);
   px_json_array(json, "outputs");
   for (size_t i = 0; i < request->outputs.count; i++) {
     const px_named_tensor *asked = &request->outputs.items[i];

@@ -17,7 +17,7 @@ static const px_datatype datatypes[] = {
     {"UINT16", PX_UNSIGNED, 2}, {"UINT8", PX_UNSIGNED, 1},     {"BOOL", PX_BOOL, 1},
     {"FP16", PX_FLOATING, 2},   {"BF16", PX_BRAIN_FLOATING, 2}};
 
-/* What a value is, by where it stands. */
+/* What a value is, by where it stands. Each comes after the one that it stands in. */
 typedef enum {
   UNKNOWN,
   REQUEST,
@@ -80,9 +80,16 @@ typedef struct {
   size_t id_at;
 } parser;
 
+/* A request for one row is mostly keys, so most comparisons end at the first letter. */
+static inline bool is_word(px_span text, const char *word) {
+  size_t i = 0;
+  while (i < text.size && word[i] && text.at[i] == word[i]) i++;
+  return i == text.size && !word[i];
+}
+
 static role role_in(role within, const px_span *key) {
-  for (role it = ID; within != UNKNOWN && it < PX_COUNT(grammar); it++)
-    if (grammar[it].within == within && (!key || px_span_is(*key, grammar[it].key))) return it;
+  for (role it = within + 1; within != UNKNOWN && it < PX_COUNT(grammar); it++)
+    if (grammar[it].within == within && (!key || is_word(*key, grammar[it].key))) return it;
   return UNKNOWN;
 }
 
@@ -111,14 +118,13 @@ static px_status add_entry(parser *self, px_named_tensors *list) {
   self->entry = &list->items[list->count++];
   *self->entry = (px_named_tensor){.nested_items = UINT64_MAX};
   self->has_outer_items = false;
-  for (role it = INPUT; it < PX_COUNT(grammar); it++)
-    if (it != OUTPUTS) self->seen &= ~(1U << it);
+  self->seen &= ((1U << INPUT) - 1) | 1U << OUTPUTS;
   return PX_OK;
 }
 
 static px_status set_datatype(parser *self, px_span name) {
   for (const px_datatype *it = datatypes; it < datatypes + PX_COUNT(datatypes); it++)
-    if (px_span_is(name, it->name)) return self->entry->type = it, PX_OK;
+    if (is_word(name, it->name)) return self->entry->type = it, PX_OK;
   return PX_FAIL(self->err, PX_INVALID,
                  "the datatype \"%.*s\" is none of the protocol's, such as BYTES, INT64 and FP64",
                  PX_SPAN_ARGS(name));

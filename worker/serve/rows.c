@@ -86,8 +86,40 @@ static px_status check_exact(const px_named_tensor *input, const char *stored, p
                      : input->type->item_bytes == 4         ? FLT_MANT_DIG
                                                             : DBL_MANT_DIG;
   if (fabs(number) < ldexp(1, n_bits)) return PX_OK;
-  return PX_FAIL(err, PX_INVALID, "%s cannot hold an id as large as %.17g; send INT64 or BYTES",
+  return PX_FAIL(err, PX_INVALID,
+                 "%s cannot hold an id or a time as large as %.17g; send INT64 or BYTES",
                  input->type->name, number);
+}
+
+/* The last stored value starts at `at`. If it is a number as the training data wrote them, it gets
+ * the spelling that those got. */
+static px_status respell(px_request_rows *self, size_t at, px_decimal style, px_error *err) {
+  const px_span text = px_record_next(&(const char *){self->bytes + at}).bytes;
+  char spare[PX_LONG_TEXT];
+  if (text.size >= sizeof spare || !px_is_number_in(style, text)) return PX_OK;
+  const px_span plain = px_plain_number(style, text, spare);
+  if (plain.size != text.size && px_is_number_in(PX_DECIMAL_PLAIN, text))
+    return PX_FAIL(err, PX_INVALID,
+                   "\"%.*s\" could mean two things, as the training data has decimal commas; send "
+                   "it as a number",
+                   PX_SPAN_ARGS(text));
+  self->size = (size_t)(px_put_text(self->bytes + at, plain) - self->bytes);
+  return PX_OK;
+}
+
+/* Clients write Python's None into a tensor of BYTES as its name, which in a file's lists is
+ * missing too. An only item is read as a list's text, so it must mean the same as that. */
+static px_status settle_list_item(px_request_rows *self, size_t at, const px_schema *schema,
+                                  bool is_alone, px_error *err) {
+  const px_span text = px_record_next(&(const char *){self->bytes + at}).bytes;
+  if (px_span_is(text, "None")) return self->bytes[at] = 0, self->size = at + 1, PX_OK;
+  if (!is_alone || !(px_list_items_of(schema->typed, text, *schema->list_separator).bracketed ||
+                     memchr(text.at, *schema->list_separator, text.size)))
+    return PX_OK;
+  return PX_FAIL(err, PX_INVALID,
+                 "\"%.*s\" could be one item or a list; send lists as text in the shape [rows], or "
+                 "add a null to each row",
+                 PX_SPAN_ARGS(text));
 }
 
 /* Replaces the last stored value, which starts at `at`, with an item of an array. */
@@ -130,10 +162,6 @@ static px_status note_start(px_request_rows *self, px_error *err) {
   return PX_OK;
 }
 
-static px_cell_type type_of(const px_column_block *block, int64_t number) {
-  return px_reader_of(block->schema->format)->type_of(block, number);
-}
-
 static px_status check_shape(const px_schema *schema, uint32_t number, px_cell_type type,
                              const px_shape *shape, px_error *err) {
   const int64_t width = px_shape_width(shape);
@@ -152,11 +180,12 @@ static px_status check_shape(const px_schema *schema, uint32_t number, px_cell_t
                  width);
 }
 
-static px_status add_column(px_request_rows *self, const px_schema *schema, uint32_t number,
+static px_status add_column(px_request_rows *self, const px_served_inputs *inputs, uint32_t number,
                             px_error *err) {
   column *it = &self->columns[number];
   const px_named_tensor *input = it->given;
-  const px_cell_type type = type_of(&(px_column_block){.schema = schema}, number);
+  const px_schema *schema = inputs->schema;
+  const px_cell_type type = inputs->types[number];
   const bool is_array = type >= PX_CELL_PIXELS;
   it->first = self->n_starts;
   PX_TRY(note_start(self, err));
@@ -173,7 +202,11 @@ static px_status add_column(px_request_rows *self, const px_schema *schema, uint
   const bool may_round =
       (input->type->kind == PX_FLOATING || input->type->kind == PX_BRAIN_FLOATING) &&
       (type == PX_CELL_TEXT || type == PX_CELL_LIST || type == PX_CELL_INTEGER ||
-       type == PX_CELL_INTEGERS);
+       type == PX_CELL_INTEGERS || type == PX_CELL_TIME);
+  const bool is_text = input->type->kind == PX_BYTES,
+             has_items = is_text && type == PX_CELL_LIST && input->shape.rank > 1,
+             respells = is_text && schema->decimal != PX_DECIMAL_PLAIN &&
+                        (type == PX_CELL_TEXT || type == PX_CELL_REAL || type == PX_CELL_INTEGER);
   it->has_each_row = *input->shape.dims != 1;
   it->is_list = width != 1;
   const char *from = input->data.at;
@@ -182,6 +215,9 @@ static px_status add_column(px_request_rows *self, const px_schema *schema, uint
       const size_t at = self->size;
       px_status status = add_item(self, input, &from, err);
       if (status == PX_OK && may_round) status = check_exact(input, self->bytes + at, err);
+      if (status == PX_OK && respells) status = respell(self, at, schema->decimal, err);
+      if (status == PX_OK && has_items)
+        status = settle_list_item(self, at, schema, width == 1, err);
       if (status == PX_OK && is_array) status = make_array_item(self, at, type, err);
       if (status != PX_OK) return px_error_prefix(err, "row %" PRId64 ": ", row + 1);
     }
@@ -208,10 +244,14 @@ static px_status lacks(const px_served_input *wanted, const px_infer_request *re
 static px_status match(px_request_rows *self, const px_infer_request *request,
                        const px_served_inputs *inputs, px_error *err) {
   const px_named_tensor *counted = NULL;
+  const px_served_input *next = inputs->items;
   for (const px_named_tensor *it = request->inputs.items;
        it < request->inputs.items + request->inputs.count; it++) {
-    const px_served_input *input = px_served_input_named(inputs, it->name);
+    const bool is_in_order =
+        next < inputs->items + inputs->count && px_span_is(it->name, next->name);
+    const px_served_input *input = is_in_order ? next : px_served_input_named(inputs, it->name);
     if (!input) continue;
+    next = input + 1;
     if (self->columns[input->column].given)
       return PX_FAIL(err, PX_INVALID, "the input \"%s\" is given twice", input->name);
     self->columns[input->column].given = it;
@@ -230,13 +270,13 @@ static px_status match(px_request_rows *self, const px_infer_request *request,
 }
 
 /* A text in a list column has at most one item for every two bytes. */
-static px_status check_expansion(px_request_rows *self, const px_schema *schema, uint32_t n_columns,
+static px_status check_expansion(px_request_rows *self, const px_served_inputs *inputs,
                                  px_error *err) {
   size_t n_bytes = self->n_values = 0;
-  for (uint32_t i = 0; i < n_columns; i++) {
+  for (uint32_t i = 0; i < inputs->n_columns; i++) {
     const column *it = &self->columns[i];
     if (!it->given) continue;
-    const px_cell_type type = type_of(&(px_column_block){.schema = schema}, i);
+    const px_cell_type type = inputs->types[i];
     const size_t n_repeats = it->has_each_row ? 1 : self->n_rows,
                  size = self->starts[it->first + (size_t)*it->given->shape.dims] -
                         self->starts[it->first];
@@ -267,13 +307,13 @@ px_status px_request_rows_fill(px_request_rows *self, const px_infer_request *re
     return PX_FAIL(err, PX_FULL, "the request has %zu rows, and the limit is %zu", self->n_rows,
                    max_rows);
   for (uint32_t i = 0; i < inputs->n_columns; i++)
-    if (add_column(self, inputs->schema, i, err) != PX_OK)
+    if (add_column(self, inputs, i, err) != PX_OK)
       return self->columns[i].given
                  ? px_error_prefix(err, "input \"%s\": ", self->columns[i].given->name.at)
                  : err->status;
   PX_RESERVE(self->bytes, self->capacity, self->size + PX_TEXT_PADDING, err);
   memset(self->bytes + self->size, 0, PX_TEXT_PADDING);
-  return check_expansion(self, inputs->schema, inputs->n_columns, err);
+  return check_expansion(self, inputs, err);
 }
 
 void px_request_rows_free(px_request_rows *self) {
@@ -324,6 +364,10 @@ static px_status decode(px_column_block *block, const px_data_file *file, const 
     typed->record_bytes += bytes.size;
   }
   return px_typed_row_decode(typed, block, file, err);
+}
+
+static px_cell_type type_of(const px_column_block *block, int64_t number) {
+  return px_reader_of(block->schema->format)->type_of(block, number);
 }
 
 static void name_column(const px_column_block *block, const px_data_file *file, int64_t number,

@@ -65,7 +65,7 @@ static px_status infer(const call *self, connection *with, px_error *err) {
     return err->status = err->status == PX_FULL ? PX_NO_MEMORY : err->status; /* a server's */
   atomic_fetch_add_explicit(&service->n_rows, with->rows.n_rows, memory_order_relaxed);
   atomic_fetch_add_explicit(&service->n_batches, with->scores.led_batch, memory_order_relaxed);
-  if (!check_version(self, with->scores.version)) return PX_OK;
+  if (!check_version(self, with->scores.version.steps)) return PX_OK;
   const px_answer answer = {service->name, &with->request, &with->scores, with->rows.n_rows};
   return px_served_outputs_reply(&model->outputs, answer, self->reply, err);
 }
@@ -147,6 +147,11 @@ static void answer_metrics(const call *self) {
   px_scrape_counter(&scrape, "paramux_serve_rows_total", "Rows scored.", (double)service->n_rows);
   px_scrape_counter(&scrape, "paramux_serve_batches_total",
                     "Batches that the scored requests made up.", (double)service->n_batches);
+  px_scrape_counter(&scrape, "paramux_serve_ids_total", "Ids looked up, each once in a batch.",
+                    (double)service->keys.n_pulled);
+  px_scrape_counter(&scrape, "paramux_serve_unknown_ids_total",
+                    "Those of them for which the model has no weights.",
+                    (double)service->keys.n_unknown);
   px_scrape_gauge(&scrape, "paramux_serve_ready", "1 while the model can answer.", state.is_ready);
   px_scrape_gauge(&scrape, "paramux_serve_version", "The step of the checkpoint being served.",
                   (double)state.version);

@@ -13,6 +13,7 @@ typedef struct {
   /* Zeroed. */
   _Atomic uint64_t n_replies[600]; /* to inference requests and of refusals, by status */
   _Atomic uint64_t n_rows, n_batches;
+  px_key_tally keys;
   px_histogram seconds;
 } px_inference_service;
 

@@ -75,7 +75,7 @@ bool px_is_number_in(px_decimal style, px_span text) {
   return n_digits && at == text.size;
 }
 
-static px_span plain_number(px_decimal style, px_span number, char *spare) {
+px_span px_plain_number(px_decimal style, px_span number, char *spare) {
   size_t size = 0;
   for (const char *c = number.at; c < PX_END(number.at, number.size); c++)
     if (*c == (style == PX_DECIMAL_COMMA ? ',' : '.'))
@@ -119,9 +119,9 @@ static bool is_respelled_in(px_decimal style, px_span field) {
 
 /* `spare` has two bytes for each of the field's. */
 static bool reads_alike(px_decimal a, px_decimal b, px_span field, char *spare) {
-  const px_span one = is_respelled_in(a, field) ? plain_number(a, field, spare) : field,
-                other =
-                    is_respelled_in(b, field) ? plain_number(b, field, spare + field.size) : field;
+  const px_span one = is_respelled_in(a, field) ? px_plain_number(a, field, spare) : field,
+                other = is_respelled_in(b, field) ? px_plain_number(b, field, spare + field.size)
+                                                  : field;
   return one.size == other.size && memcmp(one.at, other.at, one.size) == 0;
 }
 
@@ -165,7 +165,7 @@ px_status px_normalise_fields(px_normaliser *normaliser, px_dialect dialect, px_
   for (px_span *field = fields, recoded; field < fields + *count; field++) {
     if (use_of(&dialect, (size_t)(field - fields)) != PX_LIST_FIELD &&
         is_respelled_in(dialect.decimal, *field))
-      *field = plain_number(dialect.decimal, *field, spare);
+      *field = px_plain_number(dialect.decimal, *field, spare);
     else if (recoding && !is_ascii(*field) &&
              !convert(normaliser->from_utf8, *field, spare, &recoded) &&
              convert(normaliser->from_windows, *field, spare, &recoded))

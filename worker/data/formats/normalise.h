@@ -65,3 +65,7 @@ bool px_is_number_in(px_decimal style, px_span text);
 static inline bool px_is_number(px_span text) {
   return px_is_number_in(PX_DECIMAL_POINT, text) || px_is_number_in(PX_DECIMAL_COMMA, text);
 }
+
+/* Writes a number of that style with a point and no groups. `spare` has its size, and may be where
+ * it is. */
+px_span px_plain_number(px_decimal style, px_span number, char *spare);
