@@ -23,16 +23,16 @@ typedef struct {
   uint32_t *field_of;  /* for a px_table_file that has every column in its own place */
 } px_served_inputs;
 
-PX_MUST_CHECK px_status px_served_inputs_list(px_served_inputs *inputs, const px_schema *schema,
+PX_MUST_CHECK px_status px_served_inputs_list(px_served_inputs *self, const px_schema *schema,
                                               px_error *err);
 
 /* NULL if the model takes none such. */
-const px_served_input *px_served_input_named(const px_served_inputs *inputs, px_span name);
+const px_served_input *px_served_input_named(const px_served_inputs *self, px_span name);
 
 /* Adds "inputs" to a model's metadata. */
-void px_served_inputs_describe(const px_served_inputs *inputs, px_json *json);
+void px_served_inputs_describe(const px_served_inputs *self, px_json *json);
 
 /* Opens a tensor's object in metadata or in a reply. PX_UNBOUNDED is written as -1. */
 void px_json_tensor(px_json *json, const char *name, const char *datatype, const px_shape *shape);
 
-void px_served_inputs_free(px_served_inputs *inputs);
+void px_served_inputs_free(px_served_inputs *self);

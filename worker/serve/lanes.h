@@ -26,15 +26,15 @@ PX_MUST_CHECK px_status px_lanes_new(const px_worker *worker, px_program_spec sp
 
 /* Blocks until the request is scored. PX_INVALID is the fault of its values, and never of another
  * request's. */
-PX_MUST_CHECK px_status px_lanes_score(px_lanes *lanes, px_request_rows *rows, px_scores *scores,
+PX_MUST_CHECK px_status px_lanes_score(px_lanes *self, px_request_rows *rows, px_scores *scores,
                                        px_error *err);
 
 /* Waits for the running batches. Requests queue until the lanes resume. */
-void px_lanes_pause(px_lanes *lanes);
-void px_lanes_resume(px_lanes *lanes, px_saved_base version);
+void px_lanes_pause(px_lanes *self);
+void px_lanes_resume(px_lanes *self, px_saved_base version);
 
 /* Whether a lane has failed for good. */
-bool px_lanes_have_failed(px_lanes *lanes);
+bool px_lanes_have_failed(px_lanes *self);
 
 /* After px_process_stop. */
 void px_lanes_free(px_lanes **lanes);

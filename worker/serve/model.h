@@ -37,14 +37,14 @@ PX_MUST_CHECK px_status px_served_model_open(const px_serving_spec *spec, const 
                                              px_error *err);
 
 /* Whether an open checkpoint builds on the model's version, so that it can be applied. */
-bool px_served_model_can_apply(const px_served_model *model, const px_restore *checkpoint);
+bool px_served_model_can_apply(const px_served_model *self, const px_restore *checkpoint);
 
 /* Switches to that checkpoint. After a failure the model still serves one whole version, unless
  * px_served_model_check says otherwise. */
-PX_MUST_CHECK px_status px_served_model_apply(px_served_model *model, px_restore *checkpoint,
+PX_MUST_CHECK px_status px_served_model_apply(px_served_model *self, px_restore *checkpoint,
                                               px_error *err);
 
 /* Fails if it can score no more, as when it has lost a server. */
-PX_MUST_CHECK px_status px_served_model_check(px_served_model *model, px_error *err);
+PX_MUST_CHECK px_status px_served_model_check(px_served_model *self, px_error *err);
 
 void px_served_model_close(px_served_model **model);

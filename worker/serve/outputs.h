@@ -17,15 +17,15 @@ typedef struct {
 } px_served_outputs;
 
 /* For a scorer that has its items, if any. */
-PX_MUST_CHECK px_status px_served_outputs_list(px_served_outputs *outputs, const px_scorer *scorer,
+PX_MUST_CHECK px_status px_served_outputs_list(px_served_outputs *self, const px_scorer *scorer,
                                                uint32_t top, px_error *err);
 
 /* Adds "outputs" to a model's metadata. */
-void px_served_outputs_describe(const px_served_outputs *outputs, px_json *json);
+void px_served_outputs_describe(const px_served_outputs *self, px_json *json);
 
 /* Fails if the request asks for one that there is not, and with PX_FULL if its scores would be more
  * than PX_MAX_REQUEST_VALUES. */
-PX_MUST_CHECK px_status px_served_outputs_check(const px_served_outputs *outputs,
+PX_MUST_CHECK px_status px_served_outputs_check(const px_served_outputs *self,
                                                 const px_infer_request *request, size_t n_rows,
                                                 px_error *err);
 
@@ -39,4 +39,4 @@ typedef struct {
 PX_MUST_CHECK px_status px_served_outputs_reply(const px_served_outputs *outputs, px_answer answer,
                                                 px_http_reply *reply, px_error *err);
 
-void px_served_outputs_free(px_served_outputs *outputs);
+void px_served_outputs_free(px_served_outputs *self);

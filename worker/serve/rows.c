@@ -41,7 +41,7 @@ static char *put_number(char *to, const px_datatype *type, const char *from) {
     bits = PX_LOAD(uint64_t, from);
   else
     for (uint32_t i = type->item_bytes; i--;) bits = bits << 8 | (uint8_t)from[i];
-  const uint32_t unused = 64 - 8 * type->item_bytes;
+  const uint32_t unused = (64 - 8 * type->item_bytes) % 64;
   switch (type->kind) {
   case PX_BOOL: return px_put_text(to, px_span_of(bits ? "true" : "false"));
   case PX_UNSIGNED: return px_put_whole(to, bits, false);

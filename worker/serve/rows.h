@@ -22,10 +22,10 @@ typedef struct {
 
 /* Takes what the model reads, and passes over other inputs. Fails with PX_INVALID, naming the
  * input, or with PX_FULL past a limit. */
-PX_MUST_CHECK px_status px_request_rows_fill(px_request_rows *rows, const px_infer_request *request,
+PX_MUST_CHECK px_status px_request_rows_fill(px_request_rows *self, const px_infer_request *request,
                                              const px_served_inputs *inputs, size_t max_rows,
                                              px_error *err);
-void px_request_rows_free(px_request_rows *rows);
+void px_request_rows_free(px_request_rows *self);
 
 /* It only decodes. A file's layout is a px_request_rows, and a row needs only its `number`. */
 extern const px_reader px_request_reader;

@@ -36,10 +36,8 @@ static void settle_length(px_training_job *job, bool has_ids, bool fitted) {
     if (old_batch) s->batch_size = PX_MAX(s->batch_size, strtoull(old_batch, NULL, 10));
   }
   const uint64_t epoch_steps = PX_CEIL_DIV(n_rows, s->batch_size);
-  if (job->stream)
-    s->epochs = 1;
-  else if (job->progress.finds_length)
-    s->epochs = MOST_FOUND;
+  if (job->stream || job->progress.finds_length)
+    s->epochs = job->stream ? 1 : MOST_FOUND;
   else if (!px_options_settle(job->options, &s->epochs))
     return;
   else if (job->resumed)

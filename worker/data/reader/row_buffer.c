@@ -103,7 +103,8 @@ px_status px_row_buffer_add(px_row_buffer *buffer, const px_dataset *data, uint6
   PX_TRY(starts ? add_selected(buffer, data, starts[block], count, err)
                 : add_stored_block(buffer, data, block, err));
   buffer->n_rows = before + count - first;
-  memmove(buffer->rows + before, buffer->rows + before + first, (count - first) * sizeof(px_row));
+  if (first)
+    memmove(buffer->rows + before, buffer->rows + before + first, (count - first) * sizeof(px_row));
   return PX_OK;
 }
 
