@@ -10,6 +10,8 @@ typedef struct {
   bool format_given, task_given, header_given, decimal_given, quote_given, escape_given;
   bool label_optional; /* the data is only to be looked at */
   bool scoring;        /* every record is to get a prediction, so none may be left out */
+  bool follows;        /* the data is a stream, whose sample may lack a label */
+  bool has_no_titles;  /* above a table with no header, as it may be a later part of a stream */
   bool carries_item;   /* the columns of --item take the place of `carry` */
   const char *separator, *label, *positive, *classes, *categorical, *numeric, *ignore;
   const char *list, *list_separator, *share, *cross, *weight, *group, *carry;

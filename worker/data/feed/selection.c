@@ -59,6 +59,7 @@ px_status px_rows_find_bad(px_parser *parser, const px_row_buffer *buffer, const
   const px_status status = px_parser_check(parser, buffer, rows, n_rows, n_good, err);
   if (status != PX_INVALID) return status;
   const px_row *row = &rows[*n_good];
+  if (px_parser_block(parser)->has_moved_columns) return px_row_locate(buffer, row, err);
   if (buffer->data->reader->row_name || !memchr(buffer->bytes + row->at, '\n', row->size - 1))
     return PX_OK;
   px_error_append(err, "\n  It spans several lines, so skipping it could lose good rows.");

@@ -154,7 +154,10 @@ bool px_could_be_value(const px_schema *schema, const px_column *column, px_span
 
 static void add_name(px_header_print *print, px_span name) {
   print->size += name.size;
-  print->hash += name.size ? hash_name(name, true) : 0;
+  if (!name.size) return;
+  const uint64_t hash = hash_name(name, true);
+  print->hash += hash;
+  print->order = px_random(print->order, hash);
 }
 
 px_header_print px_header_print_of(const px_table_file *table, const px_fields *first,
@@ -170,7 +173,7 @@ px_header_print px_header_print_of(const px_table_file *table, const px_fields *
   return has_word ? print : (px_header_print){0};
 }
 
-bool px_header_recurs(px_header_print header, const px_fields *row) {
+bool px_header_recurs(px_header_print header, const px_fields *row, bool *reordered) {
   px_span first = row->items[0];
   if (first.size >= 3 &&
       memcmp(first.at, "\xef\xbb\xbf", 3) == 0) { /* that file's byte order mark */
@@ -182,5 +185,7 @@ bool px_header_recurs(px_header_print header, const px_fields *row) {
   if (size != header.size) return false;
   px_header_print print = {0};
   for (size_t i = 0; i < row->count; i++) add_name(&print, i ? row->items[i] : first);
-  return print.hash == header.hash;
+  if (print.hash != header.hash) return false;
+  *reordered = print.order != header.order;
+  return true;
 }

@@ -27,4 +27,6 @@ bool px_could_be_value(const px_schema *schema, const px_column *column, px_span
 /* Of the file's header, which is `first`, or else of the one that it would have. */
 px_header_print px_header_print_of(const px_table_file *table, const px_fields *first,
                                    const px_schema *schema);
-bool px_header_recurs(px_header_print header, const px_fields *row);
+
+/* If the row has that header's names, it sets *reordered to whether their order differs. */
+bool px_header_recurs(px_header_print header, const px_fields *row, bool *reordered);

@@ -85,16 +85,19 @@ static px_status add_constants(const px_table_file *table, px_fields *fields, px
 }
 
 static px_status split_row(const px_table_file *table, px_span row, px_dialect dialect,
-                           px_fields *fields, px_error *err) {
+                           px_fields *fields, bool *reordered, px_error *err) {
   fields->dialect = dialect;
   if (px_fields_split(fields, row, table->syntax, err) != PX_OK)
     return px_error_prefix(err, "column %zu: ", fields->count + 1);
   if (fields->count != table->n_fields || fields->had_quotes)
     PX_TRY(check_width(table, row, fields, err));
-  if (table->header.size && px_header_recurs(table->header, fields))
-    return PX_FAIL(err, PX_INVALID,
-                   "the row is a header, as when files were joined\n  Delete it, or give the files "
-                   "one by one.");
+  if (table->header.size && px_header_recurs(table->header, fields, reordered))
+    return PX_FAIL(
+        err, PX_INVALID, "the row is a header%s",
+        *reordered
+            ? " with the columns in another order, so it cannot be skipped\n  "
+              "Give the rows from here on as a file or a pipe of their own, under this header."
+            : ", as when files were joined\n  Delete it, or give the files one by one.");
   return table->n_constants ? add_constants(table, fields, err) : PX_OK;
 }
 
@@ -103,7 +106,7 @@ static px_status decode(px_column_block *block, const px_data_file *file, const 
   (void)row;
   const px_table_file *table = file->layout;
   px_fields *scratch = (px_fields *)block->scratch + block->n_rows;
-  PX_TRY(split_row(table, text, table->dialect, scratch, err));
+  PX_TRY(split_row(table, text, table->dialect, scratch, &block->has_moved_columns, err));
   /* Every cell passes through here, so what it needs is in locals. */
   const px_fields fields = {.items = scratch->items, .count = scratch->count};
   const px_cell_type *types = block->types;
@@ -128,7 +131,7 @@ static px_status carry(px_column_block *block, const px_data_file *file, px_span
                        px_span *texts, px_error *err) {
   const px_table_file *table = file->layout;
   px_fields *fields = (px_fields *)block->scratch;
-  PX_TRY(split_row(table, text, (px_dialect){0}, fields, err));
+  PX_TRY(split_row(table, text, (px_dialect){0}, fields, &block->has_moved_columns, err));
   for (uint32_t i = 0; i < table->n_carried; i++)
     texts[i] = px_field_text(fields, table->carried[i]);
   return PX_OK;

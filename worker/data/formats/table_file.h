@@ -8,6 +8,7 @@ enum { PX_NO_COLUMN = UINT32_MAX >> 1 };
 /* Knows a header again. */
 typedef struct {
   uint64_t size, hash;
+  uint64_t order; /* a hash that also depends on the order of the names */
 } px_header_print;
 
 typedef struct {

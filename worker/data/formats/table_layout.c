@@ -104,7 +104,7 @@ static px_status skip_header(px_table_file *table, const px_file_opening *with, 
   table->file->begin = PX_MIN(table->file->begin + line.size + 1, table->file->source.size);
   line.size -= line.at[line.size - 1] == '\r';
   if (sniffer->typed && names->count > 1 && !px_is_number(names->items[names->count - 1]))
-    table->header_line = (px_header_print){line.size, px_hash_bytes(line.at, line.size, 0)};
+    table->header_line = (px_header_print){line.size, .hash = px_hash_bytes(line.at, line.size, 0)};
   const px_column *first = with->schema->columns;
   if (sniffer->typed &&
       has_row_names(sniffer, first && first->role == PX_IGNORED && !*first->name)) {
@@ -125,7 +125,12 @@ static void skip_titles(px_table_file *table, const px_sniffer *sniffer, uint32_
 }
 
 /* Above a table with no header, a word that later rows start with too is a label, and no title. */
-static void keep_recurring_titles(px_table_file *table, px_sniffer *sniffer) {
+static void keep_recurring_titles(px_table_file *table, const px_file_opening *with) {
+  px_sniffer *sniffer = with->sniffer;
+  if (with->options->has_no_titles) {
+    skip_titles(table, sniffer, 0);
+    return;
+  }
   for (uint32_t i = 0; i < sniffer->n_titles; i++) {
     char word[PX_LABEL_BYTES] = "";
     px_sniffer_split(sniffer, sniffer->titles[i]);
@@ -207,7 +212,7 @@ px_status px_table_define(px_table_file *table, const px_file_opening *with, px_
   if (starts_with_header(table, with))
     PX_TRY(skip_header(table, with, err));
   else
-    keep_recurring_titles(table, sniffer);
+    keep_recurring_titles(table, with);
   if (table->n_fields < 2 && !strchr(path + with->base_bytes, '='))
     return PX_FAIL(err, PX_INVALID,
                    "%s has one column: no tab, semicolon, comma, pipe or space splits its rows\n  "
@@ -415,7 +420,7 @@ static px_status find_layout(px_table_file *table, const px_file_opening *with, 
   if (!table->has_header && with->options->scoring)
     PX_TRY(keep_records(table, with->sniffer, schema, err));
   if (!table->has_header && !with->options->scoring && px_schema_knows_dialect(schema))
-    keep_recurring_titles(table, with->sniffer);
+    keep_recurring_titles(table, with);
   return PX_OK;
 }
 

@@ -68,8 +68,9 @@ typedef struct {
   px_pair *pairs;
   float *floats;
   size_t n_items, item_capacity, n_pairs, pair_capacity, n_floats, float_capacity;
-  px_heap unescaped; /* the items that were written with escapes */
-  char *scratch;     /* the reader's, for each row */
+  px_heap unescaped;      /* the items that were written with escapes */
+  char *scratch;          /* the reader's, for each row */
+  bool has_moved_columns; /* decoding failed at a header, behind which the columns differ */
 } px_column_block;
 
 /* A cell for each row. */

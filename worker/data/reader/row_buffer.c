@@ -208,6 +208,7 @@ void px_column_block_free(px_column_block *block) {
 
 px_status px_column_block_decode(px_column_block *block, const px_row_buffer *buffer,
                                  const px_row *rows, size_t n_rows, px_error *err) {
+  block->has_moved_columns = false;
   if (block->reader != buffer->data->reader) { /* the readers of tables give the same types */
     free_scratch(block);
     block->reader = buffer->data->reader;
