@@ -172,6 +172,7 @@ px_status px_settings_check(const px_options *options, px_error *err) {
   settings->reading.escape_given = px_options_given(options, &settings->reading.escape);
   settings->reading.fits_buckets = !px_options_given(options, &settings->reading.buckets);
   settings->process.encrypt_given = px_options_given(options, &settings->process.encrypt);
+  settings->reading.follows = settings->follow;
   if (settings->slice) settings->reading.carry = settings->slice;
   if (settings->budget &&
       !(parse_time(settings->budget, &settings->budget_seconds) && settings->budget_seconds > 0))

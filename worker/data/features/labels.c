@@ -175,8 +175,8 @@ static px_status refuse(const px_label_tally *tally, const char *problem, const 
 }
 
 /* Of two numbers the larger is positive; of two words the one that says so, or else the rarer. */
-static px_status pair_classes(const px_label_tally *tally, px_head *head, px_log *log,
-                              px_error *err) {
+static px_status pair_classes(const px_label_tally *tally, px_head *head,
+                              const px_data_options *options, px_error *err) {
   static const char *const pairs[][2] = {{"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}};
   const px_label_count *first = &tally->distinct[0],
                        *second = &tally->distinct[tally->n_distinct - 1];
@@ -197,12 +197,16 @@ static px_status pair_classes(const px_label_tally *tally, px_head *head, px_log
     return add_class(head, px_span_of(pairs[i][1]), true, err);
   }
   if (first == second)
-    return refuse(tally, "there is only one label", "Check --label, or give --positive.", err);
+    return refuse(tally, "there is only one label",
+                  options->follows ? "Name the positive one in --positive, even if it has not come "
+                                     "yet, or raise --sample-rows."
+                                   : "Check --label, or give --positive.",
+                  err);
   const int order = tally->n_words ? px_polarity_order(first->name, second->name) : 1;
   const bool second_is_positive = order ? order > 0 : second->count <= first->count;
   if (!order)
     px_log_warn(
-        log,
+        options->log,
         "of the labels \"%.60s\" and \"%.60s\", the rarer \"%.60s\" is taken as positive\n  "
         "Name the positive one in --positive.",
         first->name, second->name, (second_is_positive ? second : first)->name);
@@ -215,7 +219,7 @@ static px_status settle_binary(const px_label_tally *tally, const px_data_option
   const char *positive = options->positive;
   head->others_negative = positive != NULL;
   PX_TRY(positive ? add_listed(head, positive, true, err)
-                  : pair_classes(tally, head, options->log, err));
+                  : pair_classes(tally, head, options, err));
   uint64_t n_positive = 0;
   for (size_t i = 0; i < tally->n_distinct; i++)
     for (uint32_t c = 0; c < head->n_classes; c++)
@@ -227,9 +231,39 @@ static px_status settle_binary(const px_label_tally *tally, const px_data_option
       if (px_labels_alike(px_span_of(head->classes[c].name), px_span_of(tally->distinct[i].name)) ||
           px_number_is_missing(true, px_span_of(tally->distinct[i].name)))
         PX_TRY(add_class(head, px_span_of(tally->distinct[i].name), false, err));
-  if (positive && !n_positive && (whole || tally->n_distinct > 1))
+  if (positive && !n_positive && options->follows)
+    px_log_warn(options->log,
+                "no label in the stream's sample is the positive %.100s\n  Check its spelling, or "
+                "raise --sample-rows.",
+                positive);
+  else if (positive && !n_positive && (whole || tally->n_distinct > 1))
     return refuse(tally, "no label matches --positive", "Spell it as the file does.", err);
   head->label_mean = (double)n_positive / (double)tally->n_rows;
+  return PX_OK;
+}
+
+px_status px_head_add_positives(px_head *head, const char *list, px_error *err) {
+  px_head named = {0};
+  PX_ALLOC(named.classes, PX_MAX_CLASSES, err);
+  px_status status = add_listed(&named, list, true, err);
+  const uint32_t n_positive = named.n_classes;
+  for (uint32_t i = 0; status == PX_OK && i < head->n_classes; i++) {
+    const px_class *known = &head->classes[i];
+    bool is_named = false;
+    for (uint32_t c = 0; c < n_positive; c++)
+      is_named |= strcmp(named.classes[c].name, known->name) == 0;
+    status =
+        is_named == known->positive
+            ? add_class(&named, px_span_of(known->name), false, err)
+            : PX_FAIL(err, PX_INVALID, "--positive: the model of --init-from takes \"%.60s\" as %s",
+                      known->name,
+                      known->positive ? "positive\n  List it too." : "negative\n  Leave it out.");
+  }
+  if (status != PX_OK) return free(named.classes), status;
+  free(head->classes);
+  head->classes = named.classes;
+  head->n_classes = named.n_classes;
+  head->others_negative = true;
   return PX_OK;
 }
 
@@ -264,6 +298,30 @@ static void warn_of_odd_class(const px_label_tally *tally, px_log *log) {
         name.at);
     return;
   }
+}
+
+static px_status settle_multiclass(const px_label_tally *tally, const px_data_options *options,
+                                   px_head *head, px_error *err) {
+  PX_TRY(add_listed(head, options->classes, false, err));
+  if (!options->classes) warn_of_odd_class(tally, options->log);
+  if (!options->classes) PX_TRY(number_classes(tally, head, err));
+  for (size_t i = 0; !options->classes && i < tally->n_distinct; i++)
+    PX_TRY(add_class(head, px_span_of(tally->distinct[i].name), false, err));
+  if (head->n_scores && head->n_scores != head->n_classes) {
+    char problem[128];
+    snprintf(problem, sizeof problem,
+             "the model gives %u score%s for a row, but there are %u classes", head->n_scores,
+             head->n_scores == 1 ? "" : "s", head->n_classes);
+    return refuse(
+        tally, problem,
+        "Check --label and --task, or list the classes in the model's order in --classes.", err);
+  }
+  return head->n_classes > 1
+             ? PX_OK
+             : refuse(tally, "a multiclass task needs two classes or more",
+                      options->follows ? "List them in --classes, or raise --sample-rows."
+                                       : "List them in --classes.",
+                      err);
 }
 
 px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *options, bool whole,
@@ -309,21 +367,5 @@ px_status px_label_tally_settle(px_label_tally *tally, const px_data_options *op
   head->n_classes = 0;
   PX_ALLOC(head->classes, PX_MAX_CLASSES, err);
   if (head->task == PX_BINARY) return settle_binary(tally, options, whole, head, err);
-  PX_TRY(add_listed(head, options->classes, false, err));
-  if (!options->classes) warn_of_odd_class(tally, options->log);
-  if (!options->classes) PX_TRY(number_classes(tally, head, err));
-  for (size_t i = 0; !options->classes && i < tally->n_distinct; i++)
-    PX_TRY(add_class(head, px_span_of(tally->distinct[i].name), false, err));
-  if (head->n_scores && head->n_scores != head->n_classes) {
-    char problem[128];
-    snprintf(problem, sizeof problem,
-             "the model gives %u score%s for a row, but there are %u classes", head->n_scores,
-             head->n_scores == 1 ? "" : "s", head->n_classes);
-    return refuse(
-        tally, problem,
-        "Check --label and --task, or list the classes in the model's order in --classes.", err);
-  }
-  return head->n_classes > 1 ? PX_OK
-                             : refuse(tally, "a multiclass task needs two classes or more",
-                                      "List them in --classes.", err);
+  return settle_multiclass(tally, options, head, err);
 }

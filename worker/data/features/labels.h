@@ -51,3 +51,6 @@ PX_MUST_CHECK px_status px_label_tally_settle(px_label_tally *tally, const px_da
                                               px_error *err);
 
 void px_label_tally_free(px_label_tally *tally);
+
+/* Gives a trained binary head the meaning of --positive. Its own labels must keep their sides. */
+PX_MUST_CHECK px_status px_head_add_positives(px_head *head, const char *list, px_error *err);
