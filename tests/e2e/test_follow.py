@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 import pathlib
+import re
 import shutil
 import signal
 import subprocess
@@ -168,26 +169,156 @@ def test_a_stopped_job_needs_only_the_file_that_it_is_in(start):
     assert summary()["model_digest"] == replay(ROWS, *SMALL)["model_digest"]
 
 
+def append(path, content):
+    with open(path, "a") as grown:
+        grown.write(content)
+
+
+def pack(path):
+    subprocess.run(["gzip", path], check=True)
+
+
 def test_a_file_that_misses_its_turn_is_named(start):
+    write("older", [HEADER, *ROWS[:50]])
     move_in("b", text(ROWS[:320]))
     move_in("d", text(ROWS[320:640]))
     process = start(follow(*SMALL, *OFTEN))
     await_checkpoint(process, 20)
     move_in("a", text(ROWS[:50]))
-    with open("in/d", "a") as grown:
-        grown.write(text(ROWS[:50], header=None))
+    append("in/b", text(ROWS[:50], header=None))
     move_in("e", text(ROWS[640:672]))
     await_checkpoint(process, 21)
     process.send_signal(signal.SIGINT)
     log = last_words(process, 75)
-    assert [name for name in "abcde" if f"in/{name} came or changed after" in log] == ["a", "d"]
+    assert [name for name in "abcde" if f"in/{name} came or changed after" in log] == ["a"]
+    assert "in/b changed after its turn: its first 320 rows are trained on" in log
+    assert "2 files were passed over" in log
 
     move_in("c", text(ROWS[:50]))  # while no job runs
+    os.symlink("../older", "in/c2")
     end()
     log = run(follow(*SMALL, "--resume")).stderr
-    assert [name for name in "abcde" if f"in/{name} came or changed after" in log] == ["c"]
+    assert re.findall(r"in/(\w+) came or changed after", log) == ["c", "c2"]
+    assert "4 files were passed over" in log
     assert summary()["model_digest"] == replay(ROWS[:672], *SMALL)["model_digest"]
     assert ", digest" in run(command("inspect", "run")).stdout.splitlines()[-2]
+
+
+def test_a_file_may_be_compressed_or_grow_until_a_later_one_is_read(start):
+    move_in("a.csv", text(ROWS[:320]))
+    process = start(follow(*SMALL, *OFTEN))
+    await_checkpoint(process, 10)
+    pack("in/a.csv")
+    slow = text(ROWS[320:650])
+    for part in ("", slow[: len(text(ROWS[320:416])) - 3]):  # empty, and then cut off in a row
+        append("in/b.csv", part)
+        time.sleep(0.2)
+    append("in/b.csv", slow[len(part) : len(text(ROWS[320:480]))])
+    await_checkpoint(process, 15)
+    append("in/b.csv", text(ROWS[480:650], header=None))
+    await_checkpoint(process, 20)
+    process.terminate()
+    assert "its turn" not in last_words(process, 75)
+
+    append("in/b.csv", text(ROWS[650:704], header=None))
+    pack("in/b.csv")  # the job is inside it
+    end()
+    assert "warning" not in run(follow(*SMALL, "--resume")).stderr
+    move_in("c.csv", text(ROWS[704:800]))
+    run(follow(*SMALL, "--resume"))
+    append("in/c.csv", text(ROWS[800:], header=None))  # it was done
+    assert "warning" not in run(follow(*SMALL, "--resume")).stderr
+    assert summary()["model_digest"] == replay(ROWS, *SMALL)["model_digest"]
+
+
+def test_names_that_would_lose_rows_draw_a_warning():
+    for name in ("part-9.csv", "part-10.csv", "part-11.csv"):
+        move_in(name, text(ROWS[:320]))
+    move_in("early.csv", text(ROWS[:320]), "other")
+    end(), end("other")
+    assert run(follow(*SMALL)).stderr.count("part-11.csv comes before in/part-9.csv") == 1
+    log = run(follow(*SMALL, "--resume", data="other")).stderr
+    assert "followed another folder, and has passed part-9.csv; so 1 file of other" in log
+    log = run(follow("--init-from", "run", data="other", out="anew")).stderr
+    assert "other is read from its first file" in log
+    assert summary("anew")["rows_trained"] == 320
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.optimised_only)])
+def test_the_advice_for_a_lost_column_leads_on_from_the_same_place(workers):
+    move_in("a", text(ROWS[:330]))
+    move_in("b", text([row.rpartition(",")[0] for row in ROWS[330:700]], "label,user,item"))
+    end()
+    log = run(follow(*SMALL, workers=workers), status=2).stderr
+    assert "cannot change --ignore. Give it with --init-from" in log
+    log = run(follow("--init-from", "run", "--ignore", "price", out="on", workers=workers)).stderr
+    assert "going on from the place of run, after 320 rows" in log
+    assert (summary("on")["rows_trained"], saved_place("on")) == (380, (700, "b"))
+
+
+def test_a_positive_label_may_come_after_the_sample():
+    def named(rows, positive):
+        return [(positive if row[0] == "1" else "view") + row[1:] for row in rows]
+
+    rows = [*named(ROWS[:320], "view"), *named(ROWS[320:640], "click")]
+    move_in("a", text(rows))
+    move_in("b", text(named(ROWS[640:960], "buy")))
+    end()
+    assert "or raise --sample-rows" in run(follow(*SMALL), status=2).stderr
+    log = piped(text(rows), *SMALL, "--positive", "click", out="late").stderr
+    assert "no label in the stream's sample is the positive click" in log
+
+    log = run(follow(*SMALL, "--sample-rows", 600), status=2).stderr
+    assert "cannot change --positive. Give it with --init-from" in log
+    warm = ["--init-from", "run", "--resume", "--positive"]
+    assert '"click" as positive' in run(follow(*warm, "buy", out="on"), status=2).stderr
+    for _ in range(2):
+        run(follow(*warm, "click,buy", out="on"))
+        assert summary("on")["rows_trained"] == 320
+    assert loops("on")[-1]["progressive"]["auc"] > 0.5  # so "buy" counts as positive
+
+
+def test_the_lines_of_a_pipe_are_the_offset_to_go_on_from():
+    messages = [*ROWS[:100], ",,,", "", HEADER, *ROWS[100:400], "", *ROWS[400:640]]
+    offsets = [0]
+    for n_sent in (323, len(messages), len(messages)):
+        piped(text(messages[offsets[-1] : n_sent]), *SMALL, "--resume")
+        shown = run(command("inspect", "run")).stdout
+        offsets.append(int(re.findall(r"in (\d+) lines of the pipe", shown)[-1]))
+    assert offsets == [0, 323, 644, 644]
+    assert summary()["model_digest"] == replay(ROWS[:640], *SMALL)["model_digest"]
+
+
+def test_a_header_in_another_order_cannot_be_skipped():
+    lines = [HEADER, *ROWS[:400], "label,item,user,price", *ROWS[400:500]]
+    said = ":402: the row is a header with the columns in another order"
+    assert said in piped(text(lines, None), *SMALL, "--skip-bad-rows", 9, status=2).stderr
+    assert saved_place() == (384, "")
+    assert said in refusal(
+        "train", "--data", write("all", lines), "--skip-bad-rows", 9, "--out", "o"
+    )
+
+
+def test_a_junk_line_is_a_bad_row_also_at_the_top_of_a_file():
+    rows = [*ROWS[:320], "junk", *ROWS[320:400]]
+    move_in("a", text(rows[:320]))
+    move_in("b", text(rows[320:], header=None))
+    end()
+    job = [*SMALL, "--skip-bad-rows", 1]
+    assert "the first is in/b:1" in run(follow(*job)).stderr
+    assert summary()["model_digest"] == replay(rows, *job)["model_digest"]
+
+
+def test_a_job_saves_when_its_folder_goes(start):
+    move_in("a", text(ROWS[:330]))
+    process = start(follow(*SMALL, "--loop-steps", 5))
+    wait_for(lambda: os.path.exists("run/metrics.jsonl") and os.path.getsize("run/metrics.jsonl"))
+    os.rename("in", "gone")
+    assert "cannot open in" in last_words(process, 2)
+    assert saved_place() == (320, "a")
+    assert "was trained with --follow" in refusal(
+        "train", "--data", "gone", "--out", "run", "--resume"
+    )
 
 
 def test_a_stream_that_has_ended_goes_on_when_it_is_resumed():
@@ -238,6 +369,7 @@ def test_a_stop_that_cuts_the_producer_off_in_a_row_is_no_end_of_the_stream(star
 def test_bad_rows_stop_a_stream_or_keep_their_places():
     rows = [*ROWS[:700], "1,u1,i1,cheap", *ROWS[700:900], "maybe,u1,i1,2.5", *ROWS[900:]]
     assert 'standard input:702: column "price"' in piped(text(rows), *SMALL, status=2).stderr
+    assert saved_place() == (672, "")  # all steps before the bad row
     log = piped(text(rows), *SMALL, "--skip-bad-rows", 1, "--loop-steps", 1, out="1", status=2)
     assert "standard input:903" in log.stderr
     assert "more bad rows than --skip-bad-rows 1 allows" in log.stderr
@@ -249,7 +381,7 @@ def test_bad_rows_stop_a_stream_or_keep_their_places():
         move_in(f"{number:02}", text(part))
     end()
     run(follow(*SMALL, "--checkpoint-every", 5, out="late"), status=2)
-    assert saved_steps("late") == 20
+    assert saved_steps("late") == 21
     run(follow(*SMALL, "--skip-bad-rows", 2, "--resume", out="late"))
     assert summary("late")["model_digest"] == skipped["model_digest"]
 
@@ -334,6 +466,7 @@ def test_what_cannot_work_on_a_stream_is_refused():
         assert f"--follow cannot go with {named}" in run(follow(*more), status=2).stderr
     assert "cannot go with tune" in refusal("tune", "--follow", "--data", "in")
     assert "is neither" in run(follow(data=write("one.csv", ROWS)), status=2).stderr
+    assert "--out lies in the folder" in run(follow(out="in/runs/1"), status=2).stderr
     assert "cannot follow typo" in run(follow(data="typo"), status=2).stderr
     assert "ended before its first row" in piped("", status=2).stderr
     pathlib.Path("packed").write_bytes(gzip.compress(text(ROWS).encode()))

@@ -94,6 +94,8 @@ def test_a_stream_shows_its_progressive_metrics_while_it_waits(start):
         assert found[f"paramux_model_{name}", "progressive"] == pytest.approx(scores[name], 1e-8)
     assert found["paramux_train_rows_total"] == loops()[-1]["rows_trained"]
     assert found["paramux_train_skipped_rows_total"] == 1
+    move_in("0", text(rows))
+    wait_for(lambda: scrape(url)["paramux_train_late_files_total"] == 1)
     assert not {"paramux_train_epoch", "paramux_train_planned_steps"} & set(found)
     assert_documented(found)
     check_with_promtool(url)

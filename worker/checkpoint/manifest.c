@@ -59,6 +59,10 @@ static const px_field lowest_fields[] = {PX_FIELD("known", px_lowest, known, BOO
 
 static const px_field stream_fields[] = {PX_FIELD("rows", px_stream_place, rows, U64),
                                          PX_FIELD("skipped", px_stream_place, n_skipped, U64),
+                                         PX_FIELD("lines", px_stream_place, lines, U64),
+                                         PX_FIELD("folder", px_stream_place, folder, U64),
+                                         PX_FIELD("late_files", px_stream_place, n_late_files, U64),
+                                         PX_FIELD("file_done", px_stream_place, file_done, BOOL),
                                          PX_FIELD("file", px_stream_place, file, TEXT),
                                          PX_FIELD("file_rows", px_stream_place, file_rows, U64),
                                          PX_FIELD("fingerprint", px_stream_place, fingerprint, U64),

@@ -13,7 +13,7 @@ static const char *const set_names[N_SETS] = {"eval", "validation", "progressive
 
 typedef struct {
   bool prepared, follows;
-  uint64_t n_skipped; /* of a stream's rows */
+  uint64_t n_skipped, n_late_files; /* of a stream */
   uint64_t steps, planned_steps, rows_trained;
   double train_seconds;
   px_loop_record loop; /* without its pointers; `steps` is 0 before this attempt's first loop */
@@ -102,6 +102,10 @@ static void add_figures(void *context, px_scrape *scrape) {
     px_scrape_gauge(scrape, "paramux_train_planned_steps", "The step at which the run ends.",
                     (double)now.planned_steps);
   if (now.follows)
+    px_scrape_counter(scrape, "paramux_train_late_files_total",
+                      "Files of the stream that came or changed after their turn.",
+                      (double)now.n_late_files);
+  if (now.follows)
     px_scrape_counter(scrape, "paramux_train_skipped_rows_total", "Bad rows of the stream.",
                       (double)now.n_skipped);
   else if (now.loop.steps)
@@ -151,6 +155,7 @@ void px_live_metrics_update(px_live_metrics *live, const px_training_job *job,
   next.prepared = true;
   next.follows = job->stream;
   next.n_skipped = job->progress.stream.n_skipped;
+  next.n_late_files = job->progress.stream.n_late_files;
   next.steps = job->position.step;
   next.planned_steps = job->progress.finds_length || job->stream ? 0 : job->progress.planned_steps;
   next.rows_trained = job->progress.rows_trained;

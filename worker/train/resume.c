@@ -37,6 +37,12 @@ static px_status find_own(px_training_job *job, px_error *err) {
         "%s is a finished model in format 1, which records no position in the data to resume "
         "from\n  Start a new run from it with --init-from.",
         from->folder.text);
+  if (job->settings->follow != (from->manifest.progress.stream.rows > 0))
+    return PX_FAIL(err, PX_INVALID,
+                   "cannot resume from %s: that run was trained %s --follow\n  %s, or start a new "
+                   "run with --init-from.",
+                   from->folder.text, job->settings->follow ? "without" : "with",
+                   job->settings->follow ? "Leave it out" : "Give it again");
   if (px_worker_leads(job->worker))
     PX_TRY(px_settings_check_init_from(job->options, from, job->log, err));
   PX_TRY(px_settings_adopt_chosen(job->options, &from->manifest, job->search != NULL, err));

@@ -25,9 +25,13 @@ static bool is_fixed(const px_option *option, const px_manifest *saved) {
   return false;
 }
 
-/* These may name new columns, so a warm start checks what they mean and not how they are written.
- */
-static bool names_columns(const px_option *option, const px_manifest *saved) {
+/* These may name new columns, or a stream's new labels, so a warm start checks what they mean and
+ * not how they are written. */
+static bool names_columns(const px_options *options, const px_option *option,
+                          const px_manifest *saved) {
+  if (option->offset == offsetof(px_settings, reading.positive))
+    return ((const px_settings *)options->values)->follow &&
+           saved->schema.signature.head.task == PX_BINARY;
   const char *flags = saved->model.kind == PX_MODEL_ONNX
                           ? "weight"
                           : "weight,numeric,ignore,categorical,list,vector,time";
@@ -88,7 +92,7 @@ px_status px_settings_record(const px_options *options, const px_restore *from, 
        option < PX_END(options->table, options->n_options); option++) {
     px_saved_setting setting = setting_of(options, option);
     if (from->found && from->manifest.version > 1 && is_fixed(option, &from->manifest) &&
-        (resumed || !setting.value[0] || !names_columns(option, &from->manifest)))
+        (resumed || !setting.value[0] || !names_columns(options, option, &from->manifest)))
       setting = make_setting(option->name, px_manifest_setting(&from->manifest, option->name));
     if (decides_model(options, option) && setting.value[0]) list[(*count)++] = setting;
   }
@@ -221,7 +225,7 @@ px_status px_settings_inherit(px_options *options, const px_restore *from, bool 
   for (size_t i = 0; i < options->n_options; i++)
     if (is_fixed(&options->table[i], &from->manifest) &&
         (resumed || !from->manifest.schema.n_columns ||
-         !names_columns(&options->table[i], &from->manifest)))
+         !names_columns(options, &options->table[i], &from->manifest)))
       PX_TRY(check_unchanged(options, from, &options->table[i], log, err));
   for (size_t i = 0; i < PX_COUNT(adopted); i++)
     PX_TRY(px_settings_adopt(options, &from->manifest, adopted[i], err));

@@ -2,6 +2,7 @@
 #include "worker/train/streaming.h"
 
 #include "actors/base/memory.h"
+#include "worker/data/features/labels.h"
 #include "worker/train/interrupt.h"
 
 #include <inttypes.h>
@@ -39,10 +40,59 @@ static px_status await_sample(px_training_job *job, px_error *err) {
   return check_model(&job->schema, err);
 }
 
+/* The run's folder need not exist yet, so only the start of its path can be resolved. */
+static px_status check_out_is_apart(const px_settings *settings, px_error *err) {
+  px_path folder, start, real, out;
+  const char *data = *settings->data.paths;
+  if (!settings->out || !px_stream_folder_id(data) || !realpath(data, folder.text)) return PX_OK;
+  PX_TRY(px_path_absolute(&out, settings->out, err));
+  start = out;
+  while (!realpath(start.text, real.text)) {
+    char *slash = strrchr(start.text, '/');
+    if (!slash) return PX_OK;
+    *slash = '\0';
+  }
+  const size_t size = strlen(folder.text), n_resolved = strlen(start.text);
+  PX_TRY(px_path_format(&start, err, "%s%s/", real.text, out.text + n_resolved));
+  const char *inside = start.text + size;
+  if (strncmp(start.text, folder.text, size) != 0 || *inside != '/' || strstr(inside, "/.") ||
+      strstr(inside, "/_"))
+    return PX_OK;
+  return PX_FAIL(err, PX_INVALID,
+                 "--out lies in the folder that is followed, so the run's files would be read as "
+                 "data\n  Choose an --out outside %s.",
+                 data);
+}
+
+/* --init-from a run of the same folder goes on from that run's place. */
+static px_status take_place(px_training_job *job, px_error *err) {
+  const px_stream_place *saved = &job->checkpoint.manifest.progress.stream;
+  const char *data = *job->settings->data.paths, *from = job->settings->init_from;
+  if (job->resumed) return job->progress.stream = *saved, PX_OK;
+  uint64_t folder = px_stream_folder_id(data);
+  PX_TRY(px_group_broadcast(job->group, &folder, sizeof folder, 0, err));
+  if (!from || !folder || !*saved->file) return PX_OK;
+  if (folder != saved->folder) {
+    px_log_line(job->log, "%s followed another folder, so %s is read from its first file", from,
+                data);
+    return PX_OK;
+  }
+  job->progress.stream = *saved;
+  job->progress.stream.n_skipped = job->progress.stream.n_late_files = 0;
+  px_error place = {PX_OK, ""};
+  px_stream_place_describe(saved, &place);
+  px_log_line(job->log, "going on from the place of %s, %s", from, place.text);
+  return PX_OK;
+}
+
 px_status px_streaming_open(px_training_job *job, px_schema_use use, px_error *err) {
   px_settings *settings = job->settings;
-  const px_stream_place *saved = &job->checkpoint.manifest.progress.stream;
   PX_TRY(check_model(&job->schema, err));
+  if (px_worker_leads(job->worker)) PX_TRY(check_out_is_apart(settings, err));
+  PX_TRY(take_place(job, err));
+  px_head *head = &job->schema.signature.head;
+  if (settings->init_from && !job->resumed && settings->reading.positive && head->task == PX_BINARY)
+    PX_TRY(px_head_add_positives(head, settings->reading.positive, err));
   if (px_options_settle(job->options, &settings->sample_rows))
     settings->sample_rows = settings->init_from ? WARM_SAMPLE_ROWS : SAMPLE_ROWS;
   const px_inlet_spec spec = {*settings->data.paths,
@@ -52,7 +102,8 @@ px_status px_streaming_open(px_training_job *job, px_schema_use use, px_error *e
                               &job->schema,
                               use,
                               px_worker_threads(job->worker),
-                              job->resumed ? saved : NULL,
+                              job->progress.stream,
+                              !job->resumed,
                               job->resumed ? settings->batch_size : settings->sample_rows};
   PX_TRY(px_stream_new(spec, &job->stream, err));
   return job->resumed ? PX_OK : await_sample(job, err);
@@ -87,6 +138,7 @@ px_status px_streaming_begin_loop(px_streaming *self, px_training_job *job, uint
   PX_TRY(plan_steps(self, job, &most, err));
   const uint64_t n_needed = settings->staleness ? most * batch : batch;
   PX_TRY(px_stream_gather(job->stream, n_needed, most * batch, WAIT_MS, err));
+  px_stream_note_late_files(job->stream, &job->progress.stream);
   const uint64_t n_held = PX_MIN(px_stream_rows(job->stream), most * batch);
   const bool ends = px_stream_ends(job->stream);
   /* Ctrl-C also kills the program that writes to the pipe, perhaps in the middle of a row. */
@@ -96,37 +148,35 @@ px_status px_streaming_begin_loop(px_streaming *self, px_training_job *job, uint
   self->n_rows = ends ? n_held : n_held - n_held % n_needed;
   *n_steps = PX_CEIL_DIV(self->n_rows, batch);
   job->progress.finished = ends && !n_held;
+  if (!*n_steps && px_stream_failure(job->stream)) self->failure = *px_stream_failure(job->stream);
   if (!*n_steps) return check_servers(job, err);
   const px_row_buffer *dealt = NULL;
   PX_TRY(px_stream_deal(job->stream, job->training.order, self->n_rows, &dealt, err));
-  px_feed_offer(job->training.feed, dealt, job->position.step, *n_steps,
-                settings->reading.skip_bad_rows > 0);
+  PX_TRY(px_bad_rows_screen(&self->bad_rows, job, dealt, n_steps, &self->n_skipped, &self->failure,
+                            err));
+  if (!*n_steps) return PX_OK;
+  self->n_rows = PX_MIN(self->n_rows, *n_steps * batch);
+  px_feed_offer(job->training.feed, dealt, job->position.step, *n_steps, self->n_skipped > 0);
   self->started_ns = px_now_ns();
   return PX_OK;
 }
 
-/* Finding a row's line means reading its file, so a worker names only its first bad row, and the
- * one that ends the job. */
-static px_status count_bad_rows(px_streaming *self, px_training_job *job, px_error *err) {
-  const uint64_t limit = job->settings->reading.skip_bad_rows;
-  if (!limit) return PX_OK;
-  const px_skipped *mine = px_feed_skipped(job->training.feed);
-  uint64_t n_new = mine->count, *n_all = &job->progress.stream.n_skipped;
-  PX_TRY(px_group_sum_counts(job->group, &n_new, 1, err));
-  const bool fails = (*n_all += n_new) > limit && n_new;
-  if (mine->count && (fails || !self->has_named_bad_row)) {
-    *err = mine->why;
-    px_row_locate(mine->buffer, &mine->first, err);
-    self->has_named_bad_row = true;
-    if (fails)
-      px_error_append(
-          err, "\n  The stream has had more bad rows than --skip-bad-rows %" PRIu64 " allows.",
-          limit);
-    else
-      px_log_line(&job->worker->log, "skipping bad rows; the first is %.*s",
-                  (int)strcspn(err->text, "\n"), err->text);
-  }
-  return fails ? px_group_agree(job->group, mine->count ? PX_INVALID : PX_OK, err) : PX_OK;
+/* The readers' advice is for a job that starts anew. One that has trained needs the way there. */
+px_status px_streaming_fail(const px_streaming *self, const px_training_job *job, px_error *err) {
+  *err = self->failure;
+  const bool names_label = strstr(err->text, "--positive") || strstr(err->text, "--classes");
+  const char *flag = strstr(err->text, "--ignore")     ? "--ignore"
+                     : strstr(err->text, "--positive") ? "--positive"
+                                                       : NULL;
+  if (job->position.step && flag)
+    px_error_append(
+        err, "\n  --resume cannot change %s. Give it with --init-from %s and another --out%s.",
+        flag, job->settings->out,
+        *job->progress.stream.file ? ", which goes on from this place in the folder" : "");
+  if (job->position.step && names_label)
+    px_error_append(err, "\n  Other classes or another task need a new model. To keep this one and "
+                         "leave such rows out, resume with --skip-bad-rows N.");
+  return px_group_agree(job->group, err->status == PX_ABORTED ? PX_OK : err->status, err);
 }
 
 static px_metric_spec metric_spec(const px_training_job *job) {
@@ -138,7 +188,7 @@ static px_metric_spec metric_spec(const px_training_job *job) {
 px_status px_streaming_end_loop(px_streaming *self, px_training_job *job, uint64_t n_steps,
                                 px_error *err) {
   self->step_seconds = (double)(px_now_ns() - self->started_ns) / 1e9 / (double)n_steps;
-  PX_TRY(count_bad_rows(self, job, err));
+  job->progress.stream.n_skipped += self->n_skipped;
   const px_metric_spec spec = metric_spec(job);
   px_tensor scored[PX_RESULTS];
   memcpy(scored, job->training.results.tensors, sizeof scored);
@@ -154,4 +204,7 @@ px_status px_streaming_measure(px_streaming *self, px_training_job *job, px_erro
   return px_metrics_finish(&self->tally, &spec, job->group, &self->progressive, err);
 }
 
-void px_streaming_free(px_streaming *self) { px_metric_tally_free(&self->tally); }
+void px_streaming_free(px_streaming *self) {
+  px_metric_tally_free(&self->tally);
+  px_bad_rows_free(&self->bad_rows);
+}

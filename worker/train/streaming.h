@@ -5,7 +5,7 @@
  * --staleness would a loop's end do so, and then the job waits for whole loops. */
 #pragma once
 
-#include "worker/train/job.h"
+#include "worker/train/bad_rows.h"
 
 /* A collective that opens the stream, once the job has found its checkpoint. Unless the job
  * resumes, it waits for the first rows, which become the job's `data`. */
@@ -16,7 +16,9 @@ typedef struct {
   uint64_t n_rows;     /* of the loop under way, over all workers */
   int64_t started_ns;  /* likewise */
   double step_seconds; /* in the last one */
-  bool has_named_bad_row;
+  uint64_t n_skipped;  /* of the loop under way */
+  px_bad_rows bad_rows;
+  px_error failure; /* unless PX_OK, in all workers: the job is to save and then fail */
   px_metric_tally tally;
   uint64_t n_unreported; /* the steps in the tally */
   px_metrics progressive;
@@ -26,6 +28,10 @@ typedef struct {
  * *n_steps is 0. It finishes the job once the stream has ended and no row is left. */
 PX_MUST_CHECK px_status px_streaming_begin_loop(px_streaming *self, px_training_job *job,
                                                 uint64_t *n_steps, px_error *err);
+
+/* A collective that fails with `failure`, once the job has saved. */
+PX_MUST_CHECK px_status px_streaming_fail(const px_streaming *self, const px_training_job *job,
+                                          px_error *err);
 
 /* A collective that takes in the loop's scores, and moves the job's place in the stream. */
 PX_MUST_CHECK px_status px_streaming_end_loop(px_streaming *self, px_training_job *job,

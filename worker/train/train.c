@@ -235,8 +235,8 @@ static px_status follow(trainer *self, px_error *err) {
   PX_TRY(n_steps ? run_loop(self, n_steps, err) : meet(self, (double[N_SUMS]){0}, err));
   if (n_steps) PX_TRY(px_streaming_end_loop(&self->streaming, job, n_steps, err));
   const uint64_t step = job->position.step;
-  const bool finished = job->progress.finished,
-             due = self->time_is_up || self->stopping ||
+  const bool finished = job->progress.finished, fails = self->streaming.failure.status != PX_OK,
+             due = self->time_is_up || self->stopping || fails ||
                    passed_multiple(settings->checkpoint_steps, first, step),
              saves = finished || (due && !self->called_off && step > job->history.newest.steps),
              evaluates = passed_multiple(settings->eval_every, first, step);
@@ -244,7 +244,8 @@ static px_status follow(trainer *self, px_error *err) {
   if (self->streaming.n_unreported &&
       (saves || evaluates || passed_multiple(settings->loop_steps, first, step)))
     PX_TRY(report_stream(self, evaluates, saves, err));
-  return saves ? save(self, finished, err) : PX_OK;
+  if (saves) PX_TRY(save(self, finished, err));
+  return fails ? px_streaming_fail(&self->streaming, job, err) : PX_OK;
 }
 
 static px_status train(trainer *self, px_error *err) {
@@ -263,6 +264,10 @@ static px_status train(trainer *self, px_error *err) {
     px_live_metrics_update(self->live, job, &self->last_loop);
   }
   if (self->last_loop.steps) PX_TRY(px_timeline_show_split(job->worker, &job->time_split, err));
+  const uint64_t n_late = job->progress.stream.n_late_files;
+  if (n_late)
+    px_log_warn(job->log, "%" PRIu64 " file%s passed over, having come or changed too late", n_late,
+                n_late == 1 ? " was" : "s were");
   px_error place;
   px_training_job_describe_step(job, &place);
   if (!job->progress.finished && self->called_off)

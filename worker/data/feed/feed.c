@@ -40,25 +40,17 @@ struct px_feed {
   px_row_buffer buffers[2];
   loaded_window windows[2];
   bool is_offered, skips_bad;
-  px_skipped skipped; /* under the lock */
-  const px_row *first_skipped;
 };
 
 /* Moves the good rows up. */
-static px_status skip_bad(px_feed *self, px_parser *parser, const px_row_buffer *buffer,
-                          px_row *rows, size_t *n_rows, px_error *err) {
+static px_status skip_bad(px_parser *parser, const px_row_buffer *buffer, px_row *rows,
+                          size_t *n_rows, px_error *err) {
   size_t n_kept = 0;
   for (size_t i = 0, n_good = 0; i < *n_rows; i++) {
     PX_TRY(px_rows_find_bad(parser, buffer, rows + i, *n_rows - i, &n_good, err));
     memmove(rows + n_kept, rows + i, n_good * sizeof *rows);
     n_kept += n_good;
-    if ((i += n_good) == *n_rows) break;
-    px_lock(&self->monitor);
-    if (!self->skipped.count++ || rows + i < self->first_skipped) {
-      self->first_skipped = rows + i;
-      self->skipped = (px_skipped){self->skipped.count, buffer, rows[i], *err};
-    }
-    px_unlock(&self->monitor);
+    i += n_good;
   }
   *n_rows = n_kept;
   return PX_OK;
@@ -69,7 +61,7 @@ static px_status parse(px_feed *self, uint32_t slot, const px_row_buffer *buffer
   if (self->data->parsed)
     return px_parsed_batch(self->data->parsed, rows, n_rows, &self->slots[slot].replayed, tensors,
                            err);
-  if (self->skips_bad) PX_TRY(skip_bad(self, self->parsers[slot], buffer, rows, &n_rows, err));
+  if (self->skips_bad) PX_TRY(skip_bad(self->parsers[slot], buffer, rows, &n_rows, err));
   return px_parser_run(self->parsers[slot], buffer, rows, n_rows, tensors, err);
 }
 
@@ -204,12 +196,9 @@ void px_feed_offer(px_feed *feed, const px_row_buffer *dealt, uint64_t first_ste
   feed->from.step = first_step - first;
   feed->is_offered = true;
   feed->skips_bad = skips_bad;
-  feed->skipped.count = 0;
   px_unlock(&feed->monitor);
   px_queue_source_allow(feed->source, first + n_steps);
 }
-
-const px_skipped *px_feed_skipped(const px_feed *feed) { return &feed->skipped; }
 
 uint64_t px_feed_fingerprint(px_feed *feed, uint64_t step) {
   px_lock(&feed->monitor);

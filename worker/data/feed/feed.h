@@ -30,16 +30,6 @@ PX_MUST_CHECK px_status px_feed_start(px_feed *feed, px_position from, uint64_t 
 void px_feed_offer(px_feed *feed, const px_row_buffer *dealt, uint64_t first_step, uint64_t n_steps,
                    bool skips_bad);
 
-typedef struct {
-  uint64_t count;
-  const px_row_buffer *buffer;
-  px_row first;
-  px_error why; /* that one is bad; it does not yet name its line */
-} px_skipped;
-
-/* After such a loop: the rows that were left out of it. */
-const px_skipped *px_feed_skipped(const px_feed *feed);
-
 /* Of the first epoch's rows that this worker was fed, from the feed's start until before `step`,
  * which is the next one to run. */
 uint64_t px_feed_fingerprint(px_feed *feed, uint64_t step);

@@ -17,8 +17,8 @@ typedef struct {
   px_schema *schema;
   px_schema_use use; /* by the first piece */
   uint32_t n_threads;
-  /* Unless the job resumes, the pieces are a sample at first, and come again after `rewind`. */
-  const px_stream_place *resumed;
+  px_stream_place start; /* zero for the stream's beginning */
+  bool samples;          /* the pieces are a sample at first, and come again after `rewind` */
   uint64_t n_first_rows; /* that are waited for in any case, and so can show a pipe's layout */
 } px_inlet_spec;
 
@@ -35,8 +35,11 @@ typedef struct {
 struct px_inlet {
   const px_inlet_kind *kind;
   px_inlet_spec spec;
-  bool ended;          /* no piece will follow */
-  uint64_t changed_ns; /* see px_stream_place */
+  bool ended;           /* no piece will follow */
+  bool failed_together; /* every member knows that `next` has failed, so the group can go on */
+  uint64_t first_row;   /* of the last piece: those before it were in an earlier one */
+  uint64_t folder, changed_ns, n_late_files; /* see px_stream_place */
+  uint64_t n_header_lines;                   /* at the top of a pipe */
 };
 
 PX_MUST_CHECK px_status px_folder_inlet_new(px_inlet_spec spec, px_inlet **out, px_error *err);

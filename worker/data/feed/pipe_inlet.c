@@ -113,6 +113,8 @@ static px_status open_head(pipe_inlet *self, px_error *err) {
   PX_TRY(px_dataset_open_as(&self->head, NULL, &spec->options, spec->schema, spec->use, err));
   if (self->head.reader->cut != px_lines_cut) return refuse_format(self, err);
   pass(self, self->head.files->begin);
+  if (px_lines_have_header(self->head.files)) self->inlet.n_header_lines = self->n_lines;
+  PX_TRY(px_dataset_need_weights(&self->head, err));
   return px_dataset_need_labels(&self->head, err);
 }
 
@@ -164,7 +166,7 @@ px_status px_pipe_inlet_new(px_inlet_spec spec, px_inlet **out, px_error *err) {
   *self = (pipe_inlet){{&kind, .spec = spec},
                        is_standard ? "standard input" : spec.path,
                        -1,
-                       .sampling = !spec.resumed};
+                       .sampling = spec.samples};
   if (spec.group->rank) return PX_OK;
   /* Opening a named pipe would otherwise block until it has a writer. */
   self->descriptor = is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)

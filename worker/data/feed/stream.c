@@ -17,6 +17,7 @@ struct px_stream {
   uint64_t next_row; /* of the last piece: the first that is not in the buffer */
   uint64_t n_sampled;
   px_row_buffer buffer;
+  px_error failure; /* of the inlet, behind the rows that are held */
 };
 
 static px_status is_folder(const char *path, bool *folder, px_error *err) {
@@ -36,6 +37,7 @@ static px_status is_folder(const char *path, bool *folder, px_error *err) {
 
 px_status px_stream_new(px_inlet_spec spec, px_stream **out, px_error *err) {
   PX_ALLOC(*out, 1, err);
+  spec.options.has_no_titles = true;
   bool folder = false;
   if (spec.group->rank == 0) PX_TRY(is_folder(spec.path, &folder, err));
   PX_TRY(px_group_broadcast(spec.group, &folder, sizeof folder, 0, err));
@@ -58,7 +60,7 @@ px_status px_stream_sample(px_stream *self, int wait_ms, px_dataset *sample, px_
   px_inlet *inlet = self->inlet;
   px_dataset piece = {0};
   const px_status status = inlet->kind->next(inlet, wait_ms, &piece, err);
-  self->n_sampled += piece.n_rows;
+  if (piece.n_rows) self->n_sampled += piece.n_rows - inlet->first_row;
   px_dataset_close(&piece);
   if (status != PX_OK || (self->n_sampled < inlet->spec.n_first_rows && !inlet->ended))
     return status;
@@ -75,14 +77,10 @@ static const char *name_in_folder(const px_stream *self, const px_dataset *piece
 /* Takes the piece over, if it succeeds. */
 static px_status add_piece(px_stream *self, px_dataset *piece, px_error *err) {
   px_dataset *view = &self->view;
-  PX_TRY(px_dataset_need_weights(piece, err));
   if (view->reader) PX_TRY(px_reader_check_same(view->reader, piece->reader, piece->files, err));
   PX_RESERVE(self->pieces, self->piece_capacity, view->n_files + 1, err);
   PX_RESERVE(view->files, self->file_capacity, view->n_files + 1, err);
-  const px_stream_place *resumed = self->inlet->spec.resumed;
-  const char *name = name_in_folder(self, piece);
-  self->next_row = resumed && name && strcmp(name, resumed->file) == 0 ? resumed->file_rows : 0;
-  if (self->next_row == piece->n_rows) return self->next_row = UINT64_MAX, PX_OK;
+  self->next_row = self->inlet->first_row;
   view->format = piece->format;
   view->reader = piece->reader;
   view->grouped = piece->grouped;
@@ -112,21 +110,36 @@ px_status px_stream_gather(px_stream *self, uint64_t n_needed, uint64_t n_wanted
   px_inlet *inlet = self->inlet;
   for (size_t n_taken = 0;; n_taken++) {
     while (self->buffer.n_rows < n_wanted && has_unread_rows(self)) PX_TRY(load_block(self, err));
-    if (self->buffer.n_rows >= n_wanted || inlet->ended || n_taken == MOST_PIECES_AT_ONCE)
+    if (self->buffer.n_rows >= n_wanted || inlet->ended || self->failure.status ||
+        n_taken == MOST_PIECES_AT_ONCE)
       return PX_OK;
     px_dataset piece = {0};
     const bool waits = !n_taken && self->buffer.n_rows < n_needed;
     px_status status = inlet->kind->next(inlet, waits ? wait_ms : 0, &piece, err);
     const bool has_come = piece.n_files;
-    if (status == PX_OK && piece.n_rows) status = add_piece(self, &piece, err);
+    if (status == PX_OK && piece.n_rows > inlet->first_row) status = add_piece(self, &piece, err);
     px_dataset_close(&piece);
+    if (status != PX_OK && (inlet->failed_together || inlet->spec.group->size == 1))
+      return self->failure = *err, PX_OK;
     if (status != PX_OK || !has_come) return status;
   }
 }
 
 uint64_t px_stream_rows(const px_stream *self) { return self->buffer.n_rows; }
 
-bool px_stream_ends(const px_stream *self) { return self->inlet->ended && !has_unread_rows(self); }
+bool px_stream_ends(const px_stream *self) {
+  return self->inlet->ended && !self->failure.status && !has_unread_rows(self);
+}
+
+const px_error *px_stream_failure(const px_stream *self) {
+  return self->failure.status ? &self->failure : NULL;
+}
+
+void px_stream_note_late_files(const px_stream *self, px_stream_place *place) {
+  if (!self->inlet->spec.options.base_bytes) return;
+  place->changed_ns = self->inlet->changed_ns;
+  place->n_late_files = self->inlet->n_late_files;
+}
 
 px_status px_stream_deal(px_stream *self, px_order order, uint64_t n_rows,
                          const px_row_buffer **dealt, px_error *err) {
@@ -153,6 +166,14 @@ static void drop_rows(px_row_buffer *buffer, size_t n_rows, size_t n_files) {
   }
 }
 
+/* The lines of a pipe up to the end of a row, with those of earlier attempts. */
+static uint64_t count_lines(const px_inlet *inlet, const px_source *text, px_row row) {
+  uint64_t count = inlet->spec.start.lines + text->lines_before - inlet->n_header_lines + 1;
+  const char *end = text->bytes + row.position + row.size;
+  for (const char *at = text->bytes; (at = memchr(at, '\n', (size_t)(end - at))); at++) count++;
+  return count;
+}
+
 px_status px_stream_advance(px_stream *self, uint64_t n_rows, px_stream_place *place,
                             px_error *err) {
   const px_row last = self->buffer.rows[n_rows - 1];
@@ -162,11 +183,14 @@ px_status px_stream_advance(px_stream *self, uint64_t n_rows, px_stream_place *p
   place->rows += n_rows;
   if (name) {
     px_block_start next = {0};
-    if (!is_through) PX_TRY(px_dataset_find_row(piece, last.number + 1, &next, err));
+    PX_TRY(px_dataset_find_row(piece, last.number + 1, &next, err));
     px_text_copy(place->file, sizeof place->file, px_span_of(name));
-    place->file_rows = is_through ? 0 : last.number + 1;
+    place->file_rows = last.number + 1;
+    place->file_done = is_through;
     place->fingerprint = next.fingerprint;
-    place->changed_ns = self->inlet->changed_ns;
+    place->folder = self->inlet->folder;
+  } else {
+    place->lines = count_lines(self->inlet, &piece->files->source, last);
   }
   px_dataset *view = &self->view;
   const size_t n_done = (size_t)last.file + is_through;

@@ -29,6 +29,13 @@ PX_MUST_CHECK px_status px_stream_gather(px_stream *self, uint64_t n_needed, uin
 uint64_t px_stream_rows(const px_stream *self);
 bool px_stream_ends(const px_stream *self);
 
+/* Why no rows can follow those that it holds, or NULL. If one member has a failure, all have one;
+ * it is PX_ABORTED in those that do not know the cause. */
+const px_error *px_stream_failure(const px_stream *self);
+
+/* Brings what `place` says of the folder's late files up to date. */
+void px_stream_note_late_files(const px_stream *self, px_stream_place *place);
+
 /* Gives this worker its share of the first `n_rows`, as px_order_load would. */
 PX_MUST_CHECK px_status px_stream_deal(px_stream *self, px_order order, uint64_t n_rows,
                                        const px_row_buffer **dealt, px_error *err);

@@ -116,6 +116,8 @@ px_status px_lines_index(px_indexer *self, px_group *group, px_error *err) {
   return px_index_close(self, err);
 }
 
+bool px_lines_have_header(const px_data_file *file) { return table_of(file)->has_header; }
+
 size_t px_lines_whole(const px_data_file *file, px_span text) {
   const char *at = text.at;
   for (const char *stop; (stop = px_row_end(at, text.at + text.size, table_of(file)->syntax));)

@@ -11,3 +11,5 @@ PX_MUST_CHECK px_status px_lines_cut(px_row_buffer *buffer, const px_data_file *
 
 /* How many bytes at the start of the text are rows whose ends have come. */
 size_t px_lines_whole(const px_data_file *file, px_span text);
+
+bool px_lines_have_header(const px_data_file *file);
