@@ -121,7 +121,7 @@ px_status px_dataset_find_row(const px_dataset *data, uint64_t row, px_block_sta
   if (!n_before || row == data->n_stored_rows) return PX_OK;
   px_row_buffer buffer = {0};
   const px_status status = px_row_buffer_read(&buffer, data, block, err);
-  if (status == PX_OK)
+  if (status == PX_OK && buffer.rows)
     *start = (px_block_start){buffer.rows[n_before].position,
                               start->fingerprint +
                                   px_row_buffer_fingerprint(&buffer, buffer.rows, n_before)};
