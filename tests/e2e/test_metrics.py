@@ -138,6 +138,7 @@ def test_a_search_shows_as_preparing(start, job):
     assert "paramux_train_steps_total" not in found
 
 
+@pytest.mark.optimised_only
 def test_a_scrape_of_the_server_is_its_status(serve, px):
     began = time.time()
     server = serve(*ANY_PORT, "--max-memory", "2G")
