@@ -36,7 +36,8 @@ void px_json_string(px_json *json, const char *key, const char *text);
 void px_json_bool(px_json *json, const char *key, bool value);
 void px_json_u64(px_json *json, const char *key, uint64_t value);
 
-/* With nine significant digits, or this many, or this many decimals. NaN and infinity become null. */
+/* With nine significant digits, or this many, or this many decimals. NaN and infinity become null.
+ */
 void px_json_double(px_json *json, const char *key, double value);
 void px_json_digits(px_json *json, const char *key, double value, int n_digits);
 void px_json_fixed(px_json *json, const char *key, double value, int n_decimals);
