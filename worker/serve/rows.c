@@ -68,17 +68,12 @@ static px_status add_item(px_request_rows *self, const px_named_tensor *input, c
   return PX_OK;
 }
 
-static double real_of(px_stored_value value) {
-  return value.tag == PX_STORED_FLOAT ? PX_LOAD(float, value.bytes.at)
-                                      : PX_LOAD(double, value.bytes.at);
-}
-
 /* An id that was rounded on its way would silently read as an unknown one. */
 static px_status check_exact(const px_named_tensor *input, const char *stored, px_error *err) {
   const px_stored_value value = px_record_next(&stored);
   double number = 0;
   if (value.tag != PX_LONG_TEXT)
-    number = real_of(value);
+    number = px_stored_real(value);
   else if ((!input->is_binary && is_whole(value.bytes)) || !px_parse_double(value.bytes, &number))
     return PX_OK;
   const int n_bits = input->type->kind == PX_BRAIN_FLOATING ? 8
@@ -128,7 +123,7 @@ static px_status make_array_item(px_request_rows *self, size_t at, px_cell_type 
   char *to = self->bytes + at, *end = NULL;
   const px_stored_value value = px_record_next(&(const char *){to});
   const px_span text = value.bytes;
-  double real = value.tag == PX_LONG_TEXT ? px_span_is(text, "true") : real_of(value);
+  double real = value.tag == PX_LONG_TEXT ? px_span_is(text, "true") : px_stored_real(value);
   if (value.tag == PX_LONG_TEXT && real == 0 && !px_span_is(text, "false") &&
       !px_parse_double(text, &real))
     return text.size ? PX_FAIL(err, PX_INVALID, "\"%.*s\" is not a number", PX_SPAN_ARGS(text))

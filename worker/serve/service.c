@@ -82,7 +82,7 @@ static void answer_inference(const call *self) {
 
 typedef void json_writer(const call *self, px_json *json);
 
-static void answer_json(const call *self, unsigned status, json_writer *write) {
+static void answer_json(const call *self, json_writer *write) {
   px_http_reply *reply = self->reply;
   FILE *to = open_memstream(&reply->body, &reply->size);
   if (!to) return;
@@ -93,7 +93,7 @@ static void answer_json(const call *self, unsigned status, json_writer *write) {
   write(self, &json);
   px_json_end(&json);
   const bool finished = px_json_finish(&json, &err) == PX_OK;
-  reply->status = fclose(to) == 0 && finished ? status : 500;
+  reply->status = fclose(to) == 0 && finished ? 200 : 500;
   reply->content_type = "application/json";
 }
 
@@ -217,19 +217,19 @@ static void answer_model(call *self, const char *rest) {
   else if (infers)
     answer_inference(self);
   else if (check_version(self, px_follower_state(service->follower).version))
-    answer_json(self, 200, asks_ready ? write_ready : write_model);
+    answer_json(self, asks_ready ? write_ready : write_model);
   if (self->model) px_follower_give_back(service->follower, &self->model);
   if (!infers) return;
   count_reply(service, self->reply->status);
   px_histogram_observe(&service->seconds, (double)(px_now_ns() - start_ns) / 1e9);
 }
 
-static void answer_server(const call *self) { answer_json(self, 200, write_server); }
-static void answer_live(const call *self) { answer_json(self, 200, write_live); }
+static void answer_server(const call *self) { answer_json(self, write_server); }
+static void answer_live(const call *self) { answer_json(self, write_live); }
 
 static void answer_ready(const call *self) {
   if (px_follower_state(self->service->follower).is_ready)
-    answer_json(self, 200, write_ready);
+    answer_json(self, write_ready);
   else
     refuse_unready(self);
 }

@@ -170,7 +170,7 @@ static px_status make_absolute(px_options *options, const char **paths, size_t c
 }
 
 static px_status make_pretrained_absolute(px_options *options, const char **given, px_error *err) {
-  const char *file = strchr(*given, '=') + 1;
+  const char *file = px_assignment_of(*given).value;
   px_path path, whole;
   PX_TRY(px_path_absolute(&path, file, err));
   PX_TRY(px_path_format(&whole, err, "%.*s%s", (int)(file - *given), *given, path.text));

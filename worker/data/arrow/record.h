@@ -43,6 +43,12 @@ static inline px_stored_value px_record_next(const char **at) {
 /* A value that may be unaligned. */
 #define PX_LOAD(type, from) (*(type *)memcpy(&(type){0}, from, sizeof(type)))
 
+/* Of a float, a double, a date or a time. */
+static inline double px_stored_real(px_stored_value value) {
+  return value.tag == PX_STORED_FLOAT ? PX_LOAD(float, value.bytes.at)
+                                      : PX_LOAD(double, value.bytes.at);
+}
+
 /* The rest write behind `to`, where there is room, and return the new end. */
 
 static inline char *px_put_text(char *to, px_span text) {

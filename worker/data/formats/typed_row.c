@@ -5,12 +5,9 @@
 #include "worker/data/formats/table_cells.h"
 #include "worker/data/reader/cell_time.h"
 
-static double real_of(px_stored_value value, bool as_written) {
-  float single = 0;
-  double real = 0;
-  if (value.tag != PX_STORED_FLOAT) return memcpy(&real, value.bytes.at, sizeof real), real;
-  memcpy(&single, value.bytes.at, sizeof single);
-  return as_written ? px_float_as_written(single) : single;
+static double as_written(px_stored_value value) {
+  const double real = px_stored_real(value);
+  return value.tag == PX_STORED_FLOAT ? px_float_as_written((float)real) : real;
 }
 
 static bool is_real(px_stored_value value) {
@@ -22,8 +19,8 @@ static px_span write_out(px_typed_row *row, px_stored_value value) {
   if (value.tag == PX_LONG_TEXT) return value.bytes;
   char *to = row->texts + row->text_size;
   const px_span text = is_real(value)
-                           ? px_number_text(real_of(value, true), to)
-                           : px_time_text(real_of(value, true), value.tag == PX_STORED_DATE, to);
+                           ? px_number_text(as_written(value), to)
+                           : px_time_text(as_written(value), value.tag == PX_STORED_DATE, to);
   row->text_size += text.size;
   return text;
 }
@@ -74,7 +71,7 @@ static px_status fill_run(px_column_block *block, uint32_t column, px_typed_row 
     px_stored_value item = px_record_next(&at);
     double real = 0;
     if (is_vector && is_real(item)) {
-      real = real_of(item, false);
+      real = px_stored_real(item);
     } else {
       PX_TRY(make_text(row, &item, err));
       if (is_vector) PX_TRY(px_parse_real(block->schema, item.bytes, &real, err));
@@ -95,9 +92,9 @@ static px_status fill_cell(px_column_block *block, uint32_t column, px_typed_row
       block->schema->columns[column].role == PX_CATEGORICAL)
     return PX_FAIL(err, PX_INVALID, "the row has a list, but the column takes one category");
   if (is_real(*value) && type == PX_CELL_TEXT && block->raw)
-    return *cell = px_raw_number(real_of(*value, true)), PX_OK;
+    return *cell = px_raw_number(as_written(*value)), PX_OK;
   if (type == (is_real(*value) ? PX_CELL_REAL : PX_CELL_TIME) && value->tag != PX_STORED_LIST)
-    return cell->real = real_of(*value, true), PX_OK;
+    return cell->real = as_written(*value), PX_OK;
   PX_TRY(make_text(row, value, err));
   return PX_PENDING;
 }
